@@ -1,0 +1,1 @@
+"""Playing episodes, and comparing agents on them."""

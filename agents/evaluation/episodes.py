@@ -1,0 +1,58 @@
+"""Playing one episode."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stepswarm.agents.base import Agent
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner.checks import check_integer, check_real, check_seed
+
+
+@dataclass(frozen=True)
+class Episode:
+    """What an agent did in one episode.
+
+    Attributes:
+        terminated: False if the episode was cut short, by a time limit or by `max_steps`.
+        simulated_steps, seconds: Spent in `act`, over all decisions.
+    """
+
+    seed: int | None
+    total_reward: float
+    steps: int
+    terminated: bool
+    simulated_steps: int
+    seconds: float
+
+
+def run_episode(
+    env: Env,
+    agent: Agent,
+    *,
+    seed: int | None = None,
+    max_steps: int | None = None,
+    on_step: Callable[[], object] | None = None,
+) -> Episode:
+    """Reset `env` and `agent` with `seed`, and play until the episode ends or `max_steps` have passed.
+
+    The agent is not told of `max_steps`. To have it plan for a limit, give the env a `TimeLimit`.
+    """
+    if max_steps is not None:
+        check_integer("max_steps", max_steps, minimum=1)
+    observation, info = env.reset(seed=check_seed(seed))
+    agent.reset(seed=seed)
+    total_reward, steps, simulated_steps, seconds = 0.0, 0, 0, 0.0
+    terminated = truncated = False
+    while not (terminated or truncated or steps == max_steps):
+        started = time.perf_counter()
+        action = agent.act(observation, info)
+        seconds += time.perf_counter() - started
+        if agent.last_decision is not None:
+            simulated_steps += agent.last_decision.simulated_steps
+        observation, reward, terminated, truncated, info = env.step(action)
+        steps += 1
+        total_reward += check_real(f"the reward of step {steps}", float(reward))
+        if on_step is not None:
+            on_step()
+    return Episode(seed, total_reward, steps, bool(terminated), simulated_steps, seconds)

@@ -1,0 +1,41 @@
+"""The floor of every comparison."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from stepswarm.agents.base import Agent
+from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.planner import Decision
+from stepswarm.planner.actions import ActionCodec
+from stepswarm.planner.checks import check_seed
+from stepswarm.planner.voting import Ballot, tally
+
+
+class RandomAgent(Agent):
+    """Plays what the action space samples, within `info["action_mask"]` if `act` is given one."""
+
+    def __init__(self, env: Env, *, seed: int | None = None) -> None:
+        super().__init__(env)
+        # A copy, so that the generator of the user's space is left alone.
+        self._codec = ActionCodec(copy.deepcopy(env.action_space))
+        self._seed(seed)
+
+    def act(self, obs: Any, info: Info | None = None) -> Any:
+        codec = self._codec
+        rows = codec.encode(codec.space.sample())[None]
+        if info is not None and info.get("action_mask") is not None:
+            rows = codec.obey(codec.flatten_mask(info["action_mask"])[None], rows, self._rng)
+        self.last_decision = Decision(codec.decode(rows[0]), tally(Ballot(rows, np.zeros(1)), codec, 0), 0, "none")
+        return self.last_decision.action
+
+    def reset(self, seed: int | None = None) -> None:
+        self.last_decision = None
+        if seed is not None:
+            self._seed(seed)
+
+    def _seed(self, seed: int | None) -> None:
+        # Spawned, because `default_rng(seed)` is the very stream of an env that was reset with `seed`.
+        self._rng = np.random.default_rng(check_seed(seed)).spawn(1)[0]
+        self._codec.space.seed(int(self._rng.integers(2**31)))

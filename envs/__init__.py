@@ -1,0 +1,17 @@
+"""Our environments, and the simulators that let a planner look ahead in any environment.
+
+Importing this package registers the `stepswarm/...` ids with Gymnasium.
+"""
+
+import gymnasium as gym
+
+from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
+from stepswarm.envs.simulators.choice import make_simulator
+
+__all__ = ["EnvSimulator", "SimulatorError", "make_simulator"]
+
+gym.register("stepswarm/Tabular-v0", "stepswarm.envs.tabular.env:TabularEnv", max_episode_steps=200)
+gym.register("stepswarm/RandomMDP-v0", "stepswarm.envs.tabular.tasks:random_mdp", max_episode_steps=100)
+gym.register("stepswarm/RiverSwim-v0", "stepswarm.envs.tabular.tasks:river_swim", max_episode_steps=100)
+gym.register("stepswarm/Chain-v0", "stepswarm.envs.tabular.tasks:chain", max_episode_steps=100)
+gym.register("stepswarm/Program-v0", "stepswarm.envs.programs.env:ProgramEnv")

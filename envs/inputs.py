@@ -1,0 +1,26 @@
+"""Checks that our environments share."""
+
+from typing import Any
+
+import numpy as np
+
+from stepswarm.planner.arrays import Floats
+
+
+def as_numbers(name: str, value: Any) -> Floats:
+    """`value` as a new array of finite floats, or an error that names it and the first bad entry."""
+    try:
+        array = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
+        entry = np.atleast_1d(array)[tuple(index)]
+        raise ValueError(f"{name}{index.tolist()} is {'NaN' if np.isnan(entry) else entry}: it must be finite")
+    return array
+
+
+def check_render_mode(render_mode: str | None) -> str | None:
+    if render_mode not in (None, "ansi"):
+        raise ValueError(f"render_mode must be 'ansi' or None, not {render_mode!r}")
+    return render_mode

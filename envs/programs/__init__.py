@@ -1,0 +1,1 @@
+"""Building a formula for a data set, one register at a time."""

@@ -1,0 +1,1 @@
+"""One module for each family of environment; choice.py picks among them."""

@@ -1,0 +1,61 @@
+"""A simulator that is tied to a live environment."""
+
+from abc import abstractmethod
+from typing import Any
+
+import gymnasium as gym
+
+from stepswarm.planner import Root, Simulator
+
+Env = gym.Env[Any, Any]
+Info = dict[str, Any]
+
+
+class SimulatorError(RuntimeError):
+    """An environment cannot be simulated faithfully. The message gives the cause and the remedy."""
+
+
+class StaleRoot(SimulatorError):
+    """A simulator has corrected its idea of the state. Capture a new root, and search again.
+
+    Attributes:
+        steps: What the interrupted call to `advance` simulated.
+    """
+
+    def __init__(self, message: str, steps: int = 0) -> None:
+        super().__init__(message)
+        self.steps = steps
+
+
+class EnvSimulator(Simulator):
+    """Reads an env's present state as a root. It never changes the env, nor reads its generator.
+
+    Attributes:
+        exact: False if a simulated step can differ from a real one by more than rounding and chance.
+    """
+
+    exact: bool = True
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env.action_space)
+        self.env = env
+
+    @classmethod
+    def applies(cls, env: Env) -> bool:
+        """Whether this simulator is faithful to `env`, with its wrappers and its present options."""
+        return True
+
+    @abstractmethod
+    def capture(self, observation: Any = None, info: Info | None = None) -> Root:
+        """The env as it is now. `observation` and `info` are those of its last step or reset."""
+
+    def verify(self, budget: int, info: Info | None = None) -> int:
+        """Check the simulator at the env's present state, or raise `SimulatorError`.
+
+        Returns the number of steps simulated, which is at most `budget`.
+        """
+        return 0
+
+    def close(self) -> None:
+        """Release whatever the simulator holds."""
+        return

@@ -1,0 +1,100 @@
+"""Compiled simulators for Gymnasium's five classic-control envs."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs import classic_control
+
+from stepswarm.envs.simulators import control_kernels as kernels
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
+from stepswarm.envs.simulators.wrappers import is_stock, read_stack
+from stepswarm.planner import Outcome, Root
+from stepswarm.planner.arrays import Floats, Integers
+
+
+class Model(NamedTuple):
+    """One system. `read` gives the live env's parameters, in the order that its kernel unpacks them."""
+
+    advance: kernels.Advance
+    read: Callable[[Any], Iterable[float]]
+    n_actions: int | None
+    size: int
+    n_angles: int = 0
+
+
+def _attributes(env: Any, names: str) -> list[float]:
+    return [getattr(env, name) for name in names.split()]
+
+
+def _cart_pole(env: Any) -> Iterable[float]:
+    names = "gravity masspole total_mass length polemass_length force_mag tau theta_threshold_radians x_threshold"
+    return *_attributes(env, names), env.kinematics_integrator == "euler", bool(env._sutton_barto_reward)
+
+
+def _pendulum(env: Any) -> Iterable[float]:
+    return _attributes(env, "g m l dt max_speed max_torque")
+
+
+def _acrobot(env: Any) -> Iterable[float]:
+    links = _attributes(env, "LINK_MASS_1 LINK_MASS_2 LINK_LENGTH_1 LINK_COM_POS_1 LINK_COM_POS_2 LINK_MOI")
+    limits = _attributes(env, "dt MAX_VEL_1 MAX_VEL_2")
+    return *links, env.book_or_nips != "nips", *limits, max(0, env.torque_noise_max), *env.AVAIL_TORQUE[:3]
+
+
+def _mountain_car(env: Any) -> Iterable[float]:
+    return _attributes(env, "min_position max_position max_speed goal_position goal_velocity force gravity")
+
+
+def _continuous_car(env: Any) -> Iterable[float]:
+    return _attributes(env, "min_position max_position max_speed goal_position goal_velocity power min_action max_action")
+
+
+MODELS: dict[type, Model] = {
+    classic_control.CartPoleEnv: Model(kernels.cart_pole, _cart_pole, 2, size=4),
+    classic_control.PendulumEnv: Model(kernels.pendulum, _pendulum, None, size=2, n_angles=1),
+    classic_control.AcrobotEnv: Model(kernels.acrobot, _acrobot, 3, size=4, n_angles=2),
+    classic_control.MountainCarEnv: Model(kernels.mountain_car, _mountain_car, 3, size=2),
+    classic_control.Continuous_MountainCarEnv: Model(kernels.continuous_car, _continuous_car, None, size=2),
+}
+
+
+class ClassicControlSimulator(EnvSimulator):
+    """A state is the env's `state`, padded with zeros to four numbers."""
+
+    name = "classic-control"
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._model = MODELS[type(env.unwrapped)]
+        self._read_parameters()
+
+    @classmethod
+    def applies(cls, env: Env) -> bool:
+        if not is_stock(env, *MODELS):
+            return False
+        space, n_actions = env.action_space, MODELS[type(env.unwrapped)].n_actions
+        if n_actions is None:
+            return isinstance(space, gym.spaces.Box) and space.shape == (1,) and space.dtype == np.float32
+        return isinstance(space, gym.spaces.Discrete) and bool(space.n == n_actions and space.start == 0)
+
+    def _read_parameters(self) -> None:
+        self._parameters = tuple(map(float, self._model.read(self.env.unwrapped)))
+        self.random = getattr(self.env.unwrapped, "torque_noise_max", 0) > 0
+
+    def capture(self, observation: Any = None, info: Info | None = None) -> Root:
+        stack, live = read_stack(self.env), getattr(self.env.unwrapped, "state", None)
+        stack.require_reset(live is not None)
+        self._read_parameters()
+        state = np.zeros((1, 4))
+        state[0, : self._model.size] = live
+        if not np.isfinite(state).all():
+            raise ValueError(f"the env's state is not finite: {live}")
+        return Root(state, stack.steps_left, stack.elapsed)
+
+    def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        self.check_batch(states, (4,), actions, lengths, noise)
+        model = self._model
+        states, rewards, steps, ended = model.advance(self._parameters, states, actions, lengths, noise)
+        return Outcome(states, rewards, steps, ended, kernels.features(states, model.size, model.n_angles))

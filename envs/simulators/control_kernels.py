@@ -1,0 +1,250 @@
+"""The five classic-control systems, compiled.
+
+Each `_step` function maps (parameters, state, action, noise) to (state, reward, ended). A state is four
+numbers, of which the smaller systems use two. The functions are free of library calls, which would
+stop the loop over walkers from using vector instructions.
+
+Where Gymnasium computes in float32, so do these: a plan that reaches a goal by a hair must reach it in
+the real env too.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from stepswarm.planner.arrays import Flags, Floats, Integers, inlined, kernel, template
+
+Parameters = tuple[float, ...]
+State = tuple[float, float, float, float]
+Step = tuple[State, float, bool]
+Batch = tuple[Floats, Floats, Integers, Flags]
+Advance = Callable[[Parameters, Floats, Floats, Integers, Floats], Batch]
+
+SINE_SERIES = tuple((-1) ** power / math.factorial(2 * power + 1) for power in range(8))
+COSINE_SERIES = tuple((-1) ** power / math.factorial(2 * power) for power in range(1, 9))
+# Pi / 2 in two parts. The first has 26 bits, so its multiples are exact.
+QUARTER_TURN = round(math.pi * 2**24) / 2**25
+QUARTER_TURN_REST = (math.pi / 2 - QUARTER_TURN) + math.cos(math.pi / 2)
+
+
+@inlined
+def _polynomial(terms: tuple[float, ...], x: float) -> float:
+    square = x * x
+    low = terms[0] + terms[1] * x + square * (terms[2] + terms[3] * x)
+    high = terms[4] + terms[5] * x + square * (terms[6] + terms[7] * x)
+    return low + square * square * high
+
+
+@inlined
+def cosine_and_sine(angle: float) -> tuple[float, float]:
+    """Both, to within 1e-15: a Taylor series around the nearest quarter turn."""
+    quarters = np.rint(angle * (2 / math.pi))
+    rest = (angle - quarters * QUARTER_TURN) - quarters * QUARTER_TURN_REST
+    square = rest * rest
+    cosine, sine = 1 + square * _polynomial(COSINE_SERIES, square), rest * _polynomial(SINE_SERIES, square)
+    quadrant = quarters - 4 * np.floor(quarters * 0.25)
+    if (quadrant == 1) | (quadrant == 3):
+        cosine, sine = -sine, cosine
+    sign = -1.0 if quadrant >= 2 else 1.0
+    return sign * cosine, sign * sine
+
+
+@inlined
+def _clip(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value
+
+
+@inlined
+def _wrap(angle: float) -> float:
+    return float(angle - 2 * math.pi * np.rint(angle / (2 * math.pi)))
+
+
+@inlined
+def _cart_pole_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+    gravity, pole_mass, total_mass, length, pole_moment, push, tick = parameters[:7]
+    max_angle, max_position, explicit_euler, pays_for_failure = parameters[7:]
+    position, speed, angle, spin = state
+
+    cosine, sine = cosine_and_sine(angle)
+    lightness = 1 / total_mass
+    drive = ((push if action == 1 else -push) + pole_moment * spin**2 * sine) * lightness
+    spin_rate = (gravity * sine - cosine * drive) / (length * (4 / 3 - pole_mass * cosine**2 * lightness))
+    new_speed = speed + tick * (drive - pole_moment * spin_rate * cosine * lightness)
+    new_spin = spin + tick * spin_rate
+    position += tick * (speed if explicit_euler else new_speed)
+    angle += tick * (spin if explicit_euler else new_spin)
+
+    fell = (abs(position) > max_position) | (abs(angle) > max_angle)
+    return (position, new_speed, angle, new_spin), (0.0 - fell if pays_for_failure else 1.0), fell
+
+
+@inlined
+def _pendulum_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+    gravity, mass, length, tick, max_spin, max_torque = parameters
+    angle, spin, _, _ = state
+
+    torque = np.float32(_clip(action, -max_torque, max_torque))
+    cost = _wrap(angle) ** 2 + 0.1 * spin**2 + float(np.float32(0.001) * (torque * torque))
+    drive = float(np.float32(3 / (mass * length**2)) * torque)
+    spin += (3 * gravity / (2 * length) * cosine_and_sine(angle)[1] + drive) * tick
+    spin = _clip(spin, -max_spin, max_spin)
+    return (angle + spin * tick, spin, 0.0, 0.0), -cost, False
+
+
+@inlined
+def _acrobot_slope(parameters: Parameters, state: State, torque: float) -> State:
+    upper_mass, lower_mass, upper_length, upper_centre, lower_centre, inertia, as_in_book = parameters[:7]
+    shoulder, elbow, shoulder_spin, elbow_spin = state
+    gravity = 9.8
+
+    shoulder_cosine, shoulder_sine = cosine_and_sine(shoulder)
+    elbow_cosine, elbow_sine = cosine_and_sine(elbow)
+    coupling = lower_mass * upper_length * lower_centre
+    bend, swing = coupling * elbow_cosine, coupling * elbow_sine
+    lower_inertia = lower_mass * lower_centre**2 + inertia
+    cross_inertia = lower_inertia + bend
+    upper_inertia = upper_mass * upper_centre**2 + lower_mass * upper_length**2 + inertia
+    lightness = 1 / (upper_inertia + cross_inertia + bend)
+    lower_sine = shoulder_sine * elbow_cosine + shoulder_cosine * elbow_sine
+    lower_load = lower_mass * lower_centre * gravity * lower_sine
+    upper_load = (upper_mass * upper_centre + lower_mass * upper_length) * gravity * shoulder_sine
+    load = upper_load + lower_load - swing * elbow_spin * (elbow_spin + 2 * shoulder_spin)
+
+    moment = torque + cross_inertia * lightness * load - lower_load - as_in_book * swing * shoulder_spin**2
+    elbow_rate = moment / (lower_inertia - cross_inertia**2 * lightness)
+    return shoulder_spin, elbow_spin, -(cross_inertia * elbow_rate + load) * lightness, elbow_rate
+
+
+@inlined
+def _along(point: State, slope: State, distance: float) -> State:
+    return (
+        point[0] + distance * slope[0],
+        point[1] + distance * slope[1],
+        point[2] + distance * slope[2],
+        point[3] + distance * slope[3],
+    )
+
+
+@inlined
+def _acrobot_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+    tick, max_shoulder_spin, max_elbow_spin, torque_noise, back, idle, forward = parameters[7:]
+    torque = (back if action == 0 else idle if action == 1 else forward) + torque_noise * (2 * noise - 1)
+
+    # Classical Runge-Kutta: each stage looks ahead along the slope of the one before.
+    first = _acrobot_slope(parameters, state, torque)
+    second = _acrobot_slope(parameters, _along(state, first, tick / 2), torque)
+    third = _acrobot_slope(parameters, _along(state, second, tick / 2), torque)
+    fourth = _acrobot_slope(parameters, _along(state, third, tick), torque)
+    total = _along(_along(_along(first, second, 2.0), third, 2.0), fourth, 1.0)
+    shoulder, elbow, shoulder_spin, elbow_spin = _along(state, total, tick / 6)
+
+    shoulder_spin = _clip(shoulder_spin, -max_shoulder_spin, max_shoulder_spin)
+    elbow_spin = _clip(elbow_spin, -max_elbow_spin, max_elbow_spin)
+    raised = -cosine_and_sine(shoulder)[0] - cosine_and_sine(shoulder + elbow)[0] > 1
+    return (_wrap(shoulder), _wrap(elbow), shoulder_spin, elbow_spin), raised - 1.0, raised
+
+
+@inlined
+def _mountain_car_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+    left, right, max_speed, goal, goal_speed, power, gravity = parameters
+    position, speed, _, _ = state
+
+    speed += (action - 1) * power - gravity * cosine_and_sine(3 * position)[0]
+    speed = _clip(speed, -max_speed, max_speed)
+    position = _clip(position + speed, left, right)
+    if (position == left) & (speed < 0):
+        speed = 0.0
+    return (position, speed, 0.0, 0.0), -1.0, (position >= goal) & (speed >= goal_speed)
+
+
+@inlined
+def _single(value: float) -> float:
+    return float(np.float64(np.float32(value)))
+
+
+@inlined
+def _continuous_car_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+    left, right, max_speed, goal, goal_speed, power, min_action, max_action = parameters
+    position, speed, _, _ = state
+
+    push = _single(_clip(action, min_action, max_action) * _single(power))
+    pull = _single(0.0025 * cosine_and_sine(_single(3 * position))[0])
+    speed = _single(_clip(speed + _single(push - pull), -max_speed, max_speed))
+    position = _single(_clip(position + speed, left, right))
+    if (position == _single(left)) & (speed < 0):
+        speed = 0.0
+    arrived = (position >= _single(goal)) & (speed >= _single(goal_speed))
+    return (position, speed, 0.0, 0.0), 100.0 * arrived - action**2 * 0.1, arrived
+
+
+@template
+def _advance(
+    move: Callable[[Parameters, State, float, float], Step],
+    parameters: Parameters,
+    states: Floats,
+    actions: Floats,
+    lengths: Integers,
+    noise: Floats,
+) -> Batch:
+    """`Simulator.advance` for states (walkers, 4): returns states, rewards, steps and ended."""
+    n_steps, n_walkers = noise.shape
+    first, second = states[:, 0].copy(), states[:, 1].copy()
+    third, fourth = states[:, 2].copy(), states[:, 3].copy()
+    controls = actions.reshape(n_steps, n_walkers)
+    rewards = np.empty((n_steps, n_walkers))
+    steps = np.zeros(n_walkers, dtype=np.int64)
+    ended = np.zeros(n_walkers, dtype=np.bool_)
+    for step in range(n_steps):
+        for walker in range(n_walkers):
+            state = first[walker], second[walker], third[walker], fourth[walker]
+            moved, reward, ends = move(parameters, state, controls[step, walker], noise[step, walker])
+            # A stopped walker's vector lane is discarded: a branch around it would be slower.
+            moving = (step < lengths[walker]) & (not ended[walker])
+            first[walker], second[walker], third[walker], fourth[walker] = moved if moving else state
+            rewards[step, walker] = reward if moving else 0.0
+            ended[walker] |= moving & ends
+            steps[walker] += moving
+    reached = np.empty((n_walkers, 4))
+    for walker in range(n_walkers):
+        reached[walker, 0], reached[walker, 1] = first[walker], second[walker]
+        reached[walker, 2], reached[walker, 3] = third[walker], fourth[walker]
+    return reached, rewards, steps, ended
+
+
+@kernel
+def cart_pole(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+    return _advance(_cart_pole_step, parameters, states, actions, lengths, noise)
+
+
+@kernel
+def pendulum(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+    return _advance(_pendulum_step, parameters, states, actions, lengths, noise)
+
+
+@kernel
+def acrobot(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+    return _advance(_acrobot_step, parameters, states, actions, lengths, noise)
+
+
+@kernel
+def mountain_car(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+    return _advance(_mountain_car_step, parameters, states, actions, lengths, noise)
+
+
+@kernel
+def continuous_car(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+    return _advance(_continuous_car_step, parameters, states, actions, lengths, noise)
+
+
+@kernel
+def features(states: Floats, size: int, n_angles: int) -> Floats:
+    """The first `size` columns of `states`, the first `n_angles` of them each as a cosine and a sine."""
+    result = np.empty((len(states), size + n_angles))
+    for column in range(n_angles):
+        for walker in range(len(states)):
+            result[walker, 2 * column], result[walker, 2 * column + 1] = cosine_and_sine(states[walker, column])
+    for column in range(n_angles, size):
+        for walker in range(len(states)):
+            result[walker, column + n_angles] = states[walker, column]
+    return result

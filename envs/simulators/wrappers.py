@@ -1,0 +1,110 @@
+"""What a stack of wrappers means for a simulation."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium import wrappers
+
+from stepswarm.envs.simulators.base import Env
+
+# These only watch, or start a new episode. A simulation must not set them off.
+ONLOOKERS = (
+    wrappers.Autoreset,
+    wrappers.HumanRendering,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+)
+FOREIGN_ONLOOKERS = ("stable_baselines3.common.monitor",)
+# These change nothing but the observation, so they matter only to a wrapper outside them.
+VIEWERS = (
+    wrappers.AddRenderObservation,
+    wrappers.AddWhiteNoise,
+    wrappers.DelayObservation,
+    wrappers.DiscretizeObservation,
+    wrappers.DtypeObservation,
+    wrappers.FilterObservation,
+    wrappers.FlattenObservation,
+    wrappers.FrameStackObservation,
+    wrappers.GrayscaleObservation,
+    wrappers.NormalizeObservation,
+    wrappers.ObstructView,
+    wrappers.RescaleObservation,
+    wrappers.ReshapeObservation,
+    wrappers.ResizeObservation,
+    wrappers.TimeAwareObservation,
+    wrappers.TransformObservation,
+)
+ONE_FOR_ONE = (gym.ActionWrapper.step, gym.ObservationWrapper.step, gym.RewardWrapper.step)
+
+
+class Stack(NamedTuple):
+    """An env and its wrappers, outermost first.
+
+    Attributes:
+        layers: All of them.
+        simulated: Those that a simulation must run. The last is the env itself.
+        limits: The `TimeLimit`s left out of `simulated`, because `steps_left` stands in for them.
+    """
+
+    layers: list[Any]
+    simulated: list[Any]
+    limits: list[Any]
+
+    @property
+    def elapsed(self) -> int | None:
+        """Steps since the last reset, as the outermost `TimeLimit` counts them."""
+        counts = (layer._elapsed_steps for layer in self.layers if isinstance(layer, wrappers.TimeLimit))
+        return next(counts, None)
+
+    @property
+    def steps_left(self) -> int | None:
+        if any(isinstance(layer, wrappers.Autoreset) and layer.autoreset for layer in self.layers):
+            return 0
+        return min((max(0, limit._max_episode_steps - limit._elapsed_steps) for limit in self.limits), default=None)
+
+    def require_reset(self, has_state: bool = True) -> None:
+        waiting = (
+            (isinstance(layer, wrappers.OrderEnforcing) and not layer.has_reset)
+            or (isinstance(layer, wrappers.TimeLimit) and layer._elapsed_steps is None)
+            for layer in self.layers
+        )
+        if not has_state or any(waiting):
+            raise gym.error.ResetNeeded("call env.reset() before act(): the env has no state to plan from")
+
+
+def read_stack(env: Env) -> Stack:
+    stack = Stack([], [], [])
+    while isinstance(env, gym.Wrapper):
+        stack.layers.append(env)
+        kind = type(env)
+        if "step" in vars(env):
+            stack.simulated.append(env)
+        elif kind is wrappers.TimeLimit and all(_steps_once(layer) for layer in stack.simulated):
+            stack.limits.append(env)
+        elif not (
+            isinstance(env, ONLOOKERS)
+            or kind.__module__ in FOREIGN_ONLOOKERS
+            or (kind in VIEWERS and not stack.simulated)
+        ):
+            stack.simulated.append(env)
+        env = env.env
+    stack.layers.append(env)
+    stack.simulated.append(env)
+    return stack
+
+
+def _steps_once(wrapper: Any) -> bool:
+    """Whether a wrapper is known to pass on each step, and its ending, one for one."""
+    return type(wrapper).step in ONE_FOR_ONE and "step" not in vars(wrapper)
+
+
+def is_stock(env: Env, *classes: type) -> bool:
+    """Whether `env` steps exactly as one of `classes` was written: not subclassed, wrapped or patched."""
+    base, kind = env.unwrapped, type(env.unwrapped)
+    if kind not in classes or len(read_stack(env).simulated) > 1:
+        return False
+    patched = any(callable(getattr(kind, name)) for name in vars(base).keys() & vars(kind).keys())
+    return not patched and kind.step.__code__.co_qualname == f"{kind.__name__}.step"

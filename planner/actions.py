@@ -1,0 +1,172 @@
+"""Actions as rows of float64, so that one swarm serves every action space.
+
+A row holds an action's own numbers in order: `Discrete(3, start=-1)` gives [-1], [0] or [1]. A flat
+mask has one entry for each value of each Discrete, MultiDiscrete or MultiBinary component, in order.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stepswarm.planner.arrays import Flags, Floats, Integers
+
+Space = spaces.Space[Any]
+ARRAY_SPACES = (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class ActionCodec:
+    """Converts between the actions of one space and rows.
+
+    Attributes:
+        width: The length of a row.
+        low, high: (width,) inclusive bounds, which may be infinite in a Box.
+        whole: (width,) the components that take whole numbers only.
+        ordered: (width,) the components of a Box, where near values have near effects.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        leaves = list(_leaves(space))
+        sizes = [math.prod(leaf.shape or ()) for leaf in leaves]
+        self.width = sum(sizes)
+        if self.width == 0:
+            raise ValueError(f"the action space {space} is empty")
+        self.low, self.high = np.concatenate([_bounds(leaf) for leaf in leaves], axis=1)
+        self.whole = np.repeat([not np.issubdtype(leaf.dtype, np.floating) for leaf in leaves], sizes)
+        self.ordered = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
+        self._precision = min(
+            (np.dtype(leaf.dtype) for leaf in leaves if np.issubdtype(leaf.dtype, np.floating)),
+            key=lambda dtype: dtype.itemsize,
+            default=np.dtype(np.float64),
+        )
+        self._maskable = np.flatnonzero(~self.ordered)
+        counts = (self.high - self.low + 1)[self._maskable].astype(np.int64)
+        self._mask_edges = np.concatenate([[0], np.cumsum(counts)])
+        self.n_choices = int(self._mask_edges[-1])
+
+    def decode(self, row: Floats) -> Any:
+        """The action of the space that `row` (width,) stands for."""
+        return _decode(self.space, row)[0]
+
+    def encode(self, action: Any) -> Floats:
+        """(width,) the row for an action of the space."""
+        return _encode(self.space, action)
+
+    def snap(self, rows: Floats) -> Floats:
+        """(..., width) the nearest legal rows, rounded as the env will receive them."""
+        rounded = rows.astype(self._precision).astype(np.float64)
+        if self.whole.any():
+            rounded = np.where(self.whole, np.rint(rows), rounded)
+        return np.minimum(np.maximum(rounded, self.low, out=rounded), self.high, out=rounded)
+
+    def contains(self, rows: Floats) -> Flags:
+        """(...) whether each of `rows` (..., width) is an action of the space."""
+        inside = np.isfinite(rows) & (rows >= self.low) & (rows <= self.high)
+        return np.asarray((inside & (~self.whole | (rows == np.rint(rows)))).all(axis=-1))
+
+    def all_rows(self, limit: int) -> Floats | None:
+        """(actions, width) every action, or None if there are more than `limit`."""
+        if not self.whole.all() or math.prod((self.high - self.low + 1).tolist()) > limit:
+            return None
+        ranges = [np.arange(low, high + 1) for low, high in zip(self.low, self.high, strict=True)]
+        return np.array(list(itertools.product(*ranges)))
+
+    def flatten_mask(self, mask: Any) -> Flags:
+        """(choices,) from `info["action_mask"]`, in the form that the space's `sample` takes, or flat."""
+        try:
+            flat = _flatten_mask(self.space, mask)
+        except (TypeError, ValueError, KeyError, IndexError) as error:
+            raise ValueError(f"action_mask {mask!r} does not fit the action space {self.space}") from error
+        if flat.size != self.n_choices:
+            raise ValueError(f"action_mask has {flat.size} entries, but {self.space} needs {self.n_choices}")
+        return flat
+
+    def mask_entries(self, rows: Floats) -> Integers:
+        """(..., maskable components) the entries of a flat mask that must allow each of `rows`."""
+        offsets = self._mask_edges[:-1] - self.low[self._maskable]
+        return np.asarray(rows[..., self._maskable] + offsets).astype(np.int64)
+
+    def has_action(self, masks: Flags) -> Flags:
+        """(walkers,) whether each of `masks` (walkers, choices) allows any action."""
+        return np.asarray(np.logical_or.reduceat(masks, self._mask_edges[:-1], axis=1).all(axis=1))
+
+    def obey(self, masks: Flags, rows: Floats, rng: np.random.Generator) -> Floats:
+        """`rows` (walkers, width), with each forbidden component redrawn among its allowed values."""
+        rows = rows.copy()
+        forbidden = ~masks[np.arange(len(masks))[:, None], self.mask_entries(rows)]
+        for position in np.flatnonzero(forbidden.any(axis=0)):
+            column, redrawn = self._maskable[position], np.flatnonzero(forbidden[:, position])
+            allowed = masks[redrawn, self._mask_edges[position] : self._mask_edges[position + 1]]
+            rows[redrawn, column] = self.low[column] + (allowed + rng.random(allowed.shape)).argmax(axis=1)
+        return rows
+
+
+def _parts(space: Space) -> dict[Any, Space]:
+    """The subspaces of a Dict or Tuple, by key or position."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    raise TypeError(
+        f"the action space {space} is not supported: use Discrete, MultiDiscrete, MultiBinary or Box, "
+        "or a Dict or Tuple of them"
+    )
+
+
+def _leaves(space: Space) -> Iterator[Any]:
+    if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
+        yield space
+    else:
+        for part in _parts(space).values():
+            yield from _leaves(part)
+
+
+def _bounds(leaf: Any) -> Floats:
+    if isinstance(leaf, spaces.Box):
+        low, high = leaf.low, leaf.high
+    elif isinstance(leaf, spaces.MultiBinary):
+        low, high = np.zeros(leaf.shape), np.ones(leaf.shape)
+    else:
+        low, high = leaf.start, leaf.start + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+    return np.array([np.ravel(low), np.ravel(high)], dtype=np.float64)
+
+
+def _decode(space: Space, row: Floats) -> tuple[Any, Floats]:
+    """The action at the front of `row`, and the rest of the row."""
+    if isinstance(space, spaces.Discrete):
+        return int(row[0]), row[1:]
+    if isinstance(space, ARRAY_SPACES):
+        size = math.prod(space.shape)
+        return row[:size].astype(space.dtype).reshape(space.shape), row[size:]
+    action = {}
+    for key, part in _parts(space).items():
+        action[key], row = _decode(part, row)
+    return (action if isinstance(space, spaces.Dict) else tuple(action.values())), row
+
+
+def _encode(space: Space, action: Any) -> Floats:
+    if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
+        return np.array(action, dtype=np.float64).ravel()
+    return np.concatenate([_encode(part, action[key]) for key, part in _parts(space).items()])
+
+
+def _flatten_mask(space: Space, mask: Any) -> Flags:
+    if isinstance(space, spaces.Box):
+        return np.zeros(0, dtype=np.bool_)
+    if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
+        # Gymnasium's code for each bit: 0 or 1 forces that value, and 2 leaves the bit free.
+        codes = np.ravel(mask)
+        return np.stack([codes != 1, codes != 0], axis=1).ravel()
+    if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
+        return _flatten_nested(mask)
+    return np.concatenate([_flatten_mask(part, mask[key]) for key, part in _parts(space).items()])
+
+
+def _flatten_nested(mask: Any) -> Flags:
+    if isinstance(mask, (tuple, list)):
+        return np.concatenate([_flatten_nested(part) for part in mask])
+    return np.asarray(mask, dtype=np.bool_).ravel()

@@ -1,0 +1,68 @@
+"""What all the searches of one planner share."""
+
+import numpy as np
+
+from stepswarm.planner.arrays import Floats, Integers, States, kernel
+from stepswarm.planner.checks import check_integer, check_seed
+from stepswarm.planner.samplers import CheckedSampler, Sampler, SpaceSampler
+from stepswarm.planner.settings import Settings
+from stepswarm.planner.simulator import Outcome, Simulator
+
+NO_LIMIT = 2**62
+
+
+class Context:
+    """A simulator, settings, the two random streams, and the account of simulated steps.
+
+    Attributes:
+        rng: The planner's stream.
+        noise: The simulator's stream.
+        spent: Steps simulated since the account was last opened.
+    """
+
+    def __init__(self, simulator: Simulator, settings: Settings, seed: int | None) -> None:
+        self.simulator, self.codec, self.settings = simulator, simulator.codec, settings
+        self.sampler: Sampler = (
+            SpaceSampler(self.codec) if settings.sampler is None else CheckedSampler(settings.sampler, self.codec)
+        )
+        # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
+        self.rng, self.noise = np.random.default_rng(check_seed(seed)).spawn(2)
+        self.spent = self.budget = 0
+
+    def open_account(self, budget: int, spent: int = 0) -> None:
+        self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
+
+    @property
+    def remaining(self) -> int:
+        return self.budget - self.spent
+
+    def longest_hold(self, horizon: int) -> int:
+        return max(1, horizon // 2) if self.simulator.holds_help else 1
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        """`Simulator.advance`, counted. Every simulated step of a planner passes through here."""
+        outcome = self.simulator.advance(states, actions, lengths, noise)
+        count = (len(states),)
+        if not (
+            outcome.rewards.shape == noise.shape
+            and outcome.steps.shape == outcome.ended.shape == outcome.features.shape[:-1] == count
+            and (outcome.keys is None or outcome.keys.shape == count)
+            and (outcome.masks is None or outcome.masks.shape == (*count, self.codec.n_choices))
+        ):
+            raise ValueError(f"the {self.simulator.name} simulator returned arrays whose shapes break `Outcome`")
+        taken = count_steps(outcome.steps, lengths)
+        if taken < 0:
+            raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
+        self.spent += taken
+        return outcome
+
+
+@kernel
+def count_steps(steps: Integers, lengths: Integers) -> int:
+    """The total of `steps`, or -1 if a walker took too many, or none when it was asked to move."""
+    total = 0
+    for walker in range(len(steps)):
+        if not min(1, lengths[walker]) <= steps[walker] <= lengths[walker]:
+            return -1
+        total += steps[walker]
+    return total

@@ -1,0 +1,147 @@
+"""The sampled graph: every simulated transition of an episode, pooled by state and action.
+
+A lucky transition counts once among all the tries of its action, however often the walker that made
+it is cloned. Values are backed up over the observed frequencies, for the steps that the episode has left:
+
+    Q[h](s, a) = mean reward + discount * sum over s' of (times s' followed / tries) * V[h - 1](s')
+    V[h](s)    = max over the tried a of Q[h](s, a)
+
+An untried action is taken to earn the graph's typical reward at each step, plus a trifle. So where
+nothing better is known, the agent heads for the edge of what it has seen.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+
+MAX_NODES, MAX_PAIRS, MAX_EDGES = 2**17, 2**19, 2**20
+UNKNOWN = 0  # The null node and the null edge, so that zeroed arrays are an empty graph.
+NODES, EDGES = 0, 1  # Positions in `Graph.sizes`.
+KEY, VISITS, ALLOWED, POLICY = range(4)  # Columns of `Graph.nodes`. POLICY is the best action plus one.
+PROPOSED, TRIES, FIRST_EDGE = range(3)  # Columns of `Graph.pairs`.
+TARGET, COUNT, NEXT_EDGE = range(3)  # Columns of `Graph.edges`.
+
+
+class Graph(NamedTuple):
+    """Arrays of a fixed capacity: at most 48 MB, of which only the part in use is touched.
+
+    Attributes:
+        sizes: (2,) how many nodes and edges are in use.
+        table: (slots,) a hash table from key to node.
+        nodes: (nodes, 4)
+        pairs: (nodes, actions, 3)
+        rewards: (nodes, actions) summed over tries.
+        edges: (edges, 3) a linked list for each pair. A try that ended the episode has no edge.
+    """
+
+    sizes: Integers
+    table: Integers
+    nodes: Integers
+    pairs: Integers
+    rewards: Floats
+    edges: Integers
+
+
+def empty_graph(n_actions: int, n_states: int | None) -> Graph:
+    n_nodes = min(MAX_NODES, MAX_PAIRS // n_actions, 2 * (n_states or MAX_NODES) + 2)
+    return Graph(
+        sizes=np.zeros(2, dtype=np.int64),
+        table=np.zeros(2 << (n_nodes - 1).bit_length(), dtype=np.int64),
+        nodes=np.zeros((n_nodes, 4), dtype=np.int64),
+        pairs=np.zeros((n_nodes, n_actions, 3), dtype=np.int64),
+        rewards=np.zeros((n_nodes, n_actions)),
+        edges=np.zeros((min(MAX_EDGES, n_nodes * n_nodes * n_actions), 3), dtype=np.int64),
+    )
+
+
+def is_crowded(graph: Graph) -> bool:
+    """Whether the graph is so full that it would soon have to ignore new states."""
+    return bool(graph.sizes[NODES] > 0.9 * len(graph.nodes) or graph.sizes[EDGES] > 0.9 * len(graph.edges))
+
+
+@kernel
+def locate(graph: Graph, keys: Integers, ignored: Flags, add: bool) -> Integers:
+    """(walkers,) the node of each of `keys`, added if `add` and there is room; else UNKNOWN."""
+    sizes, table, nodes = graph.sizes, graph.table, graph.nodes
+    found, last_slot = np.zeros(len(keys), dtype=np.int64), len(table) - 1
+    for walker, key in enumerate(keys):
+        if ignored[walker]:
+            continue
+        # Fibonacci hashing, then linear probing.
+        slot = np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) & last_slot
+        while table[slot] != UNKNOWN and nodes[table[slot], KEY] != key:
+            slot = (slot + 1) & last_slot
+        if table[slot] == UNKNOWN and add and sizes[NODES] + 1 < len(nodes):
+            sizes[NODES] += 1
+            table[slot], nodes[sizes[NODES], KEY] = sizes[NODES], key
+        found[walker] = table[slot]
+    return found
+
+
+@kernel
+def choose(
+    graph: Graph, places: Integers, masks: Flags, entries: Integers, greed: Floats, draws: Floats
+) -> Integers:
+    """(walkers,) an allowed action for each walker: the best known one, or else the least tried.
+
+    Args:
+        places: (walkers,) the nodes where they stand.
+        masks: (walkers, choices), or no rows if all actions are allowed.
+        entries: (actions, components) the entries of a mask that must allow each action.
+        greed: (walkers,) the probability of taking the best known action.
+        draws: (2, walkers) uniform in [0, 1).
+
+    Returns -1 for a walker whose mask allows none of the actions.
+    """
+    nodes, pairs, n_actions = graph.nodes, graph.pairs, len(entries)
+    choices = np.full(len(places), -1)
+    for walker, node in enumerate(places):
+        favourite = nodes[node, POLICY] - 1 if draws[0, walker] < greed[walker] else -1
+        action, fewest, n_allowed = int(draws[1, walker] * n_actions), 2**62, 0
+        for _ in range(n_actions):
+            action = action + 1 if action + 1 < n_actions else 0
+            allowed = True
+            for component in range(entries.shape[1] if len(masks) else 0):
+                allowed &= masks[walker, entries[action, component]]
+            tried = -1 if action == favourite else pairs[node, action, PROPOSED]
+            n_allowed += allowed
+            if allowed and tried < fewest:
+                choices[walker], fewest = action, tried
+        nodes[node, ALLOWED] = n_allowed
+        if choices[walker] >= 0:
+            # Counted at once, so that walkers on the same node spread over its actions.
+            pairs[node, choices[walker], PROPOSED] += 1
+    return choices
+
+
+@kernel
+def record(
+    graph: Graph, origins: Integers, choices: Integers, rewards: Floats, ended: Flags, targets: Integers
+) -> Floats:
+    """Pool one transition for each walker whose origin is known. Returns each target's novelty."""
+    sizes, nodes, pairs, edges = graph.sizes, graph.nodes, graph.pairs, graph.edges
+    for walker, origin in enumerate(origins):
+        action, target = choices[walker], targets[walker]
+        if origin == UNKNOWN or action < 0:
+            continue
+        if not ended[walker]:
+            edge = pairs[origin, action, FIRST_EDGE]
+            while edge != UNKNOWN and edges[edge, TARGET] != target:
+                edge = edges[edge, NEXT_EDGE]
+            if edge == UNKNOWN:
+                if sizes[EDGES] + 1 == len(edges):
+                    continue
+                sizes[EDGES] += 1
+                edge = sizes[EDGES]
+                edges[edge, TARGET], edges[edge, NEXT_EDGE] = target, pairs[origin, action, FIRST_EDGE]
+                pairs[origin, action, FIRST_EDGE] = edge
+            edges[edge, COUNT] += 1
+            nodes[target, VISITS] += 1
+        pairs[origin, action, TRIES] += 1
+        graph.rewards[origin, action] += rewards[walker]
+    novelty = np.empty(len(targets))
+    for walker, target in enumerate(targets):
+        novelty[walker] = -np.log(1.0 + nodes[target, VISITS])
+    return novelty

@@ -1,0 +1,52 @@
+"""How a budget is divided into walkers, epochs and steps."""
+
+import math
+
+from stepswarm.planner.context import NO_LIMIT, Context
+from stepswarm.planner.settings import MAX_BUDGET, MAX_WALKERS, Settings
+from stepswarm.planner.simulator import Root, Simulator
+
+STRIDE = 4  # Steps between two rounds of cloning.
+FAR_FACTOR = 3
+MAX_STATE_BYTES = 2**32  # For all walkers together.
+
+
+def decision_budget(settings: Settings, simulator: Simulator) -> int:
+    """The user's budget; or else the simulator's, raised to fit the sizes that the user gave."""
+    if settings.budget is not None:
+        return settings.budget
+    default = simulator.default_budget
+    if settings.n_walkers is None and settings.step_epochs is None:
+        return default
+    epochs = settings.step_epochs or near_horizon(default) // STRIDE
+    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * STRIDE))
+
+
+def near_horizon(budget: int) -> int:
+    """Steps to look ahead as a rule: 32 at a budget of 512, and 56 at 32,768.
+
+    Further is not better. Where every step is rewarded, the roughly searched end of a long path
+    outweighs the choice of its first action.
+    """
+    return min(math.isqrt(2 * budget), STRIDE * max(1, budget.bit_length() - 2))
+
+
+def far_horizon(budget: int) -> int:
+    """Steps to look ahead when scouting for a payoff that the near search cannot see."""
+    return FAR_FACTOR * near_horizon(budget)
+
+
+def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tuple[int, int, int]:
+    """Walkers, horizon and stride for a search of about `horizon` steps that spends at most `budget`."""
+    settings = context.settings
+    stride = STRIDE if root.mask is None and context.simulator.holds_help else 1
+    affordable = max(1, budget // (settings.n_walkers or 1))
+    if settings.step_epochs is not None:
+        stride = max(1, min(stride, affordable // settings.step_epochs))
+        horizon = stride * settings.step_epochs
+    horizon = min(horizon, affordable, root.steps_left or NO_LIMIT)
+    if settings.step_epochs is None:
+        stride = min(stride, math.ceil(horizon / 8))
+    # Past a few thousand, more walkers on a short path only cost time.
+    most = min(MAX_WALKERS, max(2048, budget // 16), MAX_STATE_BYTES // 16 // max(1, root.state.nbytes))
+    return settings.n_walkers or max(1, min(budget // horizon, most)), horizon, stride

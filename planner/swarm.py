@@ -1,0 +1,157 @@
+"""The swarm: walkers move, finished paths are banked, and the unfit become copies of the fit."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stepswarm.planner.arrays import Flags, Integers, kernel
+from stepswarm.planner.cloning import choose_sources
+from stepswarm.planner.context import Context
+from stepswarm.planner.guide import Guide, PaperGuide
+from stepswarm.planner.history import Bank, History, Path
+from stepswarm.planner.plan_guide import PlanGuide
+from stepswarm.planner.settings import Settings
+from stepswarm.planner.simulator import Root, Simulator
+from stepswarm.planner.sizing import MAX_STATE_BYTES, decision_budget, far_horizon, shape_search
+from stepswarm.planner.voting import Ballot
+from stepswarm.planner.walkers import Walkers
+
+
+class Finalists(NamedTuple):
+    """What a search puts to the vote, with a way to get the path behind each entry of the ballot."""
+
+    ballot: Ballot
+    path: Callable[[int], Path]
+
+
+class Swarm:
+    """One search from `root`, run at once or an epoch at a time.
+
+    Attributes:
+        walkers: The walkers as they stand.
+    """
+
+    def __init__(
+        self, simulator: Simulator, root: Root, settings: Settings | None = None, *, seed: int | None = None
+    ) -> None:
+        context = Context(simulator, settings or Settings(), seed)
+        if root.steps_left == 0:
+            raise ValueError("the root's episode is over: it has no steps left")
+        budget = decision_budget(context.settings, simulator)
+        context.open_account(budget)
+        if context.settings.algorithm == "fmc":
+            guide: Guide = PaperGuide(context, budget, root.steps_left)
+        else:
+            guide = PlanGuide(context, *shape_search(context, root, budget, far_horizon(budget)), plan=None)
+        self._start(root, guide)
+
+    @classmethod
+    def _guided(cls, root: Root, guide: Guide) -> Self:
+        """A swarm within a planner's decision, on that planner's random streams and account."""
+        swarm = cls.__new__(cls)
+        swarm._start(root, guide)
+        return swarm
+
+    def _start(self, root: Root, guide: Guide) -> None:
+        context = guide.context
+        if root.mask is not None:
+            if root.mask.shape != (context.codec.n_choices,):
+                raise ValueError(f"the root's mask must have shape ({context.codec.n_choices},)")
+            if not context.codec.has_action(root.mask[None])[0]:
+                raise ValueError("action_mask allows no action in the current state")
+        if guide.n_walkers * root.state.nbytes > MAX_STATE_BYTES:
+            raise ValueError(
+                f"n_walkers={guide.n_walkers:,} states of {root.state.nbytes:,} bytes each would pass the limit "
+                f"of {MAX_STATE_BYTES >> 30} GB"
+            )
+        self._guide, self._context, self._spent_before = guide, context, context.spent
+        self._history = History()
+        self._bank = Bank(guide.n_walkers, context.codec.width)
+        self.walkers = Walkers(root, guide.n_walkers, context.codec.width)
+
+    @property
+    def epoch(self) -> int:
+        """Epochs run so far."""
+        return len(self._history)
+
+    @property
+    def simulated_steps(self) -> int:
+        return self._context.spent - self._spent_before
+
+    def step(self) -> bool:
+        """Run one epoch. Returns False, and does nothing, once epochs, budget or walkers have run out."""
+        guide, context, walkers, epoch = self._guide, self._context, self.walkers, self.epoch
+        settings = context.settings
+        if epoch >= guide.n_epochs:
+            return False
+
+        actions, wanted = guide.propose(walkers)
+        if walkers.masks is not None:
+            actions = guide.obey(walkers.masks, actions[0])[None]
+        lengths, total = _allot(wanted, len(actions), walkers.times, walkers.ended, guide.horizon, context.remaining)
+        if total == 0:
+            return False
+        outcome = context.advance(walkers.states, actions, lengths, guide.noise(len(actions)))
+        walkers.absorb(actions, outcome, guide.horizon, settings)
+        self._history.append(walkers.parents, actions, outcome)
+        if settings.uses("banking"):
+            self._bank.deposit(walkers.ended, walkers.scores, walkers.first_actions, epoch)
+
+        merits = guide.review(walkers, outcome)
+        if settings.uses("cloning"):
+            draws = context.rng.random((3, guide.n_walkers))
+            standardize = settings.uses("standardizing")
+            sources = choose_sources(
+                merits, outcome.features, walkers.ended, guide.edges, guide.exponents, standardize, draws
+            )
+        else:
+            sources = np.arange(guide.n_walkers)
+        guide.recall(walkers, sources)
+        walkers.clone(sources)
+        return True
+
+    def run(self) -> Path:
+        """Run the remaining epochs, and return the best path."""
+        while self.step():
+            pass
+        return self.best_path()
+
+    def best_path(self) -> Path:
+        """The highest-scoring path so far, finished or not."""
+        if self.epoch == 0:
+            raise RuntimeError("the swarm has no path yet: call step() or run() first")
+        finalists = self._finalists()
+        return finalists.path(int(finalists.ballot.values.argmax()))
+
+    def _finalists(self) -> Finalists:
+        """One path for each walker's place: the walker's own, or a better one that finished there."""
+        walkers, bank = self.walkers, self._bank
+        banked = bank.scores > walkers.scores
+        # A walker that the budget never let move carries no action.
+        places = np.flatnonzero(banked | (walkers.times > 0))
+        ballot = Ballot(
+            np.where(banked[:, None], bank.first_actions, walkers.first_actions)[places],
+            np.maximum(bank.scores, walkers.scores)[places],
+        )
+
+        def path(finalist: int) -> Path:
+            place = places[finalist]
+            if banked[place]:
+                return self._history.path(bank.epochs[place], place)
+            return self._history.path(self.epoch - 1, walkers.parents[place])
+
+        return Finalists(ballot, path)
+
+
+@kernel
+def _allot(
+    wanted: Integers, most: int, times: Integers, ended: Flags, horizon: int, budget: int
+) -> tuple[Integers, int]:
+    """The steps that each walker may take, within the horizon and the budget, and their total."""
+    lengths, total = np.zeros(len(wanted), dtype=np.int64), 0
+    for walker in range(len(wanted)):
+        if not ended[walker]:
+            lengths[walker] = min(wanted[walker], most, horizon - times[walker], budget - total)
+            total += lengths[walker]
+    return lengths, total
