@@ -29,15 +29,13 @@ class StepSwarmAgent(Agent):
         self._simulator = simulator_class(self.env)(self.env)
         self._planner = StepSwarm(self._simulator, self.settings, seed=seed)
         self._next_seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
-        self._verified = False
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
         if simulator_class(self.env) is not type(self._simulator):
             # An option has been changed, so that another simulator is now the faithful one.
             self.reset(self._next_seed)
-        budget, spent = decision_budget(self.settings, self._simulator), 0
-        if not self._verified:
-            spent, self._verified = self._simulator.verify(budget // 8, info), True
+        budget = decision_budget(self.settings, self._simulator)
+        spent = self._simulator.verify(min(budget // 4, budget - self.settings.least_budget), info)
         while True:
             try:
                 self.last_decision = self._planner.decide(self._simulator.capture(obs, info), spent=spent)

@@ -52,6 +52,15 @@ class ActionCodec:
         """The action of the space that `row` (width,) stands for."""
         return _decode(self.space, row)[0]
 
+    def decode_all(self, rows: Floats) -> list[Any]:
+        """The action for each of `rows` (actions, width)."""
+        space = self.space
+        if isinstance(space, spaces.Discrete):
+            return list(rows[:, 0].astype(np.int64).tolist())
+        if isinstance(space, ARRAY_SPACES):
+            return [action.copy() for action in rows.astype(space.dtype).reshape(-1, *space.shape)]
+        return [self.decode(row) for row in rows]
+
     def encode(self, action: Any) -> Floats:
         """(width,) the row for an action of the space."""
         return _encode(self.space, action)

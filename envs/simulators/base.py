@@ -3,11 +3,10 @@
 from abc import abstractmethod
 from typing import Any
 
-import gymnasium as gym
-
+from stepswarm.envs.simulators.wrappers import Env as Env
+from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Root, Simulator
 
-Env = gym.Env[Any, Any]
 Info = dict[str, Any]
 
 
@@ -37,7 +36,7 @@ class EnvSimulator(Simulator):
     exact: bool = True
 
     def __init__(self, env: Env) -> None:
-        super().__init__(env.action_space)
+        super().__init__(sampling_space(env))
         self.env = env
 
     @classmethod
@@ -50,7 +49,7 @@ class EnvSimulator(Simulator):
         """The env as it is now. `observation` and `info` are those of its last step or reset."""
 
     def verify(self, budget: int, info: Info | None = None) -> int:
-        """Check the simulator at the env's present state, or raise `SimulatorError`.
+        """Check the simulator at the env's present state if that is due, or raise `SimulatorError`.
 
         Returns the number of steps simulated, which is at most `budget`.
         """

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium import wrappers
 
-from stepswarm.envs.simulators.base import Env
+Env = gym.Env[Any, Any]
 
 # These only watch, or start a new episode. A simulation must not set them off.
 ONLOOKERS = (
@@ -99,6 +99,15 @@ def read_stack(env: Env) -> Stack:
 def _steps_once(wrapper: Any) -> bool:
     """Whether a wrapper is known to pass on each step, and its ending, one for one."""
     return type(wrapper).step in ONE_FOR_ONE and "step" not in vars(wrapper)
+
+
+def sampling_space(env: Env) -> gym.spaces.Space[Any]:
+    """The action space, or under `ClipAction`, which claims to be unbounded, the space inside it."""
+    while isinstance(env, gym.Wrapper) and (env._action_space is None or type(env) is wrappers.ClipAction):
+        if type(env).action_space is not gym.Wrapper.action_space:
+            break
+        env = env.env
+    return env.action_space
 
 
 def is_stock(env: Env, *classes: type) -> bool:

@@ -1,0 +1,173 @@
+"""Copying an env's attributes, with chosen objects kept by reference or swapped for others.
+
+This uses pickle, which is several times as fast as `copy.deepcopy` and has the hooks that are needed.
+The bytes are made and read by this process alone; no file is ever unpickled.
+"""
+
+import enum
+import io
+import logging
+import pickle
+import threading
+import types
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import EzPickle
+
+from stepswarm.envs.simulators.general.dice import GENERATORS, Dice
+
+ATOMS = frozenset(
+    {bool, int, float, complex, str, bytes, type(None), range}
+    | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
+)
+# Code and the like: it holds none of an episode's state, and often cannot be pickled.
+SHARED = (type, types.ModuleType, types.CodeType, enum.Enum, logging.Logger, np.dtype, gym.envs.registration.EnvSpec)
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
+PYGAME_DISPLAY = ("Surface", "Clock", "Font", "Sound", "Window")
+
+
+class Freezer:
+    """Turns objects into bytes and back. A pinned object comes back as itself, or as its stand-in.
+
+    Args:
+        copies_functions: Whether a function that holds state, in a closure or in its defaults, is
+            copied with that state. Otherwise a lambda that captured the real env would reach it.
+    """
+
+    def __init__(self, dice: Dice, *, copies_functions: bool = False) -> None:
+        self.dice, self.copies_functions = dice, copies_functions
+        self.labels: dict[int, Any] = {}
+        self.stand_ins: dict[Any, Any] = {}
+        self._originals: list[Any] = []  # Kept alive, so that their ids are not reused.
+
+    def pin(self, original: Any, stand_in: Any, label: Any) -> Any:
+        """From now on, write `original` as `label` and read it back as `stand_in`."""
+        self.labels[id(original)], self.stand_ins[label] = label, stand_in
+        self._originals.append(original)
+        return label
+
+    def label(self, value: Any) -> Any:
+        """The label of a value that is never copied, or None."""
+        kind = type(value)
+        if kind in ATOMS:
+            return None
+        label = self.labels.get(id(value))
+        if label is not None or kind in (list, tuple, dict, np.ndarray):
+            return label
+        if isinstance(value, GENERATORS):
+            stand_in = self.dice.stand_in(value)
+            return self.pin(value, stand_in, id(stand_in))
+        if isinstance(value, SHARED) or (kind is types.FunctionType and not self.copies(value)):
+            return self.pin(value, value, id(value))
+        if kind in LOCKS:
+            return self.pin(value, threading.RLock() if kind is LOCKS[1] else threading.Lock(), id(value))
+        package = kind.__module__.partition(".")[0]
+        if package == "matplotlib" or (package == "pygame" and kind.__name__ in PYGAME_DISPLAY):
+            return self.pin(value, None, id(None))
+        return None
+
+    def copies(self, function: types.FunctionType) -> bool:
+        local = "<" in function.__qualname__ or function.__closure__ is not None
+        holds_state = function.__closure__ or function.__defaults__ or function.__kwdefaults__
+        library = (function.__module__ or "").partition(".")[0] in ("numpy", "scipy", "torch", "pandas")
+        return self.copies_functions and bool((local and holds_state and not library) or self.pinned_globals(function))
+
+    def pinned_globals(self, function: types.FunctionType) -> dict[str, Any]:
+        """The layers of the real env that `function` reads as global variables."""
+        values = ((name, function.__globals__.get(name)) for name in function.__code__.co_names)
+        return {name: value for name, value in values if isinstance(value, gym.Env) and id(value) in self.labels}
+
+    def freeze(self, value: Any) -> bytes:
+        return self._dump(value)[0]
+
+    def thaw(self, frozen: bytes) -> Any:
+        return _Unpickler(frozen, self.stand_ins).load()
+
+    def uncopyable(self, attributes: dict[str, Any]) -> list[str]:
+        """The names of the `attributes` that cannot be copied."""
+        names = []
+        for name, value in attributes.items():
+            try:
+                self.thaw(self.freeze(value))
+            except Exception:  # An object's own pickling code may raise anything.
+                names.append(name)
+        return names
+
+    def parts(self, value: Any) -> list[Any]:
+        """Every mutable object that `value` holds, itself included."""
+        memo = self._dump(value)[1].memo.copy()
+        return [part for _, part in sorted(memo.values(), key=lambda entry: entry[0]) if type(part) not in ATOMS]
+
+    def _dump(self, value: Any) -> tuple[bytes, Any]:
+        buffer = io.BytesIO()
+        pickler = _Pickler(buffer, self)
+        pickler.dump(value)
+        return buffer.getvalue(), pickler
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, buffer: io.BytesIO, freezer: Freezer) -> None:
+        super().__init__(buffer, protocol=4)
+        self._freezer = freezer
+
+    def persistent_id(self, value: Any) -> Any:
+        return self._freezer.label(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray:
+            base = value.base
+            if type(base) is np.ndarray and base.flags.c_contiguous and not base.dtype.hasobject and value.size:
+                # A plain copy would cut a view off from the array that it is meant to write to.
+                offset = value.ctypes.data - base.ctypes.data
+                return np.ndarray, (value.shape, value.dtype, base, offset, value.strides)
+            if not value.dtype.hasobject:
+                return _array, (value.tobytes(), value.dtype, value.shape)
+        elif kind is types.MethodType:
+            return types.MethodType, (value.__func__, value.__self__)
+        elif kind is types.CellType:
+            return types.CellType, (), (value.cell_contents,), None, None, _fill_cell
+        elif kind is types.FunctionType:
+            state = (value.__defaults__, value.__kwdefaults__, vars(value))
+            self._freezer.pin(value.__globals__, value.__globals__, id(value.__globals__))
+            arguments = (value.__code__, value.__globals__, self._freezer.pinned_globals(value), value.__closure__)
+            return _function, arguments, state, None, None, _fill_function
+        elif isinstance(value, EzPickle):
+            # Its own method would rerun the constructor, and silently lose the episode.
+            return object.__new__, (kind,), vars(value), None, None, _fill_attributes
+        elif isinstance(value, gym.spaces.Space):
+            # A space makes a generator from the system's entropy when it first samples.
+            state_with_generator = {**vars(value), "_np_random": self._freezer.dice.generator}
+            return object.__new__, (kind,), state_with_generator, None, None, _fill_attributes
+        return NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, frozen: bytes, stand_ins: dict[Any, Any]) -> None:
+        super().__init__(io.BytesIO(frozen))
+        self._stand_ins = stand_ins
+
+    def persistent_load(self, label: Any) -> Any:
+        return self._stand_ins[label]
+
+
+def _array(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+    return np.frombuffer(content, dtype).reshape(shape).copy()
+
+
+def _function(code: types.CodeType, names: dict[str, Any], replaced: dict[str, Any], closure: Any) -> Any:
+    return types.FunctionType(code, {**names, **replaced} if replaced else names, closure=closure)
+
+
+def _fill_function(function: types.FunctionType, state: tuple[Any, Any, dict[str, Any]]) -> None:
+    function.__defaults__, function.__kwdefaults__, function.__dict__ = state
+
+
+def _fill_cell(cell: types.CellType, state: tuple[Any]) -> None:
+    (cell.cell_contents,) = state
+
+
+def _fill_attributes(instance: Any, attributes: dict[str, Any]) -> None:
+    vars(instance).update(attributes)
