@@ -27,7 +27,9 @@ class RandomAgent(Agent):
         rows = codec.encode(codec.space.sample())[None]
         if info is not None and info.get("action_mask") is not None:
             rows = codec.obey(codec.flatten_mask(info["action_mask"])[None], rows, self._rng)
-        self.last_decision = Decision(codec.decode(rows[0]), tally(Ballot(rows, np.zeros(1)), codec, 0), 0, "none")
+        self.last_decision = Decision(
+            codec.decode(rows[0]), tally(Ballot(rows, np.zeros(1)), codec, 0), 0, "none"
+        )
         return self.last_decision.action
 
     def reset(self, seed: int | None = None) -> None:

@@ -16,7 +16,9 @@ def as_numbers(name: str, value: Any) -> Floats:
     if not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
         entry = np.atleast_1d(array)[tuple(index)]
-        raise ValueError(f"{name}{index.tolist()} is {'NaN' if np.isnan(entry) else entry}: it must be finite")
+        raise ValueError(
+            f"{name}{index.tolist()} is {'NaN' if np.isnan(entry) else entry}: it must be finite"
+        )
     return array
 
 

@@ -52,7 +52,9 @@ class Reachable(NamedTuple):
 def back_up(graph: Graph, root: int, steps_left: int | None, discount: float) -> tuple[Integers, Floats]:
     """The actions tried at `root`, and their values. Also updates the policy that walkers follow."""
     part = Reachable(*_pack(graph, root))
-    horizon = min(steps_left or MAX_SWEEPS, MAX_SWEEPS, max(64, MAX_WORK // (len(part.rewards) + len(part.shares))))
+    horizon = min(
+        steps_left or MAX_SWEEPS, MAX_SWEEPS, max(64, MAX_WORK // (len(part.rewards) + len(part.shares)))
+    )
     # The typical reward is what a state's best lasting action pays.
     starts = part.pair_starts[:-1][np.diff(part.pair_starts) > 0]
     incomes = np.maximum.reduceat(np.where(part.ends, -np.inf, part.rewards), starts)
@@ -96,7 +98,11 @@ def _pack(
                 packed += 1
                 continued += edges[edge, COUNT]
                 edge = edges[edge, NEXT_EDGE]
-            actions[pair], rewards[pair], ends[pair] = action, graph.rewards[node, action] / tries, continued < tries
+            actions[pair], rewards[pair], ends[pair] = (
+                action,
+                graph.rewards[node, action] / tries,
+                continued < tries,
+            )
             pair += 1
             edge_starts[pair] = packed
         unfinished[position] = pair - pair_starts[position] < max(1, graph.nodes[node, ALLOWED])
@@ -117,7 +123,9 @@ def _pack(
 
 
 @kernel
-def _sweep(part: Reachable, horizon: int, discount: float, income: float, scale: float) -> tuple[Floats, Integers]:
+def _sweep(
+    part: Reachable, horizon: int, discount: float, income: float, scale: float
+) -> tuple[Floats, Integers]:
     """The values of the root's pairs, and each node's best pair (-1 where an untried action is best)."""
     _, depths, unfinished, pair_starts, _, rewards, ends, edge_starts, targets, shares = part
     values, updated = np.zeros(len(depths)), np.zeros(len(depths))

@@ -23,7 +23,9 @@ class Context:
     def __init__(self, simulator: Simulator, settings: Settings, seed: int | None) -> None:
         self.simulator, self.codec, self.settings = simulator, simulator.codec, settings
         self.sampler: Sampler = (
-            SpaceSampler(self.codec) if settings.sampler is None else CheckedSampler(settings.sampler, self.codec)
+            SpaceSampler(self.codec)
+            if settings.sampler is None
+            else CheckedSampler(settings.sampler, self.codec)
         )
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise = np.random.default_rng(check_seed(seed)).spawn(2)
@@ -49,7 +51,9 @@ class Context:
             and (outcome.keys is None or outcome.keys.shape == count)
             and (outcome.masks is None or outcome.masks.shape == (*count, self.codec.n_choices))
         ):
-            raise ValueError(f"the {self.simulator.name} simulator returned arrays whose shapes break `Outcome`")
+            raise ValueError(
+                f"the {self.simulator.name} simulator returned arrays whose shapes break `Outcome`"
+            )
         taken = count_steps(outcome.steps, lengths)
         if taken < 0:
             raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")

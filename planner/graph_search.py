@@ -128,7 +128,9 @@ class GraphSearch:
         few_states = (context.simulator.n_states or NO_LIMIT) <= max(context.budget, 4096)
         if self._repeats is None and not few_states:
             trial = min(int(TRIAL_SHARE * context.remaining), context.remaining - settings.least_budget)
-            self._repeats = trial >= 16 and self._sample(root, trial, False).discovery_rate <= MOST_DISCOVERIES
+            self._repeats = (
+                trial >= 16 and self._sample(root, trial, False).discovery_rate <= MOST_DISCOVERIES
+            )
         if self._repeats is False:
             return None
 
@@ -147,7 +149,9 @@ class GraphSearch:
         # Depth finds new states; once there are none, width is cheaper.
         depth = near_horizon(budget) * (2 if self._growing and as_given else 1)
         n_walkers = n_walkers or max(1, budget // (n_epochs or depth))
-        guide = GraphGuide(context, root, self._graph, self._menu, n_walkers, n_epochs or max(1, budget // n_walkers))
+        guide = GraphGuide(
+            context, root, self._graph, self._menu, n_walkers, n_epochs or max(1, budget // n_walkers)
+        )
         swarm = Swarm._guided(root, guide)
         while swarm.step():
             pass

@@ -73,7 +73,9 @@ class PaperGuide(Guide):
             longest = self.LONGEST_HOLD
         self._longest = max(1, min(longest, context.longest_hold(steps_left or NO_LIMIT)))
         mean_hold = max(1.0, self._longest / np.log1p(self._longest))
-        n_walkers = settings.n_walkers or max(1, int(budget / (mean_hold * (epochs or np.log2(budget + 1) + 5))))
+        n_walkers = settings.n_walkers or max(
+            1, int(budget / (mean_hold * (epochs or np.log2(budget + 1) + 5)))
+        )
         super().__init__(context, [Band(1, 1, 1)], n_walkers, epochs or NO_LIMIT, steps_left or NO_LIMIT)
 
     def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:

@@ -43,12 +43,17 @@ class PlanSearch:
         budget = context.remaining
         # Sizes that the user gave come first, and re-tries get what is left.
         retrying = context.simulator.random and settings.uses("retrying")
-        allowance = min(budget, max(int(SEARCH_SHARE * budget), settings.least_budget)) if retrying else budget
+        allowance = (
+            min(budget, max(int(SEARCH_SHARE * budget), settings.least_budget)) if retrying else budget
+        )
         horizon = self._horizon()
         reach = min(far_horizon(context.budget) * (1 + self._n_scouts % 3 // 2), root.steps_left or NO_LIMIT)
         can_scout = settings.uses("scouting") and settings.step_epochs is None and reach > horizon
         scout_budget = int(SCOUT_SHARE * allowance) if can_scout and self._until_scout <= 0 else 0
-        if scout_budget <= horizon * (settings.n_walkers or 1) or allowance - scout_budget < settings.least_budget:
+        if (
+            scout_budget <= horizon * (settings.n_walkers or 1)
+            or allowance - scout_budget < settings.least_budget
+        ):
             scout_budget = 0
 
         finalists = self._run(root, allowance - scout_budget, horizon, self._plan)
@@ -135,12 +140,12 @@ class PlanSearch:
         if context.settings.step_epochs is not None:
             length = shape_search(context, root, context.budget, length)[1]
         plans = self._stack([path.actions for path in paths], min(length, root.steps_left or NO_LIMIT))
-        winner = int(race(context, root, plans, plan_budget).argmax())
+        winner = int(race(context, root, plans, plan_budget).argmin())
 
         first_actions = self._rival_actions(root, plans[0, winner], found.ballot)
         variants = plans[:, [winner]].repeat(len(first_actions), axis=1)
         variants[0] = first_actions
-        worth = race(context, root, variants, context.remaining)
+        worth = -race(context, root, variants, context.remaining)
         seats = np.resize(np.argsort(-worth), len(values))
         kept = paths[winner]
         return Finalists(

@@ -9,7 +9,8 @@ from stepswarm.planner.context import Context
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.walkers import add_rewards
 
-SHORTEST_TRY = 16
+STEPS_AFTER_CHANCE = 16
+CLEAR_CUT = 3  # A difference whose mean is this many of its standard deviations.
 MOST_TRIES = 1024  # For each plan in each round.
 
 
@@ -47,48 +48,51 @@ def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
 
 
 def race(context: Context, root: Root, plans: Floats, budget: int) -> Floats:
-    """(plans,) the worth of each of `plans` (steps, plans, width), by successive halving.
+    """(plans,) how far each of `plans` (steps, plans, width) trails the best, by successive halving.
 
-    The winner gets its mean score. Each other plan gets that, less the gap by which it trailed the
-    leader when it was dropped. If `budget` is too small to try them all, the earlier ones win.
+    Exactly one gets 0. Of equals, and of those that `budget` is too small to try, the earlier one wins.
     """
     length, n_plans, _ = plans.shape
     stop_at = context.spent + min(budget, context.remaining)
     running = np.arange(min(n_plans, (stop_at - context.spent) // (2 * length)))
-    if len(running) < 2:
-        return -np.arange(n_plans, dtype=np.float64)
-    gaps, totals, n_tried, level = np.full(n_plans, np.nan), np.zeros(n_plans), 0, 0.0
+    gaps, totals, n_tried = np.full(n_plans, np.inf), np.zeros(n_plans), 0
+    gaps[0] = 0
 
     # One round more than halving needs, so that the last two plans get the most tries.
-    for rounds_left in range(math.ceil(math.log2(len(running))) + 1, 0, -1):
-        round_stop = context.spent + (stop_at - context.spent) // rounds_left
-        tried_before, needed = n_tried, 0
-        while n_tried - tried_before < MOST_TRIES and (n_tried == 0 or context.spent < round_stop):
-            # Sized for the worst case. Plans that end early leave room for another batch.
-            cost = len(running) * length
-            n_tries = min(MOST_TRIES, max((round_stop - context.spent) // cost, int(n_tried == 0)))
-            if n_tries == 0:
-                break
+    for rounds_left in range(math.ceil(math.log2(len(running))) + 1 if len(running) > 1 else 0, 0, -1):
+        round_stop, most_tried = (
+            context.spent + (stop_at - context.spent) // rounds_left,
+            n_tried + MOST_TRIES,
+        )
+        # A batch is sized for the worst case. Plans that end early leave room for another.
+        while n_tries := min(
+            most_tried - n_tried,
+            max((round_stop - context.spent) // (len(running) * length), int(n_tried == 0)),
+        ):
             rewards, steps = replay(context, root, plans[:length, running], n_tries)
-            scores = score(context, rewards, steps)
-            totals[running] += scores.sum(axis=0)
-            level = level if n_tried else float(scores.mean(axis=0).max())
+            if n_tries >= 3 and context.settings.accumulate_rewards:
+                length = _steps_that_count(rewards)
+            totals[running] += score(context, rewards, np.minimum(steps, length)).sum(axis=0)
             n_tried += n_tries
-            needed = max(needed, _steps_that_differ(rewards))
-        if context.settings.accumulate_rewards and n_tried >= 8 and needed:
-            length = min(length, max(SHORTEST_TRY, 2 * needed))
         gaps[running] = (totals[running].max() - totals[running]) / n_tried
-        running = running[np.argsort(gaps[running], kind="stable")[: max(2, math.ceil(len(running) / 2))]]
+        running = running[np.lexsort((running, gaps[running]))[: max(2, math.ceil(len(running) / 2))]]
 
-    # A plan dropped in an early round never ties with the winner.
-    dropped = np.setdiff1d(np.arange(n_plans), running)
-    values = level - np.nan_to_num(gaps, nan=np.nanmax(gaps))
-    values[dropped] = np.minimum(values[dropped], np.nextafter(values[running].min(), -np.inf))
-    return values
+    gaps = np.maximum(gaps, np.finfo(np.float64).tiny)
+    gaps[running[0] if n_tried else 0] = 0
+    return gaps
 
 
-def _steps_that_differ(rewards: Floats) -> int:
-    """After how many steps the plans' `rewards` (steps, tries, plans) are all but equal; 0 if always."""
+def _steps_that_count(rewards: Floats) -> int:
+    """How much of `rewards` (steps, tries, plans) is a fair comparison of the plans.
+
+    A try cannot react, but the agent will. So rewards that come long after chance has first separated
+    the plans mostly measure a drift that would be corrected. They count only if they are clear-cut.
+    """
     differences = rewards - rewards[:, :, :1]
-    remaining = np.abs(differences[::-1].cumsum(axis=0)[::-1]).max(axis=(1, 2))
-    return int(np.flatnonzero(remaining > 0.05 * remaining.max()).max(initial=-1)) + 1
+    by_chance = np.ptp(differences, axis=1).max(axis=1) > 1e-9 * abs(rewards).max()
+    if not by_chance.any():
+        return len(rewards)
+    length = min(len(rewards), int(by_chance.argmax()) + STEPS_AFTER_CHANCE)
+    late = differences[length:].sum(axis=0)
+    clear_cut = abs(late.mean(axis=0)) > CLEAR_CUT * late.std(axis=0) + 1e-9 * abs(rewards).max()
+    return len(rewards) if clear_cut.any() else length

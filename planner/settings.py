@@ -57,7 +57,11 @@ class Settings:
     without: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name, maximum in (("budget", MAX_BUDGET), ("n_walkers", MAX_WALKERS), ("step_epochs", MAX_BUDGET)):
+        for name, maximum in (
+            ("budget", MAX_BUDGET),
+            ("n_walkers", MAX_WALKERS),
+            ("step_epochs", MAX_BUDGET),
+        ):
             if getattr(self, name) is not None:
                 self._set(name, check_integer(name, getattr(self, name), minimum=1, maximum=maximum))
         if self.least_budget > (self.budget or MAX_BUDGET):
@@ -74,7 +78,9 @@ class Settings:
         if self.sampler is not None and not callable(self.sampler):
             raise TypeError(f"sampler must be a function (count, longest_hold, rng), not {self.sampler!r}")
         _check_choice("algorithm", self.algorithm, ALGORITHMS)
-        self._set("without", tuple(self.without) if isinstance(self.without, (tuple, list)) else (self.without,))
+        self._set(
+            "without", tuple(self.without) if isinstance(self.without, (tuple, list)) else (self.without,)
+        )
         for part in self.without:
             _check_choice("each of without", part, ADDITIONS)
 

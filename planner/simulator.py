@@ -105,7 +105,9 @@ class Simulator(ABC):
             and lengths.shape == noise.shape[1:] == states.shape[:1]
             and _largest(lengths) <= len(noise)
         ):
-            raise ValueError("the shapes of states, actions, lengths and noise disagree: see Simulator.advance")
+            raise ValueError(
+                "the shapes of states, actions, lengths and noise disagree: see Simulator.advance"
+            )
 
 
 @kernel

@@ -86,7 +86,9 @@ class StepSwarm:
             finalists = self._plans.search(root)
             ballot = finalists.ballot
 
-        sources = close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(len(ballot.values))
+        sources = (
+            close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(len(ballot.values))
+        )
         closed = Ballot(ballot.first_actions[sources], ballot.values[sources])
         chosen = self._elect(closed)
         if finalists is not None:
@@ -127,5 +129,7 @@ class StepSwarm:
     def _elect(self, ballot: Ballot) -> int:
         chosen: object = self._root_model(ballot, self._context.rng)
         if not isinstance(chosen, Integral) or not 0 <= int(chosen) < len(ballot.values):
-            raise ValueError(f"root_model must return a walker's index below {len(ballot.values)}, not {chosen!r}")
+            raise ValueError(
+                f"root_model must return a walker's index below {len(ballot.values)}, not {chosen!r}"
+            )
         return int(chosen)

@@ -89,7 +89,9 @@ class Swarm:
         actions, wanted = guide.propose(walkers)
         if walkers.masks is not None:
             actions = guide.obey(walkers.masks, actions[0])[None]
-        lengths, total = _allot(wanted, len(actions), walkers.times, walkers.ended, guide.horizon, context.remaining)
+        lengths, total = _allot(
+            wanted, len(actions), walkers.times, walkers.ended, guide.horizon, context.remaining
+        )
         if total == 0:
             return False
         outcome = context.advance(walkers.states, actions, lengths, guide.noise(len(actions)))

@@ -58,7 +58,9 @@ class Walkers:
                 self.masks[restarted] = True if self._root.mask is None else self._root.mask
 
 
-def add_rewards(scores: Floats, times: Integers, rewards: Floats, steps: Integers, settings: Settings) -> None:
+def add_rewards(
+    scores: Floats, times: Integers, rewards: Floats, steps: Integers, settings: Settings
+) -> None:
     """Add `rewards` (steps, walkers), earned from `times` on, to `scores` (walkers,)."""
     sign = -1.0 if settings.minimize else 1.0
     if not _add_rewards(scores, times, rewards, steps, sign, settings.discount, settings.accumulate_rewards):
@@ -69,7 +71,13 @@ def add_rewards(scores: Floats, times: Integers, rewards: Floats, steps: Integer
 
 @kernel
 def _add_rewards(
-    scores: Floats, times: Integers, rewards: Floats, steps: Integers, sign: float, discount: float, summed: bool
+    scores: Floats,
+    times: Integers,
+    rewards: Floats,
+    steps: Integers,
+    sign: float,
+    discount: float,
+    summed: bool,
 ) -> bool:
     finite, time, start_weight = True, 0, sign
     for walker in range(len(scores)):
@@ -102,7 +110,9 @@ def _move_clocks(times: Integers, ended: Flags, steps: Integers, endings: Flags,
 
 
 @kernel
-def _clone_records(sources: Integers, scores: Floats, times: Integers, ended: Flags, first: Floats) -> Integers:
+def _clone_records(
+    sources: Integers, scores: Floats, times: Integers, ended: Flags, first: Floats
+) -> Integers:
     """Clone in place, and return the walkers that go back to the root."""
     old_scores, old_times, old_ended, old_first = scores.copy(), times.copy(), ended.copy(), first.copy()
     restarted, count = np.empty(len(sources), dtype=np.int64), 0

@@ -1,0 +1,1 @@
+"""The `stepswarm` command, and the benchmarks."""

@@ -45,14 +45,18 @@ class ProgramEnv(gym.Env[Any, Any]):
         data, self._target = _built_in_task() if X is None and y is None else _check_data(X, y)
         self.max_len = check_integer("max_len", max_len, minimum=1, maximum=MAX_LEN)
         self.render_mode = check_render_mode(render_mode)
-        self.task, self._blank = machine.set_up(data, self._target, _check_operations(operations), self.max_len)
+        self.task, self._blank = machine.set_up(
+            data, self._target, _check_operations(operations), self.max_len
+        )
         n_registers = data.shape[1] + self.max_len
         self.action_space = gym.spaces.MultiDiscrete([len(operations), n_registers, n_registers])
         self.observation_space = gym.spaces.Box(-1, 1, (2 + 2 * n_registers,))
         self.state: Floats | None = None
         self._listing: tuple[str, ...] = ()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.state, self._listing = self._blank, ()
         return self._report(self.state)
@@ -63,7 +67,9 @@ class ProgramEnv(gym.Env[Any, Any]):
         if not self.action_space.contains(np.asarray(action)):
             raise ValueError(f"action {action!r} is not in {self.action_space}")
         row = np.array([[action]], dtype=np.float64)
-        states, rewards, _, ended = machine.advance(self.task, self.state[None], row, np.ones(1, dtype=np.int64))
+        states, rewards, _, ended = machine.advance(
+            self.task, self.state[None], row, np.ones(1, dtype=np.int64)
+        )
         if states[0, COUNT, 0] > len(self._listing):
             self._listing += (self._describe(*action),)
         self.state = states[0]
@@ -79,8 +85,12 @@ class ProgramEnv(gym.Env[Any, Any]):
     def _describe(self, operation: int, *operands: int) -> str:
         n_columns, name = len(self.task.columns), OPERATIONS[self.task.operations[operation]]
         written = n_columns + len(self._listing)
-        first, second = (f"{'x' if index % written < n_columns else 'r'}{index % written}" for index in operands)
-        return f"r{written} = " + (f"{first} {BINARY[name]} {second}" if name in BINARY else f"{name}({first})")
+        first, second = (
+            f"{'x' if index % written < n_columns else 'r'}{index % written}" for index in operands
+        )
+        return f"r{written} = " + (
+            f"{first} {BINARY[name]} {second}" if name in BINARY else f"{name}({first})"
+        )
 
     def _report(self, state: Floats) -> tuple[Any, dict[str, Any]]:
         count, loss = int(state[COUNT, 0]), float(state[RESIDUAL] @ state[RESIDUAL])

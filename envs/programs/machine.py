@@ -53,14 +53,18 @@ def set_up(data: Floats, target: Floats, operations: Integers, max_len: int) -> 
 
 
 @kernel
-def advance(task: Task, states: Floats, actions: Floats, lengths: Integers) -> tuple[Floats, Floats, Integers, Flags]:
+def advance(
+    task: Task, states: Floats, actions: Floats, lengths: Integers
+) -> tuple[Floats, Floats, Integers, Flags]:
     """`Simulator.advance` for states (walkers, lines, rows): returns states, rewards, steps and ended."""
     states = states.copy()
     rewards = np.zeros(actions.shape[:2])
     steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
     for walker in range(len(states)):
         while steps[walker] < lengths[walker] and not ended[walker]:
-            rewards[steps[walker], walker], ended[walker] = _execute(task, states[walker], actions[steps[walker], walker])
+            rewards[steps[walker], walker], ended[walker] = _execute(
+                task, states[walker], actions[steps[walker], walker]
+            )
             steps[walker] += 1
     return states, rewards, steps, ended
 
@@ -89,7 +93,9 @@ def _execute(task: Task, state: Floats, action: Floats) -> tuple[float, bool]:
 def _read(task: Task, state: Floats, register: int) -> Floats:
     n_columns = len(task.columns)
     register %= n_columns + int(state[COUNT, 0])
-    values: Floats = task.columns[register] if register < n_columns else state[WRITTEN + 2 * (register - n_columns)]
+    values: Floats = (
+        task.columns[register] if register < n_columns else state[WRITTEN + 2 * (register - n_columns)]
+    )
     return values
 
 

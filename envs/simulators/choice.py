@@ -20,7 +20,9 @@ SIMULATORS: list[type[EnvSimulator]] = [
 
 def simulator_class(env: Env) -> type[EnvSimulator]:
     if not isinstance(env, gym.Env):
-        hint = "; plan on each of its envs" if isinstance(env, gym.vector.VectorEnv) else ", as gym.make returns"
+        hint = (
+            "; plan on each of its envs" if isinstance(env, gym.vector.VectorEnv) else ", as gym.make returns"
+        )
         raise TypeError(f"env must be a gymnasium.Env, not {type(env).__name__}{hint}")
     return next(simulator for simulator in SIMULATORS if simulator.applies(env))
 
@@ -28,3 +30,10 @@ def simulator_class(env: Env) -> type[EnvSimulator]:
 def make_simulator(env: Env) -> EnvSimulator:
     """The fastest simulator that is faithful to `env`, with its wrappers and its present options."""
     return simulator_class(env)(env)
+
+
+def compiled_ids() -> list[str]:
+    """The registered ids that have a compiled simulator at their default options."""
+    homes = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "stepswarm.")
+    specs = [spec for spec in gym.registry.values() if str(spec.entry_point).startswith(homes)]
+    return [spec.id for spec in specs if "blackjack" not in str(spec.entry_point)]

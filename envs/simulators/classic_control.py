@@ -29,7 +29,9 @@ def _attributes(env: Any, names: str) -> list[float]:
 
 
 def _cart_pole(env: Any) -> Iterable[float]:
-    names = "gravity masspole total_mass length polemass_length force_mag tau theta_threshold_radians x_threshold"
+    names = (
+        "gravity masspole total_mass length polemass_length force_mag tau theta_threshold_radians x_threshold"
+    )
     return *_attributes(env, names), env.kinematics_integrator == "euler", bool(env._sutton_barto_reward)
 
 
@@ -48,7 +50,9 @@ def _mountain_car(env: Any) -> Iterable[float]:
 
 
 def _continuous_car(env: Any) -> Iterable[float]:
-    return _attributes(env, "min_position max_position max_speed goal_position goal_velocity power min_action max_action")
+    return _attributes(
+        env, "min_position max_position max_speed goal_position goal_velocity power min_action max_action"
+    )
 
 
 MODELS: dict[type, Model] = {

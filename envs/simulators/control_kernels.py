@@ -213,27 +213,37 @@ def _advance(
 
 
 @kernel
-def cart_pole(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+def cart_pole(
+    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+) -> Batch:
     return _advance(_cart_pole_step, parameters, states, actions, lengths, noise)
 
 
 @kernel
-def pendulum(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+def pendulum(
+    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+) -> Batch:
     return _advance(_pendulum_step, parameters, states, actions, lengths, noise)
 
 
 @kernel
-def acrobot(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+def acrobot(
+    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+) -> Batch:
     return _advance(_acrobot_step, parameters, states, actions, lengths, noise)
 
 
 @kernel
-def mountain_car(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+def mountain_car(
+    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+) -> Batch:
     return _advance(_mountain_car_step, parameters, states, actions, lengths, noise)
 
 
 @kernel
-def continuous_car(parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+def continuous_car(
+    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+) -> Batch:
     return _advance(_continuous_car_step, parameters, states, actions, lengths, noise)
 
 
@@ -243,7 +253,9 @@ def features(states: Floats, size: int, n_angles: int) -> Floats:
     result = np.empty((len(states), size + n_angles))
     for column in range(n_angles):
         for walker in range(len(states)):
-            result[walker, 2 * column], result[walker, 2 * column + 1] = cosine_and_sine(states[walker, column])
+            result[walker, 2 * column], result[walker, 2 * column + 1] = cosine_and_sine(
+                states[walker, column]
+            )
     for column in range(n_angles, size):
         for walker in range(len(states)):
             result[walker, column + n_angles] = states[walker, column]

@@ -54,4 +54,6 @@ class ProgramSimulator(EnvSimulator):
         task = self._base.task
         n_written = len(task.columns) + states[:, machine.COUNT, :1]
         written = np.arange(len(task.columns) + self._base.max_len) < n_written
-        return np.concatenate([np.ones((len(states), len(task.operations)), np.bool_), written, written], axis=1)
+        return np.concatenate(
+            [np.ones((len(states), len(task.operations)), np.bool_), written, written], axis=1
+        )

@@ -48,7 +48,9 @@ class TableSimulator(EnvSimulator):
         # With no time limit there is no count of steps, but a new episode can still be told apart.
         elapsed = int(not fresh) if stack.elapsed is None else stack.elapsed
         mask = None if self._masks is None else self._masks[state]
-        return Root(np.full(1, state, dtype=np.int64), stack.steps_left, elapsed, mask, int(state) + self._key_offset)
+        return Root(
+            np.full(1, state, dtype=np.int64), stack.steps_left, elapsed, mask, int(state) + self._key_offset
+        )
 
     def advance(self, states: Integers, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
@@ -89,9 +91,13 @@ class ToyTextSimulator(TableSimulator):
         if self._outcomes == base.P:
             return self.table
         table = from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n))
-        self._outcomes = {state: {key: list(row) for key, row in rows.items()} for state, rows in base.P.items()}
+        self._outcomes = {
+            state: {key: list(row) for key, row in rows.items()} for state, rows in base.P.items()
+        }
         if isinstance(base, toy_text.TaxiEnv):
-            self._masks = np.array([base.action_mask(state) for state in range(table.n_states)], dtype=np.bool_)
+            self._masks = np.array(
+                [base.action_mask(state) for state in range(table.n_states)], dtype=np.bool_
+            )
         return table
 
     def _read_position(self) -> tuple[int | None, bool]:

@@ -63,7 +63,9 @@ class Stack(NamedTuple):
     def steps_left(self) -> int | None:
         if any(isinstance(layer, wrappers.Autoreset) and layer.autoreset for layer in self.layers):
             return 0
-        return min((max(0, limit._max_episode_steps - limit._elapsed_steps) for limit in self.limits), default=None)
+        return min(
+            (max(0, limit._max_episode_steps - limit._elapsed_steps) for limit in self.limits), default=None
+        )
 
     def require_reset(self, has_state: bool = True) -> None:
         waiting = (

@@ -43,11 +43,15 @@ class TabularEnv(gym.Env[Any, int]):
         self._one_hot = check_flag("one_hot", one_hot)
         self.render_mode = check_render_mode(render_mode)
         self.action_space = gym.spaces.Discrete(self.table.n_actions)
-        self.observation_space = gym.spaces.Box(0, 1, (n_states,)) if one_hot else gym.spaces.Discrete(n_states)
+        self.observation_space = (
+            gym.spaces.Box(0, 1, (n_states,)) if one_hot else gym.spaces.Discrete(n_states)
+        )
         self.state: int | None = None
         self.last_action: int | None = None
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.state = int(self.np_random.choice(self.table.n_states, p=self.initial_distribution))
         self.last_action = None
@@ -76,7 +80,9 @@ class TabularEnv(gym.Env[Any, int]):
 
 def _start_distribution(initial_state: Any, n_states: int) -> Floats:
     if np.ndim(initial_state) == 0:
-        return np.eye(1, n_states, check_integer("initial_state", initial_state, minimum=0, maximum=n_states - 1))[0]
+        return np.eye(
+            1, n_states, check_integer("initial_state", initial_state, minimum=0, maximum=n_states - 1)
+        )[0]
     shares = as_numbers("initial_state", initial_state)
     if shares.shape != (n_states,) or shares.min() < 0 or abs(shares.sum() - 1) > TOLERANCE:
         raise ValueError(f"initial_state must be a state, or {n_states} probabilities that sum to 1")

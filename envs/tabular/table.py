@@ -44,7 +44,9 @@ class Table:
         sums = np.bincount(pairs, self.probabilities, minlength=len(self.starts) - 1)
         worst = int(abs(sums - 1).argmax())
         if abs(sums[worst] - 1) > TOLERANCE:
-            raise ValueError(f"the transition probabilities of {self._name(worst)} sum to {sums[worst]:g}, not 1")
+            raise ValueError(
+                f"the transition probabilities of {self._name(worst)} sum to {sums[worst]:g}, not 1"
+            )
         object.__setattr__(self, "probabilities", self.probabilities / sums[pairs])
         for array in (self.starts, self.probabilities, self.next_states, self.rewards, self.ends):
             array.flags.writeable = False
@@ -128,4 +130,6 @@ def from_toy_text(outcomes: ToyText, n_states: int, n_actions: int) -> Table:
     ]
     starts = np.concatenate([[0], np.cumsum([len(entries) for entries in lists])])
     columns = np.array([outcome for entries in lists for outcome in entries], dtype=np.float64).T.copy()
-    return Table(n_states, n_actions, starts, columns[0], columns[1].astype(np.int64), columns[2], columns[3] != 0)
+    return Table(
+        n_states, n_actions, starts, columns[0], columns[1].astype(np.int64), columns[2], columns[3] != 0
+    )

@@ -37,7 +37,9 @@ class Dice:
         """Our generator of the same kind as `real`, whose state is never read."""
         kind = next(kind for kind in GENERATORS if isinstance(real, kind))
         if kind not in self._stand_ins:
-            self._stand_ins[kind] = np.random.RandomState(0) if kind is np.random.RandomState else random.Random(0)
+            self._stand_ins[kind] = (
+                np.random.RandomState(0) if kind is np.random.RandomState else random.Random(0)
+            )
         return self._stand_ins[kind]
 
     def borrow(self, values: Iterable[Any]) -> None:
@@ -67,7 +69,9 @@ class Dice:
     @contextmanager
     def watch(self, noise: float, generators: list[Any] | None = None) -> Iterator[None]:
         """Seed the generators not yet known to be used, by default the stand-ins, and see if they are."""
-        idle = [generator for generator in generators or self._stand_ins.values() if generator not in self.used]
+        idle = [
+            generator for generator in generators or self._stand_ins.values() if generator not in self.used
+        ]
         for index, generator in enumerate(idle):
             _seed(generator, int(noise * 2**53) + 64 + index)
         before = [_signature(generator) for generator in idle]

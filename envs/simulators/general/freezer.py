@@ -23,7 +23,15 @@ ATOMS = frozenset(
     | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
 )
 # Code and the like: it holds none of an episode's state, and often cannot be pickled.
-SHARED = (type, types.ModuleType, types.CodeType, enum.Enum, logging.Logger, np.dtype, gym.envs.registration.EnvSpec)
+SHARED = (
+    type,
+    types.ModuleType,
+    types.CodeType,
+    enum.Enum,
+    logging.Logger,
+    np.dtype,
+    gym.envs.registration.EnvSpec,
+)
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
 PYGAME_DISPLAY = ("Surface", "Clock", "Font", "Sound", "Window")
 
@@ -72,12 +80,16 @@ class Freezer:
         local = "<" in function.__qualname__ or function.__closure__ is not None
         holds_state = function.__closure__ or function.__defaults__ or function.__kwdefaults__
         library = (function.__module__ or "").partition(".")[0] in ("numpy", "scipy", "torch", "pandas")
-        return self.copies_functions and bool((local and holds_state and not library) or self.pinned_globals(function))
+        return self.copies_functions and bool(
+            (local and holds_state and not library) or self.pinned_globals(function)
+        )
 
     def pinned_globals(self, function: types.FunctionType) -> dict[str, Any]:
         """The layers of the real env that `function` reads as global variables."""
         values = ((name, function.__globals__.get(name)) for name in function.__code__.co_names)
-        return {name: value for name, value in values if isinstance(value, gym.Env) and id(value) in self.labels}
+        return {
+            name: value for name, value in values if isinstance(value, gym.Env) and id(value) in self.labels
+        }
 
     def freeze(self, value: Any) -> bytes:
         return self._dump(value)[0]
@@ -98,7 +110,9 @@ class Freezer:
     def parts(self, value: Any) -> list[Any]:
         """Every mutable object that `value` holds, itself included."""
         memo = self._dump(value)[1].memo.copy()
-        return [part for _, part in sorted(memo.values(), key=lambda entry: entry[0]) if type(part) not in ATOMS]
+        return [
+            part for _, part in sorted(memo.values(), key=lambda entry: entry[0]) if type(part) not in ATOMS
+        ]
 
     def _dump(self, value: Any) -> tuple[bytes, Any]:
         buffer = io.BytesIO()
@@ -119,7 +133,12 @@ class _Pickler(pickle.Pickler):
         kind = type(value)
         if kind is np.ndarray:
             base = value.base
-            if type(base) is np.ndarray and base.flags.c_contiguous and not base.dtype.hasobject and value.size:
+            if (
+                type(base) is np.ndarray
+                and base.flags.c_contiguous
+                and not base.dtype.hasobject
+                and value.size
+            ):
                 # A plain copy would cut a view off from the array that it is meant to write to.
                 offset = value.ctypes.data - base.ctypes.data
                 return np.ndarray, (value.shape, value.dtype, base, offset, value.strides)
@@ -132,7 +151,12 @@ class _Pickler(pickle.Pickler):
         elif kind is types.FunctionType:
             state = (value.__defaults__, value.__kwdefaults__, vars(value))
             self._freezer.pin(value.__globals__, value.__globals__, id(value.__globals__))
-            arguments = (value.__code__, value.__globals__, self._freezer.pinned_globals(value), value.__closure__)
+            arguments = (
+                value.__code__,
+                value.__globals__,
+                self._freezer.pinned_globals(value),
+                value.__closure__,
+            )
             return _function, arguments, state, None, None, _fill_function
         elif isinstance(value, EzPickle):
             # Its own method would rerun the constructor, and silently lose the episode.

@@ -31,7 +31,12 @@ def outside_values(layers: list[Any]) -> Iterator[tuple[Any, str, Any]]:
             continue
         yield from ((kind, name, value) for name, value in vars(kind).items() if not name.startswith("__"))
         functions = [*vars(kind).values(), *vars(module).values()]
-        names = {name for function in functions if inspect.isfunction(function) for name in _names(function.__code__)}
+        names = {
+            name
+            for function in functions
+            if inspect.isfunction(function)
+            for name in _names(function.__code__)
+        }
         yield from ((module, name, value) for name, value in list(vars(module).items()) if name in names)
 
 
@@ -49,7 +54,9 @@ class Outside:
         self._records = []
         for owner, name, value in outside_values(layers):
             is_object = is_users(type(value)) and hasattr(value, "__dict__") and not callable(value)
-            if type(value) in (*ATOMS, list, dict, set, np.ndarray) or (is_object and not hasattr(value, "step")):
+            if type(value) in (*ATOMS, list, dict, set, np.ndarray) or (
+                is_object and not hasattr(value, "step")
+            ):
                 with suppress(Exception):  # What cannot be copied cannot be compared either.
                     self._records.append((owner, name, value, copy.deepcopy(value)))
 
@@ -64,7 +71,9 @@ class Outside:
             if isinstance(value, (list, np.ndarray)):
                 value[:] = before
             elif type(value) not in ATOMS:
-                content, old = (value, before) if isinstance(value, (dict, set)) else (vars(value), vars(before))
+                content, old = (
+                    (value, before) if isinstance(value, (dict, set)) else (vars(value), vars(before))
+                )
                 content.clear()
                 content.update(old)
         return changed
@@ -88,9 +97,15 @@ def first_difference(expected: Any, found: Any, path: str, seen: set[int] | None
     elif isinstance(expected, dict):
         if not isinstance(found, dict) or len(expected) != len(found):
             return f"{path} is {found!r}, not {expected!r}"
-        pairs = [(f"{path}[{key!r}]", value, found.get(key)) for key, value in expected.items() if type(key) in ATOMS]
+        pairs = [
+            (f"{path}[{key!r}]", value, found.get(key))
+            for key, value in expected.items()
+            if type(key) in ATOMS
+        ]
     elif is_users(type(expected)) and hasattr(expected, "__dict__"):
-        pairs = [(f"{path}.{name}", value, getattr(found, name, None)) for name, value in vars(expected).items()]
+        pairs = [
+            (f"{path}.{name}", value, getattr(found, name, None)) for name, value in vars(expected).items()
+        ]
     else:
         return None
     differences = (first_difference(left, right, place, seen) for place, left, right in pairs)

@@ -88,10 +88,16 @@ class Replica:
             copies = copier.thaw(copier.freeze(contents))
         except Exception as error:
             owners = zip(stack.simulated, contents, strict=True)
-            names = [f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)]
-            raise SimulatorError(f"{', '.join(names) or 'the env'} cannot be copied ({error}). {REMEDY}") from error
+            names = [
+                f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)
+            ]
+            raise SimulatorError(
+                f"{', '.join(names) or 'the env'} cannot be copied ({error}). {REMEDY}"
+            ) from error
         for layer, original, attributes in zip(self.layers, stack.simulated, copies, strict=True):
-            vars(layer).update(attributes, **{name: vars(original)[name] for name in DESCRIPTIONS & {*vars(original)}})
+            vars(layer).update(
+                attributes, **{name: vars(original)[name] for name in DESCRIPTIONS & {*vars(original)}}
+            )
         vars(self.base).update(render_mode=None, _np_random=dice.generator, _np_random_seed=-1)
         self.engine.attach(real, self.base, copier)
 
@@ -108,7 +114,12 @@ class Replica:
                 owned = layer is self.base and name in self.engine.attributes
                 if type(value) in ATOMS or id(value) in self._marks:
                     continue
-                if owned or name in DESCRIPTIONS or isinstance(value, gym.spaces.Space) or self._values.label(value):
+                if (
+                    owned
+                    or name in DESCRIPTIONS
+                    or isinstance(value, gym.spaces.Space)
+                    or self._values.label(value)
+                ):
                     self._fix(value, f"{index}.{name}")
                 elif (index, name) not in changing:
                     candidates[index, name] = value
@@ -150,7 +161,9 @@ class Replica:
         for index, name in snapshot.simple:
             attributes[index][name] = attributes[index][name].copy()
         if snapshot.tangled:
-            for (index, name), value in zip(snapshot.tangled, self._freezer.thaw(snapshot.frozen), strict=True):
+            for (index, name), value in zip(
+                snapshot.tangled, self._freezer.thaw(snapshot.frozen), strict=True
+            ):
                 attributes[index][name] = value
         for index, values in enumerate(attributes):
             self.layers[index].__dict__ = values

@@ -51,21 +51,30 @@ class GeneralSimulator(EnvSimulator):
         mask = stepper.root_mask(replica, info)
         if stepper.masked and mask is None:
             if info is None:
-                raise SimulatorError("the env reports action masks: call act(obs, info), so that they can be obeyed")
+                raise SimulatorError(
+                    "the env reports action masks: call act(obs, info), so that they can be obeyed"
+                )
             mask = np.ones(self.codec.n_choices, dtype=np.bool_)
         elif info is None and not stepper.masked:
             mask = None
         limits = [stack.steps_left, *(clock.steps_left(replica.root) for clock in self._clocks)]
         steps_left = min((limit for limit in limits if limit is not None), default=None)
-        elapsed = self._clocks[0].read(replica.root) if stack.elapsed is None and self._clocks else stack.elapsed
+        elapsed = (
+            self._clocks[0].read(replica.root) if stack.elapsed is None and self._clocks else stack.elapsed
+        )
         state = np.empty(1, dtype=object)
         state[0] = replica.root
-        return Root(state, steps_left, elapsed, mask, self._key(replica.root) if stepper.engine.repeats else None)
+        return Root(
+            state, steps_left, elapsed, mask, self._key(replica.root) if stepper.engine.repeats else None
+        )
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
         stepper, (n_steps, count) = self._stepper, noise.shape
-        steps_before, keyed = stepper.steps, stepper.engine.repeats and n_steps == 1 and self.codec.whole.all()
+        steps_before, keyed = (
+            stepper.steps,
+            stepper.engine.repeats and n_steps == 1 and self.codec.whole.all(),
+        )
         decoded = self.codec.decode_all(actions.swapaxes(0, 1).reshape(count * n_steps, -1))
         draws = noise.T.tolist()
         states, rewards = states.copy(), np.zeros((count, n_steps))
@@ -89,12 +98,16 @@ class GeneralSimulator(EnvSimulator):
                     keys[walker] = self._key(snapshot)
                 if move.mask is not None:
                     if not masks.size:
-                        raise StaleRoot("the env has begun to report action masks", stepper.steps - steps_before)
+                        raise StaleRoot(
+                            "the env has begun to report action masks", stepper.steps - steps_before
+                        )
                     masks[walker] = move.mask
         self.random = bool(stepper.dice.used)
         if changed := [place for replica in replicas for place in replica.changed_constants()]:
             stepper.changing.update(changed)
-            raise StaleRoot(f"a step changed {changed[0][1]!r}, taken for a constant", stepper.steps - steps_before)
+            raise StaleRoot(
+                f"a step changed {changed[0][1]!r}, taken for a constant", stepper.steps - steps_before
+            )
         return Outcome(
             states,
             np.ascontiguousarray(rewards.T),

@@ -80,7 +80,9 @@ class Stepper:
                 break
             if terminated or truncated:
                 break
-        return Move(rewards, engine.features(replica.base, observation), bool(terminated), bool(truncated), mask)
+        return Move(
+            rewards, engine.features(replica.base, observation), bool(terminated), bool(truncated), mask
+        )
 
     def root_mask(self, replica: Replica, info: dict[str, Any] | None) -> Flags | None:
         """The mask in `info`; or with no `info`, whatever the env's own mask method says."""

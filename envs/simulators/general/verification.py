@@ -59,7 +59,9 @@ def verify(stepper: Stepper, info: Info | None, n_steps: int) -> list[Transition
     return transitions
 
 
-def _walk(stepper: Stepper, replica: Replica, info: Info | None, n_steps: int) -> list[tuple[Any, float, Move]]:
+def _walk(
+    stepper: Stepper, replica: Replica, info: Info | None, n_steps: int
+) -> list[tuple[Any, float, Move]]:
     codec, rng = stepper.codec, np.random.default_rng(0)
     mask, steps = stepper.root_mask(replica, info), []
     for row in SpaceSampler(codec)(n_steps, 1, rng)[0]:
@@ -79,12 +81,20 @@ def _compare_with_real(layers: list[Any], replica: Replica) -> None:
     """Catch an object whose own way of being copied leaves something out."""
     if isinstance(replica.engine, HookedEngine):
         layers = layers[:-1]
-    skipped = DESCRIPTIONS | {"env", "render_mode", "_np_random", "_np_random_seed", *replica.engine.attributes}
+    skipped = DESCRIPTIONS | {
+        "env",
+        "render_mode",
+        "_np_random",
+        "_np_random_seed",
+        *replica.engine.attributes,
+    }
     seen = {id(layer) for layer in layers}
     for real, copied in zip(layers, replica.layers, strict=False):
         for name in [name for name in vars(real) if name not in skipped]:
             path = f"{type(real).__name__}.{name}"
-            if (difference := first_difference(vars(real)[name], vars(copied).get(name), path, seen)) is not None:
+            if (
+                difference := first_difference(vars(real)[name], vars(copied).get(name), path, seen)
+            ) is not None:
                 raise SimulatorError(f"a copy of the env drops state: {difference}. {REMEDY}")
 
 

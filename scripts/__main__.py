@@ -1,0 +1,5 @@
+import sys
+
+from stepswarm.scripts.main import main
+
+sys.exit(main())

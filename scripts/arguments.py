@@ -1,0 +1,98 @@
+"""The command line's grammar."""
+
+import argparse
+import ast
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+DEFAULT_MAX_STEPS = 10_000
+SPELLINGS = {"true": True, "false": False, "none": None, "null": None}
+
+
+class UsageError(Exception):
+    """A user's mistake, to be reported in one line."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later option shares its prefix.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def whole_number(minimum: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        try:
+            if int(text) >= minimum:
+                return int(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least {minimum}, not {text!r}")
+
+    return parse
+
+
+def keyword(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where the value is a Python literal, true, false or none, or else plain text."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
+    try:
+        return name, SPELLINGS[value.lower()] if value.lower() in SPELLINGS else ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def build_parser(agent_names: list[str]) -> Parser:
+    parser = Parser(
+        prog="stepswarm", description="Play Gymnasium environments with no training and no tuning."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> Parser:
+        subparser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        subparser.add_argument("--json", action="store_true", help="print the result as JSON")
+        return subparser
+
+    command("list", "list the agents, and the environments that have a compiled simulator")
+    env_help = "a Gymnasium id, such as CartPole-v1, or module:Env-v0 to import a module first"
+    agents_help = ", ".join(agent_names)
+
+    run = command("run", "play one environment with one agent")
+    run.add_argument("envs", nargs=1, metavar="ENV", help=env_help)
+    run.add_argument(
+        "--agent", dest="agents", nargs=1, default=["stepswarm"], metavar="AGENT", help=agents_help
+    )
+    _add_play_options(run, episodes=1)
+
+    compare = command("compare", "compare agents on the same episodes")
+    compare.add_argument("envs", nargs="+", metavar="ENV", help=env_help)
+    compare.add_argument(
+        "--agents", nargs="+", default=["stepswarm", "random"], metavar="AGENT",
+        help=f"{agents_help} (default: stepswarm random)",
+    )  # fmt: skip
+    _add_play_options(compare, episodes=5)
+    return parser
+
+
+def _add_keywords(parser: Parser, flag: str, text: str) -> None:
+    parser.add_argument(flag, type=keyword, action="append", default=[], metavar="NAME=VALUE", help=text)
+
+
+def _add_play_options(parser: Parser, episodes: int) -> None:
+    _add_keywords(parser, "--env-arg", "a keyword for gym.make, such as is_slippery=false; repeatable")
+    _add_keywords(parser, "--set", "a planner setting, such as n_walkers=512; repeatable")
+    for flag, minimum, default, text in (
+        ("--episodes", 1, episodes, f"episodes for each agent and environment (default: {episodes})"),
+        ("--seed", 0, 0, "the first episode's seed; later ones count up (default: 0)"),
+        ("--budget", 1, None, "the most simulated steps a decision (default: set by the simulator)"),
+        (
+            "--max-steps",
+            1,
+            None,
+            f"end episodes here (default: the env's limit, or else {DEFAULT_MAX_STEPS:,})",
+        ),
+    ):
+        parser.add_argument(flag, type=whole_number(minimum), default=default, metavar="N", help=text)

@@ -1,0 +1,41 @@
+"""What each part of the algorithm buys: mean returns with one part at a time turned off."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stepswarm.planner.settings import ADDITIONS
+from stepswarm.scripts.benchmarks.shared import Trial, parse_options, play, run_all, seeds
+from stepswarm.scripts.output import format_table
+
+# A short name; then the id, the episodes and the env's keywords.
+TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "CartPole": ("CartPole-v1", 5, {}),
+    "MountainCar": ("MountainCar-v0", 20, {}),
+    "Acrobot": ("Acrobot-v1", 40, {}),
+    "Pendulum": ("Pendulum-v1", 20, {}),
+    "Continuous car": ("MountainCarContinuous-v0", 5, {}),
+    "FrozenLake": ("FrozenLake-v1", 50, {}),
+    "Taxi": ("Taxi-v4", 20, {}),
+    "Gamble": ("stepswarm.scripts.benchmarks.gamble:Gamble-v0", 5, {"drift": True}),
+}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "Default": {},
+    **{f"Without {part}": {"without": part} for part in ADDITIONS},
+    'algorithm="fmc"': {"algorithm": "fmc"},
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = parse_options(__doc__, argv)
+    trials = [
+        Trial(env, seeds(options, episodes), settings, keywords)
+        for settings in VARIANTS.values()
+        for env, episodes, keywords in TASKS.values()
+    ]
+    results = iter(run_all(play, trials, options.jobs))
+    rows = [[variant, *(f"{next(results).mean():.4g}" for _ in TASKS)] for variant in VARIANTS]
+    print(format_table(["Setting", *TASKS], rows))
+
+
+if __name__ == "__main__":
+    main()
