@@ -6,44 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-SURE, GAMBLE = 0, 1
 MODULE_GENERATOR = np.random.default_rng(5)
-
-
-class Gamble(gym.Env):
-    """A sure 1, or 10 with probability `odds` and else -10. The payoff comes `delay` steps later.
-
-    With `drift`, the state has a continuous part that never repeats. With `wallet`, it has a running total.
-    """
-
-    def __init__(self, odds=0.3, delay=0, drift=False, wallet=False, rounds=20):
-        self.odds, self.delay, self.drift, self.wallet, self.rounds = odds, delay, drift, wallet, rounds
-        self.action_space = spaces.Discrete(2)
-        self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time, self.choice, self.position, self.total = 0, None, 0.0, 0.0
-        return np.zeros(2), {}
-
-    @property
-    def choosing(self):
-        return self.time % (self.delay + 1) == 0
-
-    def step(self, action):
-        if self.choosing:
-            self.choice = action
-        self.time += 1
-        reward = 0.0
-        if self.choosing:
-            reward = 1.0 if self.choice == SURE else 10.0 if self.np_random.random() < self.odds else -10.0
-            self.choice = None
-        if self.drift:
-            self.position += self.np_random.normal()
-        if self.wallet:
-            self.total += reward
-        over = self.time >= self.rounds * (self.delay + 1)
-        return np.array([self.position, self.choosing]), reward, over, False, {}
 
 
 class CoinGuess(gym.Env):
@@ -104,3 +67,53 @@ class Opaque(gym.Wrapper):
 
     def step(self, action):
         return self.env.step(action)
+
+
+class Target(gym.Env):
+    """Pays for actions close to a given one, and refuses any that is not in its space."""
+
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, action_space, target):
+        self.action_space, self.target = action_space, spaces.flatten(action_space, target).astype(float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return 0, -float(abs(spaces.flatten(self.action_space, action) - self.target).sum()), False, False, {}
+
+
+class Strict(gym.Env):
+    """Fails if it is stepped with a forbidden action, past its ending, or past `limit` steps.
+
+    The forbidden action would pay the most. With `drift`, states never repeat.
+    """
+
+    action_space = spaces.Discrete(4, start=-1)
+    observation_space = spaces.Discrete(4)
+    calls = 0
+
+    def __init__(self, masked=True, drift=False, limit=12):
+        self.masked, self.drift, self.limit = masked, drift, limit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.forbidden, self.over, self.path, self.position = 2, False, "", 0.0
+        return 0, self.info()
+
+    def info(self):
+        return {"action_mask": (np.arange(-1, 3) != self.forbidden).astype(np.int8)} if self.masked else {}
+
+    def step(self, action):
+        Strict.calls += 1
+        assert not self.over
+        assert len(self.path) < self.limit
+        assert not (self.masked and action == self.forbidden)
+        self.path += "."
+        self.forbidden = int(self.np_random.integers(-1, 3))
+        self.position += self.drift * self.np_random.random()
+        self.over = bool(self.np_random.random() < 0.05)
+        return self.forbidden + 1, float(action), self.over, False, self.info()

@@ -4,7 +4,7 @@ import gymnasium as gym
 
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.envs.simulators.classic_control import ClassicControlSimulator
-from stepswarm.envs.simulators.general.simulator import GeneralSimulator
+from stepswarm.envs.simulators.general.simulator import GeneralSimulator, HookedSimulator
 from stepswarm.envs.simulators.programs import ProgramSimulator
 from stepswarm.envs.simulators.tables import TabularSimulator, ToyTextSimulator
 
@@ -14,6 +14,7 @@ SIMULATORS: list[type[EnvSimulator]] = [
     TabularSimulator,
     ToyTextSimulator,
     ProgramSimulator,
+    HookedSimulator,
     GeneralSimulator,
 ]
 

@@ -1,8 +1,7 @@
 """A finite MDP as a sparse table of outcomes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ class Table:
         starts: (states * actions + 1,)
         probabilities, next_states, rewards, ends: (outcomes,) Ending belongs to an outcome, not to a
             state, and one next state may appear twice with different rewards.
+        thresholds: (outcomes,) cumulative probabilities within each state and action.
     """
 
     n_states: int
@@ -31,6 +31,7 @@ class Table:
     next_states: Integers
     rewards: Floats
     ends: Flags
+    thresholds: Floats = field(init=False)
 
     def __post_init__(self) -> None:
         pairs = self.pairs
@@ -48,7 +49,15 @@ class Table:
                 f"the transition probabilities of {self._name(worst)} sum to {sums[worst]:g}, not 1"
             )
         object.__setattr__(self, "probabilities", self.probabilities / sums[pairs])
-        for array in (self.starts, self.probabilities, self.next_states, self.rewards, self.ends):
+        object.__setattr__(self, "thresholds", _accumulate(self.starts, self.probabilities))
+        for array in (
+            self.starts,
+            self.probabilities,
+            self.thresholds,
+            self.next_states,
+            self.rewards,
+            self.ends,
+        ):
             array.flags.writeable = False
 
     def _name(self, pair: int) -> str:
@@ -58,11 +67,6 @@ class Table:
     def pairs(self) -> Integers:
         """(outcomes,) s * n_actions + a for each outcome."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
-
-    @cached_property
-    def thresholds(self) -> Floats:
-        """(outcomes,) cumulative probabilities within each state and action."""
-        return _accumulate(self.starts, self.probabilities)
 
     @property
     def is_random(self) -> bool:

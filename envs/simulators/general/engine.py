@@ -12,7 +12,7 @@ from stepswarm.envs.simulators.general.freezer import Freezer
 class Engine:
     """The default, for an env whose whole state is in its attributes. Families of envs subclass it.
 
-    In every method `real` is the user's unwrapped env, which must not be changed, and `env` is our copy.
+    The constructor and `applies` get the user's env with its wrappers. In the other methods `real` is the user's unwrapped env, which must not be changed, and `env` is our copy.
 
     Attributes:
         name, exact, default_budget: As the simulator reports them.
@@ -28,8 +28,11 @@ class Engine:
     repeats = True
     draws = False
 
+    def __init__(self, env: Env) -> None:
+        return
+
     @classmethod
-    def applies(cls, real: Env) -> bool:
+    def applies(cls, env: Env) -> bool:
         return True
 
     def owns(self, real: Any) -> set[str]:
@@ -75,12 +78,12 @@ class HookedEngine(Engine):
 
     name = "get_state"
 
-    def __init__(self) -> None:
+    def __init__(self, env: Env) -> None:
         self._fresh: Any = None
 
     @classmethod
-    def applies(cls, real: Env) -> bool:
-        return all(callable(getattr(real, method, None)) for method in ("get_state", "set_state"))
+    def applies(cls, env: Env) -> bool:
+        return all(callable(getattr(env.unwrapped, method, None)) for method in ("get_state", "set_state"))
 
     def owns(self, real: Any) -> set[str]:
         return set(vars(real))

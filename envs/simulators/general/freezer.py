@@ -48,12 +48,15 @@ class Freezer:
         self.dice, self.copies_functions = dice, copies_functions
         self.labels: dict[int, Any] = {}
         self.stand_ins: dict[Any, Any] = {}
+        self._containers: set[int] = set()
         self._originals: list[Any] = []  # Kept alive, so that their ids are not reused.
 
     def pin(self, original: Any, stand_in: Any, label: Any) -> Any:
         """From now on, write `original` as `label` and read it back as `stand_in`."""
         self.labels[id(original)], self.stand_ins[label] = label, stand_in
         self._originals.append(original)
+        if type(original) in (list, tuple, dict, set, frozenset, bytearray):
+            self._containers.add(id(original))
         return label
 
     def label(self, value: Any) -> Any:
@@ -115,22 +118,28 @@ class Freezer:
         ]
 
     def _dump(self, value: Any) -> tuple[bytes, Any]:
-        buffer = io.BytesIO()
-        pickler = _Pickler(buffer, self)
-        pickler.dump(value)
+        for kind in (_CarefulPickler,) if self.copies_functions else (_Pickler, _CarefulPickler):
+            buffer = io.BytesIO()
+            pickler = kind(buffer, self)
+            pickler.dump(value)
+            if not self._containers or self._containers.isdisjoint(pickler.memo.copy()):
+                break
         return buffer.getvalue(), pickler
 
 
 class _Pickler(pickle.Pickler):
+    """Fast, because pickle does not ask it about numbers and plain containers; so it cannot pin those."""
+
     def __init__(self, buffer: io.BytesIO, freezer: Freezer) -> None:
         super().__init__(buffer, protocol=4)
         self._freezer = freezer
 
-    def persistent_id(self, value: Any) -> Any:
-        return self._freezer.label(value)
-
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if value is _stand_in:
+            return NotImplemented
+        if (label := self._freezer.label(value)) is not None:
+            return _stand_in, (label,)
         if kind is np.ndarray:
             base = value.base
             if (
@@ -168,6 +177,11 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
+class _CarefulPickler(_Pickler):
+    def persistent_id(self, value: Any) -> Any:
+        return self._freezer.label(value)
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, frozen: bytes, stand_ins: dict[Any, Any]) -> None:
         super().__init__(io.BytesIO(frozen))
@@ -175,6 +189,13 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, label: Any) -> Any:
         return self._stand_ins[label]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self._stand_ins.__getitem__ if name == "_stand_in" else super().find_class(module, name)
+
+
+def _stand_in(label: Any) -> Any:
+    """Only its name is used: `_Unpickler` puts its own table in this function's place."""
 
 
 def _array(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:

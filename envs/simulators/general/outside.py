@@ -85,7 +85,7 @@ def first_difference(expected: Any, found: Any, path: str, seen: set[int] | None
     if type(expected) in ATOMS or isinstance(expected, (np.ndarray, set)):
         if isinstance(expected, np.ndarray) and expected.dtype.hasobject:
             return None
-        equal = np.array_equal(expected, found) or repr(expected) == repr(found) and "nan" in repr(found)
+        equal = np.array_equal(expected, found) or (repr(expected) == repr(found) and "nan" in repr(found))
         return None if equal else f"{path} is {found!r}, not {expected!r}"
     if id(expected) in seen or expected is found:
         return None

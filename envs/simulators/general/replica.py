@@ -24,22 +24,24 @@ REMEDY = "Give the env get_state() and set_state(state), or register a simulator
 
 
 class Snapshot:
-    """One state of a replica. Nothing changes it.
+    """One state of a replica. Later steps do not change it.
 
     Attributes:
         attributes: For each layer, its attribute dictionary.
         simple: The places whose values need a shallow copy on restoring.
         tangled, frozen: Other places that need a copy, and their values frozen together.
         engine_state: From `Engine.save`.
+        key: Its number, once `Keys` has given it one.
     """
 
-    __slots__ = ("attributes", "engine_state", "frozen", "replica", "simple", "tangled")
+    __slots__ = ("attributes", "engine_state", "frozen", "key", "replica", "simple", "tangled")
     replica: "Replica"
     attributes: list[dict[str, Any]]
     simple: list[Place]
     tangled: list[Place]
     frozen: bytes
     engine_state: Any
+    key: int | None
 
 
 class Replica:
@@ -137,7 +139,7 @@ class Replica:
     def save(self) -> Snapshot:
         """The present state. The snapshot takes over its objects, so `load` must precede the next step."""
         snapshot, shared = Snapshot(), self._freezer.labels
-        snapshot.replica = self
+        snapshot.replica, snapshot.key = self, None
         snapshot.attributes = attributes = [layer.__dict__ for layer in self._saved]
         simple, identities, is_simple = [], set(), True
         for index, values in enumerate(attributes):

@@ -1,133 +1,141 @@
 """The general simulator."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, SimulatorError, StaleRoot
-from stepswarm.envs.simulators.general.clocks import Clock, find_clocks
 from stepswarm.envs.simulators.general.engine import Engine, HookedEngine
 from stepswarm.envs.simulators.general.features import stack_features
+from stepswarm.envs.simulators.general.keys import Keys
 from stepswarm.envs.simulators.general.replica import Replica, Snapshot
-from stepswarm.envs.simulators.general.stepper import Stepper
+from stepswarm.envs.simulators.general.stepper import Move, Stepper, Transition
 from stepswarm.envs.simulators.general.verification import STEPS_PER_TRANSITION, verify
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.arrays import Floats, Integers, States
 
-ENGINES: list[type[Engine]] = [HookedEngine, Engine]
 CHECKED_STEPS = 24
-MAX_KEYS = 2**16  # Identities remembered. One that is forgotten only looks like a new state.
 
 
 class GeneralSimulator(EnvSimulator):
-    """Steps a private copy of the env, wrappers included. A state is a `Snapshot`."""
+    """Steps a private copy of the env, wrappers included. A state is a `Snapshot`.
+
+    Attributes:
+        engine_class: A subclass for a family of envs names its engine here.
+    """
+
+    engine_class: type[Engine] = Engine
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        engine = next(engine for engine in ENGINES if engine.applies(env.unwrapped))()
+        engine = self.engine_class(env)
         self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
         self.random = engine.draws
         self._stepper = Stepper(env, engine, self.codec)
+        self._keys = Keys(self._stepper)
+        self._keyed = engine.repeats and bool(self.codec.whole.all())
         self._verified = False
-        self._clocks: list[Clock] = []
-        self._keys: dict[Hashable, int] = {}
-        self._n_keys = 0
+        self._last_reading = 0
+
+    @classmethod
+    def applies(cls, env: Env) -> bool:
+        return cls.engine_class.applies(env)
 
     def verify(self, budget: int, info: Info | None = None) -> int:
-        stepper, before = self._stepper, self._stepper.steps
-        if self._verified or read_stack(self.env).steps_left == 0:
+        stepper, keys, before = self._stepper, self._keys, self._stepper.steps
+        stack = read_stack(self.env)
+        stack.require_reset()
+        if stack.steps_left == 0:
             return 0
-        transitions = verify(stepper, info, min(CHECKED_STEPS, budget // STEPS_PER_TRANSITION))
-        if stepper.engine.repeats and self.codec.whole.all():
-            self._clocks = find_clocks(stepper, transitions, budget - (stepper.steps - before))
+        if keys.clocks:
+            # A new episode may have another time limit, and so may one that outlives its limit.
+            live = [vars(layer) for layer in stack.simulated]
+            self._verified = keys.clocks[0].read(live) >= self._last_reading and keys.steps_left(live) != 0
+        if not self._verified:
+            transitions = verify(stepper, info, min(CHECKED_STEPS, budget // STEPS_PER_TRANSITION))
+            if self._keyed:
+                with stepper.dice.batch(0.0):
+                    keys.find_clocks(transitions, budget - (stepper.steps - before))
+        elif keys.clocks:
+            with stepper.dice.batch(0.0):
+                keys.audit(budget)
         self._verified, self.random = True, bool(stepper.dice.used)
         return stepper.steps - before
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, stepper = read_stack(self.env), self._stepper
-        replica = stepper.replicate()
-        mask = stepper.root_mask(replica, info)
+        stack, stepper, keys = read_stack(self.env), self._stepper, self._keys
+        root = stepper.replicate().root
+        mask = stepper.root_mask(root.replica, info) if stepper.masked or info is not None else None
         if stepper.masked and mask is None:
             if info is None:
                 raise SimulatorError(
-                    "the env reports action masks: call act(obs, info), so that they can be obeyed"
+                    "the env reports action masks: call act(obs, info), so that they are obeyed"
                 )
             mask = np.ones(self.codec.n_choices, dtype=np.bool_)
-        elif info is None and not stepper.masked:
-            mask = None
-        limits = [stack.steps_left, *(clock.steps_left(replica.root) for clock in self._clocks)]
-        steps_left = min((limit for limit in limits if limit is not None), default=None)
-        elapsed = (
-            self._clocks[0].read(replica.root) if stack.elapsed is None and self._clocks else stack.elapsed
+        stepper.masked = mask is not None
+
+        limits = (stack.steps_left, keys.steps_left(root.attributes))
+        steps_left, elapsed = (
+            min((limit for limit in limits if limit is not None), default=None),
+            stack.elapsed,
         )
-        state = np.empty(1, dtype=object)
-        state[0] = replica.root
-        return Root(
-            state, steps_left, elapsed, mask, self._key(replica.root) if stepper.engine.repeats else None
-        )
+        if keys.clocks:
+            self._last_reading = keys.clocks[0].read(root.attributes)
+            elapsed = self._last_reading if elapsed is None else elapsed
+        return Root(np.array([root]), steps_left, elapsed, mask, keys.of(root) if self._keyed else None)
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
         stepper, (n_steps, count) = self._stepper, noise.shape
-        steps_before, keyed = (
-            stepper.steps,
-            stepper.engine.repeats and n_steps == 1 and self.codec.whole.all(),
-        )
+        steps_before, was_masked = stepper.steps, stepper.masked
         decoded = self.codec.decode_all(actions.swapaxes(0, 1).reshape(count * n_steps, -1))
-        draws = noise.T.tolist()
-        states, rewards = states.copy(), np.zeros((count, n_steps))
-        steps, ended, keys = np.zeros(count, np.int64), np.zeros(count, np.bool_), np.zeros(count, np.int64)
-        masks = np.ones((count, self.codec.n_choices if stepper.masked else 0), dtype=np.bool_)
-        features: list[Any] = [None] * count
-        replicas: set[Replica] = set()
-        with stepper.dice.batch(draws[0][0]):
-            for walker, length in enumerate(lengths.tolist()):
-                if length <= 0:
-                    continue
-                replica, start = states[walker].replica, walker * n_steps
-                replicas.add(replica)
-                move = stepper.play(states[walker], decoded[start : start + length], draws[walker][:length])
-                states[walker] = snapshot = replica.save()
-                steps[walker] = taken = len(move.rewards)
-                rewards[walker, :taken], features[walker] = move.rewards, move.features
-                if move.terminated or (move.truncated and not self._out_of_time(snapshot)):
-                    ended[walker] = True
-                elif keyed:
-                    keys[walker] = self._key(snapshot)
-                if move.mask is not None:
-                    if not masks.size:
-                        raise StaleRoot(
-                            "the env has begun to report action masks", stepper.steps - steps_before
-                        )
-                    masks[walker] = move.mask
+        draws, moving = noise.T.tolist(), np.flatnonzero(lengths > 0).tolist()
+        jobs = [
+            (states[walker], decoded[walker * n_steps : walker * n_steps + length], draws[walker][:length])
+            for walker, length in zip(moving, lengths[moving].tolist(), strict=True)
+        ]
+        results = self._run(jobs)
         self.random = bool(stepper.dice.used)
-        if changed := [place for replica in replicas for place in replica.changed_constants()]:
-            stepper.changing.update(changed)
-            raise StaleRoot(
-                f"a step changed {changed[0][1]!r}, taken for a constant", stepper.steps - steps_before
+        if stepper.masked != was_masked:
+            raise StaleRoot("the env has begun to report action masks", stepper.steps - steps_before)
+        for replica in {job[0].replica for job in jobs}:
+            self._check_constants(replica, stepper.steps - steps_before)
+
+        keyed = self._keyed and n_steps == 1
+        states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [None] * count
+        steps, ended, keys = [0] * count, [False] * count, [0] * count
+        masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
+        for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
+            steps[walker] = taken = len(move.rewards)
+            states[walker], features[walker] = snapshot, move.features
+            rewards[walker] = move.rewards + [0.0] * (n_steps - taken)
+            # The root's `steps_left` already stands for a clock that runs out, so that is not an ending.
+            ended[walker] = move.terminated or (
+                move.truncated and self._keys.steps_left(snapshot.attributes) != 0
             )
-        return Outcome(
-            states,
-            np.ascontiguousarray(rewards.T),
-            steps,
-            ended,
-            stack_features(features),
-            keys if keyed else None,
-            masks if masks.size else None,
-        )
+            if masks is not None and move.mask is not None:
+                masks[walker] = move.mask
+            if keyed and not ended[walker]:
+                keys[walker] = self._keys.of(snapshot)
+            if keyed and self._keys.clocks:
+                self._keys.notice(Transition(job[0], job[1][0], job[2][0], move, snapshot))
+        arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
+        return Outcome(states, *arrays, np.array(keys) if keyed else None, masks)
 
     def close(self) -> None:
         self._stepper.engine.close()
 
-    def _out_of_time(self, snapshot: Snapshot) -> bool:
-        """Whether a clock has run out. The root's `steps_left` reports that, so it is not an ending."""
-        return any(clock.steps_left(snapshot) == 0 for clock in self._clocks)
+    def _run(self, jobs: list[tuple[Snapshot, list[Any], list[float]]]) -> list[tuple[Move, Snapshot]]:
+        stepper = self._stepper
+        with stepper.dice.batch(jobs[0][2][0] if jobs else 0.0):
+            return [(stepper.play(*job), job[0].replica.save()) for job in jobs]
 
-    def _key(self, snapshot: Snapshot) -> int:
-        if len(self._keys) >= MAX_KEYS:
-            self._keys.clear()
-        self._n_keys += 1
-        identity = snapshot.replica.identity(snapshot, {clock.place for clock in self._clocks})
-        return self._keys.setdefault(identity, self._n_keys)
+    def _check_constants(self, replica: Replica, steps: int) -> None:
+        if changed := replica.changed_constants():
+            self._stepper.changing.update(changed)
+            raise StaleRoot(f"a step has changed {changed[0][1]!r}, which was taken for a constant", steps)
+
+
+class HookedSimulator(GeneralSimulator):
+    engine_class = HookedEngine

@@ -23,6 +23,16 @@ class Move(NamedTuple):
     mask: Flags | None
 
 
+class Transition(NamedTuple):
+    """One step, with all that is needed to replay it."""
+
+    before: Snapshot
+    action: Any
+    noise: float
+    move: Move
+    after: Snapshot
+
+
 class Stepper:
     """Copies an env, and steps the copy on our own dice.
 

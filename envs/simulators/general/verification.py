@@ -1,7 +1,7 @@
 """Checking a copy before it is trusted. Only copies are ever stepped."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,22 +9,12 @@ from stepswarm.envs.simulators.base import Info, SimulatorError
 from stepswarm.envs.simulators.general.engine import HookedEngine
 from stepswarm.envs.simulators.general.features import stack_features
 from stepswarm.envs.simulators.general.outside import Outside, first_difference
-from stepswarm.envs.simulators.general.replica import DESCRIPTIONS, REMEDY, Replica, Snapshot
-from stepswarm.envs.simulators.general.stepper import Move, Stepper
+from stepswarm.envs.simulators.general.replica import DESCRIPTIONS, REMEDY, Replica
+from stepswarm.envs.simulators.general.stepper import Move, Stepper, Transition
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.planner.samplers import SpaceSampler
 
 STEPS_PER_TRANSITION = 4  # One to learn, one straight on, one restored, and one to disturb the copy.
-
-
-class Transition(NamedTuple):
-    """One checked step."""
-
-    before: Snapshot
-    action: Any
-    noise: float
-    move: Move
-    after: Snapshot
 
 
 def verify(stepper: Stepper, info: Info | None, n_steps: int) -> list[Transition]:
