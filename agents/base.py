@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.choice import require_env
 from stepswarm.planner import Decision
 
 
@@ -15,6 +16,7 @@ class Agent(ABC):
     """
 
     def __init__(self, env: Env) -> None:
+        require_env(env)
         self.env = env
         self.last_decision: Decision | None = None
 

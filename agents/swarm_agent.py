@@ -2,55 +2,38 @@
 
 from typing import Any
 
-import numpy as np
-
-from stepswarm.agents.base import Agent
-from stepswarm.envs.simulators.base import Env, Info, StaleRoot
-from stepswarm.envs.simulators.choice import simulator_class
+from stepswarm.agents.planning import PlanningAgent
+from stepswarm.envs.simulators.base import Env, EnvSimulator
+from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Settings, StepSwarm
-from stepswarm.planner.sizing import decision_budget
 
 
-class StepSwarmAgent(Agent):
+class StepSwarmAgent(PlanningAgent):
     """Plans each action in a private simulator of `env`, which it never changes.
 
     Args:
         env: The env to play. Its state is read afresh at each `act`.
         seed: Makes the agent's choices repeatable.
+        workers: Processes that step a copied env, or threads for `mujoco.rollout`. It changes no result.
+        model: (observations, actions) -> (next observations, rewards[, terminated]), for a batch, in NumPy
+            or PyTorch. The agent then plans from the observation, and never copies `env`.
+        value: observations -> the return expected from there on. It scores the horizon's end.
+        policy: observations -> actions worth trying. It and `value` need `model`.
         **settings: Any of `Settings`: `budget`, `n_walkers`, `step_epochs`, `root_model`, and so on.
     """
 
-    def __init__(self, env: Env, *, seed: int | None = None, **settings: Any) -> None:
-        super().__init__(env)
-        self.settings = Settings._from_keywords(settings)
-        self._build(seed)
+    def __init__(
+        self,
+        env: Env,
+        *,
+        seed: int | None = None,
+        workers: int | None = None,
+        model: Function | None = None,
+        value: Function | None = None,
+        policy: Function | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(env, Settings._from_keywords(settings), seed, workers, model, value, policy)
 
-    def _build(self, seed: int | None) -> None:
-        self._simulator = simulator_class(self.env)(self.env)
-        self._planner = StepSwarm(self._simulator, self.settings, seed=seed)
-        self._next_seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
-
-    def act(self, obs: Any, info: Info | None = None) -> Any:
-        if simulator_class(self.env) is not type(self._simulator):
-            # An option has been changed, so that another simulator is now the faithful one.
-            self.reset(self._next_seed)
-        budget = decision_budget(self.settings, self._simulator)
-        spent = self._simulator.verify(min(budget // 4, budget - self.settings.least_budget), info)
-        while True:
-            try:
-                self.last_decision = self._planner.decide(self._simulator.capture(obs, info), spent=spent)
-                return self.last_decision.action
-            except StaleRoot as stale:
-                spent = self._planner.spent + stale.steps
-                self._planner.reset()
-
-    def reset(self, seed: int | None = None) -> None:
-        self.last_decision = None
-        if seed is None:
-            self._planner.reset()
-        else:
-            self._simulator.close()
-            self._build(seed)
-
-    def close(self) -> None:
-        self._simulator.close()
+    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> StepSwarm:
+        return StepSwarm(simulator, self.settings, seed=seed)

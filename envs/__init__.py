@@ -6,9 +6,17 @@ Importing this package registers the `stepswarm/...` ids with Gymnasium.
 import gymnasium as gym
 
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
-from stepswarm.envs.simulators.choice import make_simulator
+from stepswarm.envs.simulators.check import CheckReport, check_simulator
+from stepswarm.envs.simulators.choice import make_simulator, register_simulator
 
-__all__ = ["EnvSimulator", "SimulatorError", "make_simulator"]
+__all__ = [
+    "CheckReport",
+    "EnvSimulator",
+    "SimulatorError",
+    "check_simulator",
+    "make_simulator",
+    "register_simulator",
+]
 
 gym.register("stepswarm/Tabular-v0", "stepswarm.envs.tabular.env:TabularEnv", max_episode_steps=200)
 gym.register("stepswarm/RandomMDP-v0", "stepswarm.envs.tabular.tasks:random_mdp", max_episode_steps=100)

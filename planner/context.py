@@ -1,5 +1,8 @@
 """What all the searches of one planner share."""
 
+import math
+import time
+
 import numpy as np
 
 from stepswarm.planner.arrays import Floats, Integers, States, kernel
@@ -18,6 +21,7 @@ class Context:
         rng: The planner's stream.
         noise: The simulator's stream.
         spent: Steps simulated since the account was last opened.
+        deadline: When searches must stop, on `time.perf_counter`.
     """
 
     def __init__(self, simulator: Simulator, settings: Settings, seed: int | None) -> None:
@@ -30,9 +34,20 @@ class Context:
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise = np.random.default_rng(check_seed(seed)).spawn(2)
         self.spent = self.budget = 0
+        self.deadline = math.inf
 
     def open_account(self, budget: int, spent: int = 0) -> None:
         self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
+        self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
+
+    @property
+    def overdue(self) -> bool:
+        return time.perf_counter() > self.deadline
+
+    @property
+    def retrying(self) -> bool:
+        """Whether plans have to be tried several times before they are believed."""
+        return self.simulator.random and self.simulator.luck_matters and self.settings.uses("retrying")
 
     @property
     def remaining(self) -> int:

@@ -118,7 +118,10 @@ class GraphSearch:
 
     def knows(self, root: Root) -> bool:
         """Whether any walker has been where `root` is."""
-        return bool(graphs.locate(self._graph, np.full(1, root.key), np.zeros(1, dtype=np.bool_), False)[0])
+        return self._node(root) != graphs.UNKNOWN
+
+    def _node(self, root: Root) -> int:
+        return int(graphs.locate(self._graph, np.full(1, root.key), np.zeros(1, dtype=np.bool_), False)[0])
 
     def search(self, root: Root) -> Ballot | None:
         """The ballot; or None if states do not repeat, which costs at most a trial to find out."""
@@ -139,8 +142,19 @@ class GraphSearch:
         self._growing = guide.discovery_rate > 0
         if not self._graph.pairs[guide.root_node, :, graphs.TRIES].any():
             raise ValueError("action_mask allows none of the actions that the sampler draws")
-        actions, values = back_up(self._graph, guide.root_node, root.steps_left, settings.discount)
-        seats = np.resize(np.argsort(-values), guide.n_walkers)
+        return self._ballot(root, guide.root_node, guide.n_walkers)
+
+    def follow(self, root: Root) -> Ballot | None:
+        """The ballot from what is already pooled; or None unless every action at `root` has been tried."""
+        node = self._node(root)
+        n_tried = np.count_nonzero(self._graph.pairs[node, :, graphs.TRIES])
+        if not self._repeats or n_tried < max(1, self._graph.nodes[node, graphs.ALLOWED]):
+            return None
+        return self._ballot(root, node, int(n_tried))
+
+    def _ballot(self, root: Root, node: int, n_seats: int) -> Ballot:
+        actions, values = back_up(self._graph, node, root.steps_left, self._context.settings.discount)
+        seats = np.resize(np.argsort(-values), n_seats)
         return Ballot(self._menu[actions[seats]], values[seats])
 
     def _sample(self, root: Root, budget: int, as_given: bool) -> GraphGuide:

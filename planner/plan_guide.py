@@ -5,6 +5,7 @@ place in the swarm has a script, an action for every step. A clone takes over it
 and goes on with the script of its own place.
 
 One walker, the leader, follows the kept plan. Half follow edited copies of it, and the rest explore.
+If the simulator suggests actions, a further band takes them, each walker after a start of its own.
 """
 
 import math
@@ -22,6 +23,7 @@ LEADER = Band(0, 0, 0)
 FOLLOWERS = (Band(1, 0, 0), Band(1, 2, 0.5))
 # Where effort costs and the goal is far, any pressure on score keeps walkers at home.
 EXPLORERS = (Band(1, 0, 1), Band(1, 1, 1))
+ADVISED = Band(1, 0, 0)
 SMALLEST_NUDGE = 0.01
 
 
@@ -29,12 +31,17 @@ class PlanGuide(Guide):
     """Steers `n_walkers` for `horizon` steps, `stride` at a time, around `plan` (steps, width) if given."""
 
     def __init__(self, context: Context, n_walkers: int, horizon: int, stride: int, plan: Floats | None):
-        bands = EXPLORERS if plan is None else (LEADER, *FOLLOWERS, *EXPLORERS)
+        bands: tuple[Band, ...] = EXPLORERS if plan is None else (LEADER, *FOLLOWERS, *EXPLORERS)
+        if context.simulator.suggests:
+            bands = (*bands, ADVISED)
         super().__init__(context, bands, n_walkers, math.ceil(horizon / stride), horizon)
         rng, sampler, codec = context.rng, context.sampler, context.codec
         self._stride, self._time = stride, 0
         self._lengths = np.full(n_walkers, stride)
         self._scripts = draw_scripts(sampler, horizon, n_walkers, context.longest_hold(horizon), rng)
+        if context.simulator.suggests:
+            self._handovers = (horizon ** rng.random(n_walkers - self.edges[-2]) ** 2).astype(np.int64)
+            self._handovers[:1] = 0
         if plan is not None:
             n_followers = int(self.edges[1 + len(FOLLOWERS)])
             # A user's sampler may leave out actions on purpose, so its draws are never blended.
@@ -46,6 +53,11 @@ class PlanGuide(Guide):
 
     def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
         start, self._time = self._time, self._time + self._stride
+        if self.context.simulator.suggests:
+            advised = self.edges[-2] + np.flatnonzero(self._handovers <= start)
+            if len(advised):
+                suggest, noise = self.context.simulator.suggest, self.context.noise.random()
+                self._scripts[start, advised] = suggest(walkers.states[advised], noise)
         return self._scripts[start : self._time], self._lengths
 
     def noise(self, n_steps: int) -> Floats:

@@ -18,6 +18,7 @@ SCOUT_SHARE = 0.75
 # Shares of the budget in a random simulator: for searching, and then for choosing among whole plans.
 SEARCH_SHARE, PLAN_RACE_SHARE = 0.4, 0.15
 RIVAL_PLANS, RIVAL_ACTIONS = 4, 8
+TOLERATED_SHORTFALL = 0.05
 
 
 class PlanSearch:
@@ -31,24 +32,46 @@ class PlanSearch:
         self._context = context
         self._plan: Floats | None = None
         self._plan_ends = False
+        self._promised = np.zeros(0)
         self._until_scout = self._n_scouts = 0
 
     def keep(self, path: Path) -> None:
         """Remember the rest of the path whose first action is about to be played."""
         keeps = self._context.settings.uses("keeping") and len(path.actions) > 1
         self._plan, self._plan_ends = path.actions[1:] if keeps else None, keeps and path.ended
+        self._promised = path.rewards[1:]
+
+    def follow(self, root: Root) -> Finalists | None:
+        """The kept plan as the only finalist; or None if a replay from `root` shows it going wrong."""
+        context, plan = self._context, self._plan
+        if plan is None or len(plan) > min(context.remaining // 2, root.steps_left or NO_LIMIT):
+            return None
+        if root.mask is not None and not root.mask[context.codec.mask_entries(plan[0])].all():
+            return None
+        rewards, steps = replay(context, root, plan[:, None], 1)
+        promised = score(context, self._promised[:, None, None], np.full((1, 1), len(plan))).item()
+        shortfall = promised - score(context, rewards, steps).item()
+        # Chance moves every replay a little, so in a random simulator only an early ending is a surprise.
+        if steps.item() < len(plan) or (
+            not context.simulator.random and shortfall > TOLERATED_SHORTFALL * abs(self._promised).sum()
+        ):
+            return None
+        path = Path(plan, self._promised, self._plan_ends)
+        return Finalists(Ballot(plan[:1], np.zeros(1)), lambda finalist: path)
 
     def search(self, root: Root) -> Finalists:
         context, settings = self._context, self._context.settings
         budget = context.remaining
         # Sizes that the user gave come first, and re-tries get what is left.
-        retrying = context.simulator.random and settings.uses("retrying")
         allowance = (
-            min(budget, max(int(SEARCH_SHARE * budget), settings.least_budget)) if retrying else budget
+            min(budget, max(int(SEARCH_SHARE * budget), settings.least_budget))
+            if context.retrying
+            else budget
         )
         horizon = self._horizon()
         reach = min(far_horizon(context.budget) * (1 + self._n_scouts % 3 // 2), root.steps_left or NO_LIMIT)
         can_scout = settings.uses("scouting") and settings.step_epochs is None and reach > horizon
+        can_scout &= not context.simulator.estimates
         scout_budget = int(SCOUT_SHARE * allowance) if can_scout and self._until_scout <= 0 else 0
         if (
             scout_budget <= horizon * (settings.n_walkers or 1)
@@ -59,10 +82,10 @@ class PlanSearch:
         finalists = self._run(root, allowance - scout_budget, horizon, self._plan)
         flat = np.ptp(finalists.ballot.values) == 0
         self._until_scout = 0 if flat else SCOUT_EVERY - 1 if scout_budget else self._until_scout - 1
-        if scout_budget and context.remaining > horizon * (settings.n_walkers or 1):
+        if scout_budget and context.remaining > horizon * (settings.n_walkers or 1) and not context.overdue:
             self._n_scouts += 1
             finalists = self._scout(root, min(scout_budget, context.remaining), reach, finalists)
-        if context.simulator.random and settings.uses("retrying"):
+        if context.retrying and not context.overdue:
             finalists = self._retry(root, finalists, int(PLAN_RACE_SHARE * budget))
         return finalists
 
@@ -76,8 +99,8 @@ class PlanSearch:
         context = self._context
         swarm = Swarm._guided(root, PlanGuide(context, *shape_search(context, root, budget, horizon), plan))
         # A simulator that turns out to be random needs the rest of the budget for re-tries.
-        was_random = context.simulator.random
-        while swarm.step() and context.simulator.random == was_random:
+        was_retrying = context.retrying
+        while swarm.step() and context.retrying == was_retrying:
             pass
         return swarm._finalists()
 
@@ -87,7 +110,7 @@ class PlanSearch:
         far = self._run(root, budget, reach, None)
         near_path, far_path = _best_path(near), _best_path(far)
         reach = max(len(near_path.actions), reach if far_path.ended else len(far_path.actions))
-        if context.simulator.random:
+        if context.simulator.random and context.simulator.luck_matters:
             n_tries = min(8, context.remaining // (6 * reach))
             if n_tries < 2:
                 return far if np.ptp(near.ballot.values) == 0 else near
@@ -134,7 +157,7 @@ class PlanSearch:
         distinct = np.unique(-values, return_index=True)[1][: RIVAL_PLANS - 1]
         paths = [found.path(int(finalist)) for finalist in distinct]
         if self._plan is not None:
-            paths.insert(1, Path(self._plan, np.zeros(len(self._plan)), self._plan_ends))
+            paths.insert(1, Path(self._plan, self._promised, self._plan_ends))
         # A path that luck ended early may well go on, so every try runs to the search's horizon.
         length = max(near_horizon(context.budget), *(len(path.actions) for path in paths))
         if context.settings.step_epochs is not None:

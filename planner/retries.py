@@ -37,6 +37,8 @@ def replay(context: Context, root: Root, plans: Floats, n_tries: int) -> tuple[F
         steps += outcome.steps
         living &= ~outcome.ended
         time = stop
+    if context.simulator.estimates and n_steps != root.steps_left and living.any():
+        rewards[-1, living] += context.settings.discount * context.simulator.estimate(states[living])
     return rewards.reshape(n_steps, n_tries, n_plans), steps.reshape(n_tries, n_plans)
 
 
@@ -74,6 +76,7 @@ def race(context: Context, root: Root, plans: Floats, budget: int) -> Floats:
                 length = _steps_that_count(rewards)
             totals[running] += score(context, rewards, np.minimum(steps, length)).sum(axis=0)
             n_tried += n_tries
+            stop_at, round_stop = (0, 0) if context.overdue else (stop_at, round_stop)
         gaps[running] = (totals[running].max() - totals[running]) / n_tried
         running = running[np.lexsort((running, gaps[running]))[: max(2, math.ceil(len(running) / 2))]]
 

@@ -30,6 +30,8 @@ class Settings:
 
     Attributes:
         budget: The most simulated steps in one decision, or in one `Swarm`'s search.
+        time_limit: The most seconds for one decision. With it, a seed no longer fixes the actions.
+        replan_every: Search at one step in this many, and follow the last search in between.
         n_walkers: Walkers in the swarm.
         step_epochs: Rounds of moving and cloning. Giving it fixes the horizon.
         root_model: "majority", "best", or a function (ballot, rng) that returns a walker's index.
@@ -44,6 +46,8 @@ class Settings:
     """
 
     budget: int | None = None
+    time_limit: float | None = None
+    replan_every: int = 1
     n_walkers: int | None = None
     step_epochs: int | None = None
     root_model: str | RootModel = "majority"
@@ -64,6 +68,9 @@ class Settings:
         ):
             if getattr(self, name) is not None:
                 self._set(name, check_integer(name, getattr(self, name), minimum=1, maximum=maximum))
+        self._set("replan_every", check_integer("replan_every", self.replan_every, minimum=1))
+        if self.time_limit is not None:
+            self._set("time_limit", check_real("time_limit", self.time_limit, minimum=1e-6))
         if self.least_budget > (self.budget or MAX_BUDGET):
             raise ValueError(
                 f"n_walkers x step_epochs needs at least {self.least_budget:,} simulated steps, but budget "

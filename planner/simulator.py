@@ -68,6 +68,8 @@ class Simulator(ABC):
         default_budget: Simulated steps a decision, for a user who names no budget.
         n_states: How many states there are, if that is known and finite.
         holds_help: False where repeating an action achieves nothing.
+        luck_matters: False where chance only jitters a path, so that re-trying plans would waste steps.
+        estimates, suggests: Whether it has `estimate` and `suggest`.
     """
 
     name: str = "custom"
@@ -75,6 +77,9 @@ class Simulator(ABC):
     default_budget: int = 32_768
     n_states: int | None = None
     holds_help: bool = True
+    luck_matters: bool = True
+    estimates: bool = False
+    suggests: bool = False
 
     def __init__(self, action_space: spaces.Space[Any]) -> None:
         self.codec = ActionCodec(action_space)
@@ -93,6 +98,14 @@ class Simulator(ABC):
             noise: (steps, walkers) uniform in [0, 1), and the only source of randomness: equal
                 states, actions and noise give equal outcomes.
         """
+
+    def estimate(self, states: States) -> Floats:
+        """(walkers,) the return expected from each of `states` on. It scores the horizon's end."""
+        raise NotImplementedError
+
+    def suggest(self, states: States, noise: float) -> Floats:
+        """(walkers, width) a promising action in each of `states`. `noise` seeds any randomness."""
+        raise NotImplementedError
 
     def check_batch(
         self, states: States, state_shape: tuple[int, ...], actions: Floats, lengths: Integers, noise: Floats

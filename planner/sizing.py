@@ -39,7 +39,8 @@ def far_horizon(budget: int) -> int:
 def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tuple[int, int, int]:
     """Walkers, horizon and stride for a search of about `horizon` steps that spends at most `budget`."""
     settings = context.settings
-    stride = STRIDE if root.mask is None and context.simulator.holds_help else 1
+    reactive = root.mask is not None or context.simulator.suggests
+    stride = STRIDE if context.simulator.holds_help and not reactive else 1
     affordable = max(1, budget // (settings.n_walkers or 1))
     if settings.step_epochs is not None:
         stride = max(1, min(stride, affordable // settings.step_epochs))

@@ -11,11 +11,12 @@ import numpy as np
 from stepswarm.planner.context import Context
 from stepswarm.planner.graph_search import GraphSearch, action_menu
 from stepswarm.planner.guide import PaperGuide
+from stepswarm.planner.pace import Pace
 from stepswarm.planner.plan_search import PlanSearch
 from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Root, Simulator
 from stepswarm.planner.sizing import decision_budget
-from stepswarm.planner.swarm import Swarm
+from stepswarm.planner.swarm import Finalists, Swarm
 from stepswarm.planner.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 # Of two equal rewards the sooner one wins. Otherwise a planner could put its goal off for ever.
@@ -52,6 +53,7 @@ class StepSwarm:
         self._root_model = ROOT_MODELS[model] if isinstance(model, str) else model
         pools = settings.uses("pooling") and settings.accumulate_rewards
         self._menu = action_menu(self._context) if pools else None
+        self._pace = Pace(self._context)
         self.reset()
 
     def reset(self) -> None:
@@ -60,6 +62,7 @@ class StepSwarm:
         self._graph: GraphSearch | None = None
         self._first_root: Root | None = None
         self._last_root: Root | None = None
+        self._until_search = 0
 
     @property
     def spent(self) -> int:
@@ -74,30 +77,41 @@ class StepSwarm:
             return self._pass(root)
         self._enter(root)
 
-        finalists = None
-        if settings.algorithm == "fmc":
-            swarm = Swarm._guided(root, PaperGuide(context, context.remaining, root.steps_left))
-            swarm.run()
-            ballot = swarm._finalists().ballot
-        elif self._graph is not None and (pooled := self._graph.search(root)) is not None:
-            ballot = pooled
-        else:
-            self._graph = None
-            finalists = self._plans.search(root)
-            ballot = finalists.ballot
+        found = self._follow(root) if self._until_search > 0 else None
+        self._until_search = settings.replan_every - 1 if found is None else self._until_search - 1
+        if found is None:
+            self._pace.start(root)
+            found = self._search(root)
+            self._pace.stop()
+        ballot = found.ballot if isinstance(found, Finalists) else found
 
         sources = (
             close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(len(ballot.values))
         )
         closed = Ballot(ballot.first_actions[sources], ballot.values[sources])
         chosen = self._elect(closed)
-        if finalists is not None:
-            self._plans.keep(finalists.path(int(sources[chosen])))
+        if isinstance(found, Finalists):
+            self._plans.keep(found.path(int(sources[chosen])))
         action = context.codec.decode(closed.first_actions[chosen])
         return Decision(action, tally(closed, context.codec, chosen), context.spent, context.simulator.name)
 
+    def _search(self, root: Root) -> Finalists | Ballot:
+        context = self._context
+        if context.settings.algorithm == "fmc":
+            swarm = Swarm._guided(root, PaperGuide(context, context.remaining, root.steps_left))
+            swarm.run()
+            return swarm._finalists()
+        if self._graph is not None and (pooled := self._graph.search(root)) is not None:
+            return pooled
+        self._graph = None
+        return self._plans.search(root)
+
+    def _follow(self, root: Root) -> Finalists | Ballot | None:
+        """What the last search says about `root`, if it can still be trusted."""
+        return self._plans.follow(root) if self._graph is None else self._graph.follow(root)
+
     def _pass(self, root: Root) -> Decision:
-        """Any legal action, when episode or budget is over. An autoresetting env needs one, and ignores it."""
+        """Any legal action, once episode or budget is over. An autoresetting env needs one to ignore."""
         context = self._context
         self.reset()
         rows = context.sampler(1, 1, context.rng)[0]

@@ -12,7 +12,7 @@ from stepswarm.planner.guide import Guide, PaperGuide
 from stepswarm.planner.history import Bank, History, Path
 from stepswarm.planner.plan_guide import PlanGuide
 from stepswarm.planner.settings import Settings
-from stepswarm.planner.simulator import Root, Simulator
+from stepswarm.planner.simulator import Outcome, Root, Simulator
 from stepswarm.planner.sizing import MAX_STATE_BYTES, decision_budget, far_horizon, shape_search
 from stepswarm.planner.voting import Ballot
 from stepswarm.planner.walkers import Walkers
@@ -62,10 +62,11 @@ class Swarm:
                 raise ValueError("action_mask allows no action in the current state")
         if guide.n_walkers * root.state.nbytes > MAX_STATE_BYTES:
             raise ValueError(
-                f"n_walkers={guide.n_walkers:,} states of {root.state.nbytes:,} bytes each would pass the limit "
-                f"of {MAX_STATE_BYTES >> 30} GB"
+                f"n_walkers={guide.n_walkers:,} states of {root.state.nbytes:,} bytes each would pass "
+                f"the limit of {MAX_STATE_BYTES >> 30} GB"
             )
         self._guide, self._context, self._spent_before = guide, context, context.spent
+        self._steps_left = root.steps_left
         self._history = History()
         self._bank = Bank(guide.n_walkers, context.codec.width)
         self.walkers = Walkers(root, guide.n_walkers, context.codec.width)
@@ -80,10 +81,10 @@ class Swarm:
         return self._context.spent - self._spent_before
 
     def step(self) -> bool:
-        """Run one epoch. Returns False, and does nothing, once epochs, budget or walkers have run out."""
+        """Run one epoch. Returns False, and does nothing, once epochs, budget, time or walkers run out."""
         guide, context, walkers, epoch = self._guide, self._context, self.walkers, self.epoch
         settings = context.settings
-        if epoch >= guide.n_epochs:
+        if epoch >= guide.n_epochs or (epoch > 0 and context.overdue):
             return False
 
         actions, wanted = guide.propose(walkers)
@@ -96,6 +97,8 @@ class Swarm:
             return False
         outcome = context.advance(walkers.states, actions, lengths, guide.noise(len(actions)))
         walkers.absorb(actions, outcome, guide.horizon, settings)
+        if context.simulator.estimates:
+            self._add_estimates(outcome, epoch + 1 == guide.n_epochs or context.remaining == 0)
         self._history.append(walkers.parents, actions, outcome)
         if settings.uses("banking"):
             self._bank.deposit(walkers.ended, walkers.scores, walkers.first_actions, epoch)
@@ -112,6 +115,15 @@ class Swarm:
         guide.recall(walkers, sources)
         walkers.clone(sources)
         return True
+
+    def _add_estimates(self, outcome: Outcome, is_last: bool) -> None:
+        """Credit what lies beyond to each walker that the search stops, while its episode goes on."""
+        walkers, settings = self.walkers, self._context.settings
+        stopped = (walkers.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
+        stopped &= walkers.times != self._steps_left
+        if stopped.any():
+            weights = settings.discount ** walkers.times[stopped] * (-1 if settings.minimize else 1)
+            walkers.scores[stopped] += weights * self._context.simulator.estimate(walkers.states[stopped])
 
     def run(self) -> Path:
         """Run the remaining epochs, and return the best path."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 DEFAULT_MAX_STEPS = 10_000
+ENV_ARG_HELP = "a keyword for gym.make, such as is_slippery=false; repeatable"
 SPELLINGS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -74,6 +75,10 @@ def build_parser(agent_names: list[str]) -> Parser:
         help=f"{agents_help} (default: stepswarm random)",
     )  # fmt: skip
     _add_play_options(compare, episodes=5)
+
+    check = command("check", "verify and time the simulator for an environment; exit code 0 means usable")
+    check.add_argument("env", metavar="ENV", help=env_help)
+    _add_keywords(check, "--env-arg", ENV_ARG_HELP)
     return parser
 
 
@@ -82,7 +87,7 @@ def _add_keywords(parser: Parser, flag: str, text: str) -> None:
 
 
 def _add_play_options(parser: Parser, episodes: int) -> None:
-    _add_keywords(parser, "--env-arg", "a keyword for gym.make, such as is_slippery=false; repeatable")
+    _add_keywords(parser, "--env-arg", ENV_ARG_HELP)
     _add_keywords(parser, "--set", "a planner setting, such as n_walkers=512; repeatable")
     for flag, minimum, default, text in (
         ("--episodes", 1, episodes, f"episodes for each agent and environment (default: {episodes})"),

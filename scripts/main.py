@@ -1,8 +1,8 @@
 """The `stepswarm` command."""
 
 import argparse
+import dataclasses
 import json
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from stepswarm.agents import Agent, RandomAgent, StepSwarmAgent
 from stepswarm.agents.evaluation.comparison import compare
-from stepswarm.envs import SimulatorError
-from stepswarm.envs.simulators.base import Env
+from stepswarm.envs import SimulatorError, check_simulator
 from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.scripts.arguments import DEFAULT_MAX_STEPS, UsageError, build_parser
+from stepswarm.scripts.making import make_env
 from stepswarm.scripts.output import announcing_compilation, format_number, format_table, note
 
 
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser(list(AGENTS)).parse_args(argv)
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), redirect_stdout(sys.stderr):
-            data, text = _list() if arguments.command == "list" else _play(arguments)
+            data, text = {"list": _list, "check": _check}.get(arguments.command, _play)(arguments)
     except (UsageError, SimulatorError, gym.error.Error, ImportError, TypeError, ValueError) as error:
         print(f"stepswarm: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
@@ -56,12 +56,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _list() -> Report:
+def _list(arguments: argparse.Namespace) -> Report:
     agents, envs = {name: choice.summary for name, choice in AGENTS.items()}, compiled_ids()
     lines = ["Agents:", *(f"  {name:<10} {summary}" for name, summary in agents.items())]
     lines += ["", "Environments with a compiled simulator:", *(f"  {name}" for name in envs)]
     lines += ["", "Any other Gymnasium environment runs on a private copy."]
     return {"agents": agents, "envs": envs}, "\n".join(lines)
+
+
+def _check(arguments: argparse.Namespace) -> Report:
+    with make_env(arguments.env, dict(arguments.env_arg), None) as env:
+        report = check_simulator(env, play=True)
+    return {"env": arguments.env, **dataclasses.asdict(report)}, f"env:       {arguments.env}\n{report}"
 
 
 def _play(arguments: argparse.Namespace) -> Report:
@@ -72,8 +78,7 @@ def _play(arguments: argparse.Namespace) -> Report:
             raise UsageError(f"unknown agent {name!r}: choose from {', '.join(AGENTS)}")
         agents[name] = partial(AGENTS[name].build, **(settings if AGENTS[name].plans else {}))
     envs = {
-        name: partial(_make_env, name, dict(arguments.env_arg), arguments.max_steps)
-        for name in arguments.envs
+        name: partial(make_env, name, dict(arguments.env_arg), arguments.max_steps) for name in arguments.envs
     }
     seeds = range(arguments.seed, arguments.seed + arguments.episodes)
 
@@ -104,20 +109,3 @@ def _play(arguments: argparse.Namespace) -> Report:
         [row["env"], row["agent"], *(format_number(row[key]) for key in numbers.values())] for row in rows
     ]
     return {"results": rows}, format_table(["env", "agent", *numbers], cells, n_labels=2)
-
-
-def _make_env(name: str, keywords: dict[str, Any], max_steps: int | None) -> Env:
-    if ":" in name and os.getcwd() not in sys.path:
-        # As with `python -m`, but last, so that a user's folder shadows no installed package.
-        sys.path.append(os.getcwd())
-    try:
-        env = gym.make(name, **keywords)
-    except Exception as error:  # A constructor may raise anything at a bad argument.
-        kind = (
-            "" if isinstance(error, (gym.error.Error, ImportError, TypeError, ValueError)) else "bad value "
-        )
-        raise UsageError(f"cannot make {name!r}: {kind}{error}") from error
-    if max_steps is None and env.spec is not None and env.spec.max_episode_steps is not None:
-        return env
-    # As a wrapper, the limit is one that planners can see.
-    return gym.wrappers.TimeLimit(env, max_steps or DEFAULT_MAX_STEPS)

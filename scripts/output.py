@@ -42,9 +42,7 @@ class _CompileListener(event.Listener):
     def on_start(self, _: Any) -> None:
         if not self.told:
             self.told = True
-            note(
-                "Compiling for first use. This can take half a minute; later runs load the result from a cache."
-            )
+            note("Compiling for first use. This can take half a minute; later runs use a cache.")
 
     def on_end(self, _: Any) -> None:
         return

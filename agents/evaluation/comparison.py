@@ -51,7 +51,7 @@ def compare(
 ) -> list[Result]:
     """Play one episode for each env, agent and seed. `on_step` is told how many have finished in all."""
     pairs = [(env, agent) for env in envs for agent in agents]
-    # One untimed decision each: a mistake shows before any work is done, and compiling is not charged to an agent.
+    # One untimed decision each, so that a mistake shows at once and no agent is charged for compiling.
     for env, agent in pairs:
         _play(envs[env], agents[agent], seeds[:1], lambda index: None, max_steps=1)
     results: list[Result] = []

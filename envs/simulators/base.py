@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Any
 
+from stepswarm.envs.simulators.replaying import replay_twice
 from stepswarm.envs.simulators.wrappers import Env as Env
 from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Root, Simulator
@@ -38,6 +39,7 @@ class EnvSimulator(Simulator):
     def __init__(self, env: Env) -> None:
         super().__init__(sampling_space(env))
         self.env = env
+        self._verified = False
 
     @classmethod
     def applies(cls, env: Env) -> bool:
@@ -48,13 +50,31 @@ class EnvSimulator(Simulator):
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         """The env as it is now. `observation` and `info` are those of its last step or reset."""
 
-    def verify(self, budget: int, info: Info | None = None) -> int:
+    def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         """Check the simulator at the env's present state if that is due, or raise `SimulatorError`.
 
         Returns the number of steps simulated, which is at most `budget`.
         """
-        return 0
+        if self._verified:
+            return 0
+        steps, difference = replay_twice(self, self.capture(observation, info), budget)
+        if difference is not None and self.exact:
+            raise SimulatorError(
+                f"the {self.name} simulator does not replay: {difference}. Its states must hold all that a "
+                "step changes, and `noise` must be its only source of randomness."
+            )
+        self.random |= difference is not None
+        self._verified = True
+        return steps
+
+    def advised(self, action: Any) -> None:
+        """Told of each action that the agent returns. The user may yet play another."""
+        return
+
+    def use_workers(self, count: int) -> None:
+        """Step walkers on `count` cores, where that helps. The results must not depend on it."""
+        return
 
     def close(self) -> None:
-        """Release whatever the simulator holds."""
+        """Release whatever the simulator holds. It stays usable."""
         return

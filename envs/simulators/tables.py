@@ -9,7 +9,7 @@ from gymnasium.envs import toy_text
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
 from stepswarm.envs.simulators.wrappers import is_stock, read_stack
 from stepswarm.envs.tabular.env import TabularEnv
-from stepswarm.envs.tabular.table import Table, from_toy_text
+from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
 
@@ -91,9 +91,7 @@ class ToyTextSimulator(TableSimulator):
         if self._outcomes == base.P:
             return self.table
         table = from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n))
-        self._outcomes = {
-            state: {key: list(row) for key, row in rows.items()} for state, rows in base.P.items()
-        }
+        self._outcomes = copy_toy_text(base.P)
         if isinstance(base, toy_text.TaxiEnv):
             self._masks = np.array(
                 [base.action_mask(state) for state in range(table.n_states)], dtype=np.bool_

@@ -20,22 +20,9 @@ ONLOOKERS = (
 FOREIGN_ONLOOKERS = ("stable_baselines3.common.monitor",)
 # These change nothing but the observation, so they matter only to a wrapper outside them.
 VIEWERS = (
-    wrappers.AddRenderObservation,
-    wrappers.AddWhiteNoise,
-    wrappers.DelayObservation,
-    wrappers.DiscretizeObservation,
-    wrappers.DtypeObservation,
-    wrappers.FilterObservation,
-    wrappers.FlattenObservation,
-    wrappers.FrameStackObservation,
-    wrappers.GrayscaleObservation,
-    wrappers.NormalizeObservation,
-    wrappers.ObstructView,
-    wrappers.RescaleObservation,
-    wrappers.ReshapeObservation,
-    wrappers.ResizeObservation,
-    wrappers.TimeAwareObservation,
-    wrappers.TransformObservation,
+    gym.ObservationWrapper.step,
+    wrappers.FrameStackObservation.step,
+    wrappers.TimeAwareObservation.step,
 )
 ONE_FOR_ONE = (gym.ActionWrapper.step, gym.ObservationWrapper.step, gym.RewardWrapper.step)
 
@@ -89,7 +76,7 @@ def read_stack(env: Env) -> Stack:
         elif not (
             isinstance(env, ONLOOKERS)
             or kind.__module__ in FOREIGN_ONLOOKERS
-            or (kind in VIEWERS and not stack.simulated)
+            or (kind.step in VIEWERS and not stack.simulated)
         ):
             stack.simulated.append(env)
         env = env.env

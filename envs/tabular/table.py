@@ -120,7 +120,8 @@ def terminal_flags(terminal_states: Any, n_states: int) -> Flags:
         return given
     if given.ndim != 1 or given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n_states:
         raise ValueError(
-            f"terminal_states must be state numbers below {n_states}, or {n_states} Booleans, not {terminal_states!r}"
+            f"terminal_states must be state numbers below {n_states}, or {n_states} Booleans, "
+            f"not {terminal_states!r}"
         )
     return np.isin(np.arange(n_states), given)
 
@@ -137,3 +138,8 @@ def from_toy_text(outcomes: ToyText, n_states: int, n_actions: int) -> Table:
     return Table(
         n_states, n_actions, starts, columns[0], columns[1].astype(np.int64), columns[2], columns[3] != 0
     )
+
+
+def copy_toy_text(outcomes: ToyText) -> ToyText:
+    """A copy that later edits to `outcomes` do not reach. A deep copy would be a hundred times as slow."""
+    return {state: {action: list(row) for action, row in rows.items()} for state, rows in outcomes.items()}

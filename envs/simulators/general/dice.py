@@ -4,7 +4,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,17 @@ class Dice:
             if seedable and value not in self._borrowed:
                 self._borrowed.append(value)
 
+    @property
+    def usage(self) -> list[int]:
+        """`used` as positions, which mean the same in a forked process."""
+        return [self._all().index(generator) for generator in self.used]
+
+    def note_usage(self, usage: list[int]) -> None:
+        self.used += [self._all()[index] for index in usage if self._all()[index] not in self.used]
+
+    def _all(self) -> list[Any]:
+        return [*self._borrowed, *self._stand_ins.values()]
+
     def roll(self, noise: float) -> None:
         """Make the next step's draws a function of `noise`."""
         seed = int(noise * 2**53)
@@ -60,14 +71,17 @@ class Dice:
         """Simulate inside this. Afterwards `used` includes whatever was drawn from."""
         saved = [_get_state(generator) for generator in self._borrowed]
         try:
-            with self.watch(noise, [*self._stand_ins.values(), *self._borrowed]) if watch else nullcontext():
+            self.roll(noise)
+            with self.watch(noise, self._all(), learn=watch):
                 yield
         finally:
             for generator, state in zip(self._borrowed, saved, strict=True):
                 _set_state(generator, state)
 
     @contextmanager
-    def watch(self, noise: float, generators: list[Any] | None = None) -> Iterator[None]:
+    def watch(
+        self, noise: float, generators: list[Any] | None = None, *, learn: bool = True
+    ) -> Iterator[None]:
         """Seed the generators not yet known to be used, by default the stand-ins, and see if they are."""
         idle = [
             generator for generator in generators or self._stand_ins.values() if generator not in self.used
@@ -77,7 +91,7 @@ class Dice:
         before = [_signature(generator) for generator in idle]
         yield
         for generator, signature in zip(idle, before, strict=True):
-            if generator not in self.used and _signature(generator) != signature:
+            if learn and generator not in self.used and _signature(generator) != signature:
                 self.used.append(generator)
 
 

@@ -1,54 +1,78 @@
 """Engines: the part of an env's state that copying its attributes would lose, or would give away."""
 
 import inspect
+from collections.abc import Hashable
 from typing import Any
-
-import numpy as np
 
 from stepswarm.envs.simulators.base import Env, SimulatorError
 from stepswarm.envs.simulators.general.freezer import Freezer
 
 
-class Engine:
-    """The default, for an env whose whole state is in its attributes. Families of envs subclass it.
+def family_of(env: Env, module: str) -> bool:
+    """Whether the unwrapped env descends from a class in `module`, which need not be installed."""
+    return any(kind.__module__ == module for kind in type(env.unwrapped).__mro__)
 
-    The constructor and `applies` get the user's env with its wrappers. In the other methods `real` is the user's unwrapped env, which must not be changed, and `env` is our copy.
+
+class Engine:
+    """The default, for an env whose whole state is in its attributes. Each family of envs subclasses it.
+
+    `real` is always the user's unwrapped env, which must not be changed, and `env` is our copy of it.
 
     Attributes:
-        name, exact, default_budget: As the simulator reports them.
-        attributes: Those that the engine looks after. They are neither copied nor saved.
+        name, exact, default_budget, luck_matters: As the simulator reports them.
+        attributes: Those that `attach` provides. They are neither copied nor saved.
+        hidden: Attributes that `attach` changes, because the player cannot know their real values.
+        irrelevant: Attributes that change, but have no effect on what follows.
         repeats: Whether states can repeat, so that they are worth a key.
-        draws: Whether the engine's own methods make a step random.
     """
 
     name = "copy"
     exact = True
     default_budget = 8192
+    luck_matters = True
     attributes: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    irrelevant: tuple[str, ...] = ()
     repeats = True
-    draws = False
 
-    def __init__(self, env: Env) -> None:
-        return
+    def __init__(self, wrapped: Env) -> None:
+        self.wrapped = wrapped
 
     @classmethod
-    def applies(cls, env: Env) -> bool:
+    def applies(cls, wrapped: Env) -> bool:
         return True
 
     def owns(self, real: Any) -> set[str]:
-        """The attributes of `real` that `attach` provides."""
+        """The attributes of `real` that are not to be copied."""
         return set(self.attributes)
+
+    def is_reset(self, real: Any) -> bool:
+        """False if `real` is known to have no episode in progress."""
+        return True
 
     def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
         """Complete `env`, which has copies of all other attributes, so that it stands where `real` does."""
         return
 
+    def managed(self, env: Any) -> list[Any]:
+        """Objects among the attributes whose contents `save` and `load` look after."""
+        return []
+
     def save(self, env: Any) -> Any:
-        """The engine's state, as a value that later steps do not change."""
+        """The engine's state, as a picklable value that later steps do not change."""
         return None
 
     def load(self, env: Any, state: Any) -> None:
         return
+
+    def identity(self, state: Any) -> Hashable:
+        """A value that is equal for equal engine states."""
+        hashable: Hashable = state
+        return hashable
+
+    def clock(self, env: Any) -> tuple[str, int] | None:
+        """An attribute known to count steps, and the count at which the episode is truncated."""
+        return None
 
     def features(self, env: Any, observation: Any) -> Any:
         """Numbers in which to measure distance, nested as an observation may be."""
@@ -65,25 +89,20 @@ class Engine:
                     return source()
         return None
 
-    def before_step(self, env: Any, rng: np.random.Generator) -> None:
-        """Called only if `draws`: resample whatever the player cannot know."""
-        return
-
-    def close(self) -> None:
+    def advised(self, action: Any) -> None:
+        """Told of each action that the agent returns."""
         return
 
 
 class HookedEngine(Engine):
-    """For an env with `get_state()` and `set_state(state)`, which are trusted to cover all that changes."""
+    """For an env with `get_state()` and `set_state(state)`, which are to cover all that a step changes."""
 
     name = "get_state"
-
-    def __init__(self, env: Env) -> None:
-        self._fresh: Any = None
+    _fresh: Any = None
 
     @classmethod
-    def applies(cls, env: Env) -> bool:
-        return all(callable(getattr(env.unwrapped, method, None)) for method in ("get_state", "set_state"))
+    def applies(cls, wrapped: Env) -> bool:
+        return all(callable(getattr(wrapped.unwrapped, name, None)) for name in ("get_state", "set_state"))
 
     def owns(self, real: Any) -> set[str]:
         return set(vars(real))
@@ -108,8 +127,8 @@ class HookedEngine(Engine):
                 self._fresh.reset()
             except Exception as error:
                 raise SimulatorError(
-                    f"{type(real).__name__}.{name} cannot be copied, and a new env could not be built in its place "
-                    f"({error!r}). Create the env with gym.make, or give the agent a model= function."
+                    f"{type(real).__name__}.{name} cannot be copied, and building a new env in its place "
+                    f"failed with {error!r}. Create the env with gym.make, or give the agent a model."
                 ) from error
         return self._fresh
 

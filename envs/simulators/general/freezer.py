@@ -4,6 +4,7 @@ This uses pickle, which is several times as fast as `copy.deepcopy` and has the 
 The bytes are made and read by this process alone; no file is ever unpickled.
 """
 
+import copy
 import enum
 import io
 import logging
@@ -46,6 +47,7 @@ class Freezer:
 
     def __init__(self, dice: Dice, *, copies_functions: bool = False) -> None:
         self.dice, self.copies_functions = dice, copies_functions
+        self.is_sealed = False
         self.labels: dict[int, Any] = {}
         self.stand_ins: dict[Any, Any] = {}
         self._containers: set[int] = set()
@@ -59,13 +61,19 @@ class Freezer:
             self._containers.add(id(original))
         return label
 
+    def sealed(self) -> "Freezer":
+        """A freezer with the pins made so far, which makes no more: another process could not know them."""
+        other = copy.copy(self)
+        other.labels, other.is_sealed = dict(self.labels), True
+        return other
+
     def label(self, value: Any) -> Any:
         """The label of a value that is never copied, or None."""
         kind = type(value)
         if kind in ATOMS:
             return None
         label = self.labels.get(id(value))
-        if label is not None or kind in (list, tuple, dict, np.ndarray):
+        if label is not None or self.is_sealed or kind in (list, tuple, dict, np.ndarray):
             return label
         if isinstance(value, GENERATORS):
             stand_in = self.dice.stand_in(value)
@@ -118,7 +126,9 @@ class Freezer:
         ]
 
     def _dump(self, value: Any) -> tuple[bytes, Any]:
-        for kind in (_CarefulPickler,) if self.copies_functions else (_Pickler, _CarefulPickler):
+        for kind in (
+            (_CarefulPickler,) if self.copies_functions or self.is_sealed else (_Pickler, _CarefulPickler)
+        ):
             buffer = io.BytesIO()
             pickler = kind(buffer, self)
             pickler.dump(value)
@@ -157,7 +167,7 @@ class _Pickler(pickle.Pickler):
             return types.MethodType, (value.__func__, value.__self__)
         elif kind is types.CellType:
             return types.CellType, (), (value.cell_contents,), None, None, _fill_cell
-        elif kind is types.FunctionType:
+        elif kind is types.FunctionType and self._freezer.copies_functions:
             state = (value.__defaults__, value.__kwdefaults__, vars(value))
             self._freezer.pin(value.__globals__, value.__globals__, id(value.__globals__))
             arguments = (

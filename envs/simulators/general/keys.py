@@ -47,6 +47,7 @@ class Keys:
         self._stepper = stepper
         self.clocks: list[Clock] = []
         self._disproved: set[Place] = set()
+        self._trusted: set[Place] = set()
         self._numbers: dict[Hashable, int] = {}
         self._next_number = itertools.count(1)
         self._seen: set[Hashable] = set()
@@ -70,8 +71,17 @@ class Keys:
         self.clocks, self._unaudited, stop_at = [], [], self._stepper.steps + budget
         # A step that ends the episode says nothing about truncation.
         lasting = [step for step in transitions if not (step.move.terminated or step.move.truncated)]
+        self._trusted = set()
+        if transitions and (
+            known := self._stepper.engine.clock((replica := transitions[0].before.replica).base)
+        ):
+            self.clocks.append(Clock((len(replica.layers) - 1, known[0]), 1, known[1] - 1))
+            self._trusted.add(self.clocks[0].place)
         for counter in _counters(transitions) if lasting else []:
-            if counter.place in self._disproved or stop_at - self._stepper.steps < STEPS_PER_CLOCK:
+            if (
+                counter.place in self._disproved | self._trusted
+                or stop_at - self._stepper.steps < STEPS_PER_CLOCK
+            ):
                 continue
             trials = zip(itertools.cycle(transitions), TRIED_VALUES)
             if all(self._try(counter, transition, value)[0] for transition, value in trials):
@@ -79,6 +89,8 @@ class Keys:
 
     def notice(self, transition: Transition) -> None:
         """Queue a transition for the audit, if none like it has been seen."""
+        if len(self.clocks) == len(self._trusted):
+            return
         before, action, _, move, after = transition
         kind = (self.of(before), repr(action), move.rewards[0], None if move.terminated else self.of(after))
         if len(self._unaudited) < MAX_UNAUDITED and kind not in self._seen and len(self._seen) < MAX_KEYS:
@@ -90,7 +102,7 @@ class Keys:
         stop_at = self._stepper.steps + budget
         while self.clocks and self._unaudited and stop_at - self._stepper.steps >= 2 * len(self.clocks):
             transition = self._unaudited.pop()
-            for clock in self.clocks:
+            for clock in [clock for clock in self.clocks if clock.place not in self._trusted]:
                 now = clock.read(transition.before.attributes)
                 if not all(self._try(clock, transition, value)[0] for value in (now + clock.tick, now // 2)):
                     self._disproved.add(clock.place)

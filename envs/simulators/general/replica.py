@@ -68,6 +68,9 @@ class Replica:
         self._marks: dict[int, Hashable] = {}
         for index, layer in enumerate(self.layers):
             self._fix(layer, f"layer {index}")
+        for number, value in enumerate(engine.managed(self.base)):
+            self._fix(value, f"managed {number}")
+        self._irrelevant = {(len(self.layers) - 1, name) for name in engine.irrelevant}
         self._constants = self._find_constants(changing)
         self._watched = [self._values.freeze(value) for value in self._constants.values()]
         for value, frozen in zip(self._constants.values(), self._watched, strict=True):
@@ -107,7 +110,7 @@ class Replica:
         """Share `value` between all snapshots, unwatched."""
         self._values.pin(value, value, label)
         self._freezer.pin(value, value, label)
-        self._marks[id(value)] = None
+        self._marks[id(value)] = label
 
     def _find_constants(self, changing: set[Place]) -> dict[Place, Any]:
         candidates = {}
@@ -138,9 +141,12 @@ class Replica:
 
     def save(self) -> Snapshot:
         """The present state. The snapshot takes over its objects, so `load` must precede the next step."""
+        return self._snapshot([layer.__dict__ for layer in self._saved], self.engine.save(self.base))
+
+    def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
         snapshot, shared = Snapshot(), self._freezer.labels
         snapshot.replica, snapshot.key = self, None
-        snapshot.attributes = attributes = [layer.__dict__ for layer in self._saved]
+        snapshot.attributes = attributes
         simple, identities, is_simple = [], set(), True
         for index, values in enumerate(attributes):
             for name in [name for name, value in values.items() if type(value) not in ATOMS]:
@@ -154,8 +160,7 @@ class Replica:
         snapshot.simple, snapshot.tangled = (simple, []) if is_simple else ([], simple)
         if not is_simple:
             snapshot.frozen = self._freezer.freeze([attributes[index][name] for index, name in simple])
-        state = self.engine.save(self.base)
-        snapshot.engine_state = self._freezer.freeze(state) if self._hooked else state
+        snapshot.engine_state = self._freezer.freeze(engine_state) if self._hooked else engine_state
         return snapshot
 
     def load(self, snapshot: Snapshot) -> None:
@@ -172,9 +177,25 @@ class Replica:
         state = snapshot.engine_state
         self.engine.load(self.base, self._freezer.thaw(state) if self._hooked else state)
 
+    def wire(self) -> Freezer:
+        """A freezer for snapshots that travel between this process and ones that it is about to fork."""
+        return self._freezer.sealed()
+
+    def pack(self, snapshot: Snapshot, wire: Freezer) -> bytes:
+        tangled = self._freezer.thaw(snapshot.frozen) if snapshot.tangled else []
+        attributes = [dict(values) for values in snapshot.attributes]
+        for (index, name), value in zip(snapshot.tangled, tangled, strict=True):
+            attributes[index][name] = value
+        state = self._freezer.thaw(snapshot.engine_state) if self._hooked else snapshot.engine_state
+        return wire.freeze((attributes, state))
+
+    def unpack(self, packed: bytes, wire: Freezer) -> Snapshot:
+        return self._snapshot(*wire.thaw(packed))
+
     def identity(self, snapshot: Snapshot, ignored: set[Place]) -> Hashable:
         """A value that is equal for snapshots with equal attributes, apart from the `ignored` ones."""
-        parts: list[Hashable] = [snapshot.engine_state]
+        parts: list[Hashable] = [self.engine.identity(snapshot.engine_state)]
+        ignored = ignored | self._irrelevant
         for index, values in enumerate(snapshot.attributes):
             if ignored:
                 values = {name: value for name, value in values.items() if (index, name) not in ignored}

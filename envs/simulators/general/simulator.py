@@ -8,9 +8,10 @@ from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, SimulatorErr
 from stepswarm.envs.simulators.general.engine import Engine, HookedEngine
 from stepswarm.envs.simulators.general.features import stack_features
 from stepswarm.envs.simulators.general.keys import Keys
-from stepswarm.envs.simulators.general.replica import Replica, Snapshot
-from stepswarm.envs.simulators.general.stepper import Move, Stepper, Transition
+from stepswarm.envs.simulators.general.replica import Place, Snapshot
+from stepswarm.envs.simulators.general.stepper import Job, Move, Stepper, Transition
 from stepswarm.envs.simulators.general.verification import STEPS_PER_TRANSITION, verify
+from stepswarm.envs.simulators.general.workers import Workers, can_fork
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.arrays import Floats, Integers, States
@@ -31,21 +32,22 @@ class GeneralSimulator(EnvSimulator):
         super().__init__(env)
         engine = self.engine_class(env)
         self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
-        self.random = engine.draws
+        self.random, self.luck_matters = False, engine.luck_matters
         self._stepper = Stepper(env, engine, self.codec)
         self._keys = Keys(self._stepper)
         self._keyed = engine.repeats and bool(self.codec.whole.all())
-        self._verified = False
         self._last_reading = 0
+        self._n_workers = 1
+        self._workers: Workers | None = None
 
     @classmethod
     def applies(cls, env: Env) -> bool:
         return cls.engine_class.applies(env)
 
-    def verify(self, budget: int, info: Info | None = None) -> int:
+    def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         stepper, keys, before = self._stepper, self._keys, self._stepper.steps
         stack = read_stack(self.env)
-        stack.require_reset()
+        stack.require_reset(stepper.engine.is_reset(self.env.unwrapped))
         if stack.steps_left == 0:
             return 0
         if keys.clocks:
@@ -65,6 +67,8 @@ class GeneralSimulator(EnvSimulator):
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack, stepper, keys = read_stack(self.env), self._stepper, self._keys
+        if not self._verified:
+            self.verify(self.default_budget // 4, observation, info)
         root = stepper.replicate().root
         mask = stepper.root_mask(root.replica, info) if stepper.masked or info is not None else None
         if stepper.masked and mask is None:
@@ -95,12 +99,15 @@ class GeneralSimulator(EnvSimulator):
             (states[walker], decoded[walker * n_steps : walker * n_steps + length], draws[walker][:length])
             for walker, length in zip(moving, lengths[moving].tolist(), strict=True)
         ]
-        results = self._run(jobs)
+        results, changed = self._run(jobs)
         self.random = bool(stepper.dice.used)
         if stepper.masked != was_masked:
             raise StaleRoot("the env has begun to report action masks", stepper.steps - steps_before)
-        for replica in {job[0].replica for job in jobs}:
-            self._check_constants(replica, stepper.steps - steps_before)
+        if changed:
+            stepper.changing.update(changed)
+            raise StaleRoot(
+                f"a step has changed {changed[0][1]!r}, taken for a constant", stepper.steps - steps_before
+            )
 
         keyed = self._keyed and n_steps == 1
         states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [None] * count
@@ -118,23 +125,35 @@ class GeneralSimulator(EnvSimulator):
                 masks[walker] = move.mask
             if keyed and not ended[walker]:
                 keys[walker] = self._keys.of(snapshot)
-            if keyed and self._keys.clocks:
+            if keyed:
                 self._keys.notice(Transition(job[0], job[1][0], job[2][0], move, snapshot))
         arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
         return Outcome(states, *arrays, np.array(keys) if keyed else None, masks)
 
+    def advised(self, action: Any) -> None:
+        self._stepper.engine.advised(action)
+
+    def use_workers(self, count: int) -> None:
+        if count > 1 and not can_fork():
+            raise ValueError("workers above 1 needs a system that can fork, such as Linux or macOS")
+        self._n_workers = count
+
     def close(self) -> None:
-        self._stepper.engine.close()
+        if self._workers is not None:
+            self._workers.close()
+            self._workers = None
 
-    def _run(self, jobs: list[tuple[Snapshot, list[Any], list[float]]]) -> list[tuple[Move, Snapshot]]:
-        stepper = self._stepper
-        with stepper.dice.batch(jobs[0][2][0] if jobs else 0.0):
-            return [(stepper.play(*job), job[0].replica.save()) for job in jobs]
-
-    def _check_constants(self, replica: Replica, steps: int) -> None:
-        if changed := replica.changed_constants():
-            self._stepper.changing.update(changed)
-            raise StaleRoot(f"a step has changed {changed[0][1]!r}, which was taken for a constant", steps)
+    def _run(self, jobs: list[Job]) -> tuple[list[tuple[Move, Snapshot]], list[Place]]:
+        replicas = {snapshot.replica for snapshot, _, _ in jobs}
+        if self._n_workers == 1 or len(replicas) != 1 or len(jobs) == 1:
+            return self._stepper.run(jobs)
+        (replica,) = replicas
+        if self._workers is None or self._workers.replica is not replica or not self._workers.close.alive:
+            if self._workers is not None:
+                self._workers.check()
+            self.close()
+            self._workers = Workers(self._stepper, replica, self._n_workers)
+        return self._workers.run(jobs)
 
 
 class HookedSimulator(GeneralSimulator):

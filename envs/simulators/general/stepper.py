@@ -12,6 +12,8 @@ from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.arrays import Flags
 
+Job = tuple[Snapshot, list[Any], list[float]]  # A state, and actions to take from it, with their noise.
+
 
 class Move(NamedTuple):
     """The result of one or more steps. `features`, the flags and `mask` are those of the last."""
@@ -47,14 +49,19 @@ class Stepper:
         self.changing: set[Place] = set()
         self.steps, self.masked = 0, False
         self.dice.borrow(value for _, _, value in outside_values(read_stack(env).simulated))
-        if engine.draws:
-            self.dice.used.append(self.dice.generator)
 
     def replicate(self) -> Replica:
         stack = read_stack(self.env)
-        stack.require_reset()
+        stack.require_reset(self.engine.is_reset(self.env.unwrapped))
         with self.dice.batch(0.0, watch=False):
             return Replica(stack, self.engine, self.dice, self.changing)
+
+    def run(self, jobs: Sequence[Job]) -> tuple[list[tuple[Move, Snapshot]], list[Place]]:
+        """Each job's move and the state that it reached; and any supposed constants that were changed."""
+        with self.dice.batch(jobs[0][2][0] if jobs else 0.0):
+            results = [(self.play(*job), job[0].replica.save()) for job in jobs]
+        replicas = {snapshot.replica for snapshot, _, _ in jobs}
+        return results, [place for replica in replicas for place in replica.changed_constants()]
 
     def play(self, snapshot: Snapshot, actions: Sequence[Any], noise: Sequence[float]) -> Move:
         """Restore `snapshot` and take `actions`, stopping at an ending or a mask. Needs `dice.batch`."""
@@ -73,16 +80,14 @@ class Stepper:
         for action, draw in zip(actions, noise, strict=True):
             if dice.used:
                 dice.roll(draw)
-                if engine.draws:
-                    engine.before_step(replica.base, dice.generator)
             self.steps += 1
             try:
                 observation, reward, terminated, truncated, info = step(action)
                 rewards.append(float(reward))
             except Exception as error:
                 raise SimulatorError(
-                    f"a copy of the env failed at step({action!r}) with {error!r}. Check that env.reset() has been "
-                    "called, and that act(obs, info) is given the info if the env has action masks."
+                    f"a copy of the env failed at step({action!r}) with {error!r}. Check that env.reset() "
+                    "has been called, and that act(obs, info) is given the info if the env has action masks."
                 ) from error
             if info and info.get("action_mask") is not None and self.codec.n_choices:
                 mask, self.masked = self.codec.flatten_mask(info["action_mask"]), True

@@ -77,6 +77,7 @@ def _compare_with_real(layers: list[Any], replica: Replica) -> None:
         "_np_random",
         "_np_random_seed",
         *replica.engine.attributes,
+        *replica.engine.hidden,
     }
     seen = {id(layer) for layer in layers}
     for real, copied in zip(layers, replica.layers, strict=False):
@@ -106,12 +107,12 @@ def _explain(stepper: Stepper, step: int, difference: str, shared: list[str]) ->
     problem = f"a restored copy of the env does not replay: at step {step}, {difference}."
     if shared:
         return (
-            f"{problem} Its steps change {', '.join(shared)}, which a copy shares with the real env (the change has "
-            "been undone). Keep all state in the env's own attributes."
+            f"{problem} Its steps change {', '.join(shared)}, which a copy shares with the real env "
+            "(the change has been undone). Keep all state in the env's own attributes."
         )
     if isinstance(stepper.engine, HookedEngine):
         return f"{problem} get_state() and set_state(state) must cover everything that a step changes."
     return (
-        f"{problem} Keep all state in attributes of the env or its wrappers, not in closures or other processes, and "
-        f"draw random numbers from self.np_random. Or: {REMEDY[0].lower()}{REMEDY[1:]}"
+        f"{problem} Keep all state in attributes of the env or its wrappers, not in closures or other "
+        f"processes, and draw random numbers from self.np_random. Or: {REMEDY[0].lower()}{REMEDY[1:]}"
     )

@@ -1,0 +1,119 @@
+"""Stepping snapshots in several processes.
+
+Workers are forked for each replica, so they inherit it and everything that it shares, whether or not
+that can be pickled. Only snapshots and actions cross the pipes.
+"""
+
+import multiprocessing
+import pickle
+import signal
+import weakref
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from stepswarm.envs.simulators.base import SimulatorError
+from stepswarm.envs.simulators.general.replica import Place, Replica, Snapshot
+from stepswarm.envs.simulators.general.stepper import Job, Move, Stepper
+
+
+def can_fork() -> bool:
+    return "fork" in multiprocessing.get_all_start_methods()
+
+
+class Workers:
+    """`count` processes that step the snapshots of one replica, as `Stepper.run` does."""
+
+    def __init__(self, stepper: Stepper, replica: Replica, count: int) -> None:
+        self.replica, self._stepper = replica, stepper
+        self._wire = replica.wire()
+        self._pipes: list[Connection] = []
+        self._processes: list[Any] = []
+        # Also runs if the agent is dropped without being closed, and when Python exits.
+        self.close = weakref.finalize(self, _stop, self._processes, self._pipes)
+        context = multiprocessing.get_context("fork")
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            process = context.Process(target=self._serve, args=(theirs,), daemon=True)
+            process.start()
+            self._processes.append(process)
+            theirs.close()
+
+    def check(self) -> None:
+        for process in self._processes:
+            if not process.is_alive():
+                code = process.exitcode
+                self.close()
+                raise SimulatorError(f"a worker process died, with exit code {code}")
+
+    def run(self, jobs: Sequence[Job]) -> tuple[list[tuple[Move, Snapshot]], list[Place]]:
+        stepper, count = self._stepper, len(self._pipes)
+        try:
+            for index, pipe in enumerate(self._pipes):
+                packed = [(self._pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
+                pipe.send((packed, stepper.dice.usage))
+            replies = [self._receive(pipe) for pipe in self._pipes]
+        except (EOFError, OSError):
+            wait([process.sentinel for process in self._processes], timeout=5)
+            self.check()
+            raise
+        except BaseException:
+            # After Ctrl-C or an error, other replies may be on their way, and could not be told apart.
+            self.close()
+            raise
+        results: list[Any] = [None] * len(jobs)
+        changed: list[Place] = []
+        for index, (moves, places, steps, masked, usage) in enumerate(replies):
+            results[index::count] = [(move, self._unpack(packed)) for move, packed in moves]
+            changed += places
+            stepper.steps += steps
+            stepper.masked |= masked
+            stepper.dice.note_usage(usage)
+        return results, changed
+
+    def _receive(self, pipe: Connection) -> Any:
+        if pipe not in wait([pipe, *(process.sentinel for process in self._processes)]):
+            raise EOFError
+        reply = pipe.recv()
+        if isinstance(reply, str):
+            raise SimulatorError(reply)
+        return reply
+
+    def _serve(self, pipe: Connection) -> None:
+        # Ctrl-C is the parent's to handle. With its ends of the pipes closed, we also notice if it is killed.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self.close.detach()
+        for inherited in self._pipes:
+            inherited.close()
+        stepper = self._stepper
+        try:
+            while True:
+                jobs, usage = pipe.recv()
+                stepper.dice.note_usage(usage)
+                stepper.steps = 0
+                try:
+                    results, changed = stepper.run([(self._unpack(packed), *rest) for packed, *rest in jobs])
+                    moves = [(move, self._pack(snapshot)) for move, snapshot in results]
+                    reply = pickle.dumps((moves, changed, stepper.steps, stepper.masked, stepper.dice.usage))
+                except Exception as error:
+                    reply = pickle.dumps(f"in a worker process: {error}")
+                pipe.send_bytes(reply)
+        except (EOFError, OSError):
+            return
+
+    def _pack(self, snapshot: Snapshot) -> bytes:
+        return self.replica.pack(snapshot, self._wire)
+
+    def _unpack(self, packed: bytes) -> Snapshot:
+        return self.replica.unpack(packed, self._wire)
+
+
+def _stop(processes: list[Any], pipes: list[Connection]) -> None:
+    for process in processes:
+        process.kill()
+    for process in processes:
+        process.join()
+    for pipe in pipes:
+        pipe.close()
+    processes.clear()
