@@ -12,6 +12,7 @@ from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Outcome, Simulator
 
 NO_LIMIT = 2**62
+HOLD_SECONDS = 0.11  # A joint that is driven one way for longer is mostly at its stop.
 
 
 class Context:
@@ -54,7 +55,10 @@ class Context:
         return self.budget - self.spent
 
     def longest_hold(self, horizon: int) -> int:
-        return max(1, horizon // 2) if self.simulator.holds_help else 1
+        longest = horizon // 2 if self.simulator.holds_help else 1
+        if self.simulator.step_seconds is not None:
+            longest = min(longest, math.ceil(HOLD_SECONDS / self.simulator.step_seconds))
+        return max(1, longest)
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """`Simulator.advance`, counted. Every simulated step of a planner passes through here."""

@@ -9,10 +9,11 @@ from stepswarm.planner.plan_guide import PlanGuide
 from stepswarm.planner.retries import race, replay, score
 from stepswarm.planner.samplers import draw_scripts
 from stepswarm.planner.simulator import Root
-from stepswarm.planner.sizing import far_horizon, near_horizon, shape_search
+from stepswarm.planner.sizing import far_horizon, shape_search, usual_horizon
 from stepswarm.planner.swarm import Finalists, Swarm
 from stepswarm.planner.voting import Ballot
 
+PASSES = 1
 SCOUT_EVERY = 4
 SCOUT_SHARE = 0.75
 # Shares of the budget in a random simulator: for searching, and then for choosing among whole plans.
@@ -34,6 +35,7 @@ class PlanSearch:
         self._plan_ends = False
         self._promised = np.zeros(0)
         self._until_scout = self._n_scouts = 0
+        self._was_flat = False
 
     def keep(self, path: Path) -> None:
         """Remember the rest of the path whose first action is about to be played."""
@@ -73,14 +75,16 @@ class PlanSearch:
         can_scout = settings.uses("scouting") and settings.step_epochs is None and reach > horizon
         can_scout &= not context.simulator.estimates
         scout_budget = int(SCOUT_SHARE * allowance) if can_scout and self._until_scout <= 0 else 0
+        if context.simulator.step_seconds is not None and not self._was_flat:
+            scout_budget = 0
         if (
             scout_budget <= horizon * (settings.n_walkers or 1)
             or allowance - scout_budget < settings.least_budget
         ):
             scout_budget = 0
 
-        finalists = self._run(root, allowance - scout_budget, horizon, self._plan)
-        flat = np.ptp(finalists.ballot.values) == 0
+        finalists = self._refine(root, allowance - scout_budget, horizon)
+        flat = self._was_flat = np.ptp(finalists.ballot.values) == 0
         self._until_scout = 0 if flat else SCOUT_EVERY - 1 if scout_budget else self._until_scout - 1
         if scout_budget and context.remaining > horizon * (settings.n_walkers or 1) and not context.overdue:
             self._n_scouts += 1
@@ -92,8 +96,16 @@ class PlanSearch:
     def _horizon(self) -> int:
         """The near horizon, or the length of a longer plan; one that ends may be stretched a little."""
         kept = 0 if self._plan is None else len(self._plan)
-        wanted = max(near_horizon(self._context.budget), int(1.1 * kept) + 4 if self._plan_ends else kept)
+        wanted = max(usual_horizon(self._context), int(1.1 * kept) + 4 if self._plan_ends else kept)
         return min(wanted, 2 * far_horizon(self._context.budget))
+
+    def _refine(self, root: Root, budget: int, horizon: int) -> Finalists:
+        context, plan = self._context, self._plan
+        passes = PASSES if context.simulator.step_seconds is not None else 1
+        for _ in range(passes):
+            finalists = self._run(root, budget // passes, horizon, plan)
+            plan = _best_path(finalists).actions
+        return finalists
 
     def _run(self, root: Root, budget: int, horizon: int, plan: Floats | None) -> Finalists:
         context = self._context
@@ -130,7 +142,7 @@ class PlanSearch:
             whole = far.path(finalist)
             outlooks = self._outlooks(whole.rewards, whole.ended, reach)
             settled = outlooks >= outlooks[-1]
-            settled[: near_horizon(context.budget) - 1] = False
+            settled[: usual_horizon(context) - 1] = False
             length = len(outlooks) if whole.ended or not settled.any() else int(settled.argmax()) + 1
             return Path(whole.actions[:length], whole.rewards[:length], whole.ended)
 
@@ -143,7 +155,7 @@ class PlanSearch:
         weights = settings.discount ** np.arange(reach)
         if not settings.accumulate_rewards:
             return rewards * weights[: len(rewards)]
-        window = max(1, min(len(rewards), near_horizon(self._context.budget)) // 4)
+        window = max(1, min(len(rewards), usual_horizon(self._context)) // 4)
         rates = np.convolve(rewards, np.full(window, 1 / window))[: len(rewards)]
         rates[-1] *= not ended
         ahead = weights.sum() - weights.cumsum()[: len(rewards)]
@@ -159,7 +171,7 @@ class PlanSearch:
         if self._plan is not None:
             paths.insert(1, Path(self._plan, self._promised, self._plan_ends))
         # A path that luck ended early may well go on, so every try runs to the search's horizon.
-        length = max(near_horizon(context.budget), *(len(path.actions) for path in paths))
+        length = max(usual_horizon(context), *(len(path.actions) for path in paths))
         if context.settings.step_epochs is not None:
             length = shape_search(context, root, context.budget, length)[1]
         plans = self._stack([path.actions for path in paths], min(length, root.steps_left or NO_LIMIT))

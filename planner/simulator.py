@@ -68,6 +68,7 @@ class Simulator(ABC):
         default_budget: Simulated steps a decision, for a user who names no budget.
         n_states: How many states there are, if that is known and finite.
         holds_help: False where repeating an action achieves nothing.
+        step_seconds: For a jointed body, the simulated time of one step. It sets horizon and hold times.
         luck_matters: False where chance only jitters a path, so that re-trying plans would waste steps.
         estimates, suggests: Whether it has `estimate` and `suggest`.
     """
@@ -77,6 +78,7 @@ class Simulator(ABC):
     default_budget: int = 32_768
     n_states: int | None = None
     holds_help: bool = True
+    step_seconds: float | None = None
     luck_matters: bool = True
     estimates: bool = False
     suggests: bool = False

@@ -8,6 +8,7 @@ from stepswarm.planner.simulator import Root, Simulator
 
 STRIDE = 4  # Steps between two rounds of cloning.
 FAR_FACTOR = 3
+GAIT_SECONDS = 1.1
 MAX_STATE_BYTES = 2**32  # For all walkers together.
 
 
@@ -29,6 +30,14 @@ def near_horizon(budget: int) -> int:
     outweighs the choice of its first action.
     """
     return min(math.isqrt(2 * budget), STRIDE * max(1, budget.bit_length() - 2))
+
+
+def usual_horizon(context: Context) -> int:
+    """The near horizon; or for a jointed body, time for a stride or two, if the budget can afford that."""
+    seconds, near = context.simulator.step_seconds, near_horizon(context.budget)
+    if seconds is None:
+        return near
+    return max(1, min(round(GAIT_SECONDS / seconds), max(near, context.budget // 32)))
 
 
 def far_horizon(budget: int) -> int:

@@ -18,6 +18,7 @@ from stepswarm.planner.voting import Ballot
 from stepswarm.planner.walkers import Walkers
 
 
+LIVE=1
 class Finalists(NamedTuple):
     """What a search puts to the vote, with a way to get the path behind each entry of the ballot."""
 
@@ -97,7 +98,7 @@ class Swarm:
             return False
         outcome = context.advance(walkers.states, actions, lengths, guide.noise(len(actions)))
         walkers.absorb(actions, outcome, guide.horizon, settings)
-        if context.simulator.estimates:
+        if context.simulator.estimates or (LIVE and context.simulator.step_seconds is not None):
             self._add_estimates(outcome, epoch + 1 == guide.n_epochs or context.remaining == 0)
         self._history.append(walkers.parents, actions, outcome)
         if settings.uses("banking"):
@@ -121,7 +122,9 @@ class Swarm:
         walkers, settings = self.walkers, self._context.settings
         stopped = (walkers.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
         stopped &= walkers.times != self._steps_left
-        if stopped.any():
+        if stopped.any() and not self._context.simulator.estimates:
+            walkers.scores[stopped] += max(0, walkers.scores[stopped].mean())
+        elif stopped.any():
             weights = settings.discount ** walkers.times[stopped] * (-1 if settings.minimize else 1)
             walkers.scores[stopped] += weights * self._context.simulator.estimate(walkers.states[stopped])
 

@@ -33,7 +33,7 @@ def test_default_returns(name, options, episodes, floor):
 
 
 def regret(env, values, seed, position=lambda observation: observation, **settings):
-    """The exact value that the agent's choices give away in one episode. Unlike the return, it has no luck in it."""
+    """The exact value that the choices of one episode give away. Unlike the return, it holds no luck."""
     agent, (observation, info), total = StepSwarmAgent(env, seed=seed, **settings), env.reset(seed=seed), 0
     for steps_left in range(len(values) - 1, 0, -1):
         action, worth = agent.act(observation, info), values[steps_left, position(observation)]

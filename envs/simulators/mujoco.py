@@ -23,6 +23,7 @@ class MujocoEngine(Engine):
 
     def __init__(self, wrapped: Env) -> None:
         super().__init__(wrapped)
+        self.step_seconds = float(wrapped.get_wrapper_attr("dt"))
         self._mujoco: Any = importlib.import_module("mujoco")
         # Unlike `qpos` and `qvel` alone, this includes the solver's warm start.
         self._contents = self._mujoco.mjtState.mjSTATE_INTEGRATION

@@ -100,6 +100,7 @@ class RolloutSimulator(EnvSimulator):
         self._base: Any = env.unwrapped
         self._task = TASKS[type(self._base).__module__]
         self._model = copy.copy(self._base.model)
+        self.step_seconds = float(self._base.dt)
         self._pool: Any = None
         self.use_workers(min(os.cpu_count() or 1, MOST_DEFAULT_THREADS))
 

@@ -19,7 +19,7 @@ class Engine:
     `real` is always the user's unwrapped env, which must not be changed, and `env` is our copy of it.
 
     Attributes:
-        name, exact, default_budget, luck_matters: As the simulator reports them.
+        name, exact, default_budget, luck_matters, step_seconds: As the simulator reports them.
         attributes: Those that `attach` provides. They are neither copied nor saved.
         hidden: Attributes that `attach` changes, because the player cannot know their real values.
         irrelevant: Attributes that change, but have no effect on what follows.
@@ -30,6 +30,7 @@ class Engine:
     exact = True
     default_budget = 8192
     luck_matters = True
+    step_seconds: float | None = None
     attributes: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     irrelevant: tuple[str, ...] = ()

@@ -32,7 +32,7 @@ class GeneralSimulator(EnvSimulator):
         super().__init__(env)
         engine = self.engine_class(env)
         self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
-        self.random, self.luck_matters = False, engine.luck_matters
+        self.random, self.luck_matters, self.step_seconds = False, engine.luck_matters, engine.step_seconds
         self._stepper = Stepper(env, engine, self.codec)
         self._keys = Keys(self._stepper)
         self._keyed = engine.repeats and bool(self.codec.whole.all())
