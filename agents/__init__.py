@@ -1,8 +1,34 @@
-"""Agents with one interface, `act(obs, info=None)` and `reset(seed=None)`, and a way to run them."""
+"""Agents with one interface, `act(obs, info=None)` and `reset(seed=None)`, and ways to compare them."""
 
 from stepswarm.agents.base import Agent
+from stepswarm.agents.baselines.cem import CEMAgent
+from stepswarm.agents.baselines.mcts import MCTSAgent
+from stepswarm.agents.baselines.mppi import MPPIAgent
+from stepswarm.agents.baselines.policy import PolicyAgent
+from stepswarm.agents.baselines.q_learning import QLearningAgent
+from stepswarm.agents.baselines.random_agent import RandomAgent
+from stepswarm.agents.baselines.shooting import RandomShootingAgent
+from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
+from stepswarm.agents.evaluation.comparison import compare
 from stepswarm.agents.evaluation.episodes import Episode, run_episode
-from stepswarm.agents.random_agent import RandomAgent
+from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.swarm_agent import StepSwarmAgent
+from stepswarm.planner.checks import NotApplicableError
 
-__all__ = ["Agent", "Episode", "RandomAgent", "StepSwarmAgent", "run_episode"]
+__all__ = [
+    "Agent",
+    "CEMAgent",
+    "Comparison",
+    "Episode",
+    "MCTSAgent",
+    "MPPIAgent",
+    "NotApplicableError",
+    "PolicyAgent",
+    "QLearningAgent",
+    "RandomAgent",
+    "RandomShootingAgent",
+    "StepSwarmAgent",
+    "ValueIterationAgent",
+    "compare",
+    "run_episode",
+]

@@ -3,6 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.envs.simulators.choice import require_env
 from stepswarm.planner import Decision
@@ -13,7 +17,10 @@ class Agent(ABC):
 
     Attributes:
         last_decision: The last action with its evidence, or None before the first.
+        training_steps: The env steps that it learns from before it plays.
     """
+
+    training_steps: int = 0
 
     def __init__(self, env: Env) -> None:
         require_env(env)
@@ -27,6 +34,26 @@ class Agent(ABC):
     @abstractmethod
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode. With a `seed`, behave from here on as a new agent with that seed would."""
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Any, None]:
+        """`act` as Stable-Baselines3 calls it, for one observation or for a batch of one.
+
+        A vector env must wrap the agent's own env, in this process. `deterministic` has no effect.
+        """
+        if episode_start is not None and np.any(episode_start):
+            self.reset()
+        space, part = self.env.observation_space, observation
+        while isinstance(space, (spaces.Dict, spaces.Tuple)):
+            key: Any = next(iter(space)) if isinstance(space, spaces.Dict) else 0
+            space, part = space[key], part[key]
+        if space.shape is None or np.ndim(part) == len(space.shape):
+            return self.act(observation), None
+        if len(part) != 1:
+            raise ValueError(f"an agent plays one env, but predict() was given {len(part)} observations")
+        action = self.act(next(iterate(batch_space(self.env.observation_space, 1), observation)))
+        return concatenate(self.env.action_space, [action], create_empty_array(self.env.action_space)), None
 
     def close(self) -> None:
         """Release whatever the agent holds. The env stays open."""

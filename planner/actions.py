@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.checks import NotApplicableError
 
 Space = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -24,6 +25,7 @@ class ActionCodec:
     Attributes:
         width: The length of a row.
         low, high: (width,) inclusive bounds, which may be infinite in a Box.
+        centre: (width,) the middle of each range; of an infinite one, the value nearest to 0.
         whole: (width,) the components that take whole numbers only.
         ordered: (width,) the components of a Box, where near values have near effects.
     """
@@ -43,6 +45,8 @@ class ActionCodec:
             key=lambda dtype: dtype.itemsize,
             default=np.dtype(np.float64),
         )
+        bounded = np.isfinite(self.high - self.low)
+        self.centre = self.snap(np.where(bounded, self.low, 0) / 2 + np.where(bounded, self.high, 0) / 2)
         self._maskable = np.flatnonzero(~self.ordered)
         counts = (self.high - self.low + 1)[self._maskable].astype(np.int64)
         self._mask_edges = np.concatenate([[0], np.cumsum(counts)])
@@ -99,19 +103,40 @@ class ActionCodec:
         offsets = self._mask_edges[:-1] - self.low[self._maskable]
         return np.asarray(rows[..., self._maskable] + offsets).astype(np.int64)
 
+    def mask_slices(self) -> list[tuple[int, slice]]:
+        """Each maskable component's column in a row, and its entries in a flat mask."""
+        spans = itertools.starmap(slice, itertools.pairwise(self._mask_edges.tolist()))
+        return list(zip(self._maskable.tolist(), spans, strict=True))
+
     def has_action(self, masks: Flags) -> Flags:
         """(walkers,) whether each of `masks` (walkers, choices) allows any action."""
         return np.asarray(np.logical_or.reduceat(masks, self._mask_edges[:-1], axis=1).all(axis=1))
 
     def obey(self, masks: Flags, rows: Floats, rng: np.random.Generator) -> Floats:
         """`rows` (walkers, width), with each forbidden component redrawn among its allowed values."""
-        rows = rows.copy()
-        forbidden = ~masks[np.arange(len(masks))[:, None], self.mask_entries(rows)]
-        for position in np.flatnonzero(forbidden.any(axis=0)):
-            column, redrawn = self._maskable[position], np.flatnonzero(forbidden[:, position])
-            allowed = masks[redrawn, self._mask_edges[position] : self._mask_edges[position + 1]]
-            rows[redrawn, column] = self.low[column] + (allowed + rng.random(allowed.shape)).argmax(axis=1)
-        return rows
+        if masks.shape != (len(rows), self.n_choices) or rows.shape[1:] != (self.width,):
+            raise ValueError(f"masks must have shape {(len(rows), self.n_choices)}, not {masks.shape}")
+        draws = rng.random((len(rows), len(self._maskable)))
+        return _obey(masks, rows, self._maskable, self._mask_edges, self.low, draws)
+
+
+@kernel
+def _obey(
+    masks: Flags, rows: Floats, columns: Integers, edges: Integers, low: Floats, draws: Floats
+) -> Floats:
+    rows = rows.copy()
+    for walker in range(len(rows)):
+        for position, column in enumerate(columns):
+            allowed = masks[walker, edges[position] : edges[position + 1]]
+            choice = int(rows[walker, column] - low[column])
+            if not (0 <= choice < len(allowed) and allowed[choice]):
+                skipped = int(draws[walker, position] * allowed.sum())
+                for choice in range(len(allowed)):
+                    skipped -= allowed[choice]
+                    if skipped < 0:
+                        rows[walker, column] = low[column] + choice
+                        break
+    return rows
 
 
 def _parts(space: Space) -> dict[Any, Space]:
@@ -120,7 +145,7 @@ def _parts(space: Space) -> dict[Any, Space]:
         return dict(space.spaces)
     if isinstance(space, spaces.Tuple):
         return dict(enumerate(space.spaces))
-    raise TypeError(
+    raise NotApplicableError(
         f"the action space {space} is not supported: use Discrete, MultiDiscrete, MultiBinary or Box, "
         "or a Dict or Tuple of them"
     )

@@ -4,6 +4,10 @@ import math
 from numbers import Integral, Real
 
 
+class NotApplicableError(TypeError):
+    """An agent cannot handle this kind of environment. A comparison shows the message, and goes on."""
+
+
 def check_integer(name: str, value: object, *, minimum: int, maximum: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number in range."""
     if isinstance(value, bool) or not isinstance(value, Integral):

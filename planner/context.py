@@ -9,7 +9,7 @@ from stepswarm.planner.arrays import Floats, Integers, States, kernel
 from stepswarm.planner.checks import check_integer, check_seed
 from stepswarm.planner.samplers import CheckedSampler, Sampler, SpaceSampler
 from stepswarm.planner.settings import Settings
-from stepswarm.planner.simulator import Outcome, Simulator
+from stepswarm.planner.simulator import Outcome, Root, Simulator
 
 NO_LIMIT = 2**62
 HOLD_SECONDS = 0.11  # A joint that is driven one way for longer is mostly at its stop.
@@ -53,6 +53,13 @@ class Context:
     @property
     def remaining(self) -> int:
         return self.budget - self.spent
+
+    def check_mask(self, root: Root) -> None:
+        if root.mask is not None:
+            if root.mask.shape != (self.codec.n_choices,):
+                raise ValueError(f"the root's mask must have shape ({self.codec.n_choices},)")
+            if not self.codec.has_action(root.mask[None])[0]:
+                raise ValueError("action_mask allows no action in the current state")
 
     def longest_hold(self, horizon: int) -> int:
         longest = horizon // 2 if self.simulator.holds_help else 1

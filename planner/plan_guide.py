@@ -46,8 +46,7 @@ class PlanGuide(Guide):
             n_followers = int(self.edges[1 + len(FOLLOWERS)])
             # A user's sampler may leave out actions on purpose, so its draws are never blended.
             smooth = codec.ordered & isinstance(sampler, SpaceSampler)
-            centre = sampler.centre if isinstance(sampler, SpaceSampler) else codec.low
-            _follow(self._scripts, plan[:horizon], smooth, centre, rng.random((n_followers, 4, 3)))
+            _follow(self._scripts, plan[:horizon], smooth, codec.centre, rng.random((n_followers, 4, 3)))
             if smooth.any():
                 self._scripts[:, :n_followers] = codec.snap(self._scripts[:, :n_followers])
 

@@ -6,6 +6,7 @@ from stepswarm.planner.arrays import Floats
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.history import Path
 from stepswarm.planner.plan_guide import PlanGuide
+from stepswarm.planner.polishing import can_polish, polish
 from stepswarm.planner.retries import race, replay, score
 from stepswarm.planner.samplers import draw_scripts
 from stepswarm.planner.simulator import Root
@@ -13,7 +14,8 @@ from stepswarm.planner.sizing import far_horizon, shape_search, usual_horizon
 from stepswarm.planner.swarm import Finalists, Swarm
 from stepswarm.planner.voting import Ballot
 
-PASSES = 1
+POLISH_SHARE = 0.75
+POLISHES_BEFORE_SCOUTING = 2  # A rough near plan would lose to a far one that is no better.
 SCOUT_EVERY = 4
 SCOUT_SHARE = 0.75
 # Shares of the budget in a random simulator: for searching, and then for choosing among whole plans.
@@ -34,7 +36,7 @@ class PlanSearch:
         self._plan: Floats | None = None
         self._plan_ends = False
         self._promised = np.zeros(0)
-        self._until_scout = self._n_scouts = 0
+        self._until_scout = self._n_scouts = self._n_polishes = 0
         self._was_flat = False
 
     def keep(self, path: Path) -> None:
@@ -72,18 +74,14 @@ class PlanSearch:
         )
         horizon = self._horizon()
         reach = min(far_horizon(context.budget) * (1 + self._n_scouts % 3 // 2), root.steps_left or NO_LIMIT)
-        can_scout = settings.uses("scouting") and settings.step_epochs is None and reach > horizon
-        can_scout &= not context.simulator.estimates
-        scout_budget = int(SCOUT_SHARE * allowance) if can_scout and self._until_scout <= 0 else 0
-        if context.simulator.step_seconds is not None and not self._was_flat:
-            scout_budget = 0
+        scout_budget = int(SCOUT_SHARE * allowance) if reach > horizon and self._is_time_to_scout(root) else 0
         if (
             scout_budget <= horizon * (settings.n_walkers or 1)
             or allowance - scout_budget < settings.least_budget
         ):
             scout_budget = 0
 
-        finalists = self._refine(root, allowance - scout_budget, horizon)
+        finalists = self._search_near(root, allowance - scout_budget, horizon)
         flat = self._was_flat = np.ptp(finalists.ballot.values) == 0
         self._until_scout = 0 if flat else SCOUT_EVERY - 1 if scout_budget else self._until_scout - 1
         if scout_budget and context.remaining > horizon * (settings.n_walkers or 1) and not context.overdue:
@@ -99,13 +97,23 @@ class PlanSearch:
         wanted = max(usual_horizon(self._context), int(1.1 * kept) + 4 if self._plan_ends else kept)
         return min(wanted, 2 * far_horizon(self._context.budget))
 
-    def _refine(self, root: Root, budget: int, horizon: int) -> Finalists:
-        context, plan = self._context, self._plan
-        passes = PASSES if context.simulator.step_seconds is not None else 1
-        for _ in range(passes):
-            finalists = self._run(root, budget // passes, horizon, plan)
-            plan = _best_path(finalists).actions
-        return finalists
+    def _is_time_to_scout(self, root: Root) -> bool:
+        context, settings = self._context, self._context.settings
+        if not settings.uses("scouting") or settings.step_epochs is not None or context.simulator.estimates:
+            return False
+        rough = can_polish(context, root) and self._n_polishes < POLISHES_BEFORE_SCOUTING
+        return self._was_flat or (
+            self._until_scout <= 0 and not rough and context.simulator.step_seconds is None
+        )
+
+    def _search_near(self, root: Root, budget: int, horizon: int) -> Finalists:
+        context, before = self._context, self._context.spent
+        if can_polish(context, root) and not self._was_flat:
+            spare = min(int(POLISH_SHARE * budget), budget - context.settings.least_budget)
+            length = shape_search(context, root, budget - spare, horizon)[1]
+            self._plan = polish(context, root, self._plan, length, spare, self._n_polishes)
+            self._n_polishes += 1
+        return self._run(root, budget - (context.spent - before), horizon, self._plan)
 
     def _run(self, root: Root, budget: int, horizon: int, plan: Floats | None) -> Finalists:
         context = self._context
@@ -132,9 +140,9 @@ class PlanSearch:
             near_rewards, near_ended = rewards[:length, :, 0].mean(axis=1), bool(steps[:, 0].max() <= length)
             scores = score(context, rewards, steps)[:, 1]
             proven = scores.mean() - 2 * scores.std() / np.sqrt(n_tries)
-            if proven <= self._outlooks(near_rewards, near_ended, reach)[-1]:
+            if proven <= self._promise(near_rewards, near_ended, reach):
                 return near
-        elif far.ballot.values.max() <= self._outlooks(near_path.rewards, near_path.ended, reach)[-1]:
+        elif far.ballot.values.max() <= self._promise(near_path.rewards, near_path.ended, reach):
             return near
 
         def path(finalist: int) -> Path:
@@ -147,6 +155,11 @@ class PlanSearch:
             return Path(whole.actions[:length], whole.rewards[:length], whole.ended)
 
         return Finalists(far.ballot, path)
+
+    def _promise(self, rewards: Floats, ended: bool, reach: int) -> float:
+        """A near path's best outlook. Its last steps are the least searched, so they alone would undersell it."""
+        outlooks = self._outlooks(rewards, ended, reach)
+        return float(outlooks[-1] if ended else outlooks[len(outlooks) // 3 :].max())
 
     def _outlooks(self, rewards: Floats, ended: bool, reach: int) -> Floats:
         """(steps,) a path's score at `reach`, if from each step on it kept earning at its recent rate."""
@@ -192,7 +205,10 @@ class PlanSearch:
         """(actions, width) `favourite`, then other allowed first actions: the search's best, then any."""
         context = self._context
         drawn = context.sampler(8 * RIVAL_ACTIONS, 1, context.rng)[0]
-        rows = np.concatenate([favourite[None], ballot.first_actions[np.argsort(-ballot.values)], drawn])
+        # Luck may have filled the search's top places with one kind of action.
+        ranked = ballot.first_actions[np.argsort(-ballot.values)]
+        found = ranked[np.sort(np.unique(ranked, axis=0, return_index=True)[1])[: RIVAL_ACTIONS // 2]]
+        rows = np.concatenate([favourite[None], found, drawn])
         if root.mask is not None:
             rows = context.codec.obey(np.tile(root.mask, (len(rows), 1)), rows, context.rng)
         firsts = np.unique(Ballot(rows, rows[:, 0]).parties, return_index=True)[1]

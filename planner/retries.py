@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.context import Context
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.walkers import add_rewards
@@ -14,31 +14,47 @@ CLEAR_CUT = 3  # A difference whose mean is this many of its standard deviations
 MOST_TRIES = 1024  # For each plan in each round.
 
 
-def replay(context: Context, root: Root, plans: Floats, n_tries: int) -> tuple[Floats, Integers]:
-    """Play each of `plans` (steps, plans, width) `n_tries` times.
+def roll_out(
+    context: Context, states: States, masks: Flags | None, actions: Floats, lengths: Integers, noise: Floats
+) -> tuple[Floats, Integers, States, Flags]:
+    """As `Simulator.advance`, but a forbidden action is redrawn. Returns rewards, steps, states and endings."""
+    if masks is None:
+        outcome = context.advance(states, actions, lengths, noise)
+        return outcome.rewards, outcome.steps, outcome.states, outcome.ended
+    rewards, steps, ended = (
+        np.zeros(noise.shape),
+        np.zeros_like(lengths),
+        np.zeros(len(states), dtype=np.bool_),
+    )
+    for time in range(len(actions)):
+        moving = (time < lengths) & ~ended
+        if not moving.any():
+            break
+        rows = actions[time] if masks is None else context.codec.obey(masks, actions[time], context.rng)
+        outcome = context.advance(states, rows[None], moving.astype(np.int64), noise[time : time + 1])
+        states, masks, rewards[time] = outcome.states, outcome.masks, outcome.rewards[0]
+        steps += outcome.steps
+        ended |= outcome.ended
+    return rewards, steps, states, ended
+
+
+def replay(
+    context: Context, root: Root, plans: Floats, n_tries: int, *, shared: bool = True
+) -> tuple[Floats, Integers]:
+    """Play each of `plans` (steps, plans, width) `n_tries` times; if `shared`, all on the same noise.
 
     Returns rewards (steps, tries, plans), and steps taken (tries, plans).
     """
     n_steps, n_plans, _ = plans.shape
-    count = n_tries * n_plans
-    actions = np.tile(plans, (1, n_tries, 1))
-    noise = context.noise.random((n_steps, n_tries)).repeat(n_plans, axis=1)
-    states = np.repeat(root.state, count, axis=0)
+    count, group = n_tries * n_plans, n_plans if shared else 1
+    noise = context.noise.random((n_steps, count // group)).repeat(group, axis=1)
     masks = None if root.mask is None else np.tile(root.mask, (count, 1))
-    rewards, steps = np.zeros((n_steps, count)), np.zeros(count, dtype=np.int64)
-    living, time = np.ones(count, dtype=np.bool_), 0
-    while time < n_steps and living.any():
-        stop = n_steps if masks is None else time + 1
-        if masks is not None:
-            # Other noise leads to other states, where the plan's action may be forbidden.
-            actions[time] = context.codec.obey(masks, actions[time], context.rng)
-        outcome = context.advance(states, actions[time:stop], living * (stop - time), noise[time:stop])
-        states, masks, rewards[time:stop] = outcome.states, outcome.masks, outcome.rewards
-        steps += outcome.steps
-        living &= ~outcome.ended
-        time = stop
-    if context.simulator.estimates and n_steps != root.steps_left and living.any():
-        rewards[-1, living] += context.settings.discount * context.simulator.estimate(states[living])
+    actions, lengths = np.tile(plans, (1, n_tries, 1)), np.full(count, n_steps)
+    rewards, steps, states, ended = roll_out(
+        context, root.state.repeat(count, axis=0), masks, actions, lengths, noise
+    )
+    if context.simulator.estimates and n_steps != root.steps_left and not ended.all():
+        rewards[-1, ~ended] += context.settings.discount * context.simulator.estimate(states[~ended])
     return rewards.reshape(n_steps, n_tries, n_plans), steps.reshape(n_tries, n_plans)
 
 

@@ -33,7 +33,6 @@ class SpaceSampler:
         low, high = np.where(self._unbounded, 0.0, codec.low), np.where(self._unbounded, 0.0, codec.high)
         margin = np.where(codec.whole, 0.5, self.OVERSHOOT * (high - low))
         self._start, self._span = low - margin, high - low + 2 * margin
-        self.centre = codec.snap((low + high) / 2)
 
     def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
         codec = self._codec

@@ -19,6 +19,7 @@ ADDITIONS = (
     "closing",
     "keeping",
     "scouting",
+    "polishing",
     "pooling",
     "retrying",
 )

@@ -35,6 +35,9 @@ def near_horizon(budget: int) -> int:
 def usual_horizon(context: Context) -> int:
     """The near horizon; or for a jointed body, time for a stride or two, if the budget can afford that."""
     seconds, near = context.simulator.step_seconds, near_horizon(context.budget)
+    if seconds is None and context.codec.ordered.any():
+        # A small budget can polish only a short plan.
+        return max(1, min(near, int(0.4 * math.sqrt(context.budget))))
     if seconds is None:
         return near
     return max(1, min(round(GAIT_SECONDS / seconds), max(near, context.budget // 32)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stepswarm.planner.arrays import Floats
 from stepswarm.planner.context import Context
 from stepswarm.planner.graph_search import GraphSearch, action_menu
 from stepswarm.planner.guide import PaperGuide
@@ -17,7 +18,7 @@ from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Root, Simulator
 from stepswarm.planner.sizing import decision_budget
 from stepswarm.planner.swarm import Finalists, Swarm
-from stepswarm.planner.voting import ROOT_MODELS, Ballot, close_on_value, tally
+from stepswarm.planner.voting import ROOT_MODELS, Ballot, action_keys, close_on_value, tally
 
 # Of two equal rewards the sooner one wins. Otherwise a planner could put its goal off for ever.
 MOST_PATIENCE = 1 - 1e-6
@@ -39,6 +40,20 @@ class Decision:
     votes: dict[Hashable, int]
     simulated_steps: int
     simulator: str
+
+
+def sole_decision(context: Context, row: Floats) -> Decision:
+    """The decision for `row` (width,), with a single vote."""
+    votes = {action_keys(row[None], context.codec)[0]: 1}
+    return Decision(context.codec.decode(row), votes, context.spent, context.simulator.name)
+
+
+def any_decision(context: Context, root: Root) -> Decision:
+    """Any legal action, once episode or budget is over. An autoresetting env needs one to ignore."""
+    rows = context.sampler(1, 1, context.rng)[0]
+    if root.mask is not None:
+        rows = context.codec.obey(root.mask[None], rows, context.rng)
+    return sole_decision(context, rows[0])
 
 
 class StepSwarm:
@@ -74,7 +89,8 @@ class StepSwarm:
         context, settings = self._context, self._context.settings
         context.open_account(decision_budget(settings, context.simulator), spent)
         if root.steps_left == 0 or context.remaining == 0:
-            return self._pass(root)
+            self.reset()
+            return any_decision(context, root)
         self._enter(root)
 
         found = self._follow(root) if self._until_search > 0 else None
@@ -109,16 +125,6 @@ class StepSwarm:
     def _follow(self, root: Root) -> Finalists | Ballot | None:
         """What the last search says about `root`, if it can still be trusted."""
         return self._plans.follow(root) if self._graph is None else self._graph.follow(root)
-
-    def _pass(self, root: Root) -> Decision:
-        """Any legal action, once episode or budget is over. An autoresetting env needs one to ignore."""
-        context = self._context
-        self.reset()
-        rows = context.sampler(1, 1, context.rng)[0]
-        if root.mask is not None:
-            rows = context.codec.obey(root.mask[None], rows, context.rng)
-        votes = tally(Ballot(rows, np.zeros(1)), context.codec, 0)
-        return Decision(context.codec.decode(rows[0]), votes, context.spent, context.simulator.name)
 
     def _enter(self, root: Root) -> None:
         if not self._follows(root):

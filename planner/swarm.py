@@ -18,7 +18,6 @@ from stepswarm.planner.voting import Ballot
 from stepswarm.planner.walkers import Walkers
 
 
-LIVE=1
 class Finalists(NamedTuple):
     """What a search puts to the vote, with a way to get the path behind each entry of the ballot."""
 
@@ -56,11 +55,7 @@ class Swarm:
 
     def _start(self, root: Root, guide: Guide) -> None:
         context = guide.context
-        if root.mask is not None:
-            if root.mask.shape != (context.codec.n_choices,):
-                raise ValueError(f"the root's mask must have shape ({context.codec.n_choices},)")
-            if not context.codec.has_action(root.mask[None])[0]:
-                raise ValueError("action_mask allows no action in the current state")
+        context.check_mask(root)
         if guide.n_walkers * root.state.nbytes > MAX_STATE_BYTES:
             raise ValueError(
                 f"n_walkers={guide.n_walkers:,} states of {root.state.nbytes:,} bytes each would pass "
@@ -98,7 +93,7 @@ class Swarm:
             return False
         outcome = context.advance(walkers.states, actions, lengths, guide.noise(len(actions)))
         walkers.absorb(actions, outcome, guide.horizon, settings)
-        if context.simulator.estimates or (LIVE and context.simulator.step_seconds is not None):
+        if context.simulator.estimates or context.simulator.step_seconds is not None:
             self._add_estimates(outcome, epoch + 1 == guide.n_epochs or context.remaining == 0)
         self._history.append(walkers.parents, actions, outcome)
         if settings.uses("banking"):
@@ -123,6 +118,7 @@ class Swarm:
         stopped = (walkers.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
         stopped &= walkers.times != self._steps_left
         if stopped.any() and not self._context.simulator.estimates:
+            # A jointed body that is still up can be expected to earn as much again.
             walkers.scores[stopped] += max(0, walkers.scores[stopped].mean())
         elif stopped.any():
             weights = settings.discount ** walkers.times[stopped] * (-1 if settings.minimize else 1)

@@ -88,14 +88,15 @@ def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, d
 
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
-    """Votes by action, most first; of equals, the `chosen` walker's action first.
-
-    A Discrete action is its own key. Any other is keyed by the tuple of its flattened numbers.
-    """
+    """Votes by action, most first; of equals, the `chosen` walker's action first."""
     support = np.bincount(ballot.parties)
     rows = np.empty((len(support), codec.width))
     rows[ballot.parties] = ballot.first_actions
     order = np.lexsort((np.arange(len(support)) != ballot.parties[chosen], -support))
-    numbers = rows[order].astype(np.int64 if codec.whole.all() else np.float64).tolist()
-    keys = [row[0] if isinstance(codec.space, spaces.Discrete) else tuple(row) for row in numbers]
-    return dict(zip(keys, support[order].tolist(), strict=True))
+    return dict(zip(action_keys(rows[order], codec), support[order].tolist(), strict=True))
+
+
+def action_keys(rows: Floats, codec: ActionCodec) -> list[Hashable]:
+    """A Discrete action is its own key. Any other is keyed by the tuple of its flattened numbers."""
+    numbers = rows.astype(np.int64 if codec.whole.all() else np.float64).tolist()
+    return [row[0] if isinstance(codec.space, spaces.Discrete) else tuple(row) for row in numbers]

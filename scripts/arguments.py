@@ -1,13 +1,13 @@
 """The command line's grammar."""
 
 import argparse
-import ast
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-DEFAULT_MAX_STEPS = 10_000
+from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS
+from stepswarm.agents.evaluation.notation import literal
+
 ENV_ARG_HELP = "a keyword for gym.make, such as is_slippery=false; repeatable"
-SPELLINGS = {"true": True, "false": False, "none": None, "null": None}
 
 
 class UsageError(Exception):
@@ -38,12 +38,9 @@ def whole_number(minimum: int) -> Callable[[str], int]:
 def keyword(text: str) -> tuple[str, Any]:
     """NAME=VALUE, where the value is a Python literal, true, false or none, or else plain text."""
     name, equals, value = (part.strip() for part in text.partition("="))
-    if not (equals and name.isidentifier()):
+    if not (equals and name.rpartition(".")[2].isidentifier()):
         raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
-    try:
-        return name, SPELLINGS[value.lower()] if value.lower() in SPELLINGS else ast.literal_eval(value)
-    except (ValueError, SyntaxError):
-        return name, value
+    return name, literal(value)
 
 
 def build_parser(agent_names: list[str]) -> Parser:
@@ -59,13 +56,14 @@ def build_parser(agent_names: list[str]) -> Parser:
 
     command("list", "list the agents, and the environments that have a compiled simulator")
     env_help = "a Gymnasium id, such as CartPole-v1, or module:Env-v0 to import a module first"
-    agents_help = ", ".join(agent_names)
+    agents_help = f"{', '.join(agent_names)}, or module:name; with settings, as in 'cem(horizon=30)'"
 
     run = command("run", "play one environment with one agent")
     run.add_argument("envs", nargs=1, metavar="ENV", help=env_help)
     run.add_argument(
         "--agent", dest="agents", nargs=1, default=["stepswarm"], metavar="AGENT", help=agents_help
     )
+    run.set_defaults(baseline=None)
     _add_play_options(run, episodes=1)
 
     compare = command("compare", "compare agents on the same episodes")
@@ -74,6 +72,7 @@ def build_parser(agent_names: list[str]) -> Parser:
         "--agents", nargs="+", default=["stepswarm", "random"], metavar="AGENT",
         help=f"{agents_help} (default: stepswarm random)",
     )  # fmt: skip
+    compare.add_argument("--baseline", metavar="AGENT", help="take differences from it (default: the first)")
     _add_play_options(compare, episodes=5)
 
     check = command("check", "verify and time the simulator for an environment; exit code 0 means usable")
@@ -88,11 +87,17 @@ def _add_keywords(parser: Parser, flag: str, text: str) -> None:
 
 def _add_play_options(parser: Parser, episodes: int) -> None:
     _add_keywords(parser, "--env-arg", ENV_ARG_HELP)
-    _add_keywords(parser, "--set", "a planner setting, such as n_walkers=512; repeatable")
+    _add_keywords(
+        parser, "--set", "an agent setting, such as discount=0.9, or cem.horizon=30 for one; repeatable"
+    )
+    parser.add_argument(
+        "--budget", type=whole_number(1), nargs="+", action="extend", metavar="N",
+        help="the most simulated steps a decision; one or several (default: set by the simulator)",
+    )  # fmt: skip
     for flag, minimum, default, text in (
         ("--episodes", 1, episodes, f"episodes for each agent and environment (default: {episodes})"),
         ("--seed", 0, 0, "the first episode's seed; later ones count up (default: 0)"),
-        ("--budget", 1, None, "the most simulated steps a decision (default: set by the simulator)"),
+        ("--jobs", 1, 1, "play episodes in this many processes"),
         (
             "--max-steps",
             1,
@@ -101,3 +106,12 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
         ),
     ):
         parser.add_argument(flag, type=whole_number(minimum), default=default, metavar="N", help=text)
+    parser.add_argument("--ray", metavar="ADDRESS", help='play episodes on a Ray cluster; "local" starts one')
+    parser.add_argument("--out", metavar="DIR", help="store episodes and a report here, and resume from here")
+    parser.add_argument(
+        "--report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write a .html, .png or .csv; repeatable",
+    )

@@ -2,110 +2,103 @@
 
 import argparse
 import dataclasses
+import importlib.util
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-from tqdm import tqdm
 
-from stepswarm.agents import Agent, RandomAgent, StepSwarmAgent
-from stepswarm.agents.evaluation.comparison import compare
+from stepswarm.agents import compare
+from stepswarm.agents.evaluation.agent_entries import AGENTS
+from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, install_message, read_envs
+from stepswarm.agents.evaluation.notation import split_commas
+from stepswarm.agents.evaluation.report import check_report_path
+from stepswarm.agents.evaluation.tables import remarks
 from stepswarm.envs import SimulatorError, check_simulator
 from stepswarm.envs.simulators.choice import compiled_ids
-from stepswarm.scripts.arguments import DEFAULT_MAX_STEPS, UsageError, build_parser
-from stepswarm.scripts.making import make_env
-from stepswarm.scripts.output import announcing_compilation, format_number, format_table, note
+from stepswarm.scripts.arguments import UsageError, build_parser
+from stepswarm.scripts.output import announcing_compilation, note
+
+MISTAKES = (UsageError, SimulatorError, gym.error.Error, ImportError, OSError, TypeError, ValueError)
 
 
-class Choice(NamedTuple):
-    """An agent that can be named on the command line."""
-
-    build: Callable[..., Agent]
-    plans: bool
-    summary: str
-
-
-AGENTS = {
-    "stepswarm": Choice(StepSwarmAgent, True, "the swarm planner"),
-    "fmc": Choice(
-        partial(StepSwarmAgent, algorithm="fmc"), True, "plain Fractal Monte Carlo, as in the paper"
-    ),
-    "random": Choice(RandomAgent, False, "uniformly random actions"),
-}
-Report = tuple[dict[str, Any], str]  # For --json, and for people.
+class Answer(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    exit_code: int = 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit code: 2 for a user's mistake."""
+    """Run the command, and return its exit code: 1 if some episodes failed, and 2 for a user's mistake."""
+    arguments = None
     try:
         arguments = build_parser(list(AGENTS)).parse_args(argv)
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), redirect_stdout(sys.stderr):
-            data, text = {"list": _list, "check": _check}.get(arguments.command, _play)(arguments)
-    except (UsageError, SimulatorError, gym.error.Error, ImportError, TypeError, ValueError) as error:
+            answer = {"list": _list, "check": _check}.get(arguments.command, _play)(arguments)
+    except MISTAKES as error:
         print(f"stepswarm: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("stepswarm: interrupted", file=sys.stderr)
+        hint = "; the same command resumes" if getattr(arguments, "out", None) else ""
+        print(f"stepswarm: interrupted{hint}", file=sys.stderr)
         return 130
-    print(json.dumps(data, indent=2) if arguments.json else text)
-    return 0
+    print(json.dumps(answer.data, indent=2) if arguments.json else answer.text)
+    return answer.exit_code
 
 
-def _list(arguments: argparse.Namespace) -> Report:
-    agents, envs = {name: choice.summary for name, choice in AGENTS.items()}, compiled_ids()
-    lines = ["Agents:", *(f"  {name:<10} {summary}" for name, summary in agents.items())]
+def _list(arguments: argparse.Namespace) -> Answer:
+    agents, envs = {name: summary for name, (_, summary) in AGENTS.items()}, compiled_ids()
+    lines = ["Agents:", *(f"  {name:<16} {summary}" for name, summary in agents.items())]
     lines += ["", "Environments with a compiled simulator:", *(f"  {name}" for name in envs)]
     lines += ["", "Any other Gymnasium environment runs on a private copy."]
-    return {"agents": agents, "envs": envs}, "\n".join(lines)
+    return Answer({"agents": agents, "envs": envs}, "\n".join(lines))
 
 
-def _check(arguments: argparse.Namespace) -> Report:
-    with make_env(arguments.env, dict(arguments.env_arg), None) as env:
+def _check(arguments: argparse.Namespace) -> Answer:
+    with read_envs(arguments.env, dict(arguments.env_arg), None)[arguments.env].make() as env:
         report = check_simulator(env, play=True)
-    return {"env": arguments.env, **dataclasses.asdict(report)}, f"env:       {arguments.env}\n{report}"
+    return Answer(
+        {"env": arguments.env, **dataclasses.asdict(report)}, f"env:       {arguments.env}\n{report}"
+    )
 
 
-def _play(arguments: argparse.Namespace) -> Report:
-    settings = dict(arguments.set) | ({} if arguments.budget is None else {"budget": arguments.budget})
-    agents = {}
-    for name in (name for entry in arguments.agents for name in entry.lower().split(",") if name):
-        if name not in AGENTS:
-            raise UsageError(f"unknown agent {name!r}: choose from {', '.join(AGENTS)}")
-        agents[name] = partial(AGENTS[name].build, **(settings if AGENTS[name].plans else {}))
-    envs = {
-        name: partial(make_env, name, dict(arguments.env_arg), arguments.max_steps) for name in arguments.envs
-    }
-    seeds = range(arguments.seed, arguments.seed + arguments.episodes)
-
-    bar: Any = None
-
-    def show_progress(env: str, agent: str, n_finished: int) -> None:
-        nonlocal bar
-        # Made at the first step, so that a mistake found before then is the only line printed.
-        bar = bar or tqdm(total=len(envs) * len(agents) * len(seeds), unit="episode", leave=False, miniters=0)
-        bar.set_description_str(f"{agent} on {env}", refresh=False)
-        bar.update(n_finished - bar.n)
-
-    try:
-        rows = [result.summary() for result in compare(envs, agents, seeds, show_progress)]
-    finally:
-        if bar is not None:
-            bar.close()
+def _play(arguments: argparse.Namespace) -> Answer:
+    for path in arguments.report:
+        check_report_path(path)
+    comparison = compare(
+        arguments.envs,
+        [name for entry in arguments.agents for name in split_commas(entry)],
+        budgets=arguments.budget,
+        env_args=dict(arguments.env_arg),
+        settings=dict(arguments.set),
+        **{
+            name: getattr(arguments, name)
+            for name in ("episodes", "seed", "max_steps", "baseline", "out", "jobs", "ray")
+        },
+    )
+    rows = comparison.rows()
+    failed = any(row["failures"] for row in rows)
+    if not any(row["episodes"] for row in rows) and (failed or arguments.command == "run"):
+        raise UsageError(remarks([row for row in rows if row["failures"]] or rows)[0])
     if arguments.max_steps is None and any(DEFAULT_MAX_STEPS in row["lengths"] for row in rows):
         note(f"Some episodes were cut short at {DEFAULT_MAX_STEPS:,} steps; --max-steps changes that.")
-    numbers = {
-        "episodes": "episodes",
-        "mean return": "mean_return",
-        "std. error": "standard_error",
-        "sim. steps/act": "simulated_steps_per_decision",
-        "ms/act": "milliseconds_per_decision",
-    }
-    cells = [
-        [row["env"], row["agent"], *(format_number(row[key]) for key in numbers.values())] for row in rows
-    ]
-    return {"results": rows}, format_table(["env", "agent", *numbers], cells, n_labels=2)
+
+    reports = list(arguments.report)
+    if arguments.out is not None and importlib.util.find_spec("matplotlib") is None:
+        note(f"No report.html, because {install_message('matplotlib', 'report')}")
+    elif arguments.out is not None:
+        reports.append(Path(arguments.out, "report.html"))
+    for path in reports:
+        try:
+            comparison.save(path)
+            note(f"Wrote {path}")
+        except OSError as error:
+            # The results are still worth printing.
+            note(f"stepswarm: error: cannot write {path}: {error}")
+            failed = True
+    return Answer({"results": rows, "scores": comparison.scores()}, str(comparison), int(failed))

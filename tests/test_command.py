@@ -34,7 +34,7 @@ def test_run_takes_env_keywords_and_settings(capsys):
     (row,) = results(
         capsys, "run FrozenLake-v1 --env-arg is_slippery=FALSE --env-arg map_name=8x8 --set n_walkers=64"
     )
-    assert (row["returns"], row["lengths"], row["standard_error"]) == ([1], [14], None)
+    assert (row["returns"], row["lengths"], row["interval_low"]) == ([1], [14], None)
 
 
 def test_the_table_goes_to_standard_output_and_progress_to_standard_error(capsys):

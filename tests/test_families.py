@@ -135,7 +135,12 @@ def test_the_landing_bonus_is_paid_but_never_early(seed):
     env = make("Box2D", "LunarLander-v3")
     from gymnasium.envs.box2d.lunar_lander import heuristic
 
-    (observation, _), simulator, terminated, promises = env.reset(seed=seed + 1), make_simulator(env), False, []
+    (observation, _), simulator, terminated, promises = (
+        env.reset(seed=seed + 1),
+        make_simulator(env),
+        False,
+        [],
+    )
     while not terminated:
         action = heuristic(env, observation)
         if observation[6] or observation[7]:
@@ -160,7 +165,9 @@ def test_walker_drift():
     assert np.median(errors) < 0.02
 
 
-@pytest.mark.parametrize("name", ["MiniGrid-DoorKey-5x5-v0", "MiniGrid-KeyCorridorS3R1-v0", "BabyAI-PickupLoc-v0"])
+@pytest.mark.parametrize(
+    "name", ["MiniGrid-DoorKey-5x5-v0", "MiniGrid-KeyCorridorS3R1-v0", "BabyAI-PickupLoc-v0"]
+)
 def test_minigrid_is_exact(name):
     env = start(make("minigrid", name), 3)
     base = env.unwrapped

@@ -6,7 +6,6 @@ import pytest
 from plain_envs import Opaque
 from support import first_decision, mean_return
 
-from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import EnvSimulator, SimulatorError, check_simulator, register_simulator
 from stepswarm.planner import Outcome, Root
 
@@ -43,7 +42,9 @@ def test_a_numpy_model_plays_an_env_that_cannot_be_copied():
 
 def test_every_model_step_is_counted():
     calls = []
-    decision = first_decision(Rig(), budget=900, model=lambda *batch: calls.append(len(batch[0])) or slide(*batch))
+    decision = first_decision(
+        Rig(), budget=900, model=lambda *batch: calls.append(len(batch[0])) or slide(*batch)
+    )
     assert (decision.simulator, decision.simulated_steps) == ("model", sum(calls))
     assert sum(calls) <= 900
 
@@ -67,9 +68,17 @@ def test_a_torch_model(as_module):
     assert mean_return(Rig(), [0], max_steps=10, model=Slider() if as_module else function, budget=4096) > -12
 
 
-@pytest.mark.parametrize(("minimize", "algorithm"), [(False, "stepswarm"), (True, "stepswarm"), (False, "fmc")])
+@pytest.mark.parametrize(
+    ("minimize", "algorithm"), [(False, "stepswarm"), (True, "stepswarm"), (False, "fmc")]
+)
 def test_value_scores_the_end_of_the_horizon(minimize, algorithm):
-    settings = {"minimize": minimize, "algorithm": algorithm, "root_model": "best", "step_epochs": 1, "budget": 256}
+    settings = {
+        "minimize": minimize,
+        "algorithm": algorithm,
+        "root_model": "best",
+        "step_epochs": 1,
+        "budget": 256,
+    }
     action = first_decision(Rig(), model=unpaid, value=lambda positions: positions[:, 0], **settings).action
     assert action.item() * (-1 if minimize else 1) > 0.5
 

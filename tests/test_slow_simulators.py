@@ -77,7 +77,11 @@ def test_masks_and_limits_hold_between_searches(drift):
 
 @pytest.mark.parametrize(
     "make",
-    [SlipperyGrid, lambda: Opaque(gym.make("Pendulum-v1")), lambda: gym.wrappers.TimeLimit(Strict(drift=True), 12)],
+    [
+        SlipperyGrid,
+        lambda: Opaque(gym.make("Pendulum-v1")),
+        lambda: gym.wrappers.TimeLimit(Strict(drift=True), 12),
+    ],
 )
 def test_workers_give_the_results_of_one_and_are_cleaned_up(make):
     runs = [
@@ -103,7 +107,8 @@ class Hazard(Opaque):
 
 
 @pytest.mark.parametrize(
-    ("sent", "to_parent", "error"), [(signal.SIGKILL, False, SimulatorError), (signal.SIGINT, True, KeyboardInterrupt)]
+    ("sent", "to_parent", "error"),
+    [(signal.SIGKILL, False, SimulatorError), (signal.SIGINT, True, KeyboardInterrupt)],
 )
 def test_a_dead_worker_or_ctrl_c_leaves_no_process(sent, to_parent, error):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from stepswarm.agents.base import Agent
 from stepswarm.envs.simulators.base import Env
@@ -16,6 +17,8 @@ class Episode:
     Attributes:
         terminated: False if the episode was cut short, by a time limit or by `max_steps`.
         simulated_steps, seconds: Spent in `act`, over all decisions.
+        simulator: The name of the one that the agent planned on, or "none".
+        actions: As numbers, lists and dicts.
     """
 
     seed: int | None
@@ -24,6 +27,9 @@ class Episode:
     terminated: bool
     simulated_steps: int
     seconds: float
+    training_steps: int
+    simulator: str
+    actions: tuple[Any, ...] = field(repr=False)
 
 
 def run_episode(
@@ -44,15 +50,29 @@ def run_episode(
     agent.reset(seed=seed)
     total_reward, steps, simulated_steps, seconds = 0.0, 0, 0, 0.0
     terminated = truncated = False
+    actions, simulator = [], "none"
     while not (terminated or truncated or steps == max_steps):
         started = time.perf_counter()
         action = agent.act(observation, info)
         seconds += time.perf_counter() - started
-        if agent.last_decision is not None:
-            simulated_steps += agent.last_decision.simulated_steps
+        # A user's agent need not descend from `Agent`.
+        if (decision := getattr(agent, "last_decision", None)) is not None:
+            simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
+        actions.append(_plain(action))
         observation, reward, terminated, truncated, info = env.step(action)
         steps += 1
         total_reward += check_real(f"the reward of step {steps}", float(reward))
         if on_step is not None:
             on_step()
-    return Episode(seed, total_reward, steps, bool(terminated), simulated_steps, seconds)
+    costs = simulated_steps, seconds, int(getattr(agent, "training_steps", 0))
+    return Episode(seed, total_reward, steps, bool(terminated), *costs, simulator, tuple(actions))
+
+
+def _plain(action: Any) -> Any:
+    if isinstance(action, dict):
+        return {str(key): _plain(part) for key, part in action.items()}
+    if isinstance(action, (tuple, list)):
+        return [_plain(part) for part in action]
+    if hasattr(action, "tolist"):
+        return action.tolist()
+    return action if action is None or isinstance(action, (int, float, str)) else repr(action)

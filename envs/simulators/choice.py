@@ -32,7 +32,7 @@ SIMULATORS: tuple[type[EnvSimulator], ...] = (
     HookedSimulator,
     GeneralSimulator,
 )
-_registered: dict[type, type[EnvSimulator]] = {}
+REGISTERED: dict[type, type[EnvSimulator]] = {}
 
 
 def register_simulator(env_class: type[Env], simulator: type[EnvSimulator]) -> None:
@@ -44,7 +44,7 @@ def register_simulator(env_class: type[Env], simulator: type[EnvSimulator]) -> N
         raise TypeError(f"env_class must be a subclass of gymnasium.Env, not {env_class!r}")
     if not (isinstance(simulator, type) and issubclass(simulator, EnvSimulator)):
         raise TypeError(f"simulator must be a subclass of EnvSimulator, not {simulator!r}")
-    _registered[env_class] = simulator
+    REGISTERED[env_class] = simulator
 
 
 def require_env(env: object) -> None:
@@ -57,7 +57,7 @@ def require_env(env: object) -> None:
 
 def simulator_class(env: Env) -> type[EnvSimulator]:
     require_env(env)
-    own = _registered.get(type(env.unwrapped))
+    own = REGISTERED.get(type(env.unwrapped))
     if own is not None and len(read_stack(env).simulated) == 1 and own.applies(env):
         return own
     return next(simulator for simulator in SIMULATORS if simulator.applies(env))

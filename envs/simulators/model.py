@@ -14,6 +14,7 @@ from stepswarm.envs.simulators.general.features import MAX_FEATURES
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.arrays import Floats, Integers, States
+from stepswarm.planner.checks import NotApplicableError
 
 Function = Callable[..., Any]
 ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
@@ -87,7 +88,9 @@ class ModelSimulator(EnvSimulator):
         super().__init__(env)
         for space in (env.observation_space, self.codec.space):
             if not isinstance(space, ARRAY_SPACES):
-                raise TypeError(f"model needs spaces of plain arrays, not {space}: flatten it with a wrapper")
+                raise NotApplicableError(
+                    f"model needs spaces of plain arrays, not {space}: flatten it with a wrapper"
+                )
         self._model = BatchFunction("model", model)
         self._value = None if value is None else BatchFunction("value", value)
         self._policy = None if policy is None else BatchFunction("policy", policy)

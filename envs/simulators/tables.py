@@ -19,7 +19,7 @@ class TableSimulator(EnvSimulator):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._masks: Flags | None = None
+        self.masks: Flags | None = None
         self._key_offset = 0
         self.table = self._read_table()
         self._adopt(self.table)
@@ -47,7 +47,7 @@ class TableSimulator(EnvSimulator):
             raise ValueError(f"the env's state, {state}, is not one of its {table.n_states} states")
         # With no time limit there is no count of steps, but a new episode can still be told apart.
         elapsed = int(not fresh) if stack.elapsed is None else stack.elapsed
-        mask = None if self._masks is None else self._masks[state]
+        mask = None if self.masks is None else self.masks[state]
         return Root(
             np.full(1, state, dtype=np.int64), stack.steps_left, elapsed, mask, int(state) + self._key_offset
         )
@@ -57,7 +57,7 @@ class TableSimulator(EnvSimulator):
         table = self.table
         columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
         states, rewards, steps, ended = _sample(*columns, table.n_actions, states, actions, lengths, noise)
-        masks = None if self._masks is None else self._masks.take(states, axis=0)
+        masks = None if self.masks is None else self.masks.take(states, axis=0)
         return Outcome(states, rewards, steps, ended, states[:, None] * 1.0, states + self._key_offset, masks)
 
 
@@ -93,7 +93,7 @@ class ToyTextSimulator(TableSimulator):
         table = from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n))
         self._outcomes = copy_toy_text(base.P)
         if isinstance(base, toy_text.TaxiEnv):
-            self._masks = np.array(
+            self.masks = np.array(
                 [base.action_mask(state) for state in range(table.n_states)], dtype=np.bool_
             )
         return table

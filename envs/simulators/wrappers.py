@@ -73,16 +73,16 @@ def read_stack(env: Env) -> Stack:
             stack.simulated.append(env)
         elif kind is wrappers.TimeLimit and all(_steps_once(layer) for layer in stack.simulated):
             stack.limits.append(env)
-        elif not (
-            isinstance(env, ONLOOKERS)
-            or kind.__module__ in FOREIGN_ONLOOKERS
-            or (kind.step in VIEWERS and not stack.simulated)
-        ):
+        elif not (is_onlooker(env) or (kind.step in VIEWERS and not stack.simulated)):
             stack.simulated.append(env)
         env = env.env
     stack.layers.append(env)
     stack.simulated.append(env)
     return stack
+
+
+def is_onlooker(layer: Any) -> bool:
+    return isinstance(layer, ONLOOKERS) or type(layer).__module__ in FOREIGN_ONLOOKERS
 
 
 def _steps_once(wrapper: Any) -> bool:

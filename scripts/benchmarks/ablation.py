@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.planner.settings import ADDITIONS
 from stepswarm.scripts.benchmarks.shared import Trial, parse_options, play, run_all, seeds
-from stepswarm.scripts.output import format_table
 
 # A short name; then the id, the episodes and the env's keywords.
 TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {

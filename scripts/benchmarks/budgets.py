@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.scripts.benchmarks.shared import Trial, parse_options, play, run_all, seeds, with_error
-from stepswarm.scripts.output import format_table
 
 BUDGETS = (512, 2048, 8192, 32_768, 131_072)
 TASKS = ("MountainCar-v0", "Acrobot-v1", "Pendulum-v1", "MountainCarContinuous-v0")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepswarm.agents import StepSwarmAgent
+from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.scripts.benchmarks.gamble import GAMBLE, SURE, Gamble
 from stepswarm.scripts.benchmarks.shared import Trial, parse_options, run_all, seeds
-from stepswarm.scripts.output import format_table
 
 ODDS = (0.3, 0.7)
 

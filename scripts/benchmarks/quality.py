@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.scripts.benchmarks.shared import (
     Trial,
     exact_return,
@@ -12,7 +13,6 @@ from stepswarm.scripts.benchmarks.shared import (
     seeds,
     with_error,
 )
-from stepswarm.scripts.output import format_table
 
 # Episodes, and the mean return to reach.
 CONTROL = {

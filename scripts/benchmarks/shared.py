@@ -47,7 +47,7 @@ def exact_return(trial: Trial, *, optimal: bool = True) -> float:
     simulator = make_simulator(env)
     assert isinstance(simulator, TableSimulator)
     assert env.spec is not None
-    values = expected_returns(simulator.table, env.spec.max_episode_steps or MAX_STEPS, optimal=optimal)
+    values = expected_returns(simulator.table, None, env.spec.max_episode_steps or MAX_STEPS, optimal=optimal)
     return float(np.mean([values[env.reset(seed=seed)[0]] for seed in trial.seeds]))
 
 

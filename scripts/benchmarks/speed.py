@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import gymnasium as gym
 
 from stepswarm.agents import StepSwarmAgent, run_episode
+from stepswarm.agents.evaluation.tables import format_number, format_table
 from stepswarm.envs.simulators.base import Env
-from stepswarm.scripts.output import format_number, format_table
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake8x8-v1", "Taxi-v4")
 ROUNDS = 5

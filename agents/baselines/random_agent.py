@@ -10,7 +10,7 @@ from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import check_seed
-from stepswarm.planner.voting import Ballot, tally
+from stepswarm.planner.voting import action_keys
 
 
 class RandomAgent(Agent):
@@ -27,9 +27,7 @@ class RandomAgent(Agent):
         rows = codec.encode(codec.space.sample())[None]
         if info is not None and info.get("action_mask") is not None:
             rows = codec.obey(codec.flatten_mask(info["action_mask"])[None], rows, self._rng)
-        self.last_decision = Decision(
-            codec.decode(rows[0]), tally(Ballot(rows, np.zeros(1)), codec, 0), 0, "none"
-        )
+        self.last_decision = Decision(codec.decode(rows[0]), {action_keys(rows, codec)[0]: 1}, 0, "none")
         return self.last_decision.action
 
     def reset(self, seed: int | None = None) -> None:

@@ -1,0 +1,156 @@
+"""From what a user calls an agent to a way of building it, in any process."""
+
+import dataclasses
+import difflib
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from stepswarm.agents.base import Agent
+from stepswarm.agents.baselines.cem import CEMAgent
+from stepswarm.agents.baselines.mcts import MCTSAgent
+from stepswarm.agents.baselines.mppi import MPPIAgent
+from stepswarm.agents.baselines.policy import PolicyAgent
+from stepswarm.agents.baselines.q_learning import QLearningAgent
+from stepswarm.agents.baselines.random_agent import RandomAgent
+from stepswarm.agents.baselines.shooting import RandomShootingAgent
+from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
+from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
+from stepswarm.agents.swarm_agent import StepSwarmAgent
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner import Settings
+
+AGENTS: dict[str, tuple[Any, str]] = {
+    "stepswarm": (StepSwarmAgent, "the swarm planner"),
+    "fmc": (partial(StepSwarmAgent, algorithm="fmc"), "plain Fractal Monte Carlo, as in the paper"),
+    "shooting": (RandomShootingAgent, "the best of many random action sequences"),
+    "cem": (CEMAgent, "the cross-entropy method, as in iCEM"),
+    "mppi": (MPPIAgent, "model predictive path integral control"),
+    "mcts": (MCTSAgent, "Monte Carlo tree search (UCT)"),
+    "value-iteration": (ValueIterationAgent, "the exact optimum, for an env with a table"),
+    "q-learning": (QLearningAgent, "tabular Q-learning with replay, trained first"),
+    "random": (RandomAgent, "uniformly random actions"),
+}
+ANY_SETTING = "**"
+
+
+@dataclass(frozen=True)
+class AgentEntry:
+    """A name, a builder or a policy, with its settings."""
+
+    source: Any
+    settings: dict[str, Any]
+
+    def builder(self) -> Any:
+        """What to call with an env."""
+        found = _look_up(self.source) if isinstance(self.source, str) else self.source
+        if isinstance(found, Agent):
+            raise TypeError(
+                f"each episode gets a new agent, so give the class {type(found).__name__}, not an instance"
+            )
+        if inspect.isclass(found) or (not hasattr(found, "predict") and _parameters(found)[:1] == ["env"]):
+            return found
+        if not (callable(found) or hasattr(found, "predict")):
+            raise TypeError(f"{self.source!r} is not an agent class, a function, or an object with predict()")
+        return partial(PolicyAgent, policy=found)
+
+    def takes(self, setting: str) -> bool:
+        return not {setting, ANY_SETTING}.isdisjoint(_setting_names(self.builder()))
+
+    def build(self, env: Env, seed: int, budget: int | None) -> Any:
+        given = {"seed": seed} if self.takes("seed") else {}
+        given |= {} if budget is None else {"budget": budget}
+        built = self.builder()(env, **{**given, **self.settings})
+        return built if hasattr(built, "act") else PolicyAgent(env, policy=built)
+
+    def fixed_budget(self) -> int | None:
+        budget: int | None = {**getattr(self.builder(), "keywords", {}), **self.settings}.get("budget")
+        return budget
+
+    def description(self) -> Any:
+        return describe({"source": self.source, "settings": self.settings})
+
+
+def read_agents(agents: Any, settings: Mapping[str, Any]) -> dict[str, AgentEntry]:
+    """`settings` go to each agent that takes them; one called "label.setting" goes to that agent alone."""
+    entries = {}
+    for label, source in labelled("agents", agents).items():
+        entries[label] = (
+            AgentEntry(*split_call(source)) if isinstance(source, str) else AgentEntry(source, {})
+        )
+        for name in entries[label].settings:
+            _require_setting(name, {label: entries[label]})
+        entries[label].builder()
+    # A setting for one agent is applied first, because the first value given stands.
+    for key in sorted(settings, key=lambda key: "." not in key):
+        target, _, name = key.rpartition(".")
+        targets = {find_label(target, entries): entries[find_label(target, entries)]} if target else entries
+        _require_setting(name, targets)
+        for entry in targets.values():
+            if entry.takes(name):
+                entry.settings.setdefault(name, settings[key])
+    return entries
+
+
+def find_label(name: str, entries: Mapping[str, AgentEntry]) -> str:
+    for label in (name, *entries):
+        if label in entries and _plain(label) == _plain(name):
+            return label
+    raise ValueError(f"{name!r} is not one of the agents being compared: {', '.join(entries)}")
+
+
+def _require_setting(name: str, entries: Mapping[str, AgentEntry]) -> None:
+    if not any(entry.takes(name) for entry in entries.values()):
+        known = sorted({known for entry in entries.values() for known in _setting_names(entry.builder())})
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(known)}"
+        raise TypeError(f"unknown setting {name!r} for {', '.join(entries)}: {hint}")
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def _look_up(name: str) -> Any:
+    if ":" in name:
+        search_current_folder()
+        try:
+            return pkgutil.resolve_name(name)
+        except Exception as error:  # A user's module may raise anything as it is imported.
+            raise ValueError(f"cannot load the agent {name!r}: {error}") from error
+    for known, (builder, _) in AGENTS.items():
+        class_name = _plain(getattr(builder, "__name__", known))
+        if _plain(name) in (_plain(known), class_name, class_name.removesuffix("agent")):
+            return builder
+    raise ValueError(f"unknown agent {name!r}: choose from {', '.join(AGENTS)}, or give module:name")
+
+
+def _parameters(function: Any) -> list[str]:
+    if isinstance(function, partial) and inspect.isclass(function.func):
+        return ["env"]
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [ANY_SETTING if part.kind is part.VAR_KEYWORD else part.name for part in parameters]
+
+
+def _setting_names(builder: Any) -> set[str]:
+    """The keywords that `builder` takes. A class's `**options` are followed up to its bases."""
+    if isinstance(builder, partial):
+        return _setting_names(builder.func)
+    if not inspect.isclass(builder):
+        return set(_parameters(builder)[1:])
+    names: set[str] = set()
+    for kind in builder.__mro__[:-1]:
+        if "__init__" in vars(kind):
+            own = _parameters(vars(kind)["__init__"])[2:]
+            if kind is StepSwarmAgent:
+                own = [*own[:-1], *(field.name for field in dataclasses.fields(Settings))]
+            names |= set(own)
+            if ANY_SETTING not in own:
+                return names if kind is Agent else names - {ANY_SETTING}
+    return names

@@ -1,0 +1,94 @@
+"""From what a user calls an env to a way of making it, in any process."""
+
+import importlib
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.choice import require_env
+from stepswarm.envs.simulators.wrappers import read_stack
+
+DEFAULT_MAX_STEPS = 10_000
+# Gymnasium knows these ids only once their package is imported.
+PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+EXTRAS = {"ale_py": "atari", "minigrid": "minigrid", "mujoco": "mujoco", "Box2D": "box2d"}
+
+
+@dataclass(frozen=True)
+class EnvEntry:
+    """An id or a function, with its keywords.
+
+    Attributes:
+        spec: The id's registration, for a process in which the user's script has not run.
+    """
+
+    source: str | Callable[..., Env]
+    keywords: dict[str, Any]
+    max_steps: int | None = None
+    spec: gym.envs.registration.EnvSpec | None = None
+
+    def make(self) -> Env:
+        """The env, with a time limit: `max_steps`, or its own, or else a generous one."""
+        env = self._make_by_id(self.source) if isinstance(self.source, str) else self.source(**self.keywords)
+        require_env(env)
+        limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in read_stack(env).layers)
+        if self.max_steps is None and limited:
+            return env
+        # As a wrapper, the limit is one that planners can see.
+        return gym.wrappers.TimeLimit(env, self.max_steps or DEFAULT_MAX_STEPS)
+
+    def _make_by_id(self, name: str) -> Env:
+        if ":" in name:
+            search_current_folder()
+        try:
+            for prefix, package in PACKAGES.items():
+                if name.startswith(prefix):
+                    importlib.import_module(package)
+            if self.spec is not None:
+                gym.registry[name] = self.spec
+            with warnings.catch_warnings():
+                # An id that is out of date either works, or gets an error that says so.
+                warnings.filterwarnings("ignore", ".*is out of date")
+                return gym.make(name, **self.keywords)
+        except Exception as error:  # A constructor may raise anything at a bad argument.
+            raise ValueError(f"cannot make {name!r}: {_explain(error)}") from error
+
+    def description(self) -> Any:
+        return describe({"source": self.source, "keywords": self.keywords})
+
+
+def read_envs(envs: Any, keywords: Mapping[str, Any], max_steps: int | None) -> dict[str, EnvEntry]:
+    entries = {}
+    for label, source in labelled("envs", envs).items():
+        if isinstance(source, str):
+            name, own = split_call(source)
+            entries[label] = EnvEntry(name, {**keywords, **own}, max_steps, gym.registry.get(name))
+        elif callable(source):
+            entries[label] = EnvEntry(source, dict(keywords), max_steps)
+        else:
+            raise TypeError(f"each env must be an id or a function that makes one, not {source!r}")
+    return entries
+
+
+def _explain(error: BaseException) -> str:
+    for cause in (error, error.__cause__):
+        if isinstance(cause, ImportError) and cause.name in EXTRAS:
+            return install_message(cause.name, EXTRAS[cause.name])
+    explained = isinstance(error, (gym.error.Error, ImportError, TypeError, ValueError))
+    return str(error) if explained else f"bad value {error}"
+
+
+def install_message(package: str, extra: str) -> str:
+    return f'{package} is not installed. In the StepSwarm folder, run: pip install ".[{extra}]"'
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(install_message(module.partition(".")[0], extra)) from error

@@ -1,0 +1,118 @@
+"""Playing tasks in local processes or on Ray. Each result is handed back as soon as it is known."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from stepswarm.agents.evaluation.env_entries import import_extra
+from stepswarm.agents.evaluation.episodes import Episode
+from stepswarm.agents.evaluation.tasks import Failure, Task, play
+
+Results = Generator[tuple[Task, Episode | Failure], None, None]
+DIED = "the process that played this episode died"
+RAY_RETRIES, RAY_WINDOW = 2, 1024
+# Read when Ray is imported or started: stay on the loopback address, and send no usage statistics.
+QUIET_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def run_locally(tasks: Sequence[Task], jobs: int) -> Results:
+    import joblib
+
+    waiting = dict(enumerate(tasks))
+
+    def run(numbers: list[int]) -> Results:
+        parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        for number, result in parallel(
+            joblib.delayed(_numbered)(number, tasks[number]) for number in numbers
+        ):
+            yield waiting.pop(number), result
+
+    while waiting:
+        try:
+            yield from run(list(waiting))
+        except BrokenExecutor:
+            # One death ends the whole pool. The episodes that were under way are played again one by one.
+            for number in list(waiting)[: 2 * jobs]:
+                try:
+                    yield from run([number])
+                except BrokenExecutor as error:
+                    died = type(error).__name__ == "TerminatedWorkerError"
+                    yield waiting.pop(number), Failure(DIED if died else str(error))
+
+
+def _numbered(number: int, task: Task) -> tuple[int, Episode | Failure]:
+    return number, play(task)
+
+
+def run_on_ray(tasks: Sequence[Task], address: str) -> Results:
+    with _connected(address) as ray:
+        remote = ray.remote(max_retries=RAY_RETRIES)(play)
+        waiting, running = list(reversed(tasks)), dict[Any, Task]()
+        try:
+            while waiting or running:
+                while waiting and len(running) < RAY_WINDOW:
+                    task = waiting.pop()
+                    running[remote.remote(task)] = task
+                (done,), _ = ray.wait(list(running))
+                try:
+                    result = ray.get(done)
+                except ray.exceptions.WorkerCrashedError:
+                    result = Failure(DIED)
+                except ray.exceptions.RayError as error:
+                    result = Failure(str(error).strip().splitlines()[-1])
+                yield running.pop(done), result
+        finally:
+            for reference in running:
+                ray.cancel(reference, force=True)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    """Ray, connected. A connection that the user has already made is used, and left open."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield sys.modules["ray"]
+    elif address == "local":
+        with private_ray() as ray:
+            yield ray
+    else:
+        ray = import_extra("ray", "ray")
+        try:
+            ray.init(address, log_to_driver=False, logging_level="ERROR")
+        except (ConnectionError, RuntimeError) as error:
+            raise ValueError(f"cannot connect to Ray at {address!r}: {error}") from error
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def private_ray() -> Iterator[Any]:
+    """Ray, connected to a new cluster on this machine that contacts no other."""
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, QUIET_RAY):
+        ray = import_extra("ray", "ray")
+        # A count of 0 turns off the detection of an accelerator, which may ask a cloud's metadata service.
+        names = import_extra("ray._private.accelerators", "ray").get_all_accelerator_resource_names()
+        # Even with statistics off, Ray asks three clouds where it is, unless this file is in its home.
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        for_workers = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(sys.path)}
+        try:
+            with mock.patch.dict(os.environ, HOME=home):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    num_gpus=0,
+                    resources={name: 0 for name in names if name != "GPU"},
+                    runtime_env={"env_vars": for_workers},
+                    log_to_driver=False,
+                    logging_level="ERROR",
+                )
+            yield ray
+        finally:
+            ray.shutdown()

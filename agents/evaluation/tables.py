@@ -1,0 +1,110 @@
+"""A comparison's rows as text."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+LISTED_FAILURES = 5  # For each row.
+
+
+class Grid(NamedTuple):
+    """Cells as text. Columns after the first `n_labels` hold numbers."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    n_labels: int
+
+
+def format_table(headings: Sequence[str], rows: Sequence[Sequence[str]], n_labels: int = 1) -> str:
+    """A Markdown table that also reads well in a terminal. Columns after the labels align right."""
+    widths = [max(3, *map(len, column)) for column in zip(headings, *rows, strict=True)]
+    rule = [
+        "-" * width if index < n_labels else "-" * (width - 1) + ":" for index, width in enumerate(widths)
+    ]
+    lines = (
+        [
+            cell.ljust(widths[index]) if index < n_labels else cell.rjust(widths[index])
+            for index, cell in enumerate(row)
+        ]
+        for row in (headings, rule, *rows)
+    )
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def format_number(value: float | None, digits: int = 4) -> str:
+    """So many significant digits, with no exponent at everyday sizes."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+
+
+def format_estimate(mean: float | None, high: float | None) -> str:
+    return format_number(mean) + (
+        "" if mean is None or high is None else f" ± {format_number(high - mean, 2)}"
+    )
+
+
+def results_grid(rows: Sequence[Row]) -> Grid:
+    """A column that would be empty in every row is left out."""
+    columns = {
+        "env": [row["env"] for row in rows],
+        "agent": [row["agent"] for row in rows],
+        "budget": [format_number(row["budget"]) for row in rows],
+        "episodes": [str(row["episodes"]) for row in rows],
+        "mean return": [
+            "n/a" if row["not_applicable"] else format_estimate(row["mean_return"], row["interval_high"])
+            for row in rows
+        ],
+        f"vs {rows[0]['baseline']}": [
+            format_estimate(row["difference"], row["difference_high"]) for row in rows
+        ],
+        "optimum": [format_number(row["optimum"]) for row in rows],
+        "sim. steps/act": [format_number(row["simulated_steps_per_decision"]) for row in rows],
+        "ms/act": [format_number(row["milliseconds_per_decision"], 3) for row in rows],
+        "training steps": [format_number(row["training_steps"] or None) for row in rows],
+    }
+    shown = {
+        name: cells for name, cells in columns.items() if name in ("env", "agent") or set(cells) != {"-"}
+    }
+    return Grid(list(shown), list(zip(*shown.values(), strict=True)), 2)
+
+
+def scores_grid(scores: Sequence[Row]) -> Grid:
+    cells = [
+        [row["agent"], format_number(row["budget"]), str(row["envs"])]
+        + [
+            "-" if row[key] is None else f"{row[key]:.3f}"
+            for key in ("interquartile_mean", "interval_low", "interval_high")
+        ]
+        for row in scores
+    ]
+    return Grid(["agent", "budget", "envs", "IQM score", "95% from", "to"], cells, 1)
+
+
+def remarks(rows: Sequence[Row]) -> list[str]:
+    """Why rows are empty, and which episodes failed."""
+    lines = []
+    for row in rows:
+        if row["not_applicable"]:
+            lines.append(f"{row['agent']} is not applicable to {row['env']}: {row['not_applicable']}")
+        where = f"{row['agent']} on {row['env']}" + (f" at budget {row['budget']:,}" if row["budget"] else "")
+        for failure in row["failures"][:LISTED_FAILURES]:
+            lines.append(f"{where} failed with seed {failure['seed']}: {failure['reason']}")
+        if row["failed_episodes"] > LISTED_FAILURES:
+            lines.append(f"{where} failed with {row['failed_episodes'] - LISTED_FAILURES} more seeds")
+    return list(dict.fromkeys(lines))
+
+
+RESULTS_KEY = "± gives a 95% interval. Differences are paired by seed."
+SCORES_KEY = (
+    "Interquartile mean across envs, where 0 is random play, and 1 the optimum or else the best mean."
+)
+
+
+def format_text(rows: Sequence[Row], scores: Sequence[Row]) -> str:
+    parts = [format_table(*results_grid(rows))]
+    if any(row["episodes"] > 1 for row in rows):
+        parts.append(RESULTS_KEY)
+    if scores:
+        parts += [format_table(*scores_grid(scores)), SCORES_KEY]
+    return "\n\n".join(filter(None, [*parts, "\n".join(remarks(rows))]))

@@ -1,0 +1,75 @@
+"""Finding the table that an env steps by, for the exact solvers."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.envs import toy_text
+
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.choice import simulator_class
+from stepswarm.envs.simulators.tables import TableSimulator
+from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
+from stepswarm.planner.arrays import Flags
+from stepswarm.planner.checks import NotApplicableError
+
+TOY_TEXT = (toy_text.FrozenLakeEnv, toy_text.CliffWalkingEnv, toy_text.TaxiEnv)
+
+
+class Model(NamedTuple):
+    """A table, and the actions (states, actions) that are allowed; or None if all are."""
+
+    table: Table
+    masks: Flags | None
+
+
+class TableReader:
+    """Reads a live env's table and state. Raises `NotApplicableError` if no table describes the env."""
+
+    def __init__(self, env: Env) -> None:
+        kind, self._env = simulator_class(env), env
+        self._simulator = kind(env) if issubclass(kind, TableSimulator) else None
+        self._outcomes: Any = None
+        if self._simulator is None:
+            _require_table(env)
+        self._model = self._read()
+
+    def state(self, observation: Any) -> int:
+        if self._simulator is not None:
+            return int(self._simulator.capture().state[0])
+        read_stack(self._env).require_reset()
+        if observation not in self._env.observation_space:
+            raise ValueError(f"the observation {observation!r} is not in {self._env.observation_space}")
+        return int(observation)
+
+    def model(self) -> Model:
+        """The table as of the last call to `state`: the same object for as long as it is unchanged."""
+        if (latest := self._read()).table is not self._model.table:
+            self._model = latest
+        return self._model
+
+    def _read(self) -> Model:
+        if self._simulator is not None:
+            return Model(self._simulator.table, self._simulator.masks)
+        base: Any = self._env.unwrapped
+        if self._outcomes == base.P:
+            return self._model
+        self._outcomes = copy_toy_text(base.P)
+        return Model(from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n)), None)
+
+
+def _require_table(env: Env) -> None:
+    base, simulated = env.unwrapped, read_stack(env).simulated
+    spaces = (base.observation_space, base.action_space)
+    numbered = all(isinstance(space, gym.spaces.Discrete) and space.start == 0 for space in spaces)
+    if len(simulated) > 1 and (hasattr(base, "P") or hasattr(base, "table")):
+        raise NotApplicableError(
+            f"the env's table does not describe its {type(simulated[0]).__name__} wrapper"
+        )
+    if not (numbered and isinstance(getattr(base, "P", None), dict)):
+        raise NotApplicableError("the env has no transition table")
+    if env.observation_space != base.observation_space:
+        raise NotApplicableError("a wrapper hides the env's state number")
+    stock_step = any(type(base).step is kind.step for kind in TOY_TEXT) and "step" not in vars(base)
+    if isinstance(base, TOY_TEXT) and (not stock_step or getattr(base, "fickle_passenger", False)):
+        raise NotApplicableError("the env's step does more than its table says")
