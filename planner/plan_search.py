@@ -157,7 +157,7 @@ class PlanSearch:
         return Finalists(far.ballot, path)
 
     def _promise(self, rewards: Floats, ended: bool, reach: int) -> float:
-        """A near path's best outlook. Its last steps are the least searched, so they alone would undersell it."""
+        """A near path's best outlook. Its last steps, the least searched, would undersell it."""
         outlooks = self._outlooks(rewards, ended, reach)
         return float(outlooks[-1] if ended else outlooks[len(outlooks) // 3 :].max())
 

@@ -17,7 +17,7 @@ MOST_TRIES = 1024  # For each plan in each round.
 def roll_out(
     context: Context, states: States, masks: Flags | None, actions: Floats, lengths: Integers, noise: Floats
 ) -> tuple[Floats, Integers, States, Flags]:
-    """As `Simulator.advance`, but a forbidden action is redrawn. Returns rewards, steps, states and endings."""
+    """As `Simulator.advance`, but redrawing forbidden actions. Returns rewards, steps, states, endings."""
     if masks is None:
         outcome = context.advance(states, actions, lengths, noise)
         return outcome.rewards, outcome.steps, outcome.states, outcome.ended

@@ -67,6 +67,8 @@ def test_a_module_in_the_current_folder_can_register_an_env(capsys, tmp_path, mo
         ("run nowhere:Env-v0", "nowhere"),
         ("compare CartPole-v1 Nothing-v0", "Nothing"),
         ("compare CartPole-v1 --agents swarm", "unknown agent 'swarm'"),
+        ("run CartPole-v1 --agent value-iteration", "no transition table"),
+        ("run CartPole-v1 --report out.pdf", ".html, .png or .csv"),
         ("run CartPole-v1 --episode 3", "--episode"),
         ("run CartPole-v1 --episodes 0", "--episodes"),
         ("run CartPole-v1 --budget many", "--budget"),
@@ -103,3 +105,28 @@ def test_the_benchmarks_run_in_miniature(capsys, monkeypatch):
     speed.main(["CartPole-v1", "--seconds", "0.01"])
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("| 512 ", "Without cloning", "classic-control"))
+
+
+def test_check(capsys):
+    assert main(["check", "Blackjack-v1", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["simulator"], report["exact"], report["random"]) == ("blackjack", True, True)
+
+
+def test_a_missing_family_names_its_extra(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    assert main(["check", "ALE/Boxing-v5"]) == 2
+    assert 'pip install ".[atari]"' in capsys.readouterr().err
+
+
+def test_budgets_settings_and_reports(capsys, tmp_path):
+    line = "compare Pendulum-v1 --agents cem,mppi(horizon=2,n_samples=3) --set cem.horizon=1 --budget 16 32"
+    rows = results(capsys, f"{line} --max-steps 3 --report {tmp_path}/table.csv")
+    assert [row["budget"] for row in rows] == [16, 32, 16, 32]
+    assert rows[3]["simulated_steps_per_decision"] < 10 < rows[1]["simulated_steps_per_decision"]
+    assert len((tmp_path / "table.csv").read_text().splitlines()) == 5
+
+
+def test_a_failed_episode_gives_exit_code_1(capsys):
+    assert main(["compare", "contestants:Accident-v0", "--agents", "random"]) == 1
+    assert "the cable snapped" in capsys.readouterr().out

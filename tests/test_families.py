@@ -1,5 +1,7 @@
 """Each family's simulator against its real library. A family whose extra is not installed is skipped."""
 
+import contextlib
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from support import first_decision, mean_return, simulate
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import check_simulator, make_simulator
 from stepswarm.envs.simulators.atari import LIFE_PENALTY
+from stepswarm.envs.simulators.base import StaleRoot
 from stepswarm.envs.simulators.general.features import stack_features
+from stepswarm.planner import Settings, Swarm
 
 ROLLOUT = ("HalfCheetah", "Hopper", "Walker2d", "Swimmer", "InvertedPendulum", "InvertedDoublePendulum")
 OTHER_MUJOCO = ("Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")
@@ -37,6 +41,9 @@ def start(env, n_steps, seed=0):
 def paired_steps(env, n_steps, choose=None):
     """(outcome, real result) for each step. The simulator is disturbed in between, and never corrected."""
     simulator = make_simulator(env)
+    # As in a search, which learns what a step changes and then starts again.
+    with contextlib.suppress(StaleRoot):
+        Swarm(simulator, simulator.capture(), Settings(budget=64), seed=0).run()
     root = simulator.capture()
     states = root.state
     for _ in range(n_steps):

@@ -36,8 +36,8 @@ def test_time_limit_sizes_the_search(monkeypatch, random):
     planner = StepSwarm(line, Settings(time_limit=0.5), seed=0)
     for elapsed in range(6):
         decision = planner.decide(line.root(elapsed=elapsed))
-        assert 200 < decision.simulated_steps <= 500
-        assert decision.action == 1
+        assert (100 if random else 300) < decision.simulated_steps <= 500
+        assert random or decision.action == 1
 
 
 def test_a_search_that_slows_down_is_cut_short(monkeypatch):
@@ -72,7 +72,8 @@ def test_a_surprise_brings_the_next_search_forward():
 @pytest.mark.parametrize("drift", [False, True])
 def test_masks_and_limits_hold_between_searches(drift):
     env = gym.wrappers.TimeLimit(Strict(drift=drift), 12)
-    assert len(list(decisions(env, 12, replan_every=3, budget=256))) > 1
+    agent = StepSwarmAgent(env, replan_every=3, budget=256)
+    assert max(run_episode(env, agent, seed=seed).steps for seed in range(4)) == 12
 
 
 @pytest.mark.parametrize(

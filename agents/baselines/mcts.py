@@ -22,7 +22,7 @@ from stepswarm.planner.retries import roll_out, score
 from stepswarm.planner.samplers import draw_scripts
 from stepswarm.planner.voting import action_keys
 
-MOST_LISTED_ACTIONS, WIDENED_SLOTS = 128, 16
+MOST_LISTED_ACTIONS, WIDENED_SLOTS = 128, 32
 MOST_SLOTS = 2**22  # In a whole tree: about 170 MB. A search stops there.
 IDLE_WAVES = 8  # So many in a row that need no step mean that the tree holds all that matters.
 
@@ -33,15 +33,15 @@ class MCTSPlanner(BaselinePlanner):
         self._exploration = exploration
         self._menu = context.codec.all_rows(MOST_LISTED_ACTIONS)
         self._n_slots = WIDENED_SLOTS if self._menu is None else len(self._menu)
-        self.action_values: dict[Hashable, float] = {}
 
     def reset(self) -> None:
         self._size = 0
+        self._ranked: dict[Hashable, int] = {}
 
     def search(self, root: Root, horizon: int) -> Decision:
         context = self.context
         self._enter(root)
-        spans = (context.settings.discount ** np.arange(horizon)).cumsum()[::-1].copy()
+        self._spans = spans = (context.settings.discount ** np.arange(horizon)).cumsum()[::-1].copy()
         width = math.isqrt(context.remaining // horizon)
         idle, most_nodes = 0, MOST_SLOTS // self._n_slots
         for _ in range(context.budget // (2 * width) + 1):
@@ -50,7 +50,7 @@ class MCTSPlanner(BaselinePlanner):
                 break
             self._run_wave(root, count, spans)
             idle = idle + 1 if context.spent == before else 0
-        return self._vote(float(spans[0]))
+        return self._vote()
 
     def _enter(self, root: Root) -> None:
         """Make `root` the top of the tree, keeping what lies below it if the last search foresaw it."""
@@ -163,16 +163,22 @@ class MCTSPlanner(BaselinePlanner):
             )
         return beyond
 
-    def _vote(self, span: float) -> Decision:
+    def _vote(self) -> Decision:
         context, visits = self.context, self._tree.slots[ROOT, :, trees.VISITS]
-        values = span * self._tree.totals[ROOT] / np.maximum(visits, 1)
-        ranked = np.lexsort((context.rng.random(len(visits)), -values, -visits))[: np.count_nonzero(visits)]
-        rows, votes, self.action_values = self._actions(ROOT, ranked), dict[Hashable, int](), {}
-        for key, slot in zip(action_keys(rows, context.codec), ranked, strict=True):
+        means = self._tree.totals[ROOT] / np.maximum(visits, 1)
+        ranked = np.lexsort((context.rng.random(len(visits)), -means, -visits))[: np.count_nonzero(visits)]
+        rows, self._ranked = self._actions(ROOT, ranked), {}
+        for key, slot in zip(action_keys(rows, context.codec), ranked.tolist(), strict=True):
             # Widening may have drawn one action twice.
-            if key not in votes:
-                votes[key], self.action_values[key] = int(visits[slot]), float(values[slot])
+            self._ranked.setdefault(key, slot)
+        votes = {key: int(visits[slot]) for key, slot in self._ranked.items()}
         return Decision(context.codec.decode(rows[0]), votes, context.spent, context.simulator.name)
+
+    def action_values(self) -> dict[Hashable, float]:
+        if not self._ranked:
+            return {}
+        values = trees.greedy_values(self._tree, self._size, self.context.settings.discount, self._spans)
+        return {key: float(values[slot]) for key, slot in self._ranked.items()}
 
 
 class MCTSAgent(BaselineAgent):
@@ -192,8 +198,10 @@ class MCTSAgent(BaselineAgent):
 
     @property
     def action_values(self) -> dict[Hashable, float]:
-        """The mean return over the horizon of each action at the last decision, keyed as its votes are."""
-        return self._planner.action_values
+        """For the last decision, keyed as its votes are: the return over the horizon of taking each action,
+        and then following the tree's most visited ones.
+        """
+        return self._planner.action_values()
 
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> MCTSPlanner:
         return MCTSPlanner(self._context(simulator, seed), self.horizon, self.exploration)

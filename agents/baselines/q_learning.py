@@ -148,7 +148,7 @@ def _learn(
     picks: Integers,
     discount: float,
 ) -> None:
-    """Update from each of `picks`. `moves` (buffer, 3) has the state, the action, and the next state or -1."""
+    """Update from each of `picks`. `moves` (buffer, 3) has state, action, and next state or -1."""
     for pick in picks:
         state, action, reached = moves[pick, 0], moves[pick, 1], moves[pick, 2]
         best = -np.inf

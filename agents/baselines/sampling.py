@@ -107,7 +107,7 @@ class SamplingAgent(BaselineAgent):
         needed, most = (self.n_samples or 1) * steps, Settings(budget=budget).budget or MAX_BUDGET
         if needed > most:
             raise ValueError(
-                f"n_samples x horizon x iterations needs {needed:,} simulated steps, but budget allows {most:,}"
+                f"n_samples x horizon x iterations needs {needed:,} steps, but budget allows {most:,}"
             )
         # These two sizes make room in a default budget, and keep the simulator's check out of that room.
         return Settings(budget=budget, discount=discount, n_walkers=self.n_samples, step_epochs=steps)
@@ -121,7 +121,7 @@ class SamplingPlanner(BaselinePlanner):
         super().__init__(context, agent.horizon)
 
     def batches(self, horizon: int, iterations: int, fewest_samples: int) -> Iterator[int]:
-        """How many sequences to try in each iteration. What early endings save goes to further ones."""
+        """How many sequences to try in each iteration. What early endings save buys further ones."""
         context, given = self.context, self._n_samples
         sequences = context.remaining // horizon
         planned = self._iterations or min(iterations, sequences // (given or fewest_samples))

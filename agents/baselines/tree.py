@@ -201,3 +201,27 @@ def back_up(tree: Tree, wave: Wave, beyond: Floats, discount: float, spans: Floa
             tree.slots[node, slot, VISITS] += 1
             tree.totals[node, slot] += rate
             figures[LOWEST], figures[HIGHEST] = min(figures[LOWEST], rate), max(figures[HIGHEST], rate)
+
+
+@kernel
+def greedy_values(tree: Tree, size: int, discount: float, spans: Floats) -> Floats:
+    """(slots,) the root's mean returns, less what exploring has cost below it.
+
+    That is the value of taking each slot, and from then on the most visited one at each node.
+    """
+    nodes, slots = tree.nodes, tree.slots
+    depths, regrets = np.zeros(size, dtype=np.int64), np.zeros(size)
+    for node in range(ROOT + 1, size):
+        depths[node] = depths[nodes[node, PARENT]] + 1
+    values = np.zeros(slots.shape[1])
+    for node in range(size - 1, ROOT - 1, -1):
+        visits = slots[node, :, VISITS]
+        if depths[node] < len(spans) and visits.any():
+            totals = tree.totals[node] * spans[depths[node]]
+            for slot in range(len(values)):
+                total, child = totals[slot], slots[node, slot, CHILD]
+                while child != NONE:
+                    total, child = total + discount * regrets[child], nodes[child, SIBLING]
+                values[slot] = total / max(1, visits[slot])
+            regrets[node] = values[visits.argmax()] * visits.sum() - totals.sum()
+    return values

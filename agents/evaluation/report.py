@@ -16,13 +16,16 @@ from stepswarm.agents.evaluation.env_entries import import_extra
 from stepswarm.agents.evaluation.store import package_versions
 from stepswarm.agents.evaluation.tables import Grid, Row
 
-STYLE = """
+HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>StepSwarm comparison</title>
+<style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 78em; margin: 2em auto; padding: 0 1em; color: #222 }
 div { overflow-x: auto } img { width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; text-align: right; white-space: nowrap; border-bottom: 1px solid #e4e4e4 }
 th, tr.first td { border-top: 2px solid #999 } .label { text-align: left } pre { white-space: pre-wrap }
-"""
+</style>"""
 
 
 def check_report_path(path: str | os.PathLike[str]) -> str:
@@ -86,10 +89,7 @@ def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], setti
         parts.append(f'<img alt="Returns on {escape(env)}" src="data:image/png;base64,{image}">')
     details = json.dumps({"settings": settings, "packages": package_versions()}, indent=2, ensure_ascii=False)
     parts.append(f"<details><summary>Settings and versions</summary><pre>{escape(details)}</pre></details>")
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>StepSwarm comparison</title>'
-    return (
-        f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n' + "\n".join(parts) + "\n</html>\n"
-    )
+    return "\n".join([HEAD, *parts, "</html>\n"])
 
 
 def _table(grid: Grid) -> str:

@@ -1,6 +1,7 @@
 """Playing tasks in local processes or on Ray. Each result is handed back as soon as it is known."""
 
 import os
+import secrets
 import sys
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
@@ -19,6 +20,7 @@ DIED = "the process that played this episode died"
 RAY_RETRIES, RAY_WINDOW = 2, 1024
 # Read when Ray is imported or started: stay on the loopback address, and send no usage statistics.
 QUIET_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_TOKEN = secrets.token_hex(32)  # One for the process, because Ray remembers the first that it reads.
 
 
 def run_locally(tasks: Sequence[Task], jobs: int) -> Results:
@@ -75,7 +77,7 @@ def run_on_ray(tasks: Sequence[Task], address: str) -> Results:
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     """Ray, connected. A connection that the user has already made is used, and left open."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if sys.modules.get("ray") and sys.modules["ray"].is_initialized():
         yield sys.modules["ray"]
     elif address == "local":
         with private_ray() as ray:
@@ -101,6 +103,9 @@ def private_ray() -> Iterator[Any]:
         names = import_extra("ray._private.accelerators", "ray").get_all_accelerator_resource_names()
         # Even with statistics off, Ray asks three clouds where it is, unless this file is in its home.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        # Ray would put a new access token in that home, but workers get the real home back.
+        if "RAY_AUTH_TOKEN_PATH" not in os.environ:
+            os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
         for_workers = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(sys.path)}
         try:
             with mock.patch.dict(os.environ, HOME=home):

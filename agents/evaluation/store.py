@@ -9,7 +9,7 @@ import os
 import platform
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -96,7 +96,8 @@ def open_store(folder: str | os.PathLike[str], settings: dict[str, Any]) -> Iter
 def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in PACKAGES:
-        versions |= {name: found.version for found in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return versions
 
 
