@@ -37,7 +37,7 @@ def usual_horizon(context: Context) -> int:
     seconds, near = context.simulator.step_seconds, near_horizon(context.budget)
     if seconds is None and context.codec.ordered.any() and context.settings.uses("polishing"):
         # A small budget can polish only a short plan.
-        return max(1, min(near, int(0.4 * math.sqrt(context.budget))))
+        return min(near, max(context.simulator.response_steps, int(0.4 * math.sqrt(context.budget))))
     if seconds is None:
         return near
     return max(1, min(round(GAIT_SECONDS / seconds), max(near, context.budget // 32)))

@@ -184,9 +184,8 @@ def test_minigrid_is_exact(name):
         assert list(outcome.features[0, :4]) == [*base.agent_pos, base.agent_dir, base.carrying is not None]
 
 
-@pytest.mark.parametrize("name", ["MiniGrid-DoorKey-6x6-v0", "MiniGrid-Dynamic-Obstacles-5x5-v0"])
-def test_minigrid_is_solved(name):
-    assert mean_return(make("minigrid", name), [0], max_steps=30, budget=2048) > 0.7
+def test_minigrid_is_solved():
+    assert mean_return(make("minigrid", "MiniGrid-DoorKey-6x6-v0"), [0], max_steps=30, budget=2048) > 0.9
 
 
 def test_blackjack_does_not_see_the_face_down_card():

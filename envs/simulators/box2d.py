@@ -154,3 +154,4 @@ class Box2DEngine(Engine):
 
 class Box2DSimulator(GeneralSimulator):
     engine_class = Box2DEngine
+    response_steps = 40

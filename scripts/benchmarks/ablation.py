@@ -5,7 +5,7 @@ from typing import Any
 
 from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.planner.settings import ADDITIONS
-from stepswarm.scripts.benchmarks.shared import Trial, parse_options, play, run_all, seeds
+from stepswarm.scripts.benchmarks.shared import Trial, option_parser, play, run_all, seeds
 
 # A short name; then the id, the episodes and the env's keywords.
 TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
@@ -26,7 +26,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    options = parse_options(__doc__, argv)
+    options = option_parser(__doc__).parse_args(argv)
     trials = [
         Trial(env, seeds(options, episodes), settings, keywords)
         for settings in VARIANTS.values()

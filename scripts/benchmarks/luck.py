@@ -8,7 +8,7 @@ import numpy as np
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.scripts.benchmarks.gamble import GAMBLE, SURE, Gamble
-from stepswarm.scripts.benchmarks.shared import Trial, parse_options, run_all, seeds
+from stepswarm.scripts.benchmarks.shared import Trial, option_parser, run_all, seeds
 
 ODDS = (0.3, 0.7)
 
@@ -31,7 +31,7 @@ def share_right(trial: Trial) -> float:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    options = parse_options(__doc__, argv)
+    options = option_parser(__doc__).parse_args(argv)
     cases = list(itertools.product((False, True), (0, 5)))
     trials = [
         Trial("Gamble-v0", seeds(options, 10), keywords={"odds": odds, "drift": drift, "delay": delay})

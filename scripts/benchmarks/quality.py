@@ -7,7 +7,7 @@ from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.scripts.benchmarks.shared import (
     Trial,
     exact_return,
-    parse_options,
+    option_parser,
     play,
     run_all,
     seeds,
@@ -33,7 +33,7 @@ PROGRESS = 0.95  # Of the way from random play to the optimum.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = parse_options(__doc__, argv)
+    options = option_parser(__doc__).parse_args(argv)
     rows: list[tuple[Trial, float, float | None]] = []
     for name, (episodes, target) in (CONTROL | TOY_TEXT).items():
         trial = Trial(name, seeds(options, episodes))

@@ -58,7 +58,7 @@ def run_all(function: Callable[[Item], Value], items: Sequence[Item], jobs: int)
         return list(tqdm(pool.map(function, items), total=len(items), leave=False))
 
 
-def parse_options(description: str | None, argv: Sequence[str] | None) -> argparse.Namespace:
+def option_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seed", type=whole_number(0), default=0, help="the first episode's seed")
     parser.add_argument(
@@ -67,7 +67,7 @@ def parse_options(description: str | None, argv: Sequence[str] | None) -> argpar
     parser.add_argument(
         "--episodes", type=whole_number(1), help="at most this many for each task, for a quick look"
     )
-    return parser.parse_args(argv)
+    return parser
 
 
 def seeds(options: argparse.Namespace, episodes: int) -> range:
