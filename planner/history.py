@@ -36,6 +36,10 @@ class History:
     def append(self, parents: Integers, actions: Floats, outcome: Outcome) -> None:
         self._epochs.append((parents, actions, outcome.rewards, outcome.steps, outcome.ended))
 
+    def has_ending(self) -> bool:
+        """Whether any step has ended the episode."""
+        return any(ended.any() for *_, ended in self._epochs)
+
     def path(self, epoch: int, walker: int) -> Path:
         """The path of `walker` as it stood after moving in `epoch`, before it cloned."""
         ended = bool(self._epochs[epoch][4][walker])

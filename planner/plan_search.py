@@ -142,8 +142,15 @@ class PlanSearch:
             proven = scores.mean() - 2 * scores.std() / np.sqrt(n_tries)
             if proven <= self._promise(near_rewards, near_ended, reach):
                 return near
-        elif far.ballot.values.max() <= self._promise(near_path.rewards, near_path.ended, reach):
-            return near
+        else:
+            promise = self._promise(near_path.rewards, near_path.ended, reach)
+            gain = far.ballot.values.max() - promise
+            if gain <= 0:
+                # Where walkers die and the survivors score alike, a path known to last longer is the safer.
+                lasts = (
+                    self._was_flat and far.saw_ending and not far_path.ended and -gain <= 3e-9 * abs(promise)
+                )
+                return far if lasts else near
 
         def path(finalist: int) -> Path:
             # Past the point where a path has reached its steady income, the near search does better.

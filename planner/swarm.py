@@ -23,6 +23,7 @@ class Finalists(NamedTuple):
 
     ballot: Ballot
     path: Callable[[int], Path]
+    saw_ending: bool = False
 
 
 class Swarm:
@@ -154,7 +155,7 @@ class Swarm:
                 return self._history.path(bank.epochs[place], place)
             return self._history.path(self.epoch - 1, walkers.parents[place])
 
-        return Finalists(ballot, path)
+        return Finalists(ballot, path, self._history.has_ending())
 
 
 @kernel

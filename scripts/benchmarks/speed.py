@@ -4,15 +4,26 @@ import argparse
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
 
 import gymnasium as gym
 
 from stepswarm.agents import StepSwarmAgent, run_episode
+from stepswarm.agents.evaluation.env_entries import read_envs
 from stepswarm.agents.evaluation.tables import format_number, format_table
 from stepswarm.envs.simulators.base import Env
+from stepswarm.scripts.arguments import whole_number
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake8x8-v1", "Taxi-v4")
 ROUNDS = 5
+
+
+class Copied(gym.Wrapper[Any, Any, Any, Any]):
+    """Changes nothing, but has a `step` of its own, and so rules out every faster simulator."""
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(action)
 
 
 def loop_rate(env: Env, seconds: float) -> float:
@@ -31,33 +42,60 @@ def loop_rate(env: Env, seconds: float) -> float:
     return steps / elapsed
 
 
-def planner_rate(env: Env, agent: StepSwarmAgent, seconds: float, max_steps: int) -> float:
-    """Simulated steps a second of time spent in `act`."""
+def planner_rate(env: Env, agent: StepSwarmAgent, seconds: float) -> float:
+    """Simulated steps a second of time spent in `act`, from an episode's second decision on."""
     steps, elapsed = 0, 0.0
     while elapsed < seconds:
-        episode = run_episode(env, agent, seed=steps, max_steps=max_steps)
-        steps, elapsed = steps + episode.simulated_steps, elapsed + episode.seconds
+        observation, info = env.reset(seed=steps)
+        agent.reset()
+        action = agent.act(observation, info)
+        while elapsed < seconds:
+            observation, _, terminated, truncated, info = env.step(action)
+            if terminated or truncated:
+                break
+            started = time.perf_counter()
+            action = agent.act(observation, info)
+            elapsed += time.perf_counter() - started
+            steps += agent.last_decision.simulated_steps if agent.last_decision else 0
     return steps / elapsed
 
 
-def measure(env: Env, seconds: float, max_steps: int = 200) -> list[str]:
-    """The simulator, both rates and their ratio: medians over rounds that alternate between the two."""
-    agent = StepSwarmAgent(env)
-    run_episode(env, agent, seed=0, max_steps=min(5, max_steps))
-    assert agent.last_decision is not None
-    rounds = [(loop_rate(env, seconds), planner_rate(env, agent, seconds, max_steps)) for _ in range(ROUNDS)]
+def measure(env: Env, seconds: float, workers: int) -> list[str]:
+    """The simulator, both rates and their ratio: medians over rounds that alternate between the two.
+
+    With several workers, the rate to compare with is that of one worker.
+    """
+    alone = StepSwarmAgent(env, seed=0, workers=1)
+    with closing(StepSwarmAgent(env, seed=0, workers=workers)) as agent:
+        simulator = run_episode(env, agent, seed=0, max_steps=5).simulator
+        rounds = [
+            (
+                loop_rate(env, seconds) if workers == 1 else planner_rate(env, alone, seconds),
+                planner_rate(env, agent, seconds),
+            )
+            for _ in range(ROUNDS)
+        ]
     rates = (format_number(round(statistics.median(column), -2)) for column in zip(*rounds, strict=True))
-    ratio = statistics.median(planner / loop for loop, planner in rounds)
-    return [agent.last_decision.simulator, *rates, f"{ratio:.3g}x"]
+    return [simulator, *rates, f"{statistics.median(planner / other for other, planner in rounds):.3g}x"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=TASKS, metavar="ENV")
-    parser.add_argument("--seconds", type=float, default=0.5, help="for each side in each round")
-    options = parser.parse_args(argv)
-    rows = [[name, *measure(gym.make(name), options.seconds)] for name in options.envs]
-    print(format_table(["Environment", "Simulator", "env.step loop", "act()", "Ratio"], rows, n_labels=2))
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each side in each round")
+    parser.add_argument(
+        "--copied", action="store_true", help="rule out the fast paths, as a user's wrapper does"
+    )
+    parser.add_argument("--workers", type=whole_number(1), default=1, help="compare so many with one")
+    options, rows = parser.parse_args(argv), []
+    for name, entry in read_envs(options.envs, {}, None).items():
+        env = entry.make()
+        if options.copied:
+            # Inside the time limit, where a user's own env would have its step.
+            env = gym.wrappers.TimeLimit(Copied(env.unwrapped), env.get_wrapper_attr("_max_episode_steps"))
+        rows.append([name, *measure(env, options.seconds, options.workers)])
+    sides = ["env.step loop", "act()"] if options.workers == 1 else ["1 worker", f"{options.workers} workers"]
+    print(format_table(["Environment", "Simulator", *sides, "Ratio"], rows, n_labels=2))
 
 
 if __name__ == "__main__":
