@@ -9,7 +9,7 @@ from gymnasium import wrappers
 from plain_envs import Opaque
 from support import first_decision, mean_return, simulate
 
-from stepswarm.agents import StepSwarmAgent
+from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import check_simulator, make_simulator
 from stepswarm.envs.simulators.atari import LIFE_PENALTY
 from stepswarm.envs.simulators.base import StaleRoot
@@ -120,9 +120,11 @@ def test_a_lost_life_is_a_setback():
 
 
 def test_atari_workers_change_no_result():
-    env = make("ale_py", "ALE/Boxing-v5")
-    votes = [first_decision(env, budget=128, workers=workers).votes for workers in (1, 2)]
-    assert votes[0] == votes[1]
+    env, runs = make("ale_py", "ALE/Boxing-v5"), []
+    for workers in (1, 2):
+        with contextlib.closing(StepSwarmAgent(env, budget=128, workers=workers)) as agent:
+            runs.append((run_episode(env, agent, seed=0, max_steps=8).actions, agent.last_decision.votes))
+    assert runs[0] == runs[1]
 
 
 @pytest.mark.parametrize("continuous", [False, True])

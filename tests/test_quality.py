@@ -11,6 +11,7 @@ from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import make_simulator
 from stepswarm.planner import Settings, StepSwarm
 from stepswarm.planner import graph as graphs
+from stepswarm.scripts.benchmarks import regulator
 from stepswarm.scripts.benchmarks.luck import share_right
 from stepswarm.scripts.benchmarks.shared import Trial
 
@@ -125,3 +126,8 @@ def test_the_graph_stays_within_its_bound_and_play_goes_on(monkeypatch):
     agent = StepSwarmAgent(env, budget=2048)
     assert run_episode(env, agent, seed=0, max_steps=20).steps == 20
     assert agent._planner._graph._graph.sizes[graphs.NODES] < 24
+
+
+def test_several_continuous_actions_are_set_precisely():
+    env = gym.make("Regulator-v0")
+    assert mean_return(env, range(2), model=regulator.slide) > 1.6 * regulator.OPTIMUM

@@ -101,7 +101,7 @@ class Hazard(Opaque):
         self.sent, self.to_parent, self.home = int(sent), to_parent, os.getpid()
 
     def step(self, action):
-        if os.getpid() != self.home and multiprocessing.current_process().name.endswith(tuple("02468")):
+        if os.getpid() != self.home:
             os.kill(self.home if self.to_parent else os.getpid(), self.sent)
             time.sleep(60)
         return super().step(action)

@@ -1,5 +1,6 @@
 """Atari games, through ale-py."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,12 @@ class Console:
     """
 
     def __init__(self, emulator: Any, stickiness: float, rng: np.random.Generator) -> None:
-        self.emulator, self._stickiness, self._rng = emulator, stickiness, rng
+        self.emulator, self.stickiness, self._rng = emulator, stickiness, rng
         self.previous: tuple[int, float] = (0, 1.0)
         self.lost_life = False
 
     def act(self, action: Any, strength: float = 1.0) -> float:
-        if not (self._stickiness and self._rng.random() < self._stickiness):
+        if not (self.stickiness and self._rng.random() < self.stickiness):
             self.previous = (action.value, float(strength))
         lives = self.emulator.lives()
         reward: float = self.emulator.act(*self.previous)
@@ -82,6 +83,9 @@ class AtariEngine(Engine):
             env.ale.previous = (env._action_set[self._advice].value, 1.0)
         if len(read_stack(self.wrapped).simulated) == 1:
             env._obs_type = "ram"
+
+    def setup(self, env: Any) -> Hashable:
+        return self._setup, env.ale.stickiness, tuple(env._action_set)
 
     def advised(self, action: Any) -> None:
         self._advice = action

@@ -14,6 +14,7 @@ TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Acrobot": ("Acrobot-v1", 40, {}),
     "Pendulum": ("Pendulum-v1", 20, {}),
     "Continuous car": ("MountainCarContinuous-v0", 5, {}),
+    "Regulator": ("stepswarm.scripts.benchmarks.regulator:Regulator-v0", 2, {}),
     "FrozenLake": ("FrozenLake-v1", 50, {}),
     "Taxi": ("Taxi-v4", 20, {}),
     "Gamble": ("stepswarm.scripts.benchmarks.gamble:Gamble-v0", 5, {"drift": True}),

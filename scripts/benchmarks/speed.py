@@ -13,6 +13,7 @@ from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.env_entries import read_envs
 from stepswarm.agents.evaluation.tables import format_number, format_table
 from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.scripts.arguments import whole_number
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake8x8-v1", "Taxi-v4")
@@ -60,13 +61,13 @@ def planner_rate(env: Env, agent: StepSwarmAgent, seconds: float) -> float:
     return steps / elapsed
 
 
-def measure(env: Env, seconds: float, workers: int) -> list[str]:
+def measure(env: Env, seconds: float, workers: int, budget: int | None) -> list[str]:
     """The simulator, both rates and their ratio: medians over rounds that alternate between the two.
 
     With several workers, the rate to compare with is that of one worker.
     """
-    alone = StepSwarmAgent(env, seed=0, workers=1)
-    with closing(StepSwarmAgent(env, seed=0, workers=workers)) as agent:
+    alone = StepSwarmAgent(env, seed=0, workers=1, budget=budget)
+    with closing(StepSwarmAgent(env, seed=0, workers=workers, budget=budget)) as agent:
         simulator = run_episode(env, agent, seed=0, max_steps=5).simulator
         rounds = [
             (
@@ -87,13 +88,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         "--copied", action="store_true", help="rule out the fast paths, as a user's wrapper does"
     )
     parser.add_argument("--workers", type=whole_number(1), default=1, help="compare so many with one")
+    parser.add_argument("--budget", type=whole_number(1))
     options, rows = parser.parse_args(argv), []
     for name, entry in read_envs(options.envs, {}, None).items():
         env = entry.make()
         if options.copied:
-            # Inside the time limit, where a user's own env would have its step.
-            env = gym.wrappers.TimeLimit(Copied(env.unwrapped), env.get_wrapper_attr("_max_episode_steps"))
-        rows.append([name, *measure(env, options.seconds, options.workers)])
+            # Inside the wrappers of `gym.make`, where a user's own env would have its step.
+            read_stack(env).layers[-2].env = Copied(env.unwrapped)
+        rows.append([name, *measure(env, options.seconds, options.workers, options.budget)])
     sides = ["env.step loop", "act()"] if options.workers == 1 else ["1 worker", f"{options.workers} workers"]
     print(format_table(["Environment", "Simulator", *sides, "Ratio"], rows, n_labels=2))
 

@@ -59,6 +59,10 @@ class Engine:
         """Objects among the attributes whose contents `save` and `load` look after."""
         return []
 
+    def setup(self, env: Any) -> Hashable:
+        """A value for all that `attach` provides and `save` leaves out; or None. It spares forking anew."""
+        return None
+
     def save(self, env: Any) -> Any:
         """The engine's state, as a picklable value that later steps do not change."""
         return None

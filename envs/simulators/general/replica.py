@@ -32,9 +32,10 @@ class Snapshot:
         tangled, frozen: Other places that need a copy, and their values frozen together.
         engine_state: From `Engine.save`.
         key: Its number, once `Keys` has given it one.
+        packed: What `Replica.unpack` made it from, if it has come from another process.
     """
 
-    __slots__ = ("attributes", "engine_state", "frozen", "key", "replica", "simple", "tangled")
+    __slots__ = ("attributes", "engine_state", "frozen", "key", "packed", "replica", "simple", "tangled")
     replica: "Replica"
     attributes: list[dict[str, Any]]
     simple: list[Place]
@@ -42,6 +43,7 @@ class Snapshot:
     frozen: bytes
     engine_state: Any
     key: int | None
+    packed: bytes | None
 
 
 class Replica:
@@ -53,6 +55,7 @@ class Replica:
     Attributes:
         layers: The copies, outermost first.
         root: Their first state.
+        setup: Equal for replicas that can step each other's packed snapshots; or None if that is unknown.
     """
 
     def __init__(self, stack: Stack, engine: Engine, dice: Dice, changing: set[Place]) -> None:
@@ -76,6 +79,9 @@ class Replica:
         for value, frozen in zip(self._constants.values(), self._watched, strict=True):
             self._marks[id(value)] = _flat_mark(value) or hash(frozen)
         self.root = self.save()
+        self._wire = self._freezer.sealed()
+        setup = engine.setup(self.base)
+        self.setup = None if setup is None else (setup, self._watched, frozenset(self._freezer.stand_ins))
 
     def _copy(self, stack: Stack, dice: Dice) -> None:
         copier, position = Freezer(dice, copies_functions=True), 0
@@ -145,7 +151,7 @@ class Replica:
 
     def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
         snapshot, shared = Snapshot(), self._freezer.labels
-        snapshot.replica, snapshot.key = self, None
+        snapshot.replica, snapshot.key, snapshot.packed = self, None, None
         snapshot.attributes = attributes
         simple, identities, is_simple = [], set(), True
         for index, values in enumerate(attributes):
@@ -177,20 +183,21 @@ class Replica:
         state = snapshot.engine_state
         self.engine.load(self.base, self._freezer.thaw(state) if self._hooked else state)
 
-    def wire(self) -> Freezer:
-        """A freezer for snapshots that travel between this process and ones that it is about to fork."""
-        return self._freezer.sealed()
-
-    def pack(self, snapshot: Snapshot, wire: Freezer) -> bytes:
+    def pack(self, snapshot: Snapshot) -> bytes:
+        """`snapshot` in the form that travels between this process and those forked from it."""
+        if snapshot.packed is not None:
+            return snapshot.packed
         tangled = self._freezer.thaw(snapshot.frozen) if snapshot.tangled else []
         attributes = [dict(values) for values in snapshot.attributes]
         for (index, name), value in zip(snapshot.tangled, tangled, strict=True):
             attributes[index][name] = value
         state = self._freezer.thaw(snapshot.engine_state) if self._hooked else snapshot.engine_state
-        return wire.freeze((attributes, state))
+        return self._wire.freeze((attributes, state))
 
-    def unpack(self, packed: bytes, wire: Freezer) -> Snapshot:
-        return self._snapshot(*wire.thaw(packed))
+    def unpack(self, packed: bytes) -> Snapshot:
+        snapshot = self._snapshot(*self._wire.thaw(packed))
+        snapshot.packed = packed
+        return snapshot
 
     def identity(self, snapshot: Snapshot, ignored: set[Place]) -> Hashable:
         """A value that is equal for snapshots with equal attributes, apart from the `ignored` ones."""

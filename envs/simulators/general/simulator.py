@@ -148,9 +148,7 @@ class GeneralSimulator(EnvSimulator):
         if self._n_workers == 1 or len(replicas) != 1 or len(jobs) == 1:
             return self._stepper.run(jobs)
         (replica,) = replicas
-        if self._workers is None or self._workers.replica is not replica or not self._workers.close.alive:
-            if self._workers is not None:
-                self._workers.check()
+        if self._workers is None or not self._workers.adopt(replica):
             self.close()
             self._workers = Workers(self._stepper, replica, self._n_workers)
         return self._workers.run(jobs)

@@ -1,9 +1,10 @@
 """Stepping snapshots in several processes.
 
-Workers are forked for each replica, so they inherit it and everything that it shares, whether or not
+Workers are forked for a replica, so they inherit it and everything that it shares, whether or not
 that can be pickled. Only snapshots and actions cross the pipes.
 """
 
+import gc
 import multiprocessing
 import pickle
 import signal
@@ -22,17 +23,16 @@ def can_fork() -> bool:
 
 
 class Workers:
-    """`count` processes that step the snapshots of one replica, as `Stepper.run` does."""
+    """This process and `count` - 1 others, which step the snapshots of one replica, as `Stepper.run` does."""
 
     def __init__(self, stepper: Stepper, replica: Replica, count: int) -> None:
         self.replica, self._stepper = replica, stepper
-        self._wire = replica.wire()
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
         # Also runs if the agent is dropped without being closed, and when Python exits.
         self.close = weakref.finalize(self, _stop, self._processes, self._pipes)
         context = multiprocessing.get_context("fork")
-        for _ in range(count):
+        for _ in range(count - 1):
             ours, theirs = context.Pipe()
             self._pipes.append(ours)
             process = context.Process(target=self._serve, args=(theirs,), daemon=True)
@@ -40,7 +40,18 @@ class Workers:
             self._processes.append(process)
             theirs.close()
 
-    def check(self) -> None:
+    def adopt(self, replica: Replica) -> bool:
+        """Go on with `replica`, if the workers' own can stand in for it."""
+        if not self.close.alive:
+            return False
+        if replica is not self.replica:
+            self._check()
+            if replica.setup is None or replica.setup != self.replica.setup:
+                return False
+            self.replica = replica
+        return True
+
+    def _check(self) -> None:
         for process in self._processes:
             if not process.is_alive():
                 code = process.exitcode
@@ -48,24 +59,25 @@ class Workers:
                 raise SimulatorError(f"a worker process died, with exit code {code}")
 
     def run(self, jobs: Sequence[Job]) -> tuple[list[tuple[Move, Snapshot]], list[Place]]:
-        stepper, count = self._stepper, len(self._pipes)
+        stepper, count = self._stepper, len(self._pipes) + 1
         try:
-            for index, pipe in enumerate(self._pipes):
-                packed = [(self._pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
+            for index, pipe in enumerate(self._pipes, start=1):
+                packed = [(self.replica.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
                 pipe.send((packed, stepper.dice.usage))
+            own, changed = stepper.run(jobs[::count])
             replies = [self._receive(pipe) for pipe in self._pipes]
         except (EOFError, OSError):
             wait([process.sentinel for process in self._processes], timeout=5)
-            self.check()
+            self._check()
             raise
         except BaseException:
             # After Ctrl-C or an error, other replies may be on their way, and could not be told apart.
             self.close()
             raise
         results: list[Any] = [None] * len(jobs)
-        changed: list[Place] = []
-        for index, (moves, places, steps, masked, usage) in enumerate(replies):
-            results[index::count] = [(move, self._unpack(packed)) for move, packed in moves]
+        results[::count] = own
+        for index, (moves, places, steps, masked, usage) in enumerate(replies, start=1):
+            results[index::count] = [(move, self.replica.unpack(packed)) for move, packed in moves]
             changed += places
             stepper.steps += steps
             stepper.masked |= masked
@@ -84,6 +96,7 @@ class Workers:
         # Ctrl-C is the parent's to handle. With its ends of the pipes closed, we also notice if it is killed.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self.close.detach()
+        gc.freeze()  # A collection would touch, and so copy, all the memory that we share with the parent.
         for inherited in self._pipes:
             inherited.close()
         stepper = self._stepper
@@ -93,20 +106,16 @@ class Workers:
                 stepper.dice.note_usage(usage)
                 stepper.steps = 0
                 try:
-                    results, changed = stepper.run([(self._unpack(packed), *rest) for packed, *rest in jobs])
-                    moves = [(move, self._pack(snapshot)) for move, snapshot in results]
+                    results, changed = stepper.run(
+                        [(self.replica.unpack(packed), *rest) for packed, *rest in jobs]
+                    )
+                    moves = [(move, self.replica.pack(snapshot)) for move, snapshot in results]
                     reply = pickle.dumps((moves, changed, stepper.steps, stepper.masked, stepper.dice.usage))
                 except Exception as error:
                     reply = pickle.dumps(f"in a worker process: {error}")
                 pipe.send_bytes(reply)
         except (EOFError, OSError):
             return
-
-    def _pack(self, snapshot: Snapshot) -> bytes:
-        return self.replica.pack(snapshot, self._wire)
-
-    def _unpack(self, packed: bytes) -> Snapshot:
-        return self.replica.unpack(packed, self._wire)
 
 
 def _stop(processes: list[Any], pipes: list[Connection]) -> None:
