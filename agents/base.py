@@ -53,7 +53,8 @@ class Agent(ABC):
         if len(part) != 1:
             raise ValueError(f"an agent plays one env, but predict() was given {len(part)} observations")
         action = self.act(next(iterate(batch_space(self.env.observation_space, 1), observation)))
-        return concatenate(self.env.action_space, [action], create_empty_array(self.env.action_space)), None
+        batch: Any = create_empty_array(self.env.action_space)
+        return concatenate(self.env.action_space, [action], batch), None
 
     def close(self) -> None:
         """Release whatever the agent holds. The env stays open."""

@@ -74,7 +74,8 @@ class ActionCodec:
         rounded = rows.astype(self._precision).astype(np.float64)
         if self.whole.any():
             rounded = np.where(self.whole, np.rint(rows), rounded)
-        return np.minimum(np.maximum(rounded, self.low, out=rounded), self.high, out=rounded)
+        np.minimum(np.maximum(rounded, self.low, out=rounded), self.high, out=rounded)
+        return rounded
 
     def contains(self, rows: Floats) -> Flags:
         """(...) whether each of `rows` (..., width) is an action of the space."""

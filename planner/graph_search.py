@@ -45,7 +45,7 @@ class GraphGuide(Guide):
         self._graph, self._menu, self._entries = graph, menu, context.codec.mask_entries(menu)
         self._n_explorers = int(self.edges[1])
         following = np.arange(n_walkers) >= self._n_explorers
-        self._greed = FOLLOWER_GREED * following
+        self._greed = np.where(following, FOLLOWER_GREED, 0.0)
         # Log-uniform lifetimes put most samples near the root, where they matter most.
         self._lifetimes = np.where(following, n_epochs ** context.rng.random(n_walkers), np.inf)
         self._lengths, self._nobody = np.ones(n_walkers, dtype=np.int64), np.zeros(n_walkers, dtype=np.bool_)

@@ -96,9 +96,9 @@ def race(context: Context, root: Root, plans: Floats, budget: int) -> Floats:
         gaps[running] = (totals[running].max() - totals[running]) / n_tried
         running = running[np.lexsort((running, gaps[running]))[: max(2, math.ceil(len(running) / 2))]]
 
-    gaps = np.maximum(gaps, np.finfo(np.float64).tiny)
+    np.maximum(gaps, np.finfo(np.float64).tiny, out=gaps)
     gaps[running[0] if n_tried else 0] = 0
-    return gaps
+    return np.asarray(gaps)
 
 
 def _steps_that_count(rewards: Floats) -> int:

@@ -28,5 +28,5 @@ class _CompileListener(event.Listener):
 @contextmanager
 def announcing_compilation() -> Iterator[None]:
     """Say so, once, if Numba has to compile. Loading from its cache raises no such event."""
-    with event.install_listener("numba:compile", _CompileListener()):  # type: ignore[no-untyped-call]
+    with event.install_listener("numba:compile", _CompileListener()):
         yield

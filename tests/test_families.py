@@ -14,7 +14,6 @@ from stepswarm.envs import check_simulator, make_simulator
 from stepswarm.envs.simulators.atari import LIFE_PENALTY
 from stepswarm.envs.simulators.base import StaleRoot
 from stepswarm.envs.simulators.general.features import stack_features
-from stepswarm.planner import Settings, Swarm
 
 ROLLOUT = ("HalfCheetah", "Hopper", "Walker2d", "Swimmer", "InvertedPendulum", "InvertedDoublePendulum")
 OTHER_MUJOCO = ("Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")
@@ -41,16 +40,17 @@ def start(env, n_steps, seed=0):
 def paired_steps(env, n_steps, choose=None):
     """(outcome, real result) for each step. The simulator is disturbed in between, and never corrected."""
     simulator = make_simulator(env)
-    # As in a search, which learns what a step changes and then starts again.
-    with contextlib.suppress(StaleRoot):
-        Swarm(simulator, simulator.capture(), Settings(budget=64), seed=0).run()
     root = simulator.capture()
     states = root.state
     for _ in range(n_steps):
         action = choose() if choose else env.action_space.sample()
-        simulate(simulator, root.state, [env.action_space.sample()])
-        outcome, result = simulate(simulator, states, [action]), env.step(action)
-        states = outcome.states
+        try:
+            simulate(simulator, root.state, [env.action_space.sample()])
+            outcome = simulate(simulator, states, [action])
+        except StaleRoot:  # It has learnt of more that a step changes, and a search would start again.
+            root = simulator.capture()
+            outcome = simulate(simulator, root.state, [action])
+        states, result = outcome.states, env.step(action)
         yield outcome, result
         if result[2] or result[3] or outcome.ended[0]:
             return

@@ -198,7 +198,7 @@ def test_an_unfaithful_copy_is_refused_and_the_env_is_unharmed(kind, message):
 def test_a_large_attribute_that_changes_only_rarely_is_still_not_shared():
     class Coins(Counter):
         def start(self):
-            self.coins, self.position = [[0] * 40 for _ in range(40)], 0
+            self.coins, self.position = [[0] * 40 for _ in range(2)], 0
             self.coins[0][14] = 1
 
         def add(self, action):

@@ -93,11 +93,11 @@ def test_a_random_mdp_depends_on_its_own_seed_and_sparsity():
 
 def test_exact_returns_match_plain_dynamic_programming_and_a_closed_form():
     env = gym.make("stepswarm/RandomMDP-v0", terminal_states=[4])
-    found = expected_returns(env.unwrapped.table, 15, optimal=True)
+    found = expected_returns(env.unwrapped.table, None, 15, optimal=True)
     np.testing.assert_allclose(found, action_values(env, 15)[15].max(axis=1))
     dry_chain = gym.make("stepswarm/Chain-v0", slip=0).unwrapped.table
-    assert expected_returns(dry_chain, 100, optimal=True)[0] == 96 * 10
-    assert expected_returns(dry_chain, 3, optimal=False)[0] == 3
+    assert expected_returns(dry_chain, None, 100, optimal=True)[0] == 96 * 10
+    assert expected_returns(dry_chain, None, 3, optimal=False)[0] == 3
 
 
 NUMPY = [np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt, np.sin, np.cos, np.exp, np.log]

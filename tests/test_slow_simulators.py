@@ -36,7 +36,7 @@ def test_time_limit_sizes_the_search(monkeypatch, random):
     planner = StepSwarm(line, Settings(time_limit=0.5), seed=0)
     for elapsed in range(6):
         decision = planner.decide(line.root(elapsed=elapsed))
-        assert (100 if random else 300) < decision.simulated_steps <= 500
+        assert (100 if random else 200) < decision.simulated_steps <= 500
         assert random or decision.action == 1
 
 

@@ -29,7 +29,8 @@ class PolicyAgent(Agent):
                 raise NotApplicableError(f"the policy's {name} is {own}, but the env's is {needed}")
         self._policy, self._deterministic = policy, check_flag("deterministic", deterministic)
         self.training_steps = int(getattr(policy, "num_timesteps", 0))
-        self.reset()
+        self._memory: Any = None
+        self._starting = True
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
         if hasattr(self._policy, "predict"):

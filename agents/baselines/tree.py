@@ -75,7 +75,7 @@ def subtree(tree: Tree, size: int, top: int) -> tuple[Tree, Integers]:
     kept = _descendants(tree.nodes, size, top)
     numbers = np.zeros(size, dtype=np.int64)
     numbers[kept] = np.arange(len(kept))
-    result = Tree(*(array[kept] for array in tree))
+    result = Tree._make(array[kept] for array in tree)
     for links in (result.nodes[:, PARENT], result.nodes[:, SIBLING], result.slots[..., CHILD]):
         links[:] = numbers[links]
     return result, kept

@@ -54,7 +54,8 @@ class Store:
             version = record["format_version"]
             if version <= FORMAT_VERSION:
                 fields = {field.name: record[field.name] for field in dataclasses.fields(Episode)}
-                episode = Episode(**fields | {"actions": tuple(record["actions"])})
+                fields["actions"] = tuple(fields["actions"])
+                episode = Episode(**fields)
                 cell = Cell(record["env"], record["agent"], record["budget"])
                 difference = _first_difference(record["settings"], self._settings, "settings")
                 self._stored_packages = record["packages"]

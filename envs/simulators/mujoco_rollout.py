@@ -10,7 +10,7 @@ import copy
 import importlib
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def _run_upright(env: Any, motion: Motion) -> tuple[Floats, Flags]:
 
 def _balance(env: Any, motion: Motion) -> tuple[Floats, Flags]:
     upright = abs(motion.positions[:, 1]) <= 0.2
-    return upright * 1.0, ~upright
+    return upright.astype(np.float64), ~upright
 
 
 def _balance_two(env: Any, motion: Motion) -> tuple[Floats, Flags]:
@@ -97,7 +97,7 @@ class RolloutSimulator(EnvSimulator):
         super().__init__(env)
         self._mujoco: Any = importlib.import_module("mujoco")
         self._physics = self._mujoco.mjtState.mjSTATE_FULLPHYSICS
-        self._base: Any = env.unwrapped
+        self._base = cast(Any, env.unwrapped)
         self._task = TASKS[type(self._base).__module__]
         self._model = copy.copy(self._base.model)
         self.step_seconds = float(self._base.dt)

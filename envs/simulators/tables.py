@@ -58,7 +58,15 @@ class TableSimulator(EnvSimulator):
         columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
         states, rewards, steps, ended = _sample(*columns, table.n_actions, states, actions, lengths, noise)
         masks = None if self.masks is None else self.masks.take(states, axis=0)
-        return Outcome(states, rewards, steps, ended, states[:, None] * 1.0, states + self._key_offset, masks)
+        return Outcome(
+            states,
+            rewards,
+            steps,
+            ended,
+            states[:, None].astype(np.float64),
+            states + self._key_offset,
+            masks,
+        )
 
 
 class TabularSimulator(TableSimulator):

@@ -11,7 +11,7 @@ from stepswarm.planner.arrays import Floats
 from stepswarm.planner.checks import check_flag, check_integer
 
 
-class TabularEnv(gym.Env[Any, int]):
+class TabularEnv(gym.Env[Any, Any]):
     """A finite MDP.
 
     Args:
@@ -80,9 +80,8 @@ class TabularEnv(gym.Env[Any, int]):
 
 def _start_distribution(initial_state: Any, n_states: int) -> Floats:
     if np.ndim(initial_state) == 0:
-        return np.eye(
-            1, n_states, check_integer("initial_state", initial_state, minimum=0, maximum=n_states - 1)
-        )[0]
+        start = check_integer("initial_state", initial_state, minimum=0, maximum=n_states - 1)
+        return np.eye(1, n_states, start).ravel()
     shares = as_numbers("initial_state", initial_state)
     if shares.shape != (n_states,) or shares.min() < 0 or abs(shares.sum() - 1) > TOLERANCE:
         raise ValueError(f"initial_state must be a state, or {n_states} probabilities that sum to 1")

@@ -8,7 +8,7 @@ import numpy as np
 SURE, GAMBLE = 0, 1
 
 
-class Gamble(gym.Env[Any, int]):
+class Gamble(gym.Env[Any, Any]):
     """Each round, a sure 1; or 10 with probability `odds`, and else -10.
 
     Args:
@@ -46,4 +46,4 @@ class Gamble(gym.Env[Any, int]):
 
 
 if "Gamble-v0" not in gym.registry:
-    gym.register("Gamble-v0", Gamble)
+    gym.register("Gamble-v0", f"{__name__}:Gamble")

@@ -100,11 +100,11 @@ def _seed(generator: Any, seed: int) -> None:
         bits = generator.bit_generator
         if type(bits) is np.random.PCG64:
             # Ten times as fast as building a generator.
-            state = {"state": (seed + 1) * SPREAD % 2**128, "inc": SPREAD}
+            state: Any = {"state": (seed + 1) * SPREAD % 2**128, "inc": SPREAD}
             bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         else:
             bits.state = type(bits)(seed).state
-    elif isinstance(generator, GENERATORS):
+    elif isinstance(generator, (np.random.RandomState, random.Random)):
         generator.seed(seed % (2**32 - 5))
     else:
         generator.manual_seed(seed % (2**32 - 5))

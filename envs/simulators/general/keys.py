@@ -142,7 +142,7 @@ def _counters(transitions: list[Transition]) -> list[Clock]:
     counters = []
     for index, attributes in enumerate(transitions[0].before.attributes):
         for name, first in attributes.items():
-            values = [first, *(step.after.attributes[index].get(name) for step in transitions)]
+            values: list[Any] = [first, *(step.after.attributes[index].get(name) for step in transitions)]
             if all(type(value) is int for value in values):
                 ticks = {later - earlier for earlier, later in itertools.pairwise(values)}
                 if len(ticks) == 1 and min(ticks) > 0:

@@ -241,5 +241,7 @@ def _flat_mark(value: Any) -> Hashable:
     if _is_immutable(value):
         return (value,)
     if _is_flat(value) and len(value) <= SMALL_BYTES // 8:
-        return kind, tuple(value) if kind is list else frozenset(value.items() if kind is dict else value)
+        return kind.__name__, tuple(value) if kind is list else frozenset(
+            value.items() if kind is dict else value
+        )
     return None

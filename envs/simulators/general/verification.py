@@ -53,7 +53,8 @@ def _walk(
     stepper: Stepper, replica: Replica, info: Info | None, n_steps: int
 ) -> list[tuple[Any, float, Move]]:
     codec, rng = stepper.codec, np.random.default_rng(0)
-    mask, steps = stepper.root_mask(replica, info), []
+    mask = stepper.root_mask(replica, info)
+    steps: list[tuple[Any, float, Move]] = []
     for row in SpaceSampler(codec)(n_steps, 1, rng)[0]:
         action = codec.decode(row if mask is None else codec.obey(mask[None], row[None], rng)[0])
         noise = rng.random()

@@ -107,7 +107,7 @@ class Workers:
                 stepper.steps = 0
                 try:
                     results, changed = stepper.run(
-                        [(self.replica.unpack(packed), *rest) for packed, *rest in jobs]
+                        [(self.replica.unpack(packed), actions, noise) for packed, actions, noise in jobs]
                     )
                     moves = [(move, self.replica.pack(snapshot)) for move, snapshot in results]
                     reply = pickle.dumps((moves, changed, stepper.steps, stepper.masked, stepper.dice.usage))

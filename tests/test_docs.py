@@ -1,0 +1,22 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_resolve(page):
+    text = page.read_text(encoding="utf-8")
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, {"__name__": __name__})
+    for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", text):
+        target = (page.parent / name if name else page).read_text(encoding="utf-8")
+        headings = [
+            line.lstrip("# ").lower().replace(" ", "-") for line in target.splitlines() if line[:1] == "#"
+        ]
+        assert not anchor or anchor in headings
