@@ -69,7 +69,7 @@ class Simulator(ABC):
         n_states: How many states there are, if that is known and finite.
         holds_help: False where repeating an action achieves nothing.
         step_seconds: For a jointed body, the simulated time of one step. It sets horizon and hold times.
-        response_steps: How long an action is known to take to show its effect. Horizons respect it.
+        response_steps: The shortest horizon in which the effect of a continuous action shows.
         luck_matters: False where chance only jitters a path, so that re-trying plans would waste steps.
         estimates, suggests: Whether it has `estimate` and `suggest`.
     """
@@ -80,7 +80,7 @@ class Simulator(ABC):
     n_states: int | None = None
     holds_help: bool = True
     step_seconds: float | None = None
-    response_steps: int = 1
+    response_steps: int = 18
     luck_matters: bool = True
     estimates: bool = False
     suggests: bool = False

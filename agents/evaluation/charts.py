@@ -61,6 +61,12 @@ def _draw_curves(axes: Any, rows: Sequence[Row], key: str, label: str, colours: 
             costs, means = ([row[name] for row in points] for name in (key, "mean_return"))
             axes.errorbar(costs, means, yerr=_margins(points), marker="o", capsize=3, color=colour)
             axes.set_xscale("log")
+    costs = sorted({row[key] for row in rows if row[key]})
+    if costs and costs[-1] < 100 * costs[0]:
+        # Over so short a range, a logarithmic axis would crowd its own labels.
+        ticks = costs if key == "budget" and len(costs) <= 4 else [costs[0], costs[-1]]
+        axes.set_xticks(ticks, [format_number(tick, 2) for tick in ticks])
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
     if rows and rows[0]["optimum"] is not None:
         axes.axhline(rows[0]["optimum"], color="black", linestyle="--", linewidth=1)
     axes.set(xlabel=label, ylabel="mean return")
