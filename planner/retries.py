@@ -6,6 +6,7 @@ import numpy as np
 
 from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.context import Context
+from stepswarm.planner.samplers import draw_scripts
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.walkers import add_rewards
 
@@ -115,3 +116,12 @@ def _steps_that_count(rewards: Floats) -> int:
     late = differences[length:].sum(axis=0)
     clear_cut = abs(late.mean(axis=0)) > CLEAR_CUT * late.std(axis=0) + 1e-9 * abs(rewards).max()
     return len(rewards) if clear_cut.any() else length
+
+
+def stack_plans(context: Context, plans: list[Floats], length: int) -> Floats:
+    """(length, plans, width) `plans`, cut short or filled up with one shared random script."""
+    filler = draw_scripts(context.sampler, length, 1, context.longest_hold(length), context.rng)
+    stacked = filler.repeat(len(plans), axis=1)
+    for column, plan in enumerate(plans):
+        stacked[: len(plan), column] = plan[:length]
+    return stacked

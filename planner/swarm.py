@@ -25,6 +25,9 @@ class Finalists(NamedTuple):
     path: Callable[[int], Path]
     saw_ending: bool = False
 
+    def best_path(self) -> Path:
+        return self.path(int(self.ballot.values.argmax()))
+
 
 class Swarm:
     """One search from `root`, run at once or an epoch at a time.
@@ -135,8 +138,7 @@ class Swarm:
         """The highest-scoring path so far, finished or not."""
         if self.epoch == 0:
             raise RuntimeError("the swarm has no path yet: call step() or run() first")
-        finalists = self._finalists()
-        return finalists.path(int(finalists.ballot.values.argmax()))
+        return self._finalists().best_path()
 
     def _finalists(self) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""

@@ -91,7 +91,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
         parser, "--set", "an agent setting, such as discount=0.9, or cem.horizon=30 for one; repeatable"
     )
     parser.add_argument(
-        "--budget", type=whole_number(1), nargs="+", action="extend", metavar="N",
+        "--budget", "--budgets", type=whole_number(1), nargs="+", action="extend", metavar="N",
         help="the most simulated steps a decision; one or several (default: set by the simulator)",
     )  # fmt: skip
     for flag, minimum, default, text in (

@@ -14,7 +14,8 @@ import gymnasium as gym
 
 from stepswarm.agents import compare
 from stepswarm.agents.evaluation.agent_entries import AGENTS
-from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, install_message, read_envs
+from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, read_envs
+from stepswarm.agents.evaluation.extras import install_message
 from stepswarm.agents.evaluation.notation import split_commas
 from stepswarm.agents.evaluation.report import check_report_path
 from stepswarm.agents.evaluation.tables import remarks

@@ -20,7 +20,7 @@ from stepswarm.agents import (
     ValueIterationAgent,
     run_episode,
 )
-from stepswarm.agents.baselines.sampling import coloured_noise
+from stepswarm.agents.baselines.gaussian import coloured_noise
 
 PLANNERS = [RandomShootingAgent, CEMAgent, MPPIAgent, MCTSAgent]
 

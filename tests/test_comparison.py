@@ -2,8 +2,11 @@
 
 import csv
 import importlib.util
+import json
+import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -158,6 +161,14 @@ def test_a_missing_extra_names_its_install(monkeypatch, comparison, package):
         uses[package]()
 
 
+def test_a_users_agent_may_turn_an_env_down_in_any_way():
+    def picky(env):
+        return Constant(env, action=env.action_space.n - 1)
+
+    rows = compare(["Pendulum-v1", "CartPole-v1"], picky, episodes=1).rows()
+    assert ("no attribute 'n'" in rows[0]["not_applicable"], rows[1]["episodes"]) == (True, 1)
+
+
 def test_one_failing_episode_loses_no_other():
     found = compare(Accident, "random", episodes=4)
     assert found.rows()[0]["seeds"] == [0, 1, 3]
@@ -197,4 +208,19 @@ def test_ray_gives_the_same_returns_and_its_workers_may_die(tmp_path):
         assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
         assert returns(ray="auto") == returns()
         check_deaths(tmp_path / "died", ray="auto")
+        line = [
+            "compare",
+            "CartPole-v1",
+            "--agents",
+            "contestants:lean",
+            "--max-steps",
+            "9",
+            "--json",
+            "--ray",
+        ]
+        command = [sys.executable, "-m", "stepswarm.scripts", *line, ray.get_runtime_context().gcs_address]
+        printed = subprocess.run(
+            command, cwd=Path(__file__).parent, capture_output=True, timeout=120, check=True
+        )
+        assert json.loads(printed.stdout)["results"][0]["returns"] == [9] * 5
     assert compare("CartPole-v1", lean, episodes=2, max_steps=9, ray="local").rows()[0]["returns"] == [9, 9]

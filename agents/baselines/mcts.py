@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.baselines import tree as trees
-from stepswarm.agents.baselines.sampling import BaselineAgent, BaselinePlanner
+from stepswarm.agents.baselines.base import BaselineAgent, BaselinePlanner
 from stepswarm.agents.baselines.tree import ROOT
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.planner import Decision, Root

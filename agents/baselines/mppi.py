@@ -9,13 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.baselines.sampling import (
-    Coordinates,
-    SamplingAgent,
-    SamplingPlanner,
-    coloured_noise,
-    shifted,
-)
+from stepswarm.agents.baselines.gaussian import Coordinates, coloured_noise, shifted
+from stepswarm.agents.baselines.sampling import SamplingAgent, SamplingPlanner
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.planner import Decision, Root
 from stepswarm.planner.arrays import Floats

@@ -26,11 +26,13 @@ DESCENDING, STEPPING, AT_LEAF, FINISHED = range(4)  # What a simulation is doing
 
 
 class Tree(NamedTuple):
-    """Attributes:
-    nodes: (nodes, 5) COUNT is how often the simulator gave this outcome.
-    figures: (nodes, 3) REWARD is the one first paid on the way in.
-    slots: (nodes, slots, 4) CHOSEN includes simulations in progress, and VISITS does not.
-    totals: (nodes, slots) the sum of the rates backed up.
+    """The statistics of all nodes. The planner keeps their states.
+
+    Attributes:
+        nodes: (nodes, 5) COUNT is how often the simulator gave this outcome.
+        figures: (nodes, 3) REWARD is the one first paid on the way in.
+        slots: (nodes, slots, 4) CHOSEN includes simulations in progress, and VISITS does not.
+        totals: (nodes, slots) the sum of the rates backed up.
     """
 
     nodes: Integers

@@ -66,6 +66,10 @@ class AgentEntry:
         built = self.builder()(env, **{**given, **self.settings})
         return built if hasattr(built, "act") else PolicyAgent(env, policy=built)
 
+    def is_ours(self) -> bool:
+        builder = self.builder()
+        return str(getattr(builder, "func", builder).__module__).startswith("stepswarm.")
+
     def fixed_budget(self) -> int | None:
         budget: int | None = {**getattr(self.builder(), "keywords", {}), **self.settings}.get("budget")
         return budget

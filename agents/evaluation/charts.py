@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from stepswarm.agents.evaluation.env_entries import import_extra
+from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.tables import Row, format_number
 
 LONGEST_LABEL = 32

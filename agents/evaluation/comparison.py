@@ -124,7 +124,7 @@ def compare(
 def _try_building(
     cells: Sequence[Cell], envs: Mapping[str, EnvEntry], agents: Mapping[str, AgentEntry], seed: int
 ) -> dict[Cell, str]:
-    """Why some cells are not applicable. Any other error is the user's mistake, and is raised at once."""
+    """Why some cells are not applicable. A bad setting of one of our agents is raised at once."""
     refusals = {}
     for label, entry in envs.items():
         with closing(entry.make()) as env:
@@ -132,7 +132,12 @@ def _try_building(
                 try:
                     tasks.close_agent(agents[cell.agent].build(env, seed, cell.budget))
                 except tasks.REFUSALS as error:
-                    refusals[cell] = str(error)
+                    refusals[cell] = str(error) or type(error).__name__
+                except Exception as error:
+                    # A user's agent has no agreed way to turn an env down.
+                    if agents[cell.agent].is_ours():
+                        raise
+                    refusals[cell] = f"{type(error).__name__}: {error}"
     return refusals
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from stepswarm.agents.evaluation.extras import install_message
 from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import require_env
@@ -81,14 +82,3 @@ def _explain(error: BaseException) -> str:
             return install_message(cause.name, EXTRAS[cause.name])
     explained = isinstance(error, (gym.error.Error, ImportError, TypeError, ValueError))
     return str(error) if explained else f"bad value {error}"
-
-
-def install_message(package: str, extra: str) -> str:
-    return f'{package} is not installed. In the StepSwarm folder, run: pip install ".[{extra}]"'
-
-
-def import_extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(install_message(module.partition(".")[0], extra)) from error

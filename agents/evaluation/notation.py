@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
@@ -105,11 +106,12 @@ def describe(value: Any, depth: int = 6) -> Any:
         return [name, describe(vars(value), depth - 1)]
     if inspect.isfunction(value):
         code, captured = value.__code__, inspect.getclosurevars(value)
-        # A list or dict that a function reaches may be its own running record, and no setting.
+        # What a function assigns, and any list or dict, may be its own running record and no setting.
+        assigned = {step.argval for step in dis.get_instructions(code) if step.opname.startswith("STORE_")}
         held = {
             key: part
             for key, part in (captured.globals | captured.nonlocals).items()  # type: ignore[operator]
-            if isinstance(part, (bool, int, float, str, tuple))
+            if isinstance(part, (bool, int, float, str, tuple)) and key not in assigned
         }
         constants = [part for part in code.co_consts if not inspect.iscode(part)]
         return [name, *describe([code.co_names, constants, value.__defaults__, held], depth)]

@@ -12,7 +12,7 @@ from typing import Any
 
 from stepswarm.agents.evaluation import tables
 from stepswarm.agents.evaluation.charts import draw_charts
-from stepswarm.agents.evaluation.env_entries import import_extra
+from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.store import package_versions
 from stepswarm.agents.evaluation.tables import Grid, Row
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from stepswarm.agents.evaluation.env_entries import import_extra
 from stepswarm.agents.evaluation.episodes import Episode
+from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.tasks import Failure, Task, play
 
 Results = Generator[tuple[Task, Episode | Failure], None, None]

@@ -14,7 +14,7 @@ from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner.checks import NotApplicableError
 
 WARM_UP_STEPS = 2
-REFUSALS = (NotApplicableError, SimulatorError)
+REFUSALS = (NotApplicableError, NotImplementedError, SimulatorError)
 
 
 class Cell(NamedTuple):
@@ -89,7 +89,7 @@ def _prepare(task: Task) -> Any:
                 _prepared[key] = agent if getattr(agent, "training_steps", 0) else None
                 run_episode(env, agent, seed=task.first_seed, max_steps=WARM_UP_STEPS)
             except REFUSALS as error:
-                _prepared[key] = Failure(str(error), not_applicable=True)
+                _prepared[key] = Failure(str(error) or type(error).__name__, not_applicable=True)
             finally:
                 if _prepared[key] is not agent:
                     close_agent(agent)
