@@ -85,12 +85,13 @@ def test_masks_and_limits_hold_between_searches(drift):
     ],
 )
 def test_workers_give_the_results_of_one_and_are_cleaned_up(make):
+    others = set(multiprocessing.active_children())  # joblib keeps its own for a while.
     runs = [
         [(each.votes, each.simulated_steps) for each in decisions(make(), 4, budget=512, workers=workers)]
         for workers in (1, 2, 3)
     ]
     assert all(first == second for first, second in itertools.pairwise(runs))
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= others
 
 
 class Hazard(Opaque):
@@ -112,10 +113,11 @@ class Hazard(Opaque):
     [(signal.SIGKILL, False, SimulatorError), (signal.SIGINT, True, KeyboardInterrupt)],
 )
 def test_a_dead_worker_or_ctrl_c_leaves_no_process(sent, to_parent, error):
+    others = set(multiprocessing.active_children())
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(error):
             list(decisions(Hazard(sent, to_parent), 1, budget=256, workers=2))
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= others
