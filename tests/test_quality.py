@@ -91,6 +91,12 @@ def test_the_papers_algorithm_is_fooled():
     assert share_right(Trial("", range(2), {"algorithm": "fmc", "budget": 2048})) < 0.9
 
 
+def test_a_small_budget_is_not_left_unspent_when_the_scouts_die():
+    env = gym.make("CartPole-v1")
+    episodes = [run_episode(env, StepSwarmAgent(env, budget=256), seed=seed) for seed in range(3)]
+    assert sum(each.simulated_steps for each in episodes) > 115 * sum(each.steps for each in episodes)
+
+
 def test_more_budget_helps():
     returns = [mean_return(gym.make("Acrobot-v1"), range(4), budget=budget) for budget in (512, 4096, 32_768)]
     assert returns == sorted(returns)
