@@ -6,6 +6,7 @@ from stepswarm.planner.arrays import Floats
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.finals import hold_finals
 from stepswarm.planner.history import Path
+from stepswarm.planner.homing import favour_home
 from stepswarm.planner.plan_guide import PlanGuide
 from stepswarm.planner.polishing import can_polish, polish
 from stepswarm.planner.retries import replay, score
@@ -27,8 +28,8 @@ TOLERATED_SHORTFALL = 0.05
 class PlanSearch:
     """Searches at each step of one episode.
 
-    All that it keeps is one plan, no longer than the farthest horizon. The plan is a proposal, never a
-    belief: it is simulated afresh from each new root, so it cannot mislead after a surprise.
+    It keeps where the episode began, and one plan, no longer than the farthest horizon. The plan is a
+    proposal, never a belief: it is simulated afresh from each new root, so a surprise cannot mislead it.
     """
 
     def __init__(self, context: Context) -> None:
@@ -38,6 +39,7 @@ class PlanSearch:
         self._promised = np.zeros(0)
         self._until_scout = self._n_scouts = self._n_polishes = 0
         self._was_flat = False
+        self._home: Floats | None = None
 
     def keep(self, path: Path) -> None:
         """Remember the rest of the path whose first action is about to be played."""
@@ -82,6 +84,9 @@ class PlanSearch:
             scout_budget = 0
 
         finalists = self._search_near(root, allowance - scout_budget, horizon)
+        if self._home is None and finalists.starts is not None:
+            with np.errstate(all="ignore"):
+                self._home = finalists.starts.mean(axis=0)
         flat = self._was_flat = np.ptp(finalists.ballot.values) == 0
         self._until_scout = 0 if flat else SCOUT_EVERY - 1 if scout_budget else self._until_scout - 1
         if scout_budget and context.remaining > horizon * (settings.n_walkers or 1) and not context.overdue:
@@ -93,6 +98,8 @@ class PlanSearch:
         if context.retrying and not context.overdue:
             kept = None if self._plan is None else Path(self._plan, self._promised, self._plan_ends)
             finalists = hold_finals(context, root, finalists, kept, int(PLAN_RACE_SHARE * budget))
+        if settings.uses("homing") and self._home is not None:
+            finalists = favour_home(finalists, self._home)
         return finalists
 
     def _horizon(self) -> int:

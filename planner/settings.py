@@ -19,6 +19,7 @@ ADDITIONS = (
     "closing",
     "keeping",
     "scouting",
+    "homing",
     "polishing",
     "pooling",
     "retrying",

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Integers, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
 from stepswarm.planner.cloning import choose_sources
 from stepswarm.planner.context import Context
 from stepswarm.planner.guide import Guide, PaperGuide
@@ -19,11 +19,19 @@ from stepswarm.planner.walkers import Walkers
 
 
 class Finalists(NamedTuple):
-    """What a search puts to the vote, with a way to get the path behind each entry of the ballot."""
+    """What a search puts to the vote, with a way to get the path behind each entry of the ballot.
+
+    Attributes:
+        saw_ending: Whether any walker met the end of its episode.
+        starts: (walkers, features) where the search's first epoch led.
+        ends: (finalists, features) where each path stands, unless it has ended.
+    """
 
     ballot: Ballot
     path: Callable[[int], Path]
     saw_ending: bool = False
+    starts: Floats | None = None
+    ends: Floats | None = None
 
     def best_path(self) -> Path:
         return self.path(int(self.ballot.values.argmax()))
@@ -68,6 +76,7 @@ class Swarm:
         self._guide, self._context, self._spent_before = guide, context, context.spent
         self._steps_left = root.steps_left
         self._history = History()
+        self._first_features = self._last_features = np.zeros((guide.n_walkers, 0))
         self._bank = Bank(guide.n_walkers, context.codec.width)
         self.walkers = Walkers(root, guide.n_walkers, context.codec.width)
 
@@ -100,6 +109,9 @@ class Swarm:
         if context.simulator.estimates or context.simulator.step_seconds is not None:
             self._add_estimates(outcome, epoch + 1 == guide.n_epochs or context.remaining == 0)
         self._history.append(walkers.parents, actions, outcome)
+        self._last_features = outcome.features
+        if epoch == 0:
+            self._first_features = outcome.features
         if settings.uses("banking"):
             self._bank.deposit(walkers.ended, walkers.scores, walkers.first_actions, epoch)
 
@@ -157,7 +169,8 @@ class Swarm:
                 return self._history.path(bank.epochs[place], place)
             return self._history.path(self.epoch - 1, walkers.parents[place])
 
-        return Finalists(ballot, path, self._history.has_ending())
+        ends = self._last_features[walkers.parents[places]]
+        return Finalists(ballot, path, self._history.has_ending(), self._first_features, ends)
 
 
 @kernel

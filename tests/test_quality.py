@@ -97,6 +97,22 @@ def test_a_small_budget_is_not_left_unspent_when_the_scouts_die():
     assert sum(each.simulated_steps for each in episodes) > 115 * sum(each.steps for each in episodes)
 
 
+def test_a_balanced_cart_does_not_drift_towards_the_edge():
+    def drift(**settings):
+        env, positions = gym.make("CartPole-v1"), []
+        agent = StepSwarmAgent(env, budget=512, **settings)
+        for seed in range(6):
+            agent.reset(seed=seed)
+            (observation, _), over = env.reset(seed=seed), False
+            while not over:
+                observation, _, terminated, truncated, _ = env.step(agent.act(observation))
+                positions.append(abs(observation[0]))
+                over = terminated or truncated
+        return np.mean(positions)
+
+    assert drift() < 0.6 * drift(without="homing")
+
+
 def test_more_budget_helps():
     returns = [mean_return(gym.make("Acrobot-v1"), range(4), budget=budget) for budget in (512, 4096, 32_768)]
     assert returns == sorted(returns)

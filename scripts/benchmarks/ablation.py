@@ -9,7 +9,7 @@ from stepswarm.scripts.benchmarks.shared import Trial, option_parser, play, run_
 
 # A short name; then the id, the episodes and the env's keywords.
 TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
-    "CartPole": ("CartPole-v1", 5, {}),
+    "CartPole": ("CartPole-v1", 20, {}),
     "MountainCar": ("MountainCar-v0", 20, {}),
     "Acrobot": ("Acrobot-v1", 40, {}),
     "Pendulum": ("Pendulum-v1", 20, {}),
@@ -19,6 +19,8 @@ TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Taxi": ("Taxi-v4", 20, {}),
     "Gamble": ("stepswarm.scripts.benchmarks.gamble:Gamble-v0", 5, {"drift": True}),
 }
+# At the default budget, every variant holds the pole up.
+SETTINGS: dict[str, dict[str, Any]] = {"CartPole": {"budget": 512}}
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
     **{f"Without {part}": {"without": part} for part in ADDITIONS},
@@ -29,9 +31,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
 def main(argv: Sequence[str] | None = None) -> None:
     options = option_parser(__doc__).parse_args(argv)
     trials = [
-        Trial(env, seeds(options, episodes), settings, keywords)
+        Trial(env, seeds(options, episodes), settings | SETTINGS.get(task, {}), keywords)
         for settings in VARIANTS.values()
-        for env, episodes, keywords in TASKS.values()
+        for task, (env, episodes, keywords) in TASKS.items()
     ]
     results = iter(run_all(play, trials, options.jobs))
     rows = [[variant, *(f"{next(results).mean():.4g}" for _ in TASKS)] for variant in VARIANTS]
