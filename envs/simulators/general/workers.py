@@ -45,15 +45,18 @@ class Workers:
         if not self.close.alive:
             return False
         if replica is not self.replica:
-            self._check()
+            self._check(patience=0)
             if replica.setup is None or replica.setup != self.replica.setup:
                 return False
             self.replica = replica
         return True
 
-    def _check(self) -> None:
+    def _check(self, patience: float) -> None:
+        """Raise if a worker has died, or dies within `patience` seconds."""
+        ended = wait([process.sentinel for process in self._processes], timeout=patience)
         for process in self._processes:
-            if not process.is_alive():
+            if process.sentinel in ended:
+                process.join()  # Its pipes close a moment before it has an exit code.
                 code = process.exitcode
                 self.close()
                 raise SimulatorError(f"a worker process died, with exit code {code}")
@@ -67,8 +70,8 @@ class Workers:
             own, changed = stepper.run(jobs[::count])
             replies = [self._receive(pipe) for pipe in self._pipes]
         except (EOFError, OSError):
-            wait([process.sentinel for process in self._processes], timeout=5)
-            self._check()
+            self._check(patience=5)
+            self.close()
             raise
         except BaseException:
             # After Ctrl-C or an error, other replies may be on their way, and could not be told apart.
