@@ -116,7 +116,7 @@ def test_check(capsys):
 def test_a_missing_family_names_its_extra(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     assert main(["check", "ALE/Boxing-v5"]) == 2
-    assert 'pip install ".[atari]"' in capsys.readouterr().err
+    assert 'pip install -e ".[atari]"' in capsys.readouterr().err
 
 
 def test_budgets_settings_and_reports(capsys, tmp_path):

@@ -157,7 +157,7 @@ def test_a_missing_extra_names_its_install(monkeypatch, comparison, package):
         "ray": lambda: compare("CartPole-v1", ray="auto"),
     }
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[(report|ray)\]"'):
+    with pytest.raises(ImportError, match=r'pip install -e "\.\[(report|ray)\]"'):
         uses[package]()
 
 

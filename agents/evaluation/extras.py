@@ -5,7 +5,7 @@ from typing import Any
 
 
 def install_message(package: str, extra: str) -> str:
-    return f'{package} is not installed. In the StepSwarm folder, run: pip install ".[{extra}]"'
+    return f'{package} is not installed. In the StepSwarm folder, run: pip install -e ".[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> Any:
