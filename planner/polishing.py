@@ -16,10 +16,8 @@ from stepswarm.planner.retries import replay, score
 from stepswarm.planner.samplers import SpaceSampler
 from stepswarm.planner.simulator import Root
 
-# In short windows, used in turn. These settle quickly, and only the whole plan sees what they cost later on.
-WINDOWS = (1, 2, None)
-# A short window holds this many numbers, and yet at least this many steps.
-WINDOW_NUMBERS, WINDOW_STEPS = 36, 6
+# Used in turn. Short windows settle quickly, and only the whole plan sees what they cost later on.
+WINDOWS = (6, 24, None)
 RANDOM_WINDOW = 16  # Further on, a plan that cannot react to chance says little.
 FEWEST_VARIATIONS, MOST_GENERATIONS = 12, 4
 FIRST_SCALE = 0.35  # Of the distance from the middle of an action's range to its bounds.
@@ -43,8 +41,7 @@ def polish(context: Context, root: Root, plan: Floats | None, length: int, budge
     """(length, width) `plan` with its last action held, or a better one that was found within `budget`."""
     plan = context.codec.centre[None] if plan is None else plan
     plan = plan[np.minimum(np.arange(length), len(plan) - 1)]
-    short, multiple = max(WINDOW_STEPS, WINDOW_NUMBERS // context.codec.width), WINDOWS[turn % len(WINDOWS)]
-    window = RANDOM_WINDOW if context.retrying else short * multiple if multiple else length
+    window = RANDOM_WINDOW if context.retrying else WINDOWS[turn % len(WINDOWS)] or length
     # Seen through a short window, a jointed body would lunge, and a last reward is not in sight.
     if context.simulator.step_seconds is not None or not context.settings.accumulate_rewards:
         window = length
