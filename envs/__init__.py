@@ -5,6 +5,7 @@ Importing this package registers the `stepswarm/...` ids with Gymnasium.
 
 import gymnasium as gym
 
+from stepswarm.envs.programs.tasks import FORMULAS
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.check import CheckReport, check_simulator
 from stepswarm.envs.simulators.choice import make_simulator, register_simulator
@@ -23,3 +24,9 @@ gym.register("stepswarm/RandomMDP-v0", "stepswarm.envs.tabular.tasks:random_mdp"
 gym.register("stepswarm/RiverSwim-v0", "stepswarm.envs.tabular.tasks:river_swim", max_episode_steps=100)
 gym.register("stepswarm/Chain-v0", "stepswarm.envs.tabular.tasks:chain", max_episode_steps=100)
 gym.register("stepswarm/Program-v0", "stepswarm.envs.programs.env:ProgramEnv")
+gym.register("stepswarm/ProgramBlobs-v0", "stepswarm.envs.programs.tasks:blobs")
+gym.register("stepswarm/ProgramParity-v0", "stepswarm.envs.programs.tasks:parity")
+for _name in FORMULAS:
+    gym.register(
+        f"stepswarm/Program{_name}-v0", "stepswarm.envs.programs.tasks:formula", kwargs={"name": _name}
+    )

@@ -33,6 +33,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, error_model="numpy", nogil=True)(function))
 
 
+def summing_kernel(function: Function) -> Function:
+    """A kernel that may reorder its sums, so that they use vector instructions. NaN keeps its meaning."""
+    compile_ = numba.njit(cache=True, error_model="numpy", nogil=True, fastmath={"reassoc", "contract"})
+    return cast(Function, compile_(function))
+
+
 def inlined(function: Function) -> Function:
     """Compile a scalar helper into the kernels that call it, so that their loops can be vectorised."""
     return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))

@@ -56,6 +56,15 @@ def choose_sources(
     return sources
 
 
+def culled(scores: Floats, ended: Flags) -> Flags:
+    """(walkers,) `ended`, and those over one standard deviation below the mean score, unless that is all."""
+    if ended.all():
+        return ended
+    mean, spread = _mean_and_spread(scores[~ended])
+    dropped = ended | (scores < mean - spread)
+    return dropped if spread > 0 and not dropped.all() else ended
+
+
 @kernel
 def log_fitness(
     scores: Floats, features: Floats, living: Integers, exponents: Floats, standardize: bool, draws: Floats

@@ -43,6 +43,7 @@ class Settings:
         discount: The factor by which a reward shrinks for each step that it lies ahead.
         score_exponent: How strongly cloning favours a high score.
         distance_exponent: How strongly cloning favours being far from other walkers.
+        cull: Before cloning, drop the walkers whose score is over one standard deviation below the mean.
         algorithm: "stepswarm", or "fmc" for the plain Fractal Monte Carlo of the paper.
         without: Parts of "stepswarm" to turn off, for ablations; see docs/algorithm.md.
     """
@@ -59,6 +60,7 @@ class Settings:
     discount: float = 1.0
     score_exponent: float = 1.0
     distance_exponent: float = 1.0
+    cull: bool = False
     algorithm: str = "stepswarm"
     without: tuple[str, ...] = ()
 
@@ -78,7 +80,7 @@ class Settings:
                 f"n_walkers x step_epochs needs at least {self.least_budget:,} simulated steps, but budget "
                 + (f"is {self.budget:,}" if self.budget else f"can be at most {MAX_BUDGET:,}")
             )
-        for name in ("accumulate_rewards", "minimize"):
+        for name in ("accumulate_rewards", "minimize", "cull"):
             self._set(name, check_flag(name, getattr(self, name)))
         for name, limit in (("discount", 1), ("score_exponent", 1000), ("distance_exponent", 1000)):
             self._set(name, check_real(name, getattr(self, name), minimum=0, maximum=limit))

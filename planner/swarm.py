@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
-from stepswarm.planner.cloning import choose_sources
+from stepswarm.planner.cloning import choose_sources, culled
 from stepswarm.planner.context import Context
 from stepswarm.planner.guide import Guide, PaperGuide
 from stepswarm.planner.history import Bank, History, Path
@@ -119,8 +119,9 @@ class Swarm:
         if settings.uses("cloning"):
             draws = context.rng.random((3, guide.n_walkers))
             standardize = settings.uses("standardizing")
+            dropped = culled(merits, walkers.ended) if settings.cull else walkers.ended
             sources = choose_sources(
-                merits, outcome.features, walkers.ended, guide.edges, guide.exponents, standardize, draws
+                merits, outcome.features, dropped, guide.edges, guide.exponents, standardize, draws
             )
         else:
             sources = np.arange(guide.n_walkers)

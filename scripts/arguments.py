@@ -1,11 +1,16 @@
 """The command line's grammar."""
 
 import argparse
+import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS
 from stepswarm.agents.evaluation.notation import literal
+from stepswarm.envs.programs.data import TASKS
+from stepswarm.envs.programs.operations import GROUPS
+from stepswarm.envs.programs.synthesis import MAX_SIZE
 
 ENV_ARG_HELP = "a keyword for gym.make, such as is_slippery=false; repeatable"
 
@@ -31,6 +36,16 @@ def whole_number(minimum: int) -> Callable[[str], int]:
         except ValueError:
             pass
         raise argparse.ArgumentTypeError(f"must be a whole number of at least {minimum}, not {text!r}")
+
+    return parse
+
+
+def number(minimum: float, maximum: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if minimum <= float(text) <= maximum:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"must be a number from {minimum:g} to {maximum:g}, not {text!r}")
 
     return parse
 
@@ -78,7 +93,43 @@ def build_parser(agent_names: list[str]) -> Parser:
     check = command("check", "verify and time the simulator for an environment; exit code 0 means usable")
     check.add_argument("env", metavar="ENV", help=env_help)
     _add_keywords(check, "--env-arg", ENV_ARG_HELP)
+    _add_synthesis_options(
+        command("synthesize", "find a formula for one column of a table, or apply a saved one")
+    )
     return parser
+
+
+def _add_synthesis_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a CSV file with a header")
+    mode = parser.add_mutually_exclusive_group(required=True)
+    mode.add_argument("--target", metavar="COLUMN", help="the column to explain")
+    mode.add_argument("--apply", metavar="PROGRAM", help="print a saved program's predictions, as CSV")
+    add("--time-limit", type=number(0.001, 1e7), metavar="SECONDS", help="for the search (default: 30)")
+    add("--max-rounds", type=whole_number(1), metavar="N", help="a limit under which a seed fixes the result")
+    add("--task", choices=TASKS, help="by default, a target of words means classification")
+    for flag, metavar, text in (
+        ("--ignore", "COLUMN", "columns to leave out"),
+        ("--operations", "NAME", f"operations, or any of {', '.join(GROUPS)} (default: the first four)"),
+    ):
+        add(flag, nargs="+", action="extend", default=[], metavar=metavar, help=text)
+    add("--max-size", type=whole_number(1), default=MAX_SIZE, metavar="N", help=f"(default: {MAX_SIZE})")
+    add("--held-out", type=number(0, 0.9), default=0.25, metavar="SHARE", help="of rows (default: 0.25)")
+    add("--seed", type=whole_number(0), default=0, metavar="N", help="for split and search (default: 0)")
+    for flag, text in (
+        ("--save", "write the program as JSON, for --apply"),
+        ("--export", "write the formula as .py or .tex; repeatable"),
+        ("--plot", "draw the fit as .png, .svg or .pdf"),
+    ):
+        add(flag, type=Path, action="append", default=[], metavar="FILE", help=text)
+    _add_file_options(parser)
+
+
+def _add_file_options(parser: Parser) -> None:
+    parser.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help=". or , where the file leaves it open"
+    )
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
 
 
 def _add_keywords(parser: Parser, flag: str, text: str) -> None:

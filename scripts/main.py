@@ -8,29 +8,23 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import gymnasium as gym
 
 from stepswarm.agents import compare
 from stepswarm.agents.evaluation.agent_entries import AGENTS
 from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, read_envs
-from stepswarm.agents.evaluation.extras import install_message
 from stepswarm.agents.evaluation.notation import split_commas
 from stepswarm.agents.evaluation.report import check_report_path
 from stepswarm.agents.evaluation.tables import remarks
 from stepswarm.envs import SimulatorError, check_simulator
+from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.scripts.arguments import UsageError, build_parser
-from stepswarm.scripts.output import announcing_compilation, note
+from stepswarm.scripts.output import Answer, announcing_compilation, note
+from stepswarm.scripts.synthesize import synthesize
 
 MISTAKES = (UsageError, SimulatorError, gym.error.Error, ImportError, OSError, TypeError, ValueError)
-
-
-class Answer(NamedTuple):
-    data: dict[str, Any]
-    text: str
-    exit_code: int = 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser(list(AGENTS)).parse_args(argv)
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), redirect_stdout(sys.stderr):
-            answer = {"list": _list, "check": _check}.get(arguments.command, _play)(arguments)
+            commands = {"list": _list, "check": _check, "synthesize": synthesize}
+            answer = commands.get(arguments.command, _play)(arguments)
     except MISTAKES as error:
         print(f"stepswarm: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2

@@ -3,10 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core import event
 from tqdm import tqdm
+
+
+class Answer(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    exit_code: int = 0
 
 
 def note(message: str) -> None:

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.tables import Row, format_number
+from stepswarm.envs.extras import import_extra
 
 LONGEST_LABEL = 32
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from stepswarm.agents.evaluation.extras import install_message
 from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
+from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import require_env
 from stepswarm.envs.simulators.wrappers import read_stack

@@ -12,9 +12,9 @@ from typing import Any
 
 from stepswarm.agents.evaluation import tables
 from stepswarm.agents.evaluation.charts import draw_charts
-from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.store import package_versions
 from stepswarm.agents.evaluation.tables import Grid, Row
+from stepswarm.envs.extras import import_extra
 
 HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -59,11 +59,11 @@ def _png(rows: Sequence[Row], envs: Sequence[str]) -> bytes:
 def _csv(rows: Sequence[Row]) -> str:
     buffer = io.StringIO()
     keys = [key for key, value in rows[0].items() if not isinstance(value, list)]
-    csv.writer(buffer).writerows([keys, *([_inert(row[key]) for key in keys] for row in rows)])
+    csv.writer(buffer).writerows([keys, *([inert(row[key]) for key in keys] for row in rows)])
     return buffer.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value

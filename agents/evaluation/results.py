@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.intervals import interquartile_mean, mean_of
 from stepswarm.agents.evaluation.report import save_report
 from stepswarm.agents.evaluation.tables import Row, format_text
 from stepswarm.agents.evaluation.tasks import Cell
+from stepswarm.envs.extras import import_extra
 from stepswarm.planner.arrays import Floats
 
 

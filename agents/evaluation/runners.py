@@ -12,8 +12,8 @@ from typing import Any
 from unittest import mock
 
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.extras import import_extra
 from stepswarm.agents.evaluation.tasks import Failure, Task, play
+from stepswarm.envs.extras import import_extra
 
 Results = Generator[tuple[Task, Episode | Failure], None, None]
 DIED = "the process that played this episode died"

@@ -1,152 +1,200 @@
-"""The register machine and its linear readout, updated one instruction at a time.
+"""The register machine: one instruction for each walker, on all rows at once.
 
-The readout is never refitted. Each new register is made orthogonal to the ones before it (Gram-Schmidt),
-and that direction is taken out of the residual. The target is scaled to length 1, so the loss is the
-residual's squared length: the share of variance left unexplained.
+Walkers are sorted by operation, so that each operation is a single vectorised call.
 
-A state is an array (2 * max_len + 2, rows). Its first line holds the number of instructions so far, and
-its second the residual. Each instruction then has a line for its register and one for its direction.
+An action is (operation, first, second), and perhaps a constant. A register's number wraps around, so -1
+is the last one written. CONSTANT in place of a register reads the constant, and SCALED reads it times the
+mean size of the other operand.
 """
 
-import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.envs.programs.listing import Instruction
+from stepswarm.envs.programs.operations import LARGEST, Operation
+from stepswarm.planner.arrays import Flags, Floats, Integers, States, kernel
 
-UNARY = ("square", "sqrt", "sin", "cos", "exp", "log")
-BINARY = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-OPERATIONS = (*BINARY, *UNARY)
-EXACT = 1e-12  # A loss below this is an exact fit, even of float32 data.
-DEPENDENT = 1e-9  # A register is old news if no more than this share of its length is new.
-LARGEST = 1e150  # Beyond this, squares overflow.
-COUNT, RESIDUAL, WRITTEN = range(3)
+CONSTANT, SCALED = -1000, -1001
+SAME = 1e-12  # Registers that differ by less, for their size, are duplicates.
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
 
-class Task(NamedTuple):
-    """What all the states of one environment share.
+class Registers(NamedTuple):
+    """What the walkers have written.
 
     Attributes:
-        columns: (columns, rows) the data.
-        basis: (columns + 1, rows) orthonormal directions of the constant and the columns; 0 if dependent.
-        operations: (operations,) positions in OPERATIONS.
+        counts: (walkers,) instructions so far.
+        code: (walkers, capacity, 3) operation and operands; an operand is a register, or CONSTANT.
+        constants: (walkers, capacity)
+        values: (walkers, capacity, rows)
     """
 
+    counts: Integers
+    code: Integers
+    constants: Floats
+    values: Floats
+
+
+class Results(NamedTuple):
+    """What one instruction gave, for the walkers that moved.
+
+    Attributes:
+        walkers: (moved,)
+        values: (moved, rows)
+        valid: (moved,) false where any row is NaN or overflows.
+        written: (moved,) whether the result is now the walker's last register.
+    """
+
+    walkers: Integers
+    values: Floats
+    valid: Flags
+    written: Flags
+
+
+class Machine(NamedTuple):
+    """`columns` is (columns, rows). With `drop_duplicates`, a constant or repeated result is not written."""
+
     columns: Floats
-    basis: Floats
-    operations: Integers
+    operations: Sequence[Operation]
+    capacity: int
+    drop_duplicates: bool
+
+    @property
+    def arities(self) -> Integers:
+        return np.array([operation.arity for operation in self.operations])
+
+    def blank(self) -> Registers:
+        """One walker with nothing written."""
+        return Registers(
+            np.zeros(1, dtype=np.int64),
+            np.zeros((1, self.capacity, 3), dtype=np.int64),
+            np.zeros((1, self.capacity)),
+            np.zeros((1, self.capacity, self.columns.shape[1])),
+        )
+
+    def execute(self, registers: Registers, actions: Floats, moving: Flags) -> Results:
+        """Carry out `actions` (walkers, width) in place, where `moving` (walkers,) and there is room."""
+        walkers, edges, operands = _fetch(self.columns, registers, self.arities, actions, moving)
+        values = operands[0]
+        with np.errstate(all="ignore"):
+            for operation, start, stop in zip(
+                self.operations, edges.tolist(), edges[1:].tolist(), strict=False
+            ):
+                if start < stop:
+                    values[start:stop] = operation.function(*operands[: operation.arity, start:stop])
+        valid, written = _store(self.columns, registers, walkers, values, self.drop_duplicates)
+        return Results(walkers, values, valid, written)
+
+    def read(self, code: Integers, constants: Floats) -> tuple[Instruction, ...]:
+        """The instructions in one walker's `code` (instructions, 3) and `constants` (instructions,)."""
+        instructions = []
+        for (index, *operands), constant in zip(code.tolist(), constants.tolist(), strict=True):
+            operation = self.operations[index]
+            read = tuple(constant if each == CONSTANT else each for each in operands[: operation.arity])
+            instructions.append(Instruction(operation, read))
+        return tuple(instructions)
 
 
-def set_up(data: Floats, target: Floats, operations: Integers, max_len: int) -> tuple[Task, Floats]:
-    """The task for `data` (rows, columns) and `target` (rows,), and its state before any instruction."""
-    columns = np.ascontiguousarray(data.T)
-    basis = np.concatenate([np.ones((1, len(target))), columns])
-    for index in range(len(basis)):
-        _orthonormalize(basis[index], basis[:index], basis[:0])
-    state = np.zeros((WRITTEN + 2 * max_len, len(target)))
-    state[RESIDUAL] = target
-    _orthonormalize(state[RESIDUAL], basis[:1], basis[:0])
-    for direction in basis:
-        _remove(state[RESIDUAL], direction)
-    return Task(columns, basis, operations), state
-
-
-@kernel
-def advance(
-    task: Task, states: Floats, actions: Floats, lengths: Integers
-) -> tuple[Floats, Floats, Integers, Flags]:
-    """`Simulator.advance` for states (walkers, lines, rows): returns states, rewards, steps and ended."""
-    states = states.copy()
-    rewards = np.zeros(actions.shape[:2])
-    steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
-    for walker in range(len(states)):
-        while steps[walker] < lengths[walker] and not ended[walker]:
-            rewards[steps[walker], walker], ended[walker] = _execute(
-                task, states[walker], actions[steps[walker], walker]
-            )
-            steps[walker] += 1
-    return states, rewards, steps, ended
-
-
-@kernel
-def _execute(task: Task, state: Floats, action: Floats) -> tuple[float, bool]:
-    count = int(state[COUNT, 0])
-    line = WRITTEN + 2 * count
-    if line == len(state):
-        return 0.0, True
-    register, direction, residual = state[line], state[line + 1], state[RESIDUAL]
-    first, second = _read(task, state, int(action[1])), _read(task, state, int(action[2]))
-    operation = task.operations[int(action[0])]
-    for row in range(len(register)):
-        register[row] = direction[row] = _apply(operation, first[row], second[row])
-        if not abs(register[row]) < LARGEST:
-            return 0.0, True
-
-    _orthonormalize(direction, task.basis, state[WRITTEN + 1 : line : 2])
-    gain = _remove(residual, direction) ** 2
-    state[COUNT, 0] = count + 1
-    return gain, _dot(residual, residual) < EXACT or line + 2 == len(state)
-
-
-@kernel
-def _read(task: Task, state: Floats, register: int) -> Floats:
-    n_columns = len(task.columns)
-    register %= n_columns + int(state[COUNT, 0])
-    values: Floats = (
-        task.columns[register] if register < n_columns else state[WRITTEN + 2 * (register - n_columns)]
+def pack(*groups: Any) -> States:
+    """(walkers,) one record for each walker, from named tuples of arrays (walkers, ...)."""
+    fields = {name: array for group in groups for name, array in group._asdict().items()}
+    states = np.empty(
+        len(groups[0][0]), [(name, array.dtype, array.shape[1:]) for name, array in fields.items()]
     )
-    return values
+    for name, array in fields.items():
+        states[name] = array
+    return states
+
+
+def unpack(kind: type[Arrays], states: States) -> Arrays:
+    """Copies of the fields of `states` that the named tuple `kind` has."""
+    return kind(*(states[name].copy() for name in kind._fields))  # type: ignore[attr-defined]
 
 
 @kernel
-def _apply(operation: int, first: float, second: float) -> float:
-    if operation == 0:
-        return first + second
-    if operation == 1:
-        return first - second
-    if operation == 2:
-        return first * second
-    if operation == 3:
-        return first / second
-    if operation == 4:
-        return first * first
-    if operation == 5:
-        return math.sqrt(first)
-    if operation == 6:
-        return math.sin(first)
-    if operation == 7:
-        return math.cos(first)
-    return math.exp(first) if operation == 8 else math.log(first)
+def _fetch(
+    columns: Floats, registers: Registers, arities: Integers, actions: Floats, moving: Flags
+) -> tuple[Integers, Integers, Floats]:
+    """The walkers by operation, the edges between operations, and the operands (2, moved, rows)."""
+    counts, code, constants, values = registers
+    n_columns, n_rows = columns.shape
+    moving = moving & (counts < code.shape[1])
+    edges = np.zeros(len(arities) + 1, dtype=np.int64)
+    for walker in range(len(counts)):
+        if moving[walker]:
+            edges[int(actions[walker, 0]) + 1] += 1
+    for operation in range(len(arities)):
+        edges[operation + 1] += edges[operation]
+    walkers, operands = np.empty(edges[-1], dtype=np.int64), np.empty((2, edges[-1], n_rows))
+    cursors = edges.copy()
+    for walker in range(len(counts)):
+        if not moving[walker]:
+            continue
+        operation, count = int(actions[walker, 0]), counts[walker]
+        place = cursors[operation]
+        cursors[operation] += 1
+        walkers[place], fixed = walker, -1
+        code[walker, count, 0], code[walker, count, 2], constants[walker, count] = operation, 0, 0.0
+        for side in range(arities[operation]):
+            register = int(actions[walker, 1 + side])
+            if register <= CONSTANT:
+                code[walker, count, 1 + side], fixed = CONSTANT, side
+                continue
+            register %= n_columns + count
+            code[walker, count, 1 + side] = register
+            if register < n_columns:
+                for row in range(n_rows):
+                    operands[side, place, row] = columns[register, row]
+            else:
+                for row in range(n_rows):
+                    operands[side, place, row] = values[walker, register - n_columns, row]
+        if fixed >= 0:
+            constant = actions[walker, 3]
+            if actions[walker, 1 + fixed] == SCALED:
+                total = 0.0
+                for row in range(n_rows):
+                    total += abs(operands[1 - fixed, place, row])
+                constant *= total / n_rows
+            constants[walker, count] = constant
+            for row in range(n_rows):
+                operands[fixed, place, row] = constant
+    return walkers, edges, operands
 
 
 @kernel
-def _orthonormalize(vector: Floats, basis: Floats, more_basis: Floats) -> None:
-    """Keep only what is new in `vector`, at length 1; or zero it, if nothing is."""
-    before = math.sqrt(_dot(vector, vector))
-    # A second pass removes what rounding left behind in the first.
-    for _ in range(2):
-        for direction in basis:
-            _remove(vector, direction)
-        for direction in more_basis:
-            _remove(vector, direction)
-    length = math.sqrt(_dot(vector, vector))
-    factor = 1 / length if length > DEPENDENT * before else 0.0
-    for row in range(len(vector)):
-        vector[row] *= factor
-
-
-@kernel
-def _remove(vector: Floats, direction: Floats) -> float:
-    amount = _dot(vector, direction)
-    for row in range(len(vector)):
-        vector[row] -= amount * direction[row]
-    return amount
-
-
-@kernel
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for row in range(len(first)):
-        total += first[row] * second[row]
-    return total
+def _store(
+    columns: Floats, registers: Registers, walkers: Integers, results: Floats, drop_duplicates: bool
+) -> tuple[Flags, Flags]:
+    counts, values = registers.counts, registers.values
+    n_columns, n_rows = columns.shape
+    valid, written = np.empty(len(walkers), dtype=np.bool_), np.empty(len(walkers), dtype=np.bool_)
+    for place, walker in enumerate(walkers):
+        n_valid = n_varied = 0
+        first = results[place, 0]
+        for row in range(n_rows):
+            n_valid += abs(results[place, row]) < LARGEST
+            n_varied += abs(results[place, row] - first) > SAME * abs(first)
+        is_new = valid[place] = n_valid == n_rows
+        if is_new and drop_duplicates:
+            is_new = n_varied > 0
+            for register in range(n_columns + counts[walker]):
+                row = 0
+                while row < n_rows:
+                    old = (
+                        columns[register, row]
+                        if register < n_columns
+                        else values[walker, register - n_columns, row]
+                    )
+                    if abs(results[place, row] - old) > SAME * abs(old):
+                        break
+                    row += 1
+                is_new &= row < n_rows
+        written[place] = is_new
+        if is_new:
+            count = counts[walker]
+            for row in range(n_rows):
+                values[walker, count, row] = results[place, row]
+            counts[walker] += 1
+    return valid, written

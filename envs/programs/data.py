@@ -1,0 +1,115 @@
+"""A data set as the program machinery holds it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.envs.inputs import as_numbers
+from stepswarm.envs.programs.operations import LARGEST
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.checks import check_real
+
+TASKS = ("regression", "classification")
+MAX_COLUMNS = 10_000
+MAX_CELLS = 200_000_000
+MAX_CLASSES = 50
+Label = str | int | float | bool
+
+
+class Data(NamedTuple):
+    """Rows to fit, or to test on.
+
+    Attributes:
+        columns: (columns, rows)
+        targets: (1, rows); or with classes, (classes, rows), with a single 1 in each row.
+        classes: The labels in order, or None for regression.
+    """
+
+    names: tuple[str, ...]
+    target: str
+    columns: Floats
+    targets: Floats
+    classes: tuple[Label, ...] | None
+
+    @property
+    def n_rows(self) -> int:
+        return self.targets.shape[1]
+
+    def take(self, rows: Integers) -> "Data":
+        return self._replace(columns=self.columns.take(rows, axis=1), targets=self.targets.take(rows, axis=1))
+
+    def split(self, held_out: float, rng: np.random.Generator) -> tuple["Data", "Data"]:
+        """The training rows, and the share `held_out` of each class, rounded down."""
+        if check_real("held_out", held_out, minimum=0, maximum=0.9) == 0:
+            return self, self.take(np.arange(0))
+        held, groups = np.zeros(self.n_rows, dtype=np.bool_), self.targets.argmax(axis=0)
+        for group in range(len(self.targets)):
+            members = rng.permutation(np.flatnonzero(groups == group))
+            held[members[: math.floor(held_out * len(members))]] = True
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+
+def read_data(X: Any, y: Any, task: str | None = None) -> Data:
+    """Check `X` (rows, columns) and `y` (rows,). With no `task`, text labels mean classification."""
+    if task not in (None, *TASKS):
+        raise ValueError(f"task must be 'regression' or 'classification', not {task!r}")
+    if math.prod(getattr(X, "shape", ())) > MAX_CELLS:
+        raise ValueError(f"X can have at most {MAX_CELLS:,} cells")
+    table, labels = as_numbers("X", X), np.asarray(y)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or table.shape[0] < 2 or table.shape[1] < 1:
+        raise ValueError(f"X must have shape (rows, columns) with at least 2 rows, not {table.shape}")
+    if table.shape[1] > MAX_COLUMNS:
+        raise ValueError(f"X can have at most {MAX_COLUMNS:,} columns, not {table.shape[1]:,}")
+    if labels.shape not in ((len(table),), (len(table), 1)):
+        raise ValueError(
+            f"y must have one number for each of X's {len(table)} rows, not shape {labels.shape}"
+        )
+    labels = labels.ravel()
+    if task == "classification" or (
+        task is None and labels.dtype.kind in "OUS" and all(map(is_word, labels))
+    ):
+        classes, targets = _one_hot(labels)
+    else:
+        classes, targets = None, as_numbers("y", labels)[None]
+    if max(table.max(), -table.min(), abs(targets).max()) >= LARGEST:
+        raise ValueError(f"X and y must be smaller than {LARGEST:g}")
+    names = tuple(map(str, getattr(X, "columns", ())))
+    if len(set(names)) < table.shape[1]:
+        names = tuple(f"x{index}" for index in range(table.shape[1]))
+    name = getattr(y, "name", None)
+    return Data(
+        names, name if isinstance(name, str) else "y", np.ascontiguousarray(table.T), targets, classes
+    )
+
+
+def unit_rows(values: Floats) -> Floats:
+    """Each line centred and scaled to length 1, so that dot products are correlations."""
+    centred = values - values.mean(axis=-1, keepdims=True)
+    return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=-1, keepdims=True), 1e-300))
+
+
+def is_word(value: object) -> bool:
+    """Whether `value` is text that is no number."""
+    try:
+        float(value if isinstance(value, str) else 0)
+    except ValueError:
+        return True
+    return False
+
+
+def _one_hot(labels: Any) -> tuple[tuple[Label, ...], Floats]:
+    for row, label in enumerate(labels.tolist()):
+        if not isinstance(label, (str, int, float, np.number, np.bool_)) or label != label:
+            raise ValueError(f"y[{row}] is {label!r}: a label must be text or a number")
+    try:
+        classes, indices = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise ValueError("y mixes text and numbers as labels") from None
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES}. Is it a regression?"
+        )
+    plain = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+    return plain, (indices == np.arange(len(classes))[:, None]).astype(np.float64)

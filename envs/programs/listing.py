@@ -1,0 +1,149 @@
+"""A straight-line program without its readout's weights."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from stepswarm.envs.programs.operations import BUILT_IN, Operation
+
+Operand = int | float  # A register's number, or a constant.
+INTERCEPT = 1.0
+
+
+class Instruction(NamedTuple):
+    operation: Operation
+    operands: tuple[Operand, ...]
+
+
+def is_simple(constant: float) -> bool:
+    """Whether a constant is so plain that it adds nothing to a program's size."""
+    return abs(constant) <= 6 and (2 * constant).is_integer()
+
+
+class Listing(NamedTuple):
+    """The columns are the first registers, and each instruction writes the next.
+
+    Attributes:
+        terms: What the readout weighs: registers, and perhaps INTERCEPT.
+    """
+
+    n_columns: int
+    instructions: tuple[Instruction, ...]
+    terms: tuple[Operand, ...]
+
+    @property
+    def constants(self) -> list[float]:
+        return [value for _, operands in self.instructions for value in operands if isinstance(value, float)]
+
+    @property
+    def size(self) -> int:
+        """Instructions, terms, and constants that are not simple."""
+        return (
+            len(self.instructions) + len(self.terms) + sum(not is_simple(value) for value in self.constants)
+        )
+
+    @property
+    def used_columns(self) -> list[int]:
+        read = [*self.terms, *(operand for _, operands in self.instructions for operand in operands)]
+        return sorted({operand for operand in read if isinstance(operand, int) and operand < self.n_columns})
+
+    def run(
+        self,
+        columns: Iterable[Any],
+        constants: Iterable[Any] | None = None,
+        apply: Callable[..., Any] = lambda operation, *operands: operation.function(*operands),
+    ) -> list[Any]:
+        """The value of each term, from those of the columns, and perhaps with other `constants`."""
+        registers, numbers = list(columns), iter(self.constants if constants is None else constants)
+        with np.errstate(all="ignore"):
+            for operation, operands in self.instructions:
+                values = [registers[index] if isinstance(index, int) else next(numbers) for index in operands]
+                registers.append(apply(operation, *values))
+        return [registers[term] if isinstance(term, int) else term for term in self.terms]
+
+    def with_constants(self, constants: Iterable[float]) -> Self:
+        numbers = map(float, constants)
+        instructions = tuple(
+            Instruction(
+                operation, tuple(each if isinstance(each, int) else next(numbers) for each in operands)
+            )
+            for operation, operands in self.instructions
+        )
+        return self._replace(instructions=instructions)
+
+    def tidy(self) -> "Listing":
+        """The same span of terms, with no instruction that is dead, repeated, or changes nothing."""
+        builder = Builder(self.n_columns)
+        terms = builder.copy(self, builder.simplified)
+        unique = {
+            repr(term): term for term in (term if isinstance(term, int) else INTERCEPT for term in terms)
+        }
+        return builder.finish(list(unique.values()))
+
+
+class Builder:
+    """Writes a listing. An instruction that is there already is not written again."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._n_columns = n_columns
+        self.instructions: list[Instruction] = []
+        self._registers: dict[tuple[str, str], int] = {}
+
+    def write(self, operation: Operation | str, *operands: Operand) -> Operand:
+        operation = BUILT_IN[operation] if isinstance(operation, str) else operation
+        if operation.name in ("add", "multiply"):
+            operands = tuple(sorted(operands, key=lambda operand: (isinstance(operand, float), operand)))
+        # As text, since register 1 would equal the constant 1.0.
+        key = (operation.name, repr(operands))
+        if key not in self._registers:
+            self._registers[key] = self._n_columns + len(self.instructions)
+            self.instructions.append(Instruction(operation, operands))
+        return self._registers[key]
+
+    def simplified(self, operation: Operation | str, *operands: Operand) -> Operand:
+        """As `write`, unless the result is a constant or one of the operands."""
+        operation = BUILT_IN[operation] if isinstance(operation, str) else operation
+        first, second = (each if isinstance(each, float) else None for each in (operands[0], operands[-1]))
+        if first is not None and second is not None:
+            with np.errstate(all="ignore"):
+                return float(operation.function(*np.array(operands)))
+        match operation.name, first, second:
+            case ("add" | "subtract", _, 0) | ("multiply" | "divide" | "power", _, 1):
+                return operands[0]
+            case ("add", 0, _) | ("multiply", 1, _):
+                return operands[1]
+            case ("multiply" | "divide", 0, _) | ("multiply", _, 0):
+                return 0.0
+            case ("power", _, 0):
+                return 1.0
+        return self.write(operation, *operands)
+
+    def copy(self, listing: Listing, write: Callable[..., Operand] | None = None) -> list[Operand]:
+        """Pass each instruction of `listing` to `write`, and return where its terms then are."""
+        return listing.run(range(self._n_columns), apply=write or self.write)
+
+    def source(self, operand: Operand) -> Instruction | None:
+        """The instruction that wrote `operand`, unless that is a column or a constant."""
+        written = isinstance(operand, int) and operand >= self._n_columns
+        return self.instructions[int(operand) - self._n_columns] if written else None
+
+    def finish(self, terms: Sequence[Operand]) -> Listing:
+        """The listing of what `terms` depend on."""
+        n_columns = self._n_columns
+        live = {term for term in terms if isinstance(term, int)}
+        for register in reversed(range(n_columns, n_columns + len(self.instructions))):
+            if register in live:
+                live.update(
+                    each for each in self.instructions[register - n_columns][1] if isinstance(each, int)
+                )
+        kept = sorted(register for register in live if register >= n_columns)
+        places = {register: place for place, register in enumerate(kept, n_columns)}
+
+        def moved(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+            return tuple(places.get(each, each) if isinstance(each, int) else each for each in operands)
+
+        sources = (self.instructions[register - n_columns] for register in kept)
+        return Listing(
+            n_columns, tuple(Instruction(name, moved(read)) for name, read in sources), moved(terms)
+        )

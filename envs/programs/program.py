@@ -1,0 +1,154 @@
+"""A finished program: it predicts, and can be saved and exported."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax
+
+from stepswarm.envs.extras import import_extra
+from stepswarm.envs.inputs import as_numbers
+from stepswarm.envs.programs import exports, saving
+from stepswarm.envs.programs.data import Data, Label
+from stepswarm.envs.programs.listing import Listing
+from stepswarm.envs.programs.operations import Repertoire
+from stepswarm.planner.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """Instructions over named columns, and a linear readout. Get one from a search, or from `load`.
+
+    Attributes:
+        columns: The names of all the columns that it was fitted on.
+        target: The name of what it predicts.
+        classes: The labels in order, or None for regression.
+    """
+
+    columns: tuple[str, ...]
+    target: str
+    classes: tuple[Label, ...] | None
+    _listing: Listing
+    _weights: Floats  # (terms, outputs)
+
+    @property
+    def size(self) -> int:
+        """Its instructions, its terms, and its inner constants other than halves from -6 to 6."""
+        return self._listing.size
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return tuple(self.columns[index] for index in self._listing.used_columns)
+
+    def predict(self, X: Any) -> Any:
+        """(rows,) numbers or labels. A number is NaN or infinite where the formula is undefined.
+
+        A data frame or a dict is read by name, and needs only the `inputs`. An array has all `columns`.
+        """
+        if self.classes is None:
+            return self._outputs(self._read(X))[0]
+        return np.array(self.classes)[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, classes) probabilities."""
+        if self.classes is None:
+            raise TypeError("a regression has no class probabilities: use predict")
+        logits = self._outputs(self._read(X))
+        if not (defined := np.isfinite(logits).all(axis=0)).all():
+            raise ValueError(f"the program is undefined at X[{defined.argmin()}]: it gives NaN or overflows")
+        return np.asarray(np.exp(log_softmax(logits, axis=0)).T)
+
+    def to_sympy(self) -> Any:
+        """An expression in `sympy.Symbol(column)`; with classes, a list of one logit for each."""
+        expressions = exports.to_sympy(self._listing, self._weights, self.columns)
+        return expressions[0] if self.classes is None else expressions
+
+    def to_latex(self) -> str:
+        """The right-hand side, for math mode; with classes, an `aligned` block of logits."""
+        return exports.to_latex(self._listing, self._weights, self.columns, self.classes)
+
+    def to_python(self) -> str:
+        """The source of a function `formula` of the `inputs`, which needs only NumPy."""
+        return exports.to_python(self._listing, self._weights, self.columns, self.classes)
+
+    def to_torch(self) -> Any:
+        """A float64 module from (rows, columns) to (rows,), or to logits (rows, classes).
+
+        Its parameters are `constants` and `readout`.
+        """
+        import_extra("torch", "torch")
+        from stepswarm.envs.programs.torch_module import ProgramModule
+
+        return ProgramModule(self._listing, self._weights, squeeze=self.classes is None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON. Your own functions are stored by name alone."""
+        saving.save(path, self.columns, self.target, self.classes, self._listing, self._weights)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, operations: Repertoire = ()) -> "Program":
+        """Read a saved program. `operations` has any functions of your own that it calls."""
+        return cls(*saving.load(path, operations))
+
+    def __str__(self) -> str:
+        """The formula, or one for each class's logit. This needs SymPy."""
+        sides = [self.target] if self.classes is None else [f"logit[{label}]" for label in self.classes]
+        formulas = exports.to_text(self._listing, self._weights, self.columns)
+        return "\n".join(f"{side} = {formula}" for side, formula in zip(sides, formulas, strict=True))
+
+    def __repr__(self) -> str:
+        return f"<Program of size {self.size} for {self.target!r} from {list(self.inputs)}>"
+
+    def _read(self, X: Any) -> Floats:
+        """(columns, rows)"""
+        if not (isinstance(X, Mapping) or hasattr(X, "columns")):
+            table = as_numbers("X", X)
+            table = table[:, None] if table.ndim == 1 and len(self.columns) == 1 else table
+            if table.ndim != 2 or table.shape[1] != len(self.columns):
+                raise ValueError(f"X must have shape (rows, {len(self.columns)}), not {table.shape}")
+            return np.ascontiguousarray(table.T)
+        keys = {str(key): key for key in X}
+        columns = np.zeros((len(self.columns), np.size(X[next(iter(X))]) if keys else 0))
+        for index, name in zip(self._listing.used_columns, self.inputs, strict=True):
+            if name not in keys:
+                raise ValueError(f"X has no column {name!r}: the program reads {list(self.inputs)}")
+            values = np.atleast_1d(as_numbers(f"X[{name!r}]", X[keys[name]]))
+            if values.shape != columns.shape[1:]:
+                raise ValueError(f"X[{name!r}] must have shape {columns.shape[1:]}, not {values.shape}")
+            columns[index] = values
+        return columns
+
+    def _outputs(self, columns: Floats) -> Floats:
+        """(outputs, rows) from `columns` (columns, rows)."""
+        outputs = np.zeros((self._weights.shape[1], columns.shape[1]))
+        with np.errstate(all="ignore"):
+            for weights, values in zip(self._weights, self._listing.run(columns), strict=True):
+                outputs += weights[:, None] * values
+        return outputs
+
+
+def row_losses(outputs: Floats, data: Data) -> Floats:
+    """(rows,) squared errors or cross-entropies of `outputs` (outputs, rows); infinite where undefined."""
+    with np.errstate(all="ignore"):
+        if data.classes is None:
+            losses = np.square(outputs[0] - data.targets[0])
+        else:
+            losses = -(log_softmax(outputs, axis=0) * data.targets).sum(axis=0)
+    return np.where(np.isnan(losses), np.inf, losses)
+
+
+def measure(outputs: Floats, data: Data, training: Data) -> dict[str, float]:
+    """Cross-entropy and accuracy; or mean squared error over the variance in `training`, and its plain root."""
+    loss = float(row_losses(outputs, data).mean())
+    if data.classes is None:
+        return {"loss": loss / spread(training), "rmse": loss**0.5}
+    right = (outputs.argmax(axis=0) == data.targets.argmax(axis=0)) & np.isfinite(outputs).all(axis=0)
+    return {"loss": loss, "accuracy": float(right.mean())}
+
+
+def spread(data: Data) -> float:
+    """The variance of the target, or 1 if it is constant."""
+    return float(data.targets.var()) if np.ptp(data.targets) > 0 else 1.0

@@ -1,0 +1,115 @@
+"""One round of synthesis: a `Swarm` whose walkers are programs, in one view of the data."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stepswarm.envs.programs.listing import Listing
+from stepswarm.envs.programs.machine import CONSTANT, SCALED
+from stepswarm.envs.programs.operations import GROUPS, Operation
+from stepswarm.envs.programs.simulator import P, SynthesisSimulator
+from stepswarm.envs.programs.views import View, look
+from stepswarm.planner import Outcome, Settings, Swarm
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.context import NO_LIMIT, Context
+from stepswarm.planner.guide import Band, Guide
+from stepswarm.planner.walkers import Walkers
+
+WALKER_ROWS = P["walkers"] * 40  # Walkers times rows, so that every round takes about as long.
+STRIDE = P["stride"]  # Instructions tried between two rounds of cloning.
+MOST_EPOCHS = P["epochs"]
+PATIENCE = P["patience"]  # Epochs without progress.
+SOLVED = 1e-20
+SCRIPT_LENGTH = 2**15
+PLAIN_CONSTANTS = (1.0, 1.0, 1.0, 2.0, 2.0, 0.5, 3.0, math.pi, 2 * math.pi)
+PLAIN_EXPONENTS = (-2.0, -0.5, 1.5, 3.0, 3.0, 4.0)
+# How often each operation is drawn, where the rest have 1. Arithmetic has many more operands to try.
+SHARES = dict.fromkeys(GROUPS["arithmetic"], P["arith"]) | dict.fromkeys(
+    ("tan", "arcsin", "arctan", "tanh", "log", "power"), 0.4
+)
+
+
+def draw_script(operations: Sequence[Operation], count: int, rng: np.random.Generator) -> Floats:
+    """(count, 7) random actions, in short chains where each tends to read the result before it."""
+    shares = np.array([SHARES.get(operation.name, 1.0) for operation in operations])
+    chosen = rng.choice(len(operations), count, p=shares / shares.sum())
+    binary = np.array([operation.arity == 2 for operation in operations])[chosen]
+    is_power = np.array([operation.name == "power" for operation in operations])[chosen]
+
+    def sometimes(chance: float | Floats) -> Flags:
+        return rng.random(count) < chance
+
+    wipes = sometimes(P["fresh"])
+    first, second = rng.integers(2**20, size=(2, count))
+    first[~wipes & sometimes(P["chain"])] = -1
+    fixed, plain = binary & sometimes(np.where(is_power, 0.8, P["const"])), is_power | sometimes(0.6)
+    constants = np.where(plain, rng.choice(PLAIN_CONSTANTS, count), rng.lognormal(size=count))
+    constants[is_power] = rng.choice(PLAIN_EXPONENTS, is_power.sum())
+    second[fixed] = np.where(plain | sometimes(0.5), CONSTANT, SCALED)[fixed]
+    swapped = binary & sometimes(0.5) & ~(is_power & fixed)
+    operands, edits = np.where(swapped, (second, first), (first, second)), rng.choice(4, count, p=P["edit"])
+    wipes |= (edits > 0) & sometimes(0.6)
+    return np.column_stack([chosen, *operands, constants, wipes, edits, rng.random(count)])
+
+
+class SynthesisGuide(Guide):
+    """Each epoch, gives every walker a stretch of one long random script.
+
+    Attributes:
+        best: By size, the state of the lowest loss that any walker has had.
+    """
+
+    def __init__(self, context: Context, script: Floats, n_walkers: int) -> None:
+        super().__init__(context, [Band(1, P["se"], P["de"])] * P["bands"], n_walkers, MOST_EPOCHS, NO_LIMIT)
+        self._script = script
+        self.best: dict[float, np.void] = {}
+
+    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
+        starts = self.context.rng.integers(len(self._script) - STRIDE, size=self.n_walkers)
+        return self._script.take(starts + np.arange(STRIDE)[:, None], axis=0), np.full(self.n_walkers, STRIDE)
+
+    def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
+        sizes, losses = walkers.states["sizes"], walkers.states["losses"]
+        order = np.argsort(losses)
+        for walker in order[np.unique(sizes[order], return_index=True)[1]]:
+            if sizes[walker] not in self.best or losses[walker] < self.best[sizes[walker]]["losses"]:
+                self.best[sizes[walker]] = walkers.states[walker].copy()
+        return walkers.scores
+
+
+class Rounds:
+    """Runs swarms with one repertoire."""
+
+    def __init__(self, operations: Sequence[Operation], settings: Settings, rng: np.random.Generator) -> None:
+        self._operations, self._settings, self._rng = operations, settings, rng
+
+    def compile(self) -> None:
+        """Run a tiny round, so that compiling or loading the kernels takes no time from a search."""
+        points = np.linspace(1, 2, 8)[None]
+        twin = Rounds(self._operations, self._settings, np.random.default_rng(0))
+        twin.run(look("sum", points, np.cos(9 * points)), np.arange(1), 1.0, None, lambda: True)
+
+    def run(
+        self, view: View, columns: Integers, price: float, seed: Listing | None, is_over: Callable[[], bool]
+    ) -> list[Listing]:
+        """The best programs over `columns` at `price`, and at dearer ones, for a start from `seed`."""
+        simulator = SynthesisSimulator(view, columns, self._operations, price)
+        root = simulator.start(seed)
+        if root.state["losses"][0] < SOLVED:
+            return [simulator.listing(root.state[0])]
+        context = Context(simulator, self._settings, int(self._rng.integers(2**62)))
+        context.open_account(NO_LIMIT)
+        n_walkers = max(24, WALKER_ROWS // max(40, len(view.weights)))
+        guide = SynthesisGuide(context, draw_script(self._operations, SCRIPT_LENGTH, self._rng), n_walkers)
+        swarm = Swarm._guided(root, guide)
+        record, progressed = 0.0, 0
+        while swarm.step() and swarm.epoch < progressed + PATIENCE and not is_over():
+            if swarm.walkers.states["losses"].min() < SOLVED:
+                break
+            if swarm.walkers.scores.max() > record + price / 4:
+                record, progressed = swarm.walkers.scores.max(), swarm.epoch
+        sizes = np.array(list(guide.best))
+        losses = np.log([state["losses"] for state in guide.best.values()])
+        chosen = dict.fromkeys(sizes[(losses + factor * price * sizes).argmin()] for factor in P["cand"])
+        return [simulator.listing(guide.best[size]) for size in chosen]

@@ -1,0 +1,205 @@
+"""Tables as people save them: any common separator, a title above the header, decimal commas.
+
+The caller knows some of the column names, so the header is the line that has them.
+"""
+
+import csv
+import io
+import itertools
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.extras import import_extra
+from stepswarm.planner.arrays import Floats
+
+SEPARATORS = (",", ";", "\t", "|", " ")
+HEADER_LINES = 100
+SPARE_COLUMNS = 16
+MAX_BYTES = 2**30
+TRUTHS = {"true": "1", "false": "0"}
+GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+MARKED = r"[+-]?\d*[{0}]\d+(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The cells of a file as text, in a data frame indexed by row number, with no empty rows.
+
+    Attributes:
+        decimal: The decimal mark, or None if each column has to show its own.
+    """
+
+    path: str
+    cells: Any
+    separator: str
+    decimal: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, or the only one that is, apart from case and spacing."""
+        alike = [each for each in self.names if _fold(each) == _fold(name)]
+        return name if name in self.names else alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            shown = ", ".join(map(repr, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
+            raise ValueError(f"{self.path} has no column {name!r}; its columns are {shown}")
+        return found
+
+    def texts(self, name: str) -> Any:
+        """(rows,) a column's cells, none of which may be empty."""
+        column = self.cells[name]
+        if (empty := column == "").any():
+            raise ValueError(f"{self._where(empty, name)} is empty")
+        return column
+
+    def has_numbers(self, name: str) -> bool:
+        """Whether at least half of a column's cells start as numbers do."""
+        return bool(self.texts(name).str.match(r"\W{0,2}\d").mean() >= 0.5)
+
+    def numbers(self, name: str, hint: str = "") -> Floats:
+        """(rows,) a column's finite numbers. `hint` is added to the message for a column of text."""
+        texts = self.texts(name).str.replace("\u2212", "-")
+        if (self.decimal or self._decimal_mark(name)) == ",":
+            wrong, grouped = (
+                texts.str.contains(".", regex=False),
+                texts.str.fullmatch(GROUPED.format(".") + r"(?:,\d*)?"),
+            )
+            texts = (
+                texts.mask(grouped, texts.str.replace(".", ""))
+                .mask(wrong & ~grouped, "")
+                .str.replace(",", ".")
+            )
+        elif texts.str.contains(",").any():
+            texts = texts.mask(
+                texts.str.fullmatch(GROUPED.format(",") + r"(?:\.\d*)?"), texts.str.replace(",", "")
+            )
+        values = np.array([_number(text) for text in texts.tolist()])
+        if not (good := np.isfinite(values)).all():
+            cell = self.cells[name].iloc[good.argmin()]
+            raise ValueError(
+                f"{self._where(~good, name)} is {cell!r}, not a finite number{'' if good.any() else hint}"
+            )
+        return values
+
+    def _decimal_mark(self, name: str) -> str:
+        """A column's own evidence comes first, and then that of the others."""
+        column = self.cells[name]
+        # Only files with semicolons come from places where 1.234 is a thousand.
+        doubtful = column.str.contains("[,.]" if self.separator == ";" else ",")
+        if not doubtful.any():
+            return "."
+        for cells in (column, self.cells.head(2000).stack()):
+            counts = {mark: _shows_mark(cells, mark, other).sum() for mark, other in (".,", ",.")}
+            if any(counts.values()):
+                return max(counts, key=counts.__getitem__)
+        if not (doubtful := column.str.fullmatch(GROUPED.format(",."))).any():
+            return "."
+        raise ValueError(
+            f"{self._where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark or "
+            "a thousands separator: give --decimal , or --decimal ."
+        )
+
+    def _where(self, flags: Any, name: str) -> str:
+        return f"{self.path}, row {self.cells.index[np.argmax(flags)]}, column {name!r}"
+
+
+def read_sheet(
+    path: str | os.PathLike[str], known: Sequence[str], *, decimal: str | None = None, encoding: str = "utf-8"
+) -> Sheet:
+    """Read the table whose header has the `known` names. Columns with no name are left out."""
+    pandas = import_extra("pandas", "programs")
+    if Path(path).stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
+    try:
+        text = Path(path).read_text(encoding=encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise ValueError(f"{path} is not {encoding} text: save it as CSV UTF-8, or give --encoding") from None
+    except LookupError:
+        raise ValueError(f"--encoding {encoding!r} is not a known encoding") from None
+    lines = text.split("\n", HEADER_LINES)
+    n_above, separator, names = _find_header(path, lines[:HEADER_LINES], known)
+    # Blank lines stand in for the title, so that rows keep their numbers.
+    body = io.BytesIO(("\n" * n_above + "\n".join(lines[n_above:])).encode())
+    del text, lines
+    try:
+        cells = pandas.read_csv(
+            body, sep=r"\s+" if separator == " " else separator, names=range(len(names) + SPARE_COLUMNS),
+            dtype=str, na_filter=False, skip_blank_lines=False, skipinitialspace=separator != "\t",
+        )  # fmt: skip
+    except pandas.errors.ParserError as error:
+        raise ValueError(f"{path} is not a table with {len(names)} columns: {error}") from None
+    cells.index += 1
+    cells = cells.iloc[n_above + 1 :].apply(lambda column: column.str.strip())
+    filled = (cells != "").to_numpy(dtype=bool)
+    if (beyond := filled[:, len(names) :].any(axis=1)).any():
+        hint = "; decimal commas need quotes, or another separator" if separator == "," else ""
+        raise ValueError(f"{path}, row {cells.index[beyond.argmax()]} has more cells than the header{hint}")
+    for place, name in enumerate(names):
+        if name and names.count(name) > 1:
+            raise ValueError(f"{path} has two columns named {name!r}")
+        # Row labels come first, and have no name. Any other such column may be a mistake.
+        if not name and place > 0 and filled[:, place].any():
+            raise ValueError(f"{path}: column {place + 1} has cells, but no name in row {n_above + 1}")
+    named = [place for place, name in enumerate(names) if name]
+    cells = cells.loc[filled[:, named].any(axis=1), named].set_axis([names[place] for place in named], axis=1)
+    # Files that were joined end to end repeat their header.
+    cells = cells[(cells != list(cells.columns)).any(axis=1)]
+    if cells.empty:
+        raise ValueError(f"{path} has no rows below its header")
+    return Sheet(str(path), cells, separator, decimal)
+
+
+def _find_header(path: object, lines: list[str], known: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The number of lines above the header, its separator, and its names."""
+    wanted, options = set(map(_fold, known)), []
+    for separator in SEPARATORS:
+        rows = [(number, _split(line, separator)) for number, line in enumerate(lines)]
+        rows = [(number, cells) for number, cells in rows if any(cells)]
+        for (number, cells), (_, below) in itertools.pairwise([*rows, (0, [])]):
+            found = len(wanted & set(map(_fold, cells)))
+            # A title can have the wanted words too, but not the shape of the row below it.
+            n_names, fits = sum(map(bool, cells)), abs(len(below) - len(cells)) <= (separator != " ")
+            is_heading = all(np.isnan(_number(cell.replace(",", "."))) for cell in cells)
+            rank = (found, is_heading and n_names > 1, fits, separator != " ", n_names, -number)
+            options.append((rank, (number, separator, cells)))
+    if not options:
+        raise ValueError(f"{path} is empty")
+    return max(options, key=lambda option: option[0])[1]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    try:
+        return [
+            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        ]
+    except csv.Error:
+        return []
+
+
+def _shows_mark(cells: Any, mark: str, other: str) -> Any:
+    """(rows,) whether a cell is a number only if `mark` is the decimal mark."""
+    cells = cells.str.replace("\u2212", "-")
+    alone = cells.str.fullmatch(MARKED.format(mark)) & ~cells.str.fullmatch(GROUPED.format(mark))
+    return alone | cells.str.fullmatch(GROUPED.format(other) + rf"(?:[{mark}]\d+|[{other}]\d{{3}})")
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return float(TRUTHS.get(text.lower(), "nan"))
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,271 @@
+"""`stepswarm synthesize`: from a file to a formula, or from a saved formula to predictions."""
+
+import argparse
+import csv
+import io
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from stepswarm.agents.evaluation.notation import split_commas
+from stepswarm.agents.evaluation.report import inert
+from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.envs.extras import import_extra
+from stepswarm.envs.programs.data import Data, read_data
+from stepswarm.envs.programs.front import Candidate
+from stepswarm.envs.programs.plots import draw_fit
+from stepswarm.envs.programs.program import Program, measure
+from stepswarm.envs.programs.synthesis import OPERATIONS, Findings, Synthesis
+from stepswarm.envs.sheets import Sheet, read_sheet
+from stepswarm.scripts.arguments import UsageError
+from stepswarm.scripts.output import Answer, note
+
+DEFAULT_SECONDS = 30.0
+FEWEST_ROWS = 3
+FEWEST_TO_SPLIT = 8
+LONGEST_SHOWN = 90
+WRITERS: dict[str, Callable[[Program], str]] = {
+    ".py": Program.to_python,
+    ".tex": lambda program: program.to_latex() + "\n",
+}
+SUFFIXES = {"save": (), "export": tuple(WRITERS), "plot": (".png", ".svg", ".pdf")}
+
+
+def synthesize(arguments: argparse.Namespace) -> Answer:
+    if arguments.apply is not None:
+        return _apply(arguments)
+    _check_outputs(arguments)
+    data = _read_data(arguments)
+    if data.n_rows < FEWEST_TO_SPLIT:
+        note(f"With only {data.n_rows} rows none is held out, so nothing tests the formula.")
+    share = arguments.held_out if data.n_rows >= FEWEST_TO_SPLIT else 0.0
+    training, held = data.split(share, np.random.default_rng(arguments.seed))
+    (chosen, front), interrupted = _search(arguments, training)
+
+    rows = [_describe(candidate, training, held) for candidate in front]
+    summary = rows[front.index(chosen)]
+    failed = not _write_outputs(
+        arguments, chosen.program, lambda: draw_fit(chosen.program, training, held, rows)
+    )
+    result = {"target": data.target, "classes": data.classes, **summary, "latex": chosen.program.to_latex()}
+    result |= {"training_rows": training.n_rows, "held_out_rows": held.n_rows, "interrupted": interrupted}
+    text = _format(summary, rows, training, held)
+    return Answer(_finite(result) | {"front": list(map(_finite, rows))}, text, int(failed))
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    """Refuse now what would otherwise fail after the search."""
+    import_extra("sympy", "programs")
+    if arguments.plot:
+        import_extra("matplotlib", "programs")
+    for flag, suffixes in SUFFIXES.items():
+        for path in getattr(arguments, flag):
+            if suffixes and path.suffix.lower() not in suffixes:
+                raise UsageError(f"--{flag} must end in {' or '.join(suffixes)}, not {str(path)!r}")
+            if path.is_dir():
+                raise UsageError(f"--{flag} {str(path)!r} is a folder")
+            if path.exists() and path.samefile(arguments.file):
+                raise UsageError(f"--{flag} {str(path)!r} would overwrite the data")
+
+
+def _read_sheet(arguments: argparse.Namespace, known: list[str]) -> Sheet:
+    return read_sheet(arguments.file, known, decimal=arguments.decimal, encoding=arguments.encoding)
+
+
+def _read_data(arguments: argparse.Namespace) -> Data:
+    sheet = _read_sheet(arguments, [arguments.target])
+    target = sheet.require(arguments.target)
+    names = [name for name in sheet.names if name not in (target, *map(sheet.require, arguments.ignore))]
+    if not names:
+        raise UsageError(f"{sheet.path} has no column to build a formula from, besides {target!r}")
+    if len(sheet.cells) < FEWEST_ROWS:
+        raise UsageError(
+            f"a formula needs at least {FEWEST_ROWS} rows, and {sheet.path} has {len(sheet.cells)}"
+        )
+    task = arguments.task or ("regression" if sheet.has_numbers(target) else "classification")
+    table = np.column_stack([sheet.numbers(name, "; --ignore leaves a column out") for name in names])
+    values = sheet.numbers(target) if task == "regression" else _labels(sheet, target)
+    data = read_data(table, values, task)._replace(names=tuple(names), target=target)
+    if constant := [name for name, column in zip(names, data.columns, strict=True) if np.ptp(column) == 0]:
+        note(f"Constant, and so of no use: {', '.join(map(repr, constant))}")
+    if not np.ptp(data.targets, axis=1).any():
+        note(f"{target!r} is the same in every row, so there is nothing to search for.")
+    return data
+
+
+def _labels(sheet: Sheet, name: str) -> Any:
+    """Words that differ only in case are one class, under its most common spelling."""
+    labels = sheet.texts(name)
+    usual: dict[str, str] = {}
+    spelling = {
+        label: usual.setdefault(label.casefold() if len(label) > 1 else label, label)
+        for label in labels.value_counts().index
+    }
+    for label in (label for label in spelling if spelling[label] != label):
+        note(f"The label {label!r} is read as {spelling[label]!r}.")
+    return labels.map(spelling).to_numpy(dtype=object)
+
+
+@contextmanager
+def _catching_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event, so that it cannot land in the middle of a step."""
+    event, before = threading.Event(), signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread():
+        yield event
+        return
+
+    def handle(*_: Any) -> None:
+        event.set()
+        signal.signal(signal.SIGINT, before)
+
+    signal.signal(signal.SIGINT, handle)
+    try:
+        yield event
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _search(arguments: argparse.Namespace, training: Data) -> tuple[Findings, bool]:
+    operations = [name for entry in arguments.operations for name in split_commas(entry)] or OPERATIONS
+    search = Synthesis(training, operations=operations, max_size=arguments.max_size, seed=arguments.seed)
+    seconds = arguments.time_limit or (DEFAULT_SECONDS if arguments.max_rounds is None else None)
+    layout = "{l_bar}{bar}| {n:.0f}/{total:g} " + ("s" if seconds else "rounds") + "{postfix}"
+    with (
+        _catching_interrupt() as interrupt,
+        tqdm(
+            total=seconds or arguments.max_rounds,
+            desc="searching",
+            bar_format=layout,
+            leave=False,
+            mininterval=0.5,
+        ) as bar,
+    ):
+
+        def report(elapsed: float) -> None:
+            best = search.front.best()
+            bar.set_postfix_str(f"loss {best.loss:.3g} at size {best.program.size}", refresh=False)
+            bar.update((min(elapsed, seconds) if seconds else search.n_rounds) - bar.n)
+
+        findings = search.run(seconds, arguments.max_rounds, stop=interrupt.is_set, report=report)
+    if interrupt.is_set():
+        note("Interrupted: this is the best so far.")
+    return findings, interrupt.is_set()
+
+
+def _describe(candidate: Candidate, training: Data, held: Data) -> dict[str, Any]:
+    program = candidate.program
+    row: dict[str, Any] = {"formula": str(program), "size": program.size, "inputs": program.inputs}
+    for prefix, data in (("", training), ("held_out_", held)):
+        if data.n_rows:
+            row |= {
+                prefix + name: value
+                for name, value in measure(program._outputs(data.columns), data, training).items()
+            }
+    return row
+
+
+def _finite(row: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity."""
+    return {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in row.items()
+    }
+
+
+def _format(summary: dict[str, Any], rows: list[dict[str, Any]], training: Data, held: Data) -> str:
+    def cell(row: dict[str, Any], key: str) -> str:
+        return (
+            f"{row[key]:.1%}"
+            if key.endswith("accuracy")
+            else f"{row[key]:.3g}"
+            if row[key] < math.inf
+            else "undefined"
+        )
+
+    def brief(row: dict[str, Any]) -> str:
+        text = (
+            row["formula"].removeprefix(f"{training.target} = ")
+            if training.classes is None
+            else "of " + ", ".join(row["inputs"] or ["nothing"])
+        )
+        return str(text if len(text) <= LONGEST_SHOWN else text[: LONGEST_SHOWN - 3] + "...")
+
+    lines = [summary["formula"], ""]
+    for prefix, part, data in (("", "Training", training), ("held_out_", "Held-out", held)):
+        if data.n_rows:
+            other = "rmse" if training.classes is None else "accuracy"
+            lines.append(
+                f"{part} loss {cell(summary, prefix + 'loss')}, {other} {cell(summary, prefix + other)}, on {data.n_rows:,} rows"
+            )
+    keys = [key for key in ("loss", "held_out_loss", "held_out_accuracy") if key in summary]
+    headings = ["formula", "size", *(key.replace("held_out_", "held-out ") for key in keys)]
+    cells = [
+        [brief(row), "* " * (row is summary) + str(row["size"]), *(cell(row, key) for key in keys)]
+        for row in rows
+    ]
+    loss = (
+        "the mean squared error over the target's variance" if training.classes is None else "cross-entropy"
+    )
+    return "\n".join(
+        [
+            *lines,
+            "",
+            format_table(headings, cells),
+            "",
+            f"Loss is {loss}. * is the choice, made on the training rows alone.",
+        ]
+    )
+
+
+def _write_outputs(arguments: argparse.Namespace, program: Program, draw: Callable[[], Any]) -> bool:
+    """Whether all were written. The result is worth printing even if not."""
+    writers: dict[str, Callable[[Path], object]] = {
+        "save": program.save,
+        "export": lambda path: path.write_text(WRITERS[path.suffix.lower()](program), encoding="utf-8"),
+        "plot": lambda path: draw().savefig(path, dpi=110),
+    }
+    succeeded = True
+    for flag, write in writers.items():
+        for path in getattr(arguments, flag):
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write(path)
+                note(f"Wrote {path}")
+            except OSError as error:
+                note(f"stepswarm: error: cannot write {path}: {error}")
+                succeeded = False
+    return succeeded
+
+
+def _apply(arguments: argparse.Namespace) -> Answer:
+    if arguments.save or arguments.export or arguments.plot:
+        raise UsageError("--apply prints predictions, and takes none of --save, --export and --plot")
+    program = Program.load(arguments.apply)
+    sheet = _read_sheet(arguments, [*program.inputs, program.target])
+    columns = np.zeros((len(program.columns), len(sheet.cells)))
+    for name in program.inputs:
+        columns[program.columns.index(name)] = sheet.numbers(sheet.require(name))
+    outputs, numbers = program._outputs(columns), sheet.cells.index.tolist()
+    defined = np.isfinite(outputs).all(axis=0)
+    values = outputs[0] if program.classes is None else np.array(program.classes)[outputs.argmax(axis=0)]
+    predictions = [
+        value if is_defined else None for value, is_defined in zip(values.tolist(), defined, strict=True)
+    ]
+    if not defined.all():
+        note(
+            f"The formula is undefined in {(~defined).sum():,} rows, first in row {numbers[defined.argmin()]}."
+        )
+    buffer = io.StringIO()
+    rows = zip(["row", *numbers], map(inert, [program.target, *predictions]), strict=True)
+    csv.writer(buffer, lineterminator="\n").writerows(rows)
+    return Answer(
+        {"target": program.target, "rows": numbers, "predictions": predictions},
+        buffer.getvalue().rstrip("\n"),
+    )
