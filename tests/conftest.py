@@ -4,6 +4,8 @@ from hypothesis import settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+# Without it, one of scikit-learn's estimator checks skips.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 # No deadline, because the first example may have to compile.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

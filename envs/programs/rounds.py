@@ -94,7 +94,7 @@ class Rounds:
         self, view: View, columns: Integers, price: float, seed: Listing | None, is_over: Callable[[], bool]
     ) -> list[Listing]:
         """The best programs over `columns` at `price`, and at dearer ones, for a start from `seed`."""
-        simulator = SynthesisSimulator(view, columns, self._operations, price)
+        simulator = SynthesisSimulator(view, columns, self._operations, price, int(self._rng.choice(P['terms'])))
         root = simulator.start(seed)
         if root.state["losses"][0] < SOLVED:
             return [simulator.listing(root.state[0])]

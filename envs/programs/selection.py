@@ -35,6 +35,7 @@ class Goal(NamedTuple):
         weights: (rows,) multiply each feature.
         price: The fall in ln(loss) that one unit of size has to buy.
         most_kept: The longest program, not counting scratch.
+        most_terms: At most MAX_TERMS.
     """
 
     basis: Floats
@@ -42,6 +43,7 @@ class Goal(NamedTuple):
     weights: Floats
     price: float
     most_kept: int
+    most_terms: int
 
 
 class Selection(NamedTuple):
@@ -143,7 +145,7 @@ def consider(
 
         lowest, chosen = -1e-4, -1
         # Replacing the term past the last one is adding.
-        for replaced in range(min(count + 1, MAX_TERMS)):
+        for replaced in range(min(count + 1, goal.most_terms)):
             share = 0.0
             if replaced < count:
                 for row in range(n_rows):

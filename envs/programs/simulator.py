@@ -38,8 +38,8 @@ P = dict(
     const=0.15,
     arith=4,
     rel=0.6,
-    edit=[0.8, 0.12, 0.05, 0.03],
-    cand=[1, 2.5, 6],
+    edit=[0.6, 0.25, 0.1, 0.05], terms=[1,2,2,3,4,8,8],
+    cand=[1,2,4,8,16],
 )
 P.update(json.loads(os.environ.get("P", "{}")))
 
@@ -58,7 +58,7 @@ class SynthesisSimulator(Simulator):
     name = "synthesis"
     random = False
 
-    def __init__(self, view: View, columns: Integers, operations: Sequence[Operation], price: float) -> None:
+    def __init__(self, view: View, columns: Integers, operations: Sequence[Operation], price: float, most_terms: int) -> None:
         """`columns` (count,) are those of the view that programs may read."""
         super().__init__(spaces.Box(-np.inf, np.inf, (WIDTH,), np.float64))
         self._n_columns, self._columns = len(view.columns), columns.tolist()
@@ -68,7 +68,7 @@ class SynthesisSimulator(Simulator):
         self._free_terms = (INTERCEPT, *usable)
         start = solve(view.design(Listing(len(columns), (), self._free_terms)), view.targets)
         assert start is not None
-        self._goal = Goal(np.ascontiguousarray(start.basis), start.residuals, view.weights, price, MOST_KEPT)
+        self._goal = Goal(np.ascontiguousarray(start.basis), start.residuals, view.weights, price, MOST_KEPT, most_terms)
 
     def start(self, seed: Listing | None) -> Root:
         """The empty program, or the part of `seed` that pays in this view."""

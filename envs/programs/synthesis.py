@@ -17,7 +17,8 @@ from stepswarm.envs.programs.fitting import EXACT, fit_constants, fit_readout, l
 from stepswarm.envs.programs.front import Candidate, Front, with_few_digits
 from stepswarm.envs.programs.listing import INTERCEPT, Listing
 from stepswarm.envs.programs.operations import Repertoire, read_operations
-from stepswarm.envs.programs.rounds import CAPACITY, P, Rounds
+from stepswarm.envs.programs.rounds import Rounds
+from stepswarm.envs.programs.simulator import CAPACITY, P
 from stepswarm.envs.programs.views import NEEDS, View, look, write_out
 from stepswarm.planner import Settings
 from stepswarm.planner.arrays import Floats, Integers
