@@ -105,8 +105,8 @@ class Sheet:
         if not (doubtful := column.str.fullmatch(GROUPED.format(",."))).any():
             return "."
         raise ValueError(
-            f"{self._where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark or "
-            "a thousands separator: give --decimal , or --decimal ."
+            f"{self._where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark "
+            "or a thousands separator: give --decimal , or --decimal ."
         )
 
     def _where(self, flags: Any, name: str) -> str:

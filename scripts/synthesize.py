@@ -181,13 +181,9 @@ def _finite(row: dict[str, Any]) -> dict[str, Any]:
 
 def _format(summary: dict[str, Any], rows: list[dict[str, Any]], training: Data, held: Data) -> str:
     def cell(row: dict[str, Any], key: str) -> str:
-        return (
-            f"{row[key]:.1%}"
-            if key.endswith("accuracy")
-            else f"{row[key]:.3g}"
-            if row[key] < math.inf
-            else "undefined"
-        )
+        if key.endswith("accuracy"):
+            return f"{row[key]:.1%}"
+        return f"{row[key]:.3g}" if row[key] < math.inf else "undefined"
 
     def brief(row: dict[str, Any]) -> str:
         text = (
@@ -201,9 +197,8 @@ def _format(summary: dict[str, Any], rows: list[dict[str, Any]], training: Data,
     for prefix, part, data in (("", "Training", training), ("held_out_", "Held-out", held)):
         if data.n_rows:
             other = "rmse" if training.classes is None else "accuracy"
-            lines.append(
-                f"{part} loss {cell(summary, prefix + 'loss')}, {other} {cell(summary, prefix + other)}, on {data.n_rows:,} rows"
-            )
+            scores = ", ".join(f"{name} {cell(summary, prefix + name)}" for name in ("loss", other))
+            lines.append(f"{part} {scores}, on {data.n_rows:,} rows")
     keys = [key for key in ("loss", "held_out_loss", "held_out_accuracy") if key in summary]
     headings = ["formula", "size", *(key.replace("held_out_", "held-out ") for key in keys)]
     cells = [
@@ -259,9 +254,8 @@ def _apply(arguments: argparse.Namespace) -> Answer:
         value if is_defined else None for value, is_defined in zip(values.tolist(), defined, strict=True)
     ]
     if not defined.all():
-        note(
-            f"The formula is undefined in {(~defined).sum():,} rows, first in row {numbers[defined.argmin()]}."
-        )
+        first = numbers[defined.argmin()]
+        note(f"The formula is undefined in {(~defined).sum():,} rows, first in row {first}.")
     buffer = io.StringIO()
     rows = zip(["row", *numbers], map(inert, [program.target, *predictions]), strict=True)
     csv.writer(buffer, lineterminator="\n").writerows(rows)

@@ -10,10 +10,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_resolve(page):
-    text = page.read_text(encoding="utf-8")
+def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {"__name__": __name__}
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example, {"__name__": __name__})
+        exec(example, names)
     for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", text):
         target = (page.parent / name if name else page).read_text(encoding="utf-8")
         headings = [

@@ -60,8 +60,14 @@ def test_held_out_rows_affect_nothing_but_their_own_figures():
 
     # The logarithm is now undefined in the held-out rows.
     _, spoilt = play(actions, np.where(held, 99, y), np.where(held[:, None], -X, X), held_out=0.25)
-    for (observation, *rest, info), (other_observation, *other_rest, other_info) in zip(steps, spoilt, strict=True):
-        assert (observation.tolist(), rest, info["loss"]) == (other_observation.tolist(), other_rest, other_info["loss"])
+    for (observation, *rest, info), (other_observation, *other_rest, other_info) in zip(
+        steps, spoilt, strict=True
+    ):
+        assert (observation.tolist(), rest, info["loss"]) == (
+            other_observation.tolist(),
+            other_rest,
+            other_info["loss"],
+        )
     assert spoilt[1][4]["held_out_loss"] == math.inf
 
 
@@ -88,7 +94,9 @@ def test_each_kind_of_operation(operation, expected):
     assert info["loss"] < 1e-20
 
 
-@pytest.mark.parametrize(("name", "table"), [("and", "0001"), ("or", "0111"), ("xor", "0110"), ("not", "1100")])
+@pytest.mark.parametrize(
+    ("name", "table"), [("and", "0001"), ("or", "0111"), ("xor", "0110"), ("not", "1100")]
+)
 @pytest.mark.parametrize("false", [0, -1])
 def test_truth_tables(name, table, false):
     bits = np.array([[false, false], [false, 1], [1, false], [1, 1]])
@@ -98,12 +106,15 @@ def test_truth_tables(name, table, false):
 
 def test_networks_depend_on_their_seed_alone():
     first, again, other = (
-        play([[0, 0, 1]], operations=[name])[0].state["values"][0, 0] for name in ("networks", "network0", "network9")
+        play([[0, 0, 1]], operations=[name])[0].state["values"][0, 0]
+        for name in ("networks", "network0", "network9")
     )
     assert first.tolist() == again.tolist() != other.tolist()
 
 
-@pytest.mark.parametrize("actions", [[[1, 0, 1], [5, 2, 0]], [[1, 0, 0], [3, 0, 2]], [[8, 0, 0], [8, 2, 0], [8, 3, 0]]])
+@pytest.mark.parametrize(
+    "actions", [[[1, 0, 1], [5, 2, 0]], [[1, 0, 0], [3, 0, 2]], [[8, 0, 0], [8, 2, 0], [8, 3, 0]]]
+)
 def test_an_invalid_result_ends_the_episode_and_is_not_written(actions):
     env, steps = play(actions)
     assert [step[2] for step in steps] == [False] * (len(actions) - 1) + [True]

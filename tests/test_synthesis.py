@@ -62,7 +62,9 @@ def test_a_seed_fixes_the_result_and_a_model_can_be_pickled():
     assert pickle.loads(pickle.dumps(first)).predict(FRESH).tolist() == second.predict(FRESH).tolist()
 
 
-@pytest.mark.parametrize("operations", [["add", "multiply"], ["arithmetic"], ["multiply", "divide", "sqrt", "sin"]])
+@pytest.mark.parametrize(
+    "operations", [["add", "multiply"], ["arithmetic"], ["multiply", "divide", "sqrt", "sin"]]
+)
 def test_only_the_chosen_operations_are_used(operations):
     model = fit(X[:, 0] ** 2 / np.sqrt(X[:, 1]) + X[:, 2], rounds=6, operations=operations, max_size=12)
     used = {operation.name for program, _ in model.front_ for operation, _ in program._listing.instructions}
@@ -102,7 +104,9 @@ def test_a_walkers_loss_is_that_of_its_program_run_afresh_and_nothing_in_it_is_d
         assert len(listing.instructions) == state["n_kept"]
 
 
-@parametrize_with_checks([kind(None, max_rounds=1, random_state=0) for kind in (ProgramRegressor, ProgramClassifier)])
+@parametrize_with_checks(
+    [kind(None, max_rounds=1, random_state=0) for kind in (ProgramRegressor, ProgramClassifier)]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -132,7 +136,9 @@ TABLE = np.random.default_rng(3).uniform(0.1, 2, (30, len(NAMES)))
 
 
 def by_sympy(program):
-    return np.transpose(sympy.lambdify([sympy.Symbol(name) for name in NAMES], program.to_sympy(), dummify=True)(*TABLE.T))
+    return np.transpose(
+        sympy.lambdify([sympy.Symbol(name) for name in NAMES], program.to_sympy(), dummify=True)(*TABLE.T)
+    )
 
 
 def by_python(program):
@@ -151,7 +157,9 @@ def test_exports_agree_with_predict(export):
     program, classifier = every_operation(), every_operation(("a", "b\n'", "c"))
     np.testing.assert_allclose(export(program), program.predict(TABLE), rtol=0, atol=1e-10)
     odds = np.exp(export(classifier))
-    np.testing.assert_allclose(odds / odds.sum(axis=1, keepdims=True), classifier.predict_proba(TABLE), atol=1e-10)
+    np.testing.assert_allclose(
+        odds / odds.sum(axis=1, keepdims=True), classifier.predict_proba(TABLE), atol=1e-10
+    )
 
 
 def test_gradients_reach_constants_and_readout():

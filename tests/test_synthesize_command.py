@@ -9,7 +9,9 @@ from stepswarm.envs.sheets import read_sheet
 from stepswarm.scripts.benchmarks import formulas
 from stepswarm.scripts.main import main
 
-ROWS = [(mass, speed, mass * speed**2 / 2) for mass in (1.5, 2.25, 3.0, 4.5) for speed in (0.5, 1.0, 2.5, 7.0)]
+ROWS = [
+    (mass, speed, mass * speed**2 / 2) for mass in (1.5, 2.25, 3.0, 4.5) for speed in (0.5, 1.0, 2.5, 7.0)
+]
 CLEAN = "mass,é %,E\n" + "".join(f"{mass},{speed},{energy}\n" for mass, speed, energy in ROWS)
 
 
@@ -38,7 +40,9 @@ def test_a_formula_is_found_saved_drawn_and_applied(run, tmp_path):
 
 def test_words_are_classified_and_stay_text(run):
     labels = ["=big" if energy > 4 else "small" for *_, energy in ROWS] * 4
-    text = "m,v,kind\n" + "".join(f"{m},{v},{label}\n" for (m, v, _), label in zip(ROWS * 4, labels, strict=True))
+    text = "m,v,kind\n" + "".join(
+        f"{m},{v},{label}\n" for (m, v, _), label in zip(ROWS * 4, labels, strict=True)
+    )
     result = run(text + "1.5,0.5,SMALL\n", "--target kind --max-rounds 2 --save p.json --plot p.svg --json")
     assert (result["classes"], result["held_out_accuracy"]) == (["=big", "small"], 1)
     assert run("m,v\n4.5,7\n", "--apply p.json") == "row,kind\n2,'=big\n"
@@ -46,7 +50,10 @@ def test_words_are_classified_and_stay_text(run):
 
 def test_the_search_never_sees_the_held_out_rows(run, monkeypatch):
     seen = []
-    monkeypatch.setattr("stepswarm.scripts.synthesize.Synthesis", lambda data, **options: seen.append(data) or Synthesis(data, **options))
+    monkeypatch.setattr(
+        "stepswarm.scripts.synthesize.Synthesis",
+        lambda data, **options: seen.append(data) or Synthesis(data, **options),
+    )
     assert run(CLEAN, "--target E --json")["held_out_rows"] == len(ROWS) - seen[0].n_rows == 4
 
 
@@ -79,7 +86,12 @@ def test_files_as_people_save_them(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "decimal", "value"),
-    [("1.234;0,5", None, 1234), ("1.234;0.5", None, 1.234), ("1,234;2", ",", 1.234), ("1,234.5;2", None, 1234.5)],
+    [
+        ("1.234;0,5", None, 1234),
+        ("1.234;0.5", None, 1.234),
+        ("1,234;2", ",", 1.234),
+        ("1,234.5;2", None, 1234.5),
+    ],
 )
 def test_thousands_and_decimals_are_told_apart_by_evidence(tmp_path, text, decimal, value):
     (tmp_path / "data.csv").write_text(f"a;b\n{text}\n")
@@ -111,7 +123,11 @@ def test_mistakes_get_one_line(run, text, line, message):
 
 @pytest.mark.parametrize(
     ("text", "formula"),
-    [("x,y\n1,7.5\n2,7.5\n3,7.5\n", "y = 7.5"), ("x,c,y\n1,4,3\n2,4,5\n3,4,7\n5,4,11\n", "y = 2*x + 1"), ("c,y\n1,1\n1,2\n1,3\n", "y = 2")],
+    [
+        ("x,y\n1,7.5\n2,7.5\n3,7.5\n", "y = 7.5"),
+        ("x,c,y\n1,4,3\n2,4,5\n3,4,7\n5,4,11\n", "y = 2*x + 1"),
+        ("c,y\n1,1\n1,2\n1,3\n", "y = 2"),
+    ],
 )
 def test_constant_columns_and_few_rows(run, text, formula):
     assert run(text, "--target y --max-rounds 4 --json")["formula"] == formula

@@ -11,10 +11,13 @@ from stepswarm.envs.programs.machine import CONSTANT, Registers
 from stepswarm.planner.arrays import Floats, Integers, kernel
 
 SCRATCH = 7  # The most instructions that a walker writes on trial.
-WIPE, EDIT, DRAW = 4, 5, 6  # An action's columns after the machine's.
-WIDTH = 7
+# An action's columns after the machine's four: whether to wipe the scratch first; the kind of edit; uniform
+# draws that pick the operand to edit and a reader to repeat; and a factor for an edited constant.
+WIPE, EDIT, WHERE, READER, FACTOR = range(4, 9)
+WIDTH = 9
 NO_EDIT, INSERT, REWIRE, SWAP_OPERATION = range(4)
 NONE = -1
+LATEST = -1  # As an operand: the register written last.
 
 
 @kernel
@@ -29,17 +32,16 @@ def resolve(
     """(walkers, 4) the machine's actions for this step. Scratch is wiped in place.
 
     Args:
-        actions: (walkers, WIDTH) the machine's action; whether to wipe the scratch first; the kind of
-            edit; and a uniform draw that picks where.
+        actions: (walkers, WIDTH)
         pending: (walkers, 3) the instruction to repeat next, or NONE; which of its operands is replaced;
             and the count that the last step must have left.
     """
     counts, code, constants, _ = registers
     resolved = np.empty((len(actions), 4))
     for walker in range(len(actions)):
-        kept, action, edit = n_kept[walker], resolved[walker], actions[walker, EDIT]
+        kept, edit = n_kept[walker], actions[walker, EDIT]
         for column in range(4):
-            action[column] = actions[walker, column]
+            resolved[walker, column] = actions[walker, column]
         place, side, expected = pending[walker, 0], pending[walker, 1], pending[walker, 2]
         repeats = place != NONE and kept < expected == counts[walker] < kept + SCRATCH
         if not repeats and (actions[walker, WIPE] or counts[walker] >= kept + SCRATCH):
@@ -48,38 +50,38 @@ def resolve(
         if not repeats:
             if edit == NO_EDIT or kept == 0:
                 continue
-            draw = actions[walker, DRAW] * kept
-            place = int(draw)
-            side = int((draw - place) * arities[code[walker, place, 0]])
-        old = code[walker, place, 1 + side]
+            where = actions[walker, WHERE] * kept
+            place = int(where)
+            side = int((where - place) * arities[code[walker, place, 0]])
+        old, operation = code[walker, place, 1 + side], int(actions[walker, 0])
 
         if not repeats and edit == INSERT and old != CONSTANT:
             # The operand goes through the drawn instruction, in a slot that holds no constant or scratch.
-            slot = 1 + (
-                arities[int(action[0])] == 2 and (action[1] < 0 or (action[2] >= 0 and action[1] % 2 == 0))
-            )
-            action[slot], pending[walker, 0], pending[walker, 1] = old, place, side
+            first, second = actions[walker, 1], actions[walker, 2]
+            takes_second = arities[operation] == 2 and (first < 0 or (second >= 0 and first % 2 == 0))
+            resolved[walker, 1 + takes_second], pending[walker, 0], pending[walker, 1] = old, place, side
             continue
-        operation, operand, number = action[0], action[1], actions[walker, DRAW] * 1e6 % 1
         for column in range(3):
-            action[column] = code[walker, place, column]
-        action[3] = constants[walker, place]
+            resolved[walker, column] = code[walker, place, column]
+        resolved[walker, 3] = constants[walker, place]
         if repeats:
-            action[1 + side] = -1
+            resolved[walker, 1 + side] = LATEST
         elif old == CONSTANT:
-            action[3] *= 1 + np.sign(number - 0.5) * 0.002 ** (2 * number % 1) * (
-                0.9 if number < 0.5 else 2.0
-            )
+            resolved[walker, 3] *= actions[walker, FACTOR]
         elif edit == REWIRE:
-            action[1 + side] = max(operand, -1)
-        elif arities[int(operation)] <= arities[code[walker, place, 0]]:
-            action[0], action[1] = operation, action[1] if arities[int(operation)] == 2 else old
+            resolved[walker, 1 + side] = max(actions[walker, 1], LATEST)
+        elif arities[operation] == 1:
+            resolved[walker, 0], resolved[walker, 1] = operation, old
+        elif arities[code[walker, place, 0]] == 2:
+            resolved[walker, 0] = operation
 
-        n_readers = 0
+        # One of its readers is next. Each takes over from those before it with an even chance.
+        n_readers, draw = 0, actions[walker, READER]
         for later in range(place + 1, kept):
             for other_side in range(arities[code[walker, later, 0]]):
                 if code[walker, later, 1 + other_side] == n_columns + place:
                     n_readers += 1
-                    if number * 1000 % 1 * n_readers < 1:
+                    if draw * n_readers < 1:
                         pending[walker, 0], pending[walker, 1] = later, other_side
+                    draw = draw * n_readers % 1
     return resolved

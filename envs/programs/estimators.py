@@ -77,7 +77,7 @@ class ProgramRegressor(RegressorMixin, _ProgramEstimator):  # type: ignore[misc]
 
 
 class ProgramClassifier(ClassifierMixin, _ProgramEstimator):  # type: ignore[misc]
-    """Finds short formulas for the logits of the classes. It has `classes_`, and the regressor's attributes."""
+    """Finds short formulas for the classes' logits. It has `classes_`, and the regressor's attributes."""
 
     def fit(self, X: Any, y: Any) -> Self:
         table, labels = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)

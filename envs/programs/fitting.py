@@ -97,10 +97,12 @@ def fit_constants(listing: Listing, view: View, *, all_free: bool = False, effor
     def jacobian(values: Floats) -> Floats:
         return _jacobian(at(values) or best, view, free)
 
-    leastsq(
-        residuals, constants[free], Dfun=jacobian, col_deriv=True, full_output=True,
-        ftol=1e-4, xtol=1e-15, maxfev=effort, factor=1.0,
-    )  # fmt: skip
+    # The full output keeps SciPy from warning when it stops early. Its covariance may overflow, unread.
+    with np.errstate(all="ignore"):
+        leastsq(
+            residuals, constants[free], Dfun=jacobian, col_deriv=True, full_output=True,
+            ftol=1e-4, xtol=1e-15, maxfev=effort, factor=1.0,
+        )  # fmt: skip
     return best
 
 

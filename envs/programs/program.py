@@ -141,7 +141,7 @@ def row_losses(outputs: Floats, data: Data) -> Floats:
 
 
 def measure(outputs: Floats, data: Data, training: Data) -> dict[str, float]:
-    """Cross-entropy and accuracy; or mean squared error over the variance in `training`, and its plain root."""
+    """Cross-entropy and accuracy; or mean squared error over the variance in `training`, and the RMSE."""
     loss = float(row_losses(outputs, data).mean())
     if data.classes is None:
         return {"loss": loss / spread(training), "rmse": loss**0.5}

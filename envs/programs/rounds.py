@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from stepswarm.envs.programs.edits import INSERT, LATEST, NO_EDIT, REWIRE, SWAP_OPERATION
 from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.machine import CONSTANT, SCALED
 from stepswarm.envs.programs.operations import GROUPS, Operation
-from stepswarm.envs.programs.simulator import P, SynthesisSimulator
+from stepswarm.envs.programs.simulator import SynthesisSimulator
 from stepswarm.envs.programs.views import View, look
 from stepswarm.planner import Outcome, Settings, Swarm
 from stepswarm.planner.arrays import Flags, Floats, Integers
@@ -16,22 +17,26 @@ from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.guide import Band, Guide
 from stepswarm.planner.walkers import Walkers
 
-WALKER_ROWS = P["walkers"] * 40  # Walkers times rows, so that every round takes about as long.
-STRIDE = P["stride"]  # Instructions tried between two rounds of cloning.
-MOST_EPOCHS = P["epochs"]
-PATIENCE = P["patience"]  # Epochs without progress.
+WALKER_ROWS = 128 * 40  # Walkers times rows, so that every round takes about as long.
+STRIDE = 24  # Instructions tried between two rounds of cloning.
+MOST_EPOCHS = 40
+PATIENCE = 6  # Epochs without progress.
 SOLVED = 1e-20
 SCRIPT_LENGTH = 2**15
+# A round draws its limit on terms. With many, a series can mimic a law so well that it hides it.
+TERM_LIMITS = (1, 2, 2, 3, 4, 8, 8)
+DEARER = (1, 2, 4, 8, 16)  # A round hands on its best program at each of these multiples of its price.
+EDIT_SHARES = {NO_EDIT: 0.6, INSERT: 0.25, REWIRE: 0.1, SWAP_OPERATION: 0.05}
 PLAIN_CONSTANTS = (1.0, 1.0, 1.0, 2.0, 2.0, 0.5, 3.0, math.pi, 2 * math.pi)
 PLAIN_EXPONENTS = (-2.0, -0.5, 1.5, 3.0, 3.0, 4.0)
 # How often each operation is drawn, where the rest have 1. Arithmetic has many more operands to try.
-SHARES = dict.fromkeys(GROUPS["arithmetic"], P["arith"]) | dict.fromkeys(
+SHARES = dict.fromkeys(GROUPS["arithmetic"], 4.0) | dict.fromkeys(
     ("tan", "arcsin", "arctan", "tanh", "log", "power"), 0.4
 )
 
 
 def draw_script(operations: Sequence[Operation], count: int, rng: np.random.Generator) -> Floats:
-    """(count, 7) random actions, in short chains where each tends to read the result before it."""
+    """(count, WIDTH) random actions, in short chains where each tends to read the result before it."""
     shares = np.array([SHARES.get(operation.name, 1.0) for operation in operations])
     chosen = rng.choice(len(operations), count, p=shares / shares.sum())
     binary = np.array([operation.arity == 2 for operation in operations])[chosen]
@@ -40,17 +45,20 @@ def draw_script(operations: Sequence[Operation], count: int, rng: np.random.Gene
     def sometimes(chance: float | Floats) -> Flags:
         return rng.random(count) < chance
 
-    wipes = sometimes(P["fresh"])
+    wipes = sometimes(0.2)
     first, second = rng.integers(2**20, size=(2, count))
-    first[~wipes & sometimes(P["chain"])] = -1
-    fixed, plain = binary & sometimes(np.where(is_power, 0.8, P["const"])), is_power | sometimes(0.6)
+    first[~wipes & sometimes(0.65)] = LATEST
+    fixed, plain = binary & sometimes(np.where(is_power, 0.8, 0.15)), is_power | sometimes(0.6)
     constants = np.where(plain, rng.choice(PLAIN_CONSTANTS, count), rng.lognormal(size=count))
     constants[is_power] = rng.choice(PLAIN_EXPONENTS, is_power.sum())
     second[fixed] = np.where(plain | sometimes(0.5), CONSTANT, SCALED)[fixed]
     swapped = binary & sometimes(0.5) & ~(is_power & fixed)
-    operands, edits = np.where(swapped, (second, first), (first, second)), rng.choice(4, count, p=P["edit"])
-    wipes |= (edits > 0) & sometimes(0.6)
-    return np.column_stack([chosen, *operands, constants, wipes, edits, rng.random(count)])
+    operands = np.where(swapped, (second, first), (first, second))
+    edits = rng.choice(list(EDIT_SHARES), count, p=list(EDIT_SHARES.values()))
+    wipes |= (edits != NO_EDIT) & sometimes(0.6)
+    # Changes to a constant come in every size, from a fifth of a percent up.
+    factors = 1 + np.where(sometimes(0.5), -0.9, 2.0) * 0.002 ** rng.random(count)
+    return np.column_stack([chosen, *operands, constants, wipes, edits, *rng.random((2, count)), factors])
 
 
 class SynthesisGuide(Guide):
@@ -61,7 +69,7 @@ class SynthesisGuide(Guide):
     """
 
     def __init__(self, context: Context, script: Floats, n_walkers: int) -> None:
-        super().__init__(context, [Band(1, P["se"], P["de"])] * P["bands"], n_walkers, MOST_EPOCHS, NO_LIMIT)
+        super().__init__(context, [Band(1, 1.0, 1.0)], n_walkers, MOST_EPOCHS, NO_LIMIT)
         self._script = script
         self.best: dict[float, np.void] = {}
 
@@ -94,7 +102,9 @@ class Rounds:
         self, view: View, columns: Integers, price: float, seed: Listing | None, is_over: Callable[[], bool]
     ) -> list[Listing]:
         """The best programs over `columns` at `price`, and at dearer ones, for a start from `seed`."""
-        simulator = SynthesisSimulator(view, columns, self._operations, price, int(self._rng.choice(P['terms'])))
+        simulator = SynthesisSimulator(
+            view, columns, self._operations, price, int(self._rng.choice(TERM_LIMITS))
+        )
         root = simulator.start(seed)
         if root.state["losses"][0] < SOLVED:
             return [simulator.listing(root.state[0])]
@@ -111,5 +121,5 @@ class Rounds:
                 record, progressed = swarm.walkers.scores.max(), swarm.epoch
         sizes = np.array(list(guide.best))
         losses = np.log([state["losses"] for state in guide.best.values()])
-        chosen = dict.fromkeys(sizes[(losses + factor * price * sizes).argmin()] for factor in P["cand"])
+        chosen = dict.fromkeys(sizes[(losses + factor * price * sizes).argmin()] for factor in DEARER)
         return [simulator.listing(guide.best[size]) for size in chosen]

@@ -1,7 +1,5 @@
 """The simulator on which synthesis runs its swarms."""
 
-import json
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,33 +15,7 @@ from stepswarm.envs.programs.views import View
 from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.arrays import Flags, Floats, Integers, States
 
-P = dict(
-    walkers=128,
-    stride=24,
-    patience=6,
-    epochs=40,
-    fresh=0.2,
-    chain=0.65,
-    se=1.0,
-    de=1.0,
-    bands=1,
-    kept=18,
-    scratch=6,
-    cull=False,
-    rows=40,
-    lo=0.1,
-    hi=0.6,
-    seed=0.4,
-    links=[3, 4, 0.7, 0.7],
-    const=0.15,
-    arith=4,
-    rel=0.6,
-    edit=[0.6, 0.25, 0.1, 0.05], terms=[1,2,2,3,4,8,8],
-    cand=[1,2,4,8,16],
-)
-P.update(json.loads(os.environ.get("P", "{}")))
-
-MOST_KEPT = P["kept"]
+MOST_KEPT = 18
 CAPACITY = MOST_KEPT + SCRATCH
 FEATURE_ROWS = 12
 
@@ -58,7 +30,9 @@ class SynthesisSimulator(Simulator):
     name = "synthesis"
     random = False
 
-    def __init__(self, view: View, columns: Integers, operations: Sequence[Operation], price: float, most_terms: int) -> None:
+    def __init__(
+        self, view: View, columns: Integers, operations: Sequence[Operation], price: float, most_terms: int
+    ) -> None:
         """`columns` (count,) are those of the view that programs may read."""
         super().__init__(spaces.Box(-np.inf, np.inf, (WIDTH,), np.float64))
         self._n_columns, self._columns = len(view.columns), columns.tolist()
@@ -68,7 +42,9 @@ class SynthesisSimulator(Simulator):
         self._free_terms = (INTERCEPT, *usable)
         start = solve(view.design(Listing(len(columns), (), self._free_terms)), view.targets)
         assert start is not None
-        self._goal = Goal(np.ascontiguousarray(start.basis), start.residuals, view.weights, price, MOST_KEPT, most_terms)
+        self._goal = Goal(
+            np.ascontiguousarray(start.basis), start.residuals, view.weights, price, MOST_KEPT, most_terms
+        )
 
     def start(self, seed: Listing | None) -> Root:
         """The empty program, or the part of `seed` that pays in this view."""

@@ -18,7 +18,7 @@ from stepswarm.envs.programs.front import Candidate, Front, with_few_digits
 from stepswarm.envs.programs.listing import INTERCEPT, Listing
 from stepswarm.envs.programs.operations import Repertoire, read_operations
 from stepswarm.envs.programs.rounds import Rounds
-from stepswarm.envs.programs.simulator import CAPACITY, P
+from stepswarm.envs.programs.simulator import CAPACITY
 from stepswarm.envs.programs.views import NEEDS, View, look, write_out
 from stepswarm.planner import Settings
 from stepswarm.planner.arrays import Floats, Integers
@@ -27,12 +27,13 @@ from stepswarm.planner.checks import check_integer, check_real, check_seed
 OPERATIONS = ("arithmetic", "powers", "trigonometry", "exponentials")
 MAX_SIZE = 40
 RATED_ROWS = 4096  # Until the end, when all rows are.
-ROUND_ROWS = P["rows"]
+ROUND_ROWS = 40
 ROUND_COLUMNS = 12
 LINEAR_COLUMNS = 64
-LINK_SHARES = dict(zip(["sum", "product", "root", "reciprocal"], P["links"]))
-PRICES = (P["lo"], P["hi"])
-SEEDED_SHARE = P["seed"]
+LINK_SHARES = {"sum": 3.0, "product": 4.0, "root": 0.7, "reciprocal": 0.7}
+PRICES = (0.1, 0.6)  # The range of a round's price for size.
+SEEDED_SHARE = 0.4
+RELATIVE_SHARE = 0.6  # Of rounds that weigh errors relative to y, so that small values count too.
 
 
 class Findings(NamedTuple):
@@ -62,7 +63,7 @@ class Synthesis:
         self._max_size = check_integer("max_size", max_size, minimum=1, maximum=200)
         repertoire = tuple({each.name: each for each in read_operations(operations)}.values())
         self._names = {operation.name for operation in repertoire}
-        self._rounds = Rounds(repertoire, settings or Settings(cull=P["cull"]), self._rng)
+        self._rounds = Rounds(repertoire, settings or Settings(), self._rng)
         self._sample = data.take(np.sort(self._rng.permutation(data.n_rows)[:RATED_ROWS]))
         self._plain = look("sum", self._sample.columns, self._sample.targets)
         self._varied = np.flatnonzero(np.ptp(self._sample.columns, axis=1) > 0)
@@ -156,7 +157,7 @@ class Synthesis:
             if self.n_rounds < len(opening)
             else rng.choice(self._links, p=shares / shares.sum())
         )
-        relative = self._sample.classes is None and rng.random() < P["rel"] and len(self._links) > 1
+        relative = self._sample.classes is None and rng.random() < RELATIVE_SHARE and len(self._links) > 1
         seed = self.front.best(self.front.price * 20 ** rng.random()).listing
         is_seeded = rng.random() < SEEDED_SHARE and len(seed.instructions) <= CAPACITY
         columns = self._likely_columns(ROUND_COLUMNS, seed if is_seeded else None, luck=1.0)

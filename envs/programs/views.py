@@ -47,7 +47,7 @@ class View(NamedTuple):
             return np.log(np.abs(values))
 
     def design(self, listing: Listing, constants: Floats | None = None) -> Floats:
-        """(terms, rows) the weighted features; or (trials, terms, rows), for `constants` (count, trials, 1)."""
+        """(terms, rows) weighted features; or (trials, terms, rows), for `constants` (count, trials, 1)."""
         trials = () if constants is None else constants.shape[1:2]
         design = np.empty((*trials, len(listing.terms), len(self.weights)))
         for index, values in enumerate(listing.run(self.columns, constants)):
