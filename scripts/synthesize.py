@@ -248,7 +248,7 @@ def _apply(arguments: argparse.Namespace) -> Answer:
     for name in program.inputs:
         columns[program.columns.index(name)] = sheet.numbers(sheet.require(name))
     outputs, numbers = program._outputs(columns), sheet.cells.index.tolist()
-    defined = np.isfinite(outputs).all(axis=0)
+    defined = np.asarray(np.isfinite(outputs).all(axis=0))
     values = outputs[0] if program.classes is None else np.array(program.classes)[outputs.argmax(axis=0)]
     predictions = [
         value if is_defined else None for value, is_defined in zip(values.tolist(), defined, strict=True)

@@ -34,7 +34,7 @@ class Data(NamedTuple):
 
     @property
     def n_rows(self) -> int:
-        return self.targets.shape[1]
+        return len(self.targets[0])
 
     def take(self, rows: Integers) -> "Data":
         return self._replace(columns=self.columns.take(rows, axis=1), targets=self.targets.take(rows, axis=1))

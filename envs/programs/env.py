@@ -60,7 +60,8 @@ class ProgramEnv(gym.Env[Any, Any]):
         if (X is None) != (y is None):
             raise ValueError("give both X and y, or neither")
         rng = np.random.default_rng(check_integer("split_seed", split_seed, minimum=0))
-        data, self._held = read_data(*(_built_in_task() if X is None else (X, y)), task).split(held_out, rng)
+        X, y = _built_in_task() if X is None else (X, y)
+        data, self._held = read_data(X, y, task).split(held_out, rng)
         self.max_len = check_integer("max_len", max_len, minimum=1, maximum=MAX_LEN)
         self.render_mode = check_render_mode(render_mode)
         n_registers, repertoire = len(data.columns) + self.max_len, read_operations(operations)

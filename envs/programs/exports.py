@@ -35,7 +35,7 @@ def to_sympy(listing: Listing, weights: Floats, names: Sequence[str]) -> list[An
         return bool(exponent.is_Float) and is_simple(float(exponent))
 
     same = ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sign", "erf", "floor")
-    functions = {name: getattr(sympy, name) for name in same} | {
+    functions: dict[str, Any] = {name: getattr(sympy, name) for name in same} | {
         "add": operator.add,
         "subtract": operator.sub,
         "multiply": operator.mul,

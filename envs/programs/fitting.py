@@ -221,7 +221,7 @@ def _cuts(fit: Fit, view: View, price: float) -> Iterator[tuple[Any, Listing]]:
     options = []
     for place, variance in zip(np.flatnonzero(free).tolist(), slopes.variances.tolist(), strict=True):
         neutral = NEUTRAL.get(owners[place])
-        for value in {neutral, nearest[place]} - {None}:
+        for value in {nearest[place]} if neutral is None else {neutral, nearest[place]}:
             saving = 2 if value == neutral else 1
             gain = price * saving - math.log1p((constants[place] - value) ** 2 / max(variance, 1e-300) / loss)
             if gain > 0:

@@ -44,7 +44,7 @@ def _draw_points(axes: Any, program: Program, parts: dict[str, Data]) -> None:
             shown = data.take(np.linspace(0, data.n_rows - 1, min(data.n_rows, MOST_POINTS)).astype(np.int64))
             across = program._outputs(shown.columns)[0] if column is None else shown.columns[column]
             axes.scatter(across, shown.targets[0], s=14, alpha=0.6, linewidths=0, label=label)
-    across = np.linspace(*axes.dataLim.intervalx, 400)
+    across = np.linspace(axes.dataLim.xmin, axes.dataLim.xmax, 400)
     axes.set_ylim(axes.get_ylim())
     curve = across if column is None else program._outputs(np.tile(across, (len(program.columns), 1)))[0]
     axes.plot(

@@ -9,7 +9,7 @@ import numpy as np
 from stepswarm.envs.programs.env import ProgramEnv
 from stepswarm.planner.checks import check_integer
 
-DEFAULTS = {"held_out": 0.25, "drop_duplicates": True}
+DEFAULTS: dict[str, Any] = {"held_out": 0.25, "drop_duplicates": True}
 # Each input lies between 1 and 3.
 FORMULAS: dict[str, tuple[int, Callable[..., Any]]] = {
     "Polynomial": (1, lambda x: x**4 - 2 * x**3 + x),
