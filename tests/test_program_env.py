@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from stepswarm.agents import StepSwarmAgent
+from stepswarm.agents import StepSwarmAgent, compare
 from stepswarm.envs.programs.heads import RIDGE
 from stepswarm.planner.cloning import culled
 
@@ -169,3 +169,10 @@ def test_ppo_learns_to_write_better_programs():
 def test_bad_options_are_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         play([], **options)
+
+
+def test_every_planner_lowers_the_loss():
+    planners = ["stepswarm", "fmc", "shooting", "cem", "mppi", "mcts"]
+    rows = compare("stepswarm/ProgramGravity-v0", planners, budgets=512, episodes=1, progress=False).rows()
+    assert [row["failures"] for row in rows] == [[]] * len(planners)
+    assert all(row["mean_return"] > 0 for row in rows if row["agent"] != "fmc")

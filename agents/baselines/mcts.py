@@ -74,6 +74,8 @@ class MCTSPlanner(BaselinePlanner):
         children = np.flatnonzero((nodes[:, trees.PARENT] == ROOT) & (nodes[:, trees.ENDED] == 0))
         if root.key is not None:
             same = nodes[children, trees.KEY] == root.key
+        elif root.state.dtype.names is not None:
+            same = self._states[children] == root.state
         elif root.state.dtype != object:
             close = np.isclose(self._states[children], root.state, rtol=1e-6, atol=1e-9)
             same = close.all(axis=tuple(range(1, close.ndim)))

@@ -34,7 +34,7 @@ def parity(n_bits: int = 6, **options: Any) -> ProgramEnv:
     """Every string of bits, labelled "even" or "odd"."""
     n_bits = check_integer("n_bits", n_bits, minimum=2, maximum=16)
     bits = np.array(list(itertools.product((0, 1), repeat=n_bits)))
-    defaults = DEFAULTS | {"operations": ["and", "or", "xor", "not"], "max_len": 2 * n_bits}
+    defaults: dict[str, Any] = DEFAULTS | {"operations": ["and", "or", "xor", "not"], "max_len": 2 * n_bits}
     return ProgramEnv(bits, np.where(bits.sum(axis=1) % 2, "odd", "even"), **defaults | options)
 
 
