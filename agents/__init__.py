@@ -4,6 +4,7 @@ from stepswarm.agents.base import Agent
 from stepswarm.agents.baselines.cem import CEMAgent
 from stepswarm.agents.baselines.mcts import MCTSAgent
 from stepswarm.agents.baselines.mppi import MPPIAgent
+from stepswarm.agents.baselines.options import OptionsAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.q_learning import QLearningAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
@@ -12,6 +13,7 @@ from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
 from stepswarm.agents.evaluation.comparison import compare
 from stepswarm.agents.evaluation.episodes import Episode, run_episode
 from stepswarm.agents.evaluation.results import Comparison
+from stepswarm.agents.evaluation.yardsticks import regrets
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.planner.checks import NotApplicableError
 
@@ -23,6 +25,7 @@ __all__ = [
     "MCTSAgent",
     "MPPIAgent",
     "NotApplicableError",
+    "OptionsAgent",
     "PolicyAgent",
     "QLearningAgent",
     "RandomAgent",
@@ -30,5 +33,6 @@ __all__ = [
     "StepSwarmAgent",
     "ValueIterationAgent",
     "compare",
+    "regrets",
     "run_episode",
 ]

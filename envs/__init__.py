@@ -9,8 +9,10 @@ from stepswarm.envs.programs.tasks import FORMULAS
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.check import CheckReport, check_simulator
 from stepswarm.envs.simulators.choice import make_simulator, register_simulator
+from stepswarm.envs.tabular.mdp import MDP
 
 __all__ = [
+    "MDP",
     "CheckReport",
     "EnvSimulator",
     "SimulatorError",
@@ -19,7 +21,17 @@ __all__ = [
     "register_simulator",
 ]
 
-gym.register("stepswarm/Tabular-v0", "stepswarm.envs.tabular.env:TabularEnv", max_episode_steps=200)
+for _name, _single, _vector in (
+    ("Tabular", "env:TabularEnv", "TabularVectorEnv"),
+    ("Maze", "maze:MazeEnv", "MazeVectorEnv"),
+    ("FourRooms", "maze:FourRoomsEnv", "FourRoomsVectorEnv"),
+):
+    gym.register(
+        f"stepswarm/{_name}-v0",
+        f"stepswarm.envs.tabular.{_single}",
+        max_episode_steps=200,
+        vector_entry_point=f"stepswarm.envs.tabular.vector:{_vector}",
+    )
 gym.register("stepswarm/RandomMDP-v0", "stepswarm.envs.tabular.tasks:random_mdp", max_episode_steps=100)
 gym.register("stepswarm/RiverSwim-v0", "stepswarm.envs.tabular.tasks:river_swim", max_episode_steps=100)
 gym.register("stepswarm/Chain-v0", "stepswarm.envs.tabular.tasks:chain", max_episode_steps=100)

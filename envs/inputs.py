@@ -22,7 +22,7 @@ def as_numbers(name: str, value: Any) -> Floats:
     return array
 
 
-def check_render_mode(render_mode: str | None) -> str | None:
-    if render_mode not in (None, "ansi"):
-        raise ValueError(f"render_mode must be 'ansi' or None, not {render_mode!r}")
+def check_render_mode(render_mode: str | None, modes: Any = ("ansi",)) -> str | None:
+    if render_mode not in (None, *modes):
+        raise ValueError(f"render_mode must be {', '.join(map(repr, modes))} or None, not {render_mode!r}")
     return render_mode

@@ -3,12 +3,14 @@
 The caller knows some of the column names, so the header is the line that has them.
 """
 
+import codecs
+import contextlib
 import csv
-import io
 import itertools
 import os
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +61,7 @@ class Sheet:
         """(rows,) a column's cells, none of which may be empty."""
         column = self.cells[name]
         if (empty := column == "").any():
-            raise ValueError(f"{self._where(empty, name)} is empty")
+            raise ValueError(f"{self.where(empty, name)} is empty")
         return column
 
     def has_numbers(self, name: str) -> bool:
@@ -68,7 +70,13 @@ class Sheet:
 
     def numbers(self, name: str, hint: str = "") -> Floats:
         """(rows,) a column's finite numbers. `hint` is added to the message for a column of text."""
-        texts = self.texts(name).str.replace("\u2212", "-")
+        texts = self.texts(name)
+        # Most columns are plain, and need none of the slow work below.
+        if self.decimal != "," and self.separator != ";":
+            with contextlib.suppress(ValueError):
+                if np.isfinite(values := texts.to_numpy(dtype=np.float64)).all():
+                    return np.asarray(values)
+        texts = texts.str.replace("\u2212", "-")
         if (self.decimal or self._decimal_mark(name)) == ",":
             wrong, grouped = (
                 texts.str.contains(".", regex=False),
@@ -87,7 +95,7 @@ class Sheet:
         if not (good := np.isfinite(values)).all():
             cell = self.cells[name].iloc[good.argmin()]
             raise ValueError(
-                f"{self._where(~good, name)} is {cell!r}, not a finite number{'' if good.any() else hint}"
+                f"{self.where(~good, name)} is {cell!r}, not a finite number{'' if good.any() else hint}"
             )
         return values
 
@@ -105,11 +113,11 @@ class Sheet:
         if not (doubtful := column.str.fullmatch(GROUPED.format(",."))).any():
             return "."
         raise ValueError(
-            f"{self._where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark "
+            f"{self.where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark "
             "or a thousands separator: give --decimal , or --decimal ."
         )
 
-    def _where(self, flags: Any, name: str) -> str:
+    def where(self, flags: Any, name: str) -> str:
         return f"{self.path}, row {self.cells.index[np.argmax(flags)]}, column {name!r}"
 
 
@@ -117,30 +125,50 @@ def read_sheet(
     path: str | os.PathLike[str], known: Sequence[str], *, decimal: str | None = None, encoding: str = "utf-8"
 ) -> Sheet:
     """Read the table whose header has the `known` names. Columns with no name are left out."""
-    pandas = import_extra("pandas", "programs")
+    return next(read_sheets(path, known, MAX_BYTES, decimal=decimal, encoding=encoding))
+
+
+def read_sheets(
+    path: str | os.PathLike[str], known: Sequence[str], n_rows: int, *, decimal: str | None, encoding: str
+) -> Iterator[Sheet]:
+    """`read_sheet`, in pieces of at most `n_rows`."""
+    pandas, is_empty = import_extra("pandas", "csv"), True
     if Path(path).stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
     try:
-        text = Path(path).read_text(encoding=encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text: save it as CSV UTF-8, or give --encoding") from None
+        codec = codecs.lookup(encoding).name
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known encoding") from None
-    lines = text.split("\n", HEADER_LINES)
-    n_above, separator, names = _find_header(path, lines[:HEADER_LINES], known)
-    # Blank lines stand in for the title, so that rows keep their numbers.
-    body = io.BytesIO(("\n" * n_above + "\n".join(lines[n_above:])).encode())
-    del text, lines
     try:
-        cells = pandas.read_csv(
-            body, sep=r"\s+" if separator == " " else separator, names=range(len(names) + SPARE_COLUMNS),
-            dtype=str, na_filter=False, skip_blank_lines=False, skipinitialspace=separator != "\t",
-        )  # fmt: skip
+        with Path(path).open(encoding="utf-8-sig" if codec == "utf-8" else codec) as file:
+            lines = [file.readline().rstrip("\n") for _ in range(HEADER_LINES)]
+            n_above, separator, names = _find_header(path, lines, known)
+            file.seek(0)
+            for _ in range(n_above):
+                file.readline()
+            for cells in pandas.read_csv(
+                file, sep=r"\s+" if separator == " " else separator, names=range(len(names) + SPARE_COLUMNS),
+                dtype=object, na_filter=False, skip_blank_lines=False, skipinitialspace=separator != "\t",
+                chunksize=n_rows,
+            ):  # fmt: skip
+                cells.index += n_above + 1
+                cells = _tidy(cells.loc[n_above + 2 :], names, path, separator)
+                if not cells.empty:
+                    is_empty = False
+                    yield Sheet(str(path), cells, separator, decimal)
+    except UnicodeError:
+        raise ValueError(f"{path} is not {encoding} text: save it as CSV UTF-8, or give --encoding") from None
     except pandas.errors.ParserError as error:
         raise ValueError(f"{path} is not a table with {len(names)} columns: {error}") from None
-    cells.index += 1
-    cells = cells.iloc[n_above + 1 :].apply(lambda column: column.str.strip())
-    filled = (cells != "").to_numpy(dtype=bool)
+    if is_empty:
+        raise ValueError(f"{path} has no rows below its header")
+
+
+def _tidy(cells: Any, names: list[str], path: object, separator: str) -> Any:
+    """The rows that have something in them, and the columns that have a name."""
+    used = [place for place in cells.columns if place < len(names) or cells[place].to_numpy().any()]
+    cells = cells[used].apply(lambda column: column.str.strip().astype(object))
+    filled = cells.to_numpy() != ""
     if (beyond := filled[:, len(names) :].any(axis=1)).any():
         hint = "; decimal commas need quotes, or another separator" if separator == "," else ""
         raise ValueError(f"{path}, row {cells.index[beyond.argmax()]} has more cells than the header{hint}")
@@ -149,14 +177,11 @@ def read_sheet(
             raise ValueError(f"{path} has two columns named {name!r}")
         # Row labels come first, and have no name. Any other such column may be a mistake.
         if not name and place > 0 and filled[:, place].any():
-            raise ValueError(f"{path}: column {place + 1} has cells, but no name in row {n_above + 1}")
+            raise ValueError(f"{path}: column {place + 1} has cells, but no name in the header")
     named = [place for place, name in enumerate(names) if name]
     cells = cells.loc[filled[:, named].any(axis=1), named].set_axis([names[place] for place in named], axis=1)
     # Files that were joined end to end repeat their header.
-    cells = cells[(cells != list(cells.columns)).any(axis=1)]
-    if cells.empty:
-        raise ValueError(f"{path} has no rows below its header")
-    return Sheet(str(path), cells, separator, decimal)
+    return cells[(cells.to_numpy() != cells.columns.to_numpy()).any(axis=1)]
 
 
 def _find_header(path: object, lines: list[str], known: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -202,4 +227,4 @@ def _number(text: str) -> float:
 
 
 def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())

@@ -12,8 +12,6 @@ from stepswarm.envs.programs.data import TASKS
 from stepswarm.envs.programs.operations import GROUPS
 from stepswarm.envs.programs.synthesis import MAX_SIZE
 
-ENV_ARG_HELP = "a keyword for gym.make, such as is_slippery=false; repeatable"
-
 
 class UsageError(Exception):
     """A user's mistake, to be reported in one line."""
@@ -70,7 +68,7 @@ def build_parser(agent_names: list[str]) -> Parser:
         return subparser
 
     command("list", "list the agents, and the environments that have a compiled simulator")
-    env_help = "a Gymnasium id, such as CartPole-v1, or module:Env-v0 to import a module first"
+    env_help = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
     agents_help = f"{', '.join(agent_names)}, or module:name; with settings, as in 'cem(horizon=30)'"
 
     run = command("run", "play one environment with one agent")
@@ -92,7 +90,22 @@ def build_parser(agent_names: list[str]) -> Parser:
 
     check = command("check", "verify and time the simulator for an environment; exit code 0 means usable")
     check.add_argument("env", metavar="ENV", help=env_help)
-    _add_keywords(check, "--env-arg", ENV_ARG_HELP)
+    _add_env_options(check)
+
+    solve = command("solve", "print the exact values and the best actions of a tabular task")
+    solve.add_argument(
+        "env", metavar="FILE_OR_ENV", help="an MDP as .csv or .npz, or an id such as FrozenLake-v1"
+    )
+    solve.add_argument(
+        "--discount", type=number(0, 1), metavar="G", help="below 1, unless there is a horizon"
+    )
+    solve.add_argument("--horizon", type=whole_number(1), metavar="H", help="the steps that are left")
+    solve.add_argument("--tolerance", type=number(0, 1e300), metavar="T", help="the largest error to accept")
+    solve.add_argument(
+        "--save", metavar="FILE", help="write the MDP as .npz, which loads far faster than .csv"
+    )
+    _add_env_options(solve)
+
     _add_synthesis_options(
         command("synthesize", "find a formula for one column of a table, or apply a saved one")
     )
@@ -127,9 +140,20 @@ def _add_synthesis_options(parser: Parser) -> None:
 
 def _add_file_options(parser: Parser) -> None:
     parser.add_argument(
-        "--decimal", choices=(".", ","), metavar="MARK", help=". or , where the file leaves it open"
+        "--decimal", choices=(".", ","), metavar="MARK", help=". or , where a CSV file leaves it open"
     )
     parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
+
+
+def _add_env_options(parser: Parser) -> None:
+    _add_keywords(parser, "--env-arg", "a keyword for gym.make, such as is_slippery=false; repeatable")
+    _add_file_options(parser)
+
+
+def env_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    keywords = dict(arguments.env_arg)
+    keywords |= {} if arguments.decimal is None else {"decimal": arguments.decimal}
+    return keywords | ({} if arguments.encoding == "utf-8" else {"encoding": arguments.encoding})
 
 
 def _add_keywords(parser: Parser, flag: str, text: str) -> None:
@@ -137,7 +161,7 @@ def _add_keywords(parser: Parser, flag: str, text: str) -> None:
 
 
 def _add_play_options(parser: Parser, episodes: int) -> None:
-    _add_keywords(parser, "--env-arg", ENV_ARG_HELP)
+    _add_env_options(parser)
     _add_keywords(
         parser, "--set", "an agent setting, such as discount=0.9, or cem.horizon=30 for one; repeatable"
     )

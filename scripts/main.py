@@ -20,8 +20,9 @@ from stepswarm.agents.evaluation.tables import remarks
 from stepswarm.envs import SimulatorError, check_simulator
 from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.choice import compiled_ids
-from stepswarm.scripts.arguments import UsageError, build_parser
-from stepswarm.scripts.output import Answer, announcing_compilation, note
+from stepswarm.scripts.arguments import UsageError, build_parser, env_keywords
+from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
+from stepswarm.scripts.solve import solve
 from stepswarm.scripts.synthesize import synthesize
 
 MISTAKES = (UsageError, SimulatorError, gym.error.Error, ImportError, OSError, TypeError, ValueError)
@@ -33,8 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser(list(AGENTS)).parse_args(argv)
         # Whatever an env prints must not get into the result.
-        with announcing_compilation(), redirect_stdout(sys.stderr):
-            commands = {"list": _list, "check": _check, "synthesize": synthesize}
+        with announcing_compilation(), plain_warnings(), redirect_stdout(sys.stderr):
+            commands = {"list": _list, "check": _check, "solve": solve, "synthesize": synthesize}
             answer = commands.get(arguments.command, _play)(arguments)
     except MISTAKES as error:
         print(f"stepswarm: error: {' '.join(str(error).split())}", file=sys.stderr)
@@ -56,7 +57,7 @@ def _list(arguments: argparse.Namespace) -> Answer:
 
 
 def _check(arguments: argparse.Namespace) -> Answer:
-    with read_envs(arguments.env, dict(arguments.env_arg), None)[arguments.env].make() as env:
+    with read_envs(arguments.env, env_keywords(arguments), None)[arguments.env].make() as env:
         report = check_simulator(env, play=True)
     return Answer(
         {"env": arguments.env, **dataclasses.asdict(report)}, f"env:       {arguments.env}\n{report}"
@@ -70,7 +71,7 @@ def _play(arguments: argparse.Namespace) -> Answer:
         arguments.envs,
         [name for entry in arguments.agents for name in split_commas(entry)],
         budgets=arguments.budget,
-        env_args=dict(arguments.env_arg),
+        env_args=env_keywords(arguments),
         settings=dict(arguments.set),
         **{
             name: getattr(arguments, name)

@@ -1,6 +1,7 @@
 """Results go to standard output, and progress to standard error."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -17,6 +18,17 @@ class Answer(NamedTuple):
 
 def note(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show a warning as one line, with no source code."""
+    before = warnings.formatwarning
+    warnings.formatwarning = lambda message, *_, **__: f"stepswarm: warning: {message}\n"
+    try:
+        yield
+    finally:
+        warnings.formatwarning = before
 
 
 class _CompileListener(event.Listener):

@@ -29,13 +29,7 @@ def simulate(simulator, states, actions, noise=0.5):
 
 def dense_model(env):
     """Lists of (probability, next state, reward, terminated) by state and action."""
-    base = env.unwrapped
-    if hasattr(base, "P"):
-        return base.P
-    table = base.table
-    columns = list(zip(table.probabilities, table.next_states, table.rewards, table.ends, strict=True))
-    rows = [columns[start:stop] for start, stop in zip(table.starts, table.starts[1:], strict=False)]
-    return [rows[state * table.n_actions :][: table.n_actions] for state in range(table.n_states)]
+    return dict(env.unwrapped.P)
 
 
 def action_values(env, horizon):

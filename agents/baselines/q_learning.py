@@ -6,24 +6,22 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.agents.base import Agent
-from stepswarm.envs.simulators.base import Env, Info, SimulatorError
-from stepswarm.envs.simulators.general.copying import private_copy
+from stepswarm.agents.baselines.learning import LONGEST_EPISODE, LearningAgent, step_copy
+from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
-from stepswarm.planner.checks import NotApplicableError, check_integer, check_real, check_seed
+from stepswarm.planner.checks import NotApplicableError, check_integer, check_real
 from stepswarm.planner.voting import action_keys
 
-MAX_TRAINING_STEPS, MAX_ACTIONS, MAX_ENTRIES = 10**8, 1024, 2**24
-LONGEST_EPISODE = 1000  # For an env with no time limit.
+MAX_ACTIONS, MAX_ENTRIES = 1024, 2**24
 LEARN_EVERY = 32
 LAST_EPSILON, EXPLORING_SHARE = 0.1, 0.5
 # The nth update of an action's value has the weight n ** -RATE_DECAY.
 RATE_DECAY = 0.6
 
 
-class QLearningAgent(Agent):
+class QLearningAgent(LearningAgent):
     """Trains at its first `act`, and then plays greedily. `reset` keeps what it has learnt.
 
     Exploration is epsilon-greedy, with epsilon falling from 1 to 0.1 over the first half of the training.
@@ -45,14 +43,10 @@ class QLearningAgent(Agent):
         replays: int = 16,
         discount: float = 0.99,
     ) -> None:
-        super().__init__(env)
-        self.training_steps = check_integer(
-            "training_steps", training_steps, minimum=1, maximum=MAX_TRAINING_STEPS
-        )
+        super().__init__(env, seed, training_steps)
         self._buffer_size = min(check_integer("buffer_size", buffer_size, minimum=1), self.training_steps)
         self._replays = check_integer("replays", replays, minimum=1, maximum=1024)
         self._discount = check_real("discount", discount, minimum=0, maximum=1)
-        self._rng = np.random.default_rng(check_seed(seed)).spawn(1)[0]
         self._codec = ActionCodec(env.action_space)
         menu = self._codec.all_rows(MAX_ACTIONS)
         if menu is None:
@@ -64,13 +58,9 @@ class QLearningAgent(Agent):
         self._numbers: dict[Hashable, int] = {}
         self._values, self._updates = np.zeros((2, 64, len(menu)))
         self._allowed = np.ones(self._values.shape, dtype=np.bool_)
-        self._trained = False
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
-        if not self._trained:
-            with private_copy(self.env) as copy:
-                self._train(copy)
-            self._trained = True
+        self._train_once()
         state = self._number(obs, info)
         row = self._menu[_choose(self._values[state], self._allowed[state], False, 0.0)]
         votes = {action_keys(row[None], self._codec)[0]: 1}
@@ -103,10 +93,7 @@ class QLearningAgent(Agent):
                 state, age = self._number(*env.reset(seed=None if step else seed)), 0
             epsilon = max(LAST_EPSILON, 1 - step / (EXPLORING_SHARE * self.training_steps))
             action = _choose(self._values[state], self._allowed[state], rng.random() < epsilon, rng.random())
-            try:
-                observation, reward, terminated, truncated, info = env.step(actions[action])
-            except Exception as error:
-                raise SimulatorError(f"a copy of the env failed in training, with {error!r}") from error
+            observation, reward, terminated, truncated, info = step_copy(env, actions[action])
             reached, age = -1 if terminated else self._number(observation, info), age + 1
             moves[step % size], rewards[step % size] = (state, action, reached), float(reward)
             state = -1 if truncated or age == LONGEST_EPISODE else reached

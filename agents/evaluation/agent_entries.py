@@ -13,6 +13,7 @@ from stepswarm.agents.base import Agent
 from stepswarm.agents.baselines.cem import CEMAgent
 from stepswarm.agents.baselines.mcts import MCTSAgent
 from stepswarm.agents.baselines.mppi import MPPIAgent
+from stepswarm.agents.baselines.options import OptionsAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.q_learning import QLearningAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
@@ -32,6 +33,7 @@ AGENTS: dict[str, tuple[Any, str]] = {
     "mcts": (MCTSAgent, "Monte Carlo tree search (UCT)"),
     "value-iteration": (ValueIterationAgent, "the exact optimum, for an env with a table"),
     "q-learning": (QLearningAgent, "tabular Q-learning with replay, trained first"),
+    "options": (OptionsAgent, "a hierarchy of subgoals, for mazes; trained first"),
     "random": (RandomAgent, "uniformly random actions"),
 }
 ANY_SETTING = "**"

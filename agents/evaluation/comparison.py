@@ -2,10 +2,9 @@
 
 import functools
 import os
-import statistics
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any
 
 from tqdm import tqdm
@@ -14,14 +13,12 @@ from stepswarm.agents.evaluation import tasks
 from stepswarm.agents.evaluation.agent_entries import AgentEntry, find_label, read_agents
 from stepswarm.agents.evaluation.env_entries import EnvEntry, read_envs
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.results import Comparison, Result, Yardstick
+from stepswarm.agents.evaluation.results import Comparison, Result
 from stepswarm.agents.evaluation.runners import Results, run_locally, run_on_ray
 from stepswarm.agents.evaluation.store import open_store
 from stepswarm.agents.evaluation.tasks import Cell, Failure, Task
+from stepswarm.agents.evaluation.yardsticks import measure_env
 from stepswarm.envs.simulators.choice import REGISTERED
-from stepswarm.envs.simulators.wrappers import read_stack
-from stepswarm.envs.tabular.reading import TableReader
-from stepswarm.envs.tabular.solve import LONGEST_HORIZON, expected_returns
 from stepswarm.planner import Settings
 from stepswarm.planner.checks import check_integer
 
@@ -47,7 +44,7 @@ def compare(
     """Play every agent on every env. docs/comparing.md has examples.
 
     Args:
-        envs: Ids such as "FrozenLake-v1(map_name=8x8)", or functions that make an env.
+        envs: Ids such as "FrozenLake-v1(map_name=8x8)"; MDPs or their files; or functions that make an env.
         agents: Names such as "cem(horizon=30)" or "module:name"; agent classes, or functions of `env` that
             build an agent; or policies. Either argument may be a dict from labels to these.
         budgets: An agent that takes a budget plays at each.
@@ -107,10 +104,6 @@ def compare(
             elif isinstance(outcome, Failure) and outcome.not_applicable:
                 refusals[task.cell] = outcome.reason
             bar.finish(task, outcome)
-        yardsticks = {
-            label: _yardstick(label, entry, seeds, len(env_entries) > 1)
-            for label, entry in env_entries.items()
-        }
 
     results = {}
     for cell in cells:
@@ -118,6 +111,11 @@ def compare(
         played = {each: outcome for each, outcome in found.items() if isinstance(outcome, Episode)}
         failed = {each: outcome.reason for each, outcome in found.items() if isinstance(outcome, Failure)}
         results[cell] = Result(played, failed, refusals.get(cell))
+    yardsticks = {
+        label: measure_env(label, entry, seeds, results, len(env_entries) > 1)
+        for label, entry in env_entries.items()
+    }
+    tasks.forget()
     return Comparison(results, yardsticks, rival, description)
 
 
@@ -149,25 +147,6 @@ def _run(waiting: Sequence[Task], jobs: int, ray: str | None, on_step: Callable[
     else:
         for task in waiting:
             yield task, tasks.play(task, functools.partial(on_step, task))
-
-
-def _yardstick(label: str, entry: EnvEntry, seeds: range, needs_random: bool) -> Yardstick:
-    """Exact, for the starts that the seeds give, if the env has a table. Otherwise random play is sampled."""
-    # An env that fails at some seed has had that reported by its episodes.
-    with suppress(Exception), closing(entry.make()) as env:
-        reader = TableReader(env)
-        starts, models = [], []
-        for seed in seeds:
-            starts.append(reader.state(env.reset(seed=seed)[0]))
-            models.append(reader.model())
-        horizon = read_stack(env).steps_left
-        if horizon is not None and horizon <= LONGEST_HORIZON and all(model is models[0] for model in models):
-            values = (expected_returns(*models[0], horizon, optimal=optimal) for optimal in (False, True))
-            return Yardstick(*(float(value[starts].mean()) for value in values))
-    random, cell = AgentEntry("random", {}), Cell(label, "", None)
-    outcomes = [tasks.play(Task("", cell, seed, seed, entry, random, {})) for seed in seeds if needs_random]
-    returns = [outcome.total_reward for outcome in outcomes if isinstance(outcome, Episode)]
-    return Yardstick(statistics.fmean(returns) if returns else None)
 
 
 class _Progress:

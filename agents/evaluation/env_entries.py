@@ -1,6 +1,7 @@
 """From what a user calls an env to a way of making it, in any process."""
 
 import importlib
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import require_env
 from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.tabular.mdp import MDP
 
 DEFAULT_MAX_STEPS = 10_000
 # Gymnasium knows these ids only once their package is imported.
 PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+MDP_SUFFIXES = (".csv", ".npz", ".tab", ".tsv", ".txt")
 EXTRAS = {"ale_py": "atari", "minigrid": "minigrid", "mujoco": "mujoco", "Box2D": "box2d"}
 
 
@@ -66,14 +69,32 @@ class EnvEntry:
 def read_envs(envs: Any, keywords: Mapping[str, Any], max_steps: int | None) -> dict[str, EnvEntry]:
     entries = {}
     for label, source in labelled("envs", envs).items():
-        if isinstance(source, str):
-            name, own = split_call(source)
+        if isinstance(source, MDP):
+            entries[label] = EnvEntry("stepswarm/Tabular-v0", {**keywords, "mdp": source}, max_steps)
+        elif isinstance(source, (str, os.PathLike)):
+            # A file's name can have brackets, as in "mdp (1).csv".
+            name, own = (str(source), {}) if _is_file(str(source)) else split_call(str(source))
+            if _is_file(name):
+                entries[label] = _file_entry(name, {**keywords, **own}, max_steps)
+                continue
             entries[label] = EnvEntry(name, {**keywords, **own}, max_steps, gym.registry.get(name))
         elif callable(source):
             entries[label] = EnvEntry(source, dict(keywords), max_steps)
         else:
-            raise TypeError(f"each env must be an id or a function that makes one, not {source!r}")
+            raise TypeError(
+                f"each env must be an id, an MDP or its file, or a function that makes one, not {source!r}"
+            )
     return entries
+
+
+def _is_file(name: str) -> bool:
+    return name.lower().endswith(MDP_SUFFIXES) or (name not in gym.registry and os.path.isfile(name))
+
+
+def _file_entry(name: str, keywords: dict[str, Any], max_steps: int | None) -> EnvEntry:
+    """The file is read once, here, and not for each episode."""
+    reading = {key: keywords.pop(key) for key in ("decimal", "encoding") if key in keywords}
+    return EnvEntry("stepswarm/Tabular-v0", keywords | {"mdp": MDP.load(name, **reading)}, max_steps)
 
 
 def _explain(error: BaseException) -> str:

@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from stepswarm.envs.tabular.archive import to_arrays
+from stepswarm.envs.tabular.mdp import MDP
+
 SPELLINGS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -71,7 +74,9 @@ def labelled(what: str, given: Any) -> dict[str, Any]:
 def _label(item: Any) -> str:
     if isinstance(item, functools.partial):
         return _label(item.func)
-    return item if isinstance(item, str) else str(getattr(item, "__name__", type(item).__name__))
+    if isinstance(item, (str, os.PathLike)):
+        return str(item)
+    return str(getattr(item, "__name__", type(item).__name__))
 
 
 def search_current_folder() -> None:
@@ -93,6 +98,10 @@ def describe(value: Any, depth: int = 6) -> Any:
         return value if math.isfinite(value) else repr(value)
     if isinstance(value, np.ndarray) and value.dtype != object:
         return f"array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:16]}"
+    if isinstance(value, MDP):
+        return describe(to_arrays(value._parts))
+    if hasattr(value, "tocoo"):
+        return describe([value.shape, value.tocoo().coords, value.tocoo().data])
     name = getattr(value, "__qualname__", type(value).__qualname__)
     if depth == 0:
         return name

@@ -17,10 +17,15 @@ from stepswarm.planner.arrays import Floats
 
 
 class Yardstick(NamedTuple):
-    """An env's mean returns: of random play, and of exactly optimal play. None where unknown."""
+    """An env's mean returns: of random play, and of exactly optimal play. None where unknown.
 
-    random: float | None = None
-    optimum: float | None = None
+    Attributes:
+        regrets: The mean for a decision, where the optimum is known.
+    """
+
+    random: float | None
+    optimum: float | None
+    regrets: Mapping[Cell, float]
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,7 @@ class Comparison:
             "milliseconds_per_decision": per_decision([1000 * each.seconds for each in episodes]),
             "training_steps": max((each.training_steps for each in episodes), default=None),
             "optimum": self._yardsticks[cell.env].optimum,
+            "regret_per_decision": self._yardsticks[cell.env].regrets.get(cell),
             "not_applicable": result.not_applicable,
             "failed_episodes": len(result.failures),
             "failures": [{"seed": seed, "reason": reason} for seed, reason in result.failures.items()],
@@ -146,7 +152,7 @@ class Comparison:
     def _scales(self) -> dict[str, tuple[float, float]]:
         """The returns that count as 0 and as 1: random play's, and the optimum or else the best mean."""
         scales = {}
-        for env, (random, optimum) in self._yardsticks.items():
+        for env, (random, optimum, _) in self._yardsticks.items():
             means = [
                 float(np.mean([each.total_reward for each in result.episodes.values()]))
                 for cell, result in self._results.items()

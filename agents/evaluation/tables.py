@@ -59,6 +59,7 @@ def results_grid(rows: Sequence[Row]) -> Grid:
             format_estimate(row["difference"], row["difference_high"]) for row in rows
         ],
         "optimum": [format_number(row["optimum"]) for row in rows],
+        "regret/act": [format_number(row["regret_per_decision"], 2) for row in rows],
         "sim. steps/act": [format_number(row["simulated_steps_per_decision"]) for row in rows],
         "ms/act": [format_number(row["milliseconds_per_decision"], 3) for row in rows],
         "training steps": [format_number(row["training_steps"] or None) for row in rows],

@@ -9,6 +9,7 @@ from gymnasium.envs import toy_text
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
 from stepswarm.envs.simulators.wrappers import is_stock, read_stack
 from stepswarm.envs.tabular.env import TabularEnv
+from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
@@ -74,10 +75,12 @@ class TabularSimulator(TableSimulator):
 
     @classmethod
     def applies(cls, env: Env) -> bool:
-        return is_stock(env, TabularEnv)
+        return is_stock(env, TabularEnv, MazeEnv, FourRoomsEnv)
 
     def _read_table(self) -> Table:
-        return cast(TabularEnv, self.env.unwrapped).table
+        table = cast(TabularEnv, self.env.unwrapped).table
+        self.masks = table.masks
+        return table
 
     def _read_position(self) -> tuple[int | None, bool]:
         base = cast(TabularEnv, self.env.unwrapped)

@@ -104,5 +104,8 @@ def is_stock(env: Env, *classes: type) -> bool:
     base, kind = env.unwrapped, type(env.unwrapped)
     if kind not in classes or len(read_stack(env).simulated) > 1:
         return False
-    patched = any(callable(getattr(kind, name)) for name in vars(base).keys() & vars(kind).keys())
-    return not patched and kind.step.__code__.co_qualname == f"{kind.__name__}.step"
+    family = [each for each in classes if issubclass(kind, each)]
+    patched = any(
+        callable(getattr(kind, name)) for each in family for name in vars(base).keys() & vars(each).keys()
+    )
+    return not patched and kind.step.__code__.co_qualname in [f"{each.__name__}.step" for each in family]

@@ -1,25 +1,26 @@
-"""`stepswarm/Tabular-v0`: any finite MDP, given as arrays."""
+"""`stepswarm/Tabular-v0`: any finite MDP."""
 
+import os
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.inputs import as_numbers, check_render_mode
-from stepswarm.envs.tabular.table import TOLERANCE, from_arrays
+from stepswarm.envs.inputs import check_render_mode
+from stepswarm.envs.tabular.from_arrays import index_of
+from stepswarm.envs.tabular.mdp import MDP, ToyTextView, encode_one_hot
+from stepswarm.envs.tabular.table import Table
 from stepswarm.planner.arrays import Floats
-from stepswarm.planner.checks import check_flag, check_integer
+from stepswarm.planner.checks import check_flag
 
 
 class TabularEnv(gym.Env[Any, Any]):
-    """A finite MDP.
+    """Plays an `MDP`. If some state lacks an action, `info` has an `action_mask`.
 
     Args:
-        transitions: (states, actions, states) the probability of each next state.
-        rewards: (states,) paid on entering a state; or (states, actions); or (states, actions, states).
-        initial_state: A state, or (states,) probabilities.
-        terminal_states: States that end the episode when entered, as numbers or as Booleans.
-        terminate_on_reward: Also end it at the first reward that is not zero.
+        transitions, rewards, **options: `MDP`'s arguments.
+        mdp: In their place, an `MDP` or the path of its file.
+        initial_state: A state, or (states,) probabilities. By default the MDP's own, or state 0.
         one_hot: Observe a float32 vector with a single 1, in place of the state's number.
     """
 
@@ -27,35 +28,57 @@ class TabularEnv(gym.Env[Any, Any]):
 
     def __init__(
         self,
-        transitions: Any,
-        rewards: Any,
-        initial_state: Any = 0,
+        transitions: Any = None,
+        rewards: Any = None,
+        initial_state: Any = None,
         *,
-        terminal_states: Any = None,
-        terminate_on_reward: bool = False,
+        mdp: MDP | str | os.PathLike[str] | None = None,
         one_hot: bool = False,
         render_mode: str | None = None,
+        **options: Any,
     ) -> None:
-        ends_on_reward = check_flag("terminate_on_reward", terminate_on_reward)
-        self.table = from_arrays(transitions, rewards, terminal_states, ends_on_reward)
-        n_states = self.table.n_states
-        self.initial_distribution = _start_distribution(initial_state, n_states)
+        if (transitions is None, rewards is None) != (mdp is not None,) * 2:
+            raise TypeError("give transitions and rewards, or else mdp: an MDP, or the path of its file")
+        if mdp is None:
+            self.mdp = MDP(transitions, rewards, 0 if initial_state is None else initial_state, **options)
+        elif isinstance(mdp, MDP) and options:
+            raise TypeError(f"{next(iter(options))} is not an option for an MDP that is already built")
+        else:
+            given = mdp if isinstance(mdp, MDP) else MDP.load(mdp, **options)
+            self.mdp = given if initial_state is None else given.with_start(initial_state)
         self._one_hot = check_flag("one_hot", one_hot)
-        self.render_mode = check_render_mode(render_mode)
-        self.action_space = gym.spaces.Discrete(self.table.n_actions)
+        self.render_mode = check_render_mode(render_mode, self.metadata["render_modes"])
+        self.action_space = gym.spaces.Discrete(self.mdp.n_actions)
+        n_states = self.mdp.n_states
         self.observation_space = (
             gym.spaces.Box(0, 1, (n_states,)) if one_hot else gym.spaces.Discrete(n_states)
         )
         self.state: int | None = None
         self.last_action: int | None = None
 
+    @property
+    def table(self) -> Table:
+        return self.mdp._table
+
+    @property
+    def initial_distribution(self) -> Floats:
+        return self.mdp.initial_distribution
+
+    @property
+    def P(self) -> ToyTextView:
+        return self.mdp.P
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """`options={"state": ...}` chooses the start."""
         super().reset(seed=seed)
-        self.state = int(self.np_random.choice(self.table.n_states, p=self.initial_distribution))
-        self.last_action = None
-        return self._observe(self.state), {}
+        drawn = int(self.mdp._draw_starts(self.np_random.random(1))[0])
+        self.state, self.last_action = (
+            index_of("state", (options or {}).get("state", drawn), self.mdp.states),
+            None,
+        )
+        return self._report(self.state)
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.state is None:
@@ -64,25 +87,18 @@ class TabularEnv(gym.Env[Any, Any]):
             raise ValueError(f"action {action!r} is not in {self.action_space}")
         self.last_action = int(action)
         self.state, reward, ended = self.table.sample(self.state, self.last_action, self.np_random.random())
-        return self._observe(self.state), reward, ended, False, {}
+        observation, info = self._report(self.state)
+        return observation, reward, ended, False, info
 
     def render(self) -> Any:
         if self.render_mode is None:
             return None
         # A window of states keeps the line short in a large MDP.
         first = max(0, (self.state or 0) - 10)
-        shown = range(first, min(first + 21, self.table.n_states))
-        return " ".join(f"[{state}]" if state == self.state else str(state) for state in shown) + "\n"
+        shown = enumerate(self.mdp.states[first : first + 21], start=first)
+        return " ".join(f"[{name}]" if state == self.state else str(name) for state, name in shown) + "\n"
 
-    def _observe(self, state: int) -> Any:
-        return np.eye(1, self.table.n_states, state, dtype=np.float32)[0] if self._one_hot else state
-
-
-def _start_distribution(initial_state: Any, n_states: int) -> Floats:
-    if np.ndim(initial_state) == 0:
-        start = check_integer("initial_state", initial_state, minimum=0, maximum=n_states - 1)
-        return np.eye(1, n_states, start).ravel()
-    shares = as_numbers("initial_state", initial_state)
-    if shares.shape != (n_states,) or shares.min() < 0 or abs(shares.sum() - 1) > TOLERANCE:
-        raise ValueError(f"initial_state must be a state, or {n_states} probabilities that sum to 1")
-    return shares / float(shares.sum())
+    def _report(self, state: int) -> tuple[Any, dict[str, Any]]:
+        masks = self.table.masks
+        observation = encode_one_hot(np.full(1, state), self.mdp.n_states)[0] if self._one_hot else state
+        return observation, {} if masks is None else {"action_mask": masks[state].astype(np.int8)}

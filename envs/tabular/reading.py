@@ -1,5 +1,6 @@
 """Finding the table that an env steps by, for the exact solvers."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -9,11 +10,12 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import simulator_class
 from stepswarm.envs.simulators.tables import TableSimulator
 from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
 from stepswarm.planner.arrays import Flags
 from stepswarm.planner.checks import NotApplicableError
 
-TOY_TEXT = (toy_text.FrozenLakeEnv, toy_text.CliffWalkingEnv, toy_text.TaxiEnv)
+KNOWN = (toy_text.FrozenLakeEnv, toy_text.CliffWalkingEnv, toy_text.TaxiEnv, TabularEnv)
 
 
 class Model(NamedTuple):
@@ -52,24 +54,27 @@ class TableReader:
         if self._simulator is not None:
             return Model(self._simulator.table, self._simulator.masks)
         base: Any = self._env.unwrapped
+        if isinstance(base, TabularEnv):
+            return Model(base.table, base.table.masks)
         if self._outcomes == base.P:
             return self._model
         self._outcomes = copy_toy_text(base.P)
-        return Model(from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n)), None)
+        table = from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n))
+        return Model(table, table.masks)
 
 
 def _require_table(env: Env) -> None:
     base, simulated = env.unwrapped, read_stack(env).simulated
     spaces = (base.observation_space, base.action_space)
     numbered = all(isinstance(space, gym.spaces.Discrete) and space.start == 0 for space in spaces)
-    if len(simulated) > 1 and (hasattr(base, "P") or hasattr(base, "table")):
+    if len(simulated) > 1 and hasattr(base, "P"):
         raise NotApplicableError(
             f"the env's table does not describe its {type(simulated[0]).__name__} wrapper"
         )
-    if not (numbered and isinstance(getattr(base, "P", None), dict)):
+    if not (numbered and isinstance(getattr(base, "P", None), Mapping)):
         raise NotApplicableError("the env has no transition table")
     if env.observation_space != base.observation_space:
         raise NotApplicableError("a wrapper hides the env's state number")
-    stock_step = any(type(base).step is kind.step for kind in TOY_TEXT) and "step" not in vars(base)
-    if isinstance(base, TOY_TEXT) and (not stock_step or getattr(base, "fickle_passenger", False)):
+    stock_step = any(type(base).step is kind.step for kind in KNOWN) and "step" not in vars(base)
+    if isinstance(base, KNOWN) and (not stock_step or getattr(base, "fickle_passenger", False)):
         raise NotApplicableError("the env's step does more than its table says")

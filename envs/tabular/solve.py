@@ -1,49 +1,195 @@
-"""Exact answers, as a yardstick. No planner may use them."""
+"""Optimal and soft-optimal play, as a yardstick. No planner may use it."""
 
+import functools
+import itertools
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.tabular.bellman import Dynamics, back_up, read_dynamics, spread, sum_series
+from stepswarm.envs.tabular.chains import as_matrix, follow, policy_values, solve_chain
 from stepswarm.envs.tabular.table import Table
 from stepswarm.planner.arrays import Flags, Floats, Integers
 
-LONGEST_HORIZON = 10_000
+LONGEST_HORIZON = 10_000  # For agents and comparisons.
+MAX_POLICY_BYTES = 2**30
+ROUNDING = 2.0**-53
+DEFAULT_PRECISION = 1e-10  # Of the largest reward.
+FEW_SWEEPS, MANY_SWEEPS = 12, 512
+MOST_BACKUPS, MOST_SETTLING = 10**7, 10_000
+
+
+class Problem(NamedTuple):
+    """What to maximise: the rewards, plus `entropy_weight` times the policy's entropy at each step."""
+
+    dynamics: Dynamics
+    discount: float
+    entropy_weight: float = 0.0
+
+    def policy(self, by_action: Floats, best: Integers) -> Any:
+        """(states,) `best`; or with an entropy weight, (states, actions) probabilities."""
+        if self.entropy_weight == 0:
+            return best
+        open_values = np.where(self.dynamics.allowed, by_action, -np.inf)
+        with np.errstate(over="ignore"):
+            weights = np.exp((open_values - open_values.max(axis=1, keepdims=True)) / self.entropy_weight)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def rounding(self, values: Floats) -> float:
+        """The most that float64 can be off in one backup of `values`."""
+        dynamics, n_actions = self.dynamics, self.dynamics.rewards.shape[1]
+        size = dynamics.largest_reward + max(-values.min(), values.max()) + self.entropy_weight * n_actions
+        if not size < 1e300:
+            raise ValueError("the values overflow: scale the rewards down")
+        return float((3 * dynamics.most_outcomes + 4) * ROUNDING * size)
+
+    def steps_back(self, horizon: int) -> Iterator[tuple[Floats, Floats, Integers]]:
+        """Values, action values and best actions with 1, 2, ... steps left. The last two are reused."""
+        dynamics, discount, entropy_weight = self
+        by_action, best = _blank(dynamics)
+        values, settled = np.zeros(len(best)), False
+        for _ in range(horizon):
+            if not settled:
+                before, values = (
+                    values,
+                    back_up(dynamics, values, discount, entropy_weight, by_action, best)[0],
+                )
+                settled = np.array_equal(before, values)
+            yield values, by_action, best
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """The best play in an MDP. With a horizon, these are for the first step.
+
+    Attributes:
+        values: (states,)
+        action_values: (states, actions); -inf for an action that the state lacks.
+        policy: (states,) action numbers; or if soft, (states, actions) probabilities.
+        error_bound: No value is further from the truth, rounding included. The policy loses at most
+            twice this.
+    """
+
+    values: Floats
+    action_values: Floats
+    policy: Any
+    error_bound: float
+    _problem: Problem
+    _horizon: int | None
+
+    @functools.cached_property
+    def policy_by_step(self) -> Any:
+        """(horizon, ...) the policy for step 0, 1, and so on. It is computed when first asked for."""
+        if self._horizon is None:
+            raise AttributeError("with no horizon, `policy` serves for every step")
+        kind = (
+            self.policy.dtype if self.policy.ndim == 2 else np.min_scalar_type(-self.action_values.shape[1])
+        )
+        if self._horizon * self.policy.size * kind.itemsize > MAX_POLICY_BYTES:
+            raise ValueError(f"the policy for every step would take over {MAX_POLICY_BYTES >> 30} GB")
+        policies = np.empty((self._horizon, *self.policy.shape), dtype=kind)
+        for steps_left, (_, by_action, best) in enumerate(self._problem.steps_back(self._horizon), start=1):
+            policies[-steps_left] = self._problem.policy(by_action, best)
+        return policies
+
+    def __repr__(self) -> str:
+        return f"<Solution for {len(self.values):,} states, with values within {self.error_bound:.2g}>"
+
+
+def solve(problem: Problem, horizon: int | None, tolerance: float | None) -> Solution:
+    if horizon is None:
+        values, policy, bound = _solve_discounted(problem, tolerance)
+        by_action, best = _blank(problem.dynamics)
+        back_up(problem.dynamics, values, problem.discount, 0.0, by_action, best)
+    else:
+        bound = 0.0
+        for values, by_action, best in problem.steps_back(horizon):  # noqa: B007
+            bound = problem.discount * bound + 2 * problem.rounding(values)
+        policy = problem.policy(by_action, best)
+    if tolerance is not None and bound > tolerance:
+        raise ValueError(f"float64 cannot vouch for a tolerance of {tolerance:g} here, only for {bound:.2g}")
+    return Solution(
+        values, np.where(problem.dynamics.allowed, by_action, -np.inf), policy, bound, problem, horizon
+    )
+
+
+def _blank(dynamics: Dynamics) -> tuple[Floats, Integers]:
+    return np.empty(dynamics.rewards.shape), np.zeros(len(dynamics.rewards), dtype=np.int64)
+
+
+def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats, Any, float]:
+    """Modified policy iteration. Between backups, the present policy is evaluated for as long as that pays.
+
+    Only a backup can end it, by MacQueen's bound: if every value changed by c +- d, then the true ones
+    lie (c +- d) discount / (1 - discount) further on.
+    """
+    dynamics, discount, entropy_weight = problem
+    scale = min(dynamics.largest_reward or math.inf, 1000 * entropy_weight or math.inf)
+    wanted = (DEFAULT_PRECISION * scale if tolerance is None else tolerance) * (1 - discount)
+    by_action, best = _blank(dynamics)
+    values, n_sweeps, paid, n_settling = np.zeros(len(best)), FEW_SWEEPS, True, 0
+    for count in range(1, MOST_BACKUPS):
+        updated, n_changes = back_up(dynamics, values, discount, entropy_weight, by_action, best)
+        changes, rounding = updated - values, problem.rounding(updated)
+        centre, size = spread(changes, dynamics.can_end)
+        enough = max(wanted - rounding, rounding)
+        if discount * size <= enough:
+            # Far from any reward, values are below every tolerance, and yet they tell the way.
+            n_settling += 1
+            if n_changes == 0 or tolerance is not None or n_settling > MOST_SETTLING:
+                values = updated + centre * discount / (1 - discount)
+                bound = (discount * size + rounding) / (1 - discount) + 4 * ROUNDING * abs(values).max()
+                return values, problem.policy(by_action, best), float(bound)
+
+        # While news of a reward is still spreading state by state, sweeps of a stale policy are wasted.
+        n_sweeps = max(4 * n_sweeps, FEW_SWEEPS) if n_changes == 0 else FEW_SWEEPS * (paid or count % 64 == 0)
+        if n_sweeps == 0:
+            values = updated
+            continue
+        chain = follow(dynamics, problem.policy(by_action, best))
+        if n_sweeps > MANY_SWEEPS or count % MANY_SWEEPS == 0:
+            values = values + solve_chain(discount * as_matrix(chain), changes - centre, discount)
+            n_sweeps = MANY_SWEEPS
+        else:
+            goal = max(enough / 2, 0.02 * size * (n_changes > 0 or entropy_weight > 0))
+            step, remaining = sum_series(chain, changes - centre, discount, dynamics.can_end, n_sweeps, goal)
+            values, paid = values + step, remaining < size / 2
+    raise ValueError(f"no convergence in {MOST_BACKUPS:,} sweeps: lower the discount, or raise the tolerance")
 
 
 def expected_returns(table: Table, masks: Flags | None, horizon: int, *, optimal: bool) -> Floats:
-    """(states,) the return over `horizon` steps of optimal play, or else of uniformly random play.
-
-    `masks` (states, actions) are the allowed actions.
-    """
-    values = np.zeros(table.n_states)
-    for _, latest in _sweeps(table, masks, horizon, 1.0, optimal):
-        values = latest
-    return values
+    """(states,) the return over `horizon` steps of optimal play, or else of random play within `masks`."""
+    dynamics = read_dynamics(table, masks)
+    if optimal:
+        return solve(Problem(dynamics, 1.0), horizon, None).values
+    uniform = dynamics.allowed / dynamics.allowed.sum(axis=1, keepdims=True)
+    return policy_values(dynamics, uniform[None], 1.0, horizon)
 
 
-def optimal_policies(table: Table, masks: Flags | None, horizon: int, discount: float) -> list[Integers]:
-    """The best action (states,) with 1, 2, ... steps left. The last serves for all longer times."""
-    policies: list[Integers] = []
-    for by_action, _ in _sweeps(table, masks, horizon, discount, True):
-        policy = by_action.argmax(axis=1)
+def optimal_policies(table: Table, masks: Flags | None, horizon: int, discount: float) -> list[Any]:
+    """The best action (states,) with 1, 2, ... steps left."""
+    policies: list[Any] = []
+    for _, _, best in Problem(read_dynamics(table, masks), discount).steps_back(horizon):
         # Most times share a policy, and so they can share its memory.
-        policies.append(policies[-1] if policies and np.array_equal(policy, policies[-1]) else policy)
+        same = policies and np.array_equal(best, policies[-1])
+        policies.append(policies[-1] if same else best.astype(np.min_scalar_type(table.n_actions)))
     return policies
 
 
-def _sweeps(
-    table: Table, masks: Flags | None, horizon: int, discount: float, optimal: bool
-) -> Iterator[tuple[Floats, Floats]]:
-    """Action values (states, actions) and values (states,) by steps left, until they no longer change."""
-    values, shape = np.zeros(table.n_states), (table.n_states, table.n_actions)
-    allowed = np.ones(shape, dtype=np.bool_) if masks is None else masks
-    paid, onward = table.probabilities * table.rewards, discount * table.probabilities * ~table.ends
-    for _ in range(horizon):
-        by_action = np.add.reduceat(paid + onward * values[table.next_states], table.starts[:-1]).reshape(
-            shape
-        )
-        by_action[~allowed] = -np.inf
-        before, values = values, by_action.max(axis=1) if optimal else by_action.mean(axis=1, where=allowed)
-        yield by_action, values
-        if np.array_equal(before, values):
-            return
+def decision_regrets(
+    table: Table, masks: Flags | None, states: Integers, actions: Integers, steps_left: Integers
+) -> Floats:
+    """(decisions,) how much less each action is worth than the best, over the steps that were left."""
+    order, regrets = np.argsort(steps_left), np.zeros(len(states))
+    horizon = int(steps_left.max(initial=0))
+    edges = np.searchsorted(steps_left[order], np.arange(1, horizon + 2))
+    sweeps = Problem(read_dynamics(table, masks), 1.0).steps_back(horizon)
+    for (low, high), (values, by_action, _) in zip(itertools.pairwise(edges), sweeps, strict=True):
+        now = order[low:high]
+        best = values[states[now]]
+        gaps = best - by_action[states[now], actions[now]]
+        regrets[now] = np.where(gaps > 1e-12 * abs(best), gaps, 0.0)
+    return regrets

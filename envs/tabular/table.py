@@ -1,26 +1,42 @@
-"""A finite MDP as a sparse table of outcomes."""
+"""A finite MDP as a sparse table of outcomes, and the checks that every source of one goes through."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.inputs import as_numbers
 from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
 
 TOLERANCE = 1e-5  # On a sum of probabilities: wide enough for float32.
+MAX_PAIRS, MAX_OUTCOMES = 2**26, 2**28
 ToyText = Mapping[int, Mapping[int, Sequence[tuple[float, int, float, bool]]]]
+Names = Sequence[str] | range
+
+
+class Outcomes(NamedTuple):
+    """(outcomes,) arrays in any order. `pairs` is state * n_actions + action."""
+
+    pairs: Integers
+    probabilities: Floats
+    next_states: Integers
+    rewards: Floats
+    ends: Flags
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """The outcomes of state s and action a lie from starts[s * n_actions + a] up to the next start.
 
+    An action that a state lacks has one outcome: to stay, for the table's lowest reward or else 0. So the
+    table has no gaps, and ignoring a mask never pays. In a terminal state every action stays, and ends.
+
     Attributes:
         starts: (states * actions + 1,)
         probabilities, next_states, rewards, ends: (outcomes,) Ending belongs to an outcome, not to a
             state, and one next state may appear twice with different rewards.
+        masks: (states, actions) the actions that each state has, or None if it has all.
+        terminal: (states,)
         thresholds: (outcomes,) cumulative probabilities within each state and action.
     """
 
@@ -31,37 +47,15 @@ class Table:
     next_states: Integers
     rewards: Floats
     ends: Flags
+    masks: Flags | None
+    terminal: Flags
     thresholds: Floats = field(init=False)
 
     def __post_init__(self) -> None:
-        pairs = self.pairs
-        for fault, complaint in (
-            (~(self.probabilities >= 0), "a negative or NaN probability"),
-            (~np.isfinite(self.rewards), "a NaN or infinite reward"),
-            ((self.next_states < 0) | (self.next_states >= self.n_states), "a next state out of range"),
-        ):
-            if fault.any():
-                raise ValueError(f"{self._name(int(pairs[fault.argmax()]))} has {complaint}")
-        sums = np.bincount(pairs, self.probabilities, minlength=len(self.starts) - 1)
-        worst = int(abs(sums - 1).argmax())
-        if abs(sums[worst] - 1) > TOLERANCE:
-            raise ValueError(
-                f"the transition probabilities of {self._name(worst)} sum to {sums[worst]:g}, not 1"
-            )
-        object.__setattr__(self, "probabilities", self.probabilities / sums[pairs])
         object.__setattr__(self, "thresholds", _accumulate(self.starts, self.probabilities))
-        for array in (
-            self.starts,
-            self.probabilities,
-            self.thresholds,
-            self.next_states,
-            self.rewards,
-            self.ends,
-        ):
-            array.flags.writeable = False
-
-    def _name(self, pair: int) -> str:
-        return f"state {pair // self.n_actions}, action {pair % self.n_actions}"
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
 
     @property
     def pairs(self) -> Integers:
@@ -72,11 +66,33 @@ class Table:
     def is_random(self) -> bool:
         return len(self.probabilities) > len(self.starts) - 1
 
+    def span(self, state: int, action: int) -> slice:
+        pair = state * self.n_actions + action
+        return slice(self.starts[pair], self.starts[pair + 1])
+
+    def outcomes(self) -> Outcomes:
+        """Those that were given, without the ones that fill gaps. `assemble` makes the same table of them."""
+        every = Outcomes(self.pairs, self.probabilities, self.next_states, self.rewards, self.ends)
+        given = ~self.terminal.repeat(self.n_actions) & (True if self.masks is None else self.masks.ravel())
+        return every if given.all() else _take(every, given[every.pairs])
+
     def sample(self, state: int, action: int, draw: float) -> tuple[int, float, bool]:
         """The next state, reward and ending for a `draw` that is uniform in [0, 1)."""
-        start, stop = self.starts[state * self.n_actions + action :][:2]
-        outcome = start + np.searchsorted(self.thresholds[start : stop - 1], draw, side="right")
+        span = self.span(state, action)
+        outcome = span.start + np.searchsorted(self.thresholds[span][:-1], draw, side="right")
         return int(self.next_states[outcome]), float(self.rewards[outcome]), bool(self.ends[outcome])
+
+    def sample_many(
+        self, states: Integers, actions: Integers, draws: Floats
+    ) -> tuple[Integers, Floats, Flags]:
+        """`sample` for (count,) arrays, by bisecting all at once."""
+        pairs = states * self.n_actions + actions
+        low, high = self.starts[pairs], self.starts[pairs + 1] - 1
+        while (open_ := low < high).any():
+            middle = (low + high) // 2
+            above = open_ & (draws >= self.thresholds[middle])
+            low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
+        return self.next_states[low], self.rewards[low], self.ends[low]
 
 
 @kernel
@@ -88,56 +104,133 @@ def _accumulate(starts: Integers, probabilities: Floats) -> Floats:
     return thresholds
 
 
-def from_arrays(transitions: Any, rewards: Any, terminal_states: Any, terminate_on_reward: bool) -> Table:
-    """The table for `TabularEnv`'s arguments."""
-    transitions, rewards = as_numbers("transitions", transitions), as_numbers("rewards", rewards)
-    shape = transitions.shape
-    if len(shape) != 3 or shape[0] != shape[2] or transitions.size == 0:
-        raise ValueError(f"transitions must have shape (states, actions, states), not {shape}")
-    if rewards.shape not in (shape[:1], shape[:2], shape):
-        raise ValueError(f"rewards must have shape {shape[:1]}, {shape[:2]} or {shape}, not {rewards.shape}")
-    terminal = terminal_flags(terminal_states, shape[0])
-
-    # Nothing follows a terminal state, so its rows may hold anything.
-    stuck = np.flatnonzero(terminal)
-    transitions[stuck] = 0
-    transitions[stuck, :, stuck] = 1
-    states, actions, next_states = np.nonzero(transitions)
-    index = (next_states,) if rewards.ndim == 1 else (states, actions, next_states)[: rewards.ndim]
-    paid = np.where(terminal[states], 0.0, rewards[index])
-    starts = np.concatenate([[0], np.count_nonzero(transitions, axis=2).cumsum()])
-    ends = terminal[next_states] | (terminate_on_reward & (paid != 0))
-    probabilities = transitions[states, actions, next_states]
-    return Table(shape[0], shape[1], starts, probabilities, np.ascontiguousarray(next_states), paid, ends)
-
-
-def terminal_flags(terminal_states: Any, n_states: int) -> Flags:
-    """(states,) from state numbers, or from one Boolean for each state."""
-    given = np.array(list(terminal_states) if np.iterable(terminal_states) else [terminal_states])
-    if terminal_states is None or given.size == 0:
-        return np.zeros(n_states, dtype=np.bool_)
-    if given.dtype == np.bool_ and given.shape == (n_states,):
-        return given
-    if given.ndim != 1 or given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n_states:
+def check_size(n_states: int, n_actions: int, n_outcomes: int = 0) -> None:
+    if n_states * n_actions > MAX_PAIRS or n_outcomes > MAX_OUTCOMES:
         raise ValueError(
-            f"terminal_states must be state numbers below {n_states}, or {n_states} Booleans, "
-            f"not {terminal_states!r}"
+            f"an MDP has at most {MAX_PAIRS:,} states x actions, and {MAX_OUTCOMES:,} outcomes. This one has "
+            f"{n_states:,} x {n_actions:,}" + (f", and {n_outcomes:,}" if n_outcomes else "")
         )
-    return np.isin(np.arange(n_states), given)
+
+
+def assemble(
+    outcomes: Outcomes,
+    states: Names,
+    actions: Names,
+    terminal: Flags | None = None,
+    origins: Flags | None = None,
+) -> Table:
+    """Check `outcomes`, and make a table that may share their arrays.
+
+    Args:
+        terminal: (states,) those that end the episode when entered. Their own outcomes are ignored.
+        origins: (states,) where an episode can start. By default, in any state that has an action.
+    """
+    n_states, n_actions = len(states), len(actions)
+    check_size(n_states, n_actions, len(outcomes.pairs))
+    terminal = np.zeros(n_states, dtype=np.bool_) if terminal is None else terminal
+    kept = (outcomes.probabilities != 0) & ~terminal.repeat(n_actions)[outcomes.pairs]
+    outcomes = _checked(outcomes if kept.all() else _take(outcomes, kept), states, actions)
+    outcomes = outcomes._replace(ends=outcomes.ends | terminal[outcomes.next_states])
+
+    counts = np.bincount(outcomes.pairs, minlength=n_states * n_actions)
+    present = counts.reshape(n_states, n_actions) > 0
+    if (stuck := ~present.any(axis=1) & ~terminal).any():
+        _refuse_dead_ends(outcomes, stuck, origins, states, actions)
+    # A state that can only stay, for nothing, and end, is terminal too. Toy text writes them so.
+    idle = outcomes.ends & (outcomes.rewards == 0)
+    idle[idle] = outcomes.next_states[idle] == outcomes.pairs[idle] // n_actions
+    terminal = (
+        (np.bincount(outcomes.pairs[idle], minlength=len(counts)) == counts).reshape(present.shape).all(1)
+    )
+    if idle.any():
+        outcomes = _take(outcomes, ~terminal.repeat(n_actions)[outcomes.pairs])
+        present[terminal] = False
+
+    gaps = np.flatnonzero(~present)
+    counts[gaps], ending = 1, terminal[gaps // n_actions]
+    penalties = np.where(ending, 0.0, outcomes.rewards.min(initial=0.0))
+    fillers = Outcomes(gaps, np.ones(len(gaps)), gaps // n_actions, penalties, ending)
+    if len(gaps) or (outcomes.pairs[1:] < outcomes.pairs[:-1]).any():
+        order = np.argsort(np.concatenate([outcomes.pairs, gaps]), kind="stable")
+        columns = [np.concatenate(parts)[order] for parts in zip(outcomes[1:], fillers[1:], strict=True)]
+    else:
+        columns = [np.ascontiguousarray(column) for column in outcomes[1:]]
+    probabilities, next_states, rewards, ends = columns
+    starts, masks = np.concatenate([[0], counts.cumsum()]), present | terminal[:, None]
+    return Table(
+        n_states, n_actions, starts, probabilities, next_states, rewards, ends,
+        None if masks.all() else masks, terminal,
+    )  # fmt: skip
+
+
+def _take(outcomes: Outcomes, kept: Flags) -> Outcomes:
+    return Outcomes._make(column[kept] for column in outcomes)
+
+
+def _name(pair: Any, states: Names, actions: Names) -> str:
+    return f"state {states[pair // len(actions)]!r}, action {actions[pair % len(actions)]!r}"
+
+
+def _checked(outcomes: Outcomes, states: Names, actions: Names) -> Outcomes:
+    """`outcomes`, with probabilities that sum to 1 as nearly as float64 can."""
+    pairs, probabilities, next_states, rewards, _ = outcomes
+    for fault, complaint in (
+        (~(probabilities >= 0), "a negative or NaN probability"),
+        (~np.isfinite(rewards), "a NaN or infinite reward"),
+        ((next_states < 0) | (next_states >= len(states)), "a next state out of range"),
+    ):
+        if fault.any():
+            raise ValueError(f"{_name(pairs[fault.argmax()], states, actions)} has {complaint}")
+    sums, counts = np.bincount(pairs, probabilities), np.bincount(pairs)
+    errors = abs(sums - 1) * (counts > 0)
+    if (wrong := errors > TOLERANCE).any():
+        name, total = _name(wrong.argmax(), states, actions), sums[wrong.argmax()]
+        raise ValueError(f"the transition probabilities of {name} sum to {total:g}, not 1")
+    # Leaving rounding alone lets a saved table load bit for bit.
+    off = errors > counts * np.finfo(np.float64).eps
+    return (
+        outcomes._replace(probabilities=probabilities / np.where(off, sums, 1.0)[pairs])
+        if off.any()
+        else outcomes
+    )
+
+
+def _refuse_dead_ends(
+    outcomes: Outcomes, stuck: Flags, origins: Flags | None, states: Names, actions: Names
+) -> None:
+    """Raise if an episode can reach one of the `stuck` states, and not end there."""
+    complaint = "has no action, and is not terminal"
+    if origins is not None and (origins & stuck).any():
+        raise ValueError(f"state {states[int((origins & stuck).argmax())]!r} is a start, but {complaint}")
+    entering = stuck[outcomes.next_states] & ~outcomes.ends
+    if origins is not None and entering.any():
+        from scipy.sparse import csgraph, csr_matrix
+
+        onward, shape = ~outcomes.ends, (len(states), len(states))
+        links = (outcomes.pairs[onward] // len(actions), outcomes.next_states[onward])
+        graph = csr_matrix((np.ones(onward.sum(), dtype=np.float32), links), shape)
+        distances = csgraph.dijkstra(graph, indices=np.flatnonzero(origins), min_only=True)
+        entering &= np.isfinite(distances)[outcomes.pairs // len(actions)]
+    if entering.any():
+        pair, state = outcomes.pairs[entering.argmax()], outcomes.next_states[entering.argmax()]
+        raise ValueError(
+            f"state {states[state]!r} {complaint}, but {_name(pair, states, actions)} leads to it"
+        )
 
 
 def from_toy_text(outcomes: ToyText, n_states: int, n_actions: int) -> Table:
-    """The table for the `P` of one of Gymnasium's toy-text envs."""
-    lists = [
-        [outcome for outcome in outcomes[state][action] if outcome[0] != 0]
+    """The table for a `P` like those of Gymnasium's toy-text envs."""
+    rows = [
+        (state * n_actions + action, *outcome)
         for state in range(n_states)
         for action in range(n_actions)
+        for outcome in outcomes.get(state, {}).get(action, ())
     ]
-    starts = np.concatenate([[0], np.cumsum([len(entries) for entries in lists])])
-    columns = np.array([outcome for entries in lists for outcome in entries], dtype=np.float64).T.copy()
-    return Table(
-        n_states, n_actions, starts, columns[0], columns[1].astype(np.int64), columns[2], columns[3] != 0
-    )
+    if not rows or any(len(row) != 5 for row in rows):
+        raise ValueError("each P[state][action] must list (probability, next state, reward, terminated)")
+    pairs, shares, reached, rewards, ends = np.array(rows, dtype=np.float64).T.copy()
+    listed = Outcomes(pairs.astype(np.int64), shares, reached.astype(np.int64), rewards, ends != 0)
+    return assemble(listed, range(n_states), range(n_actions))
 
 
 def copy_toy_text(outcomes: ToyText) -> ToyText:

@@ -18,6 +18,7 @@ import numpy as np
 from gymnasium.utils import EzPickle
 
 from stepswarm.envs.simulators.general.dice import GENERATORS, Dice
+from stepswarm.envs.tabular.mdp import MDP
 
 ATOMS = frozenset(
     {bool, int, float, complex, str, bytes, type(None), range}
@@ -32,6 +33,7 @@ SHARED = (
     logging.Logger,
     np.dtype,
     gym.envs.registration.EnvSpec,
+    MDP,
 )
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
 PYGAME_DISPLAY = ("Surface", "Clock", "Font", "Sound", "Window")

@@ -1,0 +1,43 @@
+"""What the agents that train have in common."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from stepswarm.agents.base import Agent
+from stepswarm.envs.simulators.base import Env, SimulatorError
+from stepswarm.envs.simulators.general.copying import private_copy
+from stepswarm.planner.checks import check_integer, check_seed
+
+MAX_TRAINING_STEPS = 10**8
+LONGEST_EPISODE = 1000  # For an env with no time limit.
+
+
+class LearningAgent(Agent):
+    """Trains once, on a private copy of the env."""
+
+    def __init__(self, env: Env, seed: int | None, training_steps: int) -> None:
+        super().__init__(env)
+        self.training_steps = check_integer(
+            "training_steps", training_steps, minimum=1, maximum=MAX_TRAINING_STEPS
+        )
+        self._rng = np.random.default_rng(check_seed(seed)).spawn(1)[0]
+        self._trained = False
+
+    @abstractmethod
+    def _train(self, env: Env) -> None:
+        """Learn from `training_steps` of `env`."""
+
+    def _train_once(self) -> None:
+        if not self._trained:
+            with private_copy(self.env) as copy:
+                self._train(copy)
+            self._trained = True
+
+
+def step_copy(env: Env, action: Any) -> Any:
+    try:
+        return env.step(action)
+    except Exception as error:
+        raise SimulatorError(f"a copy of the env failed in training, with {error!r}") from error

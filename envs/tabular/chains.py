@@ -1,0 +1,133 @@
+"""What a given policy earns, and where it goes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inputs import as_numbers
+from stepswarm.envs.tabular.bellman import Chain, Dynamics, chain_of
+from stepswarm.envs.tabular.table import TOLERANCE, Names
+from stepswarm.planner.arrays import Floats
+
+FEW_STATES = 1000
+KRYLOV_STEPS = 200
+LONG_SERIES = 5000
+PRECISION = 1e-14
+
+
+def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, horizon: int | None) -> Any:
+    """(1 or horizon, states) action numbers, or (1 or horizon, states, actions) probabilities."""
+    shape, is_whole = dynamics.rewards.shape, np.asarray(policy).dtype.kind in "iu"
+    array: Any = np.asarray(policy) if is_whole else as_numbers("policy", policy)
+    if array.shape in (shape[:1], shape) and not (is_whole and array.shape == (horizon, shape[0])):
+        array = array[None]
+    elif array.shape not in ((horizon, shape[0]), (horizon, *shape)):
+        raise ValueError(
+            f"policy must be {shape[:1]} actions or {shape} probabilities, or with a horizon one of those "
+            f"for each step; not {array.shape}"
+        )
+    living = ~dynamics.terminal
+    if array.ndim == 2:
+        if (wrong := (array < 0) | (array >= shape[1]) | (array % 1 != 0)).any():
+            state = states[np.argwhere(wrong)[0, 1]]
+            raise ValueError(f"policy must give state {state!r} an action's number, below {shape[1]}")
+        array = array if is_whole else array.astype(np.int64)
+        steps, places = np.nonzero(~dynamics.allowed[np.arange(shape[0]), array])
+        lacking = np.column_stack([places, array[steps, places]])
+    else:
+        sums = array.sum(axis=2, keepdims=True)
+        if (wrong := ((abs(sums[..., 0] - 1) > TOLERANCE) & living) | (array < 0).any(axis=2)).any():
+            state = states[np.argwhere(wrong)[0, 1]]
+            raise ValueError(f"policy must give state {state!r} probabilities that sum to 1, none negative")
+        array = np.where(sums > 0, array, 1) / np.where(sums > 0, sums, shape[1])
+        lacking = np.argwhere((array > 0).any(axis=0) & ~dynamics.allowed)
+    if len(lacking):
+        state, action = states[lacking[0, 0]], actions[lacking[0, 1]]
+        raise ValueError(f"policy takes action {action!r} in state {state!r}, which does not have it")
+    return array
+
+
+def probabilities(rule: Any, n_actions: int) -> Floats:
+    """(states, actions) for one step of a policy."""
+    return np.asarray(rule if rule.ndim == 2 else rule[:, None] == np.arange(n_actions), dtype=np.float64)
+
+
+def follow(dynamics: Dynamics, rule: Any) -> Chain:
+    """The chain for (states,) actions or (states, actions) probabilities."""
+    if rule.ndim == 1:
+        return chain_of(dynamics, rule.astype(np.int64, copy=False).reshape(-1, 1), np.ones((len(rule), 1)))
+    return chain_of(dynamics, np.tile(np.arange(rule.shape[1]), (len(rule), 1)), np.ascontiguousarray(rule))
+
+
+def as_matrix(chain: Chain) -> Any:
+    from scipy import sparse
+
+    shares, targets, starts = chain
+    return sparse.csr_matrix((shares, targets.view(np.int32), starts.view(np.int32)), (len(starts) - 1,) * 2)
+
+
+def policy_values(dynamics: Dynamics, policy: Any, discount: float, horizon: int | None) -> Floats:
+    """(states,) the expected return of `policy`, as `read_policy` gives it."""
+    values = np.zeros(len(dynamics.rewards))
+    for rule in policy[::-1]:
+        matrix = discount * as_matrix(follow(dynamics, rule))
+        rewards = (probabilities(rule, dynamics.rewards.shape[1]) * dynamics.rewards).sum(axis=1)
+        if horizon is None:
+            return solve_chain(matrix, rewards, discount)
+        for _ in range(horizon // len(policy)):
+            values = rewards + matrix @ values
+    return values
+
+
+def expected_visits(
+    dynamics: Dynamics, policy: Any, start: Floats, discount: float, horizon: int | None
+) -> Floats:
+    """(states, actions) how often each action is taken in an episode, step t counting discount ** t."""
+    visits, present = np.zeros_like(dynamics.rewards), start
+    for rule in policy:
+        matrix = discount * as_matrix(follow(dynamics, rule)).T
+        stays: Floats = (
+            solve_chain(matrix, start, discount).clip(min=0) if horizon is None else np.zeros(len(start))
+        )
+        for _ in range((horizon or 0) // len(policy)):
+            stays, present = stays + present, matrix @ present
+        visits += stays[:, None] * probabilities(rule, visits.shape[1])
+    return visits
+
+
+def solve_chain(matrix: Any, first: Floats, discount: float) -> Floats:
+    """(states,) x = first + matrix x, to rounding, where `matrix` shrinks by `discount` or more.
+
+    No one method suits all. A chain that mixes fast would fill in an LU factorisation, and one that
+    spreads slowly, as on a grid, defeats Krylov methods. The plain series always converges.
+    """
+    from scipy import sparse
+    from scipy.sparse import csgraph, linalg
+
+    system = (sparse.identity(len(first)) - matrix).tocsc()
+    if len(first) <= FEW_STATES:
+        return np.asarray(linalg.spsolve(system, first))
+    found = np.zeros(len(first))
+    for attempt in range(4):
+        residual = first - system @ found
+        size = abs(residual).max()
+        if size <= PRECISION * abs(found).max():
+            return found
+        with np.errstate(all="ignore"):
+            step, failed = linalg.bicgstab(system, residual / size, rtol=1e-9, maxiter=KRYLOV_STEPS)
+        if failed and (attempt or not np.isfinite(step).all() or failed > 0):
+            break
+        found += size * step
+
+    n_terms = math.ceil(math.log(PRECISION * (1 - discount)) / math.log(max(discount, 0.01)))
+    if n_terms > LONG_SERIES:
+        places = np.argsort(csgraph.reverse_cuthill_mckee(system))
+        rows, columns = system.nonzero()
+        if system.nnz <= 2 * len(first) or abs(places[rows] - places[columns]).max() <= 8 * len(first) ** 0.5:
+            return np.asarray(linalg.spsolve(system, first))
+    found, term = first.copy(), first
+    while abs(term).max() > PRECISION * (1 - discount) * abs(found).max():
+        term = matrix @ term
+        found += term
+    return found
