@@ -45,7 +45,7 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
             state, total = int(observation) if plain else reader.state(observation), total + float(reward)
         if total != episode.total_reward or episode.steps > limit:
             raise ValueError(f"the episode with seed {episode.seed} does not replay in this env")
-    found = decision_regrets(*model, *np.array(decisions, dtype=np.int64).reshape(-1, 3).T)
+    found = decision_regrets(model.table, *np.array(decisions, dtype=np.int64).reshape(-1, 3).T)
     edges = itertools.accumulate((episode.steps for episode in episodes), initial=0)
     return [found[low:high] for low, high in itertools.pairwise(edges)]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.inputs import as_numbers
-from stepswarm.envs.tabular.bellman import Chain, Dynamics, chain_of
+from stepswarm.envs.tabular.bellman import Dynamics, Rows, chain_of, sum_path
 from stepswarm.envs.tabular.table import TOLERANCE, Names
 from stepswarm.planner.arrays import Floats
 
@@ -53,17 +53,17 @@ def probabilities(rule: Any, n_actions: int) -> Floats:
     return np.asarray(rule if rule.ndim == 2 else rule[:, None] == np.arange(n_actions), dtype=np.float64)
 
 
-def follow(dynamics: Dynamics, rule: Any) -> Chain:
+def follow(dynamics: Dynamics, rule: Any) -> Rows:
     """The chain for (states,) actions or (states, actions) probabilities."""
     if rule.ndim == 1:
         return chain_of(dynamics, rule.astype(np.int64, copy=False).reshape(-1, 1), np.ones((len(rule), 1)))
     return chain_of(dynamics, np.tile(np.arange(rule.shape[1]), (len(rule), 1)), np.ascontiguousarray(rule))
 
 
-def as_matrix(chain: Chain) -> Any:
+def as_matrix(chain: Rows) -> Any:
     from scipy import sparse
 
-    shares, targets, starts = chain
+    shares, targets, starts, _ = chain
     return sparse.csr_matrix((shares, targets.view(np.int32), starts.view(np.int32)), (len(starts) - 1,) * 2)
 
 
@@ -71,10 +71,11 @@ def policy_values(dynamics: Dynamics, policy: Any, discount: float, horizon: int
     """(states,) the expected return of `policy`, as `read_policy` gives it."""
     values = np.zeros(len(dynamics.rewards))
     for rule in policy[::-1]:
-        matrix = discount * as_matrix(follow(dynamics, rule))
+        chain = follow(dynamics, rule)
         rewards = (probabilities(rule, dynamics.rewards.shape[1]) * dynamics.rewards).sum(axis=1)
         if horizon is None:
-            return solve_chain(matrix, rewards, discount)
+            return solve_chain(chain, rewards, discount)
+        matrix = discount * as_matrix(chain)
         for _ in range(horizon // len(policy)):
             values = rewards + matrix @ values
     return values
@@ -88,7 +89,7 @@ def expected_visits(
     for rule in policy:
         matrix = discount * as_matrix(follow(dynamics, rule)).T
         stays: Floats = (
-            solve_chain(matrix, start, discount).clip(min=0) if horizon is None else np.zeros(len(start))
+            _solve_linear(matrix, start, discount).clip(min=0) if horizon is None else np.zeros(len(start))
         )
         for _ in range((horizon or 0) // len(policy)):
             stays, present = stays + present, matrix @ present
@@ -96,7 +97,14 @@ def expected_visits(
     return visits
 
 
-def solve_chain(matrix: Any, first: Floats, discount: float) -> Floats:
+def solve_chain(chain: Rows, rewards: Floats, discount: float) -> Floats:
+    """(states,) the discounted sum of `rewards` (states,) along `chain`."""
+    if len(chain.shares) == len(rewards):
+        return sum_path(chain, rewards, discount)
+    return _solve_linear(discount * as_matrix(chain), rewards, discount)
+
+
+def _solve_linear(matrix: Any, first: Floats, discount: float) -> Floats:
     """(states,) x = first + matrix x, to rounding, where `matrix` shrinks by `discount` or more.
 
     No one method suits all. A chain that mixes fast would fill in an LU factorisation, and one that

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.tabular.bellman import Dynamics, back_up, read_dynamics, spread, sum_series
-from stepswarm.envs.tabular.chains import as_matrix, follow, policy_values, solve_chain
+from stepswarm.envs.tabular.bellman import Dynamics, back_up, read_dynamics, relax, spread, sum_series
+from stepswarm.envs.tabular.chains import follow, policy_values, solve_chain
 from stepswarm.envs.tabular.table import Table
 from stepswarm.planner.arrays import Flags, Floats, Integers
 
@@ -18,7 +18,8 @@ LONGEST_HORIZON = 10_000  # For agents and comparisons.
 MAX_POLICY_BYTES = 2**30
 ROUNDING = 2.0**-53
 DEFAULT_PRECISION = 1e-10  # Of the largest reward.
-FEW_SWEEPS, MANY_SWEEPS = 12, 512
+FEW_SWEEPS, MANY_SWEEPS = 16, 512
+RELAXATIONS = 8
 MOST_BACKUPS, MOST_SETTLING = 10**7, 10_000
 
 
@@ -33,9 +34,8 @@ class Problem(NamedTuple):
         """(states,) `best`; or with an entropy weight, (states, actions) probabilities."""
         if self.entropy_weight == 0:
             return best
-        open_values = np.where(self.dynamics.allowed, by_action, -np.inf)
         with np.errstate(over="ignore"):
-            weights = np.exp((open_values - open_values.max(axis=1, keepdims=True)) / self.entropy_weight)
+            weights = np.exp((by_action - by_action.max(axis=1, keepdims=True)) / self.entropy_weight)
         return weights / weights.sum(axis=1, keepdims=True)
 
     def rounding(self, values: Floats) -> float:
@@ -111,9 +111,7 @@ def solve(problem: Problem, horizon: int | None, tolerance: float | None) -> Sol
         policy = problem.policy(by_action, best)
     if tolerance is not None and bound > tolerance:
         raise ValueError(f"float64 cannot vouch for a tolerance of {tolerance:g} here, only for {bound:.2g}")
-    return Solution(
-        values, np.where(problem.dynamics.allowed, by_action, -np.inf), policy, bound, problem, horizon
-    )
+    return Solution(values, by_action, policy, bound, problem, horizon)
 
 
 def _blank(dynamics: Dynamics) -> tuple[Floats, Integers]:
@@ -130,7 +128,9 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
     scale = min(dynamics.largest_reward or math.inf, 1000 * entropy_weight or math.inf)
     wanted = (DEFAULT_PRECISION * scale if tolerance is None else tolerance) * (1 - discount)
     by_action, best = _blank(dynamics)
-    values, n_sweeps, paid, n_settling = np.zeros(len(best)), FEW_SWEEPS, True, 0
+    # From below, because news of a better way spreads at once, while false hopes have to fade.
+    lowest = min(0.0, functools.reduce(np.maximum, dynamics.offers.T).min())
+    values, n_sweeps, n_settling = np.full(len(best), lowest / (1 - discount)), FEW_SWEEPS, 0
     for count in range(1, MOST_BACKUPS):
         updated, n_changes = back_up(dynamics, values, discount, entropy_weight, by_action, best)
         changes, rounding = updated - values, problem.rounding(updated)
@@ -144,19 +144,18 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
                 bound = (discount * size + rounding) / (1 - discount) + 4 * ROUNDING * abs(values).max()
                 return values, problem.policy(by_action, best), float(bound)
 
-        # While news of a reward is still spreading state by state, sweeps of a stale policy are wasted.
-        n_sweeps = max(4 * n_sweeps, FEW_SWEEPS) if n_changes == 0 else FEW_SWEEPS * (paid or count % 64 == 0)
-        if n_sweeps == 0:
-            values = updated
-            continue
-        chain = follow(dynamics, problem.policy(by_action, best))
-        if n_sweeps > MANY_SWEEPS or count % MANY_SWEEPS == 0:
-            values = values + solve_chain(discount * as_matrix(chain), changes - centre, discount)
-            n_sweeps = MANY_SWEEPS
+        n_sweeps = FEW_SWEEPS if n_changes else min(4 * n_sweeps, MANY_SWEEPS)
+        chain, mixes = follow(dynamics, problem.policy(by_action, best)), False
+        if len(chain.shares) == len(best) or n_sweeps == MANY_SWEEPS or count % MANY_SWEEPS == 0:
+            step = solve_chain(chain, changes, discount)
         else:
-            goal = max(enough / 2, 0.02 * size * (n_changes > 0 or entropy_weight > 0))
-            step, remaining = sum_series(chain, changes - centre, discount, dynamics.can_end, n_sweeps, goal)
-            values, paid = values + step, remaining < size / 2
+            goal = max(enough / 2, size * (0.1 if n_changes > len(best) // 50 or entropy_weight else 0.01))
+            step, mixes = sum_series(chain, changes - centre, discount, dynamics.can_end, n_sweeps, goal)
+            step += centre * (1 if mixes else 1 - discount ** (n_sweeps + 1)) / (1 - discount)
+        values = values + step
+        if n_changes and not (mixes or entropy_weight):
+            # Where states are far apart, a backup alone would carry news of a better way by only one step.
+            relax(dynamics, values, discount, RELAXATIONS)
     raise ValueError(f"no convergence in {MOST_BACKUPS:,} sweeps: lower the discount, or raise the tolerance")
 
 
@@ -179,14 +178,13 @@ def optimal_policies(table: Table, masks: Flags | None, horizon: int, discount: 
     return policies
 
 
-def decision_regrets(
-    table: Table, masks: Flags | None, states: Integers, actions: Integers, steps_left: Integers
-) -> Floats:
+def decision_regrets(table: Table, states: Integers, actions: Integers, steps_left: Integers) -> Floats:
     """(decisions,) how much less each action is worth than the best, over the steps that were left."""
     order, regrets = np.argsort(steps_left), np.zeros(len(states))
     horizon = int(steps_left.max(initial=0))
     edges = np.searchsorted(steps_left[order], np.arange(1, horizon + 2))
-    sweeps = Problem(read_dynamics(table, masks), 1.0).steps_back(horizon)
+    # With no masks: an action that is masked is never the best, but an agent may have taken it.
+    sweeps = Problem(read_dynamics(table, None), 1.0).steps_back(horizon)
     for (low, high), (values, by_action, _) in zip(itertools.pairwise(edges), sweeps, strict=True):
         now = order[low:high]
         best = values[states[now]]

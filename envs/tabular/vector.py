@@ -97,7 +97,7 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
 
 
 class MazeVectorEnv(TabularVectorEnv):
-    env_class = MazeEnv
+    env_class: type[TabularEnv] = MazeEnv
     metadata = TabularVectorEnv.metadata | MazeEnv.metadata
 
 

@@ -57,9 +57,9 @@ def to_quantecon(mdp: MDP, discount: float) -> Any:
 
 
 def fastest(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The least time of three runs, or of fewer if they are slow; and the result."""
+    """The least time of nine runs, or of fewer if they are slow; and the result."""
     times: list[float] = []
-    while len(times) < 3 and sum(times) < 1:
+    while len(times) < 9 and sum(times) < 1:
         seconds, result = _timed(work)
         times.append(seconds)
     return min(times), result
@@ -141,8 +141,9 @@ def main(argv: list[str] | None = None) -> None:
         print(pool.submit(_write, path, options.large, options.seed).result())
         print(pool.submit(_use, path, options.seed).result(), end="\n\n")
 
-    warm = make("slippery maze", 100, 0)
-    warm.solve(0.99)
+    for task in ("maze", "slippery maze"):
+        warm = make(task, 100, 0)
+        warm.solve(0.99)
     for method in ("mpi", "vi", "pi"):
         _rival(to_quantecon(warm, 0.9), method)
     cases = (("random", 0.95), ("random", 0.999), ("maze", 0.99), ("slippery maze", 0.99))
