@@ -18,6 +18,8 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
     for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", text):
         target = (page.parent / name if name else page).read_text(encoding="utf-8")
         headings = [
-            line.lstrip("# ").lower().replace(" ", "-") for line in target.splitlines() if line[:1] == "#"
+            re.sub(r"[^\w-]", "", line.lstrip("# ").lower().replace(" ", "-"))
+            for line in target.splitlines()
+            if line[:1] == "#"
         ]
         assert not anchor or anchor in headings

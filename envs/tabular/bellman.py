@@ -14,6 +14,7 @@ from stepswarm.planner.arrays import Flags, Floats, Integers, kernel, summing_ke
 
 TIE = 1e-13  # A new best action counts as a change if it gains this share of the value.
 TINY = np.float32(1e-20)  # Less counts as 0, since subnormal numbers would slow a sweep a hundredfold.
+MOST_RATIO = 0.9999  # Nearer to 1, float32 cannot tell how fast terms shrink.
 ONE = np.uint64(1)
 
 
@@ -78,7 +79,7 @@ def _pack(
 
 
 @template
-def _row_sum(shares: Floats, targets: Any, last: Flags, values: Floats, entry: Any) -> tuple[float, Any]:
+def _row_sum(shares: Any, targets: Any, last: Flags, values: Any, entry: Any) -> tuple[float, Any]:
     """The row that starts at `entry`, times `values`; and where the next row starts."""
     total = shares[entry] * values[targets[entry]]
     while not last[entry]:
@@ -185,7 +186,7 @@ def sum_series(
         if scale * spread(term, can_end)[1] <= enough:
             return total * scale, True
         # Where endings are rare, terms soon keep their shape and only shrink. Their sum is then known.
-        ratio = np.float32(min(discount, term.sum() / before.sum()) if can_end else 0)
+        ratio = np.float32(min(discount, MOST_RATIO, term.sum() / before.sum()) if can_end else 0)
         if ratio > 0 and scale * spread(term - ratio * before, True)[1] <= enough * (1 - ratio):
             return (total + term * (ratio / (1 - ratio))) * scale, True
     return total * scale, False
@@ -205,7 +206,7 @@ def sum_path(chain: Rows, first: Floats, discount: float) -> Floats:
 
 
 @kernel
-def spread(changes: Floats, can_end: bool) -> tuple[float, float]:
+def spread(changes: Any, can_end: bool) -> tuple[float, float]:
     """A centre for `changes` (states,), and their largest distance from it.
 
     Where nothing ends, a change that all states share is simply added up over the future, and so costs

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -82,7 +83,10 @@ def _encode(texts: Any, codes: dict[str, int]) -> Any:
 def _numberings(spellings: list[str]) -> list[Numbering]:
     """With near spellings merged, if there are any; and as they stand."""
     first: dict[str, str] = {}
-    merged = [first.setdefault(re.sub(r"^(\d+)\.0+$", r"\1", text.casefold()), text) for text in spellings]
+    merged = [
+        first.setdefault(re.sub(r"^(\d+)\.0+$", r"\1", normalize("NFKC", text).casefold()), text)
+        for text in spellings
+    ]
     return [_number(texts) for texts in ([merged] if len(first) == len(spellings) else [merged, spellings])]
 
 

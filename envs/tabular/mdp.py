@@ -19,7 +19,7 @@ from stepswarm.envs.tabular.table import Names, Table, assemble
 from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.checks import check_flag, check_integer, check_real, check_seed
 
-MAX_HORIZON, MAX_DISCOUNT = 10**6, 1 - 1e-9
+MAX_HORIZON, MAX_DISCOUNT = 10**6, 1 - 1e-8
 MAX_SAMPLED = 2**28  # Numbers in one array of samples.
 
 

@@ -18,9 +18,9 @@ LONGEST_HORIZON = 10_000  # For agents and comparisons.
 MAX_POLICY_BYTES = 2**30
 ROUNDING = 2.0**-53
 DEFAULT_PRECISION = 1e-10  # Of the largest reward.
-FEW_SWEEPS, MANY_SWEEPS = 16, 512
+FEW_SWEEPS, MANY_SWEEPS = 16, 1024
 RELAXATIONS = 8
-MOST_BACKUPS, MOST_SETTLING = 10**7, 10_000
+MOST_BACKUPS, MOST_SETTLING = 100_000, 200
 
 
 class Problem(NamedTuple):
@@ -44,7 +44,7 @@ class Problem(NamedTuple):
         size = dynamics.largest_reward + max(-values.min(), values.max()) + self.entropy_weight * n_actions
         if not size < 1e300:
             raise ValueError("the values overflow: scale the rewards down")
-        return float((3 * dynamics.most_outcomes + 4) * ROUNDING * size)
+        return float((3 * dynamics.most_outcomes + 8) * ROUNDING * size)
 
     def steps_back(self, horizon: int) -> Iterator[tuple[Floats, Floats, Integers]]:
         """Values, action values and best actions with 1, 2, ... steps left. The last two are reused."""
@@ -133,20 +133,28 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
     values, n_sweeps, n_settling = np.full(len(best), lowest / (1 - discount)), FEW_SWEEPS, 0
     for count in range(1, MOST_BACKUPS):
         updated, n_changes = back_up(dynamics, values, discount, entropy_weight, by_action, best)
-        changes, rounding = updated - values, problem.rounding(updated)
+        changes = updated - values
         centre, size = spread(changes, dynamics.can_end)
+        estimate = updated + centre * discount / (1 - discount)
+        rounding, least_rounding = problem.rounding(updated), problem.rounding(estimate)
+        rounding = max(rounding, least_rounding)
         enough = max(wanted - rounding, rounding)
         if discount * size <= enough:
+            bound = (discount * size + rounding) / (1 - discount)
             # Far from any reward, values are below every tolerance, and yet they tell the way.
-            n_settling += 1
-            if n_changes == 0 or tolerance is not None or n_settling > MOST_SETTLING:
-                values = updated + centre * discount / (1 - discount)
-                bound = (discount * size + rounding) / (1 - discount) + 4 * ROUNDING * abs(values).max()
-                return values, problem.policy(by_action, best), float(bound)
+            settling = tolerance is None and n_changes and abs(estimate).min() < 1000 * bound
+            n_settling, values = n_settling + 1, estimate
+            if settling and not entropy_weight and n_settling < MOST_SETTLING:
+                relax(dynamics, values, discount, RELAXATIONS)
+            # An offset that all values share costs digits. One more backup, without it, wins them back.
+            elif rounding <= max(wanted / 2, 2 * least_rounding):
+                return estimate, problem.policy(by_action, best), bound
+            continue
 
-        n_sweeps = FEW_SWEEPS if n_changes else min(4 * n_sweeps, MANY_SWEEPS)
+        n_sweeps = FEW_SWEEPS if n_changes else 4 * n_sweeps
         chain, mixes = follow(dynamics, problem.policy(by_action, best)), False
-        if len(chain.shares) == len(best) or n_sweeps == MANY_SWEEPS or count % MANY_SWEEPS == 0:
+        # Exact evaluation is dear, but it makes this plain policy iteration, which no discount slows.
+        if len(chain.shares) == len(best) or n_sweeps > MANY_SWEEPS or count > 16 + len(best) ** 0.5 / 2:
             step = solve_chain(chain, changes, discount)
         else:
             goal = max(enough / 2, size * (0.1 if n_changes > len(best) // 50 or entropy_weight else 0.01))
