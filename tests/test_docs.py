@@ -16,7 +16,8 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, names)
     for name, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", text):
-        target = (page.parent / name if name else page).read_text(encoding="utf-8")
+        # A picture is not text, but it has to exist.
+        target = (page.parent / name if name else page).read_text(encoding="utf-8", errors="ignore")
         headings = [
             re.sub(r"[^\w-]", "", line.lstrip("# ").lower().replace(" ", "-"))
             for line in target.splitlines()

@@ -19,6 +19,7 @@ from stepswarm.envs.tabular.mdp import MDP
 DEFAULT_MAX_STEPS = 10_000
 # Gymnasium knows these ids only once their package is imported.
 PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+TABULAR = "stepswarm/Tabular-v0"
 MDP_SUFFIXES = (".csv", ".npz", ".tab", ".tsv", ".txt")
 EXTRAS = {"ale_py": "atari", "minigrid": "minigrid", "mujoco": "mujoco", "Box2D": "box2d"}
 
@@ -63,14 +64,23 @@ class EnvEntry:
             raise ValueError(f"cannot make {name!r}: {_explain(error)}") from error
 
     def description(self) -> Any:
-        return describe({"source": self.source, "keywords": self.keywords})
+        is_tabular = self.source == TABULAR
+        keywords = {name: _unpacked(value) if is_tabular else value for name, value in self.keywords.items()}
+        return describe({"source": self.source, "keywords": keywords})
+
+
+def _unpacked(value: Any) -> Any:
+    """Sparse matrices as their arrays, which `describe` can tell apart."""
+    if isinstance(value, (list, tuple)):
+        return list(map(_unpacked, value))
+    return [value.shape, *value.tocoo().coords, value.tocoo().data] if hasattr(value, "tocoo") else value
 
 
 def read_envs(envs: Any, keywords: Mapping[str, Any], max_steps: int | None) -> dict[str, EnvEntry]:
     entries = {}
     for label, source in labelled("envs", envs).items():
         if isinstance(source, MDP):
-            entries[label] = EnvEntry("stepswarm/Tabular-v0", {**keywords, "mdp": source}, max_steps)
+            entries[label] = EnvEntry(TABULAR, {**keywords, "mdp": source}, max_steps)
         elif isinstance(source, (str, os.PathLike)):
             # A file's name can have brackets, as in "mdp (1).csv".
             name, own = (str(source), {}) if _is_file(str(source)) else split_call(str(source))
@@ -94,7 +104,7 @@ def _is_file(name: str) -> bool:
 def _file_entry(name: str, keywords: dict[str, Any], max_steps: int | None) -> EnvEntry:
     """The file is read once, here, and not for each episode."""
     reading = {key: keywords.pop(key) for key in ("decimal", "encoding") if key in keywords}
-    return EnvEntry("stepswarm/Tabular-v0", keywords | {"mdp": MDP.load(name, **reading)}, max_steps)
+    return EnvEntry(TABULAR, keywords | {"mdp": MDP.load(name, **reading)}, max_steps)
 
 
 def _explain(error: BaseException) -> str:

@@ -100,8 +100,6 @@ def describe(value: Any, depth: int = 6) -> Any:
         return f"array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:16]}"
     if isinstance(value, MDP):
         return describe(to_arrays(value._parts))
-    if hasattr(value, "tocoo"):
-        return describe([value.shape, value.tocoo().coords, value.tocoo().data])
     name = getattr(value, "__qualname__", type(value).__qualname__)
     if depth == 0:
         return name
