@@ -34,8 +34,11 @@ class OptionPolicy:
         self.overruns = np.zeros((n_places + 1, n_places))
         self.arrivals = np.zeros((n_places, n_actions, n_places), dtype=np.float32)
 
-    def candidates(self, place: int, previous: int, parent: int, allowed: Flags) -> Candidates:
-        """The places between here and the `parent` subgoal; or if there are none, the primitive actions."""
+    def candidates(self, place: int, previous: int, parent: int, allowed: Flags, taken: Floats) -> Candidates:
+        """The places between here and the `parent` subgoal; or if there are none, the primitive actions.
+
+        `taken` (actions,) counts this episode's tries here, which have not been learnt from yet.
+        """
         out, onward = self.distances[place], self.distances[:, parent]
         whole = out[parent] if parent not in (NOWHERE, place) else np.inf
         choices, primitive = np.flatnonzero((out < whole) & (onward < whole)), False
@@ -48,7 +51,7 @@ class OptionPolicy:
             tries, far = arrivals.sum(axis=1), len(out)
             # With no known way, the least tried action is the most likely to find one.
             costs = (
-                tries
+                tries + taken[choices]
                 if whole == np.inf
                 else (arrivals @ onward.clip(max=far) + (tries == 0) * far) / tries.clip(1)
             )
@@ -78,6 +81,7 @@ class Run:
     def __init__(self, policy: OptionPolicy, place: int, goal: int) -> None:
         self._policy, self.goal, self.places = policy, goal, [place]
         self.stack = [Option(goal, 0)]
+        self._taken = np.zeros(policy.arrivals.shape[:2])
 
     def choose(self, allowed: Flags, rng: np.random.Generator, *, explore: bool = False) -> int:
         """Sample sub-options until one is primitive. Each is nearer than its parent, so that this ends."""
@@ -85,7 +89,7 @@ class Run:
         while (parent := self.stack[-1]).action is None:
             previous = parent.children[-1].subgoal if parent.children else NOWHERE
             choices, shares, primitive = self._policy.candidates(
-                place, previous, NOWHERE if explore else parent.subgoal, allowed
+                place, previous, NOWHERE if explore else parent.subgoal, allowed, self._taken[place]
             )
             choice = int(choices[shares.cumsum()[:-1].searchsorted(rng.random(), side="right")])
             parent.children.append(
@@ -94,6 +98,7 @@ class Run:
                 else Option(choice, step, previous, expected=self._policy.distances[place, choice])
             )
             self.stack.append(parent.children[-1])
+        self._taken[place, parent.action] += 1
         return parent.action
 
     def arrive(self, place: int) -> None:
