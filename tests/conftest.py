@@ -4,6 +4,8 @@ from hypothesis import settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+# Tests run in two processes, whose thread pools would only fight for the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Without it, one of scikit-learn's estimator checks skips.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 

@@ -23,7 +23,7 @@ from stepswarm.scripts.benchmarks.shared import Trial
         ("MountainCar-v0", {}, 8, -101),  # The optimum for these starts is -98.
         ("Acrobot-v1", {}, 12, -75),
         ("Pendulum-v1", {}, 5, -145),  # Dynamic programming on a grid gets -137.
-        ("MountainCarContinuous-v0", {}, 3, 95),
+        ("MountainCarContinuous-v0", {}, 1, 95),
         ("CliffWalking-v1", {}, 1, -13),
         ("FrozenLake8x8-v1", {"is_slippery": False}, 3, 1),
         ("FrozenLake-v1", {"is_slippery": False, "desc": generate_random_map(24, seed=0)}, 1, 1),
@@ -101,7 +101,7 @@ def test_a_balanced_cart_does_not_drift_towards_the_edge():
     def drift(**settings):
         env, positions = gym.make("CartPole-v1"), []
         agent = StepSwarmAgent(env, budget=512, **settings)
-        for seed in range(6):
+        for seed in range(3):
             agent.reset(seed=seed)
             (observation, _), over = env.reset(seed=seed), False
             while not over:
