@@ -93,6 +93,7 @@ def test_compilation_is_announced_once_and_only_when_it_happens(capsys):
         assert capsys.readouterr().err.count("Compiling") == expected
 
 
+@pytest.mark.slow
 def test_the_benchmarks_run_in_miniature(capsys, monkeypatch):
     monkeypatch.setattr(quality, "CONTROL", {"MountainCar-v0": (1, 0)})
     monkeypatch.setattr(quality, "TOY_TEXT", {"CliffWalking-v1": (1, -13)})

@@ -195,11 +195,13 @@ def check_deaths(marker, **options):
     assert always["failures"] == [{"seed": 2, "reason": "the process that played this episode died"}]
 
 
+@pytest.mark.slow
 def test_local_processes_give_the_same_returns_and_may_die(tmp_path):
     assert returns(jobs=2) == returns()
     check_deaths(tmp_path / "died", jobs=2)
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_returns_and_its_workers_may_die(tmp_path):
     # Not imported here: Ray reads its network settings as it is imported.
     if importlib.util.find_spec("ray") is None:

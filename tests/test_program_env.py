@@ -144,6 +144,7 @@ def test_the_agent_learns_to_classify(name, settings):
     assert info["held_out_accuracy"] >= 0.9
 
 
+@pytest.mark.slow
 def test_ppo_learns_to_write_better_programs():
     algorithms = pytest.importorskip("stable_baselines3")
     env = gym.make("stepswarm/Program-v0", max_len=3)

@@ -57,12 +57,14 @@ def regret(env, values, seed, position=lambda observation: observation, **settin
         ("stepswarm/RandomMDP-v0", 50, 0.1),
     ],
 )
+@pytest.mark.slow
 def test_choices_are_close_to_those_of_exact_dynamic_programming(name, horizon, allowed):
     env = gym.make(name, max_episode_steps=horizon)
     values = action_values(env, horizon)
     assert np.mean([regret(env, values, seed) for seed in range(3)]) <= allowed
 
 
+@pytest.mark.slow
 def test_a_lake_in_plain_python_is_played_as_well():
     values = action_values(gym.make("FrozenLake-v1"), 100)
     assert regret(SlipperyGrid(), values, 0, lambda cell: 4 * cell[0] + cell[1], budget=2048) < 0.1
@@ -80,6 +82,7 @@ def test_the_built_in_program_is_fitted_exactly(seed):
 @pytest.mark.parametrize("odds", [0.3, 0.7])
 @pytest.mark.parametrize("delay", [0, 4])
 @pytest.mark.parametrize("drift", [False, True])
+@pytest.mark.slow
 def test_luck_does_not_fool_the_planner(odds, delay, drift):
     assert (
         share_right(Trial("", range(1), keywords={"odds": odds, "delay": delay, "drift": drift, "rounds": 8}))
@@ -91,12 +94,14 @@ def test_the_papers_algorithm_is_fooled():
     assert share_right(Trial("", range(2), {"algorithm": "fmc", "budget": 2048})) < 0.9
 
 
+@pytest.mark.slow
 def test_a_small_budget_is_not_left_unspent_when_the_scouts_die():
     env = gym.make("CartPole-v1")
     episodes = [run_episode(env, StepSwarmAgent(env, budget=256), seed=seed) for seed in range(3)]
     assert sum(each.simulated_steps for each in episodes) > 115 * sum(each.steps for each in episodes)
 
 
+@pytest.mark.slow
 def test_a_balanced_cart_does_not_drift_towards_the_edge():
     def drift(**settings):
         env, positions = gym.make("CartPole-v1"), []
@@ -113,6 +118,7 @@ def test_a_balanced_cart_does_not_drift_towards_the_edge():
     assert drift() < 0.6 * drift(without="homing")
 
 
+@pytest.mark.slow
 def test_more_budget_helps():
     returns = [mean_return(gym.make("Acrobot-v1"), range(4), budget=budget) for budget in (512, 4096, 32_768)]
     assert returns == sorted(returns)
