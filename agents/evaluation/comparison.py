@@ -105,17 +105,16 @@ def compare(
                 refusals[task.cell] = outcome.reason
             bar.finish(task, outcome)
 
-    results = {}
-    for cell in cells:
-        found = {} if cell in refusals else {each: outcomes[cell, each] for each in seeds}
-        played = {each: outcome for each, outcome in found.items() if isinstance(outcome, Episode)}
-        failed = {each: outcome.reason for each, outcome in found.items() if isinstance(outcome, Failure)}
-        results[cell] = Result(played, failed, refusals.get(cell))
-    yardsticks = {
-        label: measure_env(label, entry, seeds, results, len(env_entries) > 1)
-        for label, entry in env_entries.items()
-    }
-    tasks.forget()
+        results = {}
+        for cell in cells:
+            found = {} if cell in refusals else {each: outcomes[cell, each] for each in seeds}
+            played = {each: outcome for each, outcome in found.items() if isinstance(outcome, Episode)}
+            failed = {each: outcome.reason for each, outcome in found.items() if isinstance(outcome, Failure)}
+            results[cell] = Result(played, failed, refusals.get(cell))
+        yardsticks = {
+            label: measure_env(label, entry, seeds, results, len(env_entries) > 1)
+            for label, entry in env_entries.items()
+        }
     return Comparison(results, yardsticks, rival, description)
 
 
