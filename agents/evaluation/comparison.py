@@ -3,11 +3,10 @@
 import functools
 import os
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
-
-from tqdm import tqdm
 
 from stepswarm.agents.evaluation import tasks
 from stepswarm.agents.evaluation.agent_entries import AgentEntry, find_label, read_agents
@@ -55,7 +54,7 @@ def compare(
         baseline: The agent that differences are taken from. By default, the first.
         out: A folder in which to store each episode, and from which to resume.
         jobs, ray: Local processes, or the address of a Ray cluster. Neither changes a return.
-        progress: Show a bar on standard error.
+        progress: Show a bar on standard error, or a widget in Jupyter.
     """
     first = check_integer("seed", seed, minimum=0)
     seeds = range(first, first + check_integer("episodes", episodes, minimum=1, maximum=MAX_EPISODES))
@@ -156,14 +155,16 @@ class _Progress:
         self._bar: Any = None
 
     def show(self, task: Task) -> None:
+        if not self._shown:
+            return
         if self._bar is None:
-            options: dict[str, Any] = {
-                "unit": "episode",
-                "leave": False,
-                "miniters": 0,
-                "disable": not self._shown,
-            }
-            self._bar = tqdm(total=self._total, initial=self._finished, **options)
+            # Imported late, as it loads asyncio. Without ipywidgets it warns, though its text bar serves.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "IProgress not found")
+                from tqdm.auto import tqdm
+            self._bar = tqdm(
+                total=self._total, initial=self._finished, unit="episode", leave=False, miniters=0
+            )
         self._bar.set_description_str(f"{task.cell.agent} on {task.cell.env}", refresh=False)
         self._bar.update(self._finished - self._bar.n)
 
@@ -174,4 +175,6 @@ class _Progress:
 
     def close(self) -> None:
         if self._bar is not None:
+            # A widget that closes short of its total stays on the page, in red.
+            self._bar.n = self._finished
             self._bar.close()

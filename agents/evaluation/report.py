@@ -1,4 +1,4 @@
-"""A comparison as a file: a self-contained page, its charts, or its table."""
+"""A comparison as a file (a self-contained page, its charts, or its table), or as a notebook's output."""
 
 import base64
 import csv
@@ -24,7 +24,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 78em; margin: 2em auto; 
 div { overflow-x: auto } img { width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; text-align: right; white-space: nowrap; border-bottom: 1px solid #e4e4e4 }
-th, tr.first td { border-top: 2px solid #999 } .label { text-align: left } pre { white-space: pre-wrap }
+th, tr.first td { border-top: 2px solid #999 } pre { white-space: pre-wrap }
 </style>"""
 
 
@@ -69,6 +69,18 @@ def inert(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
+def format_html(rows: Sequence[Row], scores: Sequence[Row]) -> str:
+    """What `format_text` says, as a fragment that takes its style from the notebook."""
+    parts = [_table(tables.results_grid(rows))]
+    if any(row["episodes"] > 1 for row in rows):
+        parts.append(f"<p>{tables.RESULTS_KEY}</p>")
+    if scores:
+        parts += [_table(tables.scores_grid(scores)), f"<p>{tables.SCORES_KEY}</p>"]
+    parts += [f"<p>{escape(line)}</p>" for line in tables.remarks(rows)]
+    # Jupyter would typeset whatever lies between two dollar signs, but for these classes.
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
+
+
 def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], settings: Any) -> str:
     parts = ["<h1>Comparison of agents</h1>"]
     if scores:
@@ -94,7 +106,9 @@ def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], setti
 
 def _table(grid: Grid) -> str:
     def cells(tag: str, texts: Sequence[str]) -> str:
-        kinds = (' class="label"' if column < grid.n_labels else "" for column in range(len(texts)))
+        kinds = (
+            ' style="text-align: left"' if column < grid.n_labels else "" for column in range(len(texts))
+        )
         return "".join(
             f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in zip(kinds, texts, strict=True)
         )

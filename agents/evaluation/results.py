@@ -9,7 +9,7 @@ import numpy as np
 
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.intervals import interquartile_mean, mean_of
-from stepswarm.agents.evaluation.report import save_report
+from stepswarm.agents.evaluation.report import format_html, save_report
 from stepswarm.agents.evaluation.tables import Row, format_text
 from stepswarm.agents.evaluation.tasks import Cell
 from stepswarm.envs.extras import import_extra
@@ -38,7 +38,7 @@ class Result:
 
 
 class Comparison:
-    """What `compare` returns. Print it for a table.
+    """What `compare` returns. Print it for a table, or display it in Jupyter.
 
     Attributes:
         settings: What was compared, as plain data.
@@ -56,6 +56,9 @@ class Comparison:
 
     def __str__(self) -> str:
         return format_text(self.rows(), self.scores())
+
+    def _repr_html_(self) -> str:
+        return format_html(self.rows(), self.scores())
 
     def rows(self) -> list[Row]:
         """Plain values for each env, agent and budget. docs/comparing.md lists the keys."""
