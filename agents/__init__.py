@@ -11,6 +11,7 @@ from stepswarm.agents.baselines.random_agent import RandomAgent
 from stepswarm.agents.baselines.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
 from stepswarm.agents.evaluation.comparison import compare
+from stepswarm.agents.evaluation.datasets import export_minari
 from stepswarm.agents.evaluation.episodes import Episode, run_episode
 from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.yardsticks import regrets
@@ -33,6 +34,7 @@ __all__ = [
     "StepSwarmAgent",
     "ValueIterationAgent",
     "compare",
+    "export_minari",
     "regrets",
     "run_episode",
 ]

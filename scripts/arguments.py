@@ -78,6 +78,11 @@ def build_parser(agent_names: list[str]) -> Parser:
     )
     run.set_defaults(baseline=None)
     _add_play_options(run, episodes=1)
+    _add_recording_options(run)
+    run.add_argument(
+        "--explain", action="store_true",
+        help="draw each decision beside the episode: in the --video, or else in a window",
+    )  # fmt: skip
 
     compare = command("compare", "compare agents on the same episodes")
     compare.add_argument("envs", nargs="+", metavar="ENV", help=env_help)
@@ -110,6 +115,14 @@ def build_parser(agent_names: list[str]) -> Parser:
         command("synthesize", "find a formula for one column of a table, or apply a saved one")
     )
     return parser
+
+
+def _add_recording_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--render", action="store_true", help="show the episode, once it has been played")
+    add("--video", type=Path, metavar="FILE", help="record the episode as .gif or .mp4")
+    add("--fps", type=number(0.1, 1000), metavar="N", help="steps shown a second (default: the env's rate)")
+    add("--minari", metavar="DATASET_ID", help="export as a new Minari data set, such as cartpole/swarm-v0")
 
 
 def _add_synthesis_options(parser: Parser) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation.agent_entries import AGENTS
+from stepswarm.agents.evaluation.agent_entries import AGENTS, read_agents
 from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, read_envs
 from stepswarm.agents.evaluation.notation import split_commas
 from stepswarm.agents.evaluation.report import check_report_path
@@ -22,6 +22,7 @@ from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.scripts.arguments import UsageError, build_parser, env_keywords
 from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
+from stepswarm.scripts.recording import Recorder, Take
 from stepswarm.scripts.solve import solve
 from stepswarm.scripts.synthesize import synthesize
 
@@ -67,9 +68,11 @@ def _check(arguments: argparse.Namespace) -> Answer:
 def _play(arguments: argparse.Namespace) -> Answer:
     for path in arguments.report:
         check_report_path(path)
+    agents = [name for entry in arguments.agents for name in split_commas(entry)]
+    recorder = _recorder(arguments, agents) if arguments.command == "run" else None
     comparison = compare(
         arguments.envs,
-        [name for entry in arguments.agents for name in split_commas(entry)],
+        agents,
         budgets=arguments.budget,
         env_args=env_keywords(arguments),
         settings=dict(arguments.set),
@@ -98,4 +101,20 @@ def _play(arguments: argparse.Namespace) -> Answer:
             # The results are still worth printing.
             note(f"stepswarm: error: cannot write {path}: {error}")
             failed = True
-    return Answer({"results": rows, "scores": comparison.scores()}, str(comparison), int(failed))
+    exit_code = int(failed)
+    if recorder is not None:
+        results = comparison._results.items()
+        takes = [Take(each, cell.budget) for cell, result in results for each in result.episodes.values()]
+        exit_code = recorder.record(takes, agents[0]) or exit_code
+    return Answer({"results": rows, "scores": comparison.scores()}, str(comparison), exit_code)
+
+
+def _recorder(arguments: argparse.Namespace, agents: list[str]) -> Recorder | None:
+    flags = ("render", "video", "explain", "fps", "minari")
+    if all(getattr(arguments, flag) in (None, False) for flag in flags):
+        return None
+    if len(agents) != 1:
+        raise UsageError(f"--agent must name one agent to show or export, not {len(agents)}")
+    ((label, env),) = read_envs(arguments.envs, env_keywords(arguments), arguments.max_steps).items()
+    (agent,) = read_agents(agents, dict(arguments.set)).values()
+    return Recorder(arguments, label, env, agent if arguments.explain else None)

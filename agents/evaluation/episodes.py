@@ -58,7 +58,7 @@ def run_episode(
         # A user's agent need not descend from `Agent`.
         if (decision := getattr(agent, "last_decision", None)) is not None:
             simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
-        actions.append(_plain(action))
+        actions.append(plain_action(action))
         observation, reward, terminated, truncated, info = env.step(action)
         steps += 1
         total_reward += check_real(f"the reward of step {steps}", float(reward))
@@ -68,11 +68,12 @@ def run_episode(
     return Episode(seed, total_reward, steps, bool(terminated), *costs, simulator, tuple(actions))
 
 
-def _plain(action: Any) -> Any:
+def plain_action(action: Any) -> Any:
+    """`action` as numbers, lists and dicts."""
     if isinstance(action, dict):
-        return {str(key): _plain(part) for key, part in action.items()}
+        return {str(key): plain_action(part) for key, part in action.items()}
     if isinstance(action, (tuple, list)):
-        return [_plain(part) for part in action]
+        return [plain_action(part) for part in action]
     if hasattr(action, "tolist"):
         return action.tolist()
     return action if action is None or isinstance(action, (int, float, str)) else repr(action)

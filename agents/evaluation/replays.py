@@ -1,0 +1,77 @@
+"""Playing known actions again, from the seed of their episode."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.planner.actions import ARRAY_SPACES, Space
+from stepswarm.planner.checks import check_integer
+
+
+class Moment(NamedTuple):
+    """An episode after `steps` actions. At its start, `action` is None and the rewards are 0."""
+
+    steps: int
+    action: Any
+    observation: Any
+    info: Info
+    reward: float = 0.0
+    total_reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
+
+
+def replay(env: Env, seed: int, actions: Iterable[Any]) -> Iterator[Moment]:
+    """Reset `env`, and step it until the actions run out or it ends. It waits at each moment yielded."""
+    moment = Moment(0, None, *env.reset(seed=check_integer("seed", seed, minimum=0)))
+    yield moment
+    for steps, plain in enumerate(actions, start=1):
+        action = restore_action(env.action_space, plain)
+        # An env may change the array that it is given, so it gets one of its own.
+        observation, reward, terminated, truncated, info = env.step(restore_action(env.action_space, plain))
+        rewards = float(reward), moment.total_reward + float(reward)
+        moment = Moment(steps, action, observation, info, *rewards, bool(terminated), bool(truncated))
+        yield moment
+        if moment.ended:
+            return
+
+
+def same_return(first: float, second: float) -> bool:
+    """Equal but for rounding, in single precision."""
+    return math.isclose(first, second, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def restore_action(space: Space, action: Any) -> Any:
+    """`action`, which may have been stored as numbers, lists and dicts, in the types of `space`."""
+    try:
+        return _restore(space, action)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        raise ValueError(f"the action {action!r:.80} does not fit the action space {space}") from None
+
+
+def _restore(space: Space, action: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {
+            key: _restore(part, action[key if key in action else str(key)]) for key, part in space.items()
+        }
+    if isinstance(space, spaces.Tuple):
+        return tuple(_restore(part, each) for part, each in zip(space, action, strict=True))
+    if not isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
+        return action
+    given = np.reshape(action, space.shape or ())
+    with np.errstate(all="ignore"):
+        cast = given.astype(space.dtype)
+    if np.array_equal(cast, given):
+        return int(cast) if isinstance(space, spaces.Discrete) else cast
+    if given.dtype.kind == cast.dtype.kind == "f":
+        # A policy may play doubles in a space of singles. Rounding them would change the episode.
+        return given.copy()
+    raise ValueError(action)
