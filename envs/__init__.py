@@ -5,6 +5,7 @@ Importing this package registers the `stepswarm/...` ids with Gymnasium.
 
 import gymnasium as gym
 
+from stepswarm.envs.functions.minimize import minimize
 from stepswarm.envs.programs.tasks import FORMULAS
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.check import CheckReport, check_simulator
@@ -18,6 +19,7 @@ __all__ = [
     "SimulatorError",
     "check_simulator",
     "make_simulator",
+    "minimize",
     "register_simulator",
 ]
 
@@ -35,6 +37,7 @@ for _name, _single, _vector in (
 gym.register("stepswarm/RandomMDP-v0", "stepswarm.envs.tabular.tasks:random_mdp", max_episode_steps=100)
 gym.register("stepswarm/RiverSwim-v0", "stepswarm.envs.tabular.tasks:river_swim", max_episode_steps=100)
 gym.register("stepswarm/Chain-v0", "stepswarm.envs.tabular.tasks:chain", max_episode_steps=100)
+gym.register("stepswarm/Function-v0", "stepswarm.envs.functions.env:FunctionEnv", max_episode_steps=50)
 gym.register("stepswarm/Program-v0", "stepswarm.envs.programs.env:ProgramEnv")
 gym.register("stepswarm/ProgramBlobs-v0", "stepswarm.envs.programs.tasks:blobs")
 gym.register("stepswarm/ProgramParity-v0", "stepswarm.envs.programs.tasks:parity")

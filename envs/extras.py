@@ -1,15 +1,5 @@
-"""Optional packages: imported late, with the install command if one is missing."""
+"""Optional packages. The helpers live in the planner, which has an extra of its own."""
 
-import importlib
-from typing import Any
+from stepswarm.planner.extras import import_extra, install_message
 
-
-def install_message(package: str, extra: str) -> str:
-    return f'{package} is not installed. In the StepSwarm folder, run: pip install -e ".[{extra}]"'
-
-
-def import_extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(install_message(module.partition(".")[0], extra)) from error
+__all__ = ["import_extra", "install_message"]

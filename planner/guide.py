@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepswarm.planner.adaptive import AdaptiveSampler, Learner
 from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.cloning import log_fitness
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.simulator import Outcome
 from stepswarm.planner.walkers import Walkers
@@ -27,6 +29,8 @@ class Guide(ABC):
         n_walkers, n_epochs: The size of the search.
         horizon: The time at which a walker ends, if its episode has not.
         edges, exponents: The bands, as `choose_sources` takes them.
+        learner: An adaptive sampler's, if `propose` draws from one.
+        pupils: The walkers that take the learner's draws.
     """
 
     def __init__(self, context: Context, bands: Sequence[Band], n_walkers: int, n_epochs: int, horizon: int):
@@ -36,6 +40,8 @@ class Guide(ABC):
         shares = table[:, 0].cumsum() / table[:, 0].sum()
         self.edges = np.concatenate([[0], 1 + np.rint(shares * (n_walkers - 1))]).astype(np.int64)
         self.exponents = table[:, 1:] * (settings.score_exponent, settings.distance_exponent)
+        self.learner: Learner | None = None
+        self.pupils = slice(0, n_walkers)
 
     @abstractmethod
     def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
@@ -51,11 +57,35 @@ class Guide(ABC):
 
     def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
         """(walkers,) the scores on which the walkers, having moved, are to clone."""
+        self.teach(walkers.scores, outcome)
         return walkers.scores
 
     def recall(self, walkers: Walkers, sources: Integers) -> None:
         """Set `sources` (walkers,) to NO_PARENT for each walker that is to start again from the root."""
         return
+
+    def start_learner(self) -> None:
+        """Get a learner for this search, if the user's sampler is adaptive."""
+        sampler, codec = self.context.settings.sampler, self.context.codec
+        if isinstance(sampler, AdaptiveSampler):
+            self.learner = sampler.start(codec, codec.centre)
+
+    def teach(self, scores: Floats, outcome: Outcome) -> None:
+        """Tell the learner, if there is one, how its pupils fared. `scores` is (walkers,)."""
+        if self.learner is None:
+            return
+        context, pupils = self.context, np.arange(self.n_walkers)[self.pupils]
+        moved = outcome.steps[pupils] > 0
+        living = moved & ~outcome.ended[pupils]
+        virtual_rewards = np.full(len(pupils), -np.inf)
+        if living.sum() > 1:
+            exponents = self.exponents[np.searchsorted(self.edges, pupils[-1], side="right") - 1]
+            standardize, draws = context.settings.uses("standardizing"), context.rng.random(self.n_walkers)
+            fitness = log_fitness(scores, outcome.features, pupils[living], exponents, standardize, draws)
+            virtual_rewards[living] = fitness
+        else:
+            virtual_rewards[living] = 0
+        self.learner.learn(np.where(moved, scores[pupils], -np.inf), virtual_rewards)
 
 
 class PaperGuide(Guide):
@@ -77,8 +107,10 @@ class PaperGuide(Guide):
             1, int(budget / (mean_hold * (epochs or np.log2(budget + 1) + 5)))
         )
         super().__init__(context, [Band(1, 1, 1)], n_walkers, epochs or NO_LIMIT, steps_left or NO_LIMIT)
+        self.start_learner()
 
     def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
-        rows, holds = self.context.sampler(self.n_walkers, self._longest, self.context.rng)
+        sampler = self.learner or self.context.sampler
+        rows, holds = sampler(self.n_walkers, self._longest, self.context.rng)
         holds = np.minimum(holds, self.context.remaining // self.n_walkers or 1)
         return np.repeat(rows[None], holds.max(), axis=0), holds

@@ -6,6 +6,7 @@ and goes on with the script of its own place.
 
 One walker, the leader, follows the kept plan. Half follow edited copies of it, and the rest explore.
 If the simulator suggests actions, a further band takes them, each walker after a start of its own.
+With an adaptive sampler, explorers drop their scripts, and hold a fresh draw through each epoch.
 """
 
 import math
@@ -39,6 +40,9 @@ class PlanGuide(Guide):
         self._stride, self._time = stride, 0
         self._lengths = np.full(n_walkers, stride)
         self._scripts = draw_scripts(sampler, horizon, n_walkers, context.longest_hold(horizon), rng)
+        self.start_learner()
+        explorers = bands.index(EXPLORERS[0])
+        self.pupils = slice(self.edges[explorers], self.edges[explorers + len(EXPLORERS)])
         if context.simulator.suggests:
             self._handovers = (horizon ** rng.random(n_walkers - self.edges[-2]) ** 2).astype(np.int64)
             self._handovers[:1] = 0
@@ -52,6 +56,9 @@ class PlanGuide(Guide):
 
     def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
         start, self._time = self._time, self._time + self._stride
+        if self.learner is not None:
+            drawn = self.learner(self.pupils.stop - self.pupils.start, 1, self.context.rng)[0]
+            self._scripts[start : self._time, self.pupils] = drawn
         if self.context.simulator.suggests:
             advised = self.edges[-2] + np.flatnonzero(self._handovers <= start)
             if len(advised):

@@ -41,8 +41,7 @@ class SpaceSampler:
             normal = rng.standard_normal(rows.shape)
             folded = np.where(np.isfinite(codec.low), codec.low + abs(normal), codec.high - abs(normal))
             rows = np.where(self._unbounded, np.where(np.isfinite(folded), folded, normal), rows)
-        holds = np.exp(rng.random(count) * np.log(longest_hold + 1)).astype(np.int64)
-        return codec.snap(rows), holds
+        return codec.snap(rows), draw_holds(count, longest_hold, rng)
 
 
 class CheckedSampler:
@@ -63,6 +62,11 @@ class CheckedSampler:
         if holds.shape != (count,) or not np.issubdtype(holds.dtype, np.integer) or (holds < 1).any():
             raise ValueError(f"sampler must return {count} hold times, each a whole number of at least 1")
         return self._codec.snap(rows), holds.astype(np.int64)
+
+
+def draw_holds(count: int, longest_hold: int, rng: np.random.Generator) -> Integers:
+    """(count,) log-uniform hold times, from 1 to `longest_hold`."""
+    return np.exp(rng.random(count) * np.log(longest_hold + 1)).astype(np.int64)
 
 
 def draw_scripts(

@@ -6,6 +6,7 @@ from stepswarm.envs.simulators.atari import AtariSimulator
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.envs.simulators.box2d import Box2DSimulator
 from stepswarm.envs.simulators.classic_control import ClassicControlSimulator
+from stepswarm.envs.simulators.functions import FunctionSimulator
 from stepswarm.envs.simulators.general.simulator import GeneralSimulator, HookedSimulator
 from stepswarm.envs.simulators.minigrid import MiniGridSimulator
 from stepswarm.envs.simulators.mujoco import MujocoSimulator
@@ -21,6 +22,7 @@ SIMULATORS: tuple[type[EnvSimulator], ...] = (
     TabularSimulator,
     ToyTextSimulator,
     ProgramSimulator,
+    FunctionSimulator,
     RolloutSimulator,
     MujocoSimulator,
     AtariSimulator,
