@@ -12,6 +12,8 @@ from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Outcome, Root, Simulator
 
 NO_LIMIT = 2**62
+# Of two equal rewards the sooner one wins. Otherwise a planner could put its goal off for ever.
+MOST_PATIENCE = 1 - 1e-6
 HOLD_SECONDS = 0.11  # A joint that is driven one way for longer is mostly at its stop.
 
 
@@ -66,6 +68,13 @@ class Context:
         if self.simulator.step_seconds is not None:
             longest = min(longest, math.ceil(HOLD_SECONDS / self.simulator.step_seconds))
         return max(1, longest)
+
+    def worth(self, rewards: Floats) -> float:
+        """The return of `rewards` (steps,) as a user reckons it: with its own sign, and no impatience."""
+        discount = self.settings.discount
+        if discount < MOST_PATIENCE:
+            rewards = rewards * discount ** np.arange(len(rewards))
+        return float(rewards.sum() if self.settings.accumulate_rewards else rewards[-1])
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """`Simulator.advance`, counted. Every simulated step of a planner passes through here."""

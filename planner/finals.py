@@ -28,17 +28,24 @@ def hold_finals(
     if context.settings.step_epochs is not None:
         length = shape_search(context, root, context.budget, length)[1]
     plans = stack_plans(context, [path.actions for path in paths], min(length, root.steps_left or NO_LIMIT))
-    winner = int(race(context, root, plans, plan_budget).argmin())
+    winner = int(race(context, root, plans, plan_budget)[0].argmin())
 
     first_actions = _rival_actions(context, root, plans[0, winner], found.ballot)
     variants = plans[:, [winner]].repeat(len(first_actions), axis=1)
     variants[0] = first_actions
-    worth = -race(context, root, variants, context.remaining)
-    seats = np.resize(np.argsort(-worth), len(values))
-    kept = paths[winner]
+    gaps, mean_rewards = race(context, root, variants, context.remaining)
+    seats, kept = np.resize(np.argsort(gaps), len(values)), paths[winner]
+
+    def expected(walker: int) -> float:
+        # The search's own figure is that of its luckiest path.
+        rewards = mean_rewards[:, seats[walker]]
+        return context.worth(kept.rewards if np.isnan(rewards[0]) else rewards)
+
     return Finalists(
-        Ballot(first_actions[seats], worth[seats]),
+        Ballot(first_actions[seats], -gaps[seats]),
         lambda walker: kept._replace(actions=variants[: len(kept.actions), seats[walker]]),
+        expected,
+        found.survey,
     )
 
 

@@ -10,6 +10,7 @@ An untried action is taken to earn the graph's typical reward at each step, plus
 nothing better is known, the agent heads for the edge of what it has seen.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,21 @@ def empty_graph(n_actions: int, n_states: int | None) -> Graph:
 def is_crowded(graph: Graph) -> bool:
     """Whether the graph is so full that it would soon have to ignore new states."""
     return bool(graph.sizes[NODES] > 0.9 * len(graph.nodes) or graph.sizes[EDGES] > 0.9 * len(graph.edges))
+
+
+def likely_route(graph: Graph, node: int, action: int) -> Iterator[tuple[int, int]]:
+    """Each key and action on the way, if the best known actions follow and have their likeliest new result."""
+    seen = {UNKNOWN}
+    while node not in seen:
+        seen.add(node)
+        yield int(graph.nodes[node, KEY]), action
+        counts, edge = {}, graph.pairs[node, action, FIRST_EDGE]
+        while action >= 0 and edge != UNKNOWN:
+            target, counts[target], edge = graph.edges[edge].tolist()
+        if sum(counts.values()) < graph.pairs[node, action, TRIES] and graph.rewards[node, action] > 0:
+            return  # This step can end the episode with a prize.
+        node = max(counts.keys() - seen, key=counts.__getitem__, default=UNKNOWN)
+        action = int(graph.nodes[node, POLICY]) - 1
 
 
 @kernel

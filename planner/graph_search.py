@@ -1,5 +1,7 @@
 """Deciding where states repeat: walkers sample transitions, and pooled values rank the first actions."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stepswarm.planner import graph as graphs
@@ -11,7 +13,8 @@ from stepswarm.planner.history import NO_PARENT
 from stepswarm.planner.samplers import SpaceSampler
 from stepswarm.planner.simulator import Outcome, Root
 from stepswarm.planner.sizing import near_horizon
-from stepswarm.planner.swarm import Swarm
+from stepswarm.planner.swarm import Survey, Swarm
+from stepswarm.planner.tree import Tree
 from stepswarm.planner.voting import Ballot
 from stepswarm.planner.walkers import Walkers
 
@@ -103,6 +106,13 @@ def _recall(
     return new_places
 
 
+class Pooled(NamedTuple):
+    """The first actions with their pooled values, and the last search that sampled for them."""
+
+    ballot: Ballot
+    survey: Survey
+
+
 class GraphSearch:
     """Searches at each step of one episode, for as long as states are seen to repeat.
 
@@ -115,6 +125,7 @@ class GraphSearch:
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
         self._growing = True
+        self._survey = Survey(0, 0.0)
 
     def knows(self, root: Root) -> bool:
         """Whether any walker has been where `root` is."""
@@ -123,7 +134,7 @@ class GraphSearch:
     def _node(self, root: Root) -> int:
         return int(graphs.locate(self._graph, np.full(1, root.key), np.zeros(1, dtype=np.bool_), False)[0])
 
-    def search(self, root: Root) -> Ballot | None:
+    def search(self, root: Root) -> Pooled | None:
         """The ballot; or None if states do not repeat, which costs at most a trial to find out."""
         context, settings = self._context, self._context.settings
         if graphs.is_crowded(self._graph):
@@ -142,15 +153,30 @@ class GraphSearch:
         self._growing = guide.discovery_rate > 0
         if not self._graph.pairs[guide.root_node, :, graphs.TRIES].any():
             raise ValueError("action_mask allows none of the actions that the sampler draws")
-        return self._ballot(root, guide.root_node, guide.n_walkers)
+        return Pooled(self._ballot(root, guide.root_node, guide.n_walkers), self._survey)
 
-    def follow(self, root: Root) -> Ballot | None:
+    def follow(self, root: Root) -> Pooled | None:
         """The ballot from what is already pooled; or None unless every action at `root` has been tried."""
         node = self._node(root)
         n_tried = np.count_nonzero(self._graph.pairs[node, :, graphs.TRIES])
         if not self._repeats or n_tried < max(1, self._graph.nodes[node, graphs.ALLOWED]):
             return None
-        return self._ballot(root, node, int(n_tried))
+        return Pooled(self._ballot(root, node, int(n_tried)), self._survey._replace(tree=None))
+
+    def route(self, root: Root, action: Floats, tree: Tree) -> Integers:
+        """Nodes of the last search's `tree` along the way that `action` (width,) is likeliest to open."""
+        steps = graphs.likely_route(
+            self._graph, self._node(root), int((self._menu == action).all(axis=1).argmax())
+        )
+        nodes, endings = [], np.zeros(0, dtype=np.int64)
+        for key, choice in steps:
+            here = (tree._keys == key) & ~tree.ended
+            if not here.any():
+                return np.array(nodes)
+            nodes.append(int(here.argmax()))
+            taken = (tree.actions == self._menu[choice]).all(axis=1) & (choice >= 0)
+            endings = np.flatnonzero(tree.ended & here[tree.parents] & taken)
+        return np.append(nodes, endings[np.argsort(tree.rewards[endings])[-1:]])
 
     def _ballot(self, root: Root, node: int, n_seats: int) -> Ballot:
         actions, values = back_up(self._graph, node, root.steps_left, self._context.settings.discount)
@@ -169,4 +195,5 @@ class GraphSearch:
         swarm = Swarm._guided(root, guide)
         while swarm.step():
             pass
+        self._survey = swarm._survey()
         return guide

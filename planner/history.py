@@ -23,6 +23,11 @@ class Path(NamedTuple):
     rewards: Floats
     ended: bool
 
+    @property
+    def total_reward(self) -> float:
+        """The rewards, added up in order as an episode loop does."""
+        return float(self.rewards.cumsum()[-1]) if len(self.rewards) else 0.0
+
 
 class History:
     """Every epoch's moves, linked by parent index, so that cloning never copies a path."""
@@ -30,15 +35,8 @@ class History:
     def __init__(self) -> None:
         self._epochs: list[tuple[Integers, Floats, Floats, Integers, Flags]] = []
 
-    def __len__(self) -> int:
-        return len(self._epochs)
-
     def append(self, parents: Integers, actions: Floats, outcome: Outcome) -> None:
         self._epochs.append((parents, actions, outcome.rewards, outcome.steps, outcome.ended))
-
-    def has_ending(self) -> bool:
-        """Whether any step has ended the episode."""
-        return any(ended.any() for *_, ended in self._epochs)
 
     def path(self, epoch: int, walker: int) -> Path:
         """The path of `walker` as it stood after moving in `epoch`, before it cloned."""

@@ -13,7 +13,7 @@ from stepswarm.planner.retries import replay, score
 from stepswarm.planner.scouting import near_or_far
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.sizing import far_horizon, shape_search, usual_horizon
-from stepswarm.planner.swarm import Finalists, Swarm
+from stepswarm.planner.swarm import Finalists, Survey, Swarm
 from stepswarm.planner.voting import Ballot
 
 POLISH_SHARE = 0.75
@@ -62,8 +62,9 @@ class PlanSearch:
             not context.simulator.random and shortfall > TOLERATED_SHORTFALL * abs(self._promised).sum()
         ):
             return None
-        path = Path(plan, self._promised, self._plan_ends)
-        return Finalists(Ballot(plan[:1], np.zeros(1)), lambda finalist: path)
+        path, worth = Path(plan, self._promised, self._plan_ends), context.worth(rewards[:, 0, 0])
+        survey = Survey(len(plan), float(path.ended))
+        return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, survey)
 
     def search(self, root: Root) -> Finalists:
         context, settings = self._context, self._context.settings

@@ -66,16 +66,18 @@ def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
     return scores.reshape(steps.shape)
 
 
-def race(context: Context, root: Root, plans: Floats, budget: int) -> Floats:
+def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floats, Floats]:
     """(plans,) how far each of `plans` (steps, plans, width) trails the best, by successive halving.
 
     Exactly one gets 0. Of equals, and of those that `budget` is too small to try, the earlier one wins.
+    Also returns (steps, plans) the mean reward of each step, or NaN for a plan that was never tried.
     """
     length, n_plans, _ = plans.shape
     stop_at = context.spent + min(budget, context.remaining)
     running = np.arange(min(n_plans, (stop_at - context.spent) // (2 * length)))
     gaps, totals, n_tried = np.full(n_plans, np.inf), np.zeros(n_plans), 0
     gaps[0] = 0
+    reward_sums, counts = np.zeros((2, length, n_plans))
 
     # One round more than halving needs, so that the last two plans get the most tries.
     for rounds_left in range(math.ceil(math.log2(len(running))) + 1 if len(running) > 1 else 0, 0, -1):
@@ -89,6 +91,8 @@ def race(context: Context, root: Root, plans: Floats, budget: int) -> Floats:
             max((round_stop - context.spent) // (len(running) * length), int(n_tried == 0)),
         ):
             rewards, steps = replay(context, root, plans[:length, running], n_tries)
+            reward_sums[:length, running] += rewards.sum(axis=1)
+            counts[:length, running] += n_tries
             if n_tries >= 3 and context.settings.accumulate_rewards:
                 length = _steps_that_count(rewards)
             totals[running] += score(context, rewards, np.minimum(steps, length)).sum(axis=0)
@@ -99,7 +103,7 @@ def race(context: Context, root: Root, plans: Floats, budget: int) -> Floats:
 
     np.maximum(gaps, np.finfo(np.float64).tiny, out=gaps)
     gaps[running[0] if n_tried else 0] = 0
-    return np.asarray(gaps)
+    return np.asarray(gaps), reward_sums / np.where(counts > 0, counts, np.nan)
 
 
 def _steps_that_count(rewards: Floats) -> int:

@@ -45,7 +45,7 @@ def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, r
         length = len(outlooks) if whole.ended or not settled.any() else int(settled.argmax()) + 1
         return Path(whole.actions[:length], whole.rewards[:length], whole.ended)
 
-    return Finalists(far.ballot, path)
+    return Finalists(far.ballot, path, far.expected, far.survey)
 
 
 def _promise(context: Context, rewards: Floats, ended: bool, reach: int) -> float:

@@ -12,6 +12,7 @@ from stepswarm.planner.voting import ROOT_MODELS, RootModel
 MAX_WALKERS = 2**20
 MAX_BUDGET = 2**26
 ALGORITHMS = ("stepswarm", "fmc")
+HISTORIES = ("pruned", "full")
 ADDITIONS = (
     "cloning",
     "standardizing",
@@ -46,6 +47,7 @@ class Settings:
         cull: Before cloning, drop the walkers whose score is over one standard deviation below the mean.
         algorithm: "stepswarm", or "fmc" for the plain Fractal Monte Carlo of the paper.
         without: Parts of "stepswarm" to turn off, for ablations; see docs/algorithm.md.
+        history: Record searches as a `Tree`: "full", or "pruned" of the branches that have died out.
     """
 
     budget: int | None = None
@@ -63,6 +65,7 @@ class Settings:
     cull: bool = False
     algorithm: str = "stepswarm"
     without: tuple[str, ...] = ()
+    history: str | None = None
 
     def __post_init__(self) -> None:
         for name, maximum in (
@@ -89,6 +92,8 @@ class Settings:
         if self.sampler is not None and not callable(self.sampler):
             raise TypeError(f"sampler must be a function (count, longest_hold, rng), not {self.sampler!r}")
         _check_choice("algorithm", self.algorithm, ALGORITHMS)
+        if self.history is not None:
+            _check_choice("history", self.history, HISTORIES)
         self._set(
             "without", tuple(self.without) if isinstance(self.without, (tuple, list)) else (self.without,)
         )

@@ -11,6 +11,18 @@ from stepswarm.planner.arrays import Flags, Floats, Integers, States, kernel
 from stepswarm.planner.checks import check_integer
 
 
+class Stale(RuntimeError):
+    """A simulator has corrected its idea of what a state holds, so its earlier states are void.
+
+    Attributes:
+        steps: What the interrupted call to `advance` simulated.
+    """
+
+    def __init__(self, message: str, steps: int = 0) -> None:
+        super().__init__(message)
+        self.steps = steps
+
+
 @dataclass(frozen=True, eq=False)
 class Root:
     """Where a search starts.
@@ -21,6 +33,7 @@ class Root:
         elapsed: Steps since the episode began, or None if that is unknown.
         mask: (choices,) the allowed actions, or None if all are.
         key: The state's identity (see `Outcome.keys`), or None if the simulator gives no keys.
+        observation: What the env showed in this state, if that is known.
     """
 
     state: States
@@ -28,6 +41,7 @@ class Root:
     elapsed: int | None = None
     mask: Flags | None = None
     key: int | None = None
+    observation: Any = None
 
     def __post_init__(self) -> None:
         if self.state.shape[:1] != (1,):
@@ -102,6 +116,25 @@ class Simulator(ABC):
             noise: (steps, walkers) uniform in [0, 1), and the only source of randomness: equal
                 states, actions and noise give equal outcomes.
         """
+
+    def capture(self) -> Root:
+        """Where to start, for a caller who names no root."""
+        raise TypeError(f"the {self.name} simulator has no state of its own: give a Root to start from")
+
+    def observe(self, states: States) -> list[Any]:
+        """What the env would show in each of `states`."""
+        return list(states.copy())
+
+    def exact_twin(self, root: Root) -> tuple["Simulator", Root]:
+        """A simulator that follows the env to the last bit, with `root` in its format.
+
+        A long path is replayed with no chance to react, so an unstable system magnifies any rounding.
+        """
+        return self, root
+
+    def renew(self, root: Root) -> Root:
+        """`root` again, after `advance` has raised `Stale`."""
+        raise NotImplementedError
 
     def estimate(self, states: States) -> Floats:
         """(walkers,) the return expected from each of `states` on. It scores the horizon's end."""

@@ -1,63 +1,31 @@
 """One decision at a time: search from the root, close the vote, and ask the root model."""
 
 import dataclasses
-from collections.abc import Hashable
-from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from stepswarm.planner.arrays import Floats
-from stepswarm.planner.context import Context
-from stepswarm.planner.graph_search import GraphSearch, action_menu
+from stepswarm.planner.checks import check_flag
+from stepswarm.planner.context import MOST_PATIENCE, Context
+from stepswarm.planner.decision import Decision, any_decision
+from stepswarm.planner.graph_search import GraphSearch, Pooled, action_menu
 from stepswarm.planner.guide import PaperGuide
+from stepswarm.planner.history import Path
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plan_search import PlanSearch
+from stepswarm.planner.root_walker import Callback, Drive, RootWalker, Run
 from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Root, Simulator
 from stepswarm.planner.sizing import decision_budget
 from stepswarm.planner.swarm import Finalists, Swarm
-from stepswarm.planner.voting import ROOT_MODELS, Ballot, action_keys, close_on_value, tally
-
-# Of two equal rewards the sooner one wins. Otherwise a planner could put its goal off for ever.
-MOST_PATIENCE = 1 - 1e-6
-
-
-@dataclass(frozen=True, eq=False)
-class Decision:
-    """An action, with its evidence.
-
-    Attributes:
-        action: A member of the action space.
-        votes: Walkers by first action, most first. A Discrete action is its own key; any other is keyed
-            by the tuple of its flattened numbers.
-        simulated_steps: All that the decision spent, checks and re-tries included.
-        simulator: The simulator's name.
-    """
-
-    action: Any
-    votes: dict[Hashable, int]
-    simulated_steps: int
-    simulator: str
-
-
-def sole_decision(context: Context, row: Floats) -> Decision:
-    """The decision for `row` (width,), with a single vote."""
-    votes = {action_keys(row[None], context.codec)[0]: 1}
-    return Decision(context.codec.decode(row), votes, context.spent, context.simulator.name)
-
-
-def any_decision(context: Context, root: Root) -> Decision:
-    """Any legal action, once episode or budget is over. An autoresetting env needs one to ignore."""
-    rows = context.sampler(1, 1, context.rng)[0]
-    if root.mask is not None:
-        rows = context.codec.obey(root.mask[None], rows, context.rng)
-    return sole_decision(context, rows[0])
+from stepswarm.planner.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 
 class StepSwarm:
     """Chooses an action for any root. Between the roots of one episode, it keeps what it has learnt."""
+
+    _only_improving = False
 
     def __init__(self, simulator: Simulator, settings: Settings | None = None, *, seed: int | None = None):
         settings = settings or Settings()
@@ -77,6 +45,7 @@ class StepSwarm:
         self._graph: GraphSearch | None = None
         self._first_root: Root | None = None
         self._last_root: Root | None = None
+        self._path: Path | None = None
         self._until_search = 0
 
     @property
@@ -99,30 +68,91 @@ class StepSwarm:
             self._pace.start(root)
             found = self._search(root)
             self._pace.stop()
-        ballot = found.ballot if isinstance(found, Finalists) else found
+        ballot = found.ballot
 
         sources = (
             close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(len(ballot.values))
         )
         closed = Ballot(ballot.first_actions[sources], ballot.values[sources])
         chosen = self._elect(closed)
-        if isinstance(found, Finalists):
-            self._plans.keep(found.path(int(sources[chosen])))
-        action = context.codec.decode(closed.first_actions[chosen])
-        return Decision(action, tally(closed, context.codec, chosen), context.spent, context.simulator.name)
+        return Decision(
+            context.codec.decode(closed.first_actions[chosen]),
+            tally(closed, context.codec, chosen),
+            context.spent,
+            context.simulator.name,
+            found.survey.depth,
+            found.survey.ended_share,
+            self._adopt(root, found, int(sources[chosen])),
+            found.survey.tree,
+        )
 
-    def _search(self, root: Root) -> Finalists | Ballot:
+    def run(
+        self,
+        start: Root | RootWalker | None = None,
+        *,
+        max_epochs: int | None = None,
+        reward_limit: float | None = None,
+        show_pbar: bool = False,
+        report_interval: int = 1,
+        callback: Callback | None = None,
+    ) -> Run:
+        """Decide and move a root walker, again and again, in the simulator alone.
+
+        Args:
+            start: By default, the present state of the simulator's env, which is not changed.
+            max_epochs: The most decisions. By default, the episode's time limit, or else 1,000.
+            reward_limit: Stop once the score is at least this; under `minimize`, at most.
+            show_pbar, report_interval: Show progress, and update it every so many epochs.
+            callback: Called as `callback(root_walker, decision)` after each epoch. True stops the run.
+        """
+        if not (start is None or isinstance(start, (Root, RootWalker))):
+            raise TypeError(f"start must be a Root or a RootWalker, not {type(start).__name__}")
+        context, own = self._context, self._context.simulator
+        start = start or own.capture()
+        walker = start if isinstance(start, RootWalker) else RootWalker(start, start.observation)
+        context.simulator, root = own.exact_twin(walker.root)
+        try:
+            shown = (
+                context.simulator.observe(root.state)[0] if walker.observation is None else walker.observation
+            )
+            walker = dataclasses.replace(walker, root=root, observation=shown)
+            self.reset()
+            drive = Drive(context, walker, self._choose_move, self.reset, self._only_improving)
+            return drive.run(max_epochs, reward_limit, show_pbar, report_interval, callback)
+        finally:
+            context.simulator = own
+            self.reset()
+
+    def _choose_move(self, root: Root) -> tuple[Decision, Floats]:
+        decision = self.decide(root)
+        return decision, self._context.codec.encode(decision.action)[None]
+
+    def _adopt(self, root: Root, found: Finalists | Pooled, winner: int) -> float:
+        """Keep the winner's plan, mark it in the search's history, and return what it is expected to earn."""
+        tree = found.survey.tree
+        if isinstance(found, Pooled):
+            if tree is not None and self._graph is not None:
+                tree.chosen = self._graph.route(root, found.ballot.first_actions[winner], tree)
+            return float(found.ballot.values[winner]) * (-1 if self._context.settings.minimize else 1)
+        self._path = found.path(winner)
+        self._plans.keep(self._path)
+        if tree is not None:
+            tree.chosen = tree._follow(self._path.actions)
+        return found.expected(winner)
+
+    def _search(self, root: Root) -> Finalists | Pooled:
         context = self._context
         if context.settings.algorithm == "fmc":
             swarm = Swarm._guided(root, PaperGuide(context, context.remaining, root.steps_left))
-            swarm.run()
+            while swarm.step():
+                pass
             return swarm._finalists()
         if self._graph is not None and (pooled := self._graph.search(root)) is not None:
             return pooled
         self._graph = None
         return self._plans.search(root)
 
-    def _follow(self, root: Root) -> Finalists | Ballot | None:
+    def _follow(self, root: Root) -> Finalists | Pooled | None:
         """What the last search says about `root`, if it can still be trusted."""
         return self._plans.follow(root) if self._graph is None else self._graph.follow(root)
 
@@ -153,3 +183,34 @@ class StepSwarm:
                 f"root_model must return a walker's index below {len(ballot.values)}, not {chosen!r}"
             )
         return int(chosen)
+
+
+class StepToBest(StepSwarm):
+    """A `StepSwarm` whose `run` moves the root walker along the best walker's whole path at each epoch.
+
+    In a random simulator it takes that walker's actions, and does not inherit its luck.
+
+    Args:
+        only_improving: Stay put, unless the move would better the root walker's score.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        settings: Settings | None = None,
+        *,
+        seed: int | None = None,
+        only_improving: bool = False,
+    ) -> None:
+        settings = settings or Settings()
+        # Pooled values belong to no walker's path, and a plan that is walked at once leaves nothing to keep.
+        without = (*settings.without, "pooling", "keeping")
+        super().__init__(
+            simulator, dataclasses.replace(settings, root_model="best", without=without), seed=seed
+        )
+        self._only_improving = check_flag("only_improving", only_improving)
+
+    def _choose_move(self, root: Root) -> tuple[Decision, Floats]:
+        decision = self.decide(root)
+        assert self._path is not None
+        return decision, self._path.actions

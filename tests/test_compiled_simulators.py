@@ -39,7 +39,7 @@ CONTROL = [
 
 @given(st.floats(-2000, 2000))
 def test_our_sine_and_cosine_are_the_librarys(angle):
-    assert cosine_and_sine(angle) == pytest.approx((math.cos(angle), math.sin(angle)), abs=1e-15, rel=0)
+    assert cosine_and_sine(angle, None) == pytest.approx((math.cos(angle), math.sin(angle)), abs=1e-15, rel=0)
 
 
 @pytest.mark.parametrize(("name", "changes"), CONTROL)
@@ -126,6 +126,7 @@ def test_every_listed_id_has_a_compiled_simulator():
         "toy-text",
         "tabular",
         "program",
+        "function",
     }
 
 

@@ -7,9 +7,9 @@ from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.checks import check_integer
-from stepswarm.planner.context import NO_LIMIT, Context
+from stepswarm.planner.context import MOST_PATIENCE, NO_LIMIT, Context
+from stepswarm.planner.decision import any_decision
 from stepswarm.planner.sizing import decision_budget, near_horizon
-from stepswarm.planner.step_swarm import MOST_PATIENCE, any_decision
 
 MAX_HORIZON = 4096
 

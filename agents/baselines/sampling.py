@@ -9,9 +9,9 @@ from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.arrays import Floats
 from stepswarm.planner.checks import check_integer
 from stepswarm.planner.context import Context
+from stepswarm.planner.decision import sole_decision
 from stepswarm.planner.retries import replay, score
 from stepswarm.planner.settings import MAX_BUDGET, MAX_WALKERS
-from stepswarm.planner.step_swarm import sole_decision
 
 MOST_BATCHES = 16
 

@@ -7,6 +7,7 @@ from stepswarm.envs.simulators.replaying import replay_twice
 from stepswarm.envs.simulators.wrappers import Env as Env
 from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Root, Simulator
+from stepswarm.planner.simulator import Stale
 
 Info = dict[str, Any]
 
@@ -15,16 +16,8 @@ class SimulatorError(RuntimeError):
     """An environment cannot be simulated faithfully. The message gives the cause and the remedy."""
 
 
-class StaleRoot(SimulatorError):
-    """A simulator has corrected its idea of the state. Capture a new root, and search again.
-
-    Attributes:
-        steps: What the interrupted call to `advance` simulated.
-    """
-
-    def __init__(self, message: str, steps: int = 0) -> None:
-        super().__init__(message)
-        self.steps = steps
+class StaleRoot(Stale, SimulatorError):
+    """A simulator has corrected its idea of the state. Capture a new root, and search again."""
 
 
 class EnvSimulator(Simulator):

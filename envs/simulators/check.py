@@ -10,7 +10,7 @@ import numpy as np
 
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.choice import make_simulator
-from stepswarm.planner import Root, Settings, Swarm
+from stepswarm.planner import Root, Settings, StepSwarm
 from stepswarm.planner.samplers import SpaceSampler
 
 CHECK_BUDGET = 2048
@@ -69,15 +69,15 @@ def check_simulator(env: Env, info: Info | None = None, *, play: bool = False) -
 def _measure(simulator: EnvSimulator, info: Info | None) -> float:
     budget, rate, elapsed = 32, 0.0, 0.0
     while elapsed < TIMED_SECONDS:
-        swarm = Swarm(simulator, simulator.capture(None, info), Settings(budget=budget), seed=0)
+        planner, root = StepSwarm(simulator, Settings(budget=budget), seed=0), simulator.capture(None, info)
         started = time.perf_counter()
         try:
-            swarm.run()
+            planner.decide(root)
         except StaleRoot:
             continue
         seconds = time.perf_counter() - started
         # The first search may have to compile.
-        elapsed, rate = elapsed + seconds * (rate > 0), swarm.simulated_steps / seconds
+        elapsed, rate = elapsed + seconds * (rate > 0), planner.spent / seconds
         budget = min(4 * budget, simulator.default_budget)
     return rate
 

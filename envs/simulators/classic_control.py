@@ -1,5 +1,6 @@
 """Compiled simulators for Gymnasium's five classic-control envs."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from gymnasium.envs import classic_control
 from stepswarm.envs.simulators import control_kernels as kernels
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
 from stepswarm.envs.simulators.wrappers import is_stock, read_stack
-from stepswarm.planner import Outcome, Root
+from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.arrays import Floats, Integers
 
 
@@ -72,6 +73,7 @@ class ClassicControlSimulator(EnvSimulator):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._model = MODELS[type(env.unwrapped)]
+        self._exact: kernels.Exact = None
         self._read_parameters()
 
     @classmethod
@@ -97,8 +99,18 @@ class ClassicControlSimulator(EnvSimulator):
             raise ValueError(f"the env's state is not finite: {live}")
         return Root(state, stack.steps_left, stack.elapsed)
 
+    def observe(self, states: Floats) -> list[Any]:
+        return list(kernels.features(states, self._model.size, self._model.n_angles).astype(np.float32))
+
+    def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
+        twin = copy.copy(self)
+        twin._exact = kernels.EXACT
+        return twin, root
+
     def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (4,), actions, lengths, noise)
         model = self._model
-        states, rewards, steps, ended = model.advance(self._parameters, states, actions, lengths, noise)
+        states, rewards, steps, ended = model.advance(
+            self._parameters, self._exact, states, actions, lengths, noise
+        )
         return Outcome(states, rewards, steps, ended, kernels.features(states, model.size, model.n_angles))

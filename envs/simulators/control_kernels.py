@@ -5,7 +5,8 @@ numbers, of which the smaller systems use two. The functions are free of library
 stop the loop over walkers from using vector instructions.
 
 Where Gymnasium computes in float32, so do these: a plan that reaches a goal by a hair must reach it in
-the real env too.
+the real env too. With `exact`, they call the library after all, and give Gymnasium's results to the last
+bit. Only Acrobot, whose terms are gathered differently, still differs by rounding.
 """
 
 import math
@@ -16,11 +17,14 @@ import numpy as np
 from stepswarm.planner.arrays import Flags, Floats, Integers, inlined, kernel, template
 
 Parameters = tuple[float, ...]
+Exact = float | None  # Numba compiles a version for None, and another when it is first given EXACT.
 State = tuple[float, float, float, float]
 Step = tuple[State, float, bool]
 Batch = tuple[Floats, Floats, Integers, Flags]
-Advance = Callable[[Parameters, Floats, Floats, Integers, Floats], Batch]
+Advance = Callable[[Parameters, Exact, Floats, Floats, Integers, Floats], Batch]
 
+# The exponent of a square. As a constant it would become a product, which the library rounds differently.
+EXACT = 2.0
 SINE_SERIES = tuple((-1) ** power / math.factorial(2 * power + 1) for power in range(8))
 COSINE_SERIES = tuple((-1) ** power / math.factorial(2 * power) for power in range(1, 9))
 # Pi / 2 in two parts. The first has 26 bits, so its multiples are exact.
@@ -37,8 +41,10 @@ def _polynomial(terms: tuple[float, ...], x: float) -> float:
 
 
 @inlined
-def cosine_and_sine(angle: float) -> tuple[float, float]:
+def cosine_and_sine(angle: float, exact: Exact) -> tuple[float, float]:
     """Both, to within 1e-15: a Taylor series around the nearest quarter turn."""
+    if exact is not None:
+        return math.cos(angle), math.sin(angle)
     quarters = np.rint(angle * (2 / math.pi))
     rest = (angle - quarters * QUARTER_TURN) - quarters * QUARTER_TURN_REST
     square = rest * rest
@@ -61,16 +67,26 @@ def _wrap(angle: float) -> float:
 
 
 @inlined
-def _cart_pole_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+def _divide(value: float, constant: float, exact: Exact) -> float:
+    return value * (1 / constant) if exact is None else value / constant
+
+
+@inlined
+def _square(value: float, exact: Exact) -> float:
+    return value * value if exact is None else math.pow(value, exact)
+
+
+@inlined
+def _cart_pole_step(parameters: Parameters, exact: Exact, state: State, action: float, noise: float) -> Step:
     gravity, pole_mass, total_mass, length, pole_moment, push, tick = parameters[:7]
     max_angle, max_position, explicit_euler, pays_for_failure = parameters[7:]
     position, speed, angle, spin = state
 
-    cosine, sine = cosine_and_sine(angle)
-    lightness = 1 / total_mass
-    drive = ((push if action == 1 else -push) + pole_moment * spin**2 * sine) * lightness
-    spin_rate = (gravity * sine - cosine * drive) / (length * (4 / 3 - pole_mass * cosine**2 * lightness))
-    new_speed = speed + tick * (drive - pole_moment * spin_rate * cosine * lightness)
+    cosine, sine = cosine_and_sine(angle, exact)
+    drive = _divide((push if action == 1 else -push) + pole_moment * spin**2 * sine, total_mass, exact)
+    inertia = length * (4 / 3 - _divide(pole_mass * cosine**2, total_mass, exact))
+    spin_rate = (gravity * sine - cosine * drive) / inertia
+    new_speed = speed + tick * (drive - _divide(pole_moment * spin_rate * cosine, total_mass, exact))
     new_spin = spin + tick * spin_rate
     position += tick * (speed if explicit_euler else new_speed)
     angle += tick * (spin if explicit_euler else new_spin)
@@ -80,26 +96,28 @@ def _cart_pole_step(parameters: Parameters, state: State, action: float, noise: 
 
 
 @inlined
-def _pendulum_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+def _pendulum_step(parameters: Parameters, exact: Exact, state: State, action: float, noise: float) -> Step:
     gravity, mass, length, tick, max_spin, max_torque = parameters
     angle, spin, _, _ = state
 
     torque = np.float32(_clip(action, -max_torque, max_torque))
-    cost = _wrap(angle) ** 2 + 0.1 * spin**2 + float(np.float32(0.001) * (torque * torque))
+    tilt = _wrap(angle) if exact is None else (angle + math.pi) % (2 * math.pi) - math.pi
+    effort = torque * torque if exact is None else torque ** np.float32(exact)
+    cost = _square(tilt, exact) + 0.1 * _square(spin, exact) + float(np.float32(0.001) * effort)
     drive = float(np.float32(3 / (mass * length**2)) * torque)
-    spin += (3 * gravity / (2 * length) * cosine_and_sine(angle)[1] + drive) * tick
+    spin += (3 * gravity / (2 * length) * cosine_and_sine(angle, exact)[1] + drive) * tick
     spin = _clip(spin, -max_spin, max_spin)
     return (angle + spin * tick, spin, 0.0, 0.0), -cost, False
 
 
 @inlined
-def _acrobot_slope(parameters: Parameters, state: State, torque: float) -> State:
+def _acrobot_slope(parameters: Parameters, exact: Exact, state: State, torque: float) -> State:
     upper_mass, lower_mass, upper_length, upper_centre, lower_centre, inertia, as_in_book = parameters[:7]
     shoulder, elbow, shoulder_spin, elbow_spin = state
     gravity = 9.8
 
-    shoulder_cosine, shoulder_sine = cosine_and_sine(shoulder)
-    elbow_cosine, elbow_sine = cosine_and_sine(elbow)
+    shoulder_cosine, shoulder_sine = cosine_and_sine(shoulder, exact)
+    elbow_cosine, elbow_sine = cosine_and_sine(elbow, exact)
     coupling = lower_mass * upper_length * lower_centre
     bend, swing = coupling * elbow_cosine, coupling * elbow_sine
     lower_inertia = lower_mass * lower_centre**2 + inertia
@@ -127,30 +145,32 @@ def _along(point: State, slope: State, distance: float) -> State:
 
 
 @inlined
-def _acrobot_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+def _acrobot_step(parameters: Parameters, exact: Exact, state: State, action: float, noise: float) -> Step:
     tick, max_shoulder_spin, max_elbow_spin, torque_noise, back, idle, forward = parameters[7:]
     torque = (back if action == 0 else idle if action == 1 else forward) + torque_noise * (2 * noise - 1)
 
     # Classical Runge-Kutta: each stage looks ahead along the slope of the one before.
-    first = _acrobot_slope(parameters, state, torque)
-    second = _acrobot_slope(parameters, _along(state, first, tick / 2), torque)
-    third = _acrobot_slope(parameters, _along(state, second, tick / 2), torque)
-    fourth = _acrobot_slope(parameters, _along(state, third, tick), torque)
+    first = _acrobot_slope(parameters, exact, state, torque)
+    second = _acrobot_slope(parameters, exact, _along(state, first, tick / 2), torque)
+    third = _acrobot_slope(parameters, exact, _along(state, second, tick / 2), torque)
+    fourth = _acrobot_slope(parameters, exact, _along(state, third, tick), torque)
     total = _along(_along(_along(first, second, 2.0), third, 2.0), fourth, 1.0)
     shoulder, elbow, shoulder_spin, elbow_spin = _along(state, total, tick / 6)
 
     shoulder_spin = _clip(shoulder_spin, -max_shoulder_spin, max_shoulder_spin)
     elbow_spin = _clip(elbow_spin, -max_elbow_spin, max_elbow_spin)
-    raised = -cosine_and_sine(shoulder)[0] - cosine_and_sine(shoulder + elbow)[0] > 1
+    raised = -cosine_and_sine(shoulder, exact)[0] - cosine_and_sine(shoulder + elbow, exact)[0] > 1
     return (_wrap(shoulder), _wrap(elbow), shoulder_spin, elbow_spin), raised - 1.0, raised
 
 
 @inlined
-def _mountain_car_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+def _mountain_car_step(
+    parameters: Parameters, exact: Exact, state: State, action: float, noise: float
+) -> Step:
     left, right, max_speed, goal, goal_speed, power, gravity = parameters
     position, speed, _, _ = state
 
-    speed += (action - 1) * power - gravity * cosine_and_sine(3 * position)[0]
+    speed += (action - 1) * power - gravity * cosine_and_sine(3 * position, exact)[0]
     speed = _clip(speed, -max_speed, max_speed)
     position = _clip(position + speed, left, right)
     if (position == left) & (speed < 0):
@@ -164,12 +184,16 @@ def _single(value: float) -> float:
 
 
 @inlined
-def _continuous_car_step(parameters: Parameters, state: State, action: float, noise: float) -> Step:
+def _continuous_car_step(
+    parameters: Parameters, exact: Exact, state: State, action: float, noise: float
+) -> Step:
     left, right, max_speed, goal, goal_speed, power, min_action, max_action = parameters
     position, speed, _, _ = state
 
     push = _single(_clip(action, min_action, max_action) * _single(power))
-    pull = _single(0.0025 * cosine_and_sine(_single(3 * position))[0])
+    # The state is float64 after a reset, and float32 from then on.
+    phase = _single(3 * position) if position == _single(position) else 3 * position
+    pull = _single(0.0025 * cosine_and_sine(phase, exact)[0])
     speed = _single(_clip(speed + _single(push - pull), -max_speed, max_speed))
     position = _single(_clip(position + speed, left, right))
     if (position == _single(left)) & (speed < 0):
@@ -180,8 +204,9 @@ def _continuous_car_step(parameters: Parameters, state: State, action: float, no
 
 @template
 def _advance(
-    move: Callable[[Parameters, State, float, float], Step],
+    move: Callable[[Parameters, Exact, State, float, float], Step],
     parameters: Parameters,
+    exact: Exact,
     states: Floats,
     actions: Floats,
     lengths: Integers,
@@ -198,7 +223,7 @@ def _advance(
     for step in range(n_steps):
         for walker in range(n_walkers):
             state = first[walker], second[walker], third[walker], fourth[walker]
-            moved, reward, ends = move(parameters, state, controls[step, walker], noise[step, walker])
+            moved, reward, ends = move(parameters, exact, state, controls[step, walker], noise[step, walker])
             # A stopped walker's vector lane is discarded: a branch around it would be slower.
             moving = (step < lengths[walker]) & (not ended[walker])
             first[walker], second[walker], third[walker], fourth[walker] = moved if moving else state
@@ -214,37 +239,37 @@ def _advance(
 
 @kernel
 def cart_pole(
-    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
 ) -> Batch:
-    return _advance(_cart_pole_step, parameters, states, actions, lengths, noise)
+    return _advance(_cart_pole_step, parameters, exact, states, actions, lengths, noise)
 
 
 @kernel
 def pendulum(
-    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
 ) -> Batch:
-    return _advance(_pendulum_step, parameters, states, actions, lengths, noise)
+    return _advance(_pendulum_step, parameters, exact, states, actions, lengths, noise)
 
 
 @kernel
 def acrobot(
-    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
 ) -> Batch:
-    return _advance(_acrobot_step, parameters, states, actions, lengths, noise)
+    return _advance(_acrobot_step, parameters, exact, states, actions, lengths, noise)
 
 
 @kernel
 def mountain_car(
-    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
 ) -> Batch:
-    return _advance(_mountain_car_step, parameters, states, actions, lengths, noise)
+    return _advance(_mountain_car_step, parameters, exact, states, actions, lengths, noise)
 
 
 @kernel
 def continuous_car(
-    parameters: Parameters, states: Floats, actions: Floats, lengths: Integers, noise: Floats
+    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
 ) -> Batch:
-    return _advance(_continuous_car_step, parameters, states, actions, lengths, noise)
+    return _advance(_continuous_car_step, parameters, exact, states, actions, lengths, noise)
 
 
 @kernel
@@ -254,7 +279,7 @@ def features(states: Floats, size: int, n_angles: int) -> Floats:
     for column in range(n_angles):
         for walker in range(len(states)):
             result[walker, 2 * column], result[walker, 2 * column + 1] = cosine_and_sine(
-                states[walker, column]
+                states[walker, column], None
             )
     for column in range(n_angles, size):
         for walker in range(len(states)):

@@ -7,16 +7,19 @@ steps start from an estimate, and so agree with the env to the solver's toleranc
 """
 
 import copy
+import dataclasses
 import importlib
 import os
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
+from stepswarm.envs.simulators.mujoco import MujocoSimulator
 from stepswarm.envs.simulators.wrappers import is_stock, read_stack
-from stepswarm.planner import Outcome, Root
+from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.arrays import Flags, Floats, Integers
 
 MOST_DEFAULT_THREADS = 8
@@ -127,9 +130,25 @@ class RolloutSimulator(EnvSimulator):
         self._model = copy.copy(base.model)
         physics = np.empty(self._mujoco.mj_stateSize(base.model, self._physics))
         self._mujoco.mj_getState(base.model, base.data, physics, self._physics)
-        return Root(
-            np.concatenate([physics, base.data.qacc_warmstart])[None], stack.steps_left, stack.elapsed
-        )
+        state = np.concatenate([physics, base.data.qacc_warmstart])[None]
+        return Root(state, stack.steps_left, stack.elapsed, observation=observation)
+
+    def observe(self, states: Floats) -> list[Any]:
+        """The joints' positions and velocities, of which the env's observation is a selection."""
+        return list(states[:, 1 : 1 + self._model.nq + self._model.nv].copy())
+
+    def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
+        if root.state.dtype == object:
+            return self._twin, root
+        # Only the env itself has the rest of the solver's state.
+        if not np.array_equal(root.state, self.capture().state):
+            return self, root
+        state = self._twin.capture().state
+        return self._twin, dataclasses.replace(root, state=state)
+
+    @cached_property
+    def _twin(self) -> MujocoSimulator:
+        return MujocoSimulator(self.env)
 
     def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         model = self._model

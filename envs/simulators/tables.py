@@ -53,6 +53,9 @@ class TableSimulator(EnvSimulator):
             np.full(1, state, dtype=np.int64), stack.steps_left, elapsed, mask, int(state) + self._key_offset
         )
 
+    def observe(self, states: Integers) -> list[Any]:
+        return list(states.tolist())
+
     def advance(self, states: Integers, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
         table = self.table

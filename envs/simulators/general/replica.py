@@ -32,10 +32,21 @@ class Snapshot:
         tangled, frozen: Other places that need a copy, and their values frozen together.
         engine_state: From `Engine.save`.
         key: Its number, once `Keys` has given it one.
+        view: What its last step showed, as `Engine.features` gives it; None for a root.
         packed: What `Replica.unpack` made it from, if it has come from another process.
     """
 
-    __slots__ = ("attributes", "engine_state", "frozen", "key", "packed", "replica", "simple", "tangled")
+    __slots__ = (
+        "attributes",
+        "engine_state",
+        "frozen",
+        "key",
+        "packed",
+        "replica",
+        "simple",
+        "tangled",
+        "view",
+    )
     replica: "Replica"
     attributes: list[dict[str, Any]]
     simple: list[Place]
@@ -44,6 +55,7 @@ class Snapshot:
     engine_state: Any
     key: int | None
     packed: bytes | None
+    view: Any
 
 
 class Replica:
@@ -151,7 +163,7 @@ class Replica:
 
     def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
         snapshot, shared = Snapshot(), self._freezer.labels
-        snapshot.replica, snapshot.key, snapshot.packed = self, None, None
+        snapshot.replica, snapshot.key, snapshot.packed, snapshot.view = self, None, None, None
         snapshot.attributes = attributes
         simple, identities, is_simple = [], set(), True
         for index, values in enumerate(attributes):

@@ -1,5 +1,6 @@
 """The general simulator."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,21 @@ class GeneralSimulator(EnvSimulator):
         if keys.clocks:
             self._last_reading = keys.clocks[0].read(root.attributes)
             elapsed = self._last_reading if elapsed is None else elapsed
-        return Root(np.array([root]), steps_left, elapsed, mask, keys.of(root) if self._keyed else None)
+        key = keys.of(root) if self._keyed else None
+        return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
+
+    def renew(self, root: Root) -> Root:
+        info = None if root.mask is None and not self._stepper.masked else {}
+        fresh = self.capture(root.observation, info)
+        if root.state[0].view is not None or fresh.elapsed != root.elapsed:
+            raise SimulatorError(
+                "a step has changed what the simulator took for a constant, and the env is no longer in the "
+                "state to start from. Start again from the env's present state."
+            )
+        return fresh if root.mask is None else dataclasses.replace(fresh, mask=root.mask)
+
+    def observe(self, states: States) -> list[Any]:
+        return [snapshot.view for snapshot in states]
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
@@ -115,7 +130,7 @@ class GeneralSimulator(EnvSimulator):
         masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
         for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
             steps[walker] = taken = len(move.rewards)
-            states[walker], features[walker] = snapshot, move.features
+            states[walker], features[walker], snapshot.view = snapshot, move.features, move.features
             rewards[walker] = move.rewards + [0.0] * (n_steps - taken)
             # The root's `steps_left` already stands for a clock that runs out, so that is not an ending.
             ended[walker] = move.terminated or (

@@ -1,0 +1,79 @@
+"""An action with its evidence."""
+
+import html
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepswarm.planner.arrays import Floats
+from stepswarm.planner.context import Context
+from stepswarm.planner.simulator import Root
+from stepswarm.planner.tree import Tree
+from stepswarm.planner.voting import action_keys
+
+VOTES_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """An action, with its evidence. The last four are None where the agent cannot say.
+
+    Attributes:
+        action: A member of the action space.
+        votes: Walkers by first action, most first. A Discrete action is its own key; any other is keyed
+            by the tuple of its flattened numbers.
+        simulated_steps: All that the decision spent, checks and re-tries included.
+        simulator: The simulator's name.
+        depth: The most steps that a walker got ahead, in the search whose plan won.
+        ended_share: Of that search's walkers, the share that met the end of the episode. A walker that
+            ended counts once, and so does the clone that took its place.
+        expected_return: What the action is expected to lead to, as far as the search could see.
+        tree: That search's history, if the setting `history` asks for it.
+    """
+
+    action: Any
+    votes: dict[Hashable, int]
+    simulated_steps: int
+    simulator: str
+    depth: int | None = None
+    ended_share: float | None = None
+    expected_return: float | None = None
+    tree: Tree | None = field(default=None, repr=False)
+
+    def _repr_html_(self) -> str:
+        facts = [
+            ("Action", self.action, ""),
+            ("Expected return", self.expected_return, ".4g"),
+            ("Depth", self.depth, ","),
+            ("Ended walkers", self.ended_share, ".0%"),
+            ("Simulated steps", self.simulated_steps, ","),
+            ("Simulator", self.simulator, "s"),
+        ]
+        rows = [(name, format(value, style)) for name, value, style in facts if value is not None]
+        votes = [(f"Votes for {_short(action)}", f"{count:,}") for action, count in self.votes.items()]
+        if len(votes) > VOTES_SHOWN:
+            rest = list(self.votes.values())[VOTES_SHOWN - 1 :]
+            votes[VOTES_SHOWN - 1 :] = [(f"Votes for {len(rest):,} other actions", f"{sum(rest):,}")]
+        cells = (
+            f"<tr><th>{html.escape(name)}</th><td>{html.escape(text)}</td></tr>"
+            for name, text in rows + votes
+        )
+        return f"<table>{''.join(cells)}</table>"
+
+
+def _short(action: Hashable) -> str:
+    return f"[{', '.join(f'{part:.3g}' for part in action)}]" if isinstance(action, tuple) else str(action)
+
+
+def sole_decision(context: Context, row: Floats) -> Decision:
+    """The decision for `row` (width,), with a single vote."""
+    votes = {action_keys(row[None], context.codec)[0]: 1}
+    return Decision(context.codec.decode(row), votes, context.spent, context.simulator.name)
+
+
+def any_decision(context: Context, root: Root) -> Decision:
+    """Any legal action, once episode or budget is over. An autoresetting env needs one to ignore."""
+    rows = context.sampler(1, 1, context.rng)[0]
+    if root.mask is not None:
+        rows = context.codec.obey(root.mask[None], rows, context.rng)
+    return sole_decision(context, rows[0])

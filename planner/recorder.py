@@ -1,0 +1,75 @@
+"""Growing a `Tree` as a swarm moves."""
+
+import numpy as np
+
+from stepswarm.planner.arrays import Floats, Integers, States
+from stepswarm.planner.context import Context
+from stepswarm.planner.history import NO_PARENT
+from stepswarm.planner.simulator import Outcome, Root
+from stepswarm.planner.tree import ROOT, Tree
+from stepswarm.planner.walkers import add_rewards
+
+
+class Recorder:
+    """Takes a swarm's moves one step at a time, to see every state. The moves come out the same.
+
+    Attributes:
+        places: (walkers,) the node where each walker stands.
+        banked: (walkers,) the last node of the path that is banked in each walker's place.
+    """
+
+    def __init__(self, context: Context, root: Root, n_walkers: int) -> None:
+        self._context, self.tree = context, Tree(context.simulator, root)
+        self.places, self.banked = np.full(n_walkers, ROOT), np.full(n_walkers, ROOT)
+        self._size_when_pruned = n_walkers
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        """As `Context.advance`."""
+        rewards, steps = np.zeros(noise.shape), np.zeros_like(lengths)
+        ended, features, moving = np.zeros(len(states), dtype=np.bool_), None, lengths > 0
+        for time in range(len(actions)):
+            span = slice(time, time + 1)
+            outcome = self._context.advance(states, actions[span], moving.astype(np.int64), noise[span])
+            self._add(np.flatnonzero(moving), actions[time], outcome)
+            states, rewards[time] = outcome.states, outcome.rewards[0]
+            # A simulator need not describe a walker that stood still.
+            known = features is not None and features.shape == outcome.features.shape
+            features = np.where(moving[:, None], outcome.features, features) if known else outcome.features
+            steps += outcome.steps
+            ended |= outcome.ended
+            moving = (steps < lengths) & ~ended
+            if not moving.any():
+                break
+        return Outcome(states, rewards, steps, ended, features, outcome.keys, outcome.masks)
+
+    def _add(self, walkers: Integers, actions: Floats, outcome: Outcome) -> None:
+        tree, parents = self.tree, self.places[walkers]
+        scores, times, rewards = tree.scores[parents], tree.times[parents], outcome.rewards[:, walkers].copy()
+        add_rewards(scores, times, rewards, np.ones_like(walkers), self._context.settings)
+        self.places[walkers] = tree._add(
+            parents=parents,
+            actions=actions[walkers],
+            rewards=rewards[0],
+            states=outcome.states[walkers],
+            scores=scores,
+            times=times + 1,
+            ended=outcome.ended[walkers],
+            _keys=0 if outcome.keys is None else outcome.keys[walkers],
+        )
+
+    def clone(self, sources: Integers) -> None:
+        """As `Walkers.clone`."""
+        tree, places = self.tree, self.places
+        cloned = (sources != np.arange(len(sources))) & (sources != NO_PARENT)
+        tree.replaced[places[cloned]] = tree.copied[places[sources[cloned]]] = True
+        self.places = np.where(sources == NO_PARENT, ROOT, places[sources])
+        # Pruning reads the whole tree, so it waits until that has grown by half.
+        if len(tree) > 1.5 * self._size_when_pruned:
+            self.prune()
+
+    def prune(self) -> None:
+        """Drop the branches that lead neither to a walker nor to a banked path, unless all are wanted."""
+        if self._context.settings.history == "pruned":
+            numbers = self.tree._prune(np.concatenate([self.places, self.banked]))
+            self.places, self.banked = numbers[self.places], numbers[self.banked]
+            self._size_when_pruned = len(self.tree)
