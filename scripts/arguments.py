@@ -12,6 +12,8 @@ from stepswarm.envs.programs.data import TASKS
 from stepswarm.envs.programs.operations import GROUPS
 from stepswarm.envs.programs.synthesis import MAX_SIZE
 
+METHODS = ("step", "step-to-best", "swarm")
+
 
 class UsageError(Exception):
     """A user's mistake, to be reported in one line."""
@@ -93,6 +95,10 @@ def build_parser(agent_names: list[str]) -> Parser:
     compare.add_argument("--baseline", metavar="AGENT", help="take differences from it (default: the first)")
     _add_play_options(compare, episodes=5)
 
+    search = command("search", "find the actions of one whole episode, or replay saved ones")
+    search.add_argument("env", nargs="?", metavar="ENV", help=env_help)
+    _add_search_options(search)
+
     check = command("check", "verify and time the simulator for an environment; exit code 0 means usable")
     check.add_argument("env", metavar="ENV", help=env_help)
     _add_env_options(check)
@@ -115,6 +121,29 @@ def build_parser(agent_names: list[str]) -> Parser:
         command("synthesize", "find a formula for one column of a table, or apply a saved one")
     )
     return parser
+
+
+def _add_search_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add(
+        "--method", choices=METHODS,
+        help="step: one action after each search (default); step-to-best: jump to each search's best "
+        "walker; swarm: one long search",
+    )  # fmt: skip
+    add("--only-improving", action="store_true", help="for step-to-best: jump only to a better score")
+    for flag, minimum, text in (
+        ("--seed", 0, "for the env and the search (default: 0)"),
+        ("--budget", 1, "the most simulated steps in each search (default: set by the simulator)"),
+        ("--max-steps", 1, f"end the episode here (default: the env's limit, or else {DEFAULT_MAX_STEPS:,})"),
+        ("--max-epochs", 1, "stop after this many searches, or epochs of the one long search"),
+    ):
+        add(flag, type=whole_number(minimum), metavar="N", help=text)
+    add("--reward-limit", type=number(-1e300, 1e300), metavar="R", help="stop once the score reaches this")
+    _add_keywords(parser, "--set", "a planner setting, such as n_walkers=256; repeatable")
+    _add_env_options(parser)
+    add("--save", type=Path, metavar="FILE", help="write the actions as .json")
+    add("--replay", type=Path, metavar="FILE", help="play saved actions in place of a search; needs no ENV")
+    _add_recording_options(parser)
 
 
 def _add_recording_options(parser: Parser) -> None:

@@ -23,6 +23,7 @@ from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.scripts.arguments import UsageError, build_parser, env_keywords
 from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
 from stepswarm.scripts.recording import Recorder, Take
+from stepswarm.scripts.search import search
 from stepswarm.scripts.solve import solve
 from stepswarm.scripts.synthesize import synthesize
 
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), plain_warnings(), redirect_stdout(sys.stderr):
             commands = {"list": _list, "check": _check, "solve": solve, "synthesize": synthesize}
-            answer = commands.get(arguments.command, _play)(arguments)
+            answer = (commands | {"search": search}).get(arguments.command, _play)(arguments)
     except MISTAKES as error:
         print(f"stepswarm: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2

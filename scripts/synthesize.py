@@ -4,10 +4,7 @@ import argparse
 import csv
 import io
 import math
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +22,7 @@ from stepswarm.envs.programs.program import Program, measure
 from stepswarm.envs.programs.synthesis import OPERATIONS, Findings, Synthesis
 from stepswarm.envs.sheets import Sheet, read_sheet
 from stepswarm.scripts.arguments import UsageError
-from stepswarm.scripts.output import Answer, note
+from stepswarm.scripts.output import Answer, catching_interrupt, note
 
 DEFAULT_SECONDS = 30.0
 FEWEST_ROWS = 3
@@ -113,32 +110,13 @@ def _labels(sheet: Sheet, name: str) -> Any:
     return labels.map(spelling).to_numpy(dtype=object)
 
 
-@contextmanager
-def _catching_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C only sets the event, so that it cannot land in the middle of a step."""
-    event, before = threading.Event(), signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread():
-        yield event
-        return
-
-    def handle(*_: Any) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, before)
-
-    signal.signal(signal.SIGINT, handle)
-    try:
-        yield event
-    finally:
-        signal.signal(signal.SIGINT, before)
-
-
 def _search(arguments: argparse.Namespace, training: Data) -> tuple[Findings, bool]:
     operations = [name for entry in arguments.operations for name in split_commas(entry)] or OPERATIONS
     search = Synthesis(training, operations=operations, max_size=arguments.max_size, seed=arguments.seed)
     seconds = arguments.time_limit or (DEFAULT_SECONDS if arguments.max_rounds is None else None)
     layout = "{l_bar}{bar}| {n:.0f}/{total:g} " + ("s" if seconds else "rounds") + "{postfix}"
     with (
-        _catching_interrupt() as interrupt,
+        catching_interrupt() as interrupt,
         tqdm(
             total=seconds or arguments.max_rounds,
             desc="searching",

@@ -82,12 +82,11 @@ def read_envs(envs: Any, keywords: Mapping[str, Any], max_steps: int | None) -> 
         if isinstance(source, MDP):
             entries[label] = EnvEntry(TABULAR, {**keywords, "mdp": source}, max_steps)
         elif isinstance(source, (str, os.PathLike)):
-            # A file's name can have brackets, as in "mdp (1).csv".
-            name, own = (str(source), {}) if _is_file(str(source)) else split_call(str(source))
+            name, merged = split_env(str(source), keywords)
             if _is_file(name):
-                entries[label] = _file_entry(name, {**keywords, **own}, max_steps)
+                entries[label] = _file_entry(name, merged, max_steps)
                 continue
-            entries[label] = EnvEntry(name, {**keywords, **own}, max_steps, gym.registry.get(name))
+            entries[label] = EnvEntry(name, merged, max_steps, gym.registry.get(name))
         elif callable(source):
             entries[label] = EnvEntry(source, dict(keywords), max_steps)
         else:
@@ -95,6 +94,18 @@ def read_envs(envs: Any, keywords: Mapping[str, Any], max_steps: int | None) -> 
                 f"each env must be an id, an MDP or its file, or a function that makes one, not {source!r}"
             )
     return entries
+
+
+def split_env(text: str, keywords: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The id or the file in "Env-v0(name=value)", and `keywords` with its own added."""
+    # A file's name can have brackets, as in "mdp (1).csv".
+    name, own = (text, {}) if _is_file(text) else split_call(text)
+    return name, {**keywords, **own}
+
+
+def imports_module(text: str) -> bool:
+    """Whether making this env may import a module that the text names."""
+    return ":" in text and not text.lower().endswith(MDP_SUFFIXES)
 
 
 def _is_file(name: str) -> bool:
