@@ -1,0 +1,107 @@
+"""Which view an env gets: by its class, or else by its spaces."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+from gymnasium.envs import classic_control, toy_text
+
+from stepswarm.agents.pictures import grids, planes
+from stepswarm.agents.pictures.timelines import TimelineView, scores_differ, telling_column
+from stepswarm.agents.pictures.views import View
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.model import ModelSimulator
+from stepswarm.envs.simulators.wrappers import VIEWERS, read_stack
+from stepswarm.envs.tabular.env import TabularEnv
+from stepswarm.envs.tabular.maze import MazeEnv
+from stepswarm.planner import Decision
+from stepswarm.planner.checks import check_integer
+
+LONGEST_OBSERVATION = 1024  # A longer one is an image or the like, in which no one number tells much.
+TASK_VIEWS: dict[type, Callable[[Any], View]] = {
+    MazeEnv: grids.MazeView,
+    toy_text.FrozenLakeEnv: grids.LakeView,
+    toy_text.CliffWalkingEnv: grids.CliffView,
+    toy_text.TaxiEnv: grids.TaxiView,
+    classic_control.MountainCarEnv: planes.MountainCarView,
+    classic_control.Continuous_MountainCarEnv: planes.MountainCarView,
+    classic_control.PendulumEnv: planes.PendulumView,
+    classic_control.CartPoleEnv: planes.CartPoleView,
+    classic_control.AcrobotEnv: planes.AcrobotView,
+}
+
+
+def choose_view(decision: Decision, env: Env, coordinates: object, steady: bool) -> View:
+    """With `steady`, the choice does not depend on what the search found."""
+    stack, tree = read_stack(env), decision.tree
+    # A simulator leaves out the outer wrappers that change only the observation. A model cannot.
+    layers = stack.layers if decision.simulator == ModelSimulator.name else stack.simulated
+    space = layers[0].observation_space
+    size = math.prod(space.shape) if isinstance(space, (spaces.Box, spaces.Discrete)) else 0
+    if coordinates is not None:
+        columns = _read_coordinates(coordinates, size)
+        if len(columns) == 2:
+            return planes.PlaneView(space, (columns[0], columns[1]))
+        return _timeline(space, columns[0])
+
+    untouched = space == env.unwrapped.observation_space and not any(
+        type(layer).step in VIEWERS for layer in layers
+    )
+    if untouched and (view := _task_view(env)) is not None:
+        return view
+    if isinstance(env.unwrapped, TabularEnv) and isinstance(space, spaces.Box):
+        return TimelineView()  # One number of a one-hot observation is nearly always 0.
+    if size == 2:
+        return planes.PlaneView(space)
+    if tree is None or steady or not 0 < size <= LONGEST_OBSERVATION or scores_differ(tree):
+        return TimelineView()
+    return _timeline(space, telling_column(tree, size))
+
+
+def _timeline(space: spaces.Space[Any], column: int) -> View:
+    return TimelineView(column, f"observation[{column}]" if space.shape else "observation")
+
+
+def _task_view(env: Env) -> View | None:
+    base = env.unwrapped
+    # A subclass with its own step may observe something else.
+    kinds = (kind for kind in TASK_VIEWS if isinstance(base, kind))
+    return next((TASK_VIEWS[kind](base) for kind in kinds if _observes_as(base, kind)), None)
+
+
+def _observes_as(env: Env, kind: type) -> bool:
+    """A subclass may have replaced the observation with one of its own."""
+    shapes = {
+        classic_control.PendulumEnv: (3,),
+        classic_control.CartPoleEnv: (4,),
+        classic_control.AcrobotEnv: (6,),
+        classic_control.MountainCarEnv: (2,),
+        classic_control.Continuous_MountainCarEnv: (2,),
+    }
+    return type(env) is kind or env.observation_space.shape == shapes.get(kind, ()) or kind is MazeEnv
+
+
+def action_names(env: Env) -> Sequence[object]:
+    """What each Discrete action is called, or nothing if that is unknown."""
+    base = env.unwrapped
+    layers = read_stack(env).layers
+    if env.action_space != base.action_space or any(isinstance(each, gym.ActionWrapper) for each in layers):
+        return ()
+    if isinstance(base, TabularEnv):
+        return base.mdp.actions
+    view = _task_view(env)
+    return () if view is None else view.actions
+
+
+def _read_coordinates(given: object, size: int) -> list[int]:
+    if size == 0:
+        raise ValueError("coordinates needs an env whose observation space is a Box or Discrete")
+    columns = list(given) if isinstance(given, (tuple, list)) else [given]
+    columns = [check_integer("coordinates", column, minimum=0, maximum=size - 1) for column in columns]
+    if len(columns) not in (1, 2) or len(set(columns)) < len(columns):
+        raise ValueError(
+            f"coordinates must be an index into the observation, or two that differ, not {given!r}"
+        )
+    return columns

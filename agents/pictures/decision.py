@@ -1,0 +1,136 @@
+"""One decision as a figure, or as a frame of an animation."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepswarm.agents.evaluation.tables import format_number
+from stepswarm.agents.pictures import style
+from stepswarm.agents.pictures.choice import action_names, choose_view
+from stepswarm.agents.pictures.paths import draw_key, draw_search
+from stepswarm.agents.pictures.votes import chosen_key, draw_votes, name_action
+from stepswarm.envs.extras import import_extra
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.choice import require_env
+from stepswarm.envs.simulators.wrappers import sampling_space
+from stepswarm.planner import Decision
+from stepswarm.planner.actions import ActionCodec
+from stepswarm.planner.checks import check_integer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from stepswarm.agents.pictures.figure import Picture
+
+Coordinates = int | tuple[int, int] | None
+
+WIDTH, HEIGHT, DOTS_PER_INCH = 8.0, 4.5, 110
+LOWEST_FRAME, HIGHEST_FRAME = 90, 4320
+# Left, bottom, width and height. A layout engine would move the panels from one frame to the next.
+SEARCH_PANEL, TILED_PANEL = (0.1, 0.185, 0.59, 0.64), (0.02, 0.085, 0.68, 0.77)
+VOTE_PANEL = (0.765, 0.185, 0.2, 0.62)
+NO_TREE = 'This decision kept no paths. To see them, use\nStepSwarmAgent(env, history="full").'
+
+
+def plot_decision(
+    decision: Decision,
+    env: Env,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    coordinates: Coordinates = None,
+) -> "Figure":
+    """Draw the walkers' paths, the chosen plan and the votes. It changes neither `env` nor pyplot's state.
+
+    Args:
+        decision: An agent's `last_decision`. It has paths if the agent was built with `history="full"`.
+        env: The env that it was made for, which may have been stepped since.
+        path: A file to save the picture in, such as "decision.png", ".svg" or ".pdf".
+        coordinates: In place of the env's usual view, an index into the flattened observation, to draw
+            against steps ahead; or two, to draw against each other.
+    """
+    if not (path is None or isinstance(path, (str, os.PathLike))):
+        raise TypeError(f"path must be the name of a file, not {path!r}")
+    figure = _draw(decision, env, coordinates, (WIDTH, HEIGHT), DOTS_PER_INCH, steady=False)
+    if path is not None:
+        kinds = sorted(figure.canvas.get_supported_filetypes())
+        if Path(path).suffix[1:].lower() not in kinds:
+            raise ValueError(f"path must end in one of .{', .'.join(kinds)}, not {str(path)!r}")
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)
+    return figure
+
+
+def decision_frame(
+    decision: Decision, env: Env, height: int = 360, *, coordinates: Coordinates = None
+) -> NDArray[np.uint8]:
+    """(height, width, 3) `plot_decision` as RGB. The width is the even number nearest to 16/9 of `height`.
+
+    Every decision in one env gets the same view, and the same limits wherever the env has bounds.
+    """
+    height = check_integer("height", height, minimum=LOWEST_FRAME, maximum=HIGHEST_FRAME)
+    width, dots = 2 * round(height * WIDTH / HEIGHT / 2), height / HEIGHT
+    # The canvas rounds its size down.
+    inches = ((width + 0.01) / dots, (height + 0.01) / dots)
+    return _draw(decision, env, coordinates, inches, dots, steady=True).pixels()
+
+
+def _draw(
+    decision: Decision,
+    env: Env,
+    coordinates: Coordinates,
+    inches: tuple[float, float],
+    dots: float,
+    *,
+    steady: bool,
+) -> "Picture":
+    codec = _check(decision, env)
+    view, names = choose_view(decision, env, coordinates, steady), action_names(env)
+    import_extra("matplotlib", "pictures")
+    from stepswarm.agents.pictures.figure import Picture
+
+    figure = Picture(inches, dots, layout="none")
+    search = figure.add_axes(TILED_PANEL if view.tiled else SEARCH_PANEL, facecolor=style.FLOOR)
+    if decision.tree is None:
+        view.draw(search, None, np.zeros((0, 2)))
+        figure.text(0.5, 0.02, " ".join(NO_TREE.split()), ha="center", size=style.FONT_SIZE, gid="hint")
+    else:
+        draw_search(search, view, decision.tree)
+        draw_key(figure)
+    draw_votes(figure.add_axes(VOTE_PANEL), decision, codec, names)
+    for axes in figure.axes:
+        axes.tick_params(labelsize=style.FONT_SIZE - 1)
+    action = name_action(chosen_key(decision, codec), names, 60)
+    figure.text(0.02, 0.945, f"Action: {action}", size=style.FONT_SIZE + 2, weight="bold", parse_math=False)
+    figure.text(0.02, 0.89, "  ·  ".join(_evidence(decision)), size=style.FONT_SIZE, gid="evidence")
+    return figure
+
+
+def _check(decision: Decision, env: Env) -> ActionCodec:
+    """The codec of `env`, once `decision` is known to fit it."""
+    if not isinstance(decision, Decision):
+        hint = ": call agent.act() first" if decision is None else ""
+        raise TypeError(f"decision must be an agent's last_decision, not {type(decision).__name__}{hint}")
+    require_env(env)
+    codec = ActionCodec(sampling_space(env))
+    try:
+        fits = codec.encode(decision.action).shape == (codec.width,)
+    except (TypeError, ValueError, KeyError, IndexError):
+        fits = False
+    if not fits:
+        raise ValueError(f"decision was not made for this env: its action is not in {env.action_space}")
+    return codec
+
+
+def _evidence(decision: Decision) -> Sequence[str]:
+    parts = []
+    if decision.expected_return is not None:
+        parts.append(f"expected return {format_number(decision.expected_return, 3)}")
+    if decision.depth is not None:
+        parts.append(f"depth {decision.depth:,}")
+    if decision.ended_share is not None:
+        parts.append(f"{decision.ended_share:.0%} of walkers ended")
+    return [*parts, f"{decision.simulated_steps:,} simulated steps"]
