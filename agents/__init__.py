@@ -15,6 +15,7 @@ from stepswarm.agents.evaluation.datasets import export_minari
 from stepswarm.agents.evaluation.episodes import Episode, run_episode
 from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.yardsticks import regrets
+from stepswarm.agents.pictures import plot_decision
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.planner.checks import NotApplicableError
 
@@ -35,6 +36,7 @@ __all__ = [
     "ValueIterationAgent",
     "compare",
     "export_minari",
+    "plot_decision",
     "regrets",
     "run_episode",
 ]

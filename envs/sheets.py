@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.extras import import_extra
 from stepswarm.planner.arrays import Floats
+from stepswarm.planner.extras import import_extra
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_LINES = 100

@@ -1,5 +1,6 @@
 """The search: a simulator contract, the swarm, and the planner that votes on its result."""
 
+from stepswarm.planner.cma_sampler import CMASampler
 from stepswarm.planner.decision import Decision
 from stepswarm.planner.history import Path
 from stepswarm.planner.root_walker import RootWalker, Run
@@ -13,6 +14,7 @@ from stepswarm.planner.voting import Ballot, best, majority
 
 __all__ = [
     "Ballot",
+    "CMASampler",
     "Decision",
     "Outcome",
     "Path",

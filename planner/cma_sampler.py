@@ -61,7 +61,7 @@ def read_sampler(sampler: Sampler | AdaptiveSampler | str | None) -> Sampler | A
         return CMASampler(rank_by=NAMES[sampler])
     if sampler is None or isinstance(sampler, AdaptiveSampler):
         return sampler
-    if sampler is CMASampler or not callable(sampler):
+    if isinstance(sampler, type) or not callable(sampler):
         raise (ValueError if isinstance(sampler, str) else TypeError)(
             f"sampler must be {', '.join(map(repr, NAMES))}, a CMASampler(), or a function "
             f"(count, longest_hold, rng), not {sampler!r}"
@@ -126,7 +126,7 @@ def _reflect(numbers: Floats) -> Floats:
     """`numbers` folded into [-1, 1]. The folds are parabolas, which make a best action at a bound smooth."""
     edge = 1 + BEND
     folded = np.where(abs(numbers) <= edge, numbers, abs((numbers - edge) % (4 * edge) - 2 * edge) - edge)
-    return folded - np.sign(folded) * np.maximum(abs(folded) - (1 - BEND), 0) ** 2 / (4 * BEND)
+    return np.asarray(folded - np.sign(folded) * np.maximum(abs(folded) - (1 - BEND), 0) ** 2 / (4 * BEND))
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from stepswarm.planner.adaptive import AdaptiveSampler
 from stepswarm.planner.arrays import Floats, Integers, States, kernel
 from stepswarm.planner.checks import check_integer, check_seed
 from stepswarm.planner.samplers import CheckedSampler, Sampler, SpaceSampler
@@ -29,10 +30,12 @@ class Context:
 
     def __init__(self, simulator: Simulator, settings: Settings, seed: int | None) -> None:
         self.simulator, self.codec, self.settings = simulator, simulator.codec, settings
+        if isinstance(settings.sampler, AdaptiveSampler):
+            settings.sampler.check(self.codec)
         self.sampler: Sampler = (
-            SpaceSampler(self.codec)
-            if settings.sampler is None
-            else CheckedSampler(settings.sampler, self.codec)
+            CheckedSampler(settings.sampler, self.codec)
+            if callable(settings.sampler)
+            else SpaceSampler(self.codec)
         )
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise = np.random.default_rng(check_seed(seed)).spawn(2)

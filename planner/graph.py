@@ -63,7 +63,7 @@ def is_crowded(graph: Graph) -> bool:
 
 
 def likely_route(graph: Graph, node: int, action: int) -> Iterator[tuple[int, int]]:
-    """Each key and action on the way, if the best known actions follow and have their likeliest new result."""
+    """Each key and action on the way, if the best known actions follow, with their likeliest new result."""
     seen = {UNKNOWN}
     while node not in seen:
         seen.add(node)

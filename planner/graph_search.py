@@ -168,7 +168,8 @@ class GraphSearch:
         steps = graphs.likely_route(
             self._graph, self._node(root), int((self._menu == action).all(axis=1).argmax())
         )
-        nodes, endings = [], np.zeros(0, dtype=np.int64)
+        nodes: list[int] = []
+        endings = np.zeros(0, dtype=np.int64)
         for key, choice in steps:
             here = (tree._keys == key) & ~tree.ended
             if not here.any():

@@ -26,14 +26,14 @@ class Recorder:
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """As `Context.advance`."""
         rewards, steps = np.zeros(noise.shape), np.zeros_like(lengths)
-        ended, features, moving = np.zeros(len(states), dtype=np.bool_), None, lengths > 0
+        ended, features, moving = np.zeros(len(states), dtype=np.bool_), np.zeros((0, 0)), lengths > 0
         for time in range(len(actions)):
             span = slice(time, time + 1)
             outcome = self._context.advance(states, actions[span], moving.astype(np.int64), noise[span])
             self._add(np.flatnonzero(moving), actions[time], outcome)
             states, rewards[time] = outcome.states, outcome.rewards[0]
             # A simulator need not describe a walker that stood still.
-            known = features is not None and features.shape == outcome.features.shape
+            known = features.shape == outcome.features.shape
             features = np.where(moving[:, None], outcome.features, features) if known else outcome.features
             steps += outcome.steps
             ended |= outcome.ended

@@ -172,7 +172,8 @@ class Drive:
 
     def _walk(self, start: RootWalker, actions: Floats, noise: Floats) -> list[tuple[RootWalker, float]]:
         """The walker and its reward after each of `actions`, up to an ending or a forbidden action."""
-        context, walker, steps = self._context, start, []
+        context, walker = self._context, start
+        steps: list[tuple[RootWalker, float]] = []
         for action, draw in zip(actions, noise, strict=False):
             root = walker.root
             if steps and root.mask is not None and not root.mask[context.codec.mask_entries(action)].all():

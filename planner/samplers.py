@@ -66,7 +66,7 @@ class CheckedSampler:
 
 def draw_holds(count: int, longest_hold: int, rng: np.random.Generator) -> Integers:
     """(count,) log-uniform hold times, from 1 to `longest_hold`."""
-    return np.exp(rng.random(count) * np.log(longest_hold + 1)).astype(np.int64)
+    return np.asarray(np.exp(rng.random(count) * np.log(longest_hold + 1)), dtype=np.int64)
 
 
 def draw_scripts(

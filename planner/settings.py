@@ -5,7 +5,9 @@ import difflib
 from dataclasses import dataclass
 from typing import Any, Self
 
+from stepswarm.planner.adaptive import AdaptiveSampler
 from stepswarm.planner.checks import check_flag, check_integer, check_real
+from stepswarm.planner.cma_sampler import read_sampler
 from stepswarm.planner.samplers import Sampler
 from stepswarm.planner.voting import ROOT_MODELS, RootModel
 
@@ -38,7 +40,7 @@ class Settings:
         n_walkers: Walkers in the swarm.
         step_epochs: Rounds of moving and cloning. Giving it fixes the horizon.
         root_model: "majority", "best", or a function (ballot, rng) that returns a walker's index.
-        sampler: Draws actions and hold times; see `Sampler`.
+        sampler: Draws actions and hold times: a `Sampler`, a `CMASampler`, "cma" or "cma_virtual_reward".
         accumulate_rewards: If false, a path's score is its last reward, and not their sum.
         minimize: Seek the lowest score.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
@@ -56,7 +58,7 @@ class Settings:
     n_walkers: int | None = None
     step_epochs: int | None = None
     root_model: str | RootModel = "majority"
-    sampler: Sampler | None = None
+    sampler: Sampler | AdaptiveSampler | str | None = None
     accumulate_rewards: bool = True
     minimize: bool = False
     discount: float = 1.0
@@ -89,8 +91,7 @@ class Settings:
             self._set(name, check_real(name, getattr(self, name), minimum=0, maximum=limit))
         if not callable(self.root_model):
             _check_choice("root_model", self.root_model, tuple(ROOT_MODELS))
-        if self.sampler is not None and not callable(self.sampler):
-            raise TypeError(f"sampler must be a function (count, longest_hold, rng), not {self.sampler!r}")
+        self._set("sampler", read_sampler(self.sampler))
         _check_choice("algorithm", self.algorithm, ALGORITHMS)
         if self.history is not None:
             _check_choice("history", self.history, HISTORIES)

@@ -116,8 +116,8 @@ class Swarm:
         if recorder is None:
             return None
         recorder.prune()
-        if self.epoch > 0:
-            banked, places, values = self._standings()
+        banked, places, values = self._standings()
+        if len(places):
             tips = np.where(banked, recorder.banked, recorder.places)[places]
             recorder.tree.chosen = recorder.tree.lineage(int(tips[values.argmax()]))
         return recorder.tree
@@ -144,8 +144,8 @@ class Swarm:
         if recorder is None:
             self._history.append(walkers.parents, actions, outcome)
         self._epoch, self._depth = epoch + 1, max(self._depth, int(walkers.times.max()))
-        self._n_endings += np.count_nonzero(outcome.ended)
-        self._n_survivors = np.count_nonzero((outcome.steps > 0) & ~outcome.ended)
+        self._n_endings += int(np.count_nonzero(outcome.ended))
+        self._n_survivors = int(np.count_nonzero((outcome.steps > 0) & ~outcome.ended))
         self._last_features = outcome.features
         if epoch == 0:
             self._first_features = outcome.features

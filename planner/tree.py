@@ -144,7 +144,7 @@ class Tree:
     def _prune(self, tips: Integers) -> Integers:
         """Keep `tips` and their ancestors. Returns (old nodes,) the new number of each that is kept."""
         kept = _ancestry(self.parents, tips)
-        numbers = kept.cumsum() - 1
+        numbers: Integers = kept.cumsum() - 1
         self._resize(np.flatnonzero(kept), 2 * int(numbers[-1] + 1))
         self.parents[1:] = numbers[self.parents[1:]]
         self.chosen = numbers[self.chosen[kept[self.chosen]]]

@@ -1,6 +1,6 @@
 """The file that `stepswarm search --save` writes: all that is needed to play an episode again.
 
-docs/recording.md describes the format. It is plain JSON, and reading it runs and imports nothing.
+docs/searching.md describes the format. It is plain JSON, and reading it runs and imports nothing.
 """
 
 import json

@@ -18,8 +18,8 @@ from stepswarm.agents.evaluation.notation import split_commas
 from stepswarm.agents.evaluation.report import check_report_path
 from stepswarm.agents.evaluation.tables import remarks
 from stepswarm.envs import SimulatorError, check_simulator
-from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.choice import compiled_ids
+from stepswarm.planner.extras import install_message
 from stepswarm.scripts.arguments import UsageError, build_parser, env_keywords
 from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
 from stepswarm.scripts.recording import Recorder, Take

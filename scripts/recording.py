@@ -24,8 +24,8 @@ from stepswarm.agents.evaluation.env_entries import EnvEntry
 from stepswarm.agents.evaluation.episodes import Episode, plain_action
 from stepswarm.agents.evaluation.replays import replay, same_return
 from stepswarm.agents.evaluation.tables import format_number
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.simulators.base import Env
+from stepswarm.planner.extras import import_extra
 from stepswarm.scripts.arguments import UsageError
 from stepswarm.scripts.files import check_output
 from stepswarm.scripts.output import note

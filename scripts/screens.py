@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepswarm.envs.extras import import_extra
+from stepswarm.planner.extras import import_extra
 from stepswarm.scripts.arguments import UsageError
 from stepswarm.scripts.files import replacing
 

@@ -112,7 +112,7 @@ def _check_actions(entry: EnvEntry, actions: Sequence[Any], source: str) -> None
         codec = ActionCodec(env.action_space)
     for step, action in enumerate(actions, start=1):
         try:
-            fits = codec.contains(codec.encode(restore_action(codec.space, action)))
+            fits = bool(codec.contains(codec.encode(restore_action(codec.space, action))))
         except ValueError:
             fits = False
         if not fits:

@@ -14,13 +14,13 @@ from tqdm import tqdm
 from stepswarm.agents.evaluation.notation import split_commas
 from stepswarm.agents.evaluation.report import inert
 from stepswarm.agents.evaluation.tables import format_table
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.programs.data import Data, read_data
 from stepswarm.envs.programs.front import Candidate
 from stepswarm.envs.programs.plots import draw_fit
 from stepswarm.envs.programs.program import Program, measure
 from stepswarm.envs.programs.synthesis import OPERATIONS, Findings, Synthesis
 from stepswarm.envs.sheets import Sheet, read_sheet
+from stepswarm.planner.extras import import_extra
 from stepswarm.scripts.arguments import UsageError
 from stepswarm.scripts.output import Answer, catching_interrupt, note
 

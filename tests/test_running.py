@@ -74,7 +74,7 @@ def test_mujoco_paths_replay_exactly():
 def test_a_run_stops_for_each_reason_and_counts_every_step():
     def run(line=None, start=None, settings=None, **limits):
         line = line or Line()
-        result = StepSwarm(line, Settings(budget=300, **settings or {}), seed=0).run(
+        result = StepSwarm(line, Settings(budget=300, step_epochs=1, **settings or {}), seed=0).run(
             start or line.root(), **limits
         )
         assert result.simulated_steps == line.steps

@@ -37,7 +37,7 @@ def edit_fixture(**changes):
     Path("edited.json").write_text(json.dumps(json.loads(FIXTURE.read_text()) | changes))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["step", "step-to-best", "swarm"])
 def test_each_method_finds_actions_that_earn_what_it_says(capsys, method):
     found = search(
         capsys,
@@ -75,11 +75,11 @@ def test_limits_stop_each_method(capsys, method):
 
 
 def test_a_random_env_gets_an_explanation_and_progress_stays_out_of_the_result(capsys):
-    assert main("search CliffWalkingSlippery-v1 --method swarm --budget 8192".split()) == 0
+    assert main(["search", "CliffWalkingSlippery-v1", "--method", "swarm", "--budget", "8192"]) == 0
     printed = capsys.readouterr()
     assert "The returns differ because the env is random" in printed.out
     assert all(text in printed.out for text in ("search return:", "replayed return:"))
-    assert "epoch" in printed.err
+    assert "step/s" in printed.err
     assert "\r" not in printed.out
 
 

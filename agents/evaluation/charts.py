@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepswarm.agents.evaluation.tables import Row, format_number
-from stepswarm.envs.extras import import_extra
+from stepswarm.planner.extras import import_extra
 
 LONGEST_LABEL = 32
 

@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 
 from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
-from stepswarm.envs.extras import install_message
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import require_env
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.envs.tabular.mdp import MDP
+from stepswarm.planner.extras import install_message
 
 DEFAULT_MAX_STEPS = 10_000
 # Gymnasium knows these ids only once their package is imported.

@@ -14,7 +14,7 @@ from stepswarm.agents.evaluation import tables
 from stepswarm.agents.evaluation.charts import draw_charts
 from stepswarm.agents.evaluation.store import package_versions
 from stepswarm.agents.evaluation.tables import Grid, Row
-from stepswarm.envs.extras import import_extra
+from stepswarm.planner.extras import import_extra
 
 HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">

@@ -12,8 +12,8 @@ from stepswarm.agents.evaluation.intervals import interquartile_mean, mean_of
 from stepswarm.agents.evaluation.report import format_html, save_report
 from stepswarm.agents.evaluation.tables import Row, format_text
 from stepswarm.agents.evaluation.tasks import Cell
-from stepswarm.envs.extras import import_extra
 from stepswarm.planner.arrays import Floats
+from stepswarm.planner.extras import import_extra
 
 
 class Yardstick(NamedTuple):

@@ -13,7 +13,7 @@ from unittest import mock
 
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.tasks import Failure, Task, play
-from stepswarm.envs.extras import import_extra
+from stepswarm.planner.extras import import_extra
 
 Results = Generator[tuple[Task, Episode | Failure], None, None]
 DIED = "the process that played this episode died"

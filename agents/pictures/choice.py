@@ -15,13 +15,15 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.model import ModelSimulator
 from stepswarm.envs.simulators.wrappers import VIEWERS, read_stack
 from stepswarm.envs.tabular.env import TabularEnv
-from stepswarm.envs.tabular.maze import MazeEnv
+from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.planner import Decision
 from stepswarm.planner.checks import check_integer
 
 LONGEST_OBSERVATION = 1024  # A longer one is an image or the like, in which no one number tells much.
+FEW_STATES = 20  # Each then has a level of its own in the picture.
 TASK_VIEWS: dict[type, Callable[[Any], View]] = {
     MazeEnv: grids.MazeView,
+    FourRoomsEnv: grids.MazeView,
     toy_text.FrozenLakeEnv: grids.LakeView,
     toy_text.CliffWalkingEnv: grids.CliffView,
     toy_text.TaxiEnv: grids.TaxiView,
@@ -39,7 +41,7 @@ def choose_view(decision: Decision, env: Env, coordinates: object, steady: bool)
     # A simulator leaves out the outer wrappers that change only the observation. A model cannot.
     layers = stack.layers if decision.simulator == ModelSimulator.name else stack.simulated
     space = layers[0].observation_space
-    size = math.prod(space.shape) if isinstance(space, (spaces.Box, spaces.Discrete)) else 0
+    size = math.prod(space.shape or ()) if isinstance(space, (spaces.Box, spaces.Discrete)) else 0
     if coordinates is not None:
         columns = _read_coordinates(coordinates, size)
         if len(columns) == 2:
@@ -53,6 +55,8 @@ def choose_view(decision: Decision, env: Env, coordinates: object, steady: bool)
         return view
     if isinstance(env.unwrapped, TabularEnv) and isinstance(space, spaces.Box):
         return TimelineView()  # One number of a one-hot observation is nearly always 0.
+    if isinstance(env.unwrapped, TabularEnv) and env.unwrapped.table.n_states <= FEW_STATES:
+        return TimelineView(0, "state")
     if size == 2:
         return planes.PlaneView(space)
     if tree is None or steady or not 0 < size <= LONGEST_OBSERVATION or scores_differ(tree):
@@ -65,22 +69,9 @@ def _timeline(space: spaces.Space[Any], column: int) -> View:
 
 
 def _task_view(env: Env) -> View | None:
-    base = env.unwrapped
-    # A subclass with its own step may observe something else.
-    kinds = (kind for kind in TASK_VIEWS if isinstance(base, kind))
-    return next((TASK_VIEWS[kind](base) for kind in kinds if _observes_as(base, kind)), None)
-
-
-def _observes_as(env: Env, kind: type) -> bool:
-    """A subclass may have replaced the observation with one of its own."""
-    shapes = {
-        classic_control.PendulumEnv: (3,),
-        classic_control.CartPoleEnv: (4,),
-        classic_control.AcrobotEnv: (6,),
-        classic_control.MountainCarEnv: (2,),
-        classic_control.Continuous_MountainCarEnv: (2,),
-    }
-    return type(env) is kind or env.observation_space.shape == shapes.get(kind, ()) or kind is MazeEnv
+    # Not for a subclass, which may observe something else.
+    kind = TASK_VIEWS.get(type(env.unwrapped))
+    return None if kind is None else kind(env.unwrapped)
 
 
 def action_names(env: Env) -> Sequence[object]:
@@ -98,8 +89,8 @@ def action_names(env: Env) -> Sequence[object]:
 def _read_coordinates(given: object, size: int) -> list[int]:
     if size == 0:
         raise ValueError("coordinates needs an env whose observation space is a Box or Discrete")
-    columns = list(given) if isinstance(given, (tuple, list)) else [given]
-    columns = [check_integer("coordinates", column, minimum=0, maximum=size - 1) for column in columns]
+    listed = given if isinstance(given, (tuple, list)) else [given]
+    columns = [check_integer("coordinates", column, minimum=0, maximum=size - 1) for column in listed]
     if len(columns) not in (1, 2) or len(set(columns)) < len(columns):
         raise ValueError(
             f"coordinates must be an index into the observation, or two that differ, not {given!r}"

@@ -13,13 +13,13 @@ from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.choice import action_names, choose_view
 from stepswarm.agents.pictures.paths import draw_key, draw_search
 from stepswarm.agents.pictures.votes import chosen_key, draw_votes, name_action
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import require_env
 from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import check_integer
+from stepswarm.planner.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ LOWEST_FRAME, HIGHEST_FRAME = 90, 4320
 # Left, bottom, width and height. A layout engine would move the panels from one frame to the next.
 SEARCH_PANEL, TILED_PANEL = (0.1, 0.185, 0.59, 0.64), (0.02, 0.085, 0.68, 0.77)
 VOTE_PANEL = (0.765, 0.185, 0.2, 0.62)
-NO_TREE = 'This decision kept no paths. To see them, use\nStepSwarmAgent(env, history="full").'
+NO_TREE = 'This decision kept no paths. To see them, use StepSwarmAgent(env, history="full").'
 
 
 def plot_decision(
@@ -92,11 +92,12 @@ def _draw(
     import_extra("matplotlib", "pictures")
     from stepswarm.agents.pictures.figure import Picture
 
-    figure = Picture(inches, dots, layout="none")
+    figure = Picture(inches, dots)
+    figure.set_layout_engine("none")
     search = figure.add_axes(TILED_PANEL if view.tiled else SEARCH_PANEL, facecolor=style.FLOOR)
     if decision.tree is None:
         view.draw(search, None, np.zeros((0, 2)))
-        figure.text(0.5, 0.02, " ".join(NO_TREE.split()), ha="center", size=style.FONT_SIZE, gid="hint")
+        figure.text(0.5, 0.02, NO_TREE, ha="center", size=style.FONT_SIZE, gid="hint")
     else:
         draw_search(search, view, decision.tree)
         draw_key(figure)

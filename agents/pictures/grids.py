@@ -74,8 +74,10 @@ def draw_tiles(axes: Any, tiles: Any) -> None:
 
 
 def label_tile(axes: Any, row: int, column: int, text: str, size: float = 8) -> None:
-    """In the top left corner, which paths and marks leave free."""
-    axes.text(column - 0.45, row - 0.44, text, ha="left", va="top", size=size, color=style.INK, zorder=2)
+    """In the top left corner. A word reaches over the paths, and so lies on a card."""
+    card = {"facecolor": "white", "linewidth": 0, "pad": 1} if len(text) > 1 else None
+    look = {"size": size, "color": style.INK, "bbox": card, "zorder": 8}
+    axes.text(column - 0.45, row - 0.44, text, ha="left", va="top", **look)
 
 
 class MazeView(GridView):

@@ -6,8 +6,8 @@ import numpy as np
 
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.views import View
-from stepswarm.envs.extras import import_extra
 from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.extras import import_extra
 from stepswarm.planner.tree import Tree
 
 # Steps on tiles blend into few lines. Elsewhere each is a line of its own.

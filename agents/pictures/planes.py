@@ -106,7 +106,8 @@ class CartPoleView(PlaneView):
     def draw(self, axes: Any, tree: Tree | None, places: Floats) -> None:
         set_limits(axes, *zip(self.low, self.high, strict=True))
         axes.set(xlabel="cart's position", ylabel="pole's angle (radians)", facecolor=style.HAZARD)
-        _region(axes, *zip(-self.safe, self.safe, strict=True), style.FLOOR, "safe")  # type: ignore[call-arg]
+        position, angle = self.safe
+        _region(axes, (-position, position), (-angle, angle), style.FLOOR, "safe")
 
 
 class AcrobotView(PlaneView):

@@ -52,6 +52,7 @@ def _draw_bars(axes: Any, decision: Decision, codec: ActionCodec, names: Sequenc
         bars.append((f"{len(others):,} more", sum(others), False))
     total = sum(votes.values()) or 1
     for row, (name, count, is_chosen) in enumerate(bars):
+        name = f"action {name}" if name.isdigit() else name  # A bare number would pass for a count.
         colour, weight = (style.PLAN, "bold") if is_chosen else (style.PATH, "normal")
         axes.barh(row + 0.2, count / total, height=0.34, color=colour, gid="chosen" if is_chosen else "vote")
         text = {"va": "bottom", "size": style.FONT_SIZE - 1, "weight": weight}

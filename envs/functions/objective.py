@@ -112,7 +112,7 @@ def _read_bounds(bounds: Any, dimensions: int | None) -> tuple[Floats, Floats]:
         raise ValueError("bounds are needed: a (low, high) pair for each coordinate")
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = np.stack(np.broadcast_arrays(bounds.lb, bounds.ub), axis=-1)
-    if hasattr(bounds, "__len__") and getattr(bounds, "ndim", 1) and len(bounds) > MAX_DIMENSIONS:
+    if hasattr(bounds, "__len__") and getattr(bounds, "ndim", None) != 0 and len(bounds) > MAX_DIMENSIONS:
         raise ValueError(f"bounds can have at most {MAX_DIMENSIONS:,} pairs, not {len(bounds):,}")
     pairs = np.atleast_2d(as_numbers("bounds", bounds))
     if pairs.ndim != 2 or pairs.shape[1] != 2 or len(pairs) == 0:

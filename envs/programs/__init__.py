@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.programs.program import Program
+from stepswarm.planner.extras import import_extra
 
 if TYPE_CHECKING:
     from stepswarm.envs.programs.estimators import ProgramClassifier, ProgramRegressor

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.programs.data import Label
 from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.operations import SYMBOLS, Operation
 from stepswarm.envs.programs.tracing import UntraceableError, trace
 from stepswarm.planner.arrays import Floats
+from stepswarm.planner.extras import import_extra
 
 LONGEST_FORMULA = 20_000  # Operations, once each register is written out wherever it is read.
 LATEX_ESCAPES = {character: "\\" + character for character in "#$%&_{}"} | {

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.program import Program
+from stepswarm.planner.extras import import_extra
 
 MOST_POINTS = 3000
 LEAST_SHOWN = 1e-24

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.programs import exports, saving
 from stepswarm.envs.programs.data import Data, Label
 from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.operations import Repertoire
 from stepswarm.planner.arrays import Floats
+from stepswarm.planner.extras import import_extra
 
 
 @dataclass(frozen=True, eq=False, repr=False)

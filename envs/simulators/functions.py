@@ -34,6 +34,9 @@ class FunctionSimulator(EnvSimulator):
         assert state is not None
         return Root(state[None].copy(), stack.steps_left, stack.elapsed)
 
+    def observe(self, states: States) -> list[Any]:
+        return list(states[:, :-1].copy())
+
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (self.codec.width + 1,), actions, lengths, noise)
         states, rewards = states.copy(), np.zeros(noise.shape)

@@ -15,9 +15,9 @@ import numpy as np
 from scipy.optimize import differential_evolution
 
 from stepswarm.envs import minimize
-from stepswarm.envs.extras import import_extra
 from stepswarm.envs.functions.catalogue import CATALOGUE
 from stepswarm.planner.arrays import Floats
+from stepswarm.planner.extras import import_extra
 from stepswarm.scripts.arguments import whole_number
 from stepswarm.scripts.benchmarks.shared import option_parser, run_all, seeds
 

@@ -9,7 +9,7 @@ import numpy as np
 from stepswarm.agents import OptionsAgent, QLearningAgent, run_episode
 from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.envs import MDP
-from stepswarm.envs.extras import import_extra
+from stepswarm.planner.extras import import_extra
 from stepswarm.scripts.arguments import whole_number
 from stepswarm.scripts.benchmarks.shared import run_all
 

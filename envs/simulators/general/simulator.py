@@ -92,7 +92,7 @@ class GeneralSimulator(EnvSimulator):
         return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
 
     def renew(self, root: Root) -> Root:
-        info = None if root.mask is None and not self._stepper.masked else {}
+        info: Info | None = None if root.mask is None and not self._stepper.masked else {}
         fresh = self.capture(root.observation, info)
         if root.state[0].view is not None or fresh.elapsed != root.elapsed:
             raise SimulatorError(
