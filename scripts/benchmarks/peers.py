@@ -1,0 +1,106 @@
+"""The default agent beside other planners, on one core: whole decisions, warm, in alternating rounds."""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from stepswarm.agents import StepSwarmAgent
+from stepswarm.agents.evaluation.tables import format_number, format_table
+from stepswarm.envs.simulators.base import Env
+from stepswarm.scripts.arguments import whole_number
+from stepswarm.scripts.benchmarks import rivals
+from stepswarm.scripts.benchmarks.rivals import Player
+
+# The env, the peer, and the most decisions to time in an episode: gymcts takes a tenth of a second for one.
+MATCHES: dict[str, tuple[str, Callable[[Env], Player], int | None]] = {
+    "gymcts": ("CartPole-v1", rivals.gymcts, 10),
+    "mctx": ("CartPole-v1", rivals.mctx, None),
+    "jax-shooting": ("CartPole-v1", rivals.jax_shooting, None),
+    "pytorch-mppi": ("Pendulum-v1", rivals.pytorch_mppi, None),
+}
+
+
+class Timed(NamedTuple):
+    """One episode: simulated steps a second, seconds a decision, and the return."""
+
+    rate: float
+    seconds: float
+    total_reward: float
+
+
+def step_swarm(env: Env) -> Player:
+    agent = StepSwarmAgent(env, seed=0)
+
+    def play(observation: object) -> tuple[object, int]:
+        action = agent.act(observation)
+        assert agent.last_decision is not None
+        return action, agent.last_decision.simulated_steps
+
+    return play
+
+
+def time_episode(env: Env, player: Player, seed: int, max_steps: int | None) -> Timed:
+    observation, _ = env.reset(seed=seed)
+    steps, decisions, seconds, total, done = 0, 0, 0.0, 0.0, False
+    while not done:
+        started = time.perf_counter()
+        action, simulated = player(observation)
+        seconds += time.perf_counter() - started
+        observation, reward, terminated, truncated, _ = env.step(action)
+        steps, decisions, total = steps + simulated, decisions + 1, total + float(reward)
+        done = terminated or truncated or decisions == max_steps
+    return Timed(steps / seconds, seconds / decisions, total)
+
+
+def match(peer: str, seeds: range) -> list[list[str]]:
+    """A row for the peer, and one for the swarm, whose ratios are medians over the episodes."""
+    name, make_peer, max_steps = MATCHES[peer]
+    env = gym.make(name)
+    players = {peer: make_peer(env), "StepSwarm": step_swarm(env)}
+    for player in players.values():
+        time_episode(env, player, 0, 5)
+    rounds = [
+        (
+            time_episode(env, players[peer], seed, max_steps),
+            time_episode(env, players["StepSwarm"], seed, None),
+        )
+        for seed in seeds
+    ]
+    rows = []
+    for label, episodes in zip(players, zip(*rounds, strict=True), strict=True):
+        rates, seconds, returns = np.array(episodes).T
+        shown = "" if label == peer and max_steps else f"{returns.mean():.4g}"
+        rate, milliseconds = format_number(round(np.median(rates), -2)), f"{1000 * np.median(seconds):.3g}"
+        rows.append([name, label, shown, rate, milliseconds, "", ""])
+    rows[1][-2:] = (
+        f"{format_number(float(f'{statistics.median(ratios):.3g}'))}x"
+        for ratios in zip(
+            *((own.rate / its.rate, own.seconds / its.seconds) for its, own in rounds), strict=True
+        )
+    )
+    return rows
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", nargs="+", choices=MATCHES, default=list(MATCHES))
+    parser.add_argument("--episodes", type=whole_number(1), default=10)
+    parser.add_argument("--seed", type=whole_number(0), default=0, help="the first episode's seed")
+    options = parser.parse_args(argv)
+    seeds = range(options.seed, options.seed + options.episodes)
+    rows = [row for peer in options.peers for row in match(peer, seeds)]
+    header = ["Environment", "Planner", "Return", "Steps a second", "ms a decision", "Steps", "Time"]
+    print(format_table(header, rows, n_labels=2))
+
+
+if __name__ == "__main__":
+    if hasattr(os, "sched_setaffinity"):
+        # JAX would spread over every core that it may use.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    main()

@@ -1,0 +1,137 @@
+"""Other planners, each with the hand-written model that it needs. They are the dependency group `peers`.
+
+A player takes the env's observation, and returns an action and the steps that it simulated for it.
+"""
+
+import importlib
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stepswarm.envs.simulators.base import Env
+
+Player = Callable[[Any], tuple[Any, int]]
+SHOTS, SHOT_LENGTH = 1024, 32
+MCTX_SIMULATIONS, GYMCTS_SIMULATIONS = 16, 64  # With more or fewer, mctx simulates more slowly.
+SAMPLES, SAMPLE_LENGTH = 256, 20
+
+
+def import_peer(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{module} is not installed. Run: pip install --group peers") from error
+
+
+def jax_cart_pole(state: Any, action: Any) -> tuple[Any, Any]:
+    """The next state, and whether it is still upright. Both states are (4, ...)."""
+    numpy = import_peer("jax.numpy")
+    position, speed, angle, spin = state
+    cosine, sine = numpy.cos(angle), numpy.sin(angle)
+    drive = (20.0 * action - 10.0 + 0.05 * spin**2 * sine) / 1.1
+    spin_rate = (9.8 * sine - cosine * drive) / (0.5 * (4 / 3 - 0.1 * cosine**2 / 1.1))
+    slopes = numpy.stack([speed, drive - 0.05 * spin_rate * cosine / 1.1, spin, spin_rate])
+    moved = numpy.stack([position, speed, angle, spin]) + 0.02 * slopes
+    return moved, (abs(moved[0]) <= 2.4) & (abs(moved[2]) <= math.radians(12))
+
+
+def _jitted(choose: Callable[[Any, Any], Any], steps: int) -> Player:
+    """A player from `choose(key, state)`, compiled whole, with the splitting of its key."""
+    jax = import_peer("jax")
+    key = jax.random.key(0)
+    decide = jax.jit(lambda key, state: (jax.random.fold_in(key, 1), choose(key, state)))
+
+    def play(observation: Any) -> tuple[Any, int]:
+        nonlocal key
+        key, action = decide(key, observation)
+        return int(action), steps
+
+    return play
+
+
+def jax_shooting(env: Env) -> Player:
+    """CartPole. Steps after a fall count too, because it computes them."""
+    jax, numpy = import_peer("jax"), import_peer("jax.numpy")
+
+    def step(carried: Any, actions: Any) -> tuple[Any, Any]:
+        states, alive = carried
+        states, upright = jax_cart_pole(states, actions)
+        return (states, alive & upright), alive
+
+    def choose(key: Any, state: Any) -> Any:
+        plans = jax.random.bernoulli(key, shape=(SHOT_LENGTH, SHOTS))
+        start = numpy.tile(state[:, None], SHOTS), numpy.ones(SHOTS, dtype=bool)
+        return plans[0, jax.lax.scan(step, start, plans)[1].sum(axis=0).argmax()]
+
+    return _jitted(choose, SHOTS * SHOT_LENGTH)
+
+
+def mctx(env: Env) -> Player:
+    """CartPole, with no priors and no value function."""
+    search, numpy = import_peer("mctx"), import_peer("jax.numpy")
+    priors, values = numpy.zeros((1, 2)), numpy.zeros(1)
+
+    def step(parameters: None, key: Any, actions: Any, states: Any) -> tuple[Any, Any]:
+        moved, upright = jax_cart_pole(states.T, actions)
+        known = {"reward": numpy.ones(1), "discount": 1.0 * upright, "prior_logits": priors, "value": values}
+        return search.RecurrentFnOutput(**known), moved.T
+
+    def choose(key: Any, state: Any) -> Any:
+        root = search.RootFnOutput(prior_logits=priors, value=values, embedding=state[None])
+        return search.muzero_policy(None, key, root, step, MCTX_SIMULATIONS).action[0]
+
+    return _jitted(choose, MCTX_SIMULATIONS)
+
+
+class _Counted(gym.Wrapper[Any, Any, Any, Any]):
+    steps = 0  # On the class, because gymcts steps deep copies.
+
+    def step(self, action: Any) -> Any:
+        _Counted.steps += 1
+        return self.env.step(action)
+
+
+def gymcts(env: Env) -> Player:
+    """Any env with Discrete actions, which it copies."""
+    agents, wrappers = import_peer("gymcts.gymcts_agent"), import_peer("gymcts.gymcts_deepcopy_wrapper")
+    import_peer("gymcts.logger").log.setLevel(logging.ERROR)
+
+    def play(observation: Any) -> tuple[Any, int]:
+        before, copied = _Counted.steps, wrappers.DeepCopyMCTSGymEnvWrapper(_Counted(env))
+        agent = agents.GymctsAgent(copied.get_state(), number_of_simulations_per_step=GYMCTS_SIMULATIONS)
+        return agent.perform_mcts_step()[0], _Counted.steps - before
+
+    return play
+
+
+def torch_pendulum(states: Any, actions: Any) -> Any:
+    """(samples, 2) the next angles and spins."""
+    angle, spin = states.unbind(1)
+    spin = (spin + 0.05 * (15 * angle.sin() + 3 * actions[:, 0])).clamp(-8, 8)
+    return import_peer("torch").stack([angle + 0.05 * spin, spin], dim=1)
+
+
+def pytorch_mppi(env: Env) -> Player:
+    """Pendulum, with the noise and temperature of the library's own example."""
+    torch = import_peer("torch")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+    def cost(states: Any, actions: Any) -> Any:
+        tilt = (states[:, 0] + math.pi) % (2 * math.pi) - math.pi
+        return tilt**2 + 0.1 * states[:, 1] ** 2 + 0.001 * actions[:, 0] ** 2
+
+    limit, noise = torch.tensor(2.0), torch.tensor(10.0)
+    planner = import_peer("pytorch_mppi").MPPI(
+        torch_pendulum, cost, 2, noise, SAMPLES, SAMPLE_LENGTH, lambda_=1.0, u_min=-limit, u_max=limit
+    )
+
+    def play(observation: Any) -> tuple[Any, int]:
+        state = np.array([math.atan2(observation[1], observation[0]), observation[2]], dtype=np.float32)
+        return planner.command(torch.from_numpy(state)).numpy(), SAMPLES * SAMPLE_LENGTH
+
+    return play
