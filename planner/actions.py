@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.checks import NotApplicableError
+from stepswarm.planner.compiler import in_place, inlined, kernel
 
 Space = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+LOW, HIGH, WHOLE, SPLITTER = range(4)  # Columns of `ActionCodec.grid`.
 
 
 class ActionCodec:
@@ -28,6 +30,7 @@ class ActionCodec:
         centre: (width,) the middle of each range; of an infinite one, the value nearest to 0.
         whole: (width,) the components that take whole numbers only.
         ordered: (width,) the components of a Box, where near values have near effects.
+        grid: (width, 4) what `nearest` needs to know of each component.
     """
 
     def __init__(self, space: Space) -> None:
@@ -40,11 +43,8 @@ class ActionCodec:
         self.low, self.high = np.concatenate([_bounds(leaf) for leaf in leaves], axis=1)
         self.whole = np.repeat([not np.issubdtype(leaf.dtype, np.floating) for leaf in leaves], sizes)
         self.ordered = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
-        self._precision = min(
-            (np.dtype(leaf.dtype) for leaf in leaves if np.issubdtype(leaf.dtype, np.floating)),
-            key=lambda dtype: dtype.itemsize,
-            default=np.dtype(np.float64),
-        )
+        splitters = np.repeat([_splitter(leaf.dtype) for leaf in leaves], sizes)
+        self.grid = np.column_stack([self.low, self.high, self.whole, splitters])
         bounded = np.isfinite(self.high - self.low)
         self.centre = self.snap(np.where(bounded, self.low, 0) / 2 + np.where(bounded, self.high, 0) / 2)
         self._maskable = np.flatnonzero(~self.ordered)
@@ -71,11 +71,13 @@ class ActionCodec:
 
     def snap(self, rows: Floats) -> Floats:
         """(..., width) the nearest legal rows, rounded as the env will receive them."""
-        rounded = rows.astype(self._precision).astype(np.float64)
-        if self.whole.any():
-            rounded = np.where(self.whole, np.rint(rows), rounded)
-        np.minimum(np.maximum(rounded, self.low, out=rounded), self.high, out=rounded)
-        return rounded
+        if rows.shape[-1:] != (self.width,):
+            raise ValueError(
+                f"an action of {self.space} has {self.width} numbers, not shape {rows.shape[-1:]}"
+            )
+        rows = np.array(rows, dtype=np.float64, order="C")
+        _snap(self.grid, rows.reshape(-1, self.width))
+        return rows
 
     def contains(self, rows: Floats) -> Flags:
         """(...) whether each of `rows` (..., width) is an action of the space."""
@@ -119,6 +121,34 @@ class ActionCodec:
             raise ValueError(f"masks must have shape {(len(rows), self.n_choices)}, not {masks.shape}")
         draws = rng.random((len(rows), len(self._maskable)))
         return _obey(masks, rows, self._maskable, self._mask_edges, self.low, draws)
+
+
+def _splitter(dtype: Any) -> float:
+    spare_bits = 52 - np.finfo(dtype).nmant if np.issubdtype(dtype, np.floating) else 0
+    return 2.0**spare_bits + 1 if spare_bits > 0 else 0.0
+
+
+@inlined
+def read_grid(grid: Floats, column: int) -> tuple[float, float, float, float]:
+    return grid[column, LOW], grid[column, HIGH], grid[column, WHOLE], grid[column, SPLITTER]
+
+
+@inlined
+def nearest(value: float, component: tuple[float, float, float, float]) -> float:
+    """The legal value of a component, as `read_grid` gives it, that is nearest to `value`."""
+    low, high, whole, splitter = component
+    value = low if value < low else high if value > high else value
+    # Veltkamp's splitting rounds to the precision of any narrower float.
+    scaled = value * splitter
+    return float(np.rint(value) if whole else scaled - (scaled - value) if splitter else value)
+
+
+@in_place
+def _snap(grid: Floats, rows: Floats) -> None:
+    for column in range(len(grid)):
+        component = read_grid(grid, column)
+        for index in range(len(rows)):
+            rows[index, column] = nearest(rows[index, column], component)
 
 
 @kernel

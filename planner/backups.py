@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiler import kernel
 from stepswarm.planner.graph import (
     ALLOWED,
     COUNT,

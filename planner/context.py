@@ -1,13 +1,15 @@
 """What all the searches of one planner share."""
 
+import copy
 import math
 import time
 
 import numpy as np
 
 from stepswarm.planner.adaptive import AdaptiveSampler
-from stepswarm.planner.arrays import Floats, Integers, States, kernel
+from stepswarm.planner.arrays import Floats, Integers, States
 from stepswarm.planner.checks import check_integer, check_seed
+from stepswarm.planner.compiler import in_place
 from stepswarm.planner.samplers import CheckedSampler, Sampler, SpaceSampler
 from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Outcome, Root, Simulator
@@ -19,11 +21,12 @@ HOLD_SECONDS = 0.11  # A joint that is driven one way for longer is mostly at it
 
 
 class Context:
-    """A simulator, settings, the two random streams, and the account of simulated steps.
+    """A simulator, settings, the random streams, and the account of simulated steps.
 
     Attributes:
         rng: The planner's stream.
         noise: The simulator's stream.
+        redraws: The planner's stream for replacing forbidden actions, which a compiled search never needs.
         spent: Steps simulated since the account was last opened.
         deadline: When searches must stop, on `time.perf_counter`.
     """
@@ -38,13 +41,24 @@ class Context:
             else SpaceSampler(self.codec)
         )
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
-        self.rng, self.noise = np.random.default_rng(check_seed(seed)).spawn(2)
+        self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
+        self._branch_streams: list[list[np.random.Generator]] = []
         self.spent = self.budget = 0
         self.deadline = math.inf
 
     def open_account(self, budget: int, spent: int = 0) -> None:
         self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
         self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
+
+    def branches(self, budgets: list[int]) -> list["Context"]:
+        """For each of `budgets`, a context with an account and streams of its own."""
+        # Spawning is slow, so the streams are kept.
+        while len(self._branch_streams) < len(budgets):
+            self._branch_streams.append(self.rng.spawn(3))
+        branches = [copy.copy(self) for _ in budgets]
+        for branch, budget, streams in zip(branches, budgets, self._branch_streams, strict=False):
+            branch.budget, branch.spent, (branch.rng, branch.noise, branch.redraws) = budget, 0, streams
+        return branches
 
     @property
     def overdue(self) -> bool:
@@ -99,7 +113,7 @@ class Context:
         return outcome
 
 
-@kernel
+@in_place
 def count_steps(steps: Integers, lengths: Integers) -> int:
     """The total of `steps`, or -1 if a walker took too many, or none when it was asked to move."""
     total = 0

@@ -16,29 +16,25 @@ FEWEST_WALKERS = 16  # Rather than go on with fewer, a search stops short of the
 
 
 class EpisodeGuide(Guide):
-    """Explores in legs, each with fresh scripts, so that memory does not grow with the horizon."""
+    """Explores in legs, each with fresh scripts, so that those do not grow with the horizon."""
+
+    shares_noise = True
 
     def __init__(self, context: Context, n_walkers: int, horizon: int, stride: int) -> None:
         usual = far_horizon(min(context.budget, context.simulator.default_budget))
         self._leg_shape = n_walkers, min(horizon, stride * math.ceil(usual / stride)), stride
-        self._leg, self._epochs_in_leg = PlanGuide(context, *self._leg_shape, plan=None), 0
+        self._leg = PlanGuide(context, *self._leg_shape, plan=None)
         self.context, self.n_walkers, self.horizon = context, n_walkers, horizon
-        self.n_epochs, self.edges, self.exponents = (
-            math.ceil(horizon / stride),
-            self._leg.edges,
-            self._leg.exponents,
-        )
+        self.n_epochs, self.cloning = math.ceil(horizon / stride), self._leg.cloning
+        self.history_shape = self.n_epochs, self.n_epochs * stride
 
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
-        if self._epochs_in_leg == self._leg.n_epochs:
-            self._leg, self._epochs_in_leg = PlanGuide(self.context, *self._leg_shape, plan=None), 0
-        self._epochs_in_leg += 1
-        return self._leg.propose(walkers)
+    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+        n_legs, epoch = divmod(epoch, self._leg.n_epochs)
+        if n_legs and epoch == 0:
+            self._leg = PlanGuide(self.context, *self._leg_shape, plan=None)
+        return self._leg.draft(walkers, epoch)
 
-    def noise(self, n_steps: int) -> Floats:
-        return self._leg.noise(n_steps)
-
-    def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
+    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         return self._leg.review(walkers, outcome)
 
 

@@ -6,9 +6,9 @@ from stepswarm.planner.arrays import Floats
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.history import Path
 from stepswarm.planner.retries import race, stack_plans
+from stepswarm.planner.search import Finalists
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.sizing import shape_search, usual_horizon
-from stepswarm.planner.swarm import Finalists
 from stepswarm.planner.voting import Ballot
 
 RIVAL_PLANS, RIVAL_ACTIONS = 4, 8

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.compiler import in_place, inlined
 
 MAX_NODES, MAX_PAIRS, MAX_EDGES = 2**17, 2**19, 2**20
 UNKNOWN = 0  # The null node and the null edge, so that zeroed arrays are an empty graph.
@@ -77,87 +78,44 @@ def likely_route(graph: Graph, node: int, action: int) -> Iterator[tuple[int, in
         action = int(graph.nodes[node, POLICY]) - 1
 
 
-@kernel
-def locate(graph: Graph, keys: Integers, ignored: Flags, add: bool) -> Integers:
-    """(walkers,) the node of each of `keys`, added if `add` and there is room; else UNKNOWN."""
-    sizes, table, nodes = graph.sizes, graph.table, graph.nodes
-    found, last_slot = np.zeros(len(keys), dtype=np.int64), len(table) - 1
-    for walker, key in enumerate(keys):
-        if ignored[walker]:
-            continue
-        # Fibonacci hashing, then linear probing.
-        slot = np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) & last_slot
-        while table[slot] != UNKNOWN and nodes[table[slot], KEY] != key:
-            slot = (slot + 1) & last_slot
-        if table[slot] == UNKNOWN and add and sizes[NODES] + 1 < len(nodes):
-            sizes[NODES] += 1
-            table[slot], nodes[sizes[NODES], KEY] = sizes[NODES], key
-        found[walker] = table[slot]
-    return found
+@in_place
+def locate(graph: Graph, key: int, add: bool) -> int:
+    """The node of `key`, added if `add` and there is room; else UNKNOWN."""
+    return node_of(graph, key, add)
 
 
-@kernel
-def choose(
-    graph: Graph, places: Integers, masks: Flags, entries: Integers, greed: Floats, draws: Floats
-) -> Integers:
-    """(walkers,) an allowed action for each walker: the best known one, or else the least tried.
-
-    Args:
-        places: (walkers,) the nodes where they stand.
-        masks: (walkers, choices), or no rows if all actions are allowed.
-        entries: (actions, components) the entries of a mask that must allow each action.
-        greed: (walkers,) the probability of taking the best known action.
-        draws: (2, walkers) uniform in [0, 1).
-
-    Returns -1 for a walker whose mask allows none of the actions.
-    """
-    nodes, pairs, n_actions = graph.nodes, graph.pairs, len(entries)
-    choices = np.full(len(places), -1)
-    for walker, node in enumerate(places):
-        favourite = nodes[node, POLICY] - 1 if draws[0, walker] < greed[walker] else -1
-        action, fewest, n_allowed = int(draws[1, walker] * n_actions), 2**62, 0
-        for _ in range(n_actions):
-            action = action + 1 if action + 1 < n_actions else 0
-            allowed = True
-            for component in range(entries.shape[1] if len(masks) else 0):
-                allowed &= masks[walker, entries[action, component]]
-            tried = -1 if action == favourite else pairs[node, action, PROPOSED]
-            n_allowed += allowed
-            if allowed and tried < fewest:
-                choices[walker], fewest = action, tried
-        nodes[node, ALLOWED] = n_allowed
-        if choices[walker] >= 0:
-            # Counted at once, so that walkers on the same node spread over its actions.
-            pairs[node, choices[walker], PROPOSED] += 1
-    return choices
+@inlined
+def node_of(graph: Graph, key: int, add: bool) -> int:
+    """`locate`, for a loop."""
+    sizes, table, nodes, last_slot = graph.sizes, graph.table, graph.nodes, len(graph.table) - 1
+    # Fibonacci hashing, then linear probing.
+    slot = np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) & last_slot
+    while table[slot] != UNKNOWN and nodes[np.uint32(table[slot]), KEY] != key:
+        slot = (slot + 1) & last_slot
+    if table[slot] == UNKNOWN and add and sizes[NODES] + 1 < len(nodes):
+        sizes[NODES] += 1
+        table[slot], nodes[sizes[NODES], KEY] = sizes[NODES], key
+    return int(table[slot])
 
 
-@kernel
+@inlined
 def record(
-    graph: Graph, origins: Integers, choices: Integers, rewards: Floats, ended: Flags, targets: Integers
-) -> Floats:
-    """Pool one transition for each walker whose origin is known. Returns each target's novelty."""
-    sizes, nodes, pairs, edges = graph.sizes, graph.nodes, graph.pairs, graph.edges
-    for walker, origin in enumerate(origins):
-        action, target = choices[walker], targets[walker]
-        if origin == UNKNOWN or action < 0:
-            continue
-        if not ended[walker]:
-            edge = pairs[origin, action, FIRST_EDGE]
-            while edge != UNKNOWN and edges[edge, TARGET] != target:
-                edge = edges[edge, NEXT_EDGE]
-            if edge == UNKNOWN:
-                if sizes[EDGES] + 1 == len(edges):
-                    continue
-                sizes[EDGES] += 1
-                edge = sizes[EDGES]
-                edges[edge, TARGET], edges[edge, NEXT_EDGE] = target, pairs[origin, action, FIRST_EDGE]
-                pairs[origin, action, FIRST_EDGE] = edge
-            edges[edge, COUNT] += 1
-            nodes[target, VISITS] += 1
-        pairs[origin, action, TRIES] += 1
-        graph.rewards[origin, action] += rewards[walker]
-    novelty = np.empty(len(targets))
-    for walker, target in enumerate(targets):
-        novelty[walker] = -np.log(1.0 + nodes[target, VISITS])
-    return novelty
+    graph: Graph, origin: np.uint32, action: np.uint32, reward: float, target: np.uint32, ended: bool
+) -> None:
+    """Pool one transition, if there is room."""
+    sizes, pairs, edges = graph.sizes, graph.pairs, graph.edges
+    if not ended:
+        edge = np.uint32(pairs[origin, action, FIRST_EDGE])
+        while edge != UNKNOWN and edges[edge, TARGET] != target:
+            edge = np.uint32(edges[edge, NEXT_EDGE])
+        if edge == UNKNOWN:
+            if sizes[EDGES] + 1 == len(edges):
+                return
+            sizes[EDGES] += 1
+            edge = np.uint32(sizes[EDGES])
+            edges[edge, TARGET], edges[edge, NEXT_EDGE] = target, pairs[origin, action, FIRST_EDGE]
+            pairs[origin, action, FIRST_EDGE] = edge
+        edges[edge, COUNT] += 1
+        graph.nodes[target, VISITS] += 1
+    pairs[origin, action, TRIES] += 1
+    graph.rewards[origin, action] += reward

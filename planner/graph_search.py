@@ -5,23 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner import graph as graphs
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.arrays import Floats, Integers
 from stepswarm.planner.backups import back_up
 from stepswarm.planner.context import NO_LIMIT, Context
-from stepswarm.planner.guide import Band, Guide
-from stepswarm.planner.history import NO_PARENT
+from stepswarm.planner.graph_guide import MAX_ACTIONS, GraphGuide
 from stepswarm.planner.samplers import SpaceSampler
-from stepswarm.planner.simulator import Outcome, Root
+from stepswarm.planner.search import Search, Survey
+from stepswarm.planner.simulator import Root
 from stepswarm.planner.sizing import near_horizon
-from stepswarm.planner.swarm import Survey, Swarm
 from stepswarm.planner.tree import Tree
 from stepswarm.planner.voting import Ballot
-from stepswarm.planner.walkers import Walkers
 
-MAX_ACTIONS = 1024
-# Explorers clone towards rarely visited states. Followers sample what the best known policy will meet.
-EXPLORERS, FOLLOWERS = Band(1, 2, 0), Band(1, 0, 0)
-FOLLOWER_GREED = 0.8
 TRIAL_SHARE = 0.25
 MOST_DISCOVERIES = 0.4  # States repeat if no more than this share of explorers' steps find a new one.
 
@@ -32,78 +26,6 @@ def action_menu(context: Context) -> Floats | None:
         return context.codec.all_rows(MAX_ACTIONS)
     menu = np.unique(context.sampler(16 * MAX_ACTIONS, 1, context.rng)[0], axis=0)
     return menu if len(menu) <= MAX_ACTIONS else None
-
-
-class GraphGuide(Guide):
-    """Steers walkers one step at a time, and pools what they meet.
-
-    Attributes:
-        discovery_rate: The share of the explorers' steps that reached a state not seen before.
-    """
-
-    def __init__(
-        self, context: Context, root: Root, graph: graphs.Graph, menu: Floats, n_walkers: int, n_epochs: int
-    ) -> None:
-        super().__init__(context, (EXPLORERS, FOLLOWERS), n_walkers, n_epochs, root.steps_left or NO_LIMIT)
-        self._graph, self._menu, self._entries = graph, menu, context.codec.mask_entries(menu)
-        self._n_explorers = int(self.edges[1])
-        following = np.arange(n_walkers) >= self._n_explorers
-        self._greed = np.where(following, FOLLOWER_GREED, 0.0)
-        # Log-uniform lifetimes put most samples near the root, where they matter most.
-        self._lifetimes = np.where(following, n_epochs ** context.rng.random(n_walkers), np.inf)
-        self._lengths, self._nobody = np.ones(n_walkers, dtype=np.int64), np.zeros(n_walkers, dtype=np.bool_)
-        self._no_masks = np.zeros((0, 0), dtype=np.bool_)
-        self._sign = -1.0 if context.settings.minimize else 1.0
-        self._places = graphs.locate(graph, np.full(n_walkers, root.key), self._nobody, True)
-        self.root_node = int(self._places[0])
-        self._choices = self._lengths
-        self._n_discoveries = self._n_explored = 0
-
-    @property
-    def discovery_rate(self) -> float:
-        return self._n_discoveries / max(1, self._n_explored)
-
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
-        masks = self._no_masks if walkers.masks is None else walkers.masks
-        draws = self.context.rng.random((2, self.n_walkers))
-        self._choices = graphs.choose(self._graph, self._places, masks, self._entries, self._greed, draws)
-        return self._menu.take(self._choices, axis=0)[None], self._lengths
-
-    def obey(self, masks: Flags, rows: Floats) -> Floats:
-        # Only a user's sampler can leave a walker with no allowed action on the menu.
-        return rows if self._choices.min() >= 0 else super().obey(masks, rows)
-
-    def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
-        if outcome.keys is None:
-            raise ValueError(f"the {self.context.simulator.name} simulator gave a key for the root only")
-        graph, known = self._graph, int(self._graph.sizes[graphs.NODES])
-        origins = self._places * outcome.steps
-        self._places = graphs.locate(graph, outcome.keys, outcome.ended, True)
-        # Nodes are numbered as they are found, and explorers come first.
-        self._n_discoveries += max(0, int(self._places[: self._n_explorers].max()) - known)
-        self._n_explored += self._n_explorers
-        rewards = self._sign * outcome.rewards[0]
-        return graphs.record(graph, origins, self._choices, rewards, outcome.ended, self._places)
-
-    def recall(self, walkers: Walkers, sources: Integers) -> None:
-        self._places = _recall(
-            sources, self._places, self.root_node, walkers.times, walkers.ended, self._lifetimes
-        )
-
-
-@kernel
-def _recall(
-    sources: Integers, places: Integers, root: int, times: Integers, ended: Flags, lifetimes: Floats
-) -> Integers:
-    """Restart followers that have ended or grown old, and explorers with nobody living to copy."""
-    new_places = np.full(len(sources), root)
-    for walker, source in enumerate(sources):
-        following = lifetimes[walker] < np.inf
-        if ended[source] or (following and (ended[walker] or times[walker] >= lifetimes[walker])):
-            sources[walker] = NO_PARENT
-        else:
-            new_places[walker] = places[source]
-    return new_places
 
 
 class Pooled(NamedTuple):
@@ -125,14 +47,15 @@ class GraphSearch:
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
         self._growing = True
-        self._survey = Survey(0, 0.0)
+        self._survey = Survey(0, 0, 0)
 
     def knows(self, root: Root) -> bool:
         """Whether any walker has been where `root` is."""
         return self._node(root) != graphs.UNKNOWN
 
     def _node(self, root: Root) -> int:
-        return int(graphs.locate(self._graph, np.full(1, root.key), np.zeros(1, dtype=np.bool_), False)[0])
+        assert root.key is not None
+        return graphs.locate(self._graph, np.int64(root.key), False)
 
     def search(self, root: Root) -> Pooled | None:
         """The ballot; or None if states do not repeat, which costs at most a trial to find out."""
@@ -193,8 +116,7 @@ class GraphSearch:
         guide = GraphGuide(
             context, root, self._graph, self._menu, n_walkers, n_epochs or max(1, budget // n_walkers)
         )
-        swarm = Swarm._guided(root, guide)
-        while swarm.step():
-            pass
-        self._survey = swarm._survey()
+        search = Search(root, guide)
+        search.finish()
+        self._survey = search.survey()
         return guide

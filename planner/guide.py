@@ -1,14 +1,14 @@
 """Guides: the part of a search that says what walkers try, and what cloning should favour."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.planner.adaptive import AdaptiveSampler, Learner
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.cloning import log_fitness
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.cloning import FITNESS, new_cloning, rate_fitness
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.simulator import Outcome
 from stepswarm.planner.walkers import Walkers
@@ -28,37 +28,43 @@ class Guide(ABC):
     Attributes:
         n_walkers, n_epochs: The size of the search.
         horizon: The time at which a walker ends, if its episode has not.
-        edges, exponents: The bands, as `choose_sources` takes them.
-        learner: An adaptive sampler's, if `propose` draws from one.
+        history_shape: The epochs and steps of history to make room for. With none, no paths can be read.
+        shares_noise: Whether all walkers get the same noise in a step.
+        core: A `with_methods` record that stands in for this guide in a compiled epoch, if there is one.
+        stride: The most steps that `core` proposes at once.
+        learner: An adaptive sampler's, if `draft` draws from one.
         pupils: The walkers that take the learner's draws.
     """
 
-    def __init__(self, context: Context, bands: Sequence[Band], n_walkers: int, n_epochs: int, horizon: int):
+    history_shape = 0, 0
+    shares_noise = False
+    core: Any = None
+    stride = 1
+    learner: Learner | None = None
+
+    def __init__(
+        self, context: Context, bands: tuple[Band, ...], n_walkers: int, n_epochs: int, horizon: int
+    ):
         self.context, self.n_walkers, self.n_epochs, self.horizon = context, n_walkers, n_epochs, horizon
-        table, settings = np.array(bands, dtype=np.float64), context.settings
-        # The first band always has a walker, whatever its share.
-        shares = table[:, 0].cumsum() / table[:, 0].sum()
-        self.edges = np.concatenate([[0], 1 + np.rint(shares * (n_walkers - 1))]).astype(np.int64)
-        self.exponents = table[:, 1:] * (settings.score_exponent, settings.distance_exponent)
-        self.learner: Learner | None = None
-        self.pupils = slice(0, n_walkers)
+        settings, self.pupils = context.settings, slice(0, n_walkers)
+        layout = _divide(bands, n_walkers, settings.score_exponent, settings.distance_exponent)
+        self.cloning = new_cloning(*layout, settings, context.rng)
 
     @abstractmethod
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
+    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
         """Actions (steps, walkers, width) for this epoch, and how many of them each walker is to take."""
 
-    def obey(self, masks: Flags, rows: Floats) -> Floats:
-        """(walkers, width) the proposed `rows`, changed where `masks` (walkers, choices) forbid them."""
-        return self.context.codec.obey(masks, rows, self.context.rng)
+    def propose(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+        """`draft`; or where there are masks, its first step, with forbidden actions drawn again."""
+        actions, wanted = self.draft(walkers, epoch)
+        if walkers.masks is not None:
+            actions = self.context.codec.obey(walkers.masks, actions[0], self.context.redraws)[None]
+        return actions, wanted
 
-    def noise(self, n_steps: int) -> Floats:
-        """(steps, walkers) the simulator's noise for this epoch."""
-        return self.context.noise.random((n_steps, self.n_walkers))
-
-    def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
-        """(walkers,) the scores on which the walkers, having moved, are to clone."""
-        self.teach(walkers.scores, outcome)
-        return walkers.scores
+    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
+        """The merits (walkers,) and features (features, walkers) on which the moved walkers are to clone."""
+        self.teach(walkers.scores, walkers, outcome)
+        return walkers.scores, walkers.features
 
     def recall(self, walkers: Walkers, sources: Integers) -> None:
         """Set `sources` (walkers,) to NO_PARENT for each walker that is to start again from the root."""
@@ -70,22 +76,28 @@ class Guide(ABC):
         if isinstance(sampler, AdaptiveSampler):
             self.learner = sampler.start(codec, codec.centre)
 
-    def teach(self, scores: Floats, outcome: Outcome) -> None:
+    def teach(self, scores: Floats, walkers: Walkers, outcome: Outcome) -> None:
         """Tell the learner, if there is one, how its pupils fared. `scores` is (walkers,)."""
         if self.learner is None:
             return
-        context, pupils = self.context, np.arange(self.n_walkers)[self.pupils]
+        cloning, pupils = self.cloning, np.arange(self.n_walkers, dtype=np.uint32)[self.pupils]
         moved = outcome.steps[pupils] > 0
         living = moved & ~outcome.ended[pupils]
-        virtual_rewards = np.full(len(pupils), -np.inf)
+        virtual_rewards = np.where(living, 0.0, -np.inf)
         if living.sum() > 1:
-            exponents = self.exponents[np.searchsorted(self.edges, pupils[-1], side="right") - 1]
-            standardize, draws = context.settings.uses("standardizing"), context.rng.random(self.n_walkers)
-            fitness = log_fitness(scores, outcome.features, pupils[living], exponents, standardize, draws)
-            virtual_rewards[living] = fitness
-        else:
-            virtual_rewards[living] = 0
+            band = int(np.searchsorted(cloning.edges, pupils[-1], side="right")) - 1
+            rate_fitness(cloning, band, scores, walkers.features, pupils[living])
+            virtual_rewards[living] = cloning.numbers[FITNESS, : living.sum()]
         self.learner.learn(np.where(moved, scores[pupils], -np.inf), virtual_rewards)
+
+
+@functools.lru_cache(maxsize=1024)
+def _divide(bands: tuple[Band, ...], n_walkers: int, *exponents: float) -> tuple[Integers, Floats]:
+    """The edges and exponents of `Cloning`. The first band always has a walker, whatever its share."""
+    table = np.array(bands, dtype=np.float64)
+    shares = table[:, 0].cumsum() / table[:, 0].sum()
+    edges = np.concatenate([[0], 1 + np.rint(shares * (n_walkers - 1))]).astype(np.int64)
+    return edges, table[:, 1:] * exponents
 
 
 class PaperGuide(Guide):
@@ -103,13 +115,13 @@ class PaperGuide(Guide):
             longest = self.LONGEST_HOLD
         self._longest = max(1, min(longest, context.longest_hold(steps_left or NO_LIMIT)))
         mean_hold = max(1.0, self._longest / np.log1p(self._longest))
-        n_walkers = settings.n_walkers or max(
-            1, int(budget / (mean_hold * (epochs or np.log2(budget + 1) + 5)))
-        )
-        super().__init__(context, [Band(1, 1, 1)], n_walkers, epochs or NO_LIMIT, steps_left or NO_LIMIT)
+        usual_epochs = epochs or np.log2(budget + 1) + 5
+        n_walkers = settings.n_walkers or max(1, int(budget / (mean_hold * usual_epochs)))
+        super().__init__(context, (Band(1, 1, 1),), n_walkers, epochs or NO_LIMIT, steps_left or NO_LIMIT)
+        self.history_shape = int(usual_epochs), int(usual_epochs) * self._longest
         self.start_learner()
 
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
+    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
         sampler = self.learner or self.context.sampler
         rows, holds = sampler(self.n_walkers, self._longest, self.context.rng)
         holds = np.minimum(holds, self.context.remaining // self.n_walkers or 1)

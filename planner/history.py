@@ -1,11 +1,11 @@
-"""The walkers' ancestry, and the bank of finished paths."""
+"""The walkers' ancestry, and the paths that are read from it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
-from stepswarm.planner.simulator import Outcome
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiler import in_place
 
 NO_PARENT = -1
 
@@ -29,51 +29,94 @@ class Path(NamedTuple):
         return float(self.rewards.cumsum()[-1]) if len(self.rewards) else 0.0
 
 
-class History:
-    """Every epoch's moves, linked by parent index, so that cloning never copies a path."""
+class History(NamedTuple):
+    """Every epoch's moves, linked by parent index, so that cloning never copies a path.
 
-    def __init__(self) -> None:
-        self._epochs: list[tuple[Integers, Floats, Floats, Integers, Flags]] = []
+    Attributes:
+        starts: (epochs + 1,) each epoch's first row in `actions` and `rewards`.
+        parents, steps, ended: (epochs, walkers)
+        actions, rewards: (steps, walkers * width) and (steps, walkers)
+    """
 
-    def append(self, parents: Integers, actions: Floats, outcome: Outcome) -> None:
-        self._epochs.append((parents, actions, outcome.rewards, outcome.steps, outcome.ended))
+    starts: Integers
+    parents: Integers
+    steps: Integers
+    ended: Flags
+    actions: Floats
+    rewards: Floats
+
+    def with_room(self, epoch: int, n_steps: int) -> "History":
+        """This history, or a larger copy, with room for `n_steps` in `epoch`."""
+        n_steps += int(self.starts[epoch])
+        if epoch < len(self.parents) and n_steps <= len(self.rewards):
+            return self
+        n_walkers = self.rewards.shape[1]
+        larger = new_history(2 * epoch + 2, 2 * n_steps, n_walkers, self.actions.shape[1] // n_walkers)
+        for old, new in zip(self, larger, strict=True):
+            new[: len(old)] = old[: len(new)]
+        return larger
 
     def path(self, epoch: int, walker: int) -> Path:
         """The path of `walker` as it stood after moving in `epoch`, before it cloned."""
-        ended = bool(self._epochs[epoch][4][walker])
-        all_actions, all_rewards = [], []
-        while walker != NO_PARENT:
-            parents, actions, rewards, steps, _ = self._epochs[epoch]
-            all_actions.append(actions[: steps[walker], walker])
-            all_rewards.append(rewards[: steps[walker], walker])
-            epoch, walker = epoch - 1, parents[walker]
-        return Path(np.concatenate(all_actions[::-1]), np.concatenate(all_rewards[::-1]), ended)
+        most, width = self.starts[epoch + 1], self.actions.shape[1] // self.rewards.shape[1]
+        actions, rewards = np.empty((most, width)), np.empty(most)
+        first = _trace(self, epoch, walker, actions, rewards)
+        return Path(actions[first:], rewards[first:], bool(self.ended[epoch, walker]))
 
 
-class Bank:
-    """The best path that has finished in each walker's place, so that the walker can be recycled.
-
-    Attributes:
-        scores: (walkers,) minus infinity where none has.
-        epochs: (walkers,) when it finished.
-        first_actions: (walkers, width)
-    """
-
-    def __init__(self, count: int, width: int) -> None:
-        self.scores = np.full(count, -np.inf)
-        self.epochs = np.zeros(count, dtype=np.int64)
-        self.first_actions = np.zeros((count, width))
-
-    def deposit(self, finished: Flags, scores: Floats, first_actions: Floats, epoch: int) -> None:
-        _deposit(self.scores, self.epochs, self.first_actions, finished, scores, first_actions, epoch)
+def new_history(n_epochs: int, n_steps: int, n_walkers: int, width: int) -> History:
+    """With no epochs, it records nothing."""
+    shape = n_epochs, n_walkers
+    return History(
+        np.zeros(n_epochs + 1, dtype=np.int64),
+        np.empty(shape, dtype=np.int64),
+        np.empty(shape, dtype=np.int64),
+        np.empty(shape, dtype=np.bool_),
+        np.empty((n_steps, n_walkers * width)),
+        np.empty((n_steps, n_walkers)),
+    )
 
 
-@kernel
-def _deposit(
-    best: Floats, epochs: Integers, kept: Floats, finished: Flags, scores: Floats, first: Floats, epoch: int
+@in_place
+def log_moves(
+    history: History,
+    epoch: int,
+    parents: Integers,
+    actions: Floats,
+    rewards: Floats,
+    steps: Integers,
+    ended: Flags,
 ) -> None:
-    for walker in range(len(scores)):
-        if finished[walker] and scores[walker] > best[walker]:
-            best[walker], epochs[walker] = scores[walker], epoch
-            for column in range(first.shape[1]):
-                kept[walker, column] = first[walker, column]
+    if len(history.parents) == 0:
+        return
+    start = history.starts[epoch]
+    history.starts[epoch + 1] = start + len(actions)
+    for walker in range(len(parents)):
+        history.parents[epoch, walker] = parents[walker]
+        history.steps[epoch, walker] = steps[walker]
+        history.ended[epoch, walker] = ended[walker]
+    for step in range(len(actions)):
+        row, earned, numbers = (
+            history.actions[start + step],
+            history.rewards[start + step],
+            actions[step].flat,
+        )
+        for index in range(len(row)):
+            row[index] = numbers[index]
+        for walker in range(len(earned)):
+            earned[walker] = rewards[step, walker]
+
+
+@in_place
+def _trace(history: History, epoch: int, walker: int, actions: Floats, rewards: Floats) -> int:
+    """Fill `actions` and `rewards` from the back, and return where the path starts."""
+    first, width = actions.shape
+    while walker != NO_PARENT:
+        first -= history.steps[epoch, walker]
+        for step in range(history.steps[epoch, walker]):
+            row = history.starts[epoch] + step
+            rewards[first + step] = history.rewards[row, walker]
+            for column in range(width):
+                actions[first + step, column] = history.actions[row, walker * width + column]
+        epoch, walker = epoch - 1, history.parents[epoch, walker]
+    return int(first)

@@ -7,7 +7,7 @@ lies just beyond the horizon. The episode's start is the one state known to have
 import numpy as np
 
 from stepswarm.planner.arrays import Floats
-from stepswarm.planner.swarm import Finalists
+from stepswarm.planner.search import Finalists
 from stepswarm.planner.voting import Ballot
 
 
@@ -15,14 +15,14 @@ def favour_home(finalists: Finalists, home: Floats) -> Finalists:
     """Break a tie for the best value, in favour of the path that ends nearest to `home` (features,)."""
     values, ends = finalists.ballot.values, finalists.ends
     # An observation can change its length, and then says nothing about home.
-    if ends is None or ends.shape[1:] != home.shape or not finalists.saw_ending or values.max() <= 0:
+    if ends is None or len(ends) != len(home) or not finalists.saw_ending or values.max() <= 0:
         return finalists
     tied = np.flatnonzero(values == values.max())
     if len(tied) < 2 or finalists.best_path().ended:
         return finalists
     # Each coordinate counts by its own scale. One that is constant, or not finite, drops out as NaN.
     with np.errstate(all="ignore"):
-        squares = (ends[tied] - home) ** 2
+        squares = (ends.T[tied] - home) ** 2
         distances = np.nansum(squares / squares.mean(axis=0), axis=1)
     values = values.copy()
     values[tied[distances.argmin()]] = np.nextafter(values.max(), np.inf)

@@ -10,10 +10,13 @@ With an adaptive sampler, explorers drop their scripts, and hold a fresh draw th
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.actions import nearest, read_grid
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiler import in_place, inlined, with_methods
 from stepswarm.planner.context import Context
 from stepswarm.planner.guide import Band, Guide
 from stepswarm.planner.samplers import SpaceSampler, draw_scripts
@@ -28,85 +31,120 @@ ADVISED = Band(1, 0, 0)
 SMALLEST_NUDGE = 0.01
 
 
+@with_methods
+class Scripts(NamedTuple):
+    """The core of a `PlanGuide`: `actions` (steps, walkers, width), and (walkers,) the stride for each."""
+
+    actions: Floats
+    strides: Integers
+
+    def propose(self, walkers: Any, epoch: int) -> tuple[Floats, Integers]:
+        return self.actions[epoch * self.strides[0] : (epoch + 1) * self.strides[0]], self.strides
+
+    def review(self, walkers: Any, outcome: Any) -> tuple[Floats, Floats]:
+        return walkers.records.scores, walkers.features
+
+    def recall(self, walkers: Any, sources: Integers) -> None:
+        return
+
+
 class PlanGuide(Guide):
     """Steers `n_walkers` for `horizon` steps, `stride` at a time, around `plan` (steps, width) if given."""
 
+    # So that cloning cannot favour a walker for being luckier than another.
+    shares_noise = True
+
     def __init__(self, context: Context, n_walkers: int, horizon: int, stride: int, plan: Floats | None):
+        rng, sampler, codec, simulator = context.rng, context.sampler, context.codec, context.simulator
         bands: tuple[Band, ...] = EXPLORERS if plan is None else (LEADER, *FOLLOWERS, *EXPLORERS)
-        if context.simulator.suggests:
+        explorers = len(bands) - len(EXPLORERS)
+        if simulator.suggests:
             bands = (*bands, ADVISED)
         super().__init__(context, bands, n_walkers, math.ceil(horizon / stride), horizon)
-        rng, sampler, codec = context.rng, context.sampler, context.codec
-        self._stride, self._time = stride, 0
-        self._lengths = np.full(n_walkers, stride)
-        self._scripts = draw_scripts(sampler, horizon, n_walkers, context.longest_hold(horizon), rng)
-        self.start_learner()
-        explorers = bands.index(EXPLORERS[0])
-        self.pupils = slice(self.edges[explorers], self.edges[explorers + len(EXPLORERS)])
-        if context.simulator.suggests:
-            self._handovers = (horizon ** rng.random(n_walkers - self.edges[-2]) ** 2).astype(np.int64)
-            self._handovers[:1] = 0
+        edges, self.stride, self.history_shape = self.cloning.edges, stride, (self.n_epochs, horizon)
+        actions = draw_scripts(sampler, horizon, n_walkers, context.longest_hold(horizon), rng)
         if plan is not None:
-            n_followers = int(self.edges[1 + len(FOLLOWERS)])
             # A user's sampler may leave out actions on purpose, so its draws are never blended.
             smooth = codec.ordered & isinstance(sampler, SpaceSampler)
-            _follow(self._scripts, plan[:horizon], smooth, codec.centre, rng.random((n_followers, 4, 3)))
-            if smooth.any():
-                self._scripts[:, :n_followers] = codec.snap(self._scripts[:, :n_followers])
+            draws, cursors = rng.random((edges[explorers], 4, 3)), np.empty(horizon, dtype=np.int64)
+            _follow(
+                actions,
+                np.ascontiguousarray(plan[:horizon]),
+                smooth,
+                codec.centre,
+                codec.grid,
+                draws,
+                cursors,
+            )
+        self._scripts = Scripts(actions, np.full(n_walkers, stride))
+        self.start_learner()
+        self.pupils = slice(edges[explorers], edges[explorers + len(EXPLORERS)])
+        if simulator.suggests:
+            self._handovers = (horizon ** rng.random(n_walkers - edges[-2]) ** 2).astype(np.int64)
+            self._handovers[:1] = 0
+        elif self.learner is None and not getattr(simulator, "gives_masks", False):
+            self.core = self._scripts
 
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
-        start, self._time = self._time, self._time + self._stride
+    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+        context, (actions, strides) = self.context, self._scripts.propose(walkers, epoch)
         if self.learner is not None:
-            drawn = self.learner(self.pupils.stop - self.pupils.start, 1, self.context.rng)[0]
-            self._scripts[start : self._time, self.pupils] = drawn
-        if self.context.simulator.suggests:
-            advised = self.edges[-2] + np.flatnonzero(self._handovers <= start)
+            actions[:, self.pupils] = self.learner(self.pupils.stop - self.pupils.start, 1, context.rng)[0]
+        if context.simulator.suggests:
+            advised = self.cloning.edges[-2] + np.flatnonzero(self._handovers <= epoch * self.stride)
             if len(advised):
-                suggest, noise = self.context.simulator.suggest, self.context.noise.random()
-                self._scripts[start, advised] = suggest(walkers.states[advised], noise)
-        return self._scripts[start : self._time], self._lengths
-
-    def noise(self, n_steps: int) -> Floats:
-        # With one draw for all walkers, cloning cannot favour a walker for being luckier than another.
-        return self.context.noise.random((n_steps, 1)).repeat(self.n_walkers, axis=1)
+                actions[0, advised] = context.simulator.suggest(
+                    walkers.states[advised], context.noise.random()
+                )
+        return actions, strides
 
 
-@kernel
-def _follow(scripts: Floats, plan: Floats, smooth: Flags, centre: Floats, draws: Floats) -> None:
+@in_place
+def _follow(
+    scripts: Floats,
+    plan: Floats,
+    smooth: Flags,
+    centre: Floats,
+    grid: Floats,
+    draws: Floats,
+    cursors: Integers,
+) -> None:
     """Turn the first scripts into variations of `plan`, the very first into the plan itself.
 
     Args:
         scripts: (steps, walkers, width) fresh draws, which remain wherever the plan is not used.
         smooth: (width,) the components that can be nudged.
-        centre: (width,) the middle of the action space.
+        centre, grid: The codec's.
         draws: (followers, 4, 3) uniform in [0, 1).
+        cursors: (steps,) scratch.
     """
-    n_steps, width, can_nudge = len(scripts), plan.shape[1], smooth.any()
-    cursors = np.empty(n_steps, dtype=np.int64)
+    can_nudge = False
+    for column in range(len(smooth)):
+        can_nudge |= smooth[column]
     for walker in range(len(draws)):
-        for step in range(n_steps):
+        for step in range(len(cursors)):
             cursors[step] = step
         kind, style, size = draws[walker, 0, 0], draws[walker, 0, 1], draws[walker, 0, 2]
         nudge = SMALLEST_NUDGE**size if walker > 0 and can_nudge and kind < 0.5 else 0.0
         if walker > 0 and nudge == 0:
-            for edit in range(1, 2 + int(3 * size**2)):
+            for edit in range(1, 2 + int(3 * size * size)):
                 _edit(cursors, len(plan), draws[walker, edit])
-        for step in range(n_steps):
-            if 0 <= cursors[step] < len(plan):
-                for column in range(width):
+        for column in range(len(smooth)):
+            component = read_grid(grid, column)
+            for step in range(len(cursors)):
+                if 0 <= cursors[step] < len(plan):
                     action = plan[cursors[step], column]
-                    if smooth[column]:
+                    if nudge > 0 and smooth[column]:
                         # Either move towards the fresh draw, or add it as noise.
                         origin = action if style < 0.5 else centre[column]
-                        action += nudge * (scripts[step, walker, column] - origin)
+                        action = nearest(action + nudge * (scripts[step, walker, column] - origin), component)
                     scripts[step, walker, column] = action
 
 
-@kernel
+@inlined
 def _edit(cursors: Integers, plan_length: int, draws: Floats) -> None:
     """Cut out, stretch or replace one span of `cursors` (steps,): positions in the plan, or -1."""
     # Early steps are edited most: they are about to be played.
-    start = int(plan_length * draws[0] ** 2)
+    start = int(plan_length * draws[0] * draws[0])
     span = int((plan_length / 4 + 2) ** draws[1])
     if draws[2] < 0.25:
         for step in range(start, len(cursors)):

@@ -7,13 +7,14 @@ from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.finals import hold_finals
 from stepswarm.planner.history import Path
 from stepswarm.planner.homing import favour_home
+from stepswarm.planner.islands import search_on_islands
 from stepswarm.planner.plan_guide import PlanGuide
 from stepswarm.planner.polishing import can_polish, polish
 from stepswarm.planner.retries import replay, score
 from stepswarm.planner.scouting import near_or_far
+from stepswarm.planner.search import Finalists, Search, Survey
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.sizing import far_horizon, shape_search, usual_horizon
-from stepswarm.planner.swarm import Finalists, Survey, Swarm
 from stepswarm.planner.voting import Ballot
 
 POLISH_SHARE = 0.75
@@ -63,7 +64,7 @@ class PlanSearch:
         ):
             return None
         path, worth = Path(plan, self._promised, self._plan_ends), context.worth(rewards[:, 0, 0])
-        survey = Survey(len(plan), float(path.ended))
+        survey = Survey(len(plan), int(path.ended), 0)
         return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, survey)
 
     def search(self, root: Root) -> Finalists:
@@ -87,7 +88,7 @@ class PlanSearch:
         finalists = self._search_near(root, allowance - scout_budget, horizon)
         if self._home is None and finalists.starts is not None:
             with np.errstate(all="ignore"):
-                self._home = finalists.starts.mean(axis=0)
+                self._home = finalists.starts.mean(axis=1)
         flat = self._was_flat = np.ptp(finalists.ballot.values) == 0
         self._until_scout = 0 if flat else SCOUT_EVERY - 1 if scout_budget else self._until_scout - 1
         if scout_budget and context.remaining > horizon * (settings.n_walkers or 1) and not context.overdue:
@@ -136,10 +137,16 @@ class PlanSearch:
         return far
 
     def _run(self, root: Root, budget: int, horizon: int, plan: Floats | None) -> Finalists:
-        context = self._context
-        swarm = Swarm._guided(root, PlanGuide(context, *shape_search(context, root, budget, horizon), plan))
-        # A simulator that turns out to be random needs the rest of the budget for re-tries.
-        was_retrying = context.retrying
-        while swarm.step() and context.retrying == was_retrying:
-            pass
-        return swarm._finalists()
+        n_walkers, horizon, stride = shape_search(self._context, root, budget, horizon)
+
+        def run_swarm(context: Context, count: int) -> Finalists:
+            search = Search(root, PlanGuide(context, count, horizon, stride, plan))
+            was_retrying, starts = context.retrying, None
+            if self._home is None and search.step():
+                starts = search.walkers.features.copy()
+            # A simulator that turns out to be random needs the rest of the budget for re-tries.
+            while context.retrying == was_retrying and search.step(leap=True):
+                pass
+            return search.finalists()._replace(starts=starts)
+
+        return search_on_islands(self._context, n_walkers, run_swarm)

@@ -6,12 +6,16 @@ variations, as in an evolution strategy. Later windows start where earlier ones 
 them. The result is only a proposal, which the swarm's walkers and the vote still have to bear out.
 """
 
-import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats, kernel
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.compiled import Batch, as_compiled, call_kernel
+from stepswarm.planner.compiler import in_place, with_methods
 from stepswarm.planner.context import Context
+from stepswarm.planner.evolution import Evolution, new_evolution, select, vary
+from stepswarm.planner.records import Scoring, add_rewards, read_scoring
 from stepswarm.planner.retries import replay, score
 from stepswarm.planner.samplers import SpaceSampler
 from stepswarm.planner.simulator import Root
@@ -20,10 +24,6 @@ from stepswarm.planner.simulator import Root
 WINDOWS = (6, 24, None)
 RANDOM_WINDOW = 16  # Further on, a plan that cannot react to chance says little.
 FEWEST_VARIATIONS, MOST_GENERATIONS = 12, 4
-FIRST_SCALE = 0.35  # Of the distance from the middle of an action's range to its bounds.
-ELITE_SHARE = 0.25
-# Three candidates lie on a line: at first towards the middle of the range, then on along the mean's move.
-SHRINKS, STRIDES = np.array([0.3, 0.6, 1.0]), np.array([1.0, 2.0, 4.0])
 FALL_PENALTY = 4  # Of the best score, for a jointed body that falls at once.
 
 
@@ -47,72 +47,118 @@ def polish(context: Context, root: Root, plan: Floats | None, length: int, budge
         window = length
     window = min(window, length)
     shift = max(1, window // 2)
-    starts = range(0, 1 if context.retrying else length - window + shift, shift)
-    count = min((budget - 3 * length) // (len(starts) * window), max(2048, context.budget // 16))
+    n_windows = 1 if context.retrying else len(range(0, length - window + shift, shift))
+    count = min((budget - 3 * length) // (n_windows * window), max(2048, context.budget // 16))
     if count < FEWEST_VARIATIONS:
         return plan
     generations = min(MOST_GENERATIONS, count // FEWEST_VARIATIONS)
 
-    polished, here = plan.copy(), root
-    for start in starts:
-        span = polished[start : start + window]
-        span[:] = _improve(context, here, span, generations, count // generations)
-        if start == starts[-1] or context.overdue:
-            break
-        noise = context.noise.random((shift, 1))
-        outcome = context.advance(here.state, span[:shift, None], np.full(1, shift), noise)
-        if outcome.ended[0] or outcome.masks is not None:
-            break
-        here = Root(outcome.states, here.steps_left and here.steps_left - shift)
-    if len(starts) == 1:
-        return polished
-    scores = score(context, *replay(context, root, np.stack([plan, polished], axis=1), 1))[0]
-    return polished if scores[1] > scores[0] else plan
+    evolution = new_evolution(context.codec, window, count // generations, not context.retrying, context.rng)
+    polished = plan[:, None].copy()
+    if (trials := _compiled_trials(context, root, evolution)) is None:
+        _slide(Trials(context, root), evolution, polished, n_windows, shift, generations)
+    else:
+        _slide_compiled(trials, evolution, polished, n_windows, shift, generations)
+        context.spent += int(trials.spent[0])
+    if n_windows == 1:
+        return polished[:, 0]
+    scores = score(context, *replay(context, root, np.concatenate([plan[:, None], polished], axis=1), 1))[0]
+    return polished[:, 0] if scores[1] > scores[0] else plan
 
 
-def _improve(context: Context, root: Root, span: Floats, generations: int, count: int) -> Floats:
-    """(steps, width) the best of `count` variations of `span` in each generation."""
-    codec, rng = context.codec, context.rng
-    reach = np.where(np.isfinite(codec.high - codec.low), (codec.high - codec.low) / 2, 1.0) * codec.ordered
-    n_elites = int(ELITE_SHARE * count)
-    weights = math.log(n_elites + 0.5) - np.log(np.arange(1, n_elites + 1))
-    weights /= weights.sum()
-    best, mean, scale = span, span, FIRST_SCALE
-    line = span[:, None] + SHRINKS[:, None] * ((codec.centre - span) * codec.ordered)[:, None]
-    for generation in range(generations):
-        # Each variation has a scale of its own, and the next generation inherits that of the elites.
-        log_scales = math.log(scale) + rng.standard_normal(count) / (2 if generation else 1)
-        normals = rng.standard_normal((len(span), count, codec.width))
-        candidates = _vary(mean, reach, np.exp(log_scales), rng.random(count), normals)
-        candidates[:, 0], candidates[:, 1:4] = best, line
-        candidates = codec.snap(candidates)
+def _slide(
+    trials: Any, evolution: Evolution, plan: Floats, n_windows: int, shift: int, generations: int
+) -> None:
+    """Improve `plan` (steps, 1, width) in place. Like an epoch, this runs in Python or compiled."""
+    for start in range(0, n_windows * shift, shift):
+        if start > 0 and not trials.pass_along(plan[start - shift : start]):
+            return
+        span = plan[start : start + len(evolution.mean)]
+        for generation in range(generations):
+            vary(evolution, span, generation == 0)
+            if not trials.rate(evolution.candidates[: len(span)], evolution.values):
+                return
+            select(evolution, span)
 
-        rewards, steps = replay(context, root, candidates, 1, shared=not context.retrying)
-        values = score(context, rewards, steps)[0]
-        if context.simulator.step_seconds is not None:
-            values += FALL_PENALTY * max(0, values.max()) * steps[0] / len(span)
-        elites = np.argsort(-values, kind="stable")[:n_elites]
-        before, mean = mean, np.where(codec.ordered, weights @ candidates[:, elites], span)
-        line = before[:, None] + STRIDES[:, None] * (mean - before)[:, None]
-        # In a random simulator the best variation is also the luckiest.
-        best = codec.snap(mean) if context.retrying else candidates[:, elites[0]]
-        scale = math.exp(weights @ log_scales[elites])
+
+_slide_compiled = in_place(_slide)
+
+
+class Trials:
+    """Tries actions from one place after another, in any simulator. Both methods say whether to go on."""
+
+    def __init__(self, context: Context, root: Root) -> None:
+        self._context, self._here = context, root
+
+    def rate(self, candidates: Floats, values: Floats) -> bool:
+        """Fill `values` (walkers,) with the scores of `candidates` (steps, walkers, width)."""
+        context = self._context
         if context.overdue:
-            break
-    return best
+            return False
+        rewards, steps = replay(context, self._here, candidates, 1, shared=not context.retrying)
+        values[:] = score(context, rewards, steps)[0]
+        if context.simulator.step_seconds is not None:
+            values += FALL_PENALTY * max(0, values.max()) * steps[0] / len(candidates)
+        return True
+
+    def pass_along(self, actions: Floats) -> bool:
+        """Take `actions` (steps, 1, width), so that later trials start where they lead."""
+        context, here, n_steps = self._context, self._here, len(actions)
+        outcome = context.advance(
+            here.state, actions, np.full(1, n_steps), context.noise.random((n_steps, 1))
+        )
+        self._here = Root(outcome.states, here.steps_left and here.steps_left - n_steps)
+        return not outcome.ended[0] and outcome.masks is None
 
 
-@kernel
-def _vary(mean: Floats, reach: Floats, scales: Floats, colours: Floats, normals: Floats) -> Floats:
-    """(steps, walkers, width) `mean` plus noise, which is the smoother in time the larger its colour."""
-    n_steps, count, width = normals.shape
-    varied = np.empty(normals.shape)
-    for walker in range(count):
-        memory, fresh = math.sqrt(colours[walker]), math.sqrt(1 - colours[walker])
-        for column in range(width):
-            noise = normals[0, walker, column]
-            for step in range(n_steps):
-                if step > 0:
-                    noise = memory * noise + fresh * normals[step, walker, column]
-                varied[step, walker, column] = mean[step, column] + scales[walker] * reach[column] * noise
-    return varied
+@with_methods
+class CompiledTrials(NamedTuple):
+    """`Trials` in a compiled simulator with no chance. `here` is a batch of one, and `spent` counts steps."""
+
+    address: int
+    model: Any
+    here: Batch
+    batch: Batch
+    scoring: Scoring
+    weights: Floats
+    spent: Integers
+
+    def rate(self, candidates: Floats, values: Floats) -> bool:
+        batch = self.batch
+        for row in range(len(batch.states)):
+            states, start = batch.states[row], self.here.states[row, 0]
+            for walker in range(len(values)):
+                states[walker] = start
+        for walker in range(len(values)):
+            batch.lengths[walker], values[walker], self.weights[walker] = (
+                len(candidates),
+                0.0,
+                self.scoring.sign,
+            )
+        call_kernel(self.address, self.model, batch, candidates)
+        spent = 0
+        for walker in range(len(values)):
+            spent += batch.steps[walker]
+        self.spent[0] += spent
+        return add_rewards(self.scoring, values, self.weights, batch.rewards[: len(candidates)], batch.steps)
+
+    def pass_along(self, actions: Floats) -> bool:
+        self.here.lengths[0] = len(actions)
+        call_kernel(self.address, self.model, self.here, actions)
+        self.spent[0] += self.here.steps[0]
+        return not self.here.ended[0]
+
+
+def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> CompiledTrials | None:
+    simulator, (n_steps, count, _) = as_compiled(context.simulator), evolution.candidates.shape
+    if simulator is None or simulator.random or simulator.gives_masks:
+        return None
+    simulator.check_states(root.state)
+    here, batch = (
+        simulator.new_batch(root.state, np.empty(size, dtype=np.int64), np.zeros((n_steps, size)))
+        for size in (1, count)
+    )
+    scoring, spent = read_scoring(context.settings), np.zeros(1, dtype=np.int64)
+    return CompiledTrials(
+        simulator.address(batch), simulator.model, here, batch, scoring, np.empty(count), spent
+    )

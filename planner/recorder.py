@@ -5,9 +5,9 @@ import numpy as np
 from stepswarm.planner.arrays import Floats, Integers, States
 from stepswarm.planner.context import Context
 from stepswarm.planner.history import NO_PARENT
+from stepswarm.planner.records import Bank, scores_after
 from stepswarm.planner.simulator import Outcome, Root
 from stepswarm.planner.tree import ROOT, Tree
-from stepswarm.planner.walkers import add_rewards
 
 
 class Recorder:
@@ -18,8 +18,9 @@ class Recorder:
         banked: (walkers,) the last node of the path that is banked in each walker's place.
     """
 
-    def __init__(self, context: Context, root: Root, n_walkers: int) -> None:
-        self._context, self.tree = context, Tree(context.simulator, root)
+    def __init__(self, context: Context, root: Root, bank: Bank) -> None:
+        self._context, self._bank, self.tree = context, bank, Tree(context.simulator, root)
+        n_walkers = len(bank.scores)
         self.places, self.banked = np.full(n_walkers, ROOT), np.full(n_walkers, ROOT)
         self._size_when_pruned = n_walkers
 
@@ -44,8 +45,10 @@ class Recorder:
 
     def _add(self, walkers: Integers, actions: Floats, outcome: Outcome) -> None:
         tree, parents = self.tree, self.places[walkers]
-        scores, times, rewards = tree.scores[parents], tree.times[parents], outcome.rewards[:, walkers].copy()
-        add_rewards(scores, times, rewards, np.ones_like(walkers), self._context.settings)
+        times, rewards = tree.times[parents], outcome.rewards[:, walkers].copy()
+        scores = scores_after(
+            self._context.settings, tree.scores[parents], times, rewards, np.ones_like(times)
+        )
         self.places[walkers] = tree._add(
             parents=parents,
             actions=actions[walkers],
@@ -57,9 +60,10 @@ class Recorder:
             _keys=0 if outcome.keys is None else outcome.keys[walkers],
         )
 
-    def clone(self, sources: Integers) -> None:
-        """As `Walkers.clone`."""
+    def clone(self, sources: Integers, epoch: int) -> None:
+        """As `Walkers.clone`, at the end of `epoch`."""
         tree, places = self.tree, self.places
+        np.copyto(self.banked, places, where=self._bank.epochs == epoch)
         cloned = (sources != np.arange(len(sources))) & (sources != NO_PARENT)
         tree.replaced[places[cloned]] = tree.copied[places[sources[cloned]]] = True
         self.places = np.where(sources == NO_PARENT, ROOT, places[sources])

@@ -6,9 +6,9 @@ import numpy as np
 
 from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.context import Context
+from stepswarm.planner.records import scores_after
 from stepswarm.planner.samplers import draw_scripts
 from stepswarm.planner.simulator import Root
-from stepswarm.planner.walkers import add_rewards
 
 STEPS_AFTER_CHANCE = 16
 CLEAR_CUT = 3  # A difference whose mean is this many of its standard deviations.
@@ -62,8 +62,8 @@ def replay(
 def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
     """(tries, plans) the scores of what `replay` returned."""
     scores, times = np.zeros(steps.size), np.zeros(steps.size, dtype=np.int64)
-    add_rewards(scores, times, rewards.reshape(len(rewards), -1), steps.ravel(), context.settings)
-    return scores.reshape(steps.shape)
+    rewards = rewards.reshape(len(rewards), -1)
+    return scores_after(context.settings, scores, times, rewards, steps.ravel()).reshape(steps.shape)
 
 
 def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floats, Floats]:

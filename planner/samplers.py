@@ -1,11 +1,14 @@
 """Where walkers get their actions, and how long they hold them."""
 
+import math
 from typing import Protocol
 
 import numpy as np
 
-from stepswarm.planner.actions import ActionCodec
+from stepswarm.planner.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.chance import Stream, fill_uniform, new_stream
+from stepswarm.planner.compiler import in_place
 
 
 class Sampler(Protocol):
@@ -29,19 +32,30 @@ class SpaceSampler:
 
     def __init__(self, codec: ActionCodec) -> None:
         self._codec = codec
-        self._unbounded = ~np.isfinite(codec.high - codec.low)
-        low, high = np.where(self._unbounded, 0.0, codec.low), np.where(self._unbounded, 0.0, codec.high)
+        unbounded = ~np.isfinite(codec.high - codec.low)
+        low, high = np.where(unbounded, 0.0, codec.low), np.where(unbounded, 0.0, codec.high)
         margin = np.where(codec.whole, 0.5, self.OVERSHOOT * (high - low))
-        self._start, self._span = low - margin, high - low + 2 * margin
+        self._ranges = np.column_stack([low - margin, high - low + 2 * margin])
+        self._unbounded = unbounded if unbounded.any() else None
 
     def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
-        codec = self._codec
-        rows = self._start + self._span * rng.random((count, codec.width))
-        if self._unbounded.any():
+        codec, rows = self._codec, np.empty((count, self._codec.width))
+        _draw_rows(new_stream(rng), self._ranges, codec.grid, np.empty(count), rows)
+        if self._unbounded is not None:
             normal = rng.standard_normal(rows.shape)
             folded = np.where(np.isfinite(codec.low), codec.low + abs(normal), codec.high - abs(normal))
-            rows = np.where(self._unbounded, np.where(np.isfinite(folded), folded, normal), rows)
-        return codec.snap(rows), draw_holds(count, longest_hold, rng)
+            rows = codec.snap(np.where(self._unbounded, np.where(np.isfinite(folded), folded, normal), rows))
+        return rows, draw_holds(count, longest_hold, rng)
+
+
+@in_place
+def _draw_rows(stream: Stream, ranges: Floats, grid: Floats, draws: Floats, rows: Floats) -> None:
+    """Fill `rows` (count, width) from the start and span of each of `ranges`. `draws` (count,) is scratch."""
+    for column in range(len(grid)):
+        start, span, component = ranges[column, 0], ranges[column, 1], read_grid(grid, column)
+        fill_uniform(stream, draws)
+        for index in range(len(rows)):
+            rows[index, column] = nearest(start + span * draws[index], component)
 
 
 class CheckedSampler:
@@ -66,19 +80,35 @@ class CheckedSampler:
 
 def draw_holds(count: int, longest_hold: int, rng: np.random.Generator) -> Integers:
     """(count,) log-uniform hold times, from 1 to `longest_hold`."""
-    return np.asarray(np.exp(rng.random(count) * np.log(longest_hold + 1)), dtype=np.int64)
+    return np.asarray(np.exp(rng.random(count) * math.log(longest_hold + 1)), dtype=np.int64)
 
 
 def draw_scripts(
     sampler: Sampler, n_steps: int, n_walkers: int, longest_hold: int, rng: np.random.Generator
 ) -> Floats:
     """(steps, walkers, width) an action for every step, each repeated for its hold time."""
-    needed, pieces = n_steps * n_walkers, []
-    mean_hold = longest_hold / np.log1p(longest_hold) if longest_hold > 1 else 1.0
-    while needed > 0:
-        rows, holds = sampler(int(1.2 * needed / mean_hold) + 8, longest_hold, rng)
-        holds = np.minimum(holds, n_steps)
-        used = int(np.searchsorted(holds.cumsum(), needed)) + 1
-        pieces.append(np.repeat(rows[:used], holds[:used], axis=0)[:needed])
-        needed -= len(pieces[-1])
-    return np.ascontiguousarray(np.concatenate(pieces).reshape(n_walkers, n_steps, -1).swapaxes(0, 1))
+    mean_hold = max(1.0, longest_hold / math.log1p(longest_hold) - 0.5)
+    scripts, filled, size = None, 0, n_steps * n_walkers
+    while scripts is None or filled < size:
+        rows, holds = sampler(int(1.1 * (size - filled) / mean_hold) + 8, longest_hold, rng)
+        scripts = np.empty((n_steps, n_walkers, rows.shape[1])) if scripts is None else scripts
+        filled = _lay_out(rows, holds, scripts, filled)
+    return scripts
+
+
+@in_place
+def _lay_out(rows: Floats, holds: Integers, scripts: Floats, filled: int) -> int:
+    """Go on filling `scripts`, one walker after another. Returns how many actions they then hold."""
+    n_steps, n_walkers, width = scripts.shape
+    walker, step = divmod(filled, n_steps)
+    for index in range(len(holds)):
+        left = min(holds[index], n_steps)
+        while left > 0 and walker < n_walkers:
+            stop = min(step + left, n_steps)
+            for column in range(width):
+                action = rows[index, column]
+                for held in range(step, stop):
+                    scripts[np.uint32(held), np.uint32(walker), column] = action
+            left -= stop - step
+            walker, step = (walker + 1, 0) if stop == n_steps else (walker, stop)
+    return int(walker * n_steps + step)

@@ -6,9 +6,9 @@ from stepswarm.planner.arrays import Floats
 from stepswarm.planner.context import Context
 from stepswarm.planner.history import Path
 from stepswarm.planner.retries import replay, score, stack_plans
+from stepswarm.planner.search import Finalists
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.sizing import usual_horizon
-from stepswarm.planner.swarm import Finalists
 
 
 def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, reach: int) -> Finalists:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 
 from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.arrays import Flags, Floats, Integers, States, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.checks import check_integer
+from stepswarm.planner.compiler import in_place
 
 
 class Stale(RuntimeError):
@@ -160,7 +161,7 @@ class Simulator(ABC):
             )
 
 
-@kernel
+@in_place
 def _largest(lengths: Integers) -> int:
     largest = 0
     for length in lengths:

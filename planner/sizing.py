@@ -10,6 +10,7 @@ STRIDE = 4  # Steps between two rounds of cloning.
 FAR_FACTOR = 3
 GAIT_SECONDS = 1.1
 MAX_STATE_BYTES = 2**32  # For all walkers together.
+SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
 
 
 def decision_budget(settings: Settings, simulator: Simulator) -> int:
@@ -62,4 +63,26 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
         stride = min(stride, math.ceil(horizon / 8))
     # Past a few thousand, more walkers on a short path only cost time.
     most = min(MAX_WALKERS, max(2048, budget // 16), MAX_STATE_BYTES // 16 // max(1, root.state.nbytes))
-    return settings.n_walkers or max(1, min(budget // horizon, most)), horizon, stride
+    n_walkers = settings.n_walkers or max(1, min(budget // horizon, most))
+    check_memory(context, root, n_walkers, horizon)
+    return n_walkers, horizon, stride
+
+
+def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> None:
+    """Refuse a search that cannot fit, before it allocates. It records `n_steps` for each walker."""
+    state_bytes, action_bytes = root.state.nbytes, 8 * context.codec.width
+    if n_walkers * state_bytes > MAX_STATE_BYTES:
+        raise ValueError(
+            f"n_walkers={n_walkers:,} states of {state_bytes:,} bytes each would pass "
+            f"the limit of {MAX_STATE_BYTES >> 30} GB"
+        )
+    # States are held before and after a move. Actions are drawn, laid out in a script, and recorded.
+    needed = n_walkers * (3 * state_bytes + 4 * action_bytes + 200 + n_steps * (3 * action_bytes + 32))
+    if needed > SMALL_BYTES:
+        import psutil
+
+        if needed > (free := psutil.virtual_memory().available):
+            raise ValueError(
+                f"a search by {n_walkers:,} walkers needs about {needed / 2**30:,.1f} GB of memory, and "
+                f"{free / 2**30:,.1f} GB is free: lower n_walkers, step_epochs or budget"
+            )

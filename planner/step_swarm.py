@@ -15,10 +15,10 @@ from stepswarm.planner.history import Path
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plan_search import PlanSearch
 from stepswarm.planner.root_walker import Callback, Drive, RootWalker, Run
+from stepswarm.planner.search import Finalists, Search
 from stepswarm.planner.settings import Settings
 from stepswarm.planner.simulator import Root, Simulator
 from stepswarm.planner.sizing import decision_budget
-from stepswarm.planner.swarm import Finalists, Swarm
 from stepswarm.planner.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 
@@ -143,10 +143,9 @@ class StepSwarm:
     def _search(self, root: Root) -> Finalists | Pooled:
         context = self._context
         if context.settings.algorithm == "fmc":
-            swarm = Swarm._guided(root, PaperGuide(context, context.remaining, root.steps_left))
-            while swarm.step():
-                pass
-            return swarm._finalists()
+            search = Search(root, PaperGuide(context, context.remaining, root.steps_left))
+            search.finish()
+            return search.finalists()
         if self._graph is not None and (pooled := self._graph.search(root)) is not None:
             return pooled
         self._graph = None

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, States, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.checks import check_integer, check_seed
+from stepswarm.planner.compiler import kernel
 from stepswarm.planner.history import NO_PARENT, Path
 from stepswarm.planner.simulator import Root, Simulator
 

@@ -6,9 +6,12 @@ from functools import cached_property
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.arrays import Floats, Integers, kernel
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.chance import Stream, fill_uniform, new_stream, scramble
+from stepswarm.planner.compiler import in_place
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +29,33 @@ class Ballot:
     @cached_property
     def parties(self) -> Integers:
         """(walkers,) numbers from 0, equal for walkers that carry exactly the same action."""
-        order = np.lexsort(self.first_actions.T)
-        ranked = self.first_actions[order]
-        parties = np.zeros(len(order), dtype=np.int64)
-        parties[order[1:]] = (ranked[1:] != ranked[:-1]).any(axis=1).cumsum()
+        rows = np.asarray(self.first_actions, dtype=np.float64, order="C") + 0.0  # The sum turns -0 into 0.
+        parties, table = (
+            np.empty(len(rows), dtype=np.int64),
+            np.zeros(2 << len(rows).bit_length(), dtype=np.int64),
+        )
+        _number_rows(rows.view(np.uint64), table, parties)
         return parties
+
+
+@in_place
+def _number_rows(rows: NDArray[np.uint64], table: Integers, numbers: Integers) -> None:
+    """Number distinct `rows` as they first appear. `table`, zeros at first, hashes them to index + 1."""
+    n_distinct, last_slot = 0, len(table) - 1
+    for index in range(len(rows)):
+        bits = np.uint64(0)
+        for column in range(rows.shape[1]):
+            bits = scramble(bits + rows[index, column])
+        slot, equal = np.int64(bits) & last_slot, False
+        while table[slot] and not equal:
+            equal = True
+            for column in range(rows.shape[1]):
+                equal &= rows[index, column] == rows[table[slot] - 1, column]
+            slot = slot if equal else (slot + 1) & last_slot
+        if equal:
+            numbers[index] = numbers[table[slot] - 1]
+        else:
+            table[slot], numbers[index], n_distinct = index + 1, n_distinct, n_distinct + 1
 
 
 RootModel = Callable[[Ballot, np.random.Generator], int]
@@ -52,7 +77,7 @@ ROOT_MODELS: dict[str, RootModel] = {"majority": majority, "best": best}
 
 
 def _any_maximum(values: Floats | Integers, rng: np.random.Generator) -> int:
-    tied = np.flatnonzero(values == values.max())
+    tied = (values == values[values.argmax()]).nonzero()[0]
     return int(tied[int(rng.random() * len(tied))])
 
 
@@ -62,29 +87,35 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
     In each round a walker copies a random companion that is worth more. Rounds stop as soon as the
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
-    sources = np.arange(len(ballot.values))
-    while not _clone_until_decided(sources, ballot.values, ballot.parties, rng.random((12, len(sources)))):
-        pass
+    sources, scratch = np.arange(len(ballot.values)), np.empty((2, len(ballot.values)), dtype=np.int64)
+    _clone_until_decided(
+        sources, ballot.values, ballot.parties, new_stream(rng), np.empty(len(sources)), scratch
+    )
     return sources
 
 
-@kernel
-def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, draws: Floats) -> bool:
-    count, top = len(sources), values.max()
-    for round_draws in draws:
-        support = np.zeros(count, dtype=np.int64)
-        lagging = 0
-        for source in sources:
-            support[parties[source]] += values[source] == top
-            lagging += values[source] != top
-        if support.max() > lagging:
-            return True
-        before = sources.copy()
+@in_place
+def _clone_until_decided(
+    sources: Integers, values: Floats, parties: Integers, stream: Stream, draws: Floats, scratch: Integers
+) -> None:
+    count, top, support, before = len(sources), values[0], scratch[0], scratch[1]
+    for walker in range(count):
+        top = max(top, values[walker])
+    while True:
         for walker in range(count):
-            companion = before[int(round_draws[walker] * count)]
-            if values[companion] > values[before[walker]]:
-                sources[walker] = companion
-    return False
+            support[walker], before[walker] = 0, sources[walker]
+        lagging, most = count, 0
+        for walker in range(count):
+            source = np.uint32(sources[walker])
+            if not values[source] < top:
+                support[parties[source]] += 1
+                lagging, most = lagging - 1, max(most, support[parties[source]])
+        if most > lagging:
+            return
+        fill_uniform(stream, draws)
+        for walker in range(count):
+            own, companion = before[walker], before[np.uint32(draws[walker] * count)]
+            sources[walker] = companion if values[np.uint32(companion)] > values[np.uint32(own)] else own
 
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
@@ -92,7 +123,9 @@ def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int
     support = np.bincount(ballot.parties)
     rows = np.empty((len(support), codec.width))
     rows[ballot.parties] = ballot.first_actions
-    order = np.lexsort((np.arange(len(support)) != ballot.parties[chosen], -support))
+    ranks = -2 * support
+    ranks[ballot.parties[chosen]] -= 1
+    order = np.lexsort((*rows.T, ranks))
     return dict(zip(action_keys(rows[order], codec), support[order].tolist(), strict=True))
 
 

@@ -1,129 +1,110 @@
-"""The walkers, as parallel arrays."""
+"""Walkers in any simulator: the part of an epoch that touches their states."""
 
-import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
-from stepswarm.planner.history import NO_PARENT
-from stepswarm.planner.settings import Settings
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.chance import Stream, fill_uniform, new_stream
+from stepswarm.planner.compiler import in_place
+from stepswarm.planner.history import NO_PARENT, History
+from stepswarm.planner.recorder import Recorder
+from stepswarm.planner.records import EPOCH, Records
 from stepswarm.planner.simulator import Outcome, Root
+
+if TYPE_CHECKING:
+    from stepswarm.planner.guide import Guide
 
 
 class Walkers:
-    """All of a swarm's walkers. Cloning is indexing.
+    """All of a swarm's walkers. `Records` explains the properties.
 
     Attributes:
         states: (walkers, ...) in the simulator's format.
-        scores: (walkers,) discounted reward so far, negated under `minimize`.
-        times: (walkers,) steps since the root.
-        first_actions: (walkers, width) the action with which each left the root.
-        parents: (walkers,) the walker of the last epoch that each descends from, or NO_PARENT.
-        ended: (walkers,) whether the episode, or the search's horizon, ended there.
         keys, masks: As in `Outcome`.
+        features, rewards: (features, walkers) and (steps, walkers) of the last move, before cloning.
     """
 
-    def __init__(self, root: Root, count: int, width: int) -> None:
-        self._root = root
+    def __init__(
+        self, root: Root, guide: "Guide", records: Records, history: History, recorder: Recorder | None
+    ) -> None:
+        self._root, self._guide, self._context, self._recorder = root, guide, guide.context, recorder
+        self.records, self.history, self._noise = records, history, new_stream(guide.context.noise)
+        count = guide.n_walkers
         self.states = np.repeat(root.state, count, axis=0)
-        self.scores = np.zeros(count)
-        self.times = np.zeros(count, dtype=np.int64)
-        self.first_actions = np.zeros((count, width))
-        self.parents = np.full(count, NO_PARENT)
-        self.ended = np.zeros(count, dtype=np.bool_)
         self.keys = None if root.key is None else np.full(count, root.key)
         self.masks = None if root.mask is None else np.tile(root.mask, (count, 1))
+        self.features, self.rewards = np.zeros((2, 0, count))
 
-    def absorb(self, actions: Floats, outcome: Outcome, horizon: int, settings: Settings) -> None:
-        """Take on the result of moving by `actions` (steps, walkers, width)."""
+    @property
+    def scores(self) -> Floats:
+        return self.records.scores
+
+    @property
+    def times(self) -> Integers:
+        return self.records.times
+
+    @property
+    def ended(self) -> Flags:
+        return self.records.ended
+
+    @property
+    def parents(self) -> Integers:
+        return self.records.parents
+
+    @property
+    def first_actions(self) -> Floats:
+        """(walkers, width)"""
+        return self.records.first_actions.T
+
+    def move(self, actions: Floats, epoch: int) -> Outcome:
+        """Take as many of `actions` (steps, walkers, width) as have been allotted."""
+        noise, lengths = np.empty(actions.shape[:2]), self.records.lengths.copy()
+        draw_noise(self._noise, self._guide.shares_noise, noise)
+        outcome = (self._recorder or self._context).advance(self.states, actions, lengths, noise)
         self.states, self.keys, self.masks = outcome.states, outcome.keys, outcome.masks
-        _note_first_actions(self.first_actions, self.times, actions)
-        add_rewards(self.scores, self.times, outcome.rewards, outcome.steps, settings)
-        _move_clocks(self.times, self.ended, outcome.steps, outcome.ended, horizon)
+        self.features = np.ascontiguousarray(outcome.features.T, dtype=np.float64)
+        self.rewards = outcome.rewards
+        if len(self.history.parents):
+            self.history = self.history.with_room(epoch, len(actions))
+        return outcome
+
+    def appraise(self, outcome: Outcome) -> None:
+        """Credit what lies beyond to each walker that the search stops, while its episode goes on."""
+        simulator, records = self._context.simulator, self.records
+        if not simulator.estimates and simulator.step_seconds is None:
+            return
+        is_last = records.counts[EPOCH] == self._guide.n_epochs or self._context.remaining == 0
+        stopped = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
+        stopped &= records.times != self._root.steps_left
+        if stopped.any() and simulator.estimates:
+            records.scores[stopped] += records.weights[stopped] * simulator.estimate(self.states[stopped])
+        elif stopped.any():
+            # A jointed body that is still up can be expected to earn as much again.
+            records.scores[stopped] += max(0, records.scores[stopped].mean())
 
     def clone(self, sources: Integers) -> None:
-        """Make each walker a copy of its entry in `sources` (walkers,); NO_PARENT stands for the root."""
-        self.parents = sources
+        """Give each walker the state of its entry in `sources` (walkers,); NO_PARENT stands for the root."""
+        root, restarted = self._root, np.flatnonzero(sources == NO_PARENT)
         self.states = self.states.take(sources, axis=0)
-        if self.keys is not None:
-            self.keys = self.keys.take(sources)
-        if self.masks is not None:
-            self.masks = self.masks.take(sources, axis=0)
-        restarted = _clone_records(sources, self.scores, self.times, self.ended, self.first_actions)
+        self.keys = None if self.keys is None else self.keys.take(sources)
+        self.masks = None if self.masks is None else self.masks.take(sources, axis=0)
         if len(restarted):
-            self.states[restarted] = self._root.state
+            self.states[restarted] = root.state
             if self.keys is not None:
-                self.keys[restarted] = self._root.key
+                self.keys[restarted] = root.key
             if self.masks is not None:
-                self.masks[restarted] = True if self._root.mask is None else self._root.mask
+                self.masks[restarted] = True if root.mask is None else root.mask
+        if self._recorder is not None:
+            self._recorder.clone(sources, int(self.records.counts[EPOCH]) - 1)
 
 
-def add_rewards(
-    scores: Floats, times: Integers, rewards: Floats, steps: Integers, settings: Settings
-) -> None:
-    """Add `rewards` (steps, walkers), earned from `times` on, to `scores` (walkers,)."""
-    sign = -1.0 if settings.minimize else 1.0
-    if not _add_rewards(scores, times, rewards, steps, sign, settings.discount, settings.accumulate_rewards):
-        culprit = rewards.flat[np.nan_to_num(abs(rewards), nan=np.inf, posinf=np.inf).argmax()]
-        shown = "NaN" if math.isnan(culprit) else culprit
-        raise ValueError(f"a simulated step gave a reward of {shown}: rewards and their sums must be finite")
-
-
-@kernel
-def _add_rewards(
-    scores: Floats,
-    times: Integers,
-    rewards: Floats,
-    steps: Integers,
-    sign: float,
-    discount: float,
-    summed: bool,
-) -> bool:
-    finite, time, start_weight = True, 0, sign
-    for walker in range(len(scores)):
-        # Walkers mostly share one time, so the power is seldom recomputed.
-        if times[walker] != time:
-            time = times[walker]
-            start_weight = sign * discount**time
-        weight, score = start_weight, scores[walker]
-        for step in range(steps[walker]):
-            score = score * summed + weight * rewards[step, walker]
-            weight *= discount
-        scores[walker] = score
-        finite &= math.isfinite(score)
-    return finite
-
-
-@kernel
-def _note_first_actions(first_actions: Floats, times: Integers, actions: Floats) -> None:
-    for walker in range(len(times)):
-        if times[walker] == 0:
-            for column in range(actions.shape[2]):
-                first_actions[walker, column] = actions[0, walker, column]
-
-
-@kernel
-def _move_clocks(times: Integers, ended: Flags, steps: Integers, endings: Flags, horizon: int) -> None:
-    for walker in range(len(times)):
-        times[walker] += steps[walker]
-        ended[walker] |= endings[walker] | (times[walker] >= horizon)
-
-
-@kernel
-def _clone_records(
-    sources: Integers, scores: Floats, times: Integers, ended: Flags, first: Floats
-) -> Integers:
-    """Clone in place, and return the walkers that go back to the root."""
-    old_scores, old_times, old_ended, old_first = scores.copy(), times.copy(), ended.copy(), first.copy()
-    restarted, count = np.empty(len(sources), dtype=np.int64), 0
-    for walker, source in enumerate(sources):
-        if source == NO_PARENT:
-            scores[walker], times[walker], ended[walker] = 0.0, 0, False
-            restarted[count] = walker
-            count += 1
-        else:
-            scores[walker], times[walker] = old_scores[source], old_times[source]
-            ended[walker] = old_ended[source]
-            for column in range(first.shape[1]):
-                first[walker, column] = old_first[source, column]
-    return restarted[:count]
+@in_place
+def draw_noise(stream: Stream, shared: bool, noise: Floats) -> None:
+    """Fill `noise` (steps, walkers); if `shared`, with one draw for all the walkers in a step."""
+    for step in range(len(noise)):
+        row = noise[step]
+        fill_uniform(stream, row[: 1 if shared else len(row)])
+        first = row[0]
+        for walker in range(len(row) if shared else 0):
+            row[walker] = first

@@ -67,8 +67,8 @@ def _drive(
 ) -> str:
     """`Swarm.run`, with the limits that the other methods have. Returns why it stopped."""
     limit = arguments.reward_limit
-    with tqdm(total=swarm._context.budget, unit="step", unit_scale=True, leave=False) as bar:
-        while swarm._step_or_restart():
+    with tqdm(total=swarm.budget, unit="step", unit_scale=True, leave=False) as bar:
+        while swarm.step():
             bar.set_postfix(epoch=swarm.epoch, refresh=False)
             bar.update(swarm.simulated_steps - bar.n)
             if limit is not None and _reaches(swarm.best_path(), limit, settings):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepswarm.planner import Ballot, best, majority
-from stepswarm.planner.cloning import choose_sources, log_fitness
+from stepswarm.planner import Ballot, Settings, best, majority
+from stepswarm.planner.cloning import FITNESS, OTHERS, choose_sources, new_cloning, rate_fitness
 from stepswarm.planner.voting import close_on_value
 
 
@@ -13,49 +13,66 @@ def scale(values):
     return np.where(z <= 0, np.exp(z), 1 + np.log1p(abs(z)))
 
 
-def sources(scores, features, ended, draws, exponents=(1.0, 1.0)):
-    return choose_sources(
-        scores, features, ended, np.array([0, len(scores)]), np.array([exponents]), True, draws
-    )
+def rules(count, seed=0, exponents=(1.0, 1.0), **settings):
+    edges, rng = np.array([0, count]), np.random.default_rng(seed)
+    return new_cloning(edges, np.array([exponents]), Settings(**settings), rng)
+
+
+def sources(cloning, scores, features, ended):
+    chosen = np.empty(len(scores), dtype=np.int64)
+    choose_sources(cloning, scores, features, ended, chosen)
+    return chosen
 
 
 def test_fitness_is_the_papers_formula():
-    rng = np.random.default_rng(0)
-    scores, features = rng.normal(size=6), rng.normal(size=(6, 2))
-    companions = [1, 0, 0, 0, 0, 0]  # What a draw of 0 picks.
-    distances = np.linalg.norm(features - features[companions], axis=1)
-    found = log_fitness(scores, features, np.arange(6), np.array([2.0, 0.5]), False, np.zeros(6))
-    np.testing.assert_allclose(np.exp(found), scale(scores) ** 2 * scale(distances) ** 0.5)
+    rng, cloning = np.random.default_rng(0), rules(6, exponents=(2.0, 0.5), without="standardizing")
+    scores, features = rng.normal(size=6), rng.normal(size=(2, 6))
+    rate_fitness(cloning, 0, scores, features, np.arange(6, dtype=np.uint32))
+    companions = cloning.places[OTHERS]
+    assert (companions != np.arange(6)).all()
+    distances = np.linalg.norm(features - features[:, companions], axis=0)
+    np.testing.assert_allclose(np.exp(cloning.numbers[FITNESS]), scale(scores) ** 2 * scale(distances) ** 0.5)
 
 
 def test_a_walker_clones_with_the_papers_probability():
-    rng, scores = np.random.default_rng(0), np.array([0.0, 1.0])
+    cloning, scores = rules(2, exponents=(0.25, 1.0)), np.array([0.0, 1.0])
     low, high = scale(scores) ** 0.25
-    results = [
-        sources(scores, np.zeros((2, 1)), np.zeros(2, bool), rng.random((3, 2)), (0.25, 1.0))
-        for _ in range(4000)
-    ]
+    results = [sources(cloning, scores, np.zeros((1, 2)), np.zeros(2, bool)) for _ in range(4000)]
     np.testing.assert_allclose(np.mean(results, axis=0), [(high - low) / low, 1], atol=0.03)
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=30), st.integers(0, 1000))
 def test_only_the_living_are_copied_and_scale_does_not_matter(ended, seed):
-    rng, ended = np.random.default_rng(seed), np.array(ended)
-    scores, features, draws = (
-        rng.normal(size=len(ended)),
-        rng.normal(size=(len(ended), 2)),
-        rng.random((3, len(ended))),
-    )
-    chosen = sources(scores, features, ended, draws)
-    assert (chosen == np.arange(len(ended))).all() if ended.all() else not ended[chosen].any()
-    np.testing.assert_array_equal(sources(1024 * scores, features * [1024, 1], ended, draws), chosen)
+    rng, ended, count = np.random.default_rng(seed), np.array(ended), len(ended)
+    scores, features = rng.normal(size=count), rng.normal(size=(2, count))
+    chosen = sources(rules(count, seed), scores, features, ended)
+    assert (chosen == np.arange(count)).all() if ended.all() else not ended[chosen].any()
+    rescaled = sources(rules(count, seed), 1024 * scores, features * [[1024], [1]], ended)
+    np.testing.assert_array_equal(rescaled, chosen)
 
 
-def test_equal_walkers_do_not_clone():
-    chosen = sources(
-        np.full(9, 0.1), np.full((9, 2), 0.3), np.zeros(9, bool), np.random.default_rng(0).random((3, 9))
-    )
-    assert chosen.tolist() == list(range(9))
+@pytest.mark.parametrize("count", [9, 100])
+def test_equal_walkers_do_not_clone(count):
+    chosen = sources(rules(count), np.full(count, 0.1), np.full((2, count), 0.3), np.zeros(count, bool))
+    assert chosen.tolist() == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("scores", "n_ended", "n_dropped"),
+    [([-9, -1, -1, -2, 0], 0, 1), ([0.1] * 5, 0, 0), ([-99, -9, -1, -1, 0], 1, 2)],
+)
+def test_culling_drops_those_far_below_the_living_mean(scores, n_ended, n_dropped):
+    cloning, places = rules(5, exponents=(0.0, 0.0), cull=True), np.arange(5)
+    chosen = sources(cloning, np.array(scores, dtype=float), np.zeros((1, 5)), places < n_ended)
+    np.testing.assert_array_equal(chosen != places, places < n_dropped)
+
+
+@given(st.lists(st.tuples(st.sampled_from([0.0, -0.0, 1.0]), st.integers(0, 9)), min_size=1, max_size=60))
+def test_parties_are_the_distinct_actions(actions):
+    rows = np.array(actions)
+    parties = Ballot(rows, rows[:, 0]).parties
+    np.testing.assert_array_equal(parties[:, None] == parties, (rows[:, None] == rows).all(axis=2))
+    assert set(parties) == set(range(len(set(actions))))
 
 
 def test_majority_counts_whole_continuous_actions_and_best_does_not_count():

@@ -9,7 +9,6 @@ from scipy.special import log_softmax
 
 from stepswarm.agents import StepSwarmAgent, compare
 from stepswarm.envs.programs.heads import RIDGE
-from stepswarm.planner.cloning import culled
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0.5, 2, (60, 2))
@@ -125,13 +124,6 @@ def test_duplicates_take_a_step_but_no_register():
     _, steps = play([[2, 0, 1], [2, 1, 0], [3, 0, 0], [6, 0, 0]], drop_duplicates=True, max_len=4)
     assert [step[4]["action_mask"][1].sum() for step in steps] == [3, 3, 3, 4]
     assert steps[-1][2]
-
-
-def test_culling_drops_those_over_a_deviation_below_the_mean():
-    none = np.zeros(5, dtype=bool)
-    assert culled(np.array([-9.0, -1, -1, -2, 0]), none).tolist() == [True, False, False, False, False]
-    assert not culled(np.full(5, 0.1), none).any()
-    assert culled(np.array([-99.0, -9, -1, -1, 0]), np.arange(5) == 0).tolist() == [True, True] + [False] * 3
 
 
 @pytest.mark.parametrize(("name", "settings"), [("Blobs", {"cull": True}), ("Parity", {})])

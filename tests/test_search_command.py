@@ -1,6 +1,7 @@
 """`stepswarm search`, and its file of actions."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -77,8 +78,9 @@ def test_limits_stop_each_method(capsys, method):
 def test_a_random_env_gets_an_explanation_and_progress_stays_out_of_the_result(capsys):
     assert main(["search", "CliffWalkingSlippery-v1", "--method", "swarm", "--budget", "8192"]) == 0
     printed = capsys.readouterr()
-    assert "The returns differ because the env is random" in printed.out
-    assert all(text in printed.out for text in ("search return:", "replayed return:"))
+    found, replayed = re.findall(r"(?:search|replayed) return: +(\S+)", printed.out)
+    assert ("The returns agree, but" if found == replayed else "The returns differ because") in printed.out
+    assert "the env is random" in printed.out
     assert "step/s" in printed.err
     assert "\r" not in printed.out
 

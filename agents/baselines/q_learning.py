@@ -10,8 +10,9 @@ from stepswarm.agents.baselines.learning import LONGEST_EPISODE, LearningAgent, 
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.checks import NotApplicableError, check_integer, check_real
+from stepswarm.planner.compiler import kernel
 from stepswarm.planner.voting import action_keys
 
 MAX_ACTIONS, MAX_ENTRIES = 1024, 2**24

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiler import kernel
 
 NONE = 0  # Node 0 is never used, so that zeroed arrays hold no links.
 ROOT = 1

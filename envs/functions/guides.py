@@ -18,7 +18,6 @@ from stepswarm.planner.history import NO_PARENT
 from stepswarm.planner.simulator import Outcome
 from stepswarm.planner.walkers import Walkers
 
-HISTORY_NUMBERS = 2**20  # A swarm records every move, so it is renewed after this many coordinates.
 CONVERGED_SPREAD, SETTLED_SPREAD = 1e-6, 1e-13  # Of the box's width.
 SETTLED_VALUES = 1e-13  # Of the best value.
 
@@ -35,39 +34,38 @@ class BoxGuide(Guide):
 
     def __init__(self, context: Context, objective: Objective, band: Band, starts: Floats) -> None:
         n_walkers, dimensions = starts.shape
-        super().__init__(context, [band], n_walkers, max(1, HISTORY_NUMBERS // starts.size), NO_LIMIT)
+        super().__init__(context, (band,), n_walkers, NO_LIMIT, NO_LIMIT)
         self._objective, self._aims = objective, starts
         self._units = np.where(objective.widths > 0, objective.widths, 1.0)
         self._patience, self._idle, self._typical = 100 + 10 * dimensions, 0, math.inf
         self.points, self.values = starts.copy(), np.full(n_walkers, np.inf)
         self.best_point, self.best_value = starts[0], math.inf
-        self.converged = self.settled = self._started = False
+        self.converged = self.settled = False
 
     @abstractmethod
     def _aim(self) -> Floats:
         """(walkers, dimensions) the points of the box to try next."""
 
     @abstractmethod
-    def _judge(self, points: Floats, values: Floats, outcome: Outcome) -> None:
+    def _judge(self, points: Floats, values: Floats, walkers: Walkers, outcome: Outcome) -> None:
         """Update `points` and `values` from those just tried. A walker that ended has an infinite value."""
 
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
-        if self._started:
+    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+        if epoch > 0:
             self._aims = self._aim()
-        self._started = True
         moves = (self._aims - walkers.states[:, :-1]) / self._units
         return moves[None], np.ones(self.n_walkers, dtype=np.int64)
 
-    def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
+    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         arrived = (outcome.steps > 0) & ~outcome.ended
         points = np.where(arrived[:, None], outcome.states[:, :-1], self._aims)
         values = np.where(arrived, outcome.states[:, -1], np.inf)
         self._idle += 1
         if values.min() < self.best_value:
             self.best_point, self.best_value, self._idle = points[values.argmin()], float(values.min()), 0
-        self._judge(points, values, outcome)
+        self._judge(points, values, walkers, outcome)
         self._measure_progress()
-        return _merits(self.values)
+        return _merits(self.values), walkers.features
 
     def recall(self, walkers: Walkers, sources: Integers) -> None:
         # Were they to clone, a region of NaNs beside the minimum would soon leave all walkers in one place.
@@ -123,7 +121,7 @@ class DifferenceGuide(BoxGuide):
         clipped = np.clip(aims, low, high)
         return np.asarray(np.where(aims == clipped, aims, (points + clipped) / 2))
 
-    def _judge(self, points: Floats, values: Floats, outcome: Outcome) -> None:
+    def _judge(self, points: Floats, values: Floats, walkers: Walkers, outcome: Outcome) -> None:
         better = (values < self.values) & np.isfinite(self.values)
         if better.any():
             gains = self.values[better] / 4 - values[better] / 4 + np.finfo(np.float64).tiny
@@ -155,9 +153,9 @@ class LearnerGuide(BoxGuide):
         assert self.learner is not None
         return self.learner(self.n_walkers, 1, self.context.rng)[0]
 
-    def _judge(self, points: Floats, values: Floats, outcome: Outcome) -> None:
+    def _judge(self, points: Floats, values: Floats, walkers: Walkers, outcome: Outcome) -> None:
         self.points, self.values = points, values
-        self.teach(_merits(values), outcome)
+        self.teach(_merits(values), walkers, outcome)
 
 
 def _merits(values: Floats) -> Floats:

@@ -11,13 +11,14 @@ from stepswarm.envs.functions.env import FunctionEnv
 from stepswarm.envs.functions.guides import BoxGuide, DifferenceGuide, LearnerGuide
 from stepswarm.envs.functions.objective import Function
 from stepswarm.envs.simulators.functions import FunctionSimulator
-from stepswarm.planner import Root, Sampler, Settings, Swarm
+from stepswarm.planner import Root, Sampler, Settings
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.adaptive import AdaptiveSampler
 from stepswarm.planner.checks import check_integer, check_real
 from stepswarm.planner.cma_sampler import read_sampler
 from stepswarm.planner.context import Context
 from stepswarm.planner.samplers import CheckedSampler
+from stepswarm.planner.search import Search
 from stepswarm.planner.settings import MAX_BUDGET
 
 if TYPE_CHECKING:
@@ -131,12 +132,10 @@ def _epochs(
             if isinstance(sampler, AdaptiveSampler)
             else DifferenceGuide(context, objective, starts)
         )
-        while context.remaining > 0 and not guide.settled:
-            # The root is only where walkers set out from, so it costs no evaluation.
-            start = guide.points[guide.values.argmin()]
-            swarm = Swarm._guided(Root(np.append(start, np.inf)[None]), guide)
-            while not guide.settled and swarm.step():
-                yield guide
+        # The root is only where walkers set out from, so it costs no evaluation.
+        search = Search(Root(np.append(starts[0], np.inf)[None]), guide)
+        while not guide.settled and search.step():
+            yield guide
         count, guess = n_walkers or min(2 * count, MOST_WALKERS), None
 
 

@@ -8,7 +8,8 @@ dead if the result is adopted.
 import numpy as np
 
 from stepswarm.envs.programs.machine import CONSTANT, Registers
-from stepswarm.planner.arrays import Floats, Integers, kernel
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.compiler import kernel
 
 SCRATCH = 7  # The most instructions that a walker writes on trial.
 # An action's columns after the machine's four: whether to wipe the scratch first; the kind of edit; uniform

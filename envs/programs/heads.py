@@ -11,7 +11,8 @@ import math
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats, kernel
+from stepswarm.planner.arrays import Floats
+from stepswarm.planner.compiler import kernel
 
 RIDGE = 0.1
 

@@ -11,10 +11,11 @@ from stepswarm.envs.programs.machine import CONSTANT, SCALED
 from stepswarm.envs.programs.operations import GROUPS, Operation
 from stepswarm.envs.programs.simulator import SynthesisSimulator
 from stepswarm.envs.programs.views import View, look
-from stepswarm.planner import Outcome, Settings, Swarm
+from stepswarm.planner import Outcome, Settings
 from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.guide import Band, Guide
+from stepswarm.planner.search import Search
 from stepswarm.planner.walkers import Walkers
 
 WALKER_ROWS = 128 * 40  # Walkers times rows, so that every round takes about as long.
@@ -69,21 +70,21 @@ class SynthesisGuide(Guide):
     """
 
     def __init__(self, context: Context, script: Floats, n_walkers: int) -> None:
-        super().__init__(context, [Band(1, 1.0, 1.0)], n_walkers, MOST_EPOCHS, NO_LIMIT)
+        super().__init__(context, (Band(1, 1.0, 1.0),), n_walkers, MOST_EPOCHS, NO_LIMIT)
         self._script = script
         self.best: dict[float, np.void] = {}
 
-    def propose(self, walkers: Walkers) -> tuple[Floats, Integers]:
+    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
         starts = self.context.rng.integers(len(self._script) - STRIDE, size=self.n_walkers)
         return self._script.take(starts + np.arange(STRIDE)[:, None], axis=0), np.full(self.n_walkers, STRIDE)
 
-    def review(self, walkers: Walkers, outcome: Outcome) -> Floats:
+    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         sizes, losses = walkers.states["sizes"], walkers.states["losses"]
         order = np.argsort(losses)
         for walker in order[np.unique(sizes[order], return_index=True)[1]]:
             if sizes[walker] not in self.best or losses[walker] < self.best[sizes[walker]]["losses"]:
                 self.best[sizes[walker]] = walkers.states[walker].copy()
-        return walkers.scores
+        return super().review(walkers, outcome)
 
 
 class Rounds:
@@ -112,13 +113,13 @@ class Rounds:
         context.open_account(NO_LIMIT)
         n_walkers = max(24, WALKER_ROWS // max(40, len(view.weights)))
         guide = SynthesisGuide(context, draw_script(self._operations, SCRIPT_LENGTH, self._rng), n_walkers)
-        swarm = Swarm._guided(root, guide)
+        search = Search(root, guide)
         record, progressed = 0.0, 0
-        while swarm.step() and swarm.epoch < progressed + PATIENCE and not is_over():
-            if swarm.walkers.states["losses"].min() < SOLVED:
+        while search.step() and search.epoch < progressed + PATIENCE and not is_over():
+            if min(state["losses"] for state in guide.best.values()) < SOLVED:
                 break
-            if swarm.walkers.scores.max() > record + price / 4:
-                record, progressed = swarm.walkers.scores.max(), swarm.epoch
+            if (score := search.walkers.records.scores.max()) > record + price / 4:
+                record, progressed = score, search.epoch
         sizes = np.array(list(guide.best))
         losses = np.log([state["losses"] for state in guide.best.values()])
         chosen = dict.fromkeys(sizes[(losses + factor * price * sizes).argmin()] for factor in DEARER)

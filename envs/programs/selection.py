@@ -19,7 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.machine import Registers
-from stepswarm.planner.arrays import Flags, Floats, Integers, summing_kernel
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiler import summing_kernel
 
 MAX_TERMS = 8
 LEAST_NOVELTY = 1e-13  # Of a feature's squared length. Less than this may be rounding.

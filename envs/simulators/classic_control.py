@@ -11,14 +11,15 @@ from gymnasium.envs import classic_control
 from stepswarm.envs.simulators import control_kernels as kernels
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
 from stepswarm.envs.simulators.wrappers import is_stock, read_stack
-from stepswarm.planner import Outcome, Root, Simulator
-from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner import Root, Simulator
+from stepswarm.planner.arrays import Floats
+from stepswarm.planner.compiled import Batch, CompiledSimulator
 
 
-class Model(NamedTuple):
+class System(NamedTuple):
     """One system. `read` gives the live env's parameters, in the order that its kernel unpacks them."""
 
-    advance: kernels.Advance
+    kernel: Callable[[kernels.Model, Batch, Floats], None]
     read: Callable[[Any], Iterable[float]]
     n_actions: int | None
     size: int
@@ -56,37 +57,39 @@ def _continuous_car(env: Any) -> Iterable[float]:
     )
 
 
-MODELS: dict[type, Model] = {
-    classic_control.CartPoleEnv: Model(kernels.cart_pole, _cart_pole, 2, size=4),
-    classic_control.PendulumEnv: Model(kernels.pendulum, _pendulum, None, size=2, n_angles=1),
-    classic_control.AcrobotEnv: Model(kernels.acrobot, _acrobot, 3, size=4, n_angles=2),
-    classic_control.MountainCarEnv: Model(kernels.mountain_car, _mountain_car, 3, size=2),
-    classic_control.Continuous_MountainCarEnv: Model(kernels.continuous_car, _continuous_car, None, size=2),
+SYSTEMS: dict[type, System] = {
+    classic_control.CartPoleEnv: System(kernels.cart_pole, _cart_pole, 2, size=4),
+    classic_control.PendulumEnv: System(kernels.pendulum, _pendulum, None, size=2, n_angles=1),
+    classic_control.AcrobotEnv: System(kernels.acrobot, _acrobot, 3, size=4, n_angles=2),
+    classic_control.MountainCarEnv: System(kernels.mountain_car, _mountain_car, 3, size=2),
+    classic_control.Continuous_MountainCarEnv: System(kernels.continuous_car, _continuous_car, None, size=2),
 }
 
 
-class ClassicControlSimulator(EnvSimulator):
+class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
     """A state is the env's `state`, padded with zeros to four numbers."""
 
     name = "classic-control"
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._model = MODELS[type(env.unwrapped)]
+        self._system = system = SYSTEMS[type(env.unwrapped)]
+        self.kernel, self.n_features = system.kernel, system.size + system.n_angles
         self._exact: kernels.Exact = None
         self._read_parameters()
 
     @classmethod
     def applies(cls, env: Env) -> bool:
-        if not is_stock(env, *MODELS):
+        if not is_stock(env, *SYSTEMS):
             return False
-        space, n_actions = env.action_space, MODELS[type(env.unwrapped)].n_actions
+        space, n_actions = env.action_space, SYSTEMS[type(env.unwrapped)].n_actions
         if n_actions is None:
             return isinstance(space, gym.spaces.Box) and space.shape == (1,) and space.dtype == np.float32
         return isinstance(space, gym.spaces.Discrete) and bool(space.n == n_actions and space.start == 0)
 
     def _read_parameters(self) -> None:
-        self._parameters = tuple(map(float, self._model.read(self.env.unwrapped)))
+        parameters = tuple(map(float, self._system.read(self.env.unwrapped)))
+        self.model = parameters + (0.0,) * (kernels.N_PARAMETERS - len(parameters)), self._exact
         self.random = getattr(self.env.unwrapped, "torque_noise_max", 0) > 0
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
@@ -94,23 +97,26 @@ class ClassicControlSimulator(EnvSimulator):
         stack.require_reset(live is not None)
         self._read_parameters()
         state = np.zeros((1, 4))
-        state[0, : self._model.size] = live
+        state[0, : self._system.size] = live
         if not np.isfinite(state).all():
             raise ValueError(f"the env's state is not finite: {live}")
         return Root(state, stack.steps_left, stack.elapsed)
 
     def observe(self, states: Floats) -> list[Any]:
-        return list(kernels.features(states, self._model.size, self._model.n_angles).astype(np.float32))
+        self.check_states(states)
+        features = np.empty((self.n_features, len(states)))
+        kernels.describe(np.ascontiguousarray(states.T, float), self._system.n_angles, features)
+        return list(features.T.astype(np.float32, order="C"))
 
     def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
         twin = copy.copy(self)
-        twin._exact = kernels.EXACT
+        twin._exact, twin.callable_by_address = kernels.EXACT, False
+        twin.model = self.model[0], kernels.EXACT
         return twin, root
 
-    def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        self.check_batch(states, (4,), actions, lengths, noise)
-        model = self._model
-        states, rewards, steps, ended = model.advance(
-            self._parameters, self._exact, states, actions, lengths, noise
-        )
-        return Outcome(states, rewards, steps, ended, kernels.features(states, model.size, model.n_angles))
+    def check_states(self, states: Floats) -> None:
+        if states.shape[1:] != (4,):
+            raise ValueError(f"a {self.name} state has shape (4,), not {states.shape[1:]}")
+
+    def use_workers(self, count: int) -> None:
+        self.threads = count

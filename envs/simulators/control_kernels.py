@@ -14,15 +14,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers, inlined, kernel, template
+from stepswarm.planner.arrays import Floats
+from stepswarm.planner.compiled import Batch
+from stepswarm.planner.compiler import in_place, inlined, template
 
-Parameters = tuple[float, ...]
+Parameters = tuple[float, ...]  # Padded to N_PARAMETERS, so that one compiled search serves every system.
 Exact = float | None  # Numba compiles a version for None, and another when it is first given EXACT.
 State = tuple[float, float, float, float]
 Step = tuple[State, float, bool]
-Batch = tuple[Floats, Floats, Integers, Flags]
-Advance = Callable[[Parameters, Exact, Floats, Floats, Integers, Floats], Batch]
+Model = tuple[Parameters, Exact]
 
+N_PARAMETERS = 14
 # The exponent of a square. As a constant it would become a product, which the library rounds differently.
 EXACT = 2.0
 SINE_SERIES = tuple((-1) ** power / math.factorial(2 * power + 1) for power in range(8))
@@ -79,7 +81,7 @@ def _square(value: float, exact: Exact) -> float:
 @inlined
 def _cart_pole_step(parameters: Parameters, exact: Exact, state: State, action: float, noise: float) -> Step:
     gravity, pole_mass, total_mass, length, pole_moment, push, tick = parameters[:7]
-    max_angle, max_position, explicit_euler, pays_for_failure = parameters[7:]
+    max_angle, max_position, explicit_euler, pays_for_failure = parameters[7:11]
     position, speed, angle, spin = state
 
     cosine, sine = cosine_and_sine(angle, exact)
@@ -97,7 +99,7 @@ def _cart_pole_step(parameters: Parameters, exact: Exact, state: State, action: 
 
 @inlined
 def _pendulum_step(parameters: Parameters, exact: Exact, state: State, action: float, noise: float) -> Step:
-    gravity, mass, length, tick, max_spin, max_torque = parameters
+    gravity, mass, length, tick, max_spin, max_torque = parameters[:6]
     angle, spin, _, _ = state
 
     torque = np.float32(_clip(action, -max_torque, max_torque))
@@ -167,7 +169,7 @@ def _acrobot_step(parameters: Parameters, exact: Exact, state: State, action: fl
 def _mountain_car_step(
     parameters: Parameters, exact: Exact, state: State, action: float, noise: float
 ) -> Step:
-    left, right, max_speed, goal, goal_speed, power, gravity = parameters
+    left, right, max_speed, goal, goal_speed, power, gravity = parameters[:7]
     position, speed, _, _ = state
 
     speed += (action - 1) * power - gravity * cosine_and_sine(3 * position, exact)[0]
@@ -187,7 +189,7 @@ def _single(value: float) -> float:
 def _continuous_car_step(
     parameters: Parameters, exact: Exact, state: State, action: float, noise: float
 ) -> Step:
-    left, right, max_speed, goal, goal_speed, power, min_action, max_action = parameters
+    left, right, max_speed, goal, goal_speed, power, min_action, max_action = parameters[:8]
     position, speed, _, _ = state
 
     push = _single(_clip(action, min_action, max_action) * _single(power))
@@ -205,83 +207,66 @@ def _continuous_car_step(
 @template
 def _advance(
     move: Callable[[Parameters, Exact, State, float, float], Step],
-    parameters: Parameters,
-    exact: Exact,
-    states: Floats,
+    model: Model,
+    batch: Batch,
     actions: Floats,
-    lengths: Integers,
-    noise: Floats,
-) -> Batch:
-    """`Simulator.advance` for states (walkers, 4): returns states, rewards, steps and ended."""
-    n_steps, n_walkers = noise.shape
-    first, second = states[:, 0].copy(), states[:, 1].copy()
-    third, fourth = states[:, 2].copy(), states[:, 3].copy()
-    controls = actions.reshape(n_steps, n_walkers)
-    rewards = np.empty((n_steps, n_walkers))
-    steps = np.zeros(n_walkers, dtype=np.int64)
-    ended = np.zeros(n_walkers, dtype=np.bool_)
-    for step in range(n_steps):
-        for walker in range(n_walkers):
+) -> None:
+    parameters, exact = model
+    first, second, third, fourth = batch.states[0], batch.states[1], batch.states[2], batch.states[3]
+    lengths, steps, ended = batch.lengths, batch.steps, batch.ended
+    for walker in range(len(steps)):
+        steps[walker], ended[walker] = 0, False
+    for step in range(len(actions)):
+        controls, noise, rewards = actions[step].flat, batch.noise[step], batch.rewards[step]
+        for walker in range(len(steps)):
             state = first[walker], second[walker], third[walker], fourth[walker]
-            moved, reward, ends = move(parameters, exact, state, controls[step, walker], noise[step, walker])
+            moved, reward, ends = move(parameters, exact, state, controls[walker], noise[walker])
             # A stopped walker's vector lane is discarded: a branch around it would be slower.
             moving = (step < lengths[walker]) & (not ended[walker])
             first[walker], second[walker], third[walker], fourth[walker] = moved if moving else state
-            rewards[step, walker] = reward if moving else 0.0
+            rewards[walker] = reward if moving else 0.0
             ended[walker] |= moving & ends
             steps[walker] += moving
-    reached = np.empty((n_walkers, 4))
-    for walker in range(n_walkers):
-        reached[walker, 0], reached[walker, 1] = first[walker], second[walker]
-        reached[walker, 2], reached[walker, 3] = third[walker], fourth[walker]
-    return reached, rewards, steps, ended
 
 
-@kernel
-def cart_pole(
-    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
-) -> Batch:
-    return _advance(_cart_pole_step, parameters, exact, states, actions, lengths, noise)
+@in_place
+def describe(states: Floats, n_angles: int, features: Floats) -> None:
+    """Fill `features` with the rows of `states`, the first `n_angles` of them each as a cosine and a sine."""
+    for row in range(n_angles):
+        angles, cosines, sines = states[row], features[2 * row], features[2 * row + 1]
+        for walker in range(len(angles)):
+            cosines[walker], sines[walker] = cosine_and_sine(angles[walker], None)
+    for row in range(n_angles, len(features) - n_angles):
+        values, copies = states[row], features[row + n_angles]
+        for walker in range(len(values)):
+            copies[walker] = values[walker]
 
 
-@kernel
-def pendulum(
-    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
-) -> Batch:
-    return _advance(_pendulum_step, parameters, exact, states, actions, lengths, noise)
+@in_place
+def cart_pole(model: Model, batch: Batch, actions: Floats) -> None:
+    _advance(_cart_pole_step, model, batch, actions)
+    describe(batch.states, 0, batch.features)
 
 
-@kernel
-def acrobot(
-    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
-) -> Batch:
-    return _advance(_acrobot_step, parameters, exact, states, actions, lengths, noise)
+@in_place
+def pendulum(model: Model, batch: Batch, actions: Floats) -> None:
+    _advance(_pendulum_step, model, batch, actions)
+    describe(batch.states, 1, batch.features)
 
 
-@kernel
-def mountain_car(
-    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
-) -> Batch:
-    return _advance(_mountain_car_step, parameters, exact, states, actions, lengths, noise)
+@in_place
+def acrobot(model: Model, batch: Batch, actions: Floats) -> None:
+    _advance(_acrobot_step, model, batch, actions)
+    describe(batch.states, 2, batch.features)
 
 
-@kernel
-def continuous_car(
-    parameters: Parameters, exact: Exact, states: Floats, actions: Floats, lengths: Integers, noise: Floats
-) -> Batch:
-    return _advance(_continuous_car_step, parameters, exact, states, actions, lengths, noise)
+@in_place
+def mountain_car(model: Model, batch: Batch, actions: Floats) -> None:
+    _advance(_mountain_car_step, model, batch, actions)
+    describe(batch.states, 0, batch.features)
 
 
-@kernel
-def features(states: Floats, size: int, n_angles: int) -> Floats:
-    """The first `size` columns of `states`, the first `n_angles` of them each as a cosine and a sine."""
-    result = np.empty((len(states), size + n_angles))
-    for column in range(n_angles):
-        for walker in range(len(states)):
-            result[walker, 2 * column], result[walker, 2 * column + 1] = cosine_and_sine(
-                states[walker, column], None
-            )
-    for column in range(n_angles, size):
-        for walker in range(len(states)):
-            result[walker, column + n_angles] = states[walker, column]
-    return result
+@in_place
+def continuous_car(model: Model, batch: Batch, actions: Floats) -> None:
+    _advance(_continuous_car_step, model, batch, actions)
+    describe(batch.states, 0, batch.features)

@@ -1,7 +1,7 @@
 """Compiled simulators for envs that step by a table: ours, and Gymnasium's toy text."""
 
 from abc import abstractmethod
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium.envs import toy_text
@@ -11,15 +11,34 @@ from stepswarm.envs.simulators.wrappers import is_stock, read_stack
 from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
-from stepswarm.planner import Outcome, Root
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel
+from stepswarm.planner import Root
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiled import Batch, CompiledSimulator
+from stepswarm.planner.compiler import in_place
 
 
-class TableSimulator(EnvSimulator):
+class Dice(NamedTuple):
+    """What the kernel needs of a `Table`. With no columns, `masks` allows all."""
+
+    starts: Integers
+    thresholds: Floats
+    next_states: Integers
+    rewards: Floats
+    ends: Flags
+    masks: Flags
+    n_actions: int
+    key_offset: int
+
+
+class TableSimulator(EnvSimulator, CompiledSimulator):
     """Samples a table. A state is its number."""
+
+    n_features = 1
+    gives_keys = True
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
+        self.kernel = _sample
         self.masks: Flags | None = None
         self._key_offset = 0
         self.table = self._read_table()
@@ -37,6 +56,11 @@ class TableSimulator(EnvSimulator):
         # New keys keep what a planner has learnt about the old table from being applied to this one.
         self._key_offset += self.table.n_states
         self.table, self.n_states, self.random = table, table.n_states, table.is_random
+        self.callable_by_address = bool(self.codec.low[0] >= 0 and self.codec.high[0] < table.n_actions)
+        self.gives_masks = self.masks is not None
+        masks = np.zeros((0, 0), dtype=np.bool_) if self.masks is None else self.masks.copy()
+        columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
+        self.model = Dice(*columns, masks, table.n_actions, self._key_offset)
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack, (state, fresh) = read_stack(self.env), self._read_position()
@@ -56,21 +80,18 @@ class TableSimulator(EnvSimulator):
     def observe(self, states: Integers) -> list[Any]:
         return list(states.tolist())
 
-    def advance(self, states: Integers, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        self.check_batch(states, (), actions, lengths, noise)
-        table = self.table
-        columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
-        states, rewards, steps, ended = _sample(*columns, table.n_actions, states, actions, lengths, noise)
-        masks = None if self.masks is None else self.masks.take(states, axis=0)
-        return Outcome(
-            states,
-            rewards,
-            steps,
-            ended,
-            states[:, None].astype(np.float64),
-            states + self._key_offset,
-            masks,
-        )
+    def check_states(self, states: Integers) -> None:
+        if states.ndim != 1:
+            raise ValueError(f"a {self.name} state has shape (), not {states.shape[1:]}")
+        if len(states) and not 0 <= states.min() <= states.max() < self.table.n_states:
+            raise ValueError("a state is outside the table")
+
+    def check_actions(self, actions: Floats) -> None:
+        if actions.size and not 0 <= actions.min() <= actions.max() < self.table.n_actions:
+            raise ValueError("an action is outside the table")
+
+    def use_workers(self, count: int) -> None:
+        self.threads = count
 
 
 class TabularSimulator(TableSimulator):
@@ -117,33 +138,29 @@ class ToyTextSimulator(TableSimulator):
         return getattr(base, "s", None), getattr(base, "lastaction", None) is None
 
 
-@kernel
-def _sample(
-    starts: Integers,
-    thresholds: Floats,
-    next_states: Integers,
-    payments: Floats,
-    ends: Flags,
-    n_actions: int,
-    states: Integers,
-    actions: Floats,
-    lengths: Integers,
-    noise: Floats,
-) -> tuple[Integers, Floats, Integers, Flags]:
-    states, rewards = states.copy(), np.zeros(noise.shape)
-    steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
+@in_place
+def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
+    states, steps, ended = batch.states[0], batch.steps, batch.ended
     for walker in range(len(states)):
-        for step in range(lengths[walker]):
-            action = int(actions[step, walker, 0])
-            pair = states[walker] * n_actions + action
-            if not (0 <= action < n_actions and 0 <= pair < len(starts) - 1):
-                raise ValueError("a state or an action is outside the table")
-            low, high = starts[pair], starts[pair + 1] - 1
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if noise[step, walker] >= thresholds[middle] else (low, middle)
-            states[walker], rewards[step, walker], ended[walker] = next_states[low], payments[low], ends[low]
-            steps[walker] += 1
-            if ended[walker]:
-                break
-    return states, rewards, steps, ended
+        steps[walker], ended[walker] = 0, False
+    for step in range(len(actions)):
+        for walker in range(len(states)):
+            pair = np.uint32(states[walker] * dice.n_actions + actions[step, walker, 0])
+            outcome, size = dice.starts[pair], dice.starts[pair + 1] - dice.starts[pair]
+            # A binary search with no branch on the noise, which could not be predicted.
+            while size > 1:
+                half = size >> 1
+                outcome += half * (
+                    batch.noise[step, walker] >= dice.thresholds[np.uint32(outcome + half - 1)]
+                )
+                size -= half
+            batch.rewards[step, walker] = 0.0
+            if step < batch.lengths[walker] and not ended[walker]:
+                found = np.uint32(outcome)
+                states[walker], ended[walker] = dice.next_states[found], dice.ends[found]
+                batch.rewards[step, walker], steps[walker] = dice.rewards[found], step + 1
+    for walker in range(len(states)):
+        batch.features[0, walker], batch.keys[walker] = states[walker], int(states[walker]) + dice.key_offset
+    for choice in range(min(batch.masks.shape[1], dice.masks.shape[1])):
+        for walker in range(len(states)):
+            batch.masks[walker, choice] = dice.masks[np.uint32(states[walker]), choice]

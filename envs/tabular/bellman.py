@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.envs.tabular.table import Table
-from stepswarm.planner.arrays import Flags, Floats, Integers, kernel, summing_kernel, template
+from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.compiler import kernel, summing_kernel, template
 
 TIE = 1e-13  # A new best action counts as a change if it gains this share of the value.
 TINY = np.float32(1e-20)  # Less counts as 0, since subnormal numbers would slow a sweep a hundredfold.

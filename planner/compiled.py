@@ -1,0 +1,211 @@
+"""Simulators whose step is a kernel, so that a whole search can run without returning to Python.
+
+A search calls the kernel by its address. So the search is compiled once, and not for each environment.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import extending
+
+from stepswarm.planner.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.chance import Stream, new_stream
+from stepswarm.planner.compiler import with_methods
+from stepswarm.planner.guide import Guide
+from stepswarm.planner.history import History
+from stepswarm.planner.records import Records, inherit
+from stepswarm.planner.simulator import Outcome, Root, Simulator
+from stepswarm.planner.walkers import draw_noise
+
+
+class Batch(NamedTuple):
+    """The arrays of `Simulator.advance` and its `Outcome`, laid out for vector instructions.
+
+    Attributes:
+        states: (numbers in a state, walkers) changed in place.
+        noise, rewards: (steps, walkers) of which as many rows count as there are actions.
+        features, masks: (features, walkers) and (walkers, choices). With no columns, `masks` allows all.
+        lengths, steps, ended, keys: (walkers,)
+    """
+
+    states: Floats
+    lengths: Integers
+    noise: Floats
+    rewards: Floats
+    steps: Integers
+    ended: Flags
+    features: Floats
+    keys: Integers
+    masks: Flags
+
+
+class CompiledSimulator(Simulator):
+    """A subclass sets these attributes, and writes `check_states`.
+
+    Attributes:
+        kernel: An `in_place` function of (model, batch, actions), which fills the batch.
+        model: Whatever else the kernel needs.
+        n_features, gives_keys, gives_masks: What it fills in.
+        callable_by_address: Whether the kernel can take every action of the space, and `model` is of the one
+            type that all searches use with it.
+        threads: How many may share a large search.
+    """
+
+    kernel: Callable[[Any, Batch, Floats], None]
+    model: Any
+    n_features: int
+    gives_keys = gives_masks = False
+    callable_by_address = True
+    threads = 1
+
+    def check_states(self, states: States) -> None:
+        """Refuse states that would send the kernel out of bounds."""
+        raise NotImplementedError
+
+    def check_actions(self, actions: Floats) -> None:
+        """Refuse actions that the kernel cannot take. A search draws none."""
+        return
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        self.check_states(states)
+        self.check_actions(actions)
+        self.check_batch(states, states.shape[1:], actions, lengths, noise)
+        batch = self.new_batch(
+            states, np.ascontiguousarray(lengths, np.int64), np.ascontiguousarray(noise, float)
+        )
+        self.kernel(self.model, batch, np.ascontiguousarray(actions, float))
+        return Outcome(
+            batch.states.T if states.ndim > 1 else batch.states[0].astype(states.dtype),
+            batch.rewards,
+            batch.steps,
+            batch.ended,
+            batch.features.T,
+            batch.keys if self.gives_keys else None,
+            batch.masks if self.gives_masks else None,
+        )
+
+    def new_batch(self, states: States, lengths: Integers, noise: Floats) -> Batch:
+        """For `states` (walkers, ...), or for copies of a single one."""
+        count, rows = len(lengths), states.T if states.ndim > 1 else states[None]
+        columns = np.empty((len(rows), count))
+        columns[:] = rows
+        return Batch(
+            columns,
+            lengths,
+            noise,
+            rewards=np.empty(noise.shape),
+            steps=np.empty(count, dtype=np.int64),
+            ended=np.empty(count, dtype=np.bool_),
+            features=np.empty((self.n_features, count)),
+            keys=np.empty(count, dtype=np.int64),
+            masks=np.empty((count, self.gives_masks * self.codec.n_choices), dtype=np.bool_),
+        )
+
+    def address(self, batch: Batch) -> int:
+        """What `call_kernel` needs."""
+        if self.kernel not in _ADDRESSES:
+            kernel: Any = self.kernel
+            signature = numba.void(*map(numba.typeof, (self.model, batch, np.empty((1, 1, 1)))))
+            kernel.compile(signature.args)
+            _ADDRESSES[kernel] = numba.types.CompileResultWAP(kernel.overloads[signature.args]).address
+        return _ADDRESSES[self.kernel]
+
+
+_ADDRESSES: dict[object, int] = {}
+
+
+def as_compiled(simulator: Simulator) -> CompiledSimulator | None:
+    """`simulator`, if calling its kernel is all that stepping it means: nothing has replaced `advance`."""
+    if not isinstance(simulator, CompiledSimulator) or not simulator.callable_by_address:
+        return None
+    is_plain = getattr(simulator.advance, "__func__", None) is _ADVANCE
+    extended = simulator.estimates or simulator.suggests or simulator.step_seconds is not None
+    return simulator if is_plain and not extended else None
+
+
+_ADVANCE = CompiledSimulator.advance
+
+
+def _call_kernel(typing: Any, address: Any, model: Any, batch: Any, actions: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # The kernel's C wrapper takes its arguments as Numba holds them, and returns a null pointer for None.
+        shape = ir.FunctionType(context.get_value_type(numba.none), [value.type for value in values[1:]])
+        return builder.call(builder.inttoptr(values[0], shape.as_pointer()), values[1:])
+
+    return (numba.none(address, model, batch, actions), emit) if actions.layout == "C" else None
+
+
+_intrinsic: Any = extending.intrinsic
+call_kernel: Callable[[int, Any, Batch, Floats], None] = _intrinsic(_call_kernel)
+
+
+class Moved(NamedTuple):
+    """The parts of an `Outcome` that a compiled epoch reads."""
+
+    rewards: Floats
+    steps: Integers
+    ended: Flags
+    keys: Integers
+
+
+@with_methods
+class CompiledWalkers(NamedTuple):
+    """`Walkers` for a compiled epoch. Their states are those of `batch`.
+
+    Attributes:
+        root_state, root_mask: (numbers in a state,) and (choices,)
+        features, rewards, masks: The batch's.
+    """
+
+    records: Records
+    history: History
+    address: int
+    model: Any
+    batch: Batch
+    noise: Stream
+    shares_noise: bool
+    root_state: Floats
+    root_mask: Flags
+    features: Floats
+    rewards: Floats
+    masks: Flags
+
+    def move(self, actions: Floats, epoch: int) -> Moved:
+        batch = self.batch
+        draw_noise(self.noise, self.shares_noise, batch.noise[: len(actions)])
+        call_kernel(self.address, self.model, batch, actions)
+        return Moved(batch.rewards[: len(actions)], batch.steps, batch.ended, batch.keys)
+
+    def appraise(self, outcome: Moved) -> None:
+        return
+
+    def clone(self, sources: Integers) -> None:
+        for row in range(len(self.root_state)):
+            inherit(self.records, self.batch.states[row], self.root_state[row])
+        for choice in range(len(self.root_mask)):
+            inherit(self.records, self.masks[:, choice], 1.0 * self.root_mask[choice])
+
+
+def compiled_walkers(
+    simulator: CompiledSimulator, root: Root, guide: Guide, records: Records, history: History
+) -> CompiledWalkers:
+    simulator.check_states(root.state)
+    batch = simulator.new_batch(root.state, records.lengths, np.empty((guide.stride, guide.n_walkers)))
+    batch.masks[:] = root.mask is None or not simulator.gives_masks or root.mask
+    return CompiledWalkers(
+        records,
+        history,
+        simulator.address(batch),
+        simulator.model,
+        batch,
+        new_stream(guide.context.noise),
+        guide.shares_noise,
+        batch.states[:, 0].copy(),
+        batch.masks[0].copy(),
+        batch.features,
+        batch.rewards,
+        batch.masks,
+    )

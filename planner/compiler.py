@@ -1,0 +1,95 @@
+"""The decorators that compile our loops, with Numba. Compiled code checks no bounds: its caller validates."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import extending
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = TypeVar("Record", bound=type)
+
+# Without its runtime Numba cannot allocate, but need not count references, which outweighs a short loop.
+_LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
+_INLINED = _LEAN | {"forceinline": True}
+# Sums may be reordered, so that they use vector instructions. NaN keeps its meaning.
+_ANY_ORDER = {"reassoc", "contract"}
+_METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"error_model": "numpy", "nogil": True}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:
+        # Neither the install folder nor the user's cache folder can be written, so each process compiles.
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, and cache the result on disk.
+
+    Kernels that call each other share a module, because the cache misses an edit to a callee in another file.
+    """
+    return _compile(function)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel that may reorder its sums."""
+    return _compile(function, fastmath=_ANY_ORDER)
+
+
+def in_place(function: Function) -> Function:
+    """A kernel that allocates nothing. It may call the planner's, in any file."""
+    # The cache's file takes this name, so an edit to any compiled part of the planner starts a new one.
+    function.__qualname__ += f"_{_planner_digest()}"
+    return _compile(function, **_LEAN)
+
+
+@functools.cache
+def _planner_digest() -> str:
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(text for text in sources if b"planner.compiler" in text)).hexdigest()[:8]
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper into the kernels that call it, so that their loops can be vectorised."""
+    return cast(Function, _jitable(**_INLINED)(function))
+
+
+def summing(function: Function) -> Function:
+    """An inlined helper that may reorder its sums."""
+    return cast(Function, _jitable(**_INLINED | {"fastmath": _ANY_ORDER})(function))
+
+
+def template(function: Function) -> Function:
+    """Paste a loop that takes a function into each kernel that calls it. A real call cannot be cached."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
+def with_methods(record: Record) -> Record:
+    """Let `in_place` kernels call the public methods of a NamedTuple class, as Python does."""
+    for name, method in vars(record).items():
+        if inspect.isfunction(method) and not name.startswith("_"):
+            if name not in _METHODS:
+                _declare(method, _METHODS.setdefault(name, {}))
+            _METHODS[name][record] = method
+    return record
+
+
+def _declare(first: Callable[..., Any], methods: dict[type, Callable[..., Any]]) -> None:
+    """Numba looks a method up by name alone, so all those of one name take the arguments of the first."""
+
+    def choose(self: Any, *arguments: Any) -> Callable[..., Any] | None:
+        return methods.get(self.instance_class)
+
+    vars(choose)["__signature__"] = inspect.signature(first)
+    _overload_method(numba.types.BaseNamedTuple, first.__name__, strict=False, jit_options=_INLINED)(choose)
+
+
+_jitable: Any = extending.register_jitable
+_overload_method: Any = extending.overload_method
