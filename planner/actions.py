@@ -30,6 +30,7 @@ class ActionCodec:
         centre: (width,) the middle of each range; of an infinite one, the value nearest to 0.
         whole: (width,) the components that take whole numbers only.
         ordered: (width,) the components of a Box, where near values have near effects.
+        all_whole, any_ordered: The last two, summed up.
         grid: (width, 4) what `nearest` needs to know of each component.
     """
 
@@ -43,6 +44,7 @@ class ActionCodec:
         self.low, self.high = np.concatenate([_bounds(leaf) for leaf in leaves], axis=1)
         self.whole = np.repeat([not np.issubdtype(leaf.dtype, np.floating) for leaf in leaves], sizes)
         self.ordered = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
+        self.all_whole, self.any_ordered = bool(self.whole.all()), bool(self.ordered.any())
         splitters = np.repeat([_splitter(leaf.dtype) for leaf in leaves], sizes)
         self.grid = np.column_stack([self.low, self.high, self.whole, splitters])
         bounded = np.isfinite(self.high - self.low)
@@ -86,7 +88,7 @@ class ActionCodec:
 
     def all_rows(self, limit: int) -> Floats | None:
         """(actions, width) every action, or None if there are more than `limit`."""
-        if not self.whole.all() or math.prod((self.high - self.low + 1).tolist()) > limit:
+        if not self.all_whole or math.prod((self.high - self.low + 1).tolist()) > limit:
             return None
         ranges = [np.arange(low, high + 1) for low, high in zip(self.low, self.high, strict=True)]
         return np.array(list(itertools.product(*ranges)))

@@ -53,6 +53,8 @@ class Reachable(NamedTuple):
 def back_up(graph: Graph, root: int, steps_left: int | None, discount: float) -> tuple[Integers, Floats]:
     """The actions tried at `root`, and their values. Also updates the policy that walkers follow."""
     part = Reachable(*_pack(graph, root))
+    if part.pair_starts[1] == 0:
+        return part.actions, part.rewards
     horizon = min(
         steps_left or MAX_SWEEPS, MAX_SWEEPS, max(64, MAX_WORK // (len(part.rewards) + len(part.shares)))
     )

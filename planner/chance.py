@@ -1,4 +1,4 @@
-"""Random numbers and logarithms for compiled loops, in forms that use vector instructions.
+"""Random numbers, logarithms and exponentials for compiled loops, in forms that use vector instructions.
 
 The generator is SplitMix64 (Steele, Lea and Flood, 2014). Its n-th number is a hash of seed + n * GAMMA, so
 no draw has to wait for the one before it.
@@ -64,3 +64,13 @@ def logarithm(value: float) -> float:
     fourth = square * square
     series = 2 + 2 / 3 * square + fourth * (2 / 5 + 2 / 7 * square + fourth * (2 / 9 + 2 / 11 * square))
     return float(np.int32(power) * math.log(2) + ratio * series)
+
+
+@inlined
+def exponential(power: float) -> float:
+    """For random scales: a little too low, by under 0.01% where `power` is within 4 of zero."""
+    part = power / 64
+    result = 1 + part + part * part * (1 / 2 + part * (1 / 6))
+    for _ in range(6):
+        result *= result
+    return result

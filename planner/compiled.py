@@ -6,14 +6,11 @@ A search calls the kernel by its address. So the search is compiled once, and no
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba import extending
 
 from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.chance import Stream, new_stream
-from stepswarm.planner.compiler import with_methods
+from stepswarm.planner.compiler import address_of, call_address, with_methods
 from stepswarm.planner.guide import Guide
 from stepswarm.planner.history import History
 from stepswarm.planner.records import Records, inherit
@@ -105,12 +102,9 @@ class CompiledSimulator(Simulator):
         )
 
     def address(self, batch: Batch) -> int:
-        """What `call_kernel` needs."""
+        """What `call_address` needs."""
         if self.kernel not in _ADDRESSES:
-            kernel: Any = self.kernel
-            signature = numba.void(*map(numba.typeof, (self.model, batch, np.empty((1, 1, 1)))))
-            kernel.compile(signature.args)
-            _ADDRESSES[kernel] = numba.types.CompileResultWAP(kernel.overloads[signature.args]).address
+            _ADDRESSES[self.kernel] = address_of(self.kernel, self.model, batch, np.empty((1, 1, 1)))
         return _ADDRESSES[self.kernel]
 
 
@@ -129,19 +123,6 @@ def as_compiled(simulator: Simulator) -> CompiledSimulator | None:
 _ADVANCE = CompiledSimulator.advance
 
 
-def _call_kernel(typing: Any, address: Any, model: Any, batch: Any, actions: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        # The kernel's C wrapper takes its arguments as Numba holds them, and returns a null pointer for None.
-        shape = ir.FunctionType(context.get_value_type(numba.none), [value.type for value in values[1:]])
-        return builder.call(builder.inttoptr(values[0], shape.as_pointer()), values[1:])
-
-    return (numba.none(address, model, batch, actions), emit) if actions.layout == "C" else None
-
-
-_intrinsic: Any = extending.intrinsic
-call_kernel: Callable[[int, Any, Batch, Floats], None] = _intrinsic(_call_kernel)
-
-
 class Moved(NamedTuple):
     """The parts of an `Outcome` that a compiled epoch reads."""
 
@@ -149,15 +130,16 @@ class Moved(NamedTuple):
     steps: Integers
     ended: Flags
     keys: Integers
+    masks: Flags
 
 
 @with_methods
 class CompiledWalkers(NamedTuple):
-    """`Walkers` for a compiled epoch. Their states are those of `batch`.
+    """`Walkers` for a compiled epoch. Their states are those of `batch`, and they keep no masks.
 
     Attributes:
-        root_state, root_mask: (numbers in a state,) and (choices,)
-        features, rewards, masks: The batch's.
+        root_state: (numbers in a state,)
+        features, rewards: The batch's.
     """
 
     records: Records
@@ -168,16 +150,14 @@ class CompiledWalkers(NamedTuple):
     noise: Stream
     shares_noise: bool
     root_state: Floats
-    root_mask: Flags
     features: Floats
     rewards: Floats
-    masks: Flags
 
     def move(self, actions: Floats, epoch: int) -> Moved:
         batch = self.batch
         draw_noise(self.noise, self.shares_noise, batch.noise[: len(actions)])
-        call_kernel(self.address, self.model, batch, actions)
-        return Moved(batch.rewards[: len(actions)], batch.steps, batch.ended, batch.keys)
+        call_address(self.address, self.model, batch, actions)
+        return Moved(batch.rewards[: len(actions)], batch.steps, batch.ended, batch.keys, batch.masks)
 
     def appraise(self, outcome: Moved) -> None:
         return
@@ -185,8 +165,6 @@ class CompiledWalkers(NamedTuple):
     def clone(self, sources: Integers) -> None:
         for row in range(len(self.root_state)):
             inherit(self.records, self.batch.states[row], self.root_state[row])
-        for choice in range(len(self.root_mask)):
-            inherit(self.records, self.masks[:, choice], 1.0 * self.root_mask[choice])
 
 
 def compiled_walkers(
@@ -194,7 +172,6 @@ def compiled_walkers(
 ) -> CompiledWalkers:
     simulator.check_states(root.state)
     batch = simulator.new_batch(root.state, records.lengths, np.empty((guide.stride, guide.n_walkers)))
-    batch.masks[:] = root.mask is None or not simulator.gives_masks or root.mask
     return CompiledWalkers(
         records,
         history,
@@ -204,8 +181,6 @@ def compiled_walkers(
         new_stream(guide.context.noise),
         guide.shares_noise,
         batch.states[:, 0].copy(),
-        batch.masks[0].copy(),
         batch.features,
         batch.rewards,
-        batch.masks,
     )

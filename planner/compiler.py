@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from numba import extending
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -91,5 +92,34 @@ def _declare(first: Callable[..., Any], methods: dict[type, Callable[..., Any]])
     _overload_method(numba.types.BaseNamedTuple, first.__name__, strict=False, jit_options=_INLINED)(choose)
 
 
+def _multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        shape = ir.FunctionType(values[0].type, [value.type for value in values])
+        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [values[0].type], shape), values)
+
+    return numba.float64(numba.float64, numba.float64, numba.float64), emit
+
+
+def _call_address(typing: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # A kernel's C wrapper takes its arguments as Numba holds them, and returns a null pointer for None.
+        shape = ir.FunctionType(context.get_value_type(numba.none), [value.type for value in values[1:]])
+        return builder.call(builder.inttoptr(values[0], shape.as_pointer()), values[1:])
+
+    return numba.none(address, first, second, third), emit
+
+
+def address_of(function: Any, *arguments: Any) -> int:
+    """Where `call_address` finds a kernel that returns nothing, for arguments of exactly these types."""
+    types = tuple(map(numba.typeof, arguments))
+    function.compile(types)
+    return int(numba.types.CompileResultWAP(function.overloads[types]).address)
+
+
+_intrinsic: Any = extending.intrinsic
 _jitable: Any = extending.register_jitable
 _overload_method: Any = extending.overload_method
+
+# For compiled code only. The first is one instruction, with one rounding, where the processor has it.
+multiply_add: Callable[[float, float, float], float] = _intrinsic(_multiply_add)
+call_address: Callable[[int, Any, Any, Any], None] = _intrinsic(_call_address)

@@ -7,8 +7,8 @@ import numpy as np
 
 from stepswarm.planner.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.arrays import Floats
-from stepswarm.planner.chance import Stream, fill_bell, fill_uniform, logarithm, new_stream
-from stepswarm.planner.compiler import in_place, inlined, summing
+from stepswarm.planner.chance import Stream, exponential, fill_bell, fill_uniform, logarithm, new_stream
+from stepswarm.planner.compiler import in_place, summing
 
 FIRST_SCALE = 0.35  # Of the distance from the middle of an action's range to its bounds.
 ELITE_SHARE = 0.25
@@ -75,7 +75,7 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
     fill_uniform(evolution.stream, draws)
     for walker in range(len(draws)):
         log_scales[walker] = middle + spread * log_scales[walker]
-        scales[walker] = _exponential(log_scales[walker])
+        scales[walker] = exponential(log_scales[walker])
         memories[walker], freshness[walker] = math.sqrt(draws[walker]), math.sqrt(1 - draws[walker])
 
     for column in range(len(evolution.reach)):
@@ -133,12 +133,3 @@ def _average(weights: Floats, values: Floats) -> float:
         total += weights[index] * values[index]
         mass += weights[index]
     return total / mass
-
-
-@inlined
-def _exponential(power: float) -> float:
-    """Near enough for a random scale, from -32 up, and free of a library call."""
-    result = 1 + power / 32 * (1 + power / 64)
-    for _ in range(5):
-        result *= result
-    return result

@@ -15,14 +15,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.compiler import in_place, inlined
 
 MAX_NODES, MAX_PAIRS, MAX_EDGES = 2**17, 2**19, 2**20
 UNKNOWN = 0  # The null node and the null edge, so that zeroed arrays are an empty graph.
 NODES, EDGES = 0, 1  # Positions in `Graph.sizes`.
-KEY, VISITS, ALLOWED, POLICY = range(4)  # Columns of `Graph.nodes`. POLICY is the best action plus one.
-PROPOSED, TRIES, FIRST_EDGE = range(3)  # Columns of `Graph.pairs`.
+# Columns of `Graph.nodes`. ALLOWED counts actions, POLICY is the best one plus one, and TURN the next to try.
+KEY, VISITS, ALLOWED, POLICY, TURN = range(5)
+NEXT_TURN, TRIES, FIRST_EDGE = range(3)  # Columns of `Graph.pairs`. A node's allowed actions form a ring.
 TARGET, COUNT, NEXT_EDGE = range(3)  # Columns of `Graph.edges`.
 
 
@@ -32,7 +33,7 @@ class Graph(NamedTuple):
     Attributes:
         sizes: (2,) how many nodes and edges are in use.
         table: (slots,) a hash table from key to node.
-        nodes: (nodes, 4)
+        nodes: (nodes, 5)
         pairs: (nodes, actions, 3)
         rewards: (nodes, actions) summed over tries.
         edges: (edges, 3) a linked list for each pair. A try that ended the episode has no edge.
@@ -48,14 +49,17 @@ class Graph(NamedTuple):
 
 def empty_graph(n_actions: int, n_states: int | None) -> Graph:
     n_nodes = min(MAX_NODES, MAX_PAIRS // n_actions, 2 * (n_states or MAX_NODES) + 2)
-    return Graph(
+    graph = Graph(
         sizes=np.zeros(2, dtype=np.int64),
         table=np.zeros(2 << (n_nodes - 1).bit_length(), dtype=np.int64),
-        nodes=np.zeros((n_nodes, 4), dtype=np.int64),
+        nodes=np.zeros((n_nodes, 5), dtype=np.int64),
         pairs=np.zeros((n_nodes, n_actions, 3), dtype=np.int64),
         rewards=np.zeros((n_nodes, n_actions)),
         edges=np.zeros((min(MAX_EDGES, n_nodes * n_nodes * n_actions), 3), dtype=np.int64),
     )
+    # A walker in a state that found no room still tries every action.
+    graph.pairs[UNKNOWN, :, NEXT_TURN] = np.arange(1, n_actions + 1) % n_actions
+    return graph
 
 
 def is_crowded(graph: Graph) -> bool:
@@ -96,6 +100,24 @@ def node_of(graph: Graph, key: int, add: bool) -> int:
         sizes[NODES] += 1
         table[slot], nodes[sizes[NODES], KEY] = sizes[NODES], key
     return int(table[slot])
+
+
+@in_place
+def link_actions(graph: Graph, node: int, mask: Flags, entries: Integers, draw: float) -> None:
+    """Join the actions that `mask` (choices,) allows at `node` in a ring, and start its turns at random.
+
+    `entries` (actions, components) must all be set in `mask` to allow an action. An empty mask allows all.
+    """
+    n_actions, n_allowed, first, last = len(entries), 0, 0, 0
+    for turn in range(n_actions):
+        action, allowed = (turn + int(draw * n_actions)) % n_actions, True
+        for component in range(entries.shape[1] if len(mask) else 0):
+            allowed &= mask[entries[action, component]]
+        if allowed:
+            graph.pairs[node, last, NEXT_TURN] = action
+            first, last, n_allowed = first if n_allowed else action, action, n_allowed + 1
+    graph.pairs[node, last, NEXT_TURN] = graph.nodes[node, TURN] = first
+    graph.nodes[node, ALLOWED] = n_allowed
 
 
 @inlined

@@ -9,13 +9,14 @@ from stepswarm.planner.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.compiler import in_place, with_methods
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.graph import (
-    ALLOWED,
+    NEXT_TURN,
     NODES,
     POLICY,
-    PROPOSED,
+    TURN,
     UNKNOWN,
     VISITS,
     Graph,
+    link_actions,
     locate,
     node_of,
     record,
@@ -26,12 +27,12 @@ from stepswarm.planner.samplers import SpaceSampler
 from stepswarm.planner.simulator import Outcome, Root
 from stepswarm.planner.walkers import Walkers
 
-ACTION_BITS = 10
-MAX_ACTIONS = 2**ACTION_BITS
-NO_ACTION = MAX_ACTIONS  # For a walker whose mask allows nothing on the menu.
+MAX_ACTIONS = 1024
+NO_ACTION = MAX_ACTIONS  # For a walker whose mask forbade its choice.
 # Explorers clone towards rarely visited states. Followers sample what the best known policy will meet.
 EXPLORERS, FOLLOWERS = Band(1, 2, 0), Band(1, 0, 0)
 FOLLOWER_GREED = 0.8  # The chance that one takes the best known action.
+NO_MASKS = np.zeros((1, 0), dtype=np.bool_)
 
 
 @with_methods
@@ -45,7 +46,7 @@ class Pooling(NamedTuple):
         lifetimes: The time at which a follower starts again.
         places, targets, choices: The node where each walker stands, the one it moved to, and by which action.
         actions, lengths: (1, walkers, width) and ones, as `propose` returns them.
-        numbers: (2, walkers) scratch: draws, and then novelty.
+        numbers: Scratch: draws, and then novelty.
         discoveries: (2,) the explorers' steps that found a new state, and all of their steps.
     """
 
@@ -66,12 +67,12 @@ class Pooling(NamedTuple):
     discoveries: Integers
 
     def propose(self, walkers: Any, epoch: int) -> tuple[Floats, Integers]:
-        _choose(self, walkers.masks)
+        _choose(self)
         return self.actions, self.lengths
 
     def review(self, walkers: Any, outcome: Any) -> tuple[Floats, Floats]:
-        _pool(self, outcome.keys, outcome.rewards, outcome.steps, outcome.ended)
-        return self.numbers[0], walkers.features
+        _pool(self, outcome.keys, outcome.rewards, outcome.steps, outcome.ended, outcome.masks)
+        return self.numbers, walkers.features
 
     def recall(self, walkers: Any, sources: Integers) -> None:
         _recall(self, sources, walkers.records.times, walkers.records.ended)
@@ -80,17 +81,34 @@ class Pooling(NamedTuple):
 class GraphGuide(Guide):
     """Steers `n_walkers` from `root` by the actions on `menu`, and adds what they meet to `graph`."""
 
+    core_obeys = True
+
     def __init__(
-        self, context: Context, root: Root, graph: Graph, menu: Floats, n_walkers: int, n_epochs: int
+        self,
+        context: Context,
+        root: Root,
+        graph: Graph,
+        menu: Floats,
+        entries: Integers,
+        n_walkers: int,
+        n_epochs: int,
     ) -> None:
         super().__init__(context, (EXPLORERS, FOLLOWERS), n_walkers, n_epochs, root.steps_left or NO_LIMIT)
         assert root.key is not None
         self.root_node = locate(graph, np.int64(root.key), True)
+        context.check_mask(root)
+        link_actions(
+            graph,
+            self.root_node,
+            NO_MASKS[0] if root.mask is None else root.mask.copy(),
+            entries,
+            context.rng.random(),
+        )
         places = np.full((3, n_walkers), self.root_node, dtype=np.uint32)
         self._pooling = Pooling(
             graph,
             menu,
-            np.ascontiguousarray(context.codec.mask_entries(menu)),
+            entries,
             -1.0 if context.settings.minimize else 1.0,
             self.root_node,
             int(self.cloning.edges[1]),
@@ -100,7 +118,7 @@ class GraphGuide(Guide):
             *places,
             np.empty((1, n_walkers, context.codec.width)),
             np.ones(n_walkers, dtype=np.int64),
-            np.empty((2, n_walkers)),
+            np.empty(n_walkers),
             np.zeros(2, dtype=np.int64),
         )
         # Only a user's sampler can leave a walker with no allowed action on the menu.
@@ -113,63 +131,55 @@ class GraphGuide(Guide):
         return float(n_found / max(1, n_steps))
 
     def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
-        _choose(self._pooling, np.zeros((0, 0), dtype=np.bool_) if walkers.masks is None else walkers.masks)
-        return self._pooling.actions, self._pooling.lengths
+        return self._pooling.propose(walkers, epoch)
+
+    def propose(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+        actions, lengths = super().propose(walkers, epoch)
+        if walkers.masks is not None:
+            self._pooling.choices[(actions != self._pooling.actions).any(axis=(0, 2))] = NO_ACTION
+        return actions, lengths
 
     def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         if outcome.keys is None:
             raise ValueError(f"the {self.context.simulator.name} simulator gave a key for the root only")
-        return self._pooling.review(walkers, outcome)
+        masks = NO_MASKS if outcome.masks is None else outcome.masks
+        return self._pooling.review(walkers, outcome._replace(masks=masks))
 
     def recall(self, walkers: Walkers, sources: Integers) -> None:
         self._pooling.recall(walkers, sources)
 
 
 @in_place
-def _choose(pooling: Pooling, masks: Flags) -> None:
-    """Give each walker an allowed action: the best known one, or else the least tried.
-
-    `masks` is (walkers, choices). With no columns, it allows all.
-    """
-    nodes, pairs, entries = pooling.graph.nodes, pooling.graph.pairs, pooling.entries
-    n_actions, n_components = len(entries), entries.shape[1] if masks.shape[1] else 0
-    greeds, turns = pooling.numbers[0], pooling.numbers[1]
-    fill_uniform(pooling.stream, greeds)
-    fill_uniform(pooling.stream, turns)
-    for walker in range(len(turns)):
-        node, greedy = (
-            pooling.places[walker],
-            (walker >= pooling.n_explorers) & (greeds[walker] < FOLLOWER_GREED),
-        )
-        favourite, turn = nodes[node, POLICY] * greedy - 1, int(turns[walker] * n_actions)
-        # The lowest rank wins: it holds the tries, then a random turn to break ties, then the action.
-        lowest, n_allowed = NO_LIMIT, 0
-        for action in range(n_actions):
-            allowed = True
-            for component in range(n_components):
-                allowed &= masks[walker, np.uint32(entries[action, component])]
-            turn = (turn + 1) * (turn + 1 < n_actions)
-            tries = (pairs[node, action, PROPOSED] + 1) * (action != favourite)
-            rank = (tries << ACTION_BITS | turn) << ACTION_BITS | action
-            lowest, n_allowed = min(lowest, rank | NO_LIMIT * (not allowed)), n_allowed + allowed
-        choice = np.uint32(lowest & (MAX_ACTIONS - 1))
-        # Counted at once, so that walkers on the same node spread over its actions.
-        pairs[node, choice, PROPOSED] += n_allowed > 0
-        nodes[node, ALLOWED], pooling.choices[walker] = n_allowed, choice if n_allowed else NO_ACTION
+def _choose(pooling: Pooling) -> None:
+    """Give each walker the best known action, or else the one whose turn it is where the walker stands."""
+    nodes, pairs, draws = pooling.graph.nodes, pooling.graph.pairs, pooling.numbers
+    fill_uniform(pooling.stream, draws)
+    for walker in range(len(draws)):
+        node = pooling.places[walker]
+        turn, favourite = nodes[node, TURN], nodes[node, POLICY] - 1
+        greedy = (walker >= pooling.n_explorers) & (draws[walker] < FOLLOWER_GREED) & (favourite >= 0)
+        # Sums stand in for branches, which could not be predicted.
+        keep = -np.int64(greedy)
+        pooling.choices[walker] = turn + (keep & (favourite - turn))
+        nodes[node, TURN] = turn + (~keep & (pairs[node, np.uint32(turn), NEXT_TURN] - turn))
     for column in range(pooling.menu.shape[1]):
-        for walker in range(len(turns)):
-            pooling.actions[0, walker, column] = pooling.menu[pooling.choices[walker] % MAX_ACTIONS, column]
+        for walker in range(len(draws)):
+            pooling.actions[0, walker, column] = pooling.menu[pooling.choices[walker], column]
 
 
 @in_place
-def _pool(pooling: Pooling, keys: Integers, rewards: Floats, steps: Integers, ended: Flags) -> None:
-    """Record an `Outcome`, and put the novelty of where each walker now stands in `numbers[0]`."""
-    graph, targets, novelty = pooling.graph, pooling.targets, pooling.numbers[0]
+def _pool(
+    pooling: Pooling, keys: Integers, rewards: Floats, steps: Integers, ended: Flags, masks: Flags
+) -> None:
+    """Record an `Outcome`, and put the novelty of where each walker now stands in `numbers`."""
+    graph, targets, novelty = pooling.graph, pooling.targets, pooling.numbers
     for walker in range(len(targets)):
         n_known = graph.sizes[NODES]
-        targets[walker] = UNKNOWN if ended[walker] else node_of(graph, keys[walker], True)
-        if graph.sizes[NODES] > n_known and walker < pooling.n_explorers:
-            pooling.discoveries[0] += 1
+        targets[walker] = target = UNKNOWN if ended[walker] else node_of(graph, keys[walker], True)
+        if graph.sizes[NODES] > n_known:
+            pooling.discoveries[0] += walker < pooling.n_explorers
+            fill_uniform(pooling.stream, novelty[:1])
+            link_actions(graph, target, masks[min(walker, len(masks) - 1)], pooling.entries, novelty[0])
         origin, choice = pooling.places[walker], pooling.choices[walker]
         if origin != UNKNOWN and steps[walker] > 0 and choice != NO_ACTION:
             record(graph, origin, choice, pooling.sign * rewards[0, walker], targets[walker], ended[walker])

@@ -44,6 +44,7 @@ class GraphSearch:
 
     def __init__(self, context: Context, menu: Floats) -> None:
         self._context, self._menu = context, menu
+        self._entries = np.ascontiguousarray(context.codec.mask_entries(menu))
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
         self._growing = True
@@ -74,8 +75,6 @@ class GraphSearch:
         guide = self._sample(root, context.remaining, True)
         self._repeats = few_states or guide.discovery_rate <= MOST_DISCOVERIES
         self._growing = guide.discovery_rate > 0
-        if not self._graph.pairs[guide.root_node, :, graphs.TRIES].any():
-            raise ValueError("action_mask allows none of the actions that the sampler draws")
         return Pooled(self._ballot(root, guide.root_node, guide.n_walkers), self._survey)
 
     def follow(self, root: Root) -> Pooled | None:
@@ -104,7 +103,13 @@ class GraphSearch:
 
     def _ballot(self, root: Root, node: int, n_seats: int) -> Ballot:
         actions, values = back_up(self._graph, node, root.steps_left, self._context.settings.discount)
-        seats = np.resize(np.argsort(-values), n_seats)
+        ranking = (-values).argsort()
+        if root.mask is not None:
+            # A mask from `info` may forbid what was tried in the same state before.
+            ranking = ranking[root.mask[self._entries[actions[ranking]]].all(axis=1)]
+        if len(ranking) == 0:
+            raise ValueError("action_mask allows none of the actions that the sampler draws")
+        seats = ranking[np.arange(n_seats) % len(ranking)]
         return Ballot(self._menu[actions[seats]], values[seats])
 
     def _sample(self, root: Root, budget: int, as_given: bool) -> GraphGuide:
@@ -114,7 +119,13 @@ class GraphSearch:
         depth = near_horizon(budget) * (2 if self._growing and as_given else 1)
         n_walkers = n_walkers or max(1, budget // (n_epochs or depth))
         guide = GraphGuide(
-            context, root, self._graph, self._menu, n_walkers, n_epochs or max(1, budget // n_walkers)
+            context,
+            root,
+            self._graph,
+            self._menu,
+            self._entries,
+            n_walkers,
+            n_epochs or max(1, budget // n_walkers),
         )
         search = Search(root, guide)
         search.finish()

@@ -29,16 +29,20 @@ class Guide(ABC):
         n_walkers, n_epochs: The size of the search.
         horizon: The time at which a walker ends, if its episode has not.
         history_shape: The epochs and steps of history to make room for. With none, no paths can be read.
+        scripts: (steps, walkers, width) if `draft` hands out the rows of this array in order.
         shares_noise: Whether all walkers get the same noise in a step.
         core: A `with_methods` record that stands in for this guide in a compiled epoch, if there is one.
+        core_obeys: Whether `core` proposes only what masks allow.
         stride: The most steps that `core` proposes at once.
         learner: An adaptive sampler's, if `draft` draws from one.
         pupils: The walkers that take the learner's draws.
     """
 
     history_shape = 0, 0
+    scripts: Floats | None = None
     shares_noise = False
     core: Any = None
+    core_obeys = False
     stride = 1
     learner: Learner | None = None
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.compiler import in_place
@@ -39,8 +40,8 @@ class History(NamedTuple):
     """
 
     starts: Integers
-    parents: Integers
-    steps: Integers
+    parents: NDArray[np.int32]
+    steps: NDArray[np.int32]
     ended: Flags
     actions: Floats
     rewards: Floats
@@ -64,15 +65,17 @@ class History(NamedTuple):
         return Path(actions[first:], rewards[first:], bool(self.ended[epoch, walker]))
 
 
-def new_history(n_epochs: int, n_steps: int, n_walkers: int, width: int) -> History:
-    """With no epochs, it records nothing."""
+def new_history(
+    n_epochs: int, n_steps: int, n_walkers: int, width: int, scripts: Floats | None = None
+) -> History:
+    """With no epochs, it records nothing. `scripts` (steps, walkers, width) may be reused for the actions."""
     shape = n_epochs, n_walkers
     return History(
         np.zeros(n_epochs + 1, dtype=np.int64),
-        np.empty(shape, dtype=np.int64),
-        np.empty(shape, dtype=np.int64),
+        np.empty(shape, dtype=np.int32),
+        np.empty(shape, dtype=np.int32),
         np.empty(shape, dtype=np.bool_),
-        np.empty((n_steps, n_walkers * width)),
+        np.empty((n_steps, n_walkers * width)) if scripts is None else scripts.reshape(n_steps, -1),
         np.empty((n_steps, n_walkers)),
     )
 
@@ -101,7 +104,7 @@ def log_moves(
             history.rewards[start + step],
             actions[step].flat,
         )
-        for index in range(len(row)):
+        for index in range(len(row) if row.ctypes.data != actions[step].ctypes.data else 0):
             row[index] = numbers[index]
         for walker in range(len(earned)):
             earned[walker] = rewards[step, walker]

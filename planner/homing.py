@@ -4,9 +4,12 @@ They all score alike, so the choice would be a random walk. It drifts, until it 
 lies just beyond the horizon. The episode's start is the one state known to have been safe for longer.
 """
 
+import math
+
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.compiler import in_place
 from stepswarm.planner.search import Finalists
 from stepswarm.planner.voting import Ballot
 
@@ -15,15 +18,27 @@ def favour_home(finalists: Finalists, home: Floats) -> Finalists:
     """Break a tie for the best value, in favour of the path that ends nearest to `home` (features,)."""
     values, ends = finalists.ballot.values, finalists.ends
     # An observation can change its length, and then says nothing about home.
-    if ends is None or len(ends) != len(home) or not finalists.saw_ending or values.max() <= 0:
+    if ends is None or len(ends) != len(home) or not finalists.saw_ending:
         return finalists
-    tied = np.flatnonzero(values == values.max())
-    if len(tied) < 2 or finalists.best_path().ended:
+    best = int(values.argmax())
+    tied = (values == values[best]).nonzero()[0]
+    if values[best] <= 0 or len(tied) < 2 or finalists.path(best).ended:
         return finalists
-    # Each coordinate counts by its own scale. One that is constant, or not finite, drops out as NaN.
-    with np.errstate(all="ignore"):
-        squares = (ends.T[tied] - home) ** 2
-        distances = np.nansum(squares / squares.mean(axis=0), axis=1)
     values = values.copy()
-    values[tied[distances.argmin()]] = np.nextafter(values.max(), np.inf)
+    values[_nearest_home(ends, home, tied, np.zeros(len(tied)))] = math.nextafter(values[best], math.inf)
     return finalists._replace(ballot=Ballot(finalists.ballot.first_actions, values))
+
+
+@in_place
+def _nearest_home(ends: Floats, home: Floats, tied: Integers, distances: Floats) -> int:
+    for column in range(len(home)):
+        total = 0.0
+        for finalist in tied:
+            total += (ends[column, finalist] - home[column]) ** 2
+        # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
+        for index in range(len(tied) if 0 < total < math.inf else 0):
+            distances[index] += (ends[column, tied[index]] - home[column]) ** 2 / total
+    nearest = 0
+    for index in range(len(tied)):
+        nearest = index if distances[index] < distances[nearest] else nearest
+    return int(tied[nearest])

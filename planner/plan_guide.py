@@ -9,15 +9,16 @@ If the simulator suggests actions, a further band takes them, each walker after 
 With an adaptive sampler, explorers drop their scripts, and hold a fresh draw through each epoch.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.actions import nearest, read_grid
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.compiler import in_place, inlined, with_methods
+from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.compiler import with_methods
 from stepswarm.planner.context import Context
+from stepswarm.planner.following import follow_plan
 from stepswarm.planner.guide import Band, Guide
 from stepswarm.planner.samplers import SpaceSampler, draw_scripts
 from stepswarm.planner.walkers import Walkers
@@ -28,7 +29,6 @@ FOLLOWERS = (Band(1, 0, 0), Band(1, 2, 0.5))
 # Where effort costs and the goal is far, any pressure on score keeps walkers at home.
 EXPLORERS = (Band(1, 0, 1), Band(1, 1, 1))
 ADVISED = Band(1, 0, 0)
-SMALLEST_NUDGE = 0.01
 
 
 @with_methods
@@ -66,27 +66,18 @@ class PlanGuide(Guide):
         if plan is not None:
             # A user's sampler may leave out actions on purpose, so its draws are never blended.
             smooth = codec.ordered & isinstance(sampler, SpaceSampler)
-            draws, cursors = rng.random((edges[explorers], 4, 3)), np.empty(horizon, dtype=np.int64)
-            _follow(
-                actions,
-                np.ascontiguousarray(plan[:horizon]),
-                smooth,
-                codec.centre,
-                codec.grid,
-                draws,
-                cursors,
-            )
-        self._scripts = Scripts(actions, np.full(n_walkers, stride))
+            follow_plan(actions, int(edges[explorers]), plan, smooth, codec, rng)
+        self.scripts, self._core = actions, Scripts(actions, _strides(n_walkers, stride))
         self.start_learner()
         self.pupils = slice(edges[explorers], edges[explorers + len(EXPLORERS)])
         if simulator.suggests:
             self._handovers = (horizon ** rng.random(n_walkers - edges[-2]) ** 2).astype(np.int64)
             self._handovers[:1] = 0
-        elif self.learner is None and not getattr(simulator, "gives_masks", False):
-            self.core = self._scripts
+        elif self.learner is None:
+            self.core = self._core
 
     def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
-        context, (actions, strides) = self.context, self._scripts.propose(walkers, epoch)
+        context, (actions, strides) = self.context, self._core.propose(walkers, epoch)
         if self.learner is not None:
             actions[:, self.pupils] = self.learner(self.pupils.stop - self.pupils.start, 1, context.rng)[0]
         if context.simulator.suggests:
@@ -98,60 +89,6 @@ class PlanGuide(Guide):
         return actions, strides
 
 
-@in_place
-def _follow(
-    scripts: Floats,
-    plan: Floats,
-    smooth: Flags,
-    centre: Floats,
-    grid: Floats,
-    draws: Floats,
-    cursors: Integers,
-) -> None:
-    """Turn the first scripts into variations of `plan`, the very first into the plan itself.
-
-    Args:
-        scripts: (steps, walkers, width) fresh draws, which remain wherever the plan is not used.
-        smooth: (width,) the components that can be nudged.
-        centre, grid: The codec's.
-        draws: (followers, 4, 3) uniform in [0, 1).
-        cursors: (steps,) scratch.
-    """
-    can_nudge = False
-    for column in range(len(smooth)):
-        can_nudge |= smooth[column]
-    for walker in range(len(draws)):
-        for step in range(len(cursors)):
-            cursors[step] = step
-        kind, style, size = draws[walker, 0, 0], draws[walker, 0, 1], draws[walker, 0, 2]
-        nudge = SMALLEST_NUDGE**size if walker > 0 and can_nudge and kind < 0.5 else 0.0
-        if walker > 0 and nudge == 0:
-            for edit in range(1, 2 + int(3 * size * size)):
-                _edit(cursors, len(plan), draws[walker, edit])
-        for column in range(len(smooth)):
-            component = read_grid(grid, column)
-            for step in range(len(cursors)):
-                if 0 <= cursors[step] < len(plan):
-                    action = plan[cursors[step], column]
-                    if nudge > 0 and smooth[column]:
-                        # Either move towards the fresh draw, or add it as noise.
-                        origin = action if style < 0.5 else centre[column]
-                        action = nearest(action + nudge * (scripts[step, walker, column] - origin), component)
-                    scripts[step, walker, column] = action
-
-
-@inlined
-def _edit(cursors: Integers, plan_length: int, draws: Floats) -> None:
-    """Cut out, stretch or replace one span of `cursors` (steps,): positions in the plan, or -1."""
-    # Early steps are edited most: they are about to be played.
-    start = int(plan_length * draws[0] * draws[0])
-    span = int((plan_length / 4 + 2) ** draws[1])
-    if draws[2] < 0.25:
-        for step in range(start, len(cursors)):
-            cursors[step] = cursors[step + span] if step + span < len(cursors) else -1
-    elif draws[2] < 0.5:
-        for step in range(len(cursors) - 1, start, -1):
-            cursors[step] = cursors[max(step - span, start)]
-    else:
-        for step in range(start, min(start + span, len(cursors))):
-            cursors[step] = -1
+@functools.lru_cache(maxsize=16)
+def _strides(n_walkers: int, stride: int) -> Integers:
+    return np.full(n_walkers, stride)

@@ -89,7 +89,7 @@ class PlanSearch:
         if self._home is None and finalists.starts is not None:
             with np.errstate(all="ignore"):
                 self._home = finalists.starts.mean(axis=1)
-        flat = self._was_flat = np.ptp(finalists.ballot.values) == 0
+        flat = self._was_flat = finalists.is_flat
         self._until_scout = 0 if flat else SCOUT_EVERY - 1 if scout_budget else self._until_scout - 1
         if scout_budget and context.remaining > horizon * (settings.n_walkers or 1) and not context.overdue:
             self._n_scouts += 1
@@ -147,6 +147,6 @@ class PlanSearch:
             # A simulator that turns out to be random needs the rest of the budget for re-tries.
             while context.retrying == was_retrying and search.step(leap=True):
                 pass
-            return search.finalists()._replace(starts=starts)
+            return search.finalists(starts)
 
         return search_on_islands(self._context, n_walkers, run_swarm)

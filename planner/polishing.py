@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.compiled import Batch, as_compiled, call_kernel
-from stepswarm.planner.compiler import in_place, with_methods
+from stepswarm.planner.compiled import Batch, as_compiled
+from stepswarm.planner.compiler import call_address, in_place, with_methods
 from stepswarm.planner.context import Context
 from stepswarm.planner.evolution import Evolution, new_evolution, select, vary
 from stepswarm.planner.records import Scoring, add_rewards, read_scoring
@@ -32,7 +32,7 @@ def can_polish(context: Context, root: Root) -> bool:
     return (
         context.settings.uses("polishing")
         and isinstance(context.sampler, SpaceSampler)
-        and bool(context.codec.ordered.any())
+        and context.codec.any_ordered
         and root.mask is None
     )
 
@@ -135,7 +135,7 @@ class CompiledTrials(NamedTuple):
                 0.0,
                 self.scoring.sign,
             )
-        call_kernel(self.address, self.model, batch, candidates)
+        call_address(self.address, self.model, batch, candidates)
         spent = 0
         for walker in range(len(values)):
             spent += batch.steps[walker]
@@ -144,7 +144,7 @@ class CompiledTrials(NamedTuple):
 
     def pass_along(self, actions: Floats) -> bool:
         self.here.lengths[0] = len(actions)
-        call_kernel(self.address, self.model, self.here, actions)
+        call_address(self.address, self.model, self.here, actions)
         self.spent[0] += self.here.steps[0]
         return not self.here.ended[0]
 

@@ -37,7 +37,7 @@ class Records(NamedTuple):
         first_actions: (width, walkers) the action with which each left the root.
         parents: The walker of the last epoch that each descends from, or NO_PARENT.
         lengths: The steps that each may take in this epoch.
-        spare: Scratch.
+        spare: (walkers + 1,) scratch.
         counts: (5,) epochs run, steps taken, the furthest time, episodes ended, and last epoch's survivors.
     """
 
@@ -56,11 +56,8 @@ class Records(NamedTuple):
 
 def new_records(settings: Settings, horizon: int, count: int, width: int) -> Records:
     """Of `count` walkers at the root."""
-    scoring, numbers, whole = (
-        read_scoring(settings),
-        np.zeros((3, count)),
-        np.zeros((3, count), dtype=np.int64),
-    )
+    scoring = read_scoring(settings)
+    numbers, whole = np.zeros((2, count)), np.zeros((3, count), dtype=np.int64)
     numbers[1], whole[1] = scoring.sign, NO_PARENT
     return Records(
         scoring,
@@ -72,7 +69,7 @@ def new_records(settings: Settings, horizon: int, count: int, width: int) -> Rec
         first_actions=np.zeros((width, count)),
         parents=whole[1],
         lengths=whole[2],
-        spare=numbers[2],
+        spare=np.empty(count + 1),
         counts=np.zeros(5, dtype=np.int64),
     )
 
@@ -158,12 +155,12 @@ def clone_records(records: Records) -> None:
 @inlined
 def inherit(records: Records, values: States, at_root: float) -> None:
     """Give each of `values` (walkers,) its parent's."""
-    parents, spare = records.parents, records.spare
+    parents, spare, shifted = records.parents, records.spare, records.spare[-NO_PARENT:]
+    spare[0] = at_root
     for walker in range(len(parents)):
-        inherited = 1.0 * values[np.uint32(max(parents[walker], 0))]
-        spare[walker] = at_root if parents[walker] == NO_PARENT else inherited
+        shifted[walker] = values[walker]
     for walker in range(len(parents)):
-        values[walker] = spare[walker]
+        values[walker] = spare[np.uint32(parents[walker] - NO_PARENT)]
 
 
 class Bank(NamedTuple):
@@ -183,13 +180,25 @@ class Bank(NamedTuple):
 
 
 def new_bank(is_open: bool, count: int, width: int) -> Bank:
-    return Bank(is_open, np.full(count, -np.inf), np.full(count, -1), np.zeros((width, count)))
+    scores, epochs = np.empty(count), np.empty(count, dtype=np.int64)
+    scores[:], epochs[:] = -np.inf, -1
+    return Bank(is_open, scores, epochs, np.zeros((width, count)))
 
 
 @in_place
 def deposit(bank: Bank, records: Records, epoch: int) -> None:
-    for walker in range(len(bank.scores) if bank.is_open else 0):
-        if records.ended[walker] & (records.scores[walker] > bank.scores[walker]):
-            bank.scores[walker], bank.epochs[walker] = records.scores[walker], epoch
-            for column in range(len(bank.first_actions)):
-                bank.first_actions[column, walker] = records.first_actions[column, walker]
+    if not bank.is_open:
+        return
+    # Every place is written, since a branch on which of them change cannot be predicted.
+    for walker in range(len(bank.scores)):
+        best, score, when = bank.scores[walker], records.scores[walker], bank.epochs[walker]
+        wins = records.ended[walker] & (score > best)
+        bank.scores[walker], bank.epochs[walker] = (
+            max(best, score if wins else best),
+            max(when, wins * (epoch + 1) - 1),
+        )
+    for column in range(len(bank.first_actions)):
+        kept, carried = bank.first_actions[column], records.first_actions[column]
+        for walker in range(len(kept)):
+            old, new = kept[walker], carried[walker]
+            kept[walker] = new if bank.epochs[walker] == epoch else old

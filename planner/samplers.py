@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.planner.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.chance import Stream, fill_uniform, new_stream
+from stepswarm.planner.chance import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.compiler import in_place
 
 
@@ -80,7 +80,16 @@ class CheckedSampler:
 
 def draw_holds(count: int, longest_hold: int, rng: np.random.Generator) -> Integers:
     """(count,) log-uniform hold times, from 1 to `longest_hold`."""
-    return np.asarray(np.exp(rng.random(count) * math.log(longest_hold + 1)), dtype=np.int64)
+    holds = np.empty(count, dtype=np.int64)
+    _draw_holds(new_stream(rng), math.log(longest_hold + 1), np.empty(count), holds)
+    return holds
+
+
+@in_place
+def _draw_holds(stream: Stream, largest_power: float, draws: Floats, holds: Integers) -> None:
+    fill_uniform(stream, draws)
+    for index in range(len(holds)):
+        holds[index] = np.int32(exponential(draws[index] * largest_power))
 
 
 def draw_scripts(
@@ -91,24 +100,33 @@ def draw_scripts(
     scripts, filled, size = None, 0, n_steps * n_walkers
     while scripts is None or filled < size:
         rows, holds = sampler(int(1.1 * (size - filled) / mean_hold) + 8, longest_hold, rng)
-        scripts = np.empty((n_steps, n_walkers, rows.shape[1])) if scripts is None else scripts
+        scripts = np.full((n_steps, n_walkers, rows.shape[1]), np.nan) if scripts is None else scripts
         filled = _lay_out(rows, holds, scripts, filled)
     return scripts
 
 
 @in_place
 def _lay_out(rows: Floats, holds: Integers, scripts: Floats, filled: int) -> int:
-    """Go on filling `scripts`, one walker after another. Returns how many actions they then hold."""
+    """Go on filling `scripts`, one walker after another. Returns how many actions they then hold.
+
+    Each action is written only where it starts. At the end, NaN gives way to the action of the step before.
+    """
     n_steps, n_walkers, width = scripts.shape
-    walker, step = divmod(filled, n_steps)
-    for index in range(len(holds)):
-        left = min(holds[index], n_steps)
-        while left > 0 and walker < n_walkers:
-            stop = min(step + left, n_steps)
-            for column in range(width):
-                action = rows[index, column]
-                for held in range(step, stop):
-                    scripts[np.uint32(held), np.uint32(walker), column] = action
-            left -= stop - step
-            walker, step = (walker + 1, 0) if stop == n_steps else (walker, stop)
+    for column in range(width):
+        actions, (walker, step) = scripts[:, :, column], divmod(filled, n_steps)
+        for index in range(len(holds)):
+            if walker == n_walkers:
+                break
+            actions[np.uint32(step), np.uint32(walker)] = rows[index, column]
+            step += min(holds[index], n_steps)
+            # A hold that passes the end of one script goes on in the next.
+            passed = step >= n_steps
+            walker, step = walker + passed, step - passed * n_steps
+            if passed and walker < n_walkers:
+                actions[0, walker] = rows[index, column]
+    for later in range(1, n_steps if walker == n_walkers else 0):
+        before, row = scripts[later - 1].flat, scripts[later].flat
+        for index in range(n_walkers * width):
+            held, fresh = before[index], row[index]
+            row[index] = held if math.isnan(fresh) else fresh
     return int(walker * n_steps + step)

@@ -13,7 +13,7 @@ from stepswarm.planner.sizing import usual_horizon
 
 def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, reach: int) -> Finalists:
     """`far`, which looked `reach` steps ahead, if it beats the near plan's outlook; or else `near`."""
-    flat = np.ptp(near.ballot.values) == 0
+    flat = near.is_flat
     near_path, far_path = near.best_path(), far.best_path()
     reach = max(len(near_path.actions), reach if far_path.ended else len(far_path.actions))
     if context.simulator.random and context.simulator.luck_matters:

@@ -1,6 +1,5 @@
 """One swarm's search from one root, and what it puts to the vote."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -62,6 +61,12 @@ class Finalists(NamedTuple):
     def saw_ending(self) -> bool:
         return self.survey.n_endings > 0
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether all paths score alike."""
+        values = self.ballot.values
+        return bool(values[values.argmin()] == values[values.argmax()])
+
     def best_path(self) -> Path:
         return self.path(int(self.ballot.values.argmax()))
 
@@ -78,8 +83,12 @@ class Search:
         self._records = records = new_records(settings, guide.horizon, count, width)
         self._bank = new_bank(settings.uses("banking"), count, width)
         self._recorder = Recorder(context, root, self._bank) if settings.history else None
-        history = new_history(*((0, 0) if settings.history else guide.history_shape), count, width)
+        # A recorder's tree takes the place of the history.
+        shape, scripts = ((0, 0), None) if settings.history else (guide.history_shape, guide.scripts)
+        history = new_history(*shape, count, width, scripts)
         compiled = None if settings.history or guide.core is None else as_compiled(context.simulator)
+        if compiled is not None and (compiled.gives_masks or root.mask is not None) and not guide.core_obeys:
+            compiled = None
         self.walkers: Walkers | CompiledWalkers = (
             Walkers(root, guide, records, history, self._recorder)
             if compiled is None
@@ -141,15 +150,20 @@ class Search:
         counts = self._records.counts.tolist()
         return Survey(counts[DEPTH], counts[ENDINGS], counts[SURVIVORS], self.tree)
 
-    def finalists(self) -> Finalists:
+    def finalists(self, starts: Floats | None = None) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""
         records, bank, recorder, context = self._records, self._bank, self._recorder, self._context
         survey, (banked, places, values) = self.survey(), self._standings()
         history, last_epoch = self.walkers.history, self.epoch - 1
 
-        @functools.cache
+        paths: dict[int, Path] = {}
+
         def path(finalist: int) -> Path:
-            place = places[finalist]
+            if finalist not in paths:
+                paths[finalist] = trace(places[finalist])
+            return paths[finalist]
+
+        def trace(place: int) -> Path:
             if recorder is not None:
                 tips = recorder.banked if banked[place] else recorder.places
                 return recorder.tree.branch(int(tips[place]))
@@ -162,6 +176,6 @@ class Search:
                 return float(values[finalist] * records.scoring.sign)
             return context.worth(path(finalist).rewards)
 
-        first_actions = np.where(banked, bank.first_actions, records.first_actions).T[places]
+        first_actions = np.where(banked, bank.first_actions, records.first_actions).take(places, axis=1).T
         ends = self.walkers.features.take(records.parents[places], axis=1)
-        return Finalists(Ballot(first_actions, values), path, expected, survey, None, ends)
+        return Finalists(Ballot(first_actions, values), path, expected, survey, starts, ends)

@@ -36,7 +36,7 @@ def near_horizon(budget: int) -> int:
 def usual_horizon(context: Context) -> int:
     """The near horizon; or for a jointed body, time for a stride or two, if the budget can afford that."""
     seconds, near = context.simulator.step_seconds, near_horizon(context.budget)
-    if seconds is None and context.codec.ordered.any() and context.settings.uses("polishing"):
+    if seconds is None and context.codec.any_ordered and context.settings.uses("polishing"):
         # A small budget can polish only a short plan.
         return min(near, max(context.simulator.response_steps, int(0.4 * math.sqrt(context.budget))))
     if seconds is None:

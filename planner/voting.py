@@ -125,11 +125,12 @@ def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int
     rows[ballot.parties] = ballot.first_actions
     ranks = -2 * support
     ranks[ballot.parties[chosen]] -= 1
-    order = np.lexsort((*rows.T, ranks))
+    order = ranks.argsort(kind="stable")
     return dict(zip(action_keys(rows[order], codec), support[order].tolist(), strict=True))
 
 
 def action_keys(rows: Floats, codec: ActionCodec) -> list[Hashable]:
     """A Discrete action is its own key. Any other is keyed by the tuple of its flattened numbers."""
-    numbers = rows.astype(np.int64 if codec.whole.all() else np.float64).tolist()
-    return [row[0] if isinstance(codec.space, spaces.Discrete) else tuple(row) for row in numbers]
+    if isinstance(codec.space, spaces.Discrete):
+        return list(rows[:, 0].astype(np.int64).tolist())
+    return list(map(tuple, rows.astype(np.int64 if codec.all_whole else np.float64).tolist()))

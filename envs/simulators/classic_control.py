@@ -1,6 +1,7 @@
 """Compiled simulators for Gymnasium's five classic-control envs."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         self._system = system = SYSTEMS[type(env.unwrapped)]
         self.kernel, self.n_features = system.kernel, system.size + system.n_angles
         self._exact: kernels.Exact = None
-        self._read_parameters()
+        self._read_parameters(env.unwrapped)
 
     @classmethod
     def applies(cls, env: Env) -> bool:
@@ -87,18 +88,19 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
             return isinstance(space, gym.spaces.Box) and space.shape == (1,) and space.dtype == np.float32
         return isinstance(space, gym.spaces.Discrete) and bool(space.n == n_actions and space.start == 0)
 
-    def _read_parameters(self) -> None:
-        parameters = tuple(map(float, self._system.read(self.env.unwrapped)))
+    def _read_parameters(self, base: Any) -> None:
+        parameters = tuple(map(float, self._system.read(base)))
         self.model = parameters + (0.0,) * (kernels.N_PARAMETERS - len(parameters)), self._exact
-        self.random = getattr(self.env.unwrapped, "torque_noise_max", 0) > 0
+        self.random = getattr(base, "torque_noise_max", 0) > 0
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, live = read_stack(self.env), getattr(self.env.unwrapped, "state", None)
+        stack = read_stack(self.env)
+        live = getattr(stack.layers[-1], "state", None)
         stack.require_reset(live is not None)
-        self._read_parameters()
+        self._read_parameters(stack.layers[-1])
         state = np.zeros((1, 4))
         state[0, : self._system.size] = live
-        if not np.isfinite(state).all():
+        if not all(map(math.isfinite, state[0].tolist())):
             raise ValueError(f"the env's state is not finite: {live}")
         return Root(state, stack.steps_left, stack.elapsed)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from stepswarm.planner.arrays import Floats
 from stepswarm.planner.compiled import Batch
-from stepswarm.planner.compiler import in_place, inlined, template
+from stepswarm.planner.compiler import in_place, inlined, multiply_add, template
 
 Parameters = tuple[float, ...]  # Padded to N_PARAMETERS, so that one compiled search serves every system.
 Exact = float | None  # Numba compiles a version for None, and another when it is first given EXACT.
@@ -37,9 +37,9 @@ QUARTER_TURN_REST = (math.pi / 2 - QUARTER_TURN) + math.cos(math.pi / 2)
 @inlined
 def _polynomial(terms: tuple[float, ...], x: float) -> float:
     square = x * x
-    low = terms[0] + terms[1] * x + square * (terms[2] + terms[3] * x)
-    high = terms[4] + terms[5] * x + square * (terms[6] + terms[7] * x)
-    return low + square * square * high
+    low = multiply_add(square, multiply_add(terms[3], x, terms[2]), multiply_add(terms[1], x, terms[0]))
+    high = multiply_add(square, multiply_add(terms[7], x, terms[6]), multiply_add(terms[5], x, terms[4]))
+    return multiply_add(square * square, high, low)
 
 
 @inlined
@@ -48,14 +48,14 @@ def cosine_and_sine(angle: float, exact: Exact) -> tuple[float, float]:
     if exact is not None:
         return math.cos(angle), math.sin(angle)
     quarters = np.rint(angle * (2 / math.pi))
-    rest = (angle - quarters * QUARTER_TURN) - quarters * QUARTER_TURN_REST
+    rest = multiply_add(quarters, -QUARTER_TURN_REST, multiply_add(quarters, -QUARTER_TURN, angle))
     square = rest * rest
-    cosine, sine = 1 + square * _polynomial(COSINE_SERIES, square), rest * _polynomial(SINE_SERIES, square)
+    cosine = multiply_add(square, _polynomial(COSINE_SERIES, square), 1.0)
+    sine = rest * _polynomial(SINE_SERIES, square)
     quadrant = quarters - 4 * np.floor(quarters * 0.25)
     if (quadrant == 1) | (quadrant == 3):
         cosine, sine = -sine, cosine
-    sign = -1.0 if quadrant >= 2 else 1.0
-    return sign * cosine, sign * sine
+    return (-cosine, -sine) if quadrant >= 2 else (cosine, sine)
 
 
 @inlined
@@ -65,7 +65,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @inlined
 def _wrap(angle: float) -> float:
-    return float(angle - 2 * math.pi * np.rint(angle / (2 * math.pi)))
+    return float(angle - 2 * math.pi * np.rint(angle * (0.5 / math.pi)))
 
 
 @inlined

@@ -16,6 +16,8 @@ from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.compiled import Batch, CompiledSimulator
 from stepswarm.planner.compiler import in_place
 
+FEW_OUTCOMES = 4
+
 
 class Dice(NamedTuple):
     """What the kernel needs of a `Table`. With no columns, `masks` allows all."""
@@ -147,13 +149,16 @@ def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
         for walker in range(len(states)):
             pair = np.uint32(states[walker] * dice.n_actions + actions[step, walker, 0])
             outcome, size = dice.starts[pair], dice.starts[pair + 1] - dice.starts[pair]
-            # A binary search with no branch on the noise, which could not be predicted.
-            while size > 1:
+            noise = batch.noise[step, walker]
+            while size > FEW_OUTCOMES:
                 half = size >> 1
-                outcome += half * (
-                    batch.noise[step, walker] >= dice.thresholds[np.uint32(outcome + half - 1)]
+                outcome, size = outcome + half * (noise >= dice.thresholds[outcome + half - 1]), size - half
+            # A few are counted through, because a branch on the noise cannot be predicted.
+            first = outcome
+            for other in range(FEW_OUTCOMES - 1):
+                outcome += (other + 1 < size) & (
+                    noise >= dice.thresholds[np.uint32(first + min(other, size - 1))]
                 )
-                size -= half
             batch.rewards[step, walker] = 0.0
             if step < batch.lengths[walker] and not ended[walker]:
                 found = np.uint32(outcome)

@@ -1,5 +1,6 @@
 """What a stack of wrappers means for a simulation."""
 
+import functools
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -43,8 +44,10 @@ class Stack(NamedTuple):
     @property
     def elapsed(self) -> int | None:
         """Steps since the last reset, as the outermost `TimeLimit` counts them."""
-        counts = (layer._elapsed_steps for layer in self.layers if isinstance(layer, wrappers.TimeLimit))
-        return next(counts, None)
+        for layer in self.layers:
+            if isinstance(layer, wrappers.TimeLimit):
+                return layer._elapsed_steps
+        return None
 
     @property
     def steps_left(self) -> int | None:
@@ -82,7 +85,12 @@ def read_stack(env: Env) -> Stack:
 
 
 def is_onlooker(layer: Any) -> bool:
-    return isinstance(layer, ONLOOKERS) or type(layer).__module__ in FOREIGN_ONLOOKERS
+    return _only_watches(layer.__class__)
+
+
+@functools.lru_cache(maxsize=256)
+def _only_watches(kind: type) -> bool:
+    return issubclass(kind, ONLOOKERS) or kind.__module__ in FOREIGN_ONLOOKERS
 
 
 def _steps_once(wrapper: Any) -> bool:
@@ -101,7 +109,7 @@ def sampling_space(env: Env) -> gym.spaces.Space[Any]:
 
 def is_stock(env: Env, *classes: type) -> bool:
     """Whether `env` steps exactly as one of `classes` was written: not subclassed, wrapped or patched."""
-    base, kind = env.unwrapped, type(env.unwrapped)
+    kind = type(base := env.unwrapped)
     if kind not in classes or len(read_stack(env).simulated) > 1:
         return False
     family = [each for each in classes if issubclass(kind, each)]
