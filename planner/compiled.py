@@ -43,7 +43,7 @@ class CompiledSimulator(Simulator):
     """A subclass sets these attributes, and writes `check_states`.
 
     Attributes:
-        kernel: An `in_place` function of (model, batch, actions), which fills the batch.
+        kernel: An `addressable` function of (model, batch, actions), which fills the batch.
         model: Whatever else the kernel needs.
         n_features, gives_keys, gives_masks: What it fills in.
         callable_by_address: Whether the kernel can take every action of the space, and `model` is of the one
@@ -164,7 +164,7 @@ class CompiledWalkers(NamedTuple):
 
     def clone(self, sources: Integers) -> None:
         for row in range(len(self.root_state)):
-            inherit(self.records, self.batch.states[row], self.root_state[row])
+            inherit(sources, self.records.spare, self.batch.states[row], self.root_state[row])
 
 
 def compiled_walkers(

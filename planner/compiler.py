@@ -16,14 +16,15 @@ Record = TypeVar("Record", bound=type)
 
 # Without its runtime Numba cannot allocate, but need not count references, which outweighs a short loop.
 _LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
-_INLINED = _LEAN | {"forceinline": True}
+# Each wrapper that is left out makes the first run start sooner.
+_INLINED = _LEAN | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # Sums may be reordered, so that they use vector instructions. NaN keeps its meaning.
 _ANY_ORDER = {"reassoc", "contract"}
 _METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"error_model": "numpy", "nogil": True}
+    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:
@@ -46,9 +47,18 @@ def summing_kernel(function: Function) -> Function:
 
 def in_place(function: Function) -> Function:
     """A kernel that allocates nothing. It may call the planner's, in any file."""
+    return _compile(_stamped(function), **_LEAN)
+
+
+def addressable(function: Function) -> Function:
+    """An `in_place` kernel that `address_of` can find."""
+    return _compile(_stamped(function), no_cfunc_wrapper=False, **_LEAN)
+
+
+def _stamped(function: Function) -> Function:
     # The cache's file takes this name, so an edit to any compiled part of the planner starts a new one.
     function.__qualname__ += f"_{_planner_digest()}"
-    return _compile(function, **_LEAN)
+    return function
 
 
 @functools.cache
@@ -58,13 +68,13 @@ def _planner_digest() -> str:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a helper into the kernels that call it, so that their loops can be vectorised."""
-    return cast(Function, _jitable(**_INLINED)(function))
+    """Compile a helper into the kernels that call it, so that their loops vectorise. Python cannot call it."""
+    return cast(Function, numba.njit(**_INLINED)(function))
 
 
 def summing(function: Function) -> Function:
     """An inlined helper that may reorder its sums."""
-    return cast(Function, _jitable(**_INLINED | {"fastmath": _ANY_ORDER})(function))
+    return cast(Function, numba.njit(**_INLINED | {"fastmath": _ANY_ORDER})(function))
 
 
 def template(function: Function) -> Function:
@@ -117,7 +127,6 @@ def address_of(function: Any, *arguments: Any) -> int:
 
 
 _intrinsic: Any = extending.intrinsic
-_jitable: Any = extending.register_jitable
 _overload_method: Any = extending.overload_method
 
 # For compiled code only. The first is one instruction, with one rounding, where the processor has it.

@@ -42,10 +42,7 @@ def _follow(
     stream: Stream,
     scratch: Floats,
 ) -> None:
-    can_nudge = False
-    for column in range(len(smooth)):
-        can_nudge |= smooth[column]
-    _draw_variations(scratch, len(plan), can_nudge, stream)
+    _draw_variations(scratch, len(plan), smooth, stream)
     nudges, styles, cursors = scratch[NUDGE], scratch[STYLE], scratch[CURSOR]
     for step in range(len(scripts)):
         _place_cursors(scratch, step)
@@ -62,7 +59,10 @@ def _follow(
 
 
 @inlined
-def _draw_variations(scratch: Floats, plan_length: int, can_nudge: bool, stream: Stream) -> None:
+def _draw_variations(scratch: Floats, plan_length: int, smooth: Flags, stream: Stream) -> None:
+    can_nudge = False
+    for column in range(len(smooth)):
+        can_nudge |= smooth[column]
     for row in range(len(scratch)):
         fill_uniform(stream, scratch[row])
     nudges, sizes, largest_power = scratch[NUDGE], scratch[SIZE], math.log(plan_length / 4 + 2)

@@ -4,16 +4,18 @@ An island fits in a core's cache, and has random streams of its own. So threads 
 and their number changes no result.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from stepswarm.planner.compiled import CompiledSimulator
 from stepswarm.planner.context import Context
-from stepswarm.planner.search import Finalists, Survey
+from stepswarm.planner.search import Finalists, Search, Survey
 from stepswarm.planner.tree import ROOT
 from stepswarm.planner.voting import Ballot
 
@@ -22,23 +24,38 @@ ISLAND_WALKERS = 1400
 
 
 def search_on_islands(
-    context: Context, n_walkers: int, search: Callable[[Context, int], Finalists]
+    context: Context,
+    n_walkers: int,
+    prepare: Callable[[Context, int], Search],
+    run: Callable[[Search], Finalists],
 ) -> Finalists:
-    """`search(context, n_walkers)`; or for a large swarm, the finalists of all its islands."""
+    """`run(prepare(context, n_walkers))`; or for a large swarm, the finalists of all its islands."""
     simulator = context.simulator
     if n_walkers <= MOST_WALKERS or not isinstance(simulator, CompiledSimulator):
-        return search(context, n_walkers)
+        return run(prepare(context, n_walkers))
     n_islands = 2 * math.ceil(n_walkers / (2 * ISLAND_WALKERS))
     sizes = [(n_walkers + island) // n_islands for island in range(n_islands)]
     branches = context.branches([size * (context.remaining // n_walkers) for size in sizes])
+    searches = map(prepare, branches, sizes)
     try:
-        # A user's sampler may have a state of its own, and must then be called in order.
-        if simulator.threads == 1 or context.settings.sampler is not None:
-            return _unite(list(map(search, branches, sizes)))
-        with ThreadPoolExecutor(simulator.threads) as pool:
-            return _unite(list(pool.map(search, branches, sizes)))
+        return _unite(
+            list(map(run, searches)) if simulator.threads == 1 else _share(run, searches, simulator.threads)
+        )
     finally:
         context.spent += sum(branch.spent for branch in branches)
+
+
+def _share(run: Callable[[Search], Finalists], searches: Iterable[Search], n_threads: int) -> list[Finalists]:
+    """This thread prepares each search while helpers start on them, and then joins in from the other end."""
+    helpers = _helpers(n_threads - 1, os.getpid())
+    jobs = [(helpers.submit(run, search), search) for search in searches]
+    return [run(search) if job.cancel() else job.result() for job, search in jobs[::-1]][::-1]
+
+
+@functools.lru_cache(maxsize=1)
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """Kept, because a new thread often starts on a busy core. A forked process needs its own."""
+    return ThreadPoolExecutor(count, thread_name_prefix="stepswarm")
 
 
 def _unite(islands: list[Finalists]) -> Finalists:

@@ -10,14 +10,14 @@ from stepswarm.planner.homing import favour_home
 from stepswarm.planner.islands import search_on_islands
 from stepswarm.planner.plan_guide import PlanGuide
 from stepswarm.planner.polishing import can_polish, polish
+from stepswarm.planner.resting import Rest
 from stepswarm.planner.retries import replay, score
 from stepswarm.planner.scouting import near_or_far
 from stepswarm.planner.search import Finalists, Search, Survey
 from stepswarm.planner.simulator import Root
-from stepswarm.planner.sizing import far_horizon, shape_search, usual_horizon
+from stepswarm.planner.sizing import far_horizon, polish_budget, shape_search, usual_horizon
 from stepswarm.planner.voting import Ballot
 
-POLISH_SHARE = 0.75
 POLISHES_BEFORE_SCOUTING = 2  # A rough near plan would lose to a far one that is no better.
 SCOUT_EVERY = 4
 SCOUT_SHARE = 0.75
@@ -34,7 +34,7 @@ class PlanSearch:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self._rest = context, Rest(context)
         self._plan: Floats | None = None
         self._plan_ends = False
         self._promised = np.zeros(0)
@@ -68,6 +68,18 @@ class PlanSearch:
         return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, survey)
 
     def search(self, root: Root) -> Finalists:
+        if not can_polish(self._context, root):
+            return self._search_in_full(root)
+        horizon = self._horizon()
+        if budget := self._rest.light_budget(horizon):
+            finalists = self._run(root, budget, horizon, self._plan)
+            if self._rest.note(finalists, self._promised):
+                return finalists
+        finalists = self._search_in_full(root)
+        self._rest.note(finalists, self._promised)
+        return finalists
+
+    def _search_in_full(self, root: Root) -> Finalists:
         context, settings = self._context, self._context.settings
         budget = context.remaining
         # Sizes that the user gave come first, and re-tries get what is left.
@@ -122,7 +134,7 @@ class PlanSearch:
     def _search_near(self, root: Root, budget: int, horizon: int) -> Finalists:
         context, before = self._context, self._context.spent
         if can_polish(context, root) and not self._was_flat:
-            spare = min(int(POLISH_SHARE * budget), budget - context.settings.least_budget)
+            spare = polish_budget(context, root, budget, horizon)
             length = shape_search(context, root, budget - spare, horizon)[1]
             self._plan = polish(context, root, self._plan, length, spare, self._n_polishes)
             self._n_polishes += 1
@@ -139,14 +151,17 @@ class PlanSearch:
     def _run(self, root: Root, budget: int, horizon: int, plan: Floats | None) -> Finalists:
         n_walkers, horizon, stride = shape_search(self._context, root, budget, horizon)
 
-        def run_swarm(context: Context, count: int) -> Finalists:
-            search = Search(root, PlanGuide(context, count, horizon, stride, plan))
-            was_retrying, starts = context.retrying, None
-            if self._home is None and search.step():
-                starts = search.walkers.features.copy()
-            # A simulator that turns out to be random needs the rest of the budget for re-tries.
-            while context.retrying == was_retrying and search.step(leap=True):
-                pass
-            return search.finalists(starts)
+        def prepare(context: Context, count: int) -> Search:
+            return Search(root, PlanGuide(context, count, horizon, stride, plan))
 
-        return search_on_islands(self._context, n_walkers, run_swarm)
+        return search_on_islands(self._context, n_walkers, prepare, self._finish)
+
+    def _finish(self, search: Search) -> Finalists:
+        context, starts = self._context, None
+        was_retrying = context.retrying
+        if self._home is None and search.step():
+            starts = search.walkers.features.copy()
+        # A simulator that turns out to be random needs the rest of the budget for re-tries.
+        while context.retrying == was_retrying and search.step(leap=True):
+            pass
+        return search.finalists(starts)

@@ -144,19 +144,19 @@ def refuse_rewards(rewards: Floats) -> NoReturn:
 @in_place
 def clone_records(records: Records) -> None:
     """Make each walker's record a copy of its parent's, or of the root's."""
-    inherit(records, records.scores, 0.0)
-    inherit(records, records.weights, records.scoring.sign)
-    inherit(records, records.times, 0.0)
-    inherit(records, records.ended, 0.0)
+    parents, spare = records.parents, records.spare
+    inherit(parents, spare, records.scores, 0.0)
+    inherit(parents, spare, records.weights, records.scoring.sign)
+    inherit(parents, spare, records.times, 0.0)
+    inherit(parents, spare, records.ended, 0.0)
     for column in range(len(records.first_actions)):
-        inherit(records, records.first_actions[column], 0.0)
+        inherit(parents, spare, records.first_actions[column], 0.0)
 
 
 @inlined
-def inherit(records: Records, values: States, at_root: float) -> None:
+def inherit(parents: Integers, spare: Floats, values: States, at_root: float) -> None:
     """Give each of `values` (walkers,) its parent's."""
-    parents, spare, shifted = records.parents, records.spare, records.spare[-NO_PARENT:]
-    spare[0] = at_root
+    spare[0], shifted = at_root, spare[-NO_PARENT:]
     for walker in range(len(parents)):
         shifted[walker] = values[walker]
     for walker in range(len(parents)):

@@ -24,6 +24,7 @@ ADDITIONS = (
     "scouting",
     "homing",
     "polishing",
+    "resting",
     "pooling",
     "retrying",
 )

@@ -8,6 +8,7 @@ from stepswarm.planner.simulator import Root, Simulator
 
 STRIDE = 4  # Steps between two rounds of cloning.
 FAR_FACTOR = 3
+POLISH_SHARE = 0.75
 GAIT_SECONDS = 1.1
 MAX_STATE_BYTES = 2**32  # For all walkers together.
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
@@ -21,7 +22,8 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     if settings.n_walkers is None and settings.step_epochs is None:
         return default
     epochs = settings.step_epochs or near_horizon(default) // STRIDE
-    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * STRIDE))
+    polishing = int(POLISH_SHARE * default) * (simulator.codec.any_ordered and settings.uses("polishing"))
+    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * STRIDE + polishing))
 
 
 def near_horizon(budget: int) -> int:
@@ -66,6 +68,17 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
     n_walkers = settings.n_walkers or max(1, min(budget // horizon, most))
     check_memory(context, root, n_walkers, horizon)
     return n_walkers, horizon, stride
+
+
+def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
+    """The part of a search's `budget` that goes on polishing. Without a user's budget, their swarm comes first."""
+    settings, share = context.settings, int(POLISH_SHARE * budget)
+    if settings.n_walkers is None or settings.budget is not None:
+        return min(share, budget - settings.least_budget)
+    n_walkers, horizon, _ = shape_search(
+        context, root, budget, min(horizon, near_horizon(context.simulator.default_budget))
+    )
+    return min(share, budget - n_walkers * horizon)
 
 
 def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> None:

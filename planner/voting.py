@@ -87,35 +87,39 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
     In each round a walker copies a random companion that is worth more. Rounds stop as soon as the
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
-    sources, scratch = np.arange(len(ballot.values)), np.empty((2, len(ballot.values)), dtype=np.int64)
-    _clone_until_decided(
-        sources, ballot.values, ballot.parties, new_stream(rng), np.empty(len(sources)), scratch
-    )
+    count = len(ballot.values)
+    sources, numbers, whole = np.arange(count), np.empty((3, count)), np.empty(count, dtype=np.int64)
+    numbers[0] = ballot.values
+    _clone_until_decided(sources, ballot.parties, new_stream(rng), numbers, whole)
     return sources
 
 
 @in_place
 def _clone_until_decided(
-    sources: Integers, values: Floats, parties: Integers, stream: Stream, draws: Floats, scratch: Integers
+    sources: Integers, parties: Integers, stream: Stream, numbers: Floats, whole: Integers
 ) -> None:
-    count, top, support, before = len(sources), values[0], scratch[0], scratch[1]
+    """The first row of `numbers` (3, walkers) holds the values. The rest, and `whole`, are scratch."""
+    count, values, offers, draws = len(sources), numbers[0], numbers[1], numbers[2]
+    top = values[0]
     for walker in range(count):
         top = max(top, values[walker])
     while True:
+        lagging = 0
         for walker in range(count):
-            support[walker], before[walker] = 0, sources[walker]
-        lagging, most = count, 0
-        for walker in range(count):
-            source = np.uint32(sources[walker])
-            if not values[source] < top:
-                support[parties[source]] += 1
-                lagging, most = lagging - 1, max(most, support[parties[source]])
-        if most > lagging:
-            return
+            lagging += values[walker] < top
+            whole[walker] = 0
+        for walker in range(count if count > 2 * lagging else 0):
+            party = parties[sources[walker]]
+            whole[party] += not values[walker] < top
+            if whole[party] > lagging:
+                return
         fill_uniform(stream, draws)
         for walker in range(count):
-            own, companion = before[walker], before[np.uint32(draws[walker] * count)]
-            sources[walker] = companion if values[np.uint32(companion)] > values[np.uint32(own)] else own
+            companion = np.uint32(draws[walker] * count)
+            whole[walker], offers[walker] = sources[companion], values[companion]
+        for walker in range(count):
+            own, offer, source, offered = values[walker], offers[walker], sources[walker], whole[walker]
+            values[walker], sources[walker] = max(own, offer), offered if offer > own else source
 
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:

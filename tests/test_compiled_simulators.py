@@ -2,6 +2,7 @@ import copy
 import math
 
 import gymnasium as gym
+import numba
 import numpy as np
 import pytest
 from gymnasium import wrappers
@@ -37,9 +38,14 @@ CONTROL = [
 ]
 
 
+@numba.njit
+def both(angle):
+    return cosine_and_sine(angle, None)
+
+
 @given(st.floats(-2000, 2000))
 def test_our_sine_and_cosine_are_the_librarys(angle):
-    assert cosine_and_sine(angle, None) == pytest.approx((math.cos(angle), math.sin(angle)), abs=1e-15, rel=0)
+    assert both(angle) == pytest.approx((math.cos(angle), math.sin(angle)), abs=1e-15, rel=0)
 
 
 @pytest.mark.parametrize(("name", "changes"), CONTROL)

@@ -16,7 +16,7 @@ import numpy as np
 
 from stepswarm.planner.arrays import Floats
 from stepswarm.planner.compiled import Batch
-from stepswarm.planner.compiler import in_place, inlined, multiply_add, template
+from stepswarm.planner.compiler import addressable, in_place, inlined, multiply_add, template
 
 Parameters = tuple[float, ...]  # Padded to N_PARAMETERS, so that one compiled search serves every system.
 Exact = float | None  # Numba compiles a version for None, and another when it is first given EXACT.
@@ -242,31 +242,31 @@ def describe(states: Floats, n_angles: int, features: Floats) -> None:
             copies[walker] = values[walker]
 
 
-@in_place
+@addressable
 def cart_pole(model: Model, batch: Batch, actions: Floats) -> None:
     _advance(_cart_pole_step, model, batch, actions)
     describe(batch.states, 0, batch.features)
 
 
-@in_place
+@addressable
 def pendulum(model: Model, batch: Batch, actions: Floats) -> None:
     _advance(_pendulum_step, model, batch, actions)
     describe(batch.states, 1, batch.features)
 
 
-@in_place
+@addressable
 def acrobot(model: Model, batch: Batch, actions: Floats) -> None:
     _advance(_acrobot_step, model, batch, actions)
     describe(batch.states, 2, batch.features)
 
 
-@in_place
+@addressable
 def mountain_car(model: Model, batch: Batch, actions: Floats) -> None:
     _advance(_mountain_car_step, model, batch, actions)
     describe(batch.states, 0, batch.features)
 
 
-@in_place
+@addressable
 def continuous_car(model: Model, batch: Batch, actions: Floats) -> None:
     _advance(_continuous_car_step, model, batch, actions)
     describe(batch.states, 0, batch.features)

@@ -14,7 +14,7 @@ from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
 from stepswarm.planner import Root
 from stepswarm.planner.arrays import Flags, Floats, Integers
 from stepswarm.planner.compiled import Batch, CompiledSimulator
-from stepswarm.planner.compiler import in_place
+from stepswarm.planner.compiler import addressable
 
 FEW_OUTCOMES = 4
 
@@ -140,7 +140,7 @@ class ToyTextSimulator(TableSimulator):
         return getattr(base, "s", None), getattr(base, "lastaction", None) is None
 
 
-@in_place
+@addressable
 def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
     states, steps, ended = batch.states[0], batch.steps, batch.ended
     for walker in range(len(states)):
