@@ -68,7 +68,7 @@ def _planner_digest() -> str:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a helper into the kernels that call it, so that their loops vectorise. Python cannot call it."""
+    """Compile a helper into the kernels that call it, so that loops vectorise. Python cannot call it."""
     return cast(Function, numba.njit(**_INLINED)(function))
 
 

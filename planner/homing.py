@@ -24,21 +24,20 @@ def favour_home(finalists: Finalists, home: Floats) -> Finalists:
     tied = (values == values[best]).nonzero()[0]
     if values[best] <= 0 or len(tied) < 2 or finalists.path(best).ended:
         return finalists
-    values = values.copy()
-    values[_nearest_home(ends, home, tied, np.zeros(len(tied)))] = math.nextafter(values[best], math.inf)
+    values, distances = values.copy(), np.zeros(len(tied))
+    _measure(ends, home, tied, distances)
+    values[tied[distances.argmin()]] = math.nextafter(values[best], math.inf)
     return finalists._replace(ballot=Ballot(finalists.ballot.first_actions, values))
 
 
 @in_place
-def _nearest_home(ends: Floats, home: Floats, tied: Integers, distances: Floats) -> int:
+def _measure(ends: Floats, home: Floats, tied: Integers, distances: Floats) -> None:
     for column in range(len(home)):
-        total = 0.0
-        for finalist in tied:
-            total += (ends[column, finalist] - home[column]) ** 2
+        total, row, origin = 0.0, ends[column], home[column]
+        for index in range(len(tied)):
+            gap = row[np.uint32(tied[index])] - origin
+            total += gap * gap
         # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
         for index in range(len(tied) if 0 < total < math.inf else 0):
-            distances[index] += (ends[column, tied[index]] - home[column]) ** 2 / total
-    nearest = 0
-    for index in range(len(tied)):
-        nearest = index if distances[index] < distances[nearest] else nearest
-    return int(tied[nearest])
+            gap = row[np.uint32(tied[index])] - origin
+            distances[index] += gap * gap * (1 / total)

@@ -1,6 +1,6 @@
 """A large swarm in a compiled simulator is split into islands, whose walkers clone only among themselves.
 
-An island fits in a core's cache, and has random streams of its own. So threads can share the islands out,
+An island has random streams of its own. So threads can share the islands out,
 and their number changes no result.
 """
 
@@ -8,53 +8,56 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
 from stepswarm.planner.compiled import CompiledSimulator
 from stepswarm.planner.context import Context
-from stepswarm.planner.search import Finalists, Search, Survey
+from stepswarm.planner.search import Finalists, Survey
 from stepswarm.planner.tree import ROOT
 from stepswarm.planner.voting import Ballot
 
-MOST_WALKERS = 2048  # In an undivided swarm.
-ISLAND_WALKERS = 1400
+MOST_WALKERS = 2048  # On one island.
+
+# Once glibc has seen so large a block freed, it keeps the memory that a search frees, and the next search
+# need not fault it in again (see mallopt(3)). The block is never touched.
+np.empty(31 * 2**20, dtype=np.uint8)
 
 
 def search_on_islands(
-    context: Context,
-    n_walkers: int,
-    prepare: Callable[[Context, int], Search],
-    run: Callable[[Search], Finalists],
+    context: Context, n_walkers: int, search: Callable[[Context, int], Finalists]
 ) -> Finalists:
-    """`run(prepare(context, n_walkers))`; or for a large swarm, the finalists of all its islands."""
+    """`search(context, n_walkers)`; or for a large swarm, the finalists of all its islands."""
     simulator = context.simulator
     if n_walkers <= MOST_WALKERS or not isinstance(simulator, CompiledSimulator):
-        return run(prepare(context, n_walkers))
-    n_islands = 2 * math.ceil(n_walkers / (2 * ISLAND_WALKERS))
+        return search(context, n_walkers)
+    n_islands = 2 * math.ceil(n_walkers / (2 * MOST_WALKERS))
     sizes = [(n_walkers + island) // n_islands for island in range(n_islands)]
     branches = context.branches([size * (context.remaining // n_walkers) for size in sizes])
-    searches = map(prepare, branches, sizes)
+    tasks = [functools.partial(search, branch, size) for branch, size in zip(branches, sizes, strict=True)]
+    # A user's sampler may have a state of its own, and must then be called in order.
+    n_threads = simulator.threads if context.settings.sampler is None else 1
     try:
-        return _unite(
-            list(map(run, searches)) if simulator.threads == 1 else _share(run, searches, simulator.threads)
-        )
+        return _unite([task() for task in tasks] if n_threads == 1 else _share(tasks, n_threads))
     finally:
         context.spent += sum(branch.spent for branch in branches)
 
 
-def _share(run: Callable[[Search], Finalists], searches: Iterable[Search], n_threads: int) -> list[Finalists]:
-    """This thread prepares each search while helpers start on them, and then joins in from the other end."""
-    helpers = _helpers(n_threads - 1, os.getpid())
-    jobs = [(helpers.submit(run, search), search) for search in searches]
-    return [run(search) if job.cancel() else job.result() for job, search in jobs[::-1]][::-1]
+def _share(tasks: Sequence[Callable[[], Finalists]], n_threads: int) -> list[Finalists]:
+    """Helpers start at one end of `tasks`, and this thread at the other."""
+    jobs = [(_helpers(n_threads - 1, os.getpid()).submit(task), task) for task in tasks]
+    try:
+        return [task() if job.cancel() else job.result() for job, task in jobs[::-1]][::-1]
+    finally:
+        # After an error, no helper may go on with the streams that the next decision will use.
+        wait([job for job, _ in jobs if not job.cancel()])
 
 
 @functools.lru_cache(maxsize=1)
 def _helpers(count: int, process: int) -> ThreadPoolExecutor:
-    """Kept, because a new thread often starts on a busy core. A forked process needs its own."""
+    """Threads that last from one search to the next. A forked `process` needs its own."""
     return ThreadPoolExecutor(count, thread_name_prefix="stepswarm")
 
 

@@ -151,17 +151,14 @@ class PlanSearch:
     def _run(self, root: Root, budget: int, horizon: int, plan: Floats | None) -> Finalists:
         n_walkers, horizon, stride = shape_search(self._context, root, budget, horizon)
 
-        def prepare(context: Context, count: int) -> Search:
-            return Search(root, PlanGuide(context, count, horizon, stride, plan))
+        def run_swarm(context: Context, count: int) -> Finalists:
+            search = Search(root, PlanGuide(context, count, horizon, stride, plan))
+            was_retrying, starts = context.retrying, None
+            if self._home is None and search.step():
+                starts = search.walkers.features.copy()
+            # A simulator that turns out to be random needs the rest of the budget for re-tries.
+            while context.retrying == was_retrying and search.step(leap=True):
+                pass
+            return search.finalists(starts)
 
-        return search_on_islands(self._context, n_walkers, prepare, self._finish)
-
-    def _finish(self, search: Search) -> Finalists:
-        context, starts = self._context, None
-        was_retrying = context.retrying
-        if self._home is None and search.step():
-            starts = search.walkers.features.copy()
-        # A simulator that turns out to be random needs the rest of the budget for re-tries.
-        while context.retrying == was_retrying and search.step(leap=True):
-            pass
-        return search.finalists(starts)
+        return search_on_islands(self._context, n_walkers, run_swarm)

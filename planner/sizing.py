@@ -71,7 +71,7 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
 
 
 def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
-    """The part of a search's `budget` that goes on polishing. Without a user's budget, their swarm comes first."""
+    """The part of `budget` that goes on polishing. A user's swarm comes first, unless they set a budget."""
     settings, share = context.settings, int(POLISH_SHARE * budget)
     if settings.n_walkers is None or settings.budget is not None:
         return min(share, budget - settings.least_budget)

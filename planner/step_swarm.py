@@ -73,7 +73,7 @@ class StepSwarm:
         sources = (
             close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(len(ballot.values))
         )
-        closed = Ballot(ballot.first_actions[sources], ballot.values[sources])
+        closed = ballot._of_copies(sources)
         chosen = self._elect(closed)
         return Decision(
             context.codec.decode(closed.first_actions[chosen]),

@@ -37,6 +37,15 @@ class Ballot:
         _number_rows(rows.view(np.uint64), table, parties)
         return parties
 
+    def _of_copies(self, sources: Integers) -> "Ballot":
+        """The ballot after each walker has become a copy of its entry in `sources`."""
+        ballot, parties = (
+            Ballot(self.first_actions.take(sources, axis=0), self.values[sources]),
+            self.parties[sources],
+        )
+        vars(ballot)["parties"] = (np.bincount(parties) > 0).cumsum()[parties] - 1
+        return ballot
+
 
 @in_place
 def _number_rows(rows: NDArray[np.uint64], table: Integers, numbers: Integers) -> None:
@@ -88,38 +97,55 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
     count = len(ballot.values)
-    sources, numbers, whole = np.arange(count), np.empty((3, count)), np.empty(count, dtype=np.int64)
-    numbers[0] = ballot.values
-    _clone_until_decided(sources, ballot.parties, new_stream(rng), numbers, whole)
-    return sources
+    sources, values, support = (
+        np.empty((2, count), dtype=np.int64),
+        np.empty((2, count)),
+        np.empty(count, dtype=np.int64),
+    )
+    sources[0], values[0] = np.arange(count), ballot.values
+    return np.asarray(
+        sources[_clone_until_decided(sources, values, ballot.parties, new_stream(rng), support)]
+    )
 
 
 @in_place
 def _clone_until_decided(
-    sources: Integers, parties: Integers, stream: Stream, numbers: Floats, whole: Integers
-) -> None:
-    """The first row of `numbers` (3, walkers) holds the values. The rest, and `whole`, are scratch."""
-    count, values, offers, draws = len(sources), numbers[0], numbers[1], numbers[2]
-    top = values[0]
+    sources: Integers, values: Floats, parties: Integers, stream: Stream, support: Integers
+) -> int:
+    """A round reads one row of `sources` and `values` (2, walkers), and fills the other. Returns the last."""
+    count, row, top = len(parties), 0, values[0, 0]
     for walker in range(count):
-        top = max(top, values[walker])
+        top = max(top, values[0, walker])
     while True:
-        lagging = 0
+        lagging, old_values, old_sources = 0, values[row], sources[row]
         for walker in range(count):
-            lagging += values[walker] < top
-            whole[walker] = 0
+            lagging += old_values[walker] < top
+            support[walker] = 0
         for walker in range(count if count > 2 * lagging else 0):
-            party = parties[sources[walker]]
-            whole[party] += not values[walker] < top
-            if whole[party] > lagging:
-                return
-        fill_uniform(stream, draws)
-        for walker in range(count):
-            companion = np.uint32(draws[walker] * count)
-            whole[walker], offers[walker] = sources[companion], values[companion]
-        for walker in range(count):
-            own, offer, source, offered = values[walker], offers[walker], sources[walker], whole[walker]
-            values[walker], sources[walker] = max(own, offer), offered if offer > own else source
+            party = parties[old_sources[walker]]
+            support[party] += not old_values[walker] < top
+            if support[party] > lagging:
+                return row
+        row = 1 - row
+        new_values, new_sources = values[row], sources[row]
+        # All companions stand the same random number of places on, so that memory is read in order.
+        fill_uniform(stream, new_values[:1])
+        shift = int(new_values[0] * count)
+        for start, other, length in ((0, shift, count - shift), (count - shift, 0, shift)):
+            owns, offers, kept = old_values[start:], old_values[other:], new_values[start:]
+            own_sources, offered_sources, kept_sources = (
+                old_sources[start:],
+                old_sources[other:],
+                new_sources[start:],
+            )
+            for index in range(length):
+                own, offer, source, offered = (
+                    owns[index],
+                    offers[index],
+                    own_sources[index],
+                    offered_sources[index],
+                )
+                kept[index], kept_sources[index] = max(own, offer), offered if offer > own else source
 
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:

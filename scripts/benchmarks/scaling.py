@@ -1,14 +1,18 @@
 """How the cost of `act()` grows with the swarm, over threads, over many decisions, and at the start."""
 
 import argparse
+import hashlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -19,7 +23,7 @@ from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.scripts.arguments import whole_number
 
 PARTS = ("sizes", "threads", "growth", "start")
-ROUNDS = 7
+ROUNDS, ROUND_DECISIONS = 25, 8
 SMALL = {"n_walkers": 1000, "step_epochs": 14}
 THREADED_WALKERS = 16_384
 FIRST_ACTION = """
@@ -61,7 +65,9 @@ class Player:
 
 
 def _time_ratio(first: Player, second: Player) -> float:
-    return statistics.median(first.play(20) / second.play(20) for _ in range(ROUNDS))
+    return statistics.median(
+        first.play(ROUND_DECISIONS) / second.play(ROUND_DECISIONS) for _ in range(ROUNDS)
+    )
 
 
 def sizes(name: str) -> Iterator[tuple[str, str]]:
@@ -72,9 +78,23 @@ def sizes(name: str) -> Iterator[tuple[str, str]]:
 
 
 def threads(name: str) -> Iterator[tuple[str, str]]:
+    """Shared or virtual cores seldom give 2x, so each round also times threads with nothing to share."""
     one, two = (Player(name, n_walkers=THREADED_WALKERS, workers=count) for count in (1, 2))
-    gain = _time_ratio(one, two)
-    yield "Two threads", f"{gain:.3g}x the speed, {'the same' if one.votes == two.votes else 'OTHER'} votes"
+    rounds = []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(ROUNDS):
+            alone, together = (
+                timeit.timeit(partial(_hash_twice, run), number=ROUND_DECISIONS) for run in (map, pool.map)
+            )
+            rounds.append((one.play(ROUND_DECISIONS) / two.play(ROUND_DECISIONS), alone / together))
+    gain, ceiling = map(statistics.median, zip(*rounds, strict=True))
+    votes = "the same" if one.votes == two.votes else "OTHER"
+    yield "Two threads", f"{gain:.3g}x the speed ({ceiling:.3g}x for hashing), {votes} votes"
+
+
+def _hash_twice(run: Callable[..., Iterable[object]]) -> None:
+    """About as much work as a decision."""
+    list(run(lambda salt: hashlib.pbkdf2_hmac("sha512", b"", salt, 20_000), (b"a", b"b")))
 
 
 def growth(name: str, n_decisions: int) -> Iterator[tuple[str, str]]:
