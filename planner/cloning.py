@@ -71,7 +71,7 @@ def choose_sources(
         living = members[: _sort_out(ended, start, members)]
         lost, donors = members[len(living) :], living
         if len(living) == 0 and len(lost) > 0:
-            donors = cloning.places[EVERYONE][: _sort_out(ended, np.int64(0), cloning.places[EVERYONE])]
+            donors = cloning.places[EVERYONE][: _sort_out(ended, cloning.edges[0], cloning.places[EVERYONE])]
         fill_uniform(cloning.stream, draws[: len(lost)])
         for own in range(len(lost) if len(donors) else 0):
             sources[lost[own]] = donors[np.uint32(draws[own] * len(donors))]

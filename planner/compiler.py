@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba import extending
+from numba.core import boxing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
@@ -21,15 +22,18 @@ _INLINED = _LEAN | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_w
 # Sums may be reordered, so that they use vector instructions. NaN keeps its meaning.
 _ANY_ORDER = {"reassoc", "contract"}
 _METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
+# Numba's type hints leave out some of what these take.
+_njit: Any = numba.njit
+_hooks: Any = extending
 
 
 def _compile(function: Function, **options: Any) -> Function:
     options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, _njit(cache=True, **options)(function))
     except RuntimeError:
         # Neither the install folder nor the user's cache folder can be written, so each process compiles.
-        return cast(Function, numba.njit(**options)(function))
+        return cast(Function, _njit(**options)(function))
 
 
 def kernel(function: Function) -> Function:
@@ -69,21 +73,31 @@ def _planner_digest() -> str:
 
 def inlined(function: Function) -> Function:
     """Compile a helper into the kernels that call it, so that loops vectorise. Python cannot call it."""
-    return cast(Function, numba.njit(**_INLINED)(function))
+    return cast(Function, _njit(**_INLINED)(function))
 
 
 def summing(function: Function) -> Function:
     """An inlined helper that may reorder its sums."""
-    return cast(Function, numba.njit(**_INLINED | {"fastmath": _ANY_ORDER})(function))
+    return cast(Function, _njit(**_INLINED | {"fastmath": _ANY_ORDER})(function))
 
 
 def template(function: Function) -> Function:
     """Paste a loop that takes a function into each kernel that calls it. A real call cannot be cached."""
-    return cast(Function, numba.njit(inline="always")(function))
+    return cast(Function, _njit(inline="always")(function))
+
+
+class _WithMethods(numba.types.NamedTuple):
+    """A type of our own, so that our methods cannot hide the fields of anyone else's named tuples."""
+
+
+_hooks.register_model(_WithMethods)(_hooks.models.TupleModel)
+_hooks.unbox(_WithMethods)(boxing.unbox_tuple)
 
 
 def with_methods(record: Record) -> Record:
     """Let `in_place` kernels call the public methods of a NamedTuple class, as Python does."""
+    kind: Any = _WithMethods
+    _hooks.typeof_impl.register(record)(lambda value, _: kind(list(map(numba.typeof, value)), record))
     for name, method in vars(record).items():
         if inspect.isfunction(method) and not name.startswith("_"):
             if name not in _METHODS:
@@ -99,7 +113,7 @@ def _declare(first: Callable[..., Any], methods: dict[type, Callable[..., Any]])
         return methods.get(self.instance_class)
 
     vars(choose)["__signature__"] = inspect.signature(first)
-    _overload_method(numba.types.BaseNamedTuple, first.__name__, strict=False, jit_options=_INLINED)(choose)
+    _hooks.overload_method(_WithMethods, first.__name__, strict=False, jit_options=_INLINED)(choose)
 
 
 def _multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
@@ -123,12 +137,9 @@ def address_of(function: Any, *arguments: Any) -> int:
     """Where `call_address` finds a kernel that returns nothing, for arguments of exactly these types."""
     types = tuple(map(numba.typeof, arguments))
     function.compile(types)
-    return int(numba.types.CompileResultWAP(function.overloads[types]).address)
+    return int(numba.types.CompileResultWAP(function.overloads[types]).__wrapper_address__())
 
-
-_intrinsic: Any = extending.intrinsic
-_overload_method: Any = extending.overload_method
 
 # For compiled code only. The first is one instruction, with one rounding, where the processor has it.
-multiply_add: Callable[[float, float, float], float] = _intrinsic(_multiply_add)
-call_address: Callable[[int, Any, Any, Any], None] = _intrinsic(_call_address)
+multiply_add: Callable[[float, float, float], float] = _hooks.intrinsic(_multiply_add)
+call_address: Callable[[int, Any, Any, Any], None] = _hooks.intrinsic(_call_address)

@@ -95,7 +95,7 @@ class GraphGuide(Guide):
     ) -> None:
         super().__init__(context, (EXPLORERS, FOLLOWERS), n_walkers, n_epochs, root.steps_left or NO_LIMIT)
         assert root.key is not None
-        self.root_node = locate(graph, np.int64(root.key), True)
+        self.root_node = locate(graph, int(root.key), True)
         context.check_mask(root)
         link_actions(
             graph,
@@ -115,7 +115,9 @@ class GraphGuide(Guide):
             # Log-uniform lifetimes put most samples near the root, where they matter most.
             n_epochs ** context.rng.random(n_walkers),
             new_stream(context.rng),
-            *places,
+            places[0],
+            places[1],
+            places[2],
             np.empty((1, n_walkers, context.codec.width)),
             np.ones(n_walkers, dtype=np.int64),
             np.empty(n_walkers),

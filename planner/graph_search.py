@@ -56,7 +56,7 @@ class GraphSearch:
 
     def _node(self, root: Root) -> int:
         assert root.key is not None
-        return graphs.locate(self._graph, np.int64(root.key), False)
+        return graphs.locate(self._graph, int(root.key), False)
 
     def search(self, root: Root) -> Pooled | None:
         """The ballot; or None if states do not repeat, which costs at most a trial to find out."""

@@ -95,7 +95,7 @@ class Guide(ABC):
         self.learner.learn(np.where(moved, scores[pupils], -np.inf), virtual_rewards)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)
 def _divide(bands: tuple[Band, ...], n_walkers: int, *exponents: float) -> tuple[Integers, Floats]:
     """The edges and exponents of `Cloning`. The first band always has a walker, whatever its share."""
     table = np.array(bands, dtype=np.float64)
