@@ -55,8 +55,21 @@ def _rival_actions(context: Context, root: Root, favourite: Floats, ballot: Ball
     # Luck may have filled the search's top places with one kind of action.
     ranked = ballot.first_actions[np.argsort(-ballot.values)]
     found = ranked[np.sort(np.unique(ranked, axis=0, return_index=True)[1])[: RIVAL_ACTIONS // 2]]
-    rows = np.concatenate([favourite[None], found, drawn])
+    rows = np.concatenate([favourite[None], found])
+    rows = np.concatenate([_spread_out(rows, drawn) if context.codec.any_ordered else rows, drawn])
     if root.mask is not None:
         rows = context.codec.obey(np.tile(root.mask, (len(rows), 1)), rows, context.rng)
     firsts = np.unique(Ballot(rows, rows[:, 0]).parties, return_index=True)[1]
     return rows[np.sort(firsts)[:RIVAL_ACTIONS]]
+
+
+def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
+    """`rivals`, filled up from `drawn` (actions, width), each time with the action least like those taken."""
+    rows = np.concatenate([rivals, drawn])
+    spans = np.ptp(rows, axis=0)
+    scaled, nearest = rows / np.where(spans > 0, spans, 1), np.full(len(rows), np.inf)
+    taken: list[int] = []
+    for turn in range(RIVAL_ACTIONS):
+        taken.append(turn if turn < len(rivals) else int(nearest.argmax()))
+        nearest = np.minimum(nearest, ((scaled - scaled[taken[-1]]) ** 2).sum(axis=1))
+    return rows[taken]

@@ -103,7 +103,7 @@ def test_a_random_model_is_repeatable_and_not_fooled():
         return positions, np.where(actions[:, 0] > 0, stakes, 1.0)
 
     env = gym.wrappers.TimeLimit(Rig(), 5)
-    assert all(first_decision(env, seed, model=gamble).action <= 0 for seed in range(8))
+    assert all(first_decision(env, seed, model=gamble).action <= 0 for seed in range(80))
     assert first_decision(env, model=gamble).votes == first_decision(env, model=gamble).votes
 
 
