@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
-from collections.abc import Callable
+import dataclasses
+import importlib.metadata
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,6 +13,7 @@ from stepswarm.agents.evaluation.notation import literal
 from stepswarm.envs.programs.data import TASKS
 from stepswarm.envs.programs.operations import GROUPS
 from stepswarm.envs.programs.synthesis import MAX_SIZE
+from stepswarm.planner import Settings
 
 METHODS = ("step", "step-to-best", "swarm")
 
@@ -30,11 +33,10 @@ class Parser(argparse.ArgumentParser):
 
 def whole_number(minimum: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        try:
-            if int(text) >= minimum:
-                return int(text)
-        except ValueError:
-            pass
+        with contextlib.suppress(ValueError):
+            value = int(text) if text.strip().isdigit() else float(text)  # As in 1e4.
+            if value >= minimum and value % 1 == 0:
+                return int(value)
         raise argparse.ArgumentTypeError(f"must be a whole number of at least {minimum}, not {text!r}")
 
     return parse
@@ -58,9 +60,32 @@ def keyword(text: str) -> tuple[str, Any]:
     return name, literal(value)
 
 
+def read_arguments(argv: Sequence[str] | None, agent_names: list[str]) -> argparse.Namespace:
+    """Parse the command line, with a hint for two likely slips."""
+    arguments, unknown = build_parser(agent_names).parse_known_args(argv)
+    if unknown:
+        name, hint = unknown[0].lstrip("-").partition("=")[0].replace("-", "_"), ""
+        if "set" in arguments and name in (
+            "workers",
+            *(field.name for field in dataclasses.fields(Settings)),
+        ):
+            hint = f"; write --set {name}=VALUE"
+        raise UsageError(
+            f"unrecognized arguments: {' '.join(unknown)}{hint} (see stepswarm {arguments.command} --help)"
+        )
+    if arguments.command == "compare" and (
+        agents := [name for name in arguments.envs if name in agent_names]
+    ):
+        raise UsageError(f"{agents[0]} is an agent, not an environment: write --agents {' '.join(agents)}")
+    return arguments
+
+
 def build_parser(agent_names: list[str]) -> Parser:
     parser = Parser(
         prog="stepswarm", description="Play Gymnasium environments with no training and no tuning."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {importlib.metadata.version('stepswarm')}"
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

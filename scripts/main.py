@@ -20,7 +20,7 @@ from stepswarm.agents.evaluation.tables import remarks
 from stepswarm.envs import SimulatorError, check_simulator
 from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.planner.extras import install_message
-from stepswarm.scripts.arguments import UsageError, build_parser, env_keywords
+from stepswarm.scripts.arguments import UsageError, env_keywords, read_arguments
 from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
 from stepswarm.scripts.recording import Recorder, Take
 from stepswarm.scripts.search import search
@@ -34,13 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code: 1 if some episodes failed, and 2 for a user's mistake."""
     arguments = None
     try:
-        arguments = build_parser(list(AGENTS)).parse_args(argv)
+        arguments = read_arguments(argv, list(AGENTS))
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), plain_warnings(), redirect_stdout(sys.stderr):
-            commands = {"list": _list, "check": _check, "solve": solve, "synthesize": synthesize}
-            answer = (commands | {"search": search}).get(arguments.command, _play)(arguments)
+            answer = COMMANDS[arguments.command](arguments)
     except MISTAKES as error:
-        print(f"stepswarm: error: {' '.join(str(error).split())}", file=sys.stderr)
+        print(f"stepswarm: error: {_describe(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         hint = "; the same command resumes" if getattr(arguments, "out", None) else ""
@@ -48,6 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     print(json.dumps(answer.data, indent=2) if arguments.json else answer.text)
     return answer.exit_code
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).split())
 
 
 def _list(arguments: argparse.Namespace) -> Answer:
@@ -119,3 +124,14 @@ def _recorder(arguments: argparse.Namespace, agents: list[str]) -> Recorder | No
     ((label, env),) = read_envs(arguments.envs, env_keywords(arguments), arguments.max_steps).items()
     (agent,) = read_agents(agents, dict(arguments.set)).values()
     return Recorder(arguments, label, env, agent if arguments.explain else None)
+
+
+COMMANDS = {
+    "list": _list,
+    "run": _play,
+    "compare": _play,
+    "search": search,
+    "check": _check,
+    "solve": solve,
+    "synthesize": synthesize,
+}

@@ -11,13 +11,13 @@ from stepswarm.scripts.output import Answer, note
 
 
 def solve(arguments: argparse.Namespace) -> Answer:
-    if arguments.discount is None and arguments.horizon is None:
-        raise UsageError("give --discount, such as 0.99, or --horizon, such as 100")
     with read_envs(arguments.env, env_keywords(arguments), None)[arguments.env].make() as env:
         try:
             mdp = MDP.from_env(env)
         except NotApplicableError as error:
             raise UsageError(f"{arguments.env} cannot be solved exactly: {error}") from None
+    if arguments.discount is None and arguments.horizon is None:
+        raise UsageError("give --discount, such as 0.99, or --horizon, such as 100")
     solution = mdp.solve(arguments.discount, horizon=arguments.horizon, tolerance=arguments.tolerance)
     if arguments.save is not None:
         mdp.save(arguments.save)

@@ -5,7 +5,7 @@ import numba
 import pytest
 
 from stepswarm.scripts.benchmarks import ablation, budgets, quality, speed
-from stepswarm.scripts.main import main
+from stepswarm.scripts.main import COMMANDS, main
 from stepswarm.scripts.output import announcing_compilation
 
 
@@ -72,6 +72,14 @@ def test_a_module_in_the_current_folder_can_register_an_env(capsys, tmp_path, mo
         ("run CartPole-v1 --episode 3", "--episode"),
         ("run CartPole-v1 --episodes 0", "--episodes"),
         ("run CartPole-v1 --budget many", "--budget"),
+        ("run CartPole-v1 --budget 1e-4", "whole number"),
+        ("run CartPole-v1 --budget inf", "whole number"),
+        ("run CartPole-v1 --n-walkers 64", "--set n_walkers=VALUE"),
+        ("compare CartPole-v1 mppi random", "--agents mppi random"),
+        ("solve CartPole-v1", "cannot be solved exactly"),
+        ("solve FrozenLake-v1", "--discount"),
+        ("synthesize missing.csv --target y", "missing.csv"),
+        ("search --replay missing.json", "'missing.json': No such file"),
         ("run CartPole-v1 --env-arg gravty=3", "gravty"),
         ("run CartPole-v1 --env-arg gravity", "NAME=VALUE"),
         ("run CartPole-v1 --set discont=0.9", "did you mean 'discount'"),
@@ -83,6 +91,17 @@ def test_a_mistake_gets_one_line_and_exit_code_2(capsys, line, cause):
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)
     assert cause in printed.err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert f"usage: stepswarm {command}" in capsys.readouterr().out
+
+
+def test_a_whole_number_may_have_an_exponent(capsys):
+    assert results(capsys, "run CliffWalking-v1 --budget 1e3 --max-steps 2")[0]["budget"] == 1000
 
 
 def test_compilation_is_announced_once_and_only_when_it_happens(capsys):

@@ -135,6 +135,7 @@ def test_memory_does_not_grow(name, count):
             observation, _, terminated, truncated, _ = env.step(agent.act(observation))
             observation = env.reset()[0] if terminated or truncated else observation
         gc.collect()
+        sys._clear_type_cache()  # It keeps up to 4,096 of the names that compiled code looks up.
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 50_000
