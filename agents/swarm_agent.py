@@ -14,7 +14,7 @@ class StepSwarmAgent(PlanningAgent):
     Args:
         env: The env to play. Its state is read afresh at each `act`.
         seed: Makes the agent's choices repeatable.
-        workers: Processes that step a copied env, or threads for `mujoco.rollout`. It changes no result.
+        workers: Cores to use: processes for a copied env, and threads otherwise. It changes no result.
         model: (observations, actions) -> (next observations, rewards[, terminated]), for a batch, in NumPy
             or PyTorch. The agent then plans from the observation, and never copies `env`.
         value: observations -> the return expected from there on. It scores the horizon's end.

@@ -53,7 +53,8 @@ class History(NamedTuple):
             return self
         n_walkers = self.rewards.shape[1]
         larger = new_history(2 * epoch + 2, 2 * n_steps, n_walkers, self.actions.shape[1] // n_walkers)
-        for old, new in zip(self, larger, strict=True):
+        for name in self._fields:
+            old, new = getattr(self, name), getattr(larger, name)
             new[: len(old)] = old[: len(new)]
         return larger
 

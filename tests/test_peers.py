@@ -1,0 +1,67 @@
+"""The speed comparison is fair: the peers' hand-written models are Gymnasium's, and each peer plays."""
+
+import importlib.util
+import multiprocessing
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from stepswarm.scripts.benchmarks import peers, rivals, scaling
+
+pytestmark = pytest.mark.slow
+MODULES = {"gymcts": "gymcts", "mctx": "mctx", "jax-shooting": "jax", "pytorch-mppi": "pytorch_mppi"}
+
+
+def apart(module, function, *arguments):
+    """JAX's threads and gymcts's logging would outlast the test, so they get a process of their own."""
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"{module} is not installed")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def transitions(name):
+    env = gym.make(name).unwrapped
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    for _ in range(60):
+        state, action = np.array(env.state), env.action_space.sample()
+        ended = env.step(action)[2]
+        yield state, action, np.array(env.state), ended
+        if ended:
+            env.reset()
+
+
+def jax_step(states, actions):
+    return [np.asarray(result) for result in rivals.jax_cart_pole(states, actions)]
+
+
+def test_the_jax_model_is_cart_pole():
+    states, actions, expected, ended = map(np.array, zip(*transitions("CartPole-v1"), strict=True))
+    moved, upright = apart("jax", jax_step, states.T, actions)
+    np.testing.assert_allclose(moved.T, expected, atol=1e-5)
+    assert ended.any()
+    assert (upright != ended).all()
+
+
+def test_the_torch_model_is_the_pendulum():
+    torch = pytest.importorskip("torch")
+    for state, action, expected, _ in transitions("Pendulum-v1"):
+        moved = rivals.torch_pendulum(torch.tensor(state[None]), torch.tensor(action[None]))
+        np.testing.assert_allclose(moved[0].numpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("peer", peers.MATCHES)
+def test_each_peer_plays_beside_the_swarm(peer):
+    its, own = apart(MODULES[peer], peers.match, peer, range(1))
+    assert (its[1], own[1]) == (peer, "StepSwarm")
+    assert float(own[2]) > (499 if own[0] == "CartPole-v1" else -400)
+
+
+def test_scaling_in_miniature(capsys, monkeypatch):
+    monkeypatch.setattr(scaling, "ROUNDS", 1)
+    monkeypatch.setattr(scaling, "FIRST_ACTION", "pass")
+    scaling.main(["CartPole-v1", "--decisions", "10"])
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("10x n_walkers", "the same votes", "MB resident", "s cached"))
