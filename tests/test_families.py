@@ -144,12 +144,8 @@ def test_the_landing_bonus_is_paid_but_never_early(seed):
     env = make("Box2D", "LunarLander-v3")
     from gymnasium.envs.box2d.lunar_lander import heuristic
 
-    (observation, _), simulator, terminated, promises = (
-        env.reset(seed=seed + 1),
-        make_simulator(env),
-        False,
-        [],
-    )
+    (observation, _), simulator = env.reset(seed=seed + 1), make_simulator(env)
+    terminated, promises, states = False, [], []
     while not terminated:
         action = heuristic(env, observation)
         if observation[6] or observation[7]:
@@ -159,10 +155,15 @@ def test_the_landing_bonus_is_paid_but_never_early(seed):
         observation, reward, terminated, truncated, _ = env.step(action)
         assert not truncated
         if not terminated and observation[6] and observation[7]:
-            resting = simulator.capture().state
+            states.append(simulator.capture().state)
     assert reward == 100
     assert not any(promises[:-3])
-    assert simulate(simulator, resting, [0] * 40).rewards.max() == 100
+    assert simulate(simulator, states[-1], [0] * 40).rewards.max() == 100
+    # A search restores each walker every few steps, which must not shake it awake.
+    outcome = simulate(simulator, states[-20], [0] * 4)
+    for _ in range(7):
+        outcome = outcome if outcome.ended[0] else simulate(simulator, outcome.states, [0] * 4)
+    assert outcome.rewards.max() == 100
 
 
 def test_walker_drift():

@@ -18,6 +18,9 @@ from stepswarm.envs.simulators.wrappers import read_stack
 
 # Box2D's rule: bodies fall asleep once all have been slower than this for half a second.
 STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
+# Below this speed, a jolt from restoring could decide whether a lander comes to rest.
+SLOW_SPEED, SETTLING_STEPS = 0.5, 3
+LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
 BODY = ("type", "position", "angle", "linearDamping", "angularDamping", "gravityScale", "fixedRotation")
 FIXTURE = ("shape", "density", "friction", "restitution")
 JOINT = ("motorEnabled", "limitEnabled", "limits", "motorSpeed")
@@ -86,16 +89,33 @@ class World:
     def load(self, state: Any) -> None:
         poses, self.still_for = state
         # Switching a body off destroys its contacts, which belong to whatever state was here before.
-        for body, (x, y, angle, x_speed, y_speed, spin) in zip(self.moving, poses, strict=True):
+        for body, pose in zip(self.moving, poses, strict=True):
             body.active = False
-            body.transform = (x, y), angle
+            _place(body, *pose)
             body.active = body.awake = True
-            body.linearVelocity, body.angularVelocity = (x_speed, y_speed), spin
         self.world.contactManager.FindNewContacts()
         self.world.warmStarting = False
 
+    def settle(self, state: Any, seconds: float) -> None:
+        """Let the solver find again the impulses that hold slow bodies on the ground, without moving them.
+
+        With none, the first steps after `load` jolt a lander at rest, and its timer never runs out.
+        """
+        if not self.world.contactCount or any(math.hypot(*pose[3:5]) > SLOW_SPEED for pose in state[0]):
+            return
+        for _ in range(SETTLING_STEPS):
+            self.world.Step(seconds, *LANDER_ITERATIONS)
+            self.world.warmStarting = True
+            for body, pose in zip(self.moving, state[0], strict=True):
+                _place(body, *pose)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.world, name)
+
+
+def _place(body: Any, x: float, y: float, angle: float, x_speed: float, y_speed: float, spin: float) -> None:
+    body.transform = (x, y), angle
+    body.linearVelocity, body.angularVelocity = (x_speed, y_speed), spin
 
 
 def is_still(bodies: list[Any]) -> bool:
@@ -150,6 +170,8 @@ class Box2DEngine(Engine):
 
     def load(self, env: Any, state: Any) -> None:
         env.world.load(state)
+        if hasattr(env, "lander"):
+            env.world.settle(state, 1 / env.metadata["render_fps"])
 
 
 class Box2DSimulator(GeneralSimulator):
