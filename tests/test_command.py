@@ -59,6 +59,16 @@ def test_a_module_in_the_current_folder_can_register_an_env(capsys, tmp_path, mo
     assert results(capsys, "run my_tasks:Mine-v0")[0]["returns"] == [9]
 
 
+@pytest.mark.slow
+def test_kept_processes_follow_a_change_of_folder(capsys, tmp_path, monkeypatch):
+    line = "compare CartPole-v1 --jobs 2 --episodes 2 --max-steps 3 --agents"
+    results(capsys, f"{line} random")
+    (tmp_path / "moved.py").write_text("def push(observation):\n    return 0\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert results(capsys, f"{line} moved:push")[0]["returns"] == [3, 3]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

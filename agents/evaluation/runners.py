@@ -26,12 +26,12 @@ _TOKEN = secrets.token_hex(32)  # One for the process, because Ray remembers the
 def run_locally(tasks: Sequence[Task], jobs: int) -> Results:
     import joblib
 
-    waiting = dict(enumerate(tasks))
+    waiting, folder = dict(enumerate(tasks)), os.getcwd()
 
     def run(numbers: list[int]) -> Results:
         parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         for number, result in parallel(
-            joblib.delayed(_numbered)(number, tasks[number]) for number in numbers
+            joblib.delayed(_numbered)(number, tasks[number], folder) for number in numbers
         ):
             yield waiting.pop(number), result
 
@@ -48,7 +48,9 @@ def run_locally(tasks: Sequence[Task], jobs: int) -> Results:
                     yield waiting.pop(number), Failure(DIED if died else str(error))
 
 
-def _numbered(number: int, task: Task) -> tuple[int, Episode | Failure]:
+def _numbered(number: int, task: Task, folder: str) -> tuple[int, Episode | Failure]:
+    # joblib keeps its processes from one comparison to the next, and the user may have moved since.
+    os.chdir(folder)
     return number, play(task)
 
 
