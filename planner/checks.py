@@ -10,7 +10,7 @@ class NotApplicableError(TypeError):
 
 def check_integer(name: str, value: object, *, minimum: int, maximum: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number in range."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     number = int(value)
     if number < minimum:

@@ -24,14 +24,14 @@ def favour_home(finalists: Finalists, home: Floats) -> Finalists:
     tied = (values == values[best]).nonzero()[0]
     if values[best] <= 0 or len(tied) < 2 or finalists.path(best).ended:
         return finalists
-    values, distances = values.copy(), np.zeros(len(tied))
-    _measure(ends, home, tied, distances)
-    values[tied[distances.argmin()]] = math.nextafter(values[best], math.inf)
-    return finalists._replace(ballot=Ballot(finalists.ballot.first_actions, values))
+    nearest = _find_nearest(np.ascontiguousarray(ends), home, tied, np.zeros(len(tied)))
+    values = values.copy()
+    values[nearest] = math.nextafter(values[best], math.inf)
+    return Finalists(Ballot(finalists.ballot.first_actions, values), *finalists[1:])
 
 
 @in_place
-def _measure(ends: Floats, home: Floats, tied: Integers, distances: Floats) -> None:
+def _find_nearest(ends: Floats, home: Floats, tied: Integers, distances: Floats) -> int:
     for column in range(len(home)):
         total, row, origin = 0.0, ends[column], home[column]
         for index in range(len(tied)):
@@ -41,3 +41,7 @@ def _measure(ends: Floats, home: Floats, tied: Integers, distances: Floats) -> N
         for index in range(len(tied) if 0 < total < math.inf else 0):
             gap = row[np.uint32(tied[index])] - origin
             distances[index] += gap * gap * (1 / total)
+    nearest = 0
+    for index in range(len(tied)):
+        nearest = index if distances[index] < distances[nearest] else nearest
+    return int(tied[nearest])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.arrays import Floats
 from stepswarm.planner.compiled import CompiledWalkers, as_compiled, compiled_walkers
 from stepswarm.planner.epoch import MOVING, NOT_FINITE, run_compiled_epochs, run_epochs
 from stepswarm.planner.guide import Guide
@@ -23,6 +23,7 @@ from stepswarm.planner.records import (
 )
 from stepswarm.planner.simulator import Root
 from stepswarm.planner.sizing import check_memory
+from stepswarm.planner.standings import read_standings
 from stepswarm.planner.tree import Tree
 from stepswarm.planner.voting import Ballot
 from stepswarm.planner.walkers import Walkers
@@ -132,19 +133,11 @@ class Search:
         if recorder is None:
             return None
         recorder.prune()
-        banked, places, values = self._standings()
+        banked, places, values, _, _ = read_standings(self._records, self._bank, self.walkers.features)
         if len(places):
             tips = np.where(banked, recorder.banked, recorder.places)[places]
             recorder.tree.chosen = recorder.tree.lineage(int(tips[values.argmax()]))
         return recorder.tree
-
-    def _standings(self) -> tuple[Flags, Integers, Floats]:
-        """Which places hold a banked path that beats their walker; those with any path; and its score."""
-        records, bank = self._records, self._bank
-        banked = bank.scores > records.scores
-        # A walker that the budget never let move carries no action.
-        places = (records.times + banked).nonzero()[0]
-        return banked, places, np.maximum(bank.scores, records.scores)[places]
 
     def survey(self) -> Survey:
         counts = self._records.counts.tolist()
@@ -153,9 +146,8 @@ class Search:
     def finalists(self, starts: Floats | None = None) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""
         records, bank, recorder, context = self._records, self._bank, self._recorder, self._context
-        survey, (banked, places, values) = self.survey(), self._standings()
-        history, last_epoch = self.walkers.history, self.epoch - 1
-
+        banked, places, values, first_actions, ends = read_standings(records, bank, self.walkers.features)
+        survey, history, last_epoch = self.survey(), self.walkers.history, self.epoch - 1
         paths: dict[int, Path] = {}
 
         def path(finalist: int) -> Path:
@@ -176,6 +168,4 @@ class Search:
                 return float(values[finalist] * records.scoring.sign)
             return context.worth(path(finalist).rewards)
 
-        first_actions = np.where(banked, bank.first_actions, records.first_actions).take(places, axis=1).T
-        ends = self.walkers.features.take(records.parents[places], axis=1)
         return Finalists(Ballot(first_actions, values), path, expected, survey, starts, ends)

@@ -177,7 +177,7 @@ class StepSwarm:
 
     def _elect(self, ballot: Ballot) -> int:
         chosen: object = self._root_model(ballot, self._context.rng)
-        if not isinstance(chosen, Integral) or not 0 <= int(chosen) < len(ballot.values):
+        if not isinstance(chosen, (int, Integral)) or not 0 <= int(chosen) < len(ballot.values):
             raise ValueError(
                 f"root_model must return a walker's index below {len(ballot.values)}, not {chosen!r}"
             )

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.chance import Stream, fill_uniform, new_stream, scramble
-from stepswarm.planner.compiler import in_place
+from stepswarm.planner.census import Census, recount, take_census
+from stepswarm.planner.chance import Stream, fill_uniform, new_stream
+from stepswarm.planner.compiler import in_place, inlined
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,45 +26,20 @@ class Ballot:
     first_actions: Floats
     values: Floats
 
-    @cached_property
+    @property
     def parties(self) -> Integers:
         """(walkers,) numbers from 0, equal for walkers that carry exactly the same action."""
-        rows = np.asarray(self.first_actions, dtype=np.float64, order="C") + 0.0  # The sum turns -0 into 0.
-        parties, table = (
-            np.empty(len(rows), dtype=np.int64),
-            np.zeros(2 << len(rows).bit_length(), dtype=np.int64),
-        )
-        _number_rows(rows.view(np.uint64), table, parties)
-        return parties
+        return self._census.parties
+
+    @cached_property
+    def _census(self) -> Census:
+        return take_census(self.first_actions)
 
     def _of_copies(self, sources: Integers) -> "Ballot":
         """The ballot after each walker has become a copy of its entry in `sources`."""
-        ballot, parties = (
-            Ballot(self.first_actions.take(sources, axis=0), self.values[sources]),
-            self.parties[sources],
-        )
-        vars(ballot)["parties"] = (np.bincount(parties) > 0).cumsum()[parties] - 1
+        ballot = Ballot(self.first_actions.take(sources, axis=0), self.values.take(sources))
+        vars(ballot)["_census"] = recount(self._census, sources)
         return ballot
-
-
-@in_place
-def _number_rows(rows: NDArray[np.uint64], table: Integers, numbers: Integers) -> None:
-    """Number distinct `rows` as they first appear. `table`, zeros at first, hashes them to index + 1."""
-    n_distinct, last_slot = 0, len(table) - 1
-    for index in range(len(rows)):
-        bits = np.uint64(0)
-        for column in range(rows.shape[1]):
-            bits = scramble(bits + rows[index, column])
-        slot, equal = np.int64(bits) & last_slot, False
-        while table[slot] and not equal:
-            equal = True
-            for column in range(rows.shape[1]):
-                equal &= rows[index, column] == rows[table[slot] - 1, column]
-            slot = slot if equal else (slot + 1) & last_slot
-        if equal:
-            numbers[index] = numbers[table[slot] - 1]
-        else:
-            table[slot], numbers[index], n_distinct = index + 1, n_distinct, n_distinct + 1
 
 
 RootModel = Callable[[Ballot, np.random.Generator], int]
@@ -72,22 +47,44 @@ RootModel = Callable[[Ballot, np.random.Generator], int]
 
 def majority(ballot: Ballot, rng: np.random.Generator) -> int:
     """A walker with the most common first action. Ties break at random, and nothing is averaged."""
-    support = np.bincount(ballot.parties)
-    winner = _any_maximum(support, rng)
-    return _any_maximum(np.where(ballot.parties == winner, ballot.values, -np.inf), rng)
+    (parties, support, _), values = ballot._census, np.ascontiguousarray(ballot.values, np.float64)
+    if values.shape != parties.shape or len(values) == 0:
+        raise ValueError(f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}")
+    return _best_of_largest(parties, support, values, rng.random(), rng.random())
+
+
+@in_place
+def _best_of_largest(parties: Integers, support: Integers, values: Floats, toss: float, second: float) -> int:
+    """`toss` picks one of the largest parties, and `second` one of its best members. Both are in [0, 1)."""
+    most = 0
+    for party in range(len(support)):
+        most = max(most, support[party])
+    return _pick(values, parties, _pick(support, support, most, toss), second)
+
+
+@inlined
+def _pick(values: Floats | Integers, groups: Integers, group: int, toss: float) -> int:
+    """One of the places with the highest of `values`, among those where `groups` holds `group`."""
+    top, n_tied = -np.inf, 0
+    for place in range(len(values)):
+        top = max(top, values[place] if groups[place] == group else top)
+    for place in range(len(values)):
+        n_tied += (groups[place] == group) & (values[place] == top)
+    to_pass = int(toss * n_tied)
+    for place in range(len(values)):
+        to_pass -= (groups[place] == group) & (values[place] == top)
+        if to_pass < 0:
+            return place
+    return -1  # Only if all are NaN.
 
 
 def best(ballot: Ballot, rng: np.random.Generator) -> int:
     """A walker with the highest value. Ties break at random."""
-    return _any_maximum(ballot.values, rng)
+    tied = np.flatnonzero(ballot.values == ballot.values.max())
+    return int(tied[int(rng.random() * len(tied))])
 
 
 ROOT_MODELS: dict[str, RootModel] = {"majority": majority, "best": best}
-
-
-def _any_maximum(values: Floats | Integers, rng: np.random.Generator) -> int:
-    tied = (values == values[values.argmax()]).nonzero()[0]
-    return int(tied[int(rng.random() * len(tied))])
 
 
 def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
@@ -97,25 +94,20 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
     count = len(ballot.values)
-    sources, values, support = (
-        np.empty((2, count), dtype=np.int64),
-        np.empty((2, count)),
-        np.empty(count, dtype=np.int64),
-    )
-    sources[0], values[0] = np.arange(count), ballot.values
-    return np.asarray(
-        sources[_clone_until_decided(sources, values, ballot.parties, new_stream(rng), support)]
-    )
+    sources, values = np.empty((3, count), np.int64), np.empty((2, count))
+    values[0] = ballot.values
+    return np.asarray(sources[_clone_until_decided(sources, values, ballot.parties, new_stream(rng))])
 
 
 @in_place
-def _clone_until_decided(
-    sources: Integers, values: Floats, parties: Integers, stream: Stream, support: Integers
-) -> int:
-    """A round reads one row of `sources` and `values` (2, walkers), and fills the other. Returns the last."""
-    count, row, top = len(parties), 0, values[0, 0]
+def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, stream: Stream) -> int:
+    """A round reads one of the first two rows of `sources` and `values`, and fills the other.
+
+    Returns the row that was filled last.
+    """
+    count, row, top, support = len(parties), 0, values[0, 0], sources[2]
     for walker in range(count):
-        top = max(top, values[0, walker])
+        top, sources[0, walker] = max(top, values[0, walker]), walker
     while True:
         lagging, old_values, old_sources = 0, values[row], sources[row]
         for walker in range(count):
@@ -150,17 +142,16 @@ def _clone_until_decided(
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
     """Votes by action, most first; of equals, the `chosen` walker's action first."""
-    support = np.bincount(ballot.parties)
-    rows = np.empty((len(support), codec.width))
-    rows[ballot.parties] = ballot.first_actions
-    ranks = -2 * support
-    ranks[ballot.parties[chosen]] -= 1
+    parties, support, members = ballot._census
+    ranks = support * -2
+    ranks[parties[chosen]] -= 1
     order = ranks.argsort(kind="stable")
-    return dict(zip(action_keys(rows[order], codec), support[order].tolist(), strict=True))
+    rows = ballot.first_actions.take(members[order], axis=0)
+    return dict(zip(action_keys(rows, codec), support[order].tolist(), strict=True))
 
 
 def action_keys(rows: Floats, codec: ActionCodec) -> list[Hashable]:
     """A Discrete action is its own key. Any other is keyed by the tuple of its flattened numbers."""
     if isinstance(codec.space, spaces.Discrete):
-        return list(rows[:, 0].astype(np.int64).tolist())
+        return list(map(int, rows[:, 0].tolist()))
     return list(map(tuple, rows.astype(np.int64 if codec.all_whole else np.float64).tolist()))

@@ -59,10 +59,13 @@ def require_env(env: object) -> None:
 
 def simulator_class(env: Env) -> type[EnvSimulator]:
     require_env(env)
-    own = REGISTERED.get(type(env.unwrapped))
+    own = REGISTERED.get(type(env.unwrapped)) if REGISTERED else None
     if own is not None and len(read_stack(env).simulated) == 1 and own.applies(env):
         return own
-    return next(simulator for simulator in SIMULATORS if simulator.applies(env))
+    for simulator in SIMULATORS:
+        if simulator.applies(env):
+            break
+    return simulator
 
 
 def make_simulator(env: Env) -> EnvSimulator:

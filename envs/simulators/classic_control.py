@@ -1,7 +1,9 @@
 """Compiled simulators for Gymnasium's five classic-control envs."""
 
 import copy
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -27,8 +29,13 @@ class System(NamedTuple):
     n_angles: int = 0
 
 
-def _attributes(env: Any, names: str) -> list[float]:
-    return [getattr(env, name) for name in names.split()]
+def _attributes(env: Any, names: str) -> tuple[float, ...]:
+    return _reader(names)(env)
+
+
+@functools.cache
+def _reader(names: str) -> Callable[[Any], tuple[float, ...]]:
+    return operator.attrgetter(*names.split())
 
 
 def _cart_pole(env: Any) -> Iterable[float]:
@@ -86,7 +93,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         space, n_actions = env.action_space, SYSTEMS[type(env.unwrapped)].n_actions
         if n_actions is None:
             return isinstance(space, gym.spaces.Box) and space.shape == (1,) and space.dtype == np.float32
-        return isinstance(space, gym.spaces.Discrete) and bool(space.n == n_actions and space.start == 0)
+        return isinstance(space, gym.spaces.Discrete) and (int(space.n), int(space.start)) == (n_actions, 0)
 
     def _read_parameters(self, base: Any) -> None:
         parameters = tuple(map(float, self._system.read(base)))

@@ -51,36 +51,36 @@ class Stack(NamedTuple):
 
     @property
     def steps_left(self) -> int | None:
-        if any(isinstance(layer, wrappers.Autoreset) and layer.autoreset for layer in self.layers):
-            return 0
-        return min(
-            (max(0, limit._max_episode_steps - limit._elapsed_steps) for limit in self.limits), default=None
-        )
+        for layer in self.layers:
+            if isinstance(layer, wrappers.Autoreset) and layer.autoreset:
+                return 0
+        left = [limit._max_episode_steps - limit._elapsed_steps for limit in self.limits]
+        return max(0, min(left)) if left else None
 
     def require_reset(self, has_state: bool = True) -> None:
-        waiting = (
-            (isinstance(layer, wrappers.OrderEnforcing) and not layer.has_reset)
-            or (isinstance(layer, wrappers.TimeLimit) and layer._elapsed_steps is None)
-            for layer in self.layers
-        )
-        if not has_state or any(waiting):
+        for layer in self.layers:
+            if isinstance(layer, wrappers.OrderEnforcing):
+                has_state = has_state and layer.has_reset
+            elif isinstance(layer, wrappers.TimeLimit):
+                has_state = has_state and layer._elapsed_steps is not None
+        if not has_state:
             raise gym.error.ResetNeeded("call env.reset() before act(): the env has no state to plan from")
 
 
 def read_stack(env: Env) -> Stack:
-    stack = Stack([], [], [])
+    layers, simulated, limits = stack = Stack([], [], [])
     while isinstance(env, gym.Wrapper):
-        stack.layers.append(env)
-        kind = type(env)
-        if "step" in vars(env):
-            stack.simulated.append(env)
-        elif kind is wrappers.TimeLimit and all(_steps_once(layer) for layer in stack.simulated):
-            stack.limits.append(env)
-        elif not (is_onlooker(env) or (kind.step in VIEWERS and not stack.simulated)):
-            stack.simulated.append(env)
+        layers.append(env)
+        kind: Any = type(env)
+        if "step" in env.__dict__:
+            simulated.append(env)
+        elif kind is wrappers.TimeLimit and all(map(_steps_once, simulated)):
+            limits.append(env)
+        elif not (_only_watches(kind) or (kind.step in VIEWERS and not simulated)):
+            simulated.append(env)
         env = env.env
-    stack.layers.append(env)
-    stack.simulated.append(env)
+    layers.append(env)
+    simulated.append(env)
     return stack
 
 
@@ -109,11 +109,16 @@ def sampling_space(env: Env) -> gym.spaces.Space[Any]:
 
 def is_stock(env: Env, *classes: type) -> bool:
     """Whether `env` steps exactly as one of `classes` was written: not subclassed, wrapped or patched."""
-    kind = type(base := env.unwrapped)
+    kind: Any = type(base := env.unwrapped)
     if kind not in classes or len(read_stack(env).simulated) > 1:
         return False
+    methods, steps = _read_family(kind, classes)
+    return base.__dict__.keys().isdisjoint(methods) and kind.step.__code__.co_qualname in steps
+
+
+@functools.lru_cache(maxsize=64)
+def _read_family(kind: type, classes: tuple[type, ...]) -> tuple[list[str], list[str]]:
+    """The methods that `kind` has from any of `classes`, and the full names that its `step` may have."""
     family = [each for each in classes if issubclass(kind, each)]
-    patched = any(
-        callable(getattr(kind, name)) for each in family for name in vars(base).keys() & vars(each).keys()
-    )
-    return not patched and kind.step.__code__.co_qualname in [f"{each.__name__}.step" for each in family]
+    methods = [name for each in family for name in vars(each) if callable(getattr(kind, name, None))]
+    return methods, [f"{each.__name__}.step" for each in family]
