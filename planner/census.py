@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepswarm.planner.arrays import Floats, Integers
 from stepswarm.planner.chance import scramble
@@ -31,8 +32,8 @@ def take_census(actions: Floats) -> Census:
 
 
 @in_place
-def _sort_rows(rows: Floats, table: Integers, found: Integers) -> int:
-    """Fill `found` with a census, and return its parties. `table`, zeros at first, hashes them to party + 1."""
+def _sort_rows(rows: Floats, table: NDArray[np.int32], found: Integers) -> int:
+    """Fill `found`, and return the number of parties. `table`, zeros at first, hashes rows to party + 1."""
     parties, support, members = found[0], found[1], found[2]
     n_parties, last_slot = 0, len(table) - 1
     for walker in range(len(rows)):

@@ -139,7 +139,7 @@ class CompiledWalkers(NamedTuple):
 
     Attributes:
         root_state: (numbers in a state,)
-        features, rewards: The batch's.
+        features: The batch's.
     """
 
     records: Records
@@ -151,13 +151,22 @@ class CompiledWalkers(NamedTuple):
     shares_noise: bool
     root_state: Floats
     features: Floats
-    rewards: Floats
+
+    @property
+    def rewards(self) -> Floats:
+        """(steps, walkers) those of the last move, and any before it that are on record."""
+        history = self.history
+        return history.rewards[: history.starts.max()] if len(history.parents) else self.batch.rewards
 
     def move(self, actions: Floats, epoch: int) -> Moved:
-        batch = self.batch
+        batch, history = self.batch, self.history
+        # The kernel writes straight into the history, if there is one.
+        room = history.rewards[history.starts[epoch] :] if len(history.parents) else batch.rewards
+        rewards = room[: len(actions)]
+        batch = Batch(batch.states, batch.lengths, batch.noise, rewards, *batch[4:])
         draw_noise(self.noise, self.shares_noise, batch.noise[: len(actions)])
         call_address(self.address, self.model, batch, actions)
-        return Moved(batch.rewards[: len(actions)], batch.steps, batch.ended, batch.keys, batch.masks)
+        return Moved(rewards, batch.steps, batch.ended, batch.keys, batch.masks)
 
     def appraise(self, outcome: Moved) -> None:
         return
@@ -182,5 +191,4 @@ def compiled_walkers(
         guide.shares_noise,
         batch.states[:, 0].copy(),
         batch.features,
-        batch.rewards,
     )

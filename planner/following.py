@@ -7,6 +7,7 @@ of steps, holds one action through it, or leaves it to fresh draws.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepswarm.planner.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.arrays import Flags, Floats
@@ -15,8 +16,9 @@ from stepswarm.planner.compiler import in_place, inlined
 
 SMALLEST_NUDGE = 0.01
 MOST_EDITS = 3
-NUDGE, STYLE, SIZE, CURSOR, FIRST_EDIT = range(5)  # Rows of the scratch array. An edit takes three.
-OFF_PLAN = 1e18
+NUDGE, STYLE, SIZE, CURSOR, FIRST_EDIT = range(5)  # Rows of the scratch arrays. An edit takes three.
+CUT, HOLD = 0, 1  # Of four equally likely kinds of edit. The other two leave the span to fresh draws.
+OFF_PLAN = 2**30
 
 
 def follow_plan(
@@ -29,7 +31,8 @@ def follow_plan(
         smooth: (width,) the components that can be nudged.
     """
     scratch, plan = np.empty((FIRST_EDIT + 3 * MOST_EDITS, count)), plan[: len(scripts)].copy()
-    _follow(scripts, plan, smooth, codec.centre, codec.grid, new_stream(rng), scratch)
+    edits = np.empty(scratch.shape, np.int32)
+    _follow(scripts, plan, smooth, codec.centre, codec.grid, new_stream(rng), scratch, edits)
 
 
 @in_place
@@ -41,16 +44,17 @@ def _follow(
     grid: Floats,
     stream: Stream,
     scratch: Floats,
+    edits: NDArray[np.int32],
 ) -> None:
-    _draw_variations(scratch, len(plan), smooth, stream)
-    nudges, styles, cursors = scratch[NUDGE], scratch[STYLE], scratch[CURSOR]
+    _draw_variations(scratch, edits, len(plan), smooth, stream)
+    nudges, styles, cursors = scratch[NUDGE], scratch[STYLE], edits[CURSOR]
     for step in range(len(scripts)):
-        _place_cursors(scratch, step)
+        _place_cursors(edits, step)
         for column in range(len(smooth)):
             component, middle, can_nudge = read_grid(grid, column), centre[column], smooth[column]
             for walker in range(len(cursors)):
                 fresh, on_plan = scripts[step, walker, column], cursors[walker] < len(plan)
-                action = plan[np.uint32(cursors[walker] if on_plan else 0.0), column]
+                action = plan[np.uint32(min(cursors[walker], len(plan) - 1)), column]
                 if can_nudge:
                     # Either move towards the fresh draw, or add it as noise.
                     origin = action if styles[walker] < 0.5 else middle
@@ -59,7 +63,9 @@ def _follow(
 
 
 @inlined
-def _draw_variations(scratch: Floats, plan_length: int, smooth: Flags, stream: Stream) -> None:
+def _draw_variations(
+    scratch: Floats, edits: NDArray[np.int32], plan_length: int, smooth: Flags, stream: Stream
+) -> None:
     can_nudge = False
     for column in range(len(smooth)):
         can_nudge |= smooth[column]
@@ -70,26 +76,29 @@ def _draw_variations(scratch: Floats, plan_length: int, smooth: Flags, stream: S
         nudge = exponential(sizes[walker] * math.log(SMALLEST_NUDGE))
         nudges[walker] = nudge if (walker > 0) & can_nudge & (nudges[walker] < 0.5) else 0.0
     for edit in range(MOST_EDITS):
-        starts, spans = scratch[FIRST_EDIT + 3 * edit], scratch[FIRST_EDIT + 3 * edit + 1]
+        row = FIRST_EDIT + 3 * edit
+        starts, spans, kinds = scratch[row], scratch[row + 1], scratch[row + 2]
         for walker in range(len(nudges)):
             is_made = (
                 (walker > 0) & (nudges[walker] == 0) & (edit <= MOST_EDITS * sizes[walker] * sizes[walker])
             )
             # Early steps are edited most: they are about to be played.
-            starts[walker] = np.floor(plan_length * starts[walker] * starts[walker])
-            spans[walker] = np.floor(exponential(spans[walker] * largest_power)) * is_made
+            edits[row, walker] = np.int32(plan_length * starts[walker] * starts[walker])
+            edits[row + 1, walker] = np.int32(exponential(spans[walker] * largest_power)) * is_made
+            edits[row + 2, walker] = np.int32(4 * kinds[walker])
 
 
 @inlined
-def _place_cursors(scratch: Floats, step: int) -> None:
-    """Find the step of the plan that each follower takes at `step`."""
-    cursors = scratch[CURSOR]
+def _place_cursors(edits: NDArray[np.int32], step: int) -> None:
+    """Find the step of the plan that each follower takes at `step`. Narrow numbers fill more vector lanes."""
+    cursors = edits[CURSOR]
     for walker in range(len(cursors)):
         cursors[walker] = step
-    for row in range(FIRST_EDIT, len(scratch), 3):
-        starts, spans, kinds = scratch[row], scratch[row + 1], scratch[row + 2]
+    for row in range(FIRST_EDIT, len(edits), 3):
+        starts, spans, kinds = edits[row], edits[row + 1], edits[row + 2]
         for walker in range(len(cursors)):
             cursor, start, span, kind = cursors[walker], starts[walker], spans[walker], kinds[walker]
-            held, replaced = max(cursor - span, start), OFF_PLAN if cursor < start + span else cursor
-            edited = cursor + span if kind < 0.25 else held if kind < 0.5 else replaced
+            cut, back = np.int32(cursor + span), np.int32(cursor - span)
+            replaced = np.int32(OFF_PLAN) if back < start else cursor
+            edited = cut if kind == CUT else max(back, start) if kind == HOLD else replaced
             cursors[walker] = cursor if cursor < start else edited

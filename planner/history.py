@@ -107,7 +107,7 @@ def log_moves(
         )
         for index in range(len(row) if row.ctypes.data != actions[step].ctypes.data else 0):
             row[index] = numbers[index]
-        for walker in range(len(earned)):
+        for walker in range(len(earned) if earned.ctypes.data != rewards[step].ctypes.data else 0):
             earned[walker] = rewards[step, walker]
 
 

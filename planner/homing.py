@@ -20,13 +20,15 @@ def favour_home(finalists: Finalists, home: Floats) -> Finalists:
     # An observation can change its length, and then says nothing about home.
     if ends is None or len(ends) != len(home) or not finalists.saw_ending:
         return finalists
-    best = int(values.argmax())
-    tied = (values == values[best]).nonzero()[0]
-    if values[best] <= 0 or len(tied) < 2 or finalists.path(best).ended:
+    top = values[values.argmax()]
+    tied = (values == top).nonzero()[0]
+    if top <= 0 or len(tied) < 2:
         return finalists
     nearest = _find_nearest(np.ascontiguousarray(ends), home, tied, np.zeros(len(tied)))
+    if finalists.path(nearest).ended:
+        return finalists
     values = values.copy()
-    values[nearest] = math.nextafter(values[best], math.inf)
+    values[nearest] = math.nextafter(top, math.inf)
     return Finalists(Ballot(finalists.ballot.first_actions, values), *finalists[1:])
 
 

@@ -10,7 +10,7 @@ from stepswarm.planner.records import Bank, Records
 
 
 class Standings(NamedTuple):
-    """A walker that the budget never let move carries no action, so there may be fewer finalists than walkers.
+    """Every place is a finalist, unless the budget never let its walker move.
 
     Attributes:
         banked: (walkers,) whether the place's banked path beats its walker.
