@@ -125,19 +125,26 @@ def record(
     graph: Graph, origin: np.uint32, action: np.uint32, reward: float, target: np.uint32, ended: bool
 ) -> None:
     """Pool one transition, if there is room."""
-    sizes, pairs, edges = graph.sizes, graph.pairs, graph.edges
     if not ended:
-        edge = np.uint32(pairs[origin, action, FIRST_EDGE])
-        while edge != UNKNOWN and edges[edge, TARGET] != target:
-            edge = np.uint32(edges[edge, NEXT_EDGE])
+        edge = edge_to(graph, origin, action, target)
         if edge == UNKNOWN:
-            if sizes[EDGES] + 1 == len(edges):
-                return
-            sizes[EDGES] += 1
-            edge = np.uint32(sizes[EDGES])
-            edges[edge, TARGET], edges[edge, NEXT_EDGE] = target, pairs[origin, action, FIRST_EDGE]
-            pairs[origin, action, FIRST_EDGE] = edge
-        edges[edge, COUNT] += 1
+            return
+        graph.edges[edge, COUNT] += 1
         graph.nodes[target, VISITS] += 1
-    pairs[origin, action, TRIES] += 1
+    graph.pairs[origin, action, TRIES] += 1
     graph.rewards[origin, action] += reward
+
+
+@inlined
+def edge_to(graph: Graph, origin: np.uint32, action: np.uint32, target: np.uint32) -> np.uint32:
+    """The pair's edge to `target`, added if there is room; else UNKNOWN."""
+    sizes, pairs, edges = graph.sizes, graph.pairs, graph.edges
+    edge = np.uint32(pairs[origin, action, FIRST_EDGE])
+    while edge != UNKNOWN and edges[edge, TARGET] != target:
+        edge = np.uint32(edges[edge, NEXT_EDGE])
+    if edge == UNKNOWN and sizes[EDGES] + 1 < len(edges):
+        sizes[EDGES] += 1
+        edge = np.uint32(sizes[EDGES])
+        edges[edge, TARGET], edges[edge, NEXT_EDGE] = target, pairs[origin, action, FIRST_EDGE]
+        pairs[origin, action, FIRST_EDGE] = edge
+    return edge

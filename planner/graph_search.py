@@ -9,6 +9,8 @@ from stepswarm.planner.arrays import Floats, Integers
 from stepswarm.planner.backups import back_up
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.graph_guide import MAX_ACTIONS, GraphGuide
+from stepswarm.planner.graph_parts import can_share, merge_part, new_part
+from stepswarm.planner.islands import count_islands, run_islands, unite_surveys
 from stepswarm.planner.samplers import SpaceSampler
 from stepswarm.planner.search import Search, Survey
 from stepswarm.planner.simulator import Root
@@ -66,16 +68,14 @@ class GraphSearch:
         few_states = (context.simulator.n_states or NO_LIMIT) <= max(context.budget, 4096)
         if self._repeats is None and not few_states:
             trial = min(int(TRIAL_SHARE * context.remaining), context.remaining - settings.least_budget)
-            self._repeats = (
-                trial >= 16 and self._sample(root, trial, False).discovery_rate <= MOST_DISCOVERIES
-            )
+            self._repeats = trial >= 16 and self._sample(root, trial, False)[1] <= MOST_DISCOVERIES
         if self._repeats is False:
             return None
 
-        guide = self._sample(root, context.remaining, True)
-        self._repeats = few_states or guide.discovery_rate <= MOST_DISCOVERIES
-        self._growing = guide.discovery_rate > 0
-        return Pooled(self._ballot(root, guide.root_node, guide.n_walkers), self._survey)
+        n_walkers, discovery_rate = self._sample(root, context.remaining, True)
+        self._repeats = few_states or discovery_rate <= MOST_DISCOVERIES
+        self._growing = discovery_rate > 0
+        return Pooled(self._ballot(root, self._node(root), n_walkers), self._survey)
 
     def follow(self, root: Root) -> Pooled | None:
         """The ballot from what is already pooled; or None unless every action at `root` has been tried."""
@@ -112,22 +112,38 @@ class GraphSearch:
         seats = ranking[np.arange(n_seats) % len(ranking)]
         return Ballot(self._menu[actions[seats]], values[seats])
 
-    def _sample(self, root: Root, budget: int, as_given: bool) -> GraphGuide:
+    def _is_exploring(self, root: Root) -> bool:
+        """While there are states to find, each walker has to know at once what all the others have seen."""
+        return self._growing or not self._graph.pairs[self._node(root), :, graphs.TRIES].any()
+
+    def _sample(self, root: Root, budget: int, as_given: bool) -> tuple[int, float]:
+        """Add to the graph. Returns the number of walkers, and the explorers' rate of discovery."""
         context, settings = self._context, self._context.settings
         n_walkers, n_epochs = (settings.n_walkers, settings.step_epochs) if as_given else (None, None)
         # Depth finds new states; once there are none, width is cheaper.
         depth = near_horizon(budget) * (2 if self._growing and as_given else 1)
         n_walkers = n_walkers or max(1, budget // (n_epochs or depth))
-        guide = GraphGuide(
-            context,
-            root,
-            self._graph,
-            self._menu,
-            self._entries,
-            n_walkers,
-            n_epochs or max(1, budget // n_walkers),
+        n_epochs, whole = n_epochs or max(1, budget // n_walkers), self._graph
+
+        def sample(context: Context, count: int, graph: graphs.Graph) -> tuple[graphs.Graph, Survey, float]:
+            guide = GraphGuide(context, root, graph, self._menu, self._entries, count, n_epochs)
+            search = Search(root, guide)
+            search.finish()
+            return graph, search.survey(), guide.discovery_rate
+
+        n_islands = count_islands(context, n_walkers)
+        if (
+            n_islands == 1
+            or self._is_exploring(root)
+            or not can_share(whole, n_walkers * n_epochs, n_islands)
+        ):
+            _, self._survey, discovery_rate = sample(context, n_walkers, whole)
+            return n_walkers, discovery_rate
+        islands = run_islands(
+            context, n_walkers, lambda branch, count: sample(branch, count, new_part(whole))
         )
-        search = Search(root, guide)
-        search.finish()
-        self._survey = search.survey()
-        return guide
+        parts, surveys, rates = zip(*islands, strict=True)
+        for part in parts:
+            merge_part(whole, part)
+        self._survey = unite_surveys(surveys)
+        return n_walkers, max(rates)

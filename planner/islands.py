@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from stepswarm.planner.search import Finalists, Survey
 from stepswarm.planner.tree import ROOT
 from stepswarm.planner.voting import Ballot
 
+Result = TypeVar("Result")
+
 MOST_WALKERS = 2048  # On one island.
 
 # Once glibc has seen so large a block freed, it keeps the memory that a search frees, and the next search
@@ -26,26 +29,37 @@ MOST_WALKERS = 2048  # On one island.
 np.empty(31 * 2**20, dtype=np.uint8)
 
 
+def count_islands(context: Context, n_walkers: int) -> int:
+    if n_walkers <= MOST_WALKERS or not isinstance(context.simulator, CompiledSimulator):
+        return 1
+    return 2 * math.ceil(n_walkers / (2 * MOST_WALKERS))
+
+
 def search_on_islands(
     context: Context, n_walkers: int, search: Callable[[Context, int], Finalists]
 ) -> Finalists:
     """`search(context, n_walkers)`; or for a large swarm, the finalists of all its islands."""
-    simulator = context.simulator
-    if n_walkers <= MOST_WALKERS or not isinstance(simulator, CompiledSimulator):
+    if count_islands(context, n_walkers) == 1:
         return search(context, n_walkers)
-    n_islands = 2 * math.ceil(n_walkers / (2 * MOST_WALKERS))
+    return _unite(run_islands(context, n_walkers, search))
+
+
+def run_islands(context: Context, n_walkers: int, search: Callable[[Context, int], Result]) -> list[Result]:
+    """`search` for each island, with its own context and its share of the walkers and the budget."""
+    simulator, n_islands = context.simulator, count_islands(context, n_walkers)
+    assert isinstance(simulator, CompiledSimulator)
     sizes = [(n_walkers + island) // n_islands for island in range(n_islands)]
     branches = context.branches([size * (context.remaining // n_walkers) for size in sizes])
     tasks = [functools.partial(search, branch, size) for branch, size in zip(branches, sizes, strict=True)]
     # A user's sampler may have a state of its own, and must then be called in order.
     n_threads = simulator.threads if context.settings.sampler is None else 1
     try:
-        return _unite([task() for task in tasks] if n_threads == 1 else _share(tasks, n_threads))
+        return [task() for task in tasks] if n_threads == 1 else _share(tasks, n_threads)
     finally:
         context.spent += sum(branch.spent for branch in branches)
 
 
-def _share(tasks: Sequence[Callable[[], Finalists]], n_threads: int) -> list[Finalists]:
+def _share(tasks: Sequence[Callable[[], Result]], n_threads: int) -> list[Result]:
     """Helpers start at one end of `tasks`, and this thread at the other."""
     jobs = [(_helpers(n_threads - 1, os.getpid()).submit(task), task) for task in tasks]
     try:
@@ -61,12 +75,16 @@ def _helpers(count: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="stepswarm")
 
 
+def unite_surveys(surveys: Sequence[Survey]) -> Survey:
+    depths, endings, survivors, (tree, *others) = zip(*surveys, strict=True)
+    for other in others if tree is not None else ():
+        tree._graft(ROOT, other)
+    return Survey(max(depths), sum(endings), sum(survivors), tree)
+
+
 def _unite(islands: list[Finalists]) -> Finalists:
     ballots = [island.ballot for island in islands]
     edges = [0, *itertools.accumulate(len(ballot.values) for ballot in ballots)]
-    depths, endings, survivors, (tree, *others) = zip(*(island.survey for island in islands), strict=True)
-    for other in others if tree is not None else ():
-        tree._graft(ROOT, other)
 
     def find(finalist: int) -> tuple[Finalists, int]:
         number = int(np.searchsorted(edges, finalist, side="right")) - 1
@@ -79,7 +97,7 @@ def _unite(islands: list[Finalists]) -> Finalists:
         ),
         lambda finalist: (found := find(finalist))[0].path(found[1]),
         lambda finalist: (found := find(finalist))[0].expected(found[1]),
-        Survey(max(depths), sum(endings), sum(survivors), tree),
+        unite_surveys([island.survey for island in islands]),
         islands[0].starts,
         np.concatenate([island.ends for island in islands], axis=1),
     )

@@ -68,7 +68,7 @@ def test_compiled_searches_equal_interpreted_ones_and_count_every_step(name, set
     assert sum(steps for _, steps, *_ in compiled) == sum(audit)
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "FrozenLake8x8-v1", "Taxi-v4"])
 def test_threads_change_no_result(name):
     alone = decisions(name, 4, n_walkers=16_384)
     assert sum(alone[0][0].values()) == 16_384
