@@ -11,6 +11,8 @@ from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.envs.simulators.choice import require_env
 from stepswarm.planner import Decision
 
+UNSTATED = "not stated"  # What a user's agent sees. It holds the env, so it may read anything.
+
 
 class Agent(ABC):
     """Chooses actions for one env. Every agent is built as `Agent(env, *, seed=None, ...)`.
@@ -18,9 +20,11 @@ class Agent(ABC):
     Attributes:
         last_decision: The last action with its evidence, or None before the first.
         training_steps: The env steps that it learns from before it plays.
+        sees: What it decides from: "observations", the env's "present state", or its "secrets too".
     """
 
     training_steps: int = 0
+    sees: str = UNSTATED
 
     def __init__(self, env: Env) -> None:
         require_env(env)

@@ -1,14 +1,18 @@
 """What all agents that plan have in common: a private simulator, checked, and a budget."""
 
+import copy
+import dataclasses
 from abc import abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
 
 from stepswarm.agents.base import Agent
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, StaleRoot
-from stepswarm.envs.simulators.choice import make_simulator, simulator_class
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, StaleRoot
+from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
+from stepswarm.envs.simulators.guard import Guard, WrongSimulator
 from stepswarm.envs.simulators.model import Function, ModelSimulator
+from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.checks import check_integer, check_seed
 from stepswarm.planner.sizing import decision_budget
@@ -34,6 +38,7 @@ class PlanningAgent(Agent):
         self,
         env: Env,
         settings: Settings,
+        options: Options,
         seed: int | None,
         workers: int | None,
         model: Function | None,
@@ -43,11 +48,21 @@ class PlanningAgent(Agent):
         super().__init__(env)
         if model is None and (value is not None or policy is not None):
             raise ValueError("value and policy need model: they are called on the model's observations")
+        if model is not None and (options.resample is not None or options.tolerance):
+            raise ValueError(
+                "resample and tolerance are for a copy of the env, and with a model there is none"
+            )
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
-        self.settings, self._workers = settings, workers
+        self.settings, self._options, self._workers = settings, options, workers
+        self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
         self._functions = None if model is None else (model, value, policy)
         self._build(seed)
+
+    @property
+    def exact(self) -> bool:
+        """False if the simulator only approximates the env."""
+        return self._simulator.exact
 
     @abstractmethod
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> Planner: ...
@@ -55,33 +70,65 @@ class PlanningAgent(Agent):
     def _build(self, seed: int | None) -> None:
         self._next_seed = int(np.random.SeedSequence(check_seed(seed)).generate_state(1)[0])
         self._simulator = (
-            make_simulator(self.env)
+            build_simulator(self.env, self._options, fast=self._is_fast)
             if self._functions is None
             else ModelSimulator(self.env, *self._functions)
         )
+        self.sees = self._simulator.sees
         if self._workers is not None:
             self._simulator.use_workers(self._workers)
         self._planner = self._make_planner(self._simulator, seed)
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
-        if self._functions is None and simulator_class(self.env) is not type(self._simulator):
-            # An option has been changed, so that another simulator is now the faithful one.
+        if self._is_outdated():
             self.reset(self._next_seed)
-        simulator = self._simulator
-        budget = decision_budget(self.settings, simulator)
-        spent = simulator.verify(min(budget // 4, budget - self.settings.least_budget), obs, info)
+        budget = decision_budget(self.settings, self._simulator)
+        root, spent = self._capture(obs, info, min(budget // 4, budget - self.settings.least_budget))
+        simulator, budget = self._simulator, decision_budget(self.settings, self._simulator)
         while True:
+            # Checks that cannot be cut short may overrun a small budget, but they never leave no search.
+            excess = max(0, spent - (budget - min(budget, max(budget // 4, self.settings.least_budget))))
             try:
-                self.last_decision = self._planner.decide(simulator.capture(obs, info), spent=spent)
+                decision = self._planner.decide(root, spent=spent - excess)
+                break
             except StaleRoot as stale:
-                spent = self._planner.spent + stale.steps
+                spent = self._planner.spent + excess + stale.steps
                 self._planner.reset()
-            else:
-                simulator.advised(self.last_decision.action)
-                return self.last_decision.action
+                root = simulator.capture(obs, info)
+        if excess:
+            decision = dataclasses.replace(decision, simulated_steps=decision.simulated_steps + excess)
+        self.last_decision = decision
+        simulator.advised(decision.action)
+        self._guard.advised(simulator, root, decision.action)
+        # An env may change the action that it is given.
+        return decision.action if type(decision.action) is int else copy.deepcopy(decision.action)
+
+    def _is_outdated(self) -> bool:
+        """Whether the action space, or an option that decides the simulator, has been changed."""
+        simulator = self._simulator
+        if not simulator.codec.describes(sampling_space(self.env)):
+            return True
+        return self._functions is None and simulator_class(self.env, fast=self._is_fast) is not type(
+            simulator
+        )
+
+    def _capture(self, obs: Any, info: Info | None, budget: int) -> tuple[Root, int]:
+        """The env's present state, in a checked simulator; and the steps that the checks took."""
+        simulator, guard = self._simulator, self._guard
+        spent = simulator.verify(budget, obs, info)
+        root = simulator.capture(obs, info)
+        try:
+            guard.review(simulator, root, obs, info, budget - spent)
+        except WrongSimulator:
+            self._is_fast, spent = False, spent + guard.steps
+            self.reset(self._next_seed)
+            root, more = self._capture(obs, info, max(0, budget - spent))
+            return root, spent + more
+        return root, spent + guard.steps
 
     def reset(self, seed: int | None = None) -> None:
         self.last_decision = None
+        self._guard.forget()
         if seed is None:
             self._planner.reset()
         else:

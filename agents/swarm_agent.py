@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepswarm.agents.planning import PlanningAgent
-from stepswarm.envs.simulators.base import Env, EnvSimulator
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
 from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Settings, StepSwarm
 
@@ -19,6 +19,11 @@ class StepSwarmAgent(PlanningAgent):
             or PyTorch. The agent then plans from the observation, and never copies `env`.
         value: observations -> the return expected from there on. It scores the horizon's end.
         policy: observations -> actions worth trying. It and `value` need `model`.
+        sees: "shown" keeps from the planner what `reset` drew and has not shown, and the rest of a recorded
+            series. "state" grants it the env's whole state.
+        resample: `(env, rng)` rewrites what is hidden in a private copy of the env, for a group of walkers.
+        tolerance: For an env that can be restored only nearly, the difference to accept in any number, both
+            relative and absolute. The simulator then counts as approximate.
         **settings: Any of `Settings`: `budget`, `n_walkers`, `step_epochs`, `root_model`, and so on.
     """
 
@@ -31,9 +36,13 @@ class StepSwarmAgent(PlanningAgent):
         model: Function | None = None,
         value: Function | None = None,
         policy: Function | None = None,
+        sees: str = "shown",
+        resample: Resample | None = None,
+        tolerance: float = 0.0,
         **settings: Any,
     ) -> None:
-        super().__init__(env, Settings._from_keywords(settings), seed, workers, model, value, policy)
+        options = Options(sees, resample, tolerance)
+        super().__init__(env, Settings._from_keywords(settings), options, seed, workers, model, value, policy)
 
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> StepSwarm:
         return StepSwarm(simulator, self.settings, seed=seed)

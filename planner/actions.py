@@ -37,6 +37,7 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
         leaves = list(_leaves(space))
+        self._outline = _outline(space)
         sizes = [math.prod(leaf.shape or ()) for leaf in leaves]
         self.width = sum(sizes)
         if self.width == 0:
@@ -53,6 +54,10 @@ class ActionCodec:
         counts = (self.high - self.low + 1)[self._maskable].astype(np.int64)
         self._mask_edges = np.concatenate([[0], np.cumsum(counts)])
         self.n_choices = int(self._mask_edges[-1])
+
+    def describes(self, space: Space) -> bool:
+        """Whether `space`, which may have been edited in place, has the actions that this was built for."""
+        return bool(_outline(space) == self._outline)
 
     def decode(self, row: Floats) -> Any:
         """The action of the space that `row` (width,) stands for."""
@@ -190,6 +195,16 @@ def _leaves(space: Space) -> Iterator[Any]:
     else:
         for part in _parts(space).values():
             yield from _leaves(part)
+
+
+def _outline(space: Any) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.Box):
+        return space.shape, space.dtype, space.low.tobytes(), space.high.tobytes()
+    if isinstance(space, ARRAY_SPACES):
+        return type(space), space.shape, _bounds(space).tobytes()
+    return [(key, _outline(part)) for key, part in _parts(space).items()]
 
 
 def _bounds(leaf: Any) -> Floats:

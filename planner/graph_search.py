@@ -122,7 +122,7 @@ class GraphSearch:
         n_walkers, n_epochs = (settings.n_walkers, settings.step_epochs) if as_given else (None, None)
         # Depth finds new states; once there are none, width is cheaper.
         depth = near_horizon(budget) * (2 if self._growing and as_given else 1)
-        n_walkers = n_walkers or max(1, budget // (n_epochs or depth))
+        n_walkers = n_walkers or max(1, min(budget // (n_epochs or depth), context.simulator.most_states))
         n_epochs, whole = n_epochs or max(1, budget // n_walkers), self._graph
 
         def sample(context: Context, count: int, graph: graphs.Graph) -> tuple[graphs.Graph, Survey, float]:

@@ -120,7 +120,9 @@ class PaperGuide(Guide):
         self._longest = max(1, min(longest, context.longest_hold(steps_left or NO_LIMIT)))
         mean_hold = max(1.0, self._longest / np.log1p(self._longest))
         usual_epochs = epochs or np.log2(budget + 1) + 5
-        n_walkers = settings.n_walkers or max(1, int(budget / (mean_hold * usual_epochs)))
+        n_walkers = settings.n_walkers or max(
+            1, min(int(budget / (mean_hold * usual_epochs)), context.simulator.most_states)
+        )
         super().__init__(context, (Band(1, 1, 1),), n_walkers, epochs or NO_LIMIT, steps_left or NO_LIMIT)
         self.history_shape = int(usual_epochs), int(usual_epochs) * self._longest
         self.start_learner()

@@ -49,14 +49,26 @@ def replay(
     n_steps, n_plans, _ = plans.shape
     count, group = n_tries * n_plans, n_plans if shared else 1
     noise = context.noise.random((n_steps, count // group)).repeat(group, axis=1)
+    actions, most = np.tile(plans, (1, n_tries, 1)), context.simulator.most_states
+    if count <= most:
+        rewards, steps = _play_from(context, root, actions, noise)
+    else:
+        spans = (slice(first, first + most) for first in range(0, count, most))
+        parts = [_play_from(context, root, actions[:, span], noise[:, span]) for span in spans]
+        rewards, steps = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    return rewards.reshape(n_steps, n_tries, n_plans), steps.reshape(n_tries, n_plans)
+
+
+def _play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> tuple[Floats, Integers]:
+    """The rewards (steps, walkers) and the steps taken (walkers,), for `actions` (steps, walkers, width)."""
+    n_steps, count = noise.shape
     masks = None if root.mask is None else np.tile(root.mask, (count, 1))
-    actions, lengths = np.tile(plans, (1, n_tries, 1)), np.full(count, n_steps)
     rewards, steps, states, ended = roll_out(
-        context, root.state.repeat(count, axis=0), masks, actions, lengths, noise
+        context, root.state.repeat(count, axis=0), masks, actions, np.full(count, n_steps), noise
     )
     if context.simulator.estimates and n_steps != root.steps_left and not ended.all():
         rewards[-1, ~ended] += context.settings.discount * context.simulator.estimate(states[~ended])
-    return rewards.reshape(n_steps, n_tries, n_plans), steps.reshape(n_tries, n_plans)
+    return rewards, steps
 
 
 def score(context: Context, rewards: Floats, steps: Integers) -> Floats:

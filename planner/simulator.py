@@ -11,6 +11,8 @@ from stepswarm.planner.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.checks import check_integer
 from stepswarm.planner.compiler import in_place
 
+MAX_STATE_BYTES = 2**32  # For all walkers together.
+
 
 class Stale(RuntimeError):
     """A simulator has corrected its idea of what a state holds, so its earlier states are void.
@@ -82,6 +84,7 @@ class Simulator(ABC):
         random: Whether a step can depend on its noise. It may turn true during a search.
         default_budget: Simulated steps a decision, for a user who names no budget.
         n_states: How many states there are, if that is known and finite.
+        state_bytes: The memory that a state holds outside its row of an array, as an object does.
         holds_help: False where repeating an action achieves nothing.
         step_seconds: For a jointed body, the simulated time of one step. It sets horizon and hold times.
         response_steps: The shortest horizon in which the effect of a continuous action shows.
@@ -93,6 +96,7 @@ class Simulator(ABC):
     random: bool = True
     default_budget: int = 32_768
     n_states: int | None = None
+    state_bytes: int = 0
     holds_help: bool = True
     step_seconds: float | None = None
     response_steps: int = 18
@@ -102,6 +106,11 @@ class Simulator(ABC):
 
     def __init__(self, action_space: spaces.Space[Any]) -> None:
         self.codec = ActionCodec(action_space)
+
+    @property
+    def most_states(self) -> int:
+        """How many states a planner that chooses its own sizes may hold, with room to spare for moving them."""
+        return max(1, MAX_STATE_BYTES // 16 // max(1, self.state_bytes))
 
     @abstractmethod
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:

@@ -4,13 +4,12 @@ import math
 
 from stepswarm.planner.context import NO_LIMIT, Context
 from stepswarm.planner.settings import MAX_BUDGET, MAX_WALKERS, Settings
-from stepswarm.planner.simulator import Root, Simulator
+from stepswarm.planner.simulator import MAX_STATE_BYTES, Root, Simulator
 
 STRIDE = 4  # Steps between two rounds of cloning.
 FAR_FACTOR = 3
 POLISH_SHARE = 0.75
 GAIT_SECONDS = 1.1
-MAX_STATE_BYTES = 2**32  # For all walkers together.
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
 
 
@@ -64,7 +63,11 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
     if settings.step_epochs is None:
         stride = min(stride, math.ceil(horizon / 8))
     # Past a few thousand, more walkers on a short path only cost time.
-    most = min(MAX_WALKERS, max(2048, budget // 16), MAX_STATE_BYTES // 16 // max(1, root.state.nbytes))
+    most = min(
+        MAX_WALKERS,
+        max(2048, budget // 16),
+        MAX_STATE_BYTES // 16 // max(1, root.state.nbytes + context.simulator.state_bytes),
+    )
     n_walkers = settings.n_walkers or max(1, min(budget // horizon, most))
     check_memory(context, root, n_walkers, horizon)
     return n_walkers, horizon, stride
@@ -83,7 +86,7 @@ def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> in
 
 def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> None:
     """Refuse a search that cannot fit, before it allocates. It records `n_steps` for each walker."""
-    state_bytes, action_bytes = root.state.nbytes, 8 * context.codec.width
+    state_bytes, action_bytes = root.state.nbytes + context.simulator.state_bytes, 8 * context.codec.width
     if n_walkers * state_bytes > MAX_STATE_BYTES:
         raise ValueError(
             f"n_walkers={n_walkers:,} states of {state_bytes:,} bytes each would pass "

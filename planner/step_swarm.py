@@ -169,7 +169,8 @@ class StepSwarm:
         if first is None or last is None or (root.key is None) != (last.key is None):
             return False
         if root.elapsed is not None and last.elapsed is not None:
-            return root.elapsed > 0 and root.elapsed >= last.elapsed
+            # The count stands still in a twin whose state is set, and in an env that only lends its spaces.
+            return root.elapsed >= last.elapsed
         # With no clock, a return to the start or a state never foreseen is taken for a new episode.
         if root.key is not None and root.key == first.key:
             return False

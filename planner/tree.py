@@ -105,9 +105,14 @@ class Tree:
         return observations
 
     def batches(self, size: int, *, seed: int | None = None) -> Iterator[Transitions]:
-        """Every step once, in random batches of `size`. The last may be smaller."""
+        """Every step once, in random batches of `size`. The last may be smaller.
+
+        If what the env showed at the root is unknown, the steps from there are left out.
+        """
         size = check_integer("size", size, minimum=1)
         order = 1 + np.random.default_rng(check_seed(seed)).permutation(len(self) - 1)
+        if self.observations(ROOT)[0] is None:
+            order = order[self.parents[order] != ROOT]
         return (self._transitions(order[start : start + size]) for start in range(0, len(order), size))
 
     def _transitions(self, nodes: Integers) -> Transitions:
@@ -123,7 +128,8 @@ class Tree:
         """Append nodes, and return their numbers. A column that is left out is zero."""
         start, stop = len(self), len(self) + len(columns["parents"])
         if stop > len(self._store["parents"]):
-            if stop * sum(column[:1].nbytes for column in self._store.values()) > MAX_BYTES:
+            node_bytes = sum(column[:1].nbytes for column in self._store.values())
+            if stop * (node_bytes + self._simulator.state_bytes) > MAX_BYTES:
                 raise ValueError(
                     f"the history would pass its limit of {MAX_BYTES >> 30} GB: "
                     "use history='pruned', or a smaller budget"

@@ -13,9 +13,11 @@ from stepswarm.agents.evaluation.notation import literal
 from stepswarm.envs.programs.data import TASKS
 from stepswarm.envs.programs.operations import GROUPS
 from stepswarm.envs.programs.synthesis import MAX_SIZE
+from stepswarm.envs.simulators.base import SEES
 from stepswarm.planner import Settings
 
 METHODS = ("step", "step-to-best", "swarm")
+SIMULATOR_OPTIONS = ("sees", "resample", "tolerance")
 
 
 class UsageError(Exception):
@@ -127,6 +129,7 @@ def build_parser(agent_names: list[str]) -> Parser:
     check = command("check", "verify and time the simulator for an environment; exit code 0 means usable")
     check.add_argument("env", metavar="ENV", help=env_help)
     _add_env_options(check)
+    _add_simulator_options(check)
 
     solve = command("solve", "print the exact values and the best actions of a tabular task")
     solve.add_argument(
@@ -165,6 +168,7 @@ def _add_search_options(parser: Parser) -> None:
         add(flag, type=whole_number(minimum), metavar="N", help=text)
     add("--reward-limit", type=number(-1e300, 1e300), metavar="R", help="stop once the score reaches this")
     _add_keywords(parser, "--set", "a planner setting, such as n_walkers=256; repeatable")
+    _add_simulator_options(parser)
     _add_env_options(parser)
     add("--save", type=Path, metavar="FILE", help="write the actions as .json")
     add("--replay", type=Path, metavar="FILE", help="play saved actions in place of a search; needs no ENV")
@@ -217,6 +221,21 @@ def _add_env_options(parser: Parser) -> None:
     _add_file_options(parser)
 
 
+def _add_simulator_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--sees", choices=SEES, help="state: let planners know what the env hides (default: shown)")
+    add("--resample", metavar="MODULE:NAME", help="a function (env, rng) that draws what is hidden anew")
+    add("--tolerance", type=number(0, 1e300), metavar="T", help="for an env that is restored only nearly")
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of --set, and of the flags that are short for it."""
+    flags = {name: getattr(arguments, name) for name in SIMULATOR_OPTIONS}
+    return {name: value for name, value in flags.items() if value is not None} | dict(
+        getattr(arguments, "set", ())
+    )
+
+
 def env_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     keywords = dict(arguments.env_arg)
     keywords |= {} if arguments.decimal is None else {"decimal": arguments.decimal}
@@ -232,6 +251,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
     _add_keywords(
         parser, "--set", "an agent setting, such as discount=0.9, or cem.horizon=30 for one; repeatable"
     )
+    _add_simulator_options(parser)
     parser.add_argument(
         "--budget", "--budgets", type=whole_number(1), nargs="+", action="extend", metavar="N",
         help="the most simulated steps a decision; one or several (default: set by the simulator)",

@@ -14,13 +14,13 @@ import gymnasium as gym
 from stepswarm.agents import compare
 from stepswarm.agents.evaluation.agent_entries import AGENTS, read_agents
 from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, read_envs
-from stepswarm.agents.evaluation.notation import split_commas
+from stepswarm.agents.evaluation.notation import load_functions, split_commas
 from stepswarm.agents.evaluation.report import check_report_path
 from stepswarm.agents.evaluation.tables import remarks
 from stepswarm.envs import SimulatorError, check_simulator
 from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.planner.extras import install_message
-from stepswarm.scripts.arguments import UsageError, env_keywords, read_arguments
+from stepswarm.scripts.arguments import UsageError, env_keywords, given_settings, read_arguments
 from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
 from stepswarm.scripts.recording import Recorder, Take
 from stepswarm.scripts.search import search
@@ -65,7 +65,7 @@ def _list(arguments: argparse.Namespace) -> Answer:
 
 def _check(arguments: argparse.Namespace) -> Answer:
     with read_envs(arguments.env, env_keywords(arguments), None)[arguments.env].make() as env:
-        report = check_simulator(env, play=True)
+        report = check_simulator(env, play=True, **load_functions(given_settings(arguments)))
     return Answer(
         {"env": arguments.env, **dataclasses.asdict(report)}, f"env:       {arguments.env}\n{report}"
     )
@@ -81,7 +81,7 @@ def _play(arguments: argparse.Namespace) -> Answer:
         agents,
         budgets=arguments.budget,
         env_args=env_keywords(arguments),
-        settings=dict(arguments.set),
+        settings=given_settings(arguments),
         **{
             name: getattr(arguments, name)
             for name in ("episodes", "seed", "max_steps", "baseline", "out", "jobs", "ray")
@@ -122,7 +122,7 @@ def _recorder(arguments: argparse.Namespace, agents: list[str]) -> Recorder | No
     if len(agents) != 1:
         raise UsageError(f"--agent must name one agent to show or export, not {len(agents)}")
     ((label, env),) = read_envs(arguments.envs, env_keywords(arguments), arguments.max_steps).items()
-    (agent,) = read_agents(agents, dict(arguments.set)).values()
+    (agent,) = read_agents(agents, given_settings(arguments)).values()
     return Recorder(arguments, label, env, agent if arguments.explain else None)
 
 

@@ -19,13 +19,23 @@ from stepswarm.agents.evaluation.tables import format_number
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import check_real
 from stepswarm.scripts.action_files import ActionFile, check_storable, read_actions, write_actions
-from stepswarm.scripts.arguments import METHODS, UsageError, env_keywords
+from stepswarm.scripts.arguments import METHODS, SIMULATOR_OPTIONS, UsageError, env_keywords
 from stepswarm.scripts.files import check_output
 from stepswarm.scripts.output import Answer, note
 from stepswarm.scripts.recording import Recorder, Take
 from stepswarm.scripts.search_methods import find_episode
 
-SEARCH_ONLY = ("method", "only_improving", "budget", "set", "max_epochs", "reward_limit", "seed", "save")
+SEARCH_ONLY = (
+    "method",
+    "only_improving",
+    "budget",
+    "set",
+    "max_epochs",
+    "reward_limit",
+    "seed",
+    "save",
+    *SIMULATOR_OPTIONS,
+)
 RANDOM = (
     "The returns differ because the env is random. The search drew luck of its own, and a fixed list of "
     "actions cannot react to the real draws; stepswarm run does react."

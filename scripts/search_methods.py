@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from stepswarm.agents.evaluation.notation import load_functions
 from stepswarm.agents.planning import MAX_WORKERS
 from stepswarm.envs import make_simulator
 from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.conventions import reset_env
 from stepswarm.planner import Path, Root, Settings, StepSwarm, StepToBest, Swarm
 from stepswarm.planner.checks import check_integer
 from stepswarm.planner.sizing import decision_budget
+from stepswarm.scripts.arguments import SIMULATOR_OPTIONS, given_settings
 from stepswarm.scripts.output import catching_interrupt
 
 
@@ -30,11 +33,14 @@ class Found(NamedTuple):
 
 def find_episode(env: Env, method: str, seed: int, arguments: argparse.Namespace) -> Found:
     """Reset `env` with `seed`, and search from there. Ctrl-C ends the search with what it has."""
-    keywords = ({} if arguments.budget is None else {"budget": arguments.budget}) | dict(arguments.set)
+    keywords = ({} if arguments.budget is None else {"budget": arguments.budget}) | load_functions(
+        given_settings(arguments)
+    )
+    options = {name: keywords.pop(name) for name in SIMULATOR_OPTIONS if name in keywords}
     workers = keywords.pop("workers", None)
     settings = Settings._from_keywords(keywords)
-    observation, info = env.reset(seed=seed)
-    with closing(make_simulator(env)) as simulator, catching_interrupt() as interrupt:
+    observation, info = reset_env(env, seed)
+    with closing(make_simulator(env, **options)) as simulator, catching_interrupt() as interrupt:
         if workers is not None:
             simulator.use_workers(check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS))
         checks = simulator.verify(decision_budget(settings, simulator) // 4, observation, info)

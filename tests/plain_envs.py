@@ -1,5 +1,6 @@
 """Small envs in plain Python, which only the general simulator can run."""
 
+import itertools
 import random
 
 import gymnasium as gym
@@ -94,7 +95,13 @@ class Strict(gym.Env):
 
     action_space = spaces.Discrete(4, start=-1)
     observation_space = spaces.Discrete(4)
-    calls = 0
+    # Planning undoes what a step writes to a class, but it cannot see into this.
+    step_numbers = itertools.count()
+
+    @staticmethod
+    def calls():
+        """How many steps all such envs and their copies have taken."""
+        return int(repr(Strict.step_numbers)[len("count(") : -1])
 
     def __init__(self, masked=True, drift=False, limit=12):
         self.masked, self.drift, self.limit = masked, drift, limit
@@ -108,7 +115,7 @@ class Strict(gym.Env):
         return {"action_mask": (np.arange(-1, 3) != self.forbidden).astype(np.int8)} if self.masked else {}
 
     def step(self, action):
-        Strict.calls += 1
+        next(Strict.step_numbers)
         assert not self.over
         assert len(self.path) < self.limit
         assert not (self.masked and action == self.forbidden)

@@ -36,10 +36,10 @@ def test_planners_obey_masks_limits_and_budget(kind, drift, budget):
     env = gym.wrappers.TimeLimit(Strict(drift=drift), 12)
     agent, (observation, info), over = kind(env, seed=0, budget=budget), env.reset(seed=1), False
     while not over:
-        before, state = Strict.calls, env.unwrapped.np_random.bit_generator.state
+        before, state = Strict.calls(), env.unwrapped.np_random.bit_generator.state
         action = agent.act(observation, info)
         decision = agent.last_decision
-        assert Strict.calls - before == decision.simulated_steps <= budget
+        assert Strict.calls() - before == decision.simulated_steps <= budget
         assert env.unwrapped.np_random.bit_generator.state == state
         assert action == next(iter(decision.votes))
         observation, _, terminated, truncated, info = env.step(action)
@@ -199,9 +199,9 @@ def test_q_learning_trains_once_on_a_copy():
 
 
 def test_q_learning_takes_its_stated_steps_and_obeys_masks():
-    env, before = gym.wrappers.TimeLimit(Strict(), 12), Strict.calls
+    env, before = gym.wrappers.TimeLimit(Strict(), 12), Strict.calls()
     episode = run_episode(env, QLearningAgent(env, seed=0, training_steps=1001), seed=0)
-    assert (Strict.calls - before - episode.steps, episode.training_steps) == (1001, 1001)
+    assert (Strict.calls() - before - episode.steps, episode.training_steps) == (1001, 1001)
 
 
 def test_q_learning_on_tuples():

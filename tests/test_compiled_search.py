@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import make_simulator
-from stepswarm.planner import Root, Settings, StepSwarm, Swarm
+from stepswarm.planner import Root, Settings, StepSwarm, Swarm, guide, plan_guide
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.chance import exponential, fill_bell, fill_uniform, logarithm
 from stepswarm.planner.following import follow_plan
@@ -134,6 +134,9 @@ def test_memory_does_not_grow(name, count):
         for _ in range(n_decisions):
             observation, _, terminated, truncated, _ = env.step(agent.act(observation))
             observation = env.reset()[0] if terminated or truncated else observation
+        # These are bounded, but what they hold depends on how near the episode is to its end.
+        plan_guide._strides.cache_clear()
+        guide._divide.cache_clear()
         gc.collect()
         sys._clear_type_cache()  # It keeps up to 4,096 of the names that compiled code looks up.
         held.append(tracemalloc.get_traced_memory()[0])

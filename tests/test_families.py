@@ -10,7 +10,7 @@ from plain_envs import Opaque
 from support import first_decision, mean_return, simulate
 
 from stepswarm.agents import StepSwarmAgent, run_episode
-from stepswarm.envs import check_simulator, make_simulator
+from stepswarm.envs import SimulatorError, check_simulator, make_simulator
 from stepswarm.envs.simulators.atari import LIFE_PENALTY
 from stepswarm.envs.simulators.base import StaleRoot
 from stepswarm.envs.simulators.general.features import stack_features
@@ -37,9 +37,9 @@ def start(env, n_steps, seed=0):
     return env
 
 
-def paired_steps(env, n_steps, choose=None):
+def paired_steps(env, n_steps, choose=None, **options):
     """(outcome, real result) for each step. The simulator is disturbed in between, and never corrected."""
-    simulator = make_simulator(env)
+    simulator = make_simulator(env, **options)
     root = simulator.capture()
     states = root.state
     for _ in range(n_steps):
@@ -181,14 +181,38 @@ def test_walker_drift():
 def test_minigrid_is_exact(name):
     env = start(make("minigrid", name), 3)
     base = env.unwrapped
-    for outcome, (_, reward, terminated, _, _) in paired_steps(env, 150):
+    for outcome, (_, reward, terminated, _, _) in paired_steps(env, 150, sees="state"):
         assert outcome.rewards.item() == reward
         assert outcome.ended[0] == terminated
         assert list(outcome.features[0, :4]) == [*base.agent_pos, base.agent_dir, base.carrying is not None]
 
 
 def test_minigrid_is_solved():
-    assert mean_return(make("minigrid", "MiniGrid-DoorKey-6x6-v0"), [0], max_steps=30, budget=2048) > 0.9
+    env = make("minigrid", "MiniGrid-DoorKey-6x6-v0")
+    assert mean_return(env, [0], max_steps=30, budget=2048, sees="state") > 0.9
+
+
+def test_minigrids_partial_view_needs_a_grant_and_a_full_view_or_a_fixed_map_does_not():
+    env = make("minigrid", "MiniGrid-DoorKey-8x8-v0")
+    with pytest.raises(SimulatorError, match=r'grid.*resample=.*sees="state"'):
+        first_decision(env, budget=64)
+    from minigrid.wrappers import FullyObsWrapper
+
+    for env in (FullyObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0")), gym.make("MiniGrid-Empty-8x8-v0")):
+        assert first_decision(env, budget=64).simulator == "minigrid"
+
+
+@pytest.mark.parametrize("sees", ["shown", "state"])
+def test_the_landers_wind_is_known_only_if_granted(sees):
+    env, outcomes = start(make("Box2D", "LunarLander-v3", enable_wind=True), 3), []
+    for phase in (0, 40):
+        env.unwrapped.wind_idx = phase
+        simulator = make_simulator(env, sees=sees)
+        outcomes.append(
+            simulate(simulator, simulator.capture().state.repeat(2), [0] * 5, [0.2, 0.7]).features
+        )
+    assert np.array_equal(*outcomes) == ("LunarLander.wind_idx" in simulator.hidden) == (sees == "shown")
+    assert np.array_equal(*outcomes[0]) == (sees == "state")
 
 
 def test_blackjack_does_not_see_the_face_down_card():

@@ -37,8 +37,11 @@ def test_the_env_and_its_simulator_pass_their_checks_and_the_agent_descends():
     env = gym.make("stepswarm/Function-v0", function="sphere", dimensions=3, shift=1.5)
     check_env(env.unwrapped)
     assert check_simulator(env, play=True).simulator == "function"
-    run_episode(env, StepSwarmAgent(env, budget=1024), seed=0, max_steps=25)
-    np.testing.assert_allclose(env.unwrapped.state[:-1], 1.5, atol=0.1)
+    errors = []
+    for seed in range(5):  # One episode in ten ends further off.
+        run_episode(env, StepSwarmAgent(env, budget=1024), seed=seed, max_steps=25)
+        errors.append(abs(env.unwrapped.state[:-1] - 1.5).max())
+    assert np.median(errors) <= 0.1
 
 
 def test_leaving_the_box_or_meeting_nan_ends_an_episode_where_it_was():

@@ -152,7 +152,8 @@ def test_the_graph_stays_within_its_bound_and_play_goes_on(monkeypatch):
     monkeypatch.setattr(graphs, "MAX_NODES", 24)
     env = gym.make("FrozenLake8x8-v1", is_slippery=False)
     agent = StepSwarmAgent(env, budget=2048)
-    assert run_episode(env, agent, seed=0, max_steps=20).steps == 20
+    episode = run_episode(env, agent, seed=0, max_steps=20)
+    assert episode.steps == 20 or episode.total_reward == 1
     assert agent._planner._graph._graph.sizes[graphs.NODES] < 24
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from stepswarm.agents.planning import PlanningAgent
-from stepswarm.envs.simulators.base import Env, EnvSimulator
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
 from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.checks import check_integer
@@ -19,6 +19,7 @@ class BaselinePlanner(ABC):
 
     def __init__(self, context: Context, horizon: int | None) -> None:
         self.context, self._horizon = context, horizon
+        self._elapsed = 0
         self.reset()
 
     @property
@@ -29,8 +30,10 @@ class BaselinePlanner(ABC):
         context = self.context
         context.open_account(decision_budget(context.settings, context.simulator), spent)
         over = root.steps_left == 0 or context.remaining == 0
-        if over or root.elapsed == 0:
+        # The count stands still in a twin whose state is set, so only a fall marks a new episode.
+        if over or (root.elapsed or 0) < self._elapsed:
             self.reset()
+        self._elapsed = root.elapsed or 0
         if over:
             return any_decision(context, root)
         context.check_mask(root)
@@ -52,7 +55,7 @@ class BaselineAgent(PlanningAgent):
         budget: The most simulated steps in one decision. By default, the same as the swarm's.
         horizon: Steps to look ahead. By default, from 32 at a budget of 512 to 56 at 32,768.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
-        workers, model, value: As for `StepSwarmAgent`.
+        workers, model, value, sees, resample, tolerance: As for `StepSwarmAgent`.
     """
 
     def __init__(
@@ -66,12 +69,16 @@ class BaselineAgent(PlanningAgent):
         workers: int | None = None,
         model: Function | None = None,
         value: Function | None = None,
+        sees: str = "shown",
+        resample: Resample | None = None,
+        tolerance: float = 0.0,
     ) -> None:
         if horizon is not None:
             check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
         self.horizon = horizon
         discount = min(Settings(discount=discount).discount, MOST_PATIENCE)
-        super().__init__(env, self._settings(budget, discount), seed, workers, model, value)
+        options = Options(sees, resample, tolerance)
+        super().__init__(env, self._settings(budget, discount), options, seed, workers, model, value)
 
     def _settings(self, budget: int | None, discount: float) -> Settings:
         return Settings(budget=budget, discount=discount)

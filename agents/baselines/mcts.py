@@ -38,12 +38,16 @@ class MCTSPlanner(BaselinePlanner):
         self._size = 0
         self._ranked: dict[Hashable, int] = {}
 
+    @property
+    def _most_nodes(self) -> int:
+        return min(MOST_SLOTS // self._n_slots, 2 * self.context.simulator.most_states)
+
     def search(self, root: Root, horizon: int) -> Decision:
         context = self.context
         self._enter(root)
         self._spans = spans = (context.settings.discount ** np.arange(horizon)).cumsum()[::-1].copy()
-        width = math.isqrt(context.remaining // horizon)
-        idle, most_nodes = 0, MOST_SLOTS // self._n_slots
+        width = min(math.isqrt(context.remaining // horizon), context.simulator.most_states)
+        idle, most_nodes = 0, self._most_nodes
         for _ in range(context.budget // (2 * width) + 1):
             count, before = min(width, context.remaining // horizon), context.spent
             if count == 0 or idle == IDLE_WAVES or self._size > most_nodes:
@@ -54,7 +58,7 @@ class MCTSPlanner(BaselinePlanner):
 
     def _enter(self, root: Root) -> None:
         """Make `root` the top of the tree, keeping what lies below it if the last search foresaw it."""
-        top = self._find(root) if 0 < self._size <= MOST_SLOTS // self._n_slots // 2 else None
+        top = self._find(root) if 0 < self._size <= self._most_nodes // 2 else None
         if top is None:
             self._tree = trees.empty_tree(2, self._n_slots)
             self._tree.figures[ROOT] = 0, np.inf, -np.inf

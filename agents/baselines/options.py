@@ -9,6 +9,7 @@ from stepswarm.agents.baselines.learning import LONGEST_EPISODE, LearningAgent, 
 from stepswarm.agents.baselines.option_memory import NOWHERE, OptionMemory
 from stepswarm.agents.baselines.option_policy import OptionPolicy, Run
 from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.conventions import reset_env
 from stepswarm.envs.tabular.maze import MazeEnv
 from stepswarm.planner import Decision
 from stepswarm.planner.arrays import Flags
@@ -79,7 +80,7 @@ class OptionsAgent(LearningAgent):
             self._run = Run(self._policy, place, goal)
         else:
             self._run.arrive(place)
-        action = self._first_action + self._run.choose(self._allowed(info), self._play_rng)
+        action = self._first_action + self._run.choose(self._allowed(self.env, obs, info), self._play_rng)
         self.last_decision = Decision(action, {action: 1}, 0, "none")
         return action
 
@@ -98,21 +99,23 @@ class OptionsAgent(LearningAgent):
             goals[self._policy.distances[place, goals].argmin()]
         )
 
-    def _allowed(self, info: Info | None) -> Flags:
-        mask = None if info is None else info.get("action_mask")
-        return self._every_action if mask is None or not np.any(mask) else np.asarray(mask, dtype=np.bool_)
+    def _allowed(self, env: Env, observation: Any, info: Info | None) -> Flags:
+        mask = self._mask(env, observation, info)
+        return self._every_action if mask is None or not mask.any() else mask
 
     def _train(self, env: Env) -> None:
         rng, steps_left = self._rng, self.training_steps
         seed: int | None = int(rng.integers(2**62))
         while steps_left:
-            (observation, info), seed = env.reset(seed=seed), None
+            (observation, info), seed = reset_env(env, seed), None
             place, goal = self._locate(observation)
             # Where goals have to be found, the best one so far may be a trap.
             wanders = self._maze is None and rng.random() < 0.5
             run, terminated, truncated = Run(self._policy, place, NOWHERE if wanders else goal), False, False
             while steps_left and not (terminated or truncated or len(run.places) > LONGEST_EPISODE):
-                action = run.choose(self._allowed(info), rng, explore=rng.random() < EPSILON)
+                action = run.choose(
+                    self._allowed(env, observation, info), rng, explore=rng.random() < EPSILON
+                )
                 observation, reward, terminated, truncated, info = step_copy(env, self._first_action + action)
                 place, steps_left = self._locate(observation)[0], steps_left - 1
                 run.arrive(place)

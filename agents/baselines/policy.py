@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.agents.base import Agent
-from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
 from stepswarm.planner.checks import NotApplicableError, check_flag, check_seed
 
 
@@ -17,6 +17,8 @@ class PolicyAgent(Agent):
         seed: Not used: any randomness is the policy's own.
         deterministic: Passed on to `predict`.
     """
+
+    sees = OBSERVATIONS
 
     def __init__(self, env: Env, *, policy: Any, seed: int | None = None, deterministic: bool = True) -> None:
         super().__init__(env)

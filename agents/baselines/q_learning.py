@@ -8,6 +8,7 @@ import numpy as np
 
 from stepswarm.agents.baselines.learning import LONGEST_EPISODE, LearningAgent, step_copy
 from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.conventions import reset_env
 from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.arrays import Flags, Floats, Integers
@@ -48,7 +49,6 @@ class QLearningAgent(LearningAgent):
         self._buffer_size = min(check_integer("buffer_size", buffer_size, minimum=1), self.training_steps)
         self._replays = check_integer("replays", replays, minimum=1, maximum=1024)
         self._discount = check_real("discount", discount, minimum=0, maximum=1)
-        self._codec = ActionCodec(env.action_space)
         menu = self._codec.all_rows(MAX_ACTIONS)
         if menu is None:
             raise NotApplicableError(f"it needs at most {MAX_ACTIONS:,} discrete actions")
@@ -62,7 +62,7 @@ class QLearningAgent(LearningAgent):
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
         self._train_once()
-        state = self._number(obs, info)
+        state = self._number(self.env, obs, info)
         row = self._menu[_choose(self._values[state], self._allowed[state], False, 0.0)]
         votes = {action_keys(row[None], self._codec)[0]: 1}
         self.last_decision = Decision(self._codec.decode(row), votes, 0, "none")
@@ -71,7 +71,7 @@ class QLearningAgent(LearningAgent):
     def reset(self, seed: int | None = None) -> None:
         self.last_decision = None
 
-    def _number(self, observation: Any, info: Info | None) -> int:
+    def _number(self, env: Env, observation: Any, info: Info | None) -> int:
         """The row of the table for `observation`, whose mask is noted on the way."""
         plain = isinstance(observation, (int, np.integer))
         key = (observation,) if plain else tuple(self._observations.encode(observation).tolist())
@@ -81,22 +81,25 @@ class QLearningAgent(LearningAgent):
                 raise NotApplicableError(f"it met more than {state:,} different observations")
             self._values, self._updates = (np.vstack([old, 0 * old]) for old in (self._values, self._updates))
             self._allowed = np.vstack([self._allowed, np.ones_like(self._allowed)])
-        if info and info.get("action_mask") is not None:
-            self._allowed[state] = self._codec.flatten_mask(info["action_mask"])[self._entries].all(axis=1)
+        if (mask := self._mask(env, observation, info)) is not None:
+            self._allowed[state] = mask[self._entries].all(axis=1)
         return state
 
     def _train(self, env: Env) -> None:
         rng, size, state, age = self._rng, self._buffer_size, -1, 0
         moves, rewards = np.zeros((size, 3), dtype=np.int64), np.zeros(size)
-        actions, seed = self._codec.decode_all(self._menu), int(rng.integers(2**62))
+        seed = int(rng.integers(2**62))
         for step in range(self.training_steps):
             if state < 0:
-                state, age = self._number(*env.reset(seed=None if step else seed)), 0
+                state, age = self._number(env, *reset_env(env, None if step else seed)), 0
             epsilon = max(LAST_EPSILON, 1 - step / (EXPLORING_SHARE * self.training_steps))
             action = _choose(self._values[state], self._allowed[state], rng.random() < epsilon, rng.random())
-            observation, reward, terminated, truncated, info = step_copy(env, actions[action])
-            reached, age = -1 if terminated else self._number(observation, info), age + 1
-            moves[step % size], rewards[step % size] = (state, action, reached), float(reward)
+            # Decoded anew, because an env may change the action that it is given.
+            observation, reward, terminated, truncated, info = step_copy(
+                env, self._codec.decode(self._menu[action])
+            )
+            reached, age = -1 if terminated else self._number(env, observation, info), age + 1
+            moves[step % size], rewards[step % size] = (state, action, reached), reward
             state = -1 if truncated or age == LONGEST_EPISODE else reached
             if (step + 1) % LEARN_EVERY == 0 or step + 1 == self.training_steps:
                 newest = np.arange(step, step - step % LEARN_EVERY - 1, -1) % size

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.base import Agent
-from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
+from stepswarm.envs.simulators.conventions import mask_source, read_mask
 from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import check_seed
@@ -14,7 +15,9 @@ from stepswarm.planner.voting import action_keys
 
 
 class RandomAgent(Agent):
-    """Plays what the action space samples, within `info["action_mask"]` if `act` is given one."""
+    """Plays what the action space samples, within the env's action mask."""
+
+    sees = OBSERVATIONS
 
     def __init__(self, env: Env, *, seed: int | None = None) -> None:
         super().__init__(env)
@@ -23,10 +26,13 @@ class RandomAgent(Agent):
         self._seed(seed)
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
+        if not self._codec.describes(self.env.action_space):
+            self._codec = ActionCodec(copy.deepcopy(self.env.action_space))
+            self._codec.space.seed(int(self._rng.integers(2**31)))
         codec = self._codec
         rows = codec.encode(codec.space.sample())[None]
-        if info is not None and info.get("action_mask") is not None:
-            rows = codec.obey(codec.flatten_mask(info["action_mask"])[None], rows, self._rng)
+        if (mask := read_mask(codec, obs, info, mask_source(self.env))) is not None:
+            rows = codec.obey(mask[None], rows, self._rng)
         self.last_decision = Decision(codec.decode(rows[0]), {action_keys(rows, codec)[0]: 1}, 0, "none")
         return self.last_decision.action
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepswarm.agents.base import Agent
-from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.base import PRESENT_STATE, Env, Info
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.envs.tabular.reading import Model, TableReader
 from stepswarm.envs.tabular.solve import LONGEST_HORIZON, optimal_policies
@@ -23,6 +23,8 @@ class ValueIterationAgent(Agent):
         seed: Not used: the agent is deterministic.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
     """
+
+    sees = PRESENT_STATE
 
     def __init__(self, env: Env, *, seed: int | None = None, discount: float = 1.0) -> None:
         super().__init__(env)

@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import inspect
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +18,7 @@ from stepswarm.agents.baselines.q_learning import QLearningAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
 from stepswarm.agents.baselines.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
-from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
+from stepswarm.agents.evaluation.notation import describe, labelled, load, load_functions, split_call
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner import Settings
@@ -65,7 +64,7 @@ class AgentEntry:
     def build(self, env: Env, seed: int, budget: int | None) -> Any:
         given = {"seed": seed} if self.takes("seed") else {}
         given |= {} if budget is None else {"budget": budget}
-        built = self.builder()(env, **{**given, **self.settings})
+        built = self.builder()(env, **given | load_functions(self.settings))
         return built if hasattr(built, "act") else PolicyAgent(env, policy=built)
 
     def is_ours(self) -> bool:
@@ -122,11 +121,7 @@ def _plain(name: str) -> str:
 
 def _look_up(name: str) -> Any:
     if ":" in name:
-        search_current_folder()
-        try:
-            return pkgutil.resolve_name(name)
-        except Exception as error:  # A user's module may raise anything as it is imported.
-            raise ValueError(f"cannot load the agent {name!r}: {error}") from error
+        return load("the agent", name)
     for known, (builder, _) in AGENTS.items():
         class_name = _plain(getattr(builder, "__name__", known))
         if _plain(name) in (_plain(known), class_name, class_name.removesuffix("agent")):

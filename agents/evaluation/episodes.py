@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepswarm.agents.base import Agent
+from stepswarm.agents.base import UNSTATED, Agent
+from stepswarm.agents.planning import PlanningAgent
 from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.conventions import reset_env, step_env
 from stepswarm.planner.checks import check_integer, check_real, check_seed
 
 
@@ -19,6 +21,8 @@ class Episode:
         simulated_steps, seconds: Spent in `act`, over all decisions.
         simulator: The name of the one that the agent planned on, or "none".
         actions: As numbers, lists and dicts.
+        sees: What the agent decided from: "observations", the "present state", or "secrets too".
+        exact: False if the agent planned on a simulator that only approximates the env.
     """
 
     seed: int | None
@@ -30,6 +34,8 @@ class Episode:
     training_steps: int
     simulator: str
     actions: tuple[Any, ...] = field(repr=False)
+    sees: str = UNSTATED
+    exact: bool = True
 
 
 def run_episode(
@@ -46,7 +52,7 @@ def run_episode(
     """
     if max_steps is not None:
         check_integer("max_steps", max_steps, minimum=1)
-    observation, info = env.reset(seed=check_seed(seed))
+    observation, info = reset_env(env, check_seed(seed))
     agent.reset(seed=seed)
     total_reward, steps, simulated_steps, seconds = 0.0, 0, 0, 0.0
     terminated = truncated = False
@@ -59,13 +65,14 @@ def run_episode(
         if (decision := getattr(agent, "last_decision", None)) is not None:
             simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
         actions.append(plain_action(action))
-        observation, reward, terminated, truncated, info = env.step(action)
+        observation, reward, terminated, truncated, info = step_env(env, action)
         steps += 1
-        total_reward += check_real(f"the reward of step {steps}", float(reward))
+        total_reward += check_real(f"the reward of step {steps}", reward)
         if on_step is not None:
             on_step()
     costs = simulated_steps, seconds, int(getattr(agent, "training_steps", 0))
-    return Episode(seed, total_reward, steps, bool(terminated), *costs, simulator, tuple(actions))
+    grounds = str(getattr(agent, "sees", UNSTATED)), not isinstance(agent, PlanningAgent) or agent.exact
+    return Episode(seed, total_reward, steps, terminated, *costs, simulator, tuple(actions), *grounds)
 
 
 def plain_action(action: Any) -> Any:

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import math
 import os
+import pkgutil
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -83,6 +84,21 @@ def search_current_folder() -> None:
     """Let imports find the user's modules, as with `python -m`; but last, so that they shadow nothing."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+
+
+def load(what: str, name: str) -> Any:
+    """The object that "module:name" stands for."""
+    search_current_folder()
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:  # A user's module may raise anything as it is imported.
+        raise ValueError(f"cannot load {what} {name!r}: {error}") from error
+
+
+def load_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings`, with the function in place of its name where one is given as "module:name"."""
+    is_named = isinstance(settings.get("resample"), str)
+    return {**settings, **({"resample": load("resample", settings["resample"])} if is_named else {})}
 
 
 def describe(value: Any, depth: int = 6) -> Any:

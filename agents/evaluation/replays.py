@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.envs.simulators.conventions import reset_env, step_env
 from stepswarm.planner.actions import ARRAY_SPACES, Space
 from stepswarm.planner.checks import check_integer
 
@@ -31,14 +32,17 @@ class Moment(NamedTuple):
 
 def replay(env: Env, seed: int, actions: Iterable[Any]) -> Iterator[Moment]:
     """Reset `env`, and step it until the actions run out or it ends. It waits at each moment yielded."""
-    moment = Moment(0, None, *env.reset(seed=check_integer("seed", seed, minimum=0)))
+    moment = Moment(0, None, *reset_env(env, check_integer("seed", seed, minimum=0)))
     yield moment
     for steps, plain in enumerate(actions, start=1):
         action = restore_action(env.action_space, plain)
         # An env may change the array that it is given, so it gets one of its own.
-        observation, reward, terminated, truncated, info = env.step(restore_action(env.action_space, plain))
-        rewards = float(reward), moment.total_reward + float(reward)
-        moment = Moment(steps, action, observation, info, *rewards, bool(terminated), bool(truncated))
+        observation, reward, terminated, truncated, info = step_env(
+            env, restore_action(env.action_space, plain)
+        )
+        moment = Moment(
+            steps, action, observation, info, reward, moment.total_reward + reward, terminated, truncated
+        )
         yield moment
         if moment.ended:
             return

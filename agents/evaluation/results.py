@@ -122,6 +122,8 @@ class Comparison:
 
         return cell._asdict() | {
             "simulator": episodes[-1].simulator if episodes else None,
+            "sees": ", ".join(dict.fromkeys(each.sees for each in episodes)) or None,
+            "exact": all(each.exact for each in episodes) if episodes else None,
             "episodes": len(episodes),
             "mean_return": mean.mean,
             "interval_low": mean.low,

@@ -53,7 +53,11 @@ class Store:
             record = json.loads(line)
             version = record["format_version"]
             if version <= FORMAT_VERSION:
-                fields = {field.name: record[field.name] for field in dataclasses.fields(Episode)}
+                fields = {
+                    field.name: record[field.name]
+                    for field in dataclasses.fields(Episode)
+                    if field.name in record
+                }
                 fields["actions"] = tuple(fields["actions"])
                 episode = Episode(**fields)
                 cell = Cell(record["env"], record["agent"], record["budget"])

@@ -63,6 +63,7 @@ def results_grid(rows: Sequence[Row]) -> Grid:
         "sim. steps/act": [format_number(row["simulated_steps_per_decision"]) for row in rows],
         "ms/act": [format_number(row["milliseconds_per_decision"], 3) for row in rows],
         "training steps": [format_number(row["training_steps"] or None) for row in rows],
+        "sees": [row["sees"] or "-" for row in rows],
     }
     shown = {
         name: cells for name, cells in columns.items() if name in ("env", "agent") or set(cells) != {"-"}
@@ -83,11 +84,13 @@ def scores_grid(scores: Sequence[Row]) -> Grid:
 
 
 def remarks(rows: Sequence[Row]) -> list[str]:
-    """Why rows are empty, and which episodes failed."""
+    """Why rows are empty, which simulators were approximate, and which episodes failed."""
     lines = []
     for row in rows:
         if row["not_applicable"]:
             lines.append(f"{row['agent']} is not applicable to {row['env']}: {row['not_applicable']}")
+        if row["exact"] is False:
+            lines.append(f"{row['agent']} planned on an approximate simulator of {row['env']}")
         where = f"{row['agent']} on {row['env']}" + (f" at budget {row['budget']:,}" if row["budget"] else "")
         for failure in row["failures"][:LISTED_FAILURES]:
             lines.append(f"{where} failed with seed {failure['seed']}: {failure['reason']}")

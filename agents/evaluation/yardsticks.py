@@ -14,6 +14,7 @@ from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.results import Result, Yardstick
 from stepswarm.agents.evaluation.tasks import Cell, Task
 from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.conventions import step_env
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.envs.tabular.reading import TableReader
 from stepswarm.envs.tabular.solve import LONGEST_HORIZON, decision_regrets, expected_returns
@@ -39,10 +40,10 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
             )
         for step, action in enumerate(episode.actions[:limit]):
             decisions.append((state, action, limit - step))
-            observation, reward = env.step(action)[:2]
+            observation, reward = step_env(env, action)[:2]
             # Reading a simulator's state is slow, and is needed only where the observation is not the state.
             plain = env.observation_space is env.unwrapped.observation_space and np.ndim(observation) == 0
-            state, total = int(observation) if plain else reader.state(observation), total + float(reward)
+            state, total = int(observation) if plain else reader.state(observation), total + reward
         if total != episode.total_reward or episode.steps > limit:
             raise ValueError(f"the episode with seed {episode.seed} does not replay in this env")
     found = decision_regrets(model.table, *np.array(decisions, dtype=np.int64).reshape(-1, 3).T)

@@ -9,7 +9,6 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.general.engine import Engine, family_of
 from stepswarm.envs.simulators.general.freezer import Freezer
 from stepswarm.envs.simulators.general.simulator import GeneralSimulator
-from stepswarm.envs.simulators.wrappers import read_stack
 
 LIFE_PENALTY = 10_000  # More than a game pays within a search's horizon.
 
@@ -31,13 +30,18 @@ class Console:
             self.previous = (action.value, float(strength))
         lives = self.emulator.lives()
         reward: float = self.emulator.act(*self.previous)
-        if self.emulator.lives() < lives and not self.lost_life:
+        # Some games take the last life away when they are won.
+        is_won = reward > 0 and self.emulator.game_over(with_truncation=False)
+        if self.emulator.lives() < lives and not (self.lost_life or is_won):
             self.lost_life = True
             reward -= LIFE_PENALTY
         return reward
 
     def game_over(self, with_truncation: bool = True) -> bool:
         return self.lost_life or bool(self.emulator.game_over(with_truncation=with_truncation))
+
+    def getFloat(self, name: str) -> float:
+        return self.stickiness if name == "repeat_action_probability" else float(self.emulator.getFloat(name))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.emulator, name)
@@ -52,6 +56,8 @@ class AtariEngine(Engine):
     attributes = ("ale", "_action_set")
     hidden = ("_obs_type",)
     repeats = False
+    resets = False
+    shows_observation = False
     _emulator: Any = None
     _setup: tuple[Any, ...] = ()
     _advice: Any = None
@@ -81,7 +87,9 @@ class AtariEngine(Engine):
         )
         if known and real.ale.getEpisodeFrameNumber() > 0:
             env.ale.previous = (env._action_set[self._advice].value, 1.0)
-        if len(read_stack(self.wrapped).simulated) == 1:
+
+    def complete(self, env: Any, is_alone: bool) -> None:
+        if is_alone:
             env._obs_type = "ram"
 
     def setup(self, env: Any) -> Hashable:

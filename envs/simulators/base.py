@@ -1,19 +1,50 @@
 """A simulator that is tied to a live environment."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from stepswarm.envs.simulators.conventions import Env as Env
+from stepswarm.envs.simulators.conventions import Info as Info
+from stepswarm.envs.simulators.conventions import SimulatorError as SimulatorError
+from stepswarm.envs.simulators.difference import first_difference
 from stepswarm.envs.simulators.replaying import replay_twice
-from stepswarm.envs.simulators.wrappers import Env as Env
 from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Root, Simulator
+from stepswarm.planner.arrays import States
+from stepswarm.planner.checks import check_real
 from stepswarm.planner.simulator import Stale
 
-Info = dict[str, Any]
+Resample = Callable[[Any, np.random.Generator], object]
+SEES = ("shown", "state")
+# What an agent saw, as a comparison reports it.
+OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
+ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
 
 
-class SimulatorError(RuntimeError):
-    """An environment cannot be simulated faithfully. The message gives the cause and the remedy."""
+@dataclass(frozen=True)
+class Options:
+    """What a user has said about simulating an env.
+
+    Attributes:
+        sees: "shown" keeps the env's secrets from the planner, and "state" grants them.
+        resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
+        tolerance: By how much a restored env may differ from the original, relatively or absolutely.
+    """
+
+    sees: str = "shown"
+    resample: Resample | None = None
+    tolerance: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.sees not in SEES:
+            raise ValueError(f"sees must be 'shown' or 'state', not {self.sees!r}")
+        if not (self.resample is None or callable(self.resample)):
+            raise TypeError(f"resample must be a function (env, rng), not {self.resample!r}")
+        check_real("tolerance", self.tolerance, minimum=0)
 
 
 class StaleRoot(Stale, SimulatorError):
@@ -21,18 +52,33 @@ class StaleRoot(Stale, SimulatorError):
 
 
 class EnvSimulator(Simulator):
-    """Reads an env's present state as a root. It never changes the env, nor reads its generator.
+    """Reads an env's present state as a root. It never changes the env, nor uses its generator.
 
     Attributes:
         exact: False if a simulated step can differ from a real one by more than rounding and chance.
     """
 
     exact: bool = True
+    options = Options()
 
     def __init__(self, env: Env) -> None:
         super().__init__(sampling_space(env))
         self.env = env
         self._verified = False
+
+    def configure(self, options: Options) -> None:
+        """Take the user's options, before the first `capture`."""
+        self.options, self.exact = options, self.exact and not options.tolerance
+
+    @property
+    def sees(self) -> str:
+        """What a planner knows through this simulator."""
+        return SECRETS_TOO if self.options.sees == "state" else PRESENT_STATE
+
+    @property
+    def hidden(self) -> dict[str, str]:
+        """By attribute, what is done about each secret that has been found."""
+        return {}
 
     @classmethod
     def applies(cls, env: Env) -> bool:
@@ -46,12 +92,14 @@ class EnvSimulator(Simulator):
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         """Check the simulator at the env's present state if that is due, or raise `SimulatorError`.
 
-        Returns the number of steps simulated, which is at most `budget`.
+        Returns the number of steps simulated, which is at most `budget` unless the env has secrets.
         """
         if self._verified:
             return 0
-        steps, difference = replay_twice(self, self.capture(observation, info), budget)
-        if difference is not None and self.exact:
+        steps, difference = replay_twice(
+            self, self.capture(observation, info), budget, self.options.tolerance
+        )
+        if difference is not None and (self.exact or self.options.tolerance):
             raise SimulatorError(
                 f"the {self.name} simulator does not replay: {difference}. Its states must hold all that a "
                 "step changes, and `noise` must be its only source of randomness."
@@ -59,6 +107,21 @@ class EnvSimulator(Simulator):
         self.random |= difference is not None
         self._verified = True
         return steps
+
+    def difference(self, expected: States, found: States) -> str | None:
+        """How two states, each a batch of one, differ by more than rounding; or None."""
+        if expected.dtype.kind in "fiub" and expected.shape == found.shape:
+            margin = max(ROUNDING, self.options.tolerance)
+            # For a few numbers, lists are several times as quick as arrays.
+            for first, second in zip(expected.ravel().tolist(), found.ravel().tolist(), strict=True):
+                if abs(first - second) > margin * (1 + abs(first)) * (expected.dtype.kind == "f"):
+                    return f"the state is {found[0]}, not {expected[0]}"
+            return None
+        return first_difference(expected.tolist(), found.tolist(), "the state", ROUNDING)
+
+    def shown(self, states: States) -> Any:
+        """For a batch of one, what the outermost simulated layer would show; or None if that is unknown."""
+        return None
 
     def advised(self, action: Any) -> None:
         """Told of each action that the agent returns. The user may yet play another."""

@@ -6,6 +6,7 @@ lost is the solver's memory of its last impulses. docs/environments.md gives the
 
 import math
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ SLOW_SPEED, SETTLING_STEPS = 0.5, 3
 LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
 BODY = ("type", "position", "angle", "linearDamping", "angularDamping", "gravityScale", "fixedRotation")
 FIXTURE = ("shape", "density", "friction", "restitution")
+WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
 JOINT = ("motorEnabled", "limitEnabled", "limits", "motorSpeed")
 
 
@@ -39,6 +41,7 @@ class World:
     """
 
     def __init__(self, real: Any, left_out: list[Any]) -> None:
+        real = real.world if isinstance(real, World) else real
         self.world = type(real)(gravity=real.gravity, doSleep=False)
         self.twins = {body: self._copy_body(body) for body in real.bodies if body not in left_out}
         self.joints = {joint: self._copy_joint(joint) for joint in real.joints}
@@ -134,7 +137,9 @@ class Box2DEngine(Engine):
         *("world", "lander", "hull", "moon", "terrain", "legs", "joints"),
         *("particles", "drawlist", "lidar", "fd_polygon", "fd_edge"),
     )
+    hidden = WIND
     repeats = False
+    resets = False
     _still_since: int | None = None
 
     @classmethod
@@ -165,6 +170,12 @@ class Box2DEngine(Engine):
             self._still_since = now if self._still_since is None else min(now, self._still_since)
             world.still_for = (now - self._still_since) / real.metadata["render_fps"]
 
+    def conceal(self, env: Any) -> dict[str, str]:
+        if not getattr(env, "enable_wind", False):
+            return {}
+        vars(env).update(dict.fromkeys(WIND), step=partial(_step_in_wind, env))
+        return dict.fromkeys(WIND, "drawn anew for the walkers")
+
     def save(self, env: Any) -> Any:
         return env.world.save()
 
@@ -172,6 +183,13 @@ class Box2DEngine(Engine):
         env.world.load(state)
         if hasattr(env, "lander"):
             env.world.settle(state, 1 / env.metadata["render_fps"])
+
+
+def _step_in_wind(env: Any, action: Any) -> Any:
+    for name in WIND:
+        if getattr(env, name) is None:
+            setattr(env, name, env.np_random.integers(-WIND_PHASES, WIND_PHASES))
+    return type(env).step(env, action)
 
 
 class Box2DSimulator(GeneralSimulator):

@@ -1,17 +1,22 @@
 """The full check of an env's simulator."""
 
-import math
 import time
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, SimulatorError, StaleRoot
-from stepswarm.envs.simulators.choice import make_simulator
-from stepswarm.planner import Root, Settings, StepSwarm
-from stepswarm.planner.samplers import SpaceSampler
+from stepswarm.envs.simulators.base import (
+    PRESENT_STATE,
+    Env,
+    EnvSimulator,
+    Info,
+    Resample,
+    SimulatorError,
+    StaleRoot,
+)
+from stepswarm.envs.simulators.choice import make_simulator, require_env
+from stepswarm.envs.simulators.conventions import reset_env
+from stepswarm.envs.simulators.guard import first_miss
+from stepswarm.planner import Settings, StepSwarm
 
 CHECK_BUDGET = 2048
 PLAYED_STEPS = 30
@@ -28,6 +33,8 @@ class CheckReport:
         random: Whether a simulated step was seen to depend on chance.
         steps_per_second: Simulated, during a search.
         default_budget: Simulated steps a decision, unless the user names a budget.
+        sees: What a planner knows: "present state", or "secrets too".
+        hidden: By attribute, what is done about each secret.
     """
 
     simulator: str
@@ -35,41 +42,58 @@ class CheckReport:
     random: bool
     steps_per_second: float
     default_budget: int
+    sees: str = PRESENT_STATE
+    hidden: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
+        notes = [f"{name}: {note}" for name, note in self.hidden.items()]
+        hidden = "\n           ".join(
+            notes or ["nothing" if self.sees == PRESENT_STATE else "nothing, as sees='state' grants all"]
+        )
         return (
             f"simulator: {self.simulator}\n"
             f"fidelity:  {'exact' if self.exact else 'approximate'}\n"
             f"steps:     {'random' if self.random else 'deterministic'}\n"
+            f"sees:      {self.sees}\n"
+            f"hidden:    {hidden}\n"
             f"speed:     {self.steps_per_second:,.0f} steps a second\n"
             f"budget:    {self.default_budget:,} steps a decision by default"
         )
 
 
-def check_simulator(env: Env, info: Info | None = None, *, play: bool = False) -> CheckReport:
+def check_simulator(
+    env: Env,
+    info: Info | None = None,
+    *,
+    play: bool = False,
+    sees: str = "shown",
+    resample: Resample | None = None,
+    tolerance: float = 0.0,
+) -> CheckReport:
     """Verify and time the simulator that an agent would get for `env`, or raise `SimulatorError`.
 
     Args:
         env: It must have been reset, and is not changed; unless `play`.
         info: That of the env's last step or reset, if it has action masks.
         play: Also reset and step `env` itself, and compare its steps with the simulator's predictions.
+        sees, resample, tolerance: As for `StepSwarmAgent`.
     """
-    with closing(make_simulator(env)) as simulator:
-        if play:
-            info = env.reset(seed=0)[1]
-        simulator.verify(CHECK_BUDGET, None, info)
-        rate = _measure(simulator, info)
-        if play:
-            _compare_with_env(simulator, info)
-        return CheckReport(
-            simulator.name, simulator.exact, bool(simulator.random), rate, simulator.default_budget
-        )
+    require_env(env)
+    observation, info = reset_env(env, 0) if play else (None, info)
+    with closing(make_simulator(env, sees=sees, resample=resample, tolerance=tolerance)) as simulator:
+        simulator.verify(CHECK_BUDGET, observation, info)
+        rate = _measure(simulator, observation, info)
+        if play and (difference := first_miss(simulator, observation, info, PLAYED_STEPS).difference):
+            raise SimulatorError(difference)
+        facts = simulator.name, simulator.exact, bool(simulator.random), rate, simulator.default_budget
+        return CheckReport(*facts, simulator.sees, simulator.hidden)
 
 
-def _measure(simulator: EnvSimulator, info: Info | None) -> float:
+def _measure(simulator: EnvSimulator, observation: object, info: Info | None) -> float:
     budget, rate, elapsed = 32, 0.0, 0.0
     while elapsed < TIMED_SECONDS:
-        planner, root = StepSwarm(simulator, Settings(budget=budget), seed=0), simulator.capture(None, info)
+        planner = StepSwarm(simulator, Settings(budget=budget), seed=0)
+        root = simulator.capture(observation, info)
         started = time.perf_counter()
         try:
             planner.decide(root)
@@ -80,29 +104,3 @@ def _measure(simulator: EnvSimulator, info: Info | None) -> float:
         elapsed, rate = elapsed + seconds * (rate > 0), planner.spent / seconds
         budget = min(4 * budget, simulator.default_budget)
     return rate
-
-
-def _compare_with_env(simulator: EnvSimulator, info: Info | None) -> None:
-    """Predict each real step from the state that the simulator reached by itself."""
-    codec, rng, played = simulator.codec, np.random.default_rng(0), 0
-    root: Root = simulator.capture(None, info)
-    states, mask = root.state, root.mask
-    for row in SpaceSampler(codec)(PLAYED_STEPS, 1, rng)[0]:
-        rows = row[None] if mask is None else codec.obey(mask[None], row[None], rng)
-        try:
-            outcome = simulator.advance(states, rows[None], np.ones(1, dtype=np.int64), rng.random((1, 1)))
-        except StaleRoot:
-            return
-        if simulator.random or not simulator.exact:
-            return
-        result: tuple[Any, ...] = simulator.env.step(codec.decode(rows[0]))
-        predicted, real, played = outcome.rewards.item(), float(result[1]), played + 1
-        if result[3] or outcome.ended[0]:
-            return
-        if result[2] or not math.isclose(predicted, real, rel_tol=1e-4, abs_tol=1e-4):
-            found = "ended" if result[2] else f"paid {real:g}, where the simulator predicted {predicted:g}"
-            raise SimulatorError(
-                f"at step {played} the env {found}. Some of its state is out of the {simulator.name} "
-                "simulator's reach: see docs/your-own-env.md."
-            )
-        states, mask = outcome.states, None if outcome.masks is None else outcome.masks[0]

@@ -3,27 +3,34 @@
 import gymnasium as gym
 
 from stepswarm.envs.simulators.atari import AtariSimulator
-from stepswarm.envs.simulators.base import Env, EnvSimulator
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
 from stepswarm.envs.simulators.box2d import Box2DSimulator
 from stepswarm.envs.simulators.classic_control import ClassicControlSimulator
+from stepswarm.envs.simulators.conventions import OLD_GYM
 from stepswarm.envs.simulators.functions import FunctionSimulator
 from stepswarm.envs.simulators.general.simulator import GeneralSimulator, HookedSimulator
+from stepswarm.envs.simulators.general.stepper import Stepper
+from stepswarm.envs.simulators.hidden.secrets import draws_parameters
 from stepswarm.envs.simulators.minigrid import MiniGridSimulator
 from stepswarm.envs.simulators.mujoco import MujocoSimulator
 from stepswarm.envs.simulators.mujoco_rollout import RolloutSimulator
 from stepswarm.envs.simulators.programs import ProgramSimulator
+from stepswarm.envs.simulators.reach import package_of
 from stepswarm.envs.simulators.tables import TabularSimulator, ToyTextSimulator
 from stepswarm.envs.simulators.toy_text import BlackjackSimulator, GridSimulator, TaxiSimulator
-from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.simulators.wrappers import read_stack, sampling_space
+from stepswarm.planner.actions import ActionCodec
 
 # The first that applies is used. The last applies to everything.
-SIMULATORS: tuple[type[EnvSimulator], ...] = (
+FAST: tuple[type[EnvSimulator], ...] = (
     ClassicControlSimulator,
     TabularSimulator,
     ToyTextSimulator,
     ProgramSimulator,
     FunctionSimulator,
     RolloutSimulator,
+)
+COPIES: tuple[type[GeneralSimulator], ...] = (
     MujocoSimulator,
     AtariSimulator,
     Box2DSimulator,
@@ -34,6 +41,8 @@ SIMULATORS: tuple[type[EnvSimulator], ...] = (
     HookedSimulator,
     GeneralSimulator,
 )
+SIMULATORS = (*FAST, *COPIES)
+STATE_ATTRIBUTES = {"state", "s"}  # Where the envs that have a fast path keep their moving state.
 REGISTERED: dict[type, type[EnvSimulator]] = {}
 
 
@@ -54,23 +63,61 @@ def require_env(env: object) -> None:
         hint = (
             "; plan on each of its envs" if isinstance(env, gym.vector.VectorEnv) else ", as gym.make returns"
         )
+        if any(package_of(kind.__module__) == "gym" for kind in type(env).__mro__):
+            hint = f". {OLD_GYM}"
         raise TypeError(f"env must be a gymnasium.Env, not {type(env).__name__}{hint}")
 
 
-def simulator_class(env: Env) -> type[EnvSimulator]:
+def copy_class(env: Env) -> type[GeneralSimulator]:
+    return next(simulator for simulator in COPIES if simulator.applies(env))
+
+
+def simulator_class(env: Env, *, fast: bool = True) -> type[EnvSimulator]:
+    """The simulator for `env` as it is now; without `fast`, one that runs the env's own `step`."""
     require_env(env)
-    own = REGISTERED.get(type(env.unwrapped)) if REGISTERED else None
-    if own is not None and len(read_stack(env).simulated) == 1 and own.applies(env):
-        return own
-    for simulator in SIMULATORS:
-        if simulator.applies(env):
-            break
+    if fast:
+        own = REGISTERED.get(type(env.unwrapped)) if REGISTERED else None
+        if own is not None and len(read_stack(env).simulated) == 1 and own.applies(env):
+            return own
+        for simulator in FAST:
+            if simulator.applies(env):
+                return simulator
+    return copy_class(env)
+
+
+def allows_fast(env: Env, options: Options) -> bool:
+    """False if the env has secrets to draw anew, which only a copy can do."""
+    if options.resample is not None:
+        return False
+    # A fast path reads the env's parameters as they are, and a wrapper may draw them at each reset.
+    resets = (type(layer).reset for layer in read_stack(env, whole=True).simulated[:-1])
+    if options.sees == "state" or all(package_of(reset.__module__) == "gymnasium" for reset in resets):
+        return True
+    if simulator_class(env) not in FAST:
+        return True
+    stepper = Stepper(env, copy_class(env).engine_class(env), ActionCodec(sampling_space(env)))
+    try:
+        return not draws_parameters(stepper, STATE_ATTRIBUTES)
+    except Exception:  # The wrapper's own code may raise anything. The copy's survey will report it.
+        return False
+
+
+def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:
+    simulator = simulator_class(env, fast=fast)(env)
+    simulator.configure(options)
     return simulator
 
 
-def make_simulator(env: Env) -> EnvSimulator:
-    """The fastest simulator that is faithful to `env`, with its wrappers and its present options."""
-    return simulator_class(env)(env)
+def make_simulator(
+    env: Env, *, sees: str = "shown", resample: Resample | None = None, tolerance: float = 0.0
+) -> EnvSimulator:
+    """The fastest simulator that is faithful to `env`, with its wrappers and its present options.
+
+    `StepSwarmAgent` explains the other arguments.
+    """
+    require_env(env)
+    options = Options(sees, resample, tolerance)
+    return build_simulator(env, options, fast=allows_fast(env, options))
 
 
 def compiled_ids() -> list[str]:

@@ -117,6 +117,9 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         kernels.describe(np.ascontiguousarray(states.T, float), self._system.n_angles, features)
         return list(features.T.astype(np.float32, order="C"))
 
+    def shown(self, states: Floats) -> Any:
+        return self.observe(states)[0]
+
     def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
         twin = copy.copy(self)
         twin._exact, twin.callable_by_address = kernels.EXACT, False

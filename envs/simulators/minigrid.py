@@ -1,13 +1,12 @@
-"""MiniGrid and BabyAI. The planner sees the whole grid, and not only the agent's view of it."""
+"""MiniGrid and BabyAI."""
 
 from collections.abc import Hashable
 from typing import Any
 
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.general.engine import Engine, family_of
-from stepswarm.envs.simulators.general.freezer import Freezer
 from stepswarm.envs.simulators.general.simulator import GeneralSimulator
-from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.simulators.reach import package_of
 
 FIXED = ("wall", "floor", "goal", "lava")
 
@@ -20,18 +19,23 @@ class MiniGridEngine(Engine):
 
     name = "minigrid"
     attributes = ("gen_obs", "_things", "_numbers", "_movable")
-    hidden = ("grid",)
+    shows_observation = False
 
     @classmethod
     def applies(cls, wrapped: Env) -> bool:
         # A user's own step may create objects, which only a full copy would follow.
-        stock = type(wrapped.unwrapped).step.__module__.startswith("minigrid.")
-        return stock and family_of(wrapped, "minigrid.minigrid_env") and "step" not in vars(wrapped.unwrapped)
+        base = wrapped.unwrapped
+        if not family_of(wrapped, "minigrid.minigrid_env") or "step" in vars(base):
+            return False
+        return package_of(getattr(type(base).step, "__globals__", {}).get("__name__")) == "minigrid"
+
+    def for_resets(self) -> Engine:
+        return Engine(self.wrapped)
 
     def is_reset(self, real: Any) -> bool:
         return real.agent_pos is not None
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def complete(self, env: Any, is_alone: bool) -> None:
         things = [None]
         for thing in [*env.grid.grid, env.carrying]:
             while thing is not None and not any(thing is known for known in things):
@@ -41,7 +45,7 @@ class MiniGridEngine(Engine):
         env._things = [None, *sorted(things[1:], key=_description)]
         env._numbers = {id(thing): number for number, thing in enumerate(env._things)}
         env._movable = [thing for thing in env._things[1:] if thing.type not in FIXED]
-        if len(read_stack(self.wrapped).simulated) == 1:
+        if is_alone:
             # Drawing the agent's view is most of a step's cost, and nothing here looks at it.
             env.gen_obs = dict
 

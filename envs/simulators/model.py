@@ -8,7 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
+from stepswarm.envs.simulators.base import OBSERVATIONS, Env, EnvSimulator, Info
+from stepswarm.envs.simulators.conventions import mask_source, read_mask
 from stepswarm.envs.simulators.general.dice import Dice
 from stepswarm.envs.simulators.general.features import MAX_FEATURES
 from stepswarm.envs.simulators.wrappers import read_stack
@@ -97,24 +98,31 @@ class ModelSimulator(EnvSimulator):
         self.estimates, self.suggests = value is not None, policy is not None
         self._dice = Dice()
         self._dice.borrow(_reachable(model))
+        self._dice.borrows_globals = True
         # The sampled graph would make no use of a value or a policy.
         self._keyed = (
             isinstance(env.observation_space, gym.spaces.Discrete) and value is None and policy is None
         )
 
+    @property
+    def sees(self) -> str:
+        return OBSERVATIONS
+
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack, space = read_stack(self.env), self.env.observation_space
-        stack.require_reset()
         if observation is None or np.shape(observation) != space.shape:
             raise ValueError(
                 f"with a model, act() needs an observation of shape {space.shape}, not {observation!r}"
             )
-        if info is not None and info.get("action_mask") is not None:
+        if read_mask(self.codec, observation, info, mask_source(self.env)) is not None:
             raise ValueError(
-                "a model cannot predict action masks: penalise forbidden actions, and pass no info"
+                "a model cannot predict action masks: have it penalise forbidden actions, pass no info, and "
+                "give the agent an env with no action_masks()"
             )
         state = np.array([observation], dtype=space.dtype)
-        return Root(state, stack.steps_left, stack.elapsed, key=int(observation) if self._keyed else None)
+        # An env that only lends its spaces need never be reset.
+        steps_left = None if stack.limits and stack.elapsed is None else stack.steps_left
+        return Root(state, steps_left, stack.elapsed, key=int(observation) if self._keyed else None)
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         model, space, dice = self._model, self.codec.space, self._dice
@@ -148,7 +156,7 @@ class ModelSimulator(EnvSimulator):
 
     def estimate(self, states: States) -> Floats:
         assert self._value is not None
-        with self._dice.batch(0.0, watch=False):
+        with self._dice.batch(0.0, learn=False):
             values = self._value.shaped("values", self._value(states), states.shape[:1], np.float64)
         if not np.isfinite(values).all():
             raise ValueError("value returned NaN or an infinity")
@@ -156,7 +164,7 @@ class ModelSimulator(EnvSimulator):
 
     def suggest(self, states: States, noise: float) -> Floats:
         assert self._policy is not None
-        with self._dice.batch(noise, watch=False):
+        with self._dice.batch(noise, learn=False):
             rows = self._policy.shaped(
                 "actions", self._policy(states), (len(states), self.codec.width), np.float64
             )

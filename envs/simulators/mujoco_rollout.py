@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options
 from stepswarm.envs.simulators.mujoco import MujocoSimulator
 from stepswarm.envs.simulators.wrappers import is_stock, read_stack
 from stepswarm.planner import Outcome, Root, Simulator
@@ -137,6 +137,10 @@ class RolloutSimulator(EnvSimulator):
         """The joints' positions and velocities, of which the env's observation is a selection."""
         return list(states[:, 1 : 1 + self._model.nq + self._model.nv].copy())
 
+    def difference(self, expected: Floats, found: Floats) -> str | None:
+        # The warm start is only an estimate.
+        return super().difference(expected[:, : -self._model.nv], found[:, : -self._model.nv])
+
     def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
         if root.state.dtype == object:
             return self._twin, root
@@ -148,7 +152,9 @@ class RolloutSimulator(EnvSimulator):
 
     @cached_property
     def _twin(self) -> MujocoSimulator:
-        return MujocoSimulator(self.env)
+        twin = MujocoSimulator(self.env)
+        twin.configure(Options(sees="state"))  # A stock env has no secrets to look for.
+        return twin
 
     def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         model = self._model

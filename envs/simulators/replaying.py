@@ -10,7 +10,7 @@ CHECKED_STEPS = 8
 COMPARED = {"rewards": "the reward", "ended": "the ending", "features": "the state's features"}
 
 
-def replay_twice(simulator: Simulator, root: Root, budget: int) -> tuple[int, str | None]:
+def replay_twice(simulator: Simulator, root: Root, budget: int, tolerance: float) -> tuple[int, str | None]:
     """Take a few random steps from `root`, then take them again.
 
     Returns the steps simulated, at most `budget`, and the first difference in words, or None.
@@ -34,6 +34,6 @@ def replay_twice(simulator: Simulator, root: Root, budget: int) -> tuple[int, st
         states = found.states
         for field, name in COMPARED.items():
             first, second = getattr(expected, field).squeeze(), getattr(found, field).squeeze()
-            if not np.array_equal(first, second, equal_nan=True):
+            if not np.allclose(first, second, tolerance, tolerance, equal_nan=True):
                 return len(taken) + step, f"at step {step}, {name} came out as {first}, then as {second}"
     return 2 * len(taken), None

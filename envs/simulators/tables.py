@@ -135,6 +135,9 @@ class ToyTextSimulator(TableSimulator):
             )
         return table
 
+    def shown(self, states: Integers) -> Any:
+        return int(states[0])
+
     def _read_position(self) -> tuple[int | None, bool]:
         base = self.env.unwrapped
         return getattr(base, "s", None), getattr(base, "lastaction", None) is None

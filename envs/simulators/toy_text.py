@@ -48,7 +48,6 @@ class TaxiEngine(GridEngine):
     """
 
     name = "taxi"
-    attributes = ("P", "step")
     hidden = ("fickle_step",)
     _revealed = False
 
@@ -56,16 +55,16 @@ class TaxiEngine(GridEngine):
     def applies(cls, wrapped: Env) -> bool:
         return type(wrapped.unwrapped) is toy_text.TaxiEnv and "step" not in vars(wrapped.unwrapped)
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
-        super().attach(real, env, freezer)
-        row, column, passenger, _ = real.decode(real.s)
-        under_way = passenger == IN_TAXI and (row, column) not in real.locs
-        self._revealed = under_way or (self._revealed and real.lastaction is not None)
-        env.fickle_step = bool(real.fickle_passenger) and not self._revealed
+    def conceal(self, env: Any) -> dict[str, str]:
+        row, column, passenger, _ = env.decode(env.s)
+        under_way = passenger == IN_TAXI and (row, column) not in env.locs
+        self._revealed = under_way or (self._revealed and env.lastaction is not None)
+        env.fickle_step = bool(env.fickle_passenger) and not self._revealed
         env.step = partial(_step_taxi, env)
+        return {"fickle_step": "drawn when it shows"} if env.fickle_passenger else {}
 
-    def action_mask(self, top: Any) -> Any:
-        return top.unwrapped.action_mask(top.unwrapped.s)
+    def action_mask(self, env: Any) -> Any:
+        return env.action_mask(env.s)
 
 
 def _step_taxi(env: Any, action: int) -> Any:
@@ -80,7 +79,6 @@ class BlackjackEngine(Engine):
     """The dealer's face-down card is drawn anew for each step. The deck is infinite, so that is exact."""
 
     name = "blackjack"
-    attributes = ("step",)
     hidden = ("dealer",)
 
     @classmethod
@@ -90,9 +88,10 @@ class BlackjackEngine(Engine):
     def is_reset(self, real: Any) -> bool:
         return hasattr(real, "dealer")
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
-        env.dealer = [real.dealer[0], FACE_DOWN]
+    def conceal(self, env: Any) -> dict[str, str]:
+        env.dealer = [env.dealer[0], FACE_DOWN]
         env.step = partial(_step_blackjack, env)
+        return {"dealer": "the face-down card is drawn when it shows"}
 
 
 def _step_blackjack(env: Any, action: int) -> Any:

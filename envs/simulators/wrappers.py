@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium import wrappers
 
-Env = gym.Env[Any, Any]
+from stepswarm.envs.simulators.conventions import MASK, MASK_ATTRIBUTES, Env
+from stepswarm.envs.simulators.stock import is_unchanged, is_written_by
 
 # These only watch, or start a new episode. A simulation must not set them off.
 ONLOOKERS = (
@@ -19,13 +20,14 @@ ONLOOKERS = (
     wrappers.RenderCollection,
 )
 FOREIGN_ONLOOKERS = ("stable_baselines3.common.monitor",)
-# These change nothing but the observation, so they matter only to a wrapper outside them.
+# These change nothing but the observation, so they matter only to a wrapper outside them, or to a mask.
 VIEWERS = (
     gym.ObservationWrapper.step,
     wrappers.FrameStackObservation.step,
     wrappers.TimeAwareObservation.step,
 )
-ONE_FOR_ONE = (gym.ActionWrapper.step, gym.ObservationWrapper.step, gym.RewardWrapper.step)
+ONE_FOR_ONE = (gym.Wrapper.step, gym.ActionWrapper.step, gym.ObservationWrapper.step, gym.RewardWrapper.step)
+ONLOOKER, LIMIT, VIEWER, ACTOR = range(4)  # What a wrapper's `step` does. One that does nothing is a viewer.
 
 
 class Stack(NamedTuple):
@@ -67,16 +69,15 @@ class Stack(NamedTuple):
             raise gym.error.ResetNeeded("call env.reset() before act(): the env has no state to plan from")
 
 
-def read_stack(env: Env) -> Stack:
+def read_stack(env: Env, *, whole: bool = False) -> Stack:
+    """With `whole`, the wrappers that change only `reset` or the observation are simulated too."""
     layers, simulated, limits = stack = Stack([], [], [])
     while isinstance(env, gym.Wrapper):
         layers.append(env)
-        kind: Any = type(env)
-        if "step" in env.__dict__:
-            simulated.append(env)
-        elif kind is wrappers.TimeLimit and all(map(_steps_once, simulated)):
+        role = _role_of(env)
+        if role == LIMIT and all(map(_steps_once, simulated)):
             limits.append(env)
-        elif not (_only_watches(kind) or (kind.step in VIEWERS and not simulated)):
+        elif role != ONLOOKER and (role != VIEWER or simulated or whole or _gives_masks(env)):
             simulated.append(env)
         env = env.env
     layers.append(env)
@@ -85,12 +86,29 @@ def read_stack(env: Env) -> Stack:
 
 
 def is_onlooker(layer: Any) -> bool:
-    return _only_watches(layer.__class__)
+    return isinstance(layer, gym.Wrapper) and _role_of(layer) == ONLOOKER
+
+
+def _role_of(wrapper: Any) -> int:
+    kind = wrapper.__class__
+    return ACTOR if "step" in wrapper.__dict__ else _role(kind, kind.step)
 
 
 @functools.lru_cache(maxsize=256)
-def _only_watches(kind: type) -> bool:
-    return issubclass(kind, ONLOOKERS) or kind.__module__ in FOREIGN_ONLOOKERS
+def _role(kind: type, step: Any) -> int:
+    author = next(base for base in kind.__mro__ if "step" in vars(base))
+    watches = author in ONLOOKERS or author.__module__ in FOREIGN_ONLOOKERS
+    if not (watches or author is wrappers.TimeLimit or step is gym.Wrapper.step or step in VIEWERS):
+        return ACTOR
+    if not is_written_by(step, "step", author):
+        return ACTOR
+    return ONLOOKER if watches else LIMIT if author is wrappers.TimeLimit else VIEWER
+
+
+def _gives_masks(wrapper: Any) -> bool:
+    space = wrapper.__dict__.get("_observation_space")
+    in_observation = isinstance(space, gym.spaces.Dict) and MASK in space.spaces
+    return in_observation or any(hasattr(wrapper, name) for name in MASK_ATTRIBUTES)
 
 
 def _steps_once(wrapper: Any) -> bool:
@@ -109,16 +127,11 @@ def sampling_space(env: Env) -> gym.spaces.Space[Any]:
 
 def is_stock(env: Env, *classes: type) -> bool:
     """Whether `env` steps exactly as one of `classes` was written: not subclassed, wrapped or patched."""
-    kind: Any = type(base := env.unwrapped)
-    if kind not in classes or len(read_stack(env).simulated) > 1:
-        return False
-    methods, steps = _read_family(kind, classes)
-    return base.__dict__.keys().isdisjoint(methods) and kind.step.__code__.co_qualname in steps
-
-
-@functools.lru_cache(maxsize=64)
-def _read_family(kind: type, classes: tuple[type, ...]) -> tuple[list[str], list[str]]:
-    """The methods that `kind` has from any of `classes`, and the full names that its `step` may have."""
-    family = [each for each in classes if issubclass(kind, each)]
-    methods = [name for each in family for name in vars(each) if callable(getattr(kind, name, None))]
-    return methods, [f"{each.__name__}.step" for each in family]
+    base = env.unwrapped
+    return (
+        type(base) in classes
+        and len(read_stack(env).simulated) == 1
+        and is_unchanged(base)
+        and base.__dict__.keys().isdisjoint(MASK_ATTRIBUTES)
+        and not hasattr(base, MASK_ATTRIBUTES[0])
+    )

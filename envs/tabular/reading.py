@@ -71,6 +71,8 @@ def _require_table(env: Env) -> None:
         raise NotApplicableError(
             f"the env's table does not describe its {type(simulated[0]).__name__} wrapper"
         )
+    if hasattr(base, "action_masks") and hasattr(base, "P"):
+        raise NotApplicableError("the env's table does not describe its action_masks()")
     if not (numbered and isinstance(getattr(base, "P", None), Mapping)):
         raise NotApplicableError("the env has no transition table")
     if env.observation_space != base.observation_space:

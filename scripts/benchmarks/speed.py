@@ -12,7 +12,7 @@ import gymnasium as gym
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.env_entries import read_envs
 from stepswarm.agents.evaluation.tables import format_number, format_table
-from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.base import SEES, Env
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.scripts.arguments import whole_number
 
@@ -61,13 +61,13 @@ def planner_rate(env: Env, agent: StepSwarmAgent, seconds: float) -> float:
     return steps / elapsed
 
 
-def measure(env: Env, seconds: float, workers: int, budget: int | None) -> list[str]:
+def measure(env: Env, seconds: float, workers: int, budget: int | None, sees: str) -> list[str]:
     """The simulator, both rates and their ratio: medians over rounds that alternate between the two.
 
     With several workers, the rate to compare with is that of one worker.
     """
-    alone = StepSwarmAgent(env, seed=0, workers=1, budget=budget)
-    with closing(StepSwarmAgent(env, seed=0, workers=workers, budget=budget)) as agent:
+    alone = StepSwarmAgent(env, seed=0, workers=1, budget=budget, sees=sees)
+    with closing(StepSwarmAgent(env, seed=0, workers=workers, budget=budget, sees=sees)) as agent:
         simulator = run_episode(env, agent, seed=0, max_steps=5).simulator
         rounds = [
             (
@@ -89,13 +89,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--workers", type=whole_number(1), default=1, help="compare so many with one")
     parser.add_argument("--budget", type=whole_number(1))
+    parser.add_argument("--sees", choices=SEES, default="shown")
     options, rows = parser.parse_args(argv), []
     for name, entry in read_envs(options.envs, {}, None).items():
         env = entry.make()
         if options.copied:
             # Inside the wrappers of `gym.make`, where a user's own env would have its step.
             read_stack(env).layers[-2].env = Copied(env.unwrapped)
-        rows.append([name, *measure(env, options.seconds, options.workers, options.budget)])
+        rows.append([name, *measure(env, options.seconds, options.workers, options.budget, options.sees)])
     sides = ["env.step loop", "act()"] if options.workers == 1 else ["1 worker", f"{options.workers} workers"]
     print(format_table(["Environment", "Simulator", *sides, "Ratio"], rows, n_labels=2))
 

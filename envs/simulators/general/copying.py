@@ -1,29 +1,25 @@
-"""A whole private env, for an agent that learns from episodes of its own."""
+"""A whole private env, to play episodes in."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from stepswarm.envs.simulators.base import Env, SimulatorError
-from stepswarm.envs.simulators.general.dice import Dice
-from stepswarm.envs.simulators.general.freezer import Freezer
-from stepswarm.envs.simulators.general.outside import outside_values
-from stepswarm.envs.simulators.wrappers import is_onlooker, read_stack
+import gymnasium as gym
+
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.general.engine import Engine
+from stepswarm.envs.simulators.general.stepper import Stepper
+from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.planner.actions import ActionCodec
 
 
 @contextmanager
 def private_copy(env: Env) -> Iterator[Env]:
-    """A copy that neither renders nor records. Until the block ends, global generators are lent to it."""
-    *wrappers, top = map(copy.copy, (layer for layer in read_stack(env).layers if not is_onlooker(layer)))
-    vars(top)["render_mode"] = None
-    for wrapper in reversed(wrappers):
-        wrapper.env, top = top, wrapper
-    dice = Dice()
-    dice.borrow(value for _, _, value in outside_values(read_stack(env).simulated))
-    freezer = Freezer(dice, copies_functions=True)
-    try:
-        private: Env = freezer.thaw(freezer.freeze(top))
-    except Exception as error:  # An object's own pickling code may raise anything.
-        raise SimulatorError(f"the env cannot be copied for training: {error}") from error
-    with dice.batch(0.5, watch=False):
+    """A copy that neither renders nor records, and has to be reset. Use it only inside the block."""
+    stepper = Stepper(env, Engine(env), ActionCodec(env.action_space), whole=True)
+    stepper.recipe.constants.locks = False
+    private: Any = stepper.replicate(needs_reset=False).layers[0]
+    for limit in reversed(read_stack(env, whole=True).limits):
+        private = gym.wrappers.TimeLimit(private, limit._max_episode_steps)
+    with stepper.sandbox(0.5, learn=False):
         yield private

@@ -1,132 +1,235 @@
 """Every random generator that a simulated env can reach, driven by the simulator's noise alone."""
 
-import pickle
 import random
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
+from stepswarm.envs.simulators.general.patches import Patches
+from stepswarm.envs.simulators.reach import Binding
+
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+NUMPY_GLOBAL, PYTHON_GLOBAL = np.random.mtrand._rand, vars(random)["_inst"]
+# A stand-in's key is its place in GENERATORS, or TORCH. The keys of other generators start from these.
+TORCH, GLOBAL, BORROWED = 3, 4, 8
 # Odd, with mixed bits: multiplying by it spreads a short seed over a 128-bit state.
 SPREAD = 0x9E3779B97F4A7C15F39CC0605CEDC835
 
 
-class Dice:
-    """Stands in for an env's own generators, and borrows those that cannot be replaced.
+def is_generator(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(value, (*GENERATORS, np.random.BitGenerator, np.random.SeedSequence)) or (
+        type(value) is getattr(torch, "Generator", None)
+    )
 
-    A global or module-level generator is shared with the real env. It is reseeded for the length of a
-    batch and then put back, so a simulation neither foresees nor disturbs its draws.
+
+class Generator(np.random.Generator):
+    """Its children follow from its state, which can be seeded, and not from a count of earlier ones."""
+
+    def spawn(self, n_children: int) -> list[np.random.Generator]:
+        return [self] * n_children
+
+
+class Seeds(np.random.SeedSequence):
+    """A seed sequence that takes its entropy from `generator` each time that it is asked."""
+
+    generator: np.random.Generator
+
+    def spawn(self, n_children: int) -> list[np.random.SeedSequence]:
+        return [self] * n_children
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return self.generator.integers(np.iinfo(dtype).max, size=n_words, dtype=dtype)
+
+
+class Dice:
+    """Stands in for an env's generators, and borrows those that cannot be replaced.
+
+    The functions of `random` and `np.random` draw from stand-ins too, in the simulating thread alone. A
+    borrowed generator is shared with the real env. It is reseeded for the length of a batch and then put
+    back, so a simulation neither foresees nor disturbs its draws.
 
     Attributes:
         generator: The stand-in for every `np.random.Generator` that the env holds.
-        used: The generators that a step has been seen to draw from.
+        used: By key, the generators that a step has been seen to draw from.
+        aliases: Names in the env's code, among which may be functions of `random` or `np.random`.
+        borrows_globals: Whether library code may draw from a global generator behind our back. If not, those
+            are left alone while another thread could be using them.
     """
 
+    classes: ClassVar[tuple[type, ...]] = (Generator, np.random.RandomState, random.Random)
+
     def __init__(self) -> None:
-        self.generator = np.random.default_rng(0)
-        self.used: list[Any] = []
-        self._stand_ins: dict[type, Any] = {np.random.Generator: self.generator}
-        self._borrowed: list[Any] = [np.random.mtrand._rand, vars(random)["_inst"]]
+        self.generator: np.random.Generator = self.classes[0](np.random.PCG64(0))
+        self.used: dict[int, Any] = {}
+        self.aliases: list[Binding] = []
+        self.borrows_globals = False
+        self._stand_ins: dict[int, Any] = {0: self.generator}
+        self._globals = {GLOBAL: NUMPY_GLOBAL, GLOBAL + 1: PYTHON_GLOBAL}
+        self._borrowed: dict[int, Any] = {}
+        self._watched: dict[int, tuple[Any, Any]] = {}
+        self._seeds, self._seed = Seeds(0), 0
+        self._seeds.generator = self.generator
         if "torch" in sys.modules:
-            self._borrowed.append(sys.modules["torch"].default_generator)
+            self._globals[GLOBAL + 2] = sys.modules["torch"].default_generator
 
     def stand_in(self, real: Any) -> Any:
         """Our generator of the same kind as `real`, whose state is never read."""
-        kind = next(kind for kind in GENERATORS if isinstance(real, kind))
-        if kind not in self._stand_ins:
-            self._stand_ins[kind] = (
-                np.random.RandomState(0) if kind is np.random.RandomState else random.Random(0)
-            )
-        return self._stand_ins[kind]
+        if isinstance(real, (np.random.BitGenerator, np.random.SeedSequence)):
+            return self._seeds if isinstance(real, np.random.SeedSequence) else self.generator.bit_generator
+        return self._own(next((key for key, kind in enumerate(GENERATORS) if isinstance(real, kind)), TORCH))
+
+    def _own(self, key: int) -> Any:
+        if key not in self._stand_ins:
+            self._stand_ins[key] = self.classes[key](0) if key < TORCH else sys.modules["torch"].Generator()
+        return self._stand_ins[key]
+
+    def global_stand_in(self, key: int) -> Any:
+        """The stand-in that a global function is about to draw from."""
+        if key not in self.used:
+            self.used[key] = self._own(key)
+            _seed(self.used[key], self._seed + key)
+        return self.used[key]
+
+    def new_generator(self, original: Any, seed: Any = None) -> Any:
+        """What the env gets from `default_rng`: ours, in place of one that the system would seed."""
+        return self.generator if seed is None else original(seed)
 
     def borrow(self, values: Iterable[Any]) -> None:
         """Take charge of the generators among `values`, which live outside the env."""
-        for value in values:
-            seedable = isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
-            if seedable and value not in self._borrowed:
-                self._borrowed.append(value)
+        found = {id(value): value for value in values if is_generator(value)}
+        for generator in self._globals.values():
+            self.borrows_globals |= found.pop(id(generator), None) is not None
+        unseedable = (random.SystemRandom, np.random.SeedSequence)
+        self._borrowed = dict(
+            enumerate((each for each in found.values() if not isinstance(each, unseedable)), BORROWED)
+        )
+        self.used = {key: value for key, value in self._all().items() if key in self.used}
 
-    @property
-    def usage(self) -> list[int]:
-        """`used` as positions, which mean the same in a forked process."""
-        return [self._all().index(generator) for generator in self.used]
+    def note_usage(self, keys: list[int]) -> None:
+        """Adopt the keys of `used` from the same dice in a forked process."""
+        self.used |= {key: self._own(key) if key < GLOBAL else self._all()[key] for key in keys}
 
-    def note_usage(self, usage: list[int]) -> None:
-        self.used += [self._all()[index] for index in usage if self._all()[index] not in self.used]
-
-    def _all(self) -> list[Any]:
-        return [*self._borrowed, *self._stand_ins.values()]
+    def _all(self) -> dict[int, Any]:
+        return {**self._stand_ins, **self._globals, **self._borrowed}
 
     def roll(self, noise: float) -> None:
         """Make the next step's draws a function of `noise`."""
-        seed = int(noise * 2**53)
-        for index, generator in enumerate(self.used):
-            _seed(generator, seed + index)
+        self._seed = seed = int(noise * 2**53)
+        for key, generator in self.used.items():
+            _seed(generator, seed + key)
+
+    def roll_all(self, noise: float) -> None:
+        """As `roll`, for draws that say nothing about steps, such as those of `reset`. Needs `batch`."""
+        self._seed = seed = int(noise * 2**53)
+        for key, generator in (self._stand_ins | self._lent()).items():
+            _seed(generator, seed + key)
+
+    def _lent(self) -> dict[int, Any]:
+        everyone = self.borrows_globals or threading.active_count() == 1
+        return self._borrowed | {
+            key: value for key, value in self._globals.items() if everyone or key in self.used
+        }
 
     @contextmanager
-    def batch(self, noise: float, *, watch: bool = True) -> Iterator[None]:
-        """Simulate inside this. Afterwards `used` includes whatever was drawn from."""
-        saved = [_get_state(generator) for generator in self._borrowed]
+    def batch(self, noise: float, *, learn: bool = True) -> Iterator[None]:
+        """Simulate inside this. If `learn`, `used` then includes whatever was drawn from."""
+        lent, used, outer = self._lent(), dict(self.used), self._watched
+        saved = [_get_state(generator) for generator in lent.values()]
         try:
             self.roll(noise)
-            with self.watch(noise, self._all(), learn=watch):
+            self._watched = {}
+            self._watch(self._stand_ins | lent, learn)
+            with PATCHES.applied(self, self.aliases):
                 yield
+            self._inspect(list(self._watched))
         finally:
-            for generator, state in zip(self._borrowed, saved, strict=True):
+            self.used, self._watched = self.used if learn else used, outer
+            for generator, state in zip(lent.values(), saved, strict=True):
                 _set_state(generator, state)
 
     @contextmanager
-    def watch(
-        self, noise: float, generators: list[Any] | None = None, *, learn: bool = True
-    ) -> Iterator[None]:
-        """Seed the generators not yet known to be used, by default the stand-ins, and see if they are."""
-        idle = [
-            generator for generator in generators or self._stand_ins.values() if generator not in self.used
-        ]
-        for index, generator in enumerate(idle):
-            _seed(generator, int(noise * 2**53) + 64 + index)
-        before = [_signature(generator) for generator in idle]
+    def overwritten(self) -> Iterator[None]:
+        """For code that may set the stand-ins' state within a batch. They are seeded again after it."""
+        learn = bool(self._watched)
+        self._inspect(list(self._stand_ins))
         yield
-        for generator, signature in zip(idle, before, strict=True):
-            if learn and generator not in self.used and _signature(generator) != signature:
-                self.used.append(generator)
+        self._watch(self._stand_ins, learn)
+
+    def _watch(self, generators: dict[int, Any], learn: bool) -> None:
+        """Seed those that are not known to be used. If `learn`, note the draw that each would make next."""
+        for key, generator in generators.items():
+            if key not in self.used:
+                _seed(generator, self._seed + key)
+                if learn:
+                    # Quicker than reading the whole state of a Mersenne twister.
+                    self._watched[key] = generator, _next_draw(generator)
+                    _seed(generator, self._seed + key)
+
+    def _inspect(self, keys: list[int]) -> None:
+        for key in keys:
+            generator, draw = self._watched.pop(key, (None, None))
+            if generator is not None and _next_draw(generator) != draw:
+                self.used[key] = generator
 
 
 def _seed(generator: Any, seed: int) -> None:
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
+    if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
+        bits: Any = getattr(generator, "bit_generator", generator)
         if type(bits) is np.random.PCG64:
             # Ten times as fast as building a generator.
             state: Any = {"state": (seed + 1) * SPREAD % 2**128, "inc": SPREAD}
             bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
         else:
             bits.state = type(bits)(seed).state
-    elif isinstance(generator, (np.random.RandomState, random.Random)):
-        generator.seed(seed % (2**32 - 5))
+    elif isinstance(generator, np.random.RandomState):
+        np.random.RandomState.seed(generator, seed % (2**32 - 5))
+    elif isinstance(generator, random.Random):
+        random.Random.seed(generator, seed % (2**32 - 5))
     else:
         generator.manual_seed(seed % (2**32 - 5))
 
 
 def _get_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
+    if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
+        return getattr(generator, "bit_generator", generator).state
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
+    if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
+        getattr(generator, "bit_generator", generator).state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)
     else:
         generator.set_state(state)
 
 
-def _signature(generator: Any) -> Any:
-    state = _get_state(generator)
-    if isinstance(generator, random.Random):
-        return state
-    return pickle.dumps(state if isinstance(generator, GENERATORS) else state.numpy())
+def _next_draw(generator: Any) -> Any:
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.random_raw()
+    if isinstance(generator, GENERATORS):
+        return generator.random()
+    return sys.modules["torch"].rand(1, generator=generator, device=generator.device).item()
+
+
+def _draw(key: int, name: str, dice: Dice, original: Any, *arguments: Any, **keywords: Any) -> Any:
+    return getattr(dice.global_stand_in(key), name)(*arguments, **keywords)
+
+
+PATCHES = Patches()
+PATCHES.add(
+    Binding(vars(np.random), "default_rng"), lambda dice, *call, **seed: dice.new_generator(*call, **seed)
+)
+for _key, _module in ((1, np.random), (2, random)):
+    for _name in _module.__all__:
+        _method = (
+            {"ranf": "random_sample", "sample": "random_sample"}.get(_name, _name) if _key == 1 else _name
+        )
+        if hasattr(GENERATORS[_key], _method) and callable(getattr(_module, _name)):
+            PATCHES.add(Binding(vars(_module), _name), partial(_draw, _key, _method))

@@ -1,11 +1,11 @@
 """Engines: the part of an env's state that copying its attributes would lose, or would give away."""
 
-import inspect
 from collections.abc import Hashable
 from typing import Any
 
-from stepswarm.envs.simulators.base import Env, SimulatorError
+from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.general.freezer import Freezer
+from stepswarm.envs.simulators.reach import Reach
 
 
 def family_of(env: Env, module: str) -> bool:
@@ -16,14 +16,17 @@ def family_of(env: Env, module: str) -> bool:
 class Engine:
     """The default, for an env whose whole state is in its attributes. Each family of envs subclasses it.
 
-    `real` is always the user's unwrapped env, which must not be changed, and `env` is our copy of it.
+    `real` is always the unwrapped env that is being copied, which must not be changed, and `env` is its copy.
 
     Attributes:
         name, exact, default_budget, luck_matters, step_seconds: As the simulator reports them.
-        attributes: Those that `attach` provides. They are neither copied nor saved.
-        hidden: Attributes that `attach` changes, because the player cannot know their real values.
+        attributes: Those that the engine provides. They are neither copied nor saved.
+        hidden: Attributes that the engine changes in a copy, as it must if the player cannot know them.
         irrelevant: Attributes that change, but have no effect on what follows.
         repeats: Whether states can repeat, so that they are worth a key.
+        resets: Whether a copy can be reset, as it must be to look for secrets.
+        shows_observation: Whether `features` is the observation.
+        whole: Whether wrappers that leave `step` alone are copied too.
     """
 
     name = "copy"
@@ -35,6 +38,9 @@ class Engine:
     hidden: tuple[str, ...] = ()
     irrelevant: tuple[str, ...] = ()
     repeats = True
+    resets = True
+    shows_observation = True
+    whole = False
 
     def __init__(self, wrapped: Env) -> None:
         self.wrapped = wrapped
@@ -51,16 +57,40 @@ class Engine:
         """False if `real` is known to have no episode in progress."""
         return True
 
+    def for_resets(self) -> "Engine":
+        """The engine for a copy that is to be reset."""
+        return self
+
+    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
+        """Before attributes are copied, pin the stand-ins for whatever of the engine's they may refer to."""
+        return
+
     def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
         """Complete `env`, which has copies of all other attributes, so that it stands where `real` does."""
         return
+
+    def conceal(self, env: Any) -> dict[str, str]:
+        """Take from `env` the secrets that its family is known to have. Returns what was done about each."""
+        return {}
+
+    def complete(self, env: Any, is_alone: bool) -> None:
+        """Called when the contents of `env` are final. `is_alone` if no wrapper reads its observations."""
+        return
+
+    def regions(self, env: Any) -> list[Any]:
+        """Arrays among `managed`, of which attributes may hold views."""
+        return []
+
+    def parameters(self, env: Any) -> dict[str, Any]:
+        """By name, what the engine holds that `reset` might draw, apart from the moving state."""
+        return {}
 
     def managed(self, env: Any) -> list[Any]:
         """Objects among the attributes whose contents `save` and `load` look after."""
         return []
 
     def setup(self, env: Any) -> Hashable:
-        """A value for all that `attach` provides and `save` leaves out; or None. It spares forking anew."""
+        """A value for all that the engine provides and `save` leaves out; or None. It spares forking anew."""
         return None
 
     def save(self, env: Any) -> Any:
@@ -83,62 +113,10 @@ class Engine:
         """Numbers in which to measure distance, nested as an observation may be."""
         return observation
 
-    def action_mask(self, top: Any) -> Any:
-        """The present mask, for a user who passed no `info`; or None. `top` is the outermost layer."""
-        for name in ("action_masks", "action_mask"):
-            if top.has_wrapper_attr(name):
-                source = top.get_wrapper_attr(name)
-                if not callable(source):
-                    return source
-                if not inspect.signature(source).parameters:
-                    return source()
+    def action_mask(self, env: Any) -> Any:
+        """The present mask of a family that reports it only in `info`, for a user who passed none."""
         return None
 
     def advised(self, action: Any) -> None:
         """Told of each action that the agent returns."""
         return
-
-
-class HookedEngine(Engine):
-    """For an env with `get_state()` and `set_state(state)`, which are to cover all that a step changes."""
-
-    name = "get_state"
-    _fresh: Any = None
-
-    @classmethod
-    def applies(cls, wrapped: Env) -> bool:
-        return all(callable(getattr(wrapped.unwrapped, name, None)) for name in ("get_state", "set_state"))
-
-    def owns(self, real: Any) -> set[str]:
-        return set(vars(real))
-
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
-        # Attributes are copied where possible, so that changed parameters carry over.
-        attributes = dict(vars(real))
-        for name in freezer.uncopyable(attributes):
-            fresh = getattr(self._build(real, name), name, None)
-            freezer.pin(attributes[name], fresh, id(attributes[name]))
-        vars(env).update(freezer.thaw(freezer.freeze(attributes)), render_mode=None)
-        env._np_random = freezer.dice.generator
-        env.set_state(freezer.thaw(freezer.freeze(real.get_state())))
-
-    def _build(self, real: Any, name: str) -> Any:
-        """A new env of the same kind, as a source of handles that cannot be copied."""
-        if self._fresh is None:
-            arguments = {} if real.spec is None else dict(real.spec.kwargs)
-            arguments.pop("render_mode", None)
-            try:
-                self._fresh = type(real)(**arguments)
-                self._fresh.reset()
-            except Exception as error:
-                raise SimulatorError(
-                    f"{type(real).__name__}.{name} cannot be copied, and building a new env in its place "
-                    f"failed with {error!r}. Create the env with gym.make, or give the agent a model."
-                ) from error
-        return self._fresh
-
-    def save(self, env: Any) -> Any:
-        return env.get_state()
-
-    def load(self, env: Any, state: Any) -> None:
-        env.set_state(state)

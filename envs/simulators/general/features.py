@@ -33,4 +33,4 @@ def _flatten(observation: Any) -> Floats:
     values = np.ravel(observation)
     if values.dtype.kind not in "biuf":
         return np.zeros(0)
-    return np.asarray(values[:: 1 + (len(values) - 1) // MAX_FEATURES or 1], dtype=np.float64)
+    return np.array(values[:: 1 + (len(values) - 1) // MAX_FEATURES or 1], dtype=np.float64)

@@ -11,19 +11,19 @@ import logging
 import pickle
 import threading
 import types
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from stepswarm.envs.simulators.general.dice import GENERATORS, Dice
+from stepswarm.envs.simulators.general.buffers import Buffers, Constants
+from stepswarm.envs.simulators.general.dice import Dice, is_generator
+from stepswarm.envs.simulators.general.files import Sink, is_output
+from stepswarm.envs.simulators.reach import ATOMS, attributes_of, module_of, package_of, set_attribute
 from stepswarm.envs.tabular.mdp import MDP
 
-ATOMS = frozenset(
-    {bool, int, float, complex, str, bytes, type(None), range}
-    | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
-)
 # Code and the like: it holds none of an episode's state, and often cannot be pickled.
 SHARED = (
     type,
@@ -34,6 +34,7 @@ SHARED = (
     np.dtype,
     gym.envs.registration.EnvSpec,
     MDP,
+    Sink,
 )
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
 PYGAME_DISPLAY = ("Surface", "Clock", "Font", "Sound", "Window")
@@ -45,10 +46,19 @@ class Freezer:
     Args:
         copies_functions: Whether a function that holds state, in a closure or in its defaults, is
             copied with that state. Otherwise a lambda that captured the real env would reach it.
+        constants: Supplies the stand-ins for large arrays.
+
+    Attributes:
+        regions: Pinned arrays in an engine's memory. A view of one comes back as a view of its stand-in.
+        functions: Those that `thaw` has made.
     """
 
-    def __init__(self, dice: Dice, *, copies_functions: bool = False) -> None:
-        self.dice, self.copies_functions = dice, copies_functions
+    def __init__(
+        self, dice: Dice, *, copies_functions: bool = False, constants: Constants | None = None
+    ) -> None:
+        self.dice, self.copies_functions, self.constants = dice, copies_functions, constants
+        self.regions: list[Any] = []
+        self.functions: list[types.FunctionType] = []
         self.is_sealed = False
         self.labels: dict[int, Any] = {}
         self.stand_ins: dict[Any, Any] = {}
@@ -72,19 +82,26 @@ class Freezer:
     def label(self, value: Any) -> Any:
         """The label of a value that is never copied, or None."""
         kind = type(value)
-        if kind in ATOMS:
+        if kind in ATOMS or value is _stand_in or value is _function:
             return None
         label = self.labels.get(id(value))
         if label is not None or self.is_sealed or kind in (list, tuple, dict, np.ndarray):
             return label
-        if isinstance(value, GENERATORS):
+        if is_generator(value):
             stand_in = self.dice.stand_in(value)
             return self.pin(value, stand_in, id(stand_in))
-        if isinstance(value, SHARED) or (kind is types.FunctionType and not self.copies(value)):
+        if is_output(value):
+            return self.pin(value, Sink(), id(value))
+        # A bare object can only be a sentinel.
+        if (
+            kind is object
+            or isinstance(value, SHARED)
+            or (kind is types.FunctionType and not self.copies(value))
+        ):
             return self.pin(value, value, id(value))
         if kind in LOCKS:
             return self.pin(value, threading.RLock() if kind is LOCKS[1] else threading.Lock(), id(value))
-        package = kind.__module__.partition(".")[0]
+        package = package_of(module_of(value))
         if package == "matplotlib" or (package == "pygame" and kind.__name__ in PYGAME_DISPLAY):
             return self.pin(value, None, id(None))
         return None
@@ -108,7 +125,7 @@ class Freezer:
         return self._dump(value)[0]
 
     def thaw(self, frozen: bytes) -> Any:
-        return _Unpickler(frozen, self.stand_ins).load()
+        return _Unpickler(frozen, self).load()
 
     def uncopyable(self, attributes: dict[str, Any]) -> list[str]:
         """The names of the `attributes` that cannot be copied."""
@@ -145,27 +162,22 @@ class _Pickler(pickle.Pickler):
     def __init__(self, buffer: io.BytesIO, freezer: Freezer) -> None:
         super().__init__(buffer, protocol=4)
         self._freezer = freezer
+        self._buffers = Buffers(freezer.regions)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if value is _stand_in:
+        if value is _stand_in or value is _function:
             return NotImplemented
         if (label := self._freezer.label(value)) is not None:
             return _stand_in, (label,)
         if kind is np.ndarray:
-            base = value.base
-            if (
-                type(base) is np.ndarray
-                and base.flags.c_contiguous
-                and not base.dtype.hasobject
-                and value.size
-            ):
-                # A plain copy would cut a view off from the array that it is meant to write to.
-                offset = value.ctypes.data - base.ctypes.data
-                return np.ndarray, (value.shape, value.dtype, base, offset, value.strides)
-            if not value.dtype.hasobject:
-                return _array, (value.tobytes(), value.dtype, value.shape)
-        elif kind is types.MethodType:
+            constants = self._freezer.constants
+            if constants is not None and (shared := constants.stand_in(value)) is not None:
+                return _stand_in, (self._freezer.pin(value, shared, id(shared)),)
+            return self._buffers.reduce_array(value)
+        if kind.__name__ == "Tensor" and kind.__module__ == "torch":
+            return self._buffers.reduce_tensor(value)
+        if kind is types.MethodType:
             return types.MethodType, (value.__func__, value.__self__)
         elif kind is types.CellType:
             return types.CellType, (), (value.cell_contents,), None, None, _fill_cell
@@ -181,7 +193,7 @@ class _Pickler(pickle.Pickler):
             return _function, arguments, state, None, None, _fill_function
         elif isinstance(value, EzPickle):
             # Its own method would rerun the constructor, and silently lose the episode.
-            return object.__new__, (kind,), vars(value), None, None, _fill_attributes
+            return object.__new__, (kind,), dict(attributes_of(value)), None, None, _fill_attributes
         elif isinstance(value, gym.spaces.Space):
             # A space makes a generator from the system's entropy when it first samples.
             state_with_generator = {**vars(value), "_np_random": self._freezer.dice.generator}
@@ -195,27 +207,30 @@ class _CarefulPickler(_Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, frozen: bytes, stand_ins: dict[Any, Any]) -> None:
+    def __init__(self, frozen: bytes, freezer: Freezer) -> None:
         super().__init__(io.BytesIO(frozen))
-        self._stand_ins = stand_ins
+        self._stand_ins, self._functions = freezer.stand_ins, freezer.functions
 
     def persistent_load(self, label: Any) -> Any:
         return self._stand_ins[label]
 
     def find_class(self, module: str, name: str) -> Any:
-        return self._stand_ins.__getitem__ if name == "_stand_in" else super().find_class(module, name)
+        if name == "_stand_in":
+            return self._stand_ins.__getitem__
+        return (
+            partial(_function, self._functions) if name == "_function" else super().find_class(module, name)
+        )
 
 
 def _stand_in(label: Any) -> Any:
     """Only its name is used: `_Unpickler` puts its own table in this function's place."""
 
 
-def _array(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
-    return np.frombuffer(content, dtype).reshape(shape).copy()
-
-
-def _function(code: types.CodeType, names: dict[str, Any], replaced: dict[str, Any], closure: Any) -> Any:
-    return types.FunctionType(code, {**names, **replaced} if replaced else names, closure=closure)
+def _function(
+    made: list[Any], code: types.CodeType, names: dict[str, Any], replaced: dict[str, Any], closure: Any
+) -> Any:
+    made.append(types.FunctionType(code, {**names, **replaced} if replaced else names, closure=closure))
+    return made[-1]
 
 
 def _fill_function(function: types.FunctionType, state: tuple[Any, Any, dict[str, Any]]) -> None:
@@ -227,4 +242,5 @@ def _fill_cell(cell: types.CellType, state: tuple[Any]) -> None:
 
 
 def _fill_attributes(instance: Any, attributes: dict[str, Any]) -> None:
-    vars(instance).update(attributes)
+    for name, value in attributes.items():
+        set_attribute(instance, name, value)

@@ -41,10 +41,15 @@ class Clock(NamedTuple):
 
 
 class Keys:
-    """Numbers the states of one general simulator."""
+    """Numbers the states of one general simulator.
+
+    Attributes:
+        ignored: Places that are left out of keys, besides the clocks.
+    """
 
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
+        self.ignored: set[Place] = set()
         self.clocks: list[Clock] = []
         self._disproved: set[Place] = set()
         self._trusted: set[Place] = set()
@@ -58,7 +63,9 @@ class Keys:
             if len(self._numbers) >= MAX_KEYS:
                 self._numbers.clear()
                 self._seen.clear()
-            identity = snapshot.replica.identity(snapshot, {clock.place for clock in self.clocks})
+            identity = snapshot.replica.identity(
+                snapshot, self.ignored | {clock.place for clock in self.clocks}
+            )
             snapshot.key = self._numbers.setdefault(identity, next(self._next_number))
         return snapshot.key
 
@@ -87,13 +94,20 @@ class Keys:
             if all(self._try(counter, transition, value)[0] for transition, value in trials):
                 self.clocks.append(counter._replace(last=self._find_limit(counter, lasting[0])))
 
-    def notice(self, transition: Transition) -> None:
-        """Queue a transition for the audit, if none like it has been seen."""
-        if len(self.clocks) == len(self._trusted):
-            return
+    @property
+    def is_auditing(self) -> bool:
+        """Whether any clock is still on trial, so that transitions are worth a `notice`."""
+        return len(self.clocks) > len(self._trusted)
+
+    def notice(self, transition: Transition, room: int) -> None:
+        """Queue a transition for the audit, if none like it has been seen and fewer than `room` wait."""
         before, action, _, move, after = transition
         kind = (self.of(before), repr(action), move.rewards[0], None if move.terminated else self.of(after))
-        if len(self._unaudited) < MAX_UNAUDITED and kind not in self._seen and len(self._seen) < MAX_KEYS:
+        if (
+            len(self._unaudited) < min(room, MAX_UNAUDITED)
+            and kind not in self._seen
+            and len(self._seen) < MAX_KEYS
+        ):
             self._seen.add(kind)
             self._unaudited.append(transition)
 
@@ -124,7 +138,7 @@ class Keys:
         changed.attributes = [dict(attributes) for attributes in before.attributes]
         changed.attributes[clock.place[0]][clock.place[1]] = value
         try:
-            move = self._stepper.play(changed, [action], [noise])
+            move = self._stepper.replay(changed, [action], [noise])
         except SimulatorError:
             return False, False  # The env indexes with it, say.
         reached = replica.save()

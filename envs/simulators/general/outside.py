@@ -1,112 +1,153 @@
-"""State that an env's code reaches outside its own attributes: on its classes, and in their modules."""
+"""Data that an env's code reaches outside its own attributes: on classes, in modules and in closures.
 
-import copy
-import inspect
-import sys
-import sysconfig
+A copy shares it with the real env. So it is recorded before simulating, and put back afterwards.
+"""
+
+import array
+import enum
+import logging
+import operator
 import types
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.simulators.general.freezer import ATOMS
+from stepswarm.envs.simulators.general.buffers import LARGE_BYTES
+from stepswarm.envs.simulators.general.dice import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator
+from stepswarm.envs.simulators.general.files import is_output
+from stepswarm.envs.simulators.reach import ATOMS, MISSING, Binding, Reach, attributes_of, module_of, slots_of
 
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-
-
-def is_users(kind: type) -> bool:
-    """Whether a class is the user's own, and not part of Python or of an installed package."""
-    if kind.__module__ in sys.builtin_module_names:
-        return False
-    return not (getattr(sys.modules.get(kind.__module__), "__file__", None) or "").startswith(LIBRARIES)
-
-
-def outside_values(layers: list[Any]) -> Iterator[tuple[Any, str, Any]]:
-    """(owner, name, value) for each class attribute of `layers`, and each global that their code names."""
-    for kind in dict.fromkeys(kind for layer in layers for kind in type(layer).__mro__):
-        module = sys.modules.get(kind.__module__)
-        if module is None or kind.__module__.partition(".")[0] in ("gymnasium", "builtins", "typing"):
-            continue
-        yield from ((kind, name, value) for name, value in vars(kind).items() if not name.startswith("__"))
-        functions = [*vars(kind).values(), *vars(module).values()]
-        names = {
-            name
-            for function in functions
-            if inspect.isfunction(function)
-            for name in _names(function.__code__)
-        }
-        yield from ((module, name, value) for name, value in list(vars(module).items()) if name in names)
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger, gym.envs.registration.EnvSpec)
+SEQUENCES = (list, deque, bytearray, array.array)
+MOST_PARTS = 4096  # Containers and objects. Beyond this, those nested deepest are not recorded.
 
 
 class Outside:
-    """A record of the data outside an env, to name and to undo what a simulated step did to it."""
+    """What lies outside an env, within `reach`.
 
-    def __init__(self, layers: list[Any]) -> None:
-        self._records = []
-        for owner, name, value in outside_values(layers):
-            is_object = is_users(type(value)) and hasattr(value, "__dict__") and not callable(value)
-            if type(value) in (*ATOMS, list, dict, set, np.ndarray) or (
-                is_object and not hasattr(value, "step")
-            ):
-                with suppress(Exception):  # What cannot be copied cannot be compared either.
-                    self._records.append((owner, name, value, copy.deepcopy(value)))
+    Attributes:
+        functions: The bindings that hold something to call.
+        outputs: Those that hold an open file.
+        generators: The random generators found.
+        instances: The objects found, whose identity may matter, as a sentinel's does.
+    """
 
-    def undo(self) -> list[str]:
-        """Put back whatever has changed, and return its names."""
-        changed = []
-        for owner, name, value, before in self._records:
-            if first_difference(before, getattr(owner, name, None), name) is None:
-                continue
-            changed.append(f"{owner.__name__}.{name}")
-            setattr(owner, name, value)
-            if isinstance(value, (list, np.ndarray)):
-                value[:] = before
-            elif type(value) not in ATOMS:
-                content, old = (
-                    (value, before) if isinstance(value, (dict, set)) else (vars(value), vars(before))
-                )
-                content.clear()
-                content.update(old)
-        return changed
+    def __init__(self, reach: Reach) -> None:
+        self._bindings = [binding for binding in reach.bindings if not isinstance(binding.get(), CODE)]
+        self.functions = [binding for binding in reach.bindings if callable(binding.get())]
+        self.outputs = [binding for binding in self._bindings if is_output(binding.get())]
+        self.generators: list[Any] = []
+        self.instances: list[Any] = []
+        self._parts: list[tuple[str, Any]] = []
+        self._large: list[Any] = []
+        waiting = deque([*((str(binding), binding.get()) for binding in self._bindings), *reach.defaults])
+        seen = {id(MISSING): MISSING}
+        while waiting and len(seen) < MOST_PARTS:
+            name, value = waiting.popleft()
+            if type(value) not in ATOMS and id(value) not in seen and not isinstance(value, CODE):
+                seen[id(value)] = value
+                waiting += [
+                    (name, part) for part in self._take(name, value, reach) if type(part) not in ATOMS
+                ]
+
+    def _take(self, name: str, value: Any, reach: Reach) -> list[Any]:
+        """Note `value`, and return what it holds."""
+        if is_generator(value):
+            self.generators.append(value)
+            if isinstance(value, np.random.SeedSequence):
+                self._parts.append((name, value))
+            return []
+        if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
+            is_patched = value.__self__ is NUMPY_GLOBAL or value.__self__ is PYTHON_GLOBAL
+            return [] if is_patched else [value.__self__]
+        if isinstance(value, np.ndarray):
+            (self._large if value.nbytes > LARGE_BYTES else self._parts).append((name, value))
+            return []
+        if isinstance(value, (*SEQUENCES, dict, set)):
+            self._parts.append((name, value))
+        if isinstance(value, (list, deque, dict, set, tuple, frozenset)):
+            return list(value.values() if isinstance(value, dict) else value)[:MOST_PARTS]
+        attributes = attributes_of(value)
+        if not (reach.follows(module_of(value)) or isinstance(value, (types.SimpleNamespace, gym.Env))):
+            # A library's object may fill its own caches. Only its generators matter.
+            if isinstance(value, gym.spaces.Space):
+                self._parts.append((name, value))
+                return [value.np_random, attributes.get("spaces")] if "sample" in reach.names else []
+            inner = [part for each in attributes.values() for part in (each, *attributes_of(each).values())]
+            self.generators += filter(is_generator, inner)
+            return []
+        self.instances.append(value)
+        self._parts.append((name, value))
+        own = getattr(value, "__dict__", {})
+        self.outputs += [Binding(own, key) for key, part in own.items() if is_output(part)]
+        return list(attributes.values())
+
+    @contextmanager
+    def restored(self, written: set[str]) -> Iterator[None]:
+        """Put back whatever changes inside this block, and add its name to `written`."""
+        values = [binding.get() for binding in self._bindings]
+        contents = [_content(part) for _, part in self._parts]
+        # Locking a large array is cheaper than comparing it.
+        locked = [value for _, value in self._large if value.flags.writeable]
+        try:
+            for value in locked:
+                value.flags.writeable = False
+            yield
+        finally:
+            for value in sorted(locked, key=lambda value: value.base is not None):
+                value.flags.writeable = True
+            for binding, value in zip(self._bindings, values, strict=True):
+                if binding.get() is not value:
+                    binding.set(value)
+                    written.add(str(binding))
+            for (name, part), content in zip(self._parts, contents, strict=True):
+                if not _is_same(content, _content(part)):
+                    _restore(part, content)
+                    written.add(name)
 
 
-def first_difference(expected: Any, found: Any, path: str, seen: set[int] | None = None) -> str | None:
-    """Where two values first differ, in words; None if they agree in all that can be compared."""
-    seen = set() if seen is None else seen
-    if type(expected) in ATOMS or isinstance(expected, (np.ndarray, set)):
-        if isinstance(expected, np.ndarray) and expected.dtype.hasobject:
-            return None
-        equal = np.array_equal(expected, found) or (repr(expected) == repr(found) and "nan" in repr(found))
-        return None if equal else f"{path} is {found!r}, not {expected!r}"
-    if id(expected) in seen or expected is found:
-        return None
-    seen.add(id(expected))
-    if isinstance(expected, (list, tuple)):
-        if not isinstance(found, (list, tuple)) or len(expected) != len(found):
-            return f"{path} is {found!r}, not {expected!r}"
-        pairs = [(f"{path}[{index}]", *pair) for index, pair in enumerate(zip(expected, found, strict=True))]
-    elif isinstance(expected, dict):
-        if not isinstance(found, dict) or len(expected) != len(found):
-            return f"{path} is {found!r}, not {expected!r}"
-        pairs = [
-            (f"{path}[{key!r}]", value, found.get(key))
-            for key, value in expected.items()
-            if type(key) in ATOMS
-        ]
-    elif is_users(type(expected)) and hasattr(expected, "__dict__"):
-        pairs = [
-            (f"{path}.{name}", value, getattr(found, name, None)) for name, value in vars(expected).items()
-        ]
+def _content(part: Any) -> Any:
+    """A record of what `part` holds directly: bytes, or a list of objects."""
+    if isinstance(part, np.ndarray):
+        return list(part.flat) if part.dtype.hasobject else part.tobytes()
+    if isinstance(part, (bytearray, array.array)):
+        return bytes(part)
+    if isinstance(part, (list, deque, set)):
+        return list(part)
+    if isinstance(part, np.random.SeedSequence):
+        return str(part.n_children_spawned).encode()
+    items = part if isinstance(part, dict) else attributes_of(part)
+    return [*items, *items.values()]
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    if isinstance(before, bytes):
+        return bool(before == after)
+    return len(before) == len(after) and all(map(operator.is_, before, after))
+
+
+def _restore(part: Any, content: Any) -> None:
+    if isinstance(part, np.ndarray) and part.dtype.hasobject:
+        for index, item in zip(np.ndindex(part.shape), content, strict=True):
+            part[index] = item
+    elif isinstance(part, np.ndarray):
+        part[...] = np.frombuffer(content, part.dtype).reshape(part.shape)
+    elif isinstance(part, (bytearray, array.array)):
+        part[:] = content if isinstance(part, bytearray) else array.array(part.typecode, content)
+    elif isinstance(part, (list, deque, set)):
+        part.clear()
+        part.update(content) if isinstance(part, set) else part.extend(content)
+    elif isinstance(part, np.random.SeedSequence):
+        part.__init__(**{**part.state, "n_children_spawned": int(content)})  # type: ignore[misc]
     else:
-        return None
-    differences = (first_difference(left, right, place, seen) for place, left, right in pairs)
-    return next((difference for difference in differences if difference is not None), None)
+        items = dict(zip(content[: len(content) // 2], content[len(content) // 2 :], strict=True))
+        for name in () if isinstance(part, dict) else slots_of(type(part)):  # type: ignore[arg-type]
+            if name in items:
+                object.__setattr__(part, name, items.pop(name))
+        own = part if isinstance(part, dict) else getattr(part, "__dict__", {})
+        own.clear()
+        own.update(items)

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from stepswarm.envs.simulators.base import SimulatorError
-from stepswarm.envs.simulators.general.replica import Place, Replica, Snapshot
+from stepswarm.envs.simulators.base import SimulatorError, StaleRoot
+from stepswarm.envs.simulators.general.replica import Replica, Snapshot
 from stepswarm.envs.simulators.general.stepper import Job, Move, Stepper
 
 
@@ -61,13 +61,13 @@ class Workers:
                 self.close()
                 raise SimulatorError(f"a worker process died, with exit code {code}")
 
-    def run(self, jobs: Sequence[Job]) -> tuple[list[tuple[Move, Snapshot]], list[Place]]:
+    def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
         stepper, count = self._stepper, len(self._pipes) + 1
         try:
             for index, pipe in enumerate(self._pipes, start=1):
                 packed = [(self.replica.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
-                pipe.send((packed, stepper.dice.usage))
-            own, changed = stepper.run(jobs[::count])
+                pipe.send((packed, list(stepper.dice.used)))
+            own, stale = _attempt(stepper, jobs[::count])
             replies = [self._receive(pipe) for pipe in self._pipes]
         except (EOFError, OSError):
             self._check(patience=5)
@@ -78,14 +78,18 @@ class Workers:
             self.close()
             raise
         results: list[Any] = [None] * len(jobs)
-        results[::count] = own
-        for index, (moves, places, steps, masked, usage) in enumerate(replies, start=1):
-            results[index::count] = [(move, self.replica.unpack(packed)) for move, packed in moves]
-            changed += places
+        for _, reason, writes, steps, masked, usage in replies:
+            stale = stale or reason
+            stepper.writes.update(writes)
             stepper.steps += steps
             stepper.masked |= masked
             stepper.dice.note_usage(usage)
-        return results, changed
+        if stale is not None:
+            raise StaleRoot(stale)
+        results[::count] = own
+        for index, (moves, *_) in enumerate(replies, start=1):
+            results[index::count] = [(move, self.replica.unpack(packed)) for move, packed in moves]
+        return results
 
     def _receive(self, pipe: Connection) -> Any:
         if pipe not in wait([pipe, *(process.sentinel for process in self._processes)]):
@@ -109,16 +113,27 @@ class Workers:
                 stepper.dice.note_usage(usage)
                 stepper.steps = 0
                 try:
-                    results, changed = stepper.run(
-                        [(self.replica.unpack(packed), actions, noise) for packed, actions, noise in jobs]
+                    results, stale = _attempt(
+                        stepper,
+                        [(self.replica.unpack(packed), actions, noise) for packed, actions, noise in jobs],
                     )
                     moves = [(move, self.replica.pack(snapshot)) for move, snapshot in results]
-                    reply = pickle.dumps((moves, changed, stepper.steps, stepper.masked, stepper.dice.usage))
+                    reply = pickle.dumps(
+                        (moves, stale, stepper.writes, stepper.steps, stepper.masked, list(stepper.dice.used))
+                    )
                 except Exception as error:
                     reply = pickle.dumps(f"in a worker process: {error}")
                 pipe.send_bytes(reply)
         except (EOFError, OSError):
             return
+
+
+def _attempt(stepper: Stepper, jobs: Sequence[Job]) -> tuple[list[tuple[Move, Snapshot]], str | None]:
+    """The results; or none, and why the root is stale."""
+    try:
+        return stepper.run(jobs), None
+    except StaleRoot as stale:
+        return [], str(stale)
 
 
 def _stop(processes: list[Any], pipes: list[Connection]) -> None:

@@ -1,0 +1,259 @@
+"""What an env's code can reach, found by following the names that it mentions.
+
+A name stands for every method, attribute and global that is so called, in the classes and modules met on
+the way. So the result errs towards too much. Libraries are not followed, except the env's own package.
+"""
+
+import dis
+import functools
+import itertools
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+ATOMS = frozenset(
+    {bool, int, float, complex, str, bytes, type(None), range}
+    | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
+)
+STEPPING = ("step", "action_masks", "get_state", "set_state")
+FRAMEWORKS = ("gymnasium", "stepswarm")  # Of these, only the modules of the env's classes are followed.
+SAMPLED_ITEMS = 64  # Of a container. The rest are taken to be of the same classes.
+MISSING: Any = object()
+
+
+class Binding(NamedTuple):
+    """A name in a class, in a module's or an object's dictionary, or in a closure's cell."""
+
+    owner: Any
+    name: str
+
+    def get(self) -> Any:
+        """The value, or `MISSING`."""
+        owner = self.owner
+        if type(owner) is not types.CellType:
+            return (vars(owner) if isinstance(owner, type) else owner).get(self.name, MISSING)
+        try:
+            return owner.cell_contents
+        except ValueError:
+            return MISSING
+
+    def set(self, value: Any) -> None:
+        owner, name = self
+        if isinstance(owner, dict) and value is MISSING:
+            del owner[name]
+        elif isinstance(owner, dict):
+            owner[name] = value
+        else:
+            name = name if isinstance(owner, type) else "cell_contents"
+            delattr(owner, name) if value is MISSING else setattr(owner, name, value)
+
+    def __str__(self) -> str:
+        owner = self.owner
+        home = owner.get("__name__") if isinstance(owner, dict) else getattr(owner, "__name__", None)
+        return self.name if home is None else f"{home}.{self.name}"
+
+
+class Reach:
+    """All that the methods called `entries` of an env's `layers` can reach.
+
+    Attributes:
+        names: The attributes, globals and strings that their code mentions.
+        assigned: The attributes and globals that it assigns.
+        bindings: Those outside the env's own attributes: on classes, in modules and in closures.
+        defaults: The default arguments and the attributes of its functions, by function.
+    """
+
+    def __init__(self, layers: list[Any], entries: Iterable[str] = STEPPING) -> None:
+        self.names, self.assigned = set(entries), set[str]()
+        self.bindings: list[Binding] = []
+        self.defaults: list[tuple[str, Any]] = []
+        self._skipped = {"__init__", "__post_init__", "reset"} - self.names
+        self._modules = {kind.__module__ for layer in layers for kind in type(layer).__mro__}
+        self._packages = {package_of(name) for name in self._modules} - {*FRAMEWORKS}
+        self._namespaces: list[Any] = []
+        self._seen: dict[Any, Any] = {}
+        self._is_dynamic = False
+        for layer in layers:
+            self._seen[id(layer)] = layer
+        for layer in layers:
+            self._visit(type(layer))
+            self._visit_parts(attributes_of(layer).values(), owned=True)
+        n_seen = 0
+        while n_seen != (n_seen := len(self._seen) + len(self.names) + len(self.assigned)):
+            for owner in self._namespaces:
+                self._open(owner)
+
+    @property
+    def objects(self) -> list[Any]:
+        """All that was met, the values of the env's attributes included."""
+        return list(self._seen.values())
+
+    def reads(self, name: str) -> bool:
+        """Whether the code may read an attribute of this name."""
+        return self._is_dynamic or name in self.names
+
+    def follows(self, module: str | None) -> bool:
+        package = package_of(module)
+        if package in sys.stdlib_module_names and not is_users(module):
+            return False
+        return module in self._modules or package in self._packages or is_users(module)
+
+    def _open(self, owner: Any) -> None:
+        members = vars(owner) if isinstance(owner, type) else owner
+        names = (self.names & members.keys()) | self.assigned
+        if isinstance(owner, type):
+            names |= {name for name in members if name[:2] == "__" and callable(members[name])}
+            names -= self._skipped if issubclass(owner, gym.Env) else {"__dict__"}
+        for name in sorted(names):
+            self._bind(Binding(owner, name))
+
+    def _bind(self, binding: Binding) -> None:
+        if (key := (id(binding.owner), binding.name)) not in self._seen:
+            self._seen[key] = binding
+            self.bindings.append(binding)
+            self._visit(binding.get())
+
+    def _visit(self, value: Any, *, owned: bool = False) -> None:
+        """Find the classes, modules and functions in `value`. What the env `owned` is copied with it."""
+        kind = type(value)
+        if kind in ATOMS or id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        if kind is types.FunctionType:
+            self._read(value, owned)
+        elif isinstance(value, type):
+            for base in value.__mro__:
+                if self.follows(getattr(base, "__module__", "builtins")) and not any(
+                    base is known for known in self._namespaces
+                ):
+                    self._namespaces.append(base)
+        elif kind is types.ModuleType:
+            if self.follows(value.__name__):
+                self._namespaces.append(vars(value))
+        elif isinstance(value, (list, tuple, set, frozenset, deque, dict)):
+            self._visit(kind)
+            items = value.values() if isinstance(value, dict) else value
+            self._visit_parts(itertools.islice(items, SAMPLED_ITEMS), owned=owned)
+        elif self.follows(module_of(value)):
+            self._visit(kind)
+            self._visit_parts(attributes_of(value).values(), owned=owned)
+        elif callable(value) or isinstance(value, (property, classmethod, functools.cached_property)):
+            wrapped = ("__func__", "__self__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
+            self._visit_parts(
+                (getattr(value, name, None) for name in wrapped if name in dir(value)), owned=owned
+            )
+
+    def _visit_parts(self, parts: Iterable[Any], *, owned: bool) -> None:
+        for part in list(parts):
+            self._visit(part, owned=owned)
+
+    def _read(self, function: types.FunctionType, owned: bool) -> None:
+        module = function.__globals__.get("__name__")
+        if not self.follows(module):
+            self._visit(vars(function).get("__wrapped__"), owned=owned)
+            return
+        mentions = _mentions(function.__code__)
+        self.names |= mentions.names
+        self.assigned |= mentions.assigned
+        self._is_dynamic |= is_users(module) and not mentions.names.isdisjoint(
+            ("getattr", "vars", "__dict__")
+        )
+        for name in mentions.globals:
+            if name in function.__globals__ or name in mentions.assigned:
+                self._bind(Binding(function.__globals__, name))
+        self._visit_parts((sys.modules.get(name) for name in mentions.imports), owned=False)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if owned:
+                self._visit(Binding(cell, name).get(), owned=True)
+            else:
+                self._bind(Binding(cell, name))
+        defaults = function.__defaults__, function.__kwdefaults__, vars(function)
+        self._visit(defaults, owned=owned)
+        if any(defaults) and not owned:
+            self.defaults.append((f"the defaults of {function.__qualname__}", defaults))
+
+
+class Mentions(NamedTuple):
+    """The names in one function's code, nested functions included."""
+
+    names: frozenset[str]
+    assigned: frozenset[str]
+    globals: tuple[str, ...]
+    imports: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def _mentions(code: types.CodeType) -> Mentions:
+    codes, texts = [code], []
+    for each in codes:
+        codes += [constant for constant in each.co_consts if isinstance(constant, types.CodeType)]
+        texts += [constant for constant in each.co_consts if isinstance(constant, str)]
+    instructions = [instruction for each in codes for instruction in dis.get_instructions(each)]
+
+    def operands(*operations: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
+
+    return Mentions(
+        frozenset([*filter(str.isidentifier, texts), *(name for each in codes for name in each.co_names)]),
+        frozenset(operands("STORE_ATTR", "STORE_GLOBAL")),
+        operands("LOAD_GLOBAL", "STORE_GLOBAL"),
+        operands("IMPORT_NAME"),
+    )
+
+
+def module_of(value: Any) -> str:
+    """The module of a value's class. Some compiled classes name none."""
+    return getattr(type(value), "__module__", "builtins")
+
+
+def package_of(module: str | None) -> str:
+    return str(module).partition(".")[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def is_users(module: str | None) -> bool:
+    """Whether a module is the user's own: not part of Python, nor of a package that pip has put in place."""
+    package = package_of(module)
+    if package in FRAMEWORKS or package in sys.builtin_module_names:
+        return False
+    file = getattr(sys.modules.get(str(module)), "__file__", None)
+    if file is None:
+        return package not in sys.stdlib_module_names and not hasattr(sys.modules.get(package), "__path__")
+    path = Path(file)
+    folder = path.parents[min(str(module).count(".") + (path.stem == "__init__"), len(path.parents) - 1)]
+    # With `pip install --target`, the user's own modules may lie beside the packages.
+    is_installed = folder.name in ("site-packages", "dist-packages") or any(
+        folder.glob(f"{package}-*.dist-info")
+    )
+    return not (is_installed or (package in sys.stdlib_module_names and (folder / "os.py").exists()))
+
+
+@functools.lru_cache(maxsize=1024)
+def slots_of(kind: type) -> tuple[str, ...]:
+    """The names under which instances of `kind` keep values in `__slots__`."""
+    members = (item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
+    return tuple(name for name, member in members if type(member) is types.MemberDescriptorType)
+
+
+def attributes_of(thing: Any) -> Mapping[str, Any]:
+    """An object's attributes, those in slots included."""
+    own, kind = getattr(thing, "__dict__", {}), type(thing)
+    if not (slots := slots_of(kind)):  # type: ignore[arg-type]
+        return own
+    return {name: value for name, value in own.items() if name not in slots} | {
+        name: getattr(thing, name) for name in slots if hasattr(thing, name)
+    }
+
+
+def set_attribute(thing: Any, name: str, value: Any) -> None:
+    """Set what `attributes_of` reads, even on a frozen dataclass."""
+    if name in slots_of(type(thing)):  # type: ignore[arg-type]
+        object.__setattr__(thing, name, value)
+    else:
+        vars(thing)[name] = value
