@@ -109,7 +109,7 @@ class Simulator(ABC):
 
     @property
     def most_states(self) -> int:
-        """How many states a planner that chooses its own sizes may hold, with room to spare for moving them."""
+        """How many states a planner that chooses its own sizes may hold, with room for moving them."""
         return max(1, MAX_STATE_BYTES // 16 // max(1, self.state_bytes))
 
     @abstractmethod

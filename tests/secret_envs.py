@@ -415,6 +415,15 @@ def push(env, action):
     return -env.x
 
 
+def draw_apart(env):
+    """Most draws are rejected, and have no effect by themselves."""
+    cells = []
+    while len(cells) < 3:
+        x, y = (int(env.np_random.integers(12)) for _ in range(2))
+        cells += [x + y] * (max(x, y) < 5)
+    return {"cells": cells}
+
+
 def timetable(tariff):
     return toy(lambda env: {"cash": 0}, spend, lambda env: [env.tariff[env.t], env.cash], tariff=tariff)
 
@@ -429,6 +438,9 @@ ORDINARY = {
         draw_walls,
         lambda env, action: roam(env, action) - (env.x in env.walls),
         lambda env: np.isin(np.arange(12), env.walls) + 2 * (np.arange(12) == env.x),
+    ),
+    "placed_by_rejection": toy(
+        draw_apart, lambda env, action: env.cells[action], lambda env: np.sqrt(env.cells)
     ),
     "answer_follows_from_what_is_shown": toy(
         add, lambda env, action: action == env.parity, lambda env: [env.first, env.second]

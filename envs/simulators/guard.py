@@ -21,6 +21,7 @@ from stepswarm.envs.simulators.base import (
     StaleRoot,
 )
 from stepswarm.envs.simulators.choice import SIMULATORS, copy_class
+from stepswarm.envs.simulators.classic_control import ClassicControlSimulator
 from stepswarm.envs.simulators.conventions import reset_env, step_env
 from stepswarm.envs.simulators.difference import first_difference
 from stepswarm.envs.simulators.general.simulator import GeneralSimulator
@@ -28,6 +29,7 @@ from stepswarm.envs.simulators.general.stepper import Stepper
 from stepswarm.envs.simulators.general.verification import random_action
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.planner import Outcome, Root
+from stepswarm.planner.compiled import Batch
 
 ONE_STEP, NO_NOISE = np.ones(1, dtype=np.int64), np.zeros((1, 1))
 COMPARED_STEPS = 8
@@ -58,6 +60,7 @@ class Guard:
         self.steps = 0
         self._last: tuple[EnvSimulator, Root] | None = None
         self._action: Any = None
+        self._batch: Batch | None = None
         self._n_hits = self._n_misses = self._n_strange = 0
         self._has_moved = False
         self._standing: tuple[Any, Any] | None = None
@@ -81,7 +84,7 @@ class Guard:
         last, action, self.steps = self._last, self._action, 0
         self._last, self._action = (simulator, root), None
         if last is None or last[0] is not simulator:
-            self._n_hits = self._n_misses = 0
+            self._n_hits, self._n_misses, self._batch = 0, 0, None
             if type(simulator) not in SIMULATORS and _is_checked(simulator):
                 self._check(simulator, observation, info, budget)
         if last is None or type(last[0]) is not type(simulator):
@@ -131,6 +134,13 @@ class Guard:
             )
 
     def _predict(self, simulator: EnvSimulator, root: Root, action: Any) -> Outcome | None:
+        if isinstance(simulator, ClassicControlSimulator):
+            # Its decisions are so quick that checking arguments and allocating a batch would show.
+            batch = self._batch = self._batch or simulator.new_batch(root.state, ONE_STEP, NO_NOISE)
+            batch.states[:, 0] = root.state[0]
+            simulator.kernel(simulator.model, batch, action)
+            self.steps += 1
+            return Outcome(batch.states.T, batch.rewards, batch.steps, batch.ended, batch.features)
         try:
             outcome = simulator.advance(root.state, action, ONE_STEP, NO_NOISE)
         except StaleRoot as stale:

@@ -7,8 +7,10 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.general.engine import Engine, family_of
 from stepswarm.envs.simulators.general.simulator import GeneralSimulator
 from stepswarm.envs.simulators.reach import package_of
+from stepswarm.envs.simulators.wrappers import read_stack
 
 FIXED = ("wall", "floor", "goal", "lava")
+WHOLE_VIEWS = {"FullyObsWrapper", "RGBImgObsWrapper", "SymbolicObsWrapper"}
 
 
 class MiniGridEngine(Engine):
@@ -20,6 +22,11 @@ class MiniGridEngine(Engine):
     name = "minigrid"
     attributes = ("gen_obs", "_things", "_numbers", "_movable")
     shows_observation = False
+
+    def __init__(self, wrapped: Env) -> None:
+        super().__init__(wrapped)
+        # These show the whole grid. Objects that look alike, in another order, would pass for a secret.
+        self.resets = WHOLE_VIEWS.isdisjoint(type(layer).__name__ for layer in read_stack(wrapped).layers)
 
     @classmethod
     def applies(cls, wrapped: Env) -> bool:

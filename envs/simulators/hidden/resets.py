@@ -198,16 +198,15 @@ class Experiment:
             self.shown_blocks.append(block)
             for trial in self.single(site, low) if high - low == 1 else self.trials([block], 3):
                 self._mark(self.revealed, trial.changed)
-        elif high - low == 1:
-            self.hidden_blocks.append(block)
-            if self.tape.kinds[site] != SHUFFLE:
-                self.glimpsed.update(
-                    path for trial in self.single(site, low) if trial.effect.any() for path in trial.changed
-                )
-        elif first or any(trial.effect.any() for trial in self.trials([block], 3)):
+            return []
+        trials = self.single(site, low) if high - low == 1 else [] if first else self.trials([block], 3)
+        if high - low > 1 and (first or any(trial.effect.any() for trial in trials)):
             return [(site, low, (low + high) // 2), (site, (low + high) // 2, high)]
-        else:
+        # A draw that changes nothing hides nothing. Rejection sampling makes many, which matter only jointly.
+        if any(trial.changed for trial in trials):
             self.hidden_blocks.append(block)
+        if self.tape.kinds[site] != SHUFFLE:
+            self.glimpsed.update(path for trial in trials if trial.effect.any() for path in trial.changed)
         return []
 
     def _is_shown(self, site: Site, index: int) -> bool:
