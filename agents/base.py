@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.envs.simulators.choice import require_env
+from stepswarm.envs.simulators.conventions import MASK
 from stepswarm.planner import Decision
 
 UNSTATED = "not stated"  # What a user's agent sees. It holds the env, so it may read anything.
@@ -40,23 +41,30 @@ class Agent(ABC):
         """Forget the episode. With a `seed`, behave from here on as a new agent with that seed would."""
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, None]:
         """`act` as Stable-Baselines3 calls it, for one observation or for a batch of one.
 
         A vector env must wrap the agent's own env, in this process. `deterministic` has no effect.
+        `action_masks` is as sb3-contrib gives it: a flag for each choice.
         """
         if episode_start is not None and np.any(episode_start):
             self.reset()
+        info = None if action_masks is None else {MASK: np.ravel(action_masks)}
         space, part = self.env.observation_space, observation
         while isinstance(space, (spaces.Dict, spaces.Tuple)):
             key: Any = next(iter(space)) if isinstance(space, spaces.Dict) else 0
             space, part = space[key], part[key]
         if space.shape is None or np.ndim(part) == len(space.shape):
-            return self.act(observation), None
+            return self.act(observation, info), None
         if len(part) != 1:
             raise ValueError(f"an agent plays one env, but predict() was given {len(part)} observations")
-        action = self.act(next(iterate(batch_space(self.env.observation_space, 1), observation)))
+        action = self.act(next(iterate(batch_space(self.env.observation_space, 1), observation)), info)
         batch: Any = create_empty_array(self.env.action_space)
         return concatenate(self.env.action_space, [action], batch), None
 

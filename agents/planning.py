@@ -10,6 +10,7 @@ import numpy as np
 from stepswarm.agents.base import Agent
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, StaleRoot
 from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
+from stepswarm.envs.simulators.conventions import MASK, read_mask
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
 from stepswarm.envs.simulators.model import Function, ModelSimulator
 from stepswarm.envs.simulators.wrappers import sampling_space
@@ -124,6 +125,9 @@ class PlanningAgent(Agent):
             self.reset(self._next_seed)
             root, more = self._capture(obs, info, max(0, budget - spent))
             return root, spent + more
+        # A caller may forbid actions of an env that has no masks of its own.
+        if info and MASK in info and (mask := read_mask(simulator.codec, None, info, None)) is not None:
+            root = dataclasses.replace(root, mask=mask if root.mask is None else mask & root.mask)
         return root, spent + guard.steps
 
     def reset(self, seed: int | None = None) -> None:

@@ -7,14 +7,14 @@ import numpy as np
 from stepswarm.planner.arrays import Floats
 
 
-def as_numbers(name: str, value: Any) -> Floats:
+def as_numbers(name: str, value: Any, *, minus_infinity: bool = False) -> Floats:
     """`value` as a new array of finite floats, or an error that names it and the first bad entry."""
     try:
         array = np.array(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if not np.isfinite(array).all():
-        index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
+    if not (good := array < np.inf if minus_infinity else np.isfinite(array)).all():
+        index = np.argwhere(~np.atleast_1d(good))[0]
         entry = np.atleast_1d(array)[tuple(index)]
         raise ValueError(
             f"{name}{index.tolist()} is {'NaN' if np.isnan(entry) else entry}: it must be finite"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepswarm.planner.checks import check_integer, check_real
+from stepswarm.planner.files import write_file
 from stepswarm.scripts.arguments import UsageError
-from stepswarm.scripts.files import replacing
 
 FORMAT, FORMAT_VERSION = "stepswarm-actions", 1
 
@@ -47,8 +47,7 @@ def write_actions(path: Path, content: ActionFile) -> None:
     record |= {"return" if key == "total_reward" else key: value for key, value in content._asdict().items()}
     # A line for each key, where `indent` would give one to each number.
     lines = [f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.items()]
-    with replacing(path) as draft:
-        draft.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    write_file(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def read_actions(path: Path) -> ActionFile:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS
+from stepswarm.agents.evaluation.comparison import TRAINING_RUNS
 from stepswarm.agents.evaluation.notation import literal
 from stepswarm.envs.programs.data import TASKS
 from stepswarm.envs.programs.operations import GROUPS
@@ -98,7 +98,7 @@ def build_parser(agent_names: list[str]) -> Parser:
 
     command("list", "list the agents, and the environments that have a compiled simulator")
     env_help = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
-    agents_help = f"{', '.join(agent_names)}, or module:name; with settings, as in 'cem(horizon=30)'"
+    agents_help = f"{', '.join(agent_names)}, module:name, or a Stable-Baselines3 .zip; with settings, as in 'cem(horizon=30)'"
 
     run = command("run", "play one environment with one agent")
     run.add_argument("envs", nargs=1, metavar="ENV", help=env_help)
@@ -136,7 +136,7 @@ def build_parser(agent_names: list[str]) -> Parser:
         "env", metavar="FILE_OR_ENV", help="an MDP as .csv or .npz, or an id such as FrozenLake-v1"
     )
     solve.add_argument(
-        "--discount", type=number(0, 1), metavar="G", help="below 1, unless there is a horizon"
+        "--discount", type=number(0, 1), metavar="G", help="may be 1 if episodes end, or with a horizon"
     )
     solve.add_argument("--horizon", type=whole_number(1), metavar="H", help="the steps that are left")
     solve.add_argument("--tolerance", type=number(0, 1e300), metavar="T", help="the largest error to accept")
@@ -162,7 +162,7 @@ def _add_search_options(parser: Parser) -> None:
     for flag, minimum, text in (
         ("--seed", 0, "for the env and the search (default: 0)"),
         ("--budget", 1, "the most simulated steps in each search (default: set by the simulator)"),
-        ("--max-steps", 1, f"end the episode here (default: the env's limit, or else {DEFAULT_MAX_STEPS:,})"),
+        ("--max-steps", 1, "a time limit, in place of the env's own"),
         ("--max-epochs", 1, "stop after this many searches, or epochs of the one long search"),
     ):
         add(flag, type=whole_number(minimum), metavar="N", help=text)
@@ -260,12 +260,8 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
         ("--episodes", 1, episodes, f"episodes for each agent and environment (default: {episodes})"),
         ("--seed", 0, 0, "the first episode's seed; later ones count up (default: 0)"),
         ("--jobs", 1, 1, "play episodes in this many processes"),
-        (
-            "--max-steps",
-            1,
-            None,
-            f"end episodes here (default: the env's limit, or else {DEFAULT_MAX_STEPS:,})",
-        ),
+        ("--max-steps", 1, None, "a time limit, in place of the env's own"),
+        ("--training-runs", 1, TRAINING_RUNS, f"times that a learner is trained (default: {TRAINING_RUNS})"),
     ):
         parser.add_argument(flag, type=whole_number(minimum), default=default, metavar="N", help=text)
     parser.add_argument("--ray", metavar="ADDRESS", help='play episodes on a Ray cluster; "local" starts one')

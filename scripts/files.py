@@ -1,12 +1,19 @@
-"""Output files: refused before the work if they cannot be written, and replaced only when complete."""
+"""Output files that are refused before the work: those that cannot be written, or must not be."""
 
+import argparse
+import itertools
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from stepswarm.scripts.arguments import UsageError
+from stepswarm.agents.evaluation.agent_entries import AgentEntry
+from stepswarm.agents.evaluation.env_entries import read_envs, split_env
+from stepswarm.agents.evaluation.fingerprints import Digester
+from stepswarm.agents.evaluation.notation import split_commas
+from stepswarm.scripts.arguments import UsageError, env_keywords
+
+OUTPUTS = ("export", "plot", "report", "save", "video")
 
 
 def check_output(flag: str, path: Path, suffixes: Sequence[str], coming: str | None = None) -> None:
@@ -23,11 +30,25 @@ def check_output(flag: str, path: Path, suffixes: Sequence[str], coming: str | N
         raise UsageError(f"{flag} {str(path)!r} is not writable")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft in a folder of its own. It takes the place of `path` if the block ends with no error."""
-    target = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".stepswarm-", dir=target.parent) as folder:
-        draft = Path(folder, f"draft{path.suffix.lower()}")
-        yield draft
-        draft.replace(target)
+def refuse_overwriting(arguments: argparse.Namespace) -> None:
+    """Raise if a file that the command would write is one that it reads."""
+    given = vars(arguments)
+    outputs = [(f"--{flag}", Path(path)) for flag in OUTPUTS for path in _listed(given.get(flag))]
+    outputs += [("--out", Path(folder, "report.html")) for folder in _listed(given.get("out"))]
+    if not (outputs := [(flag, path) for flag, path in outputs if path.is_file()]):
+        return
+    digester = Digester()
+    digester.digest([value for name, value in given.items() if name not in (*OUTPUTS, "out")])
+    # An env or an agent may name a file in its own settings, or in its code.
+    for text in _listed(given.get("env")) + _listed(given.get("envs")):
+        digester.digest(split_env(text, {}))
+        read_envs(text, env_keywords(arguments), None)[text].digests(digester)
+    for text in (name for entry in _listed(given.get("agents")) for name in split_commas(entry)):
+        AgentEntry.read(text).digests(digester)
+    for (flag, path), source in itertools.product(outputs, digester.files):
+        if path.samefile(source):
+            raise UsageError(f"{flag} {str(path)!r} would overwrite a file that this command reads")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import json
 import sys
+import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -13,32 +14,38 @@ import gymnasium as gym
 
 from stepswarm.agents import compare
 from stepswarm.agents.evaluation.agent_entries import AGENTS, read_agents
-from stepswarm.agents.evaluation.env_entries import DEFAULT_MAX_STEPS, read_envs
+from stepswarm.agents.evaluation.env_entries import read_envs
 from stepswarm.agents.evaluation.notation import load_functions, split_commas
 from stepswarm.agents.evaluation.report import check_report_path
 from stepswarm.agents.evaluation.tables import remarks
-from stepswarm.envs import SimulatorError, check_simulator
+from stepswarm.agents.evaluation.tasks import is_our_message
+from stepswarm.envs import check_simulator
 from stepswarm.envs.simulators.choice import compiled_ids
 from stepswarm.planner.extras import install_message
 from stepswarm.scripts.arguments import UsageError, env_keywords, given_settings, read_arguments
+from stepswarm.scripts.files import refuse_overwriting
 from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
 from stepswarm.scripts.recording import Recorder, Take
 from stepswarm.scripts.search import search
 from stepswarm.scripts.solve import solve
 from stepswarm.scripts.synthesize import synthesize
 
-MISTAKES = (UsageError, SimulatorError, gym.error.Error, ImportError, OSError, TypeError, ValueError)
+MISTAKES = (UsageError, gym.error.Error, OSError)  # Wherever they are raised.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit code: 1 if some episodes failed, and 2 for a user's mistake."""
+    """Run the command, and return its exit code: 1 for a bug or a failed episode, and 2 for a user's mistake."""
     arguments = None
     try:
         arguments = read_arguments(argv, list(AGENTS))
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), plain_warnings(), redirect_stdout(sys.stderr):
+            refuse_overwriting(arguments)
             answer = COMMANDS[arguments.command](arguments)
-    except MISTAKES as error:
+    except Exception as error:
+        if not (isinstance(error, MISTAKES) or is_our_message(error)):
+            traceback.print_exc()
+            return 1
         print(f"stepswarm: error: {_describe(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -84,15 +91,15 @@ def _play(arguments: argparse.Namespace) -> Answer:
         settings=given_settings(arguments),
         **{
             name: getattr(arguments, name)
-            for name in ("episodes", "seed", "max_steps", "baseline", "out", "jobs", "ray")
+            for name in ("episodes", "seed", "max_steps", "training_runs", "baseline", "out", "jobs", "ray")
         },
     )
     rows = comparison.rows()
     failed = any(row["failures"] for row in rows)
-    if not any(row["episodes"] for row in rows) and (failed or arguments.command == "run"):
+    for trace in (traces := comparison._tracebacks()):
+        note(trace)
+    if not (traces or any(row["episodes"] for row in rows)) and (failed or arguments.command == "run"):
         raise UsageError(remarks([row for row in rows if row["failures"]] or rows)[0])
-    if arguments.max_steps is None and any(DEFAULT_MAX_STEPS in row["lengths"] for row in rows):
-        note(f"Some episodes were cut short at {DEFAULT_MAX_STEPS:,} steps; --max-steps changes that.")
 
     reports = list(arguments.report)
     if arguments.out is not None and importlib.util.find_spec("matplotlib") is None:

@@ -20,9 +20,10 @@ from tqdm import tqdm
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.agents.evaluation.agent_entries import AgentEntry
 from stepswarm.agents.evaluation.datasets import check_export, export_minari
-from stepswarm.agents.evaluation.env_entries import EnvEntry
+from stepswarm.agents.evaluation.env_entries import EnvEntry, reseed_env
 from stepswarm.agents.evaluation.episodes import Episode, plain_action
 from stepswarm.agents.evaluation.replays import replay, same_return
+from stepswarm.agents.evaluation.seeding import AGENT, derived_seed
 from stepswarm.agents.evaluation.tables import format_number
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.extras import import_extra
@@ -65,6 +66,7 @@ class Recorder:
         self._agent = None if agent is None else _keeping_history(agent)
         self._live = arguments.render or (agent is not None and self._video is None)
         self._mode: str | None = None
+        self._is_reseeded = arguments.command == "run"  # As the envs of its episodes were.
         if self._fps is not None and not (self._live or self._video):
             raise UsageError("--fps needs --render or --video")
         if self._video is not None:
@@ -178,6 +180,8 @@ class Recorder:
         for episode, budget in takes:
             seed = episode.seed or 0
             title = (f"budget {budget:,}, " if several_budgets else "") + f"seed {seed}"
+            if self._is_reseeded:
+                reseed_env(env, seed)
             with closing(self._explanations(episode, budget)) as pictures:
                 for moment in replay(env, seed, episode.actions):
                     caption = f"{title}, step {moment.steps:,}, return {format_number(moment.total_reward)}"
@@ -195,10 +199,11 @@ class Recorder:
         from stepswarm.agents.pictures import decision_frame
 
         seed, picture, faithful = episode.seed or 0, None, True
-        with closing(self._entry.make()) as env, closing(self._agent.build(env, seed, budget)) as agent:
+        own_seed = derived_seed(seed, AGENT)
+        with closing(self._entry.make(seed)) as env, self._agent.built(env, own_seed, budget) as agent:
             for moment in replay(env, seed, episode.actions):
                 if moment.steps == 0:
-                    agent.reset(seed=seed)
+                    agent.reset(seed=own_seed)
                 if moment.steps < episode.steps and not moment.ended:
                     advised = plain_action(agent.act(moment.observation, moment.info))
                     picture = decision_frame(agent.last_decision, env)

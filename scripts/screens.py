@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepswarm.planner.extras import import_extra
+from stepswarm.planner.files import replacing
 from stepswarm.scripts.arguments import UsageError
-from stepswarm.scripts.files import replacing
 
 Frame = NDArray[np.uint8]
 VIDEO_SUFFIXES = (".gif", ".mp4")

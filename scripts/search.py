@@ -6,16 +6,20 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+from gymnasium.wrappers import TimeLimit
+
 from stepswarm.agents.evaluation.env_entries import (
-    DEFAULT_MAX_STEPS,
     EnvEntry,
     imports_module,
     read_envs,
     split_env,
 )
 from stepswarm.agents.evaluation.episodes import Episode, plain_action
+from stepswarm.agents.evaluation.histories import LONGEST_EPISODE
 from stepswarm.agents.evaluation.replays import replay, restore_action, same_return
+from stepswarm.agents.evaluation.seeding import seeded_globals
 from stepswarm.agents.evaluation.tables import format_number
+from stepswarm.envs.simulators.wrappers import has_limit
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import check_real
 from stepswarm.scripts.action_files import ActionFile, check_storable, read_actions, write_actions
@@ -61,8 +65,15 @@ def search(arguments: argparse.Namespace) -> Answer:
     entry = read_envs(name, env_args, arguments.max_steps)[name]
     recorder = Recorder(arguments, arguments.env, entry)
 
-    with closing(entry.make()) as env:
-        found = find_episode(env, method, seed, arguments)
+    with closing(entry.make()) as env, seeded_globals(seed):
+        is_open_ended = not has_limit(env)
+        found = find_episode(
+            TimeLimit(env, LONGEST_EPISODE) if is_open_ended else env, method, seed, arguments
+        )
+    if is_open_ended and len(found.actions) == LONGEST_EPISODE:
+        raise UsageError(
+            f"the env has no time limit, and did not end in {LONGEST_EPISODE:,} steps: give --max-steps"
+        )
     episode = _play(entry, seed, found.actions)
     facts = {"env": arguments.env, "method": method, "simulator": found.simulator, "seed": seed}
     facts |= {"simulated_steps": found.simulated_steps, "epochs": found.epochs}
@@ -70,8 +81,6 @@ def search(arguments: argparse.Namespace) -> Answer:
     facts |= {"search_steps": len(found.actions), "search_return": found.total_reward}
     if not found.actions:
         return _answer(facts, episode, STUCK, exit_code=1)
-    if arguments.max_steps is None and episode.steps == DEFAULT_MAX_STEPS:
-        note(f"The episode was cut short at {DEFAULT_MAX_STEPS:,} steps; --max-steps changes that.")
     if same_return(episode.total_reward, found.total_reward):
         remark = LUCKY if found.random else None
     else:

@@ -4,6 +4,7 @@ import argparse
 import csv
 import io
 import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,14 @@ from tqdm import tqdm
 from stepswarm.agents.evaluation.notation import split_commas
 from stepswarm.agents.evaluation.report import inert
 from stepswarm.agents.evaluation.tables import format_table
-from stepswarm.envs.programs.data import Data, read_data
-from stepswarm.envs.programs.front import Candidate
+from stepswarm.envs.programs.data import Data, check_width, read_data
+from stepswarm.envs.programs.front import Candidate, refit
 from stepswarm.envs.programs.plots import draw_fit
 from stepswarm.envs.programs.program import Program, measure
-from stepswarm.envs.programs.synthesis import OPERATIONS, Findings, Synthesis
+from stepswarm.envs.programs.synthesis import GRACE, OPERATIONS, Findings, Synthesis
 from stepswarm.envs.sheets import Sheet, read_sheet
 from stepswarm.planner.extras import import_extra
+from stepswarm.planner.files import replacing, write_file
 from stepswarm.scripts.arguments import UsageError
 from stepswarm.scripts.output import Answer, catching_interrupt, note
 
@@ -40,20 +42,22 @@ def synthesize(arguments: argparse.Namespace) -> Answer:
         return _apply(arguments)
     _check_outputs(arguments)
     data = _read_data(arguments)
-    if data.n_rows < FEWEST_TO_SPLIT:
-        note(f"With only {data.n_rows} rows none is held out, so nothing tests the formula.")
-    share = arguments.held_out if data.n_rows >= FEWEST_TO_SPLIT else 0.0
+    if (n_distinct := len(np.unique(data.originals()))) < FEWEST_TO_SPLIT:
+        rows_meant = "rows" if n_distinct == data.n_rows else "distinct rows"
+        note(f"With only {n_distinct} {rows_meant} none is held out, so nothing tests the formula.")
+    share = arguments.held_out if n_distinct >= FEWEST_TO_SPLIT else 0.0
     training, held = data.split(share, np.random.default_rng(arguments.seed))
-    (chosen, front), interrupted = _search(arguments, training)
+    (chosen, front), interrupted = _search(arguments, training, data)
 
     rows = [_describe(candidate, training, held) for candidate in front]
-    summary = rows[front.index(chosen)]
-    failed = not _write_outputs(
-        arguments, chosen.program, lambda: draw_fit(chosen.program, training, held, rows)
-    )
-    result = {"target": data.target, "classes": data.classes, **summary, "latex": chosen.program.to_latex()}
+    summary, final = rows[front.index(chosen)], chosen.program
+    if held.n_rows:
+        final = refit(final, data, time.perf_counter() + GRACE * (_seconds(arguments) or math.inf)).program
+    failed = not _write_outputs(arguments, final, lambda: draw_fit(chosen.program, training, held, rows))
+    result = {"target": data.target, "classes": data.classes, **summary}
+    result |= {"formula": str(final), "latex": final.to_latex(), "size": final.size}
     result |= {"training_rows": training.n_rows, "held_out_rows": held.n_rows, "interrupted": interrupted}
-    text = _format(summary, rows, training, held)
+    text = _format(final, summary, rows, training, held)
     return Answer(_finite(result) | {"front": list(map(_finite, rows))}, text, int(failed))
 
 
@@ -68,18 +72,19 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
                 raise UsageError(f"--{flag} must end in {' or '.join(suffixes)}, not {str(path)!r}")
             if path.is_dir():
                 raise UsageError(f"--{flag} {str(path)!r} is a folder")
-            if path.exists() and path.samefile(arguments.file):
-                raise UsageError(f"--{flag} {str(path)!r} would overwrite the data")
 
 
-def _read_sheet(arguments: argparse.Namespace, known: list[str]) -> Sheet:
-    return read_sheet(arguments.file, known, decimal=arguments.decimal, encoding=arguments.encoding)
+def _read_sheet(arguments: argparse.Namespace, known: list[str], **options: Any) -> Sheet:
+    return read_sheet(
+        arguments.file, known, decimal=arguments.decimal, encoding=arguments.encoding, **options
+    )
 
 
 def _read_data(arguments: argparse.Namespace) -> Data:
-    sheet = _read_sheet(arguments, [arguments.target])
-    target = sheet.require(arguments.target)
-    names = [name for name in sheet.names if name not in (target, *map(sheet.require, arguments.ignore))]
+    named = list(dict.fromkeys([arguments.target, *arguments.ignore]))
+    sheet = _read_sheet(arguments, named, check_width=lambda count: check_width(count - len(named)))
+    target, *ignored = map(sheet.require, named)
+    names = [name for name in sheet.names if name != target and name not in ignored]
     if not names:
         raise UsageError(f"{sheet.path} has no column to build a formula from, besides {target!r}")
     if len(sheet.cells) < FEWEST_ROWS:
@@ -88,7 +93,9 @@ def _read_data(arguments: argparse.Namespace) -> Data:
         )
     task = arguments.task or ("regression" if sheet.has_numbers(target) else "classification")
     table = np.column_stack([sheet.numbers(name, "; --ignore leaves a column out") for name in names])
-    values = sheet.numbers(target) if task == "regression" else _labels(sheet, target)
+    values = (
+        sheet.numbers(target) if task == "regression" else _labels(sheet, target, arguments.task is not None)
+    )
     data = read_data(table, values, task)._replace(names=tuple(names), target=target)
     if constant := [name for name, column in zip(names, data.columns, strict=True) if np.ptp(column) == 0]:
         note(f"Constant, and so of no use: {', '.join(map(repr, constant))}")
@@ -97,23 +104,32 @@ def _read_data(arguments: argparse.Namespace) -> Data:
     return data
 
 
-def _labels(sheet: Sheet, name: str) -> Any:
-    """Words that differ only in case are one class, under its most common spelling."""
-    labels = sheet.texts(name)
-    usual: dict[str, str] = {}
-    spelling = {
-        label: usual.setdefault(label.casefold() if len(label) > 1 else label, label)
-        for label in labels.value_counts().index
-    }
-    for label in (label for label in spelling if spelling[label] != label):
-        note(f"The label {label!r} is read as {spelling[label]!r}.")
-    return labels.map(spelling).to_numpy(dtype=object)
+def _labels(sheet: Sheet, name: str, as_written: bool) -> Any:
+    """Unless `as_written`, words that differ only in case are refused: one may be a slip for the other."""
+    labels, first = sheet.texts(name), dict[str, str]()
+    for label in () if as_written else labels.value_counts().index:
+        if len(label) > 1 and (twin := first.setdefault(label.casefold(), label)) != label:
+            raise UsageError(
+                f"{sheet.where(labels == label, name)} is {label!r}, which differs from {twin!r} only in case. "
+                "If they are one class, spell them alike; if they are two, give --task classification."
+            )
+    return labels.to_numpy(dtype=object)
 
 
-def _search(arguments: argparse.Namespace, training: Data) -> tuple[Findings, bool]:
+def _seconds(arguments: argparse.Namespace) -> float | None:
+    return arguments.time_limit or (DEFAULT_SECONDS if arguments.max_rounds is None else None)
+
+
+def _search(arguments: argparse.Namespace, training: Data, data: Data) -> tuple[Findings, bool]:
     operations = [name for entry in arguments.operations for name in split_commas(entry)] or OPERATIONS
-    search = Synthesis(training, operations=operations, max_size=arguments.max_size, seed=arguments.seed)
-    seconds = arguments.time_limit or (DEFAULT_SECONDS if arguments.max_rounds is None else None)
+    search = Synthesis(
+        training,
+        operations=operations,
+        max_size=arguments.max_size,
+        seed=arguments.seed,
+        everywhere=data.columns,
+    )
+    seconds = _seconds(arguments)
     layout = "{l_bar}{bar}| {n:.0f}/{total:g} " + ("s" if seconds else "rounds") + "{postfix}"
     with (
         catching_interrupt() as interrupt,
@@ -157,7 +173,9 @@ def _finite(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _format(summary: dict[str, Any], rows: list[dict[str, Any]], training: Data, held: Data) -> str:
+def _format(
+    final: Program, summary: dict[str, Any], rows: list[dict[str, Any]], training: Data, held: Data
+) -> str:
     def cell(row: dict[str, Any], key: str) -> str:
         if key.endswith("accuracy"):
             return f"{row[key]:.1%}"
@@ -171,7 +189,9 @@ def _format(summary: dict[str, Any], rows: list[dict[str, Any]], training: Data,
         )
         return str(text if len(text) <= LONGEST_SHOWN else text[: LONGEST_SHOWN - 3] + "...")
 
-    lines = [summary["formula"], ""]
+    lines = [str(final), ""]
+    if held.n_rows:
+        lines.append("Its numbers are fitted on all rows. The figures below are from before that.")
     for prefix, part, data in (("", "Training", training), ("held_out_", "Held-out", held)):
         if data.n_rows:
             other = "rmse" if training.classes is None else "accuracy"
@@ -199,10 +219,15 @@ def _format(summary: dict[str, Any], rows: list[dict[str, Any]], training: Data,
 
 def _write_outputs(arguments: argparse.Namespace, program: Program, draw: Callable[[], Any]) -> bool:
     """Whether all were written. The result is worth printing even if not."""
+
+    def plot(path: Path) -> None:
+        with replacing(path) as draft:
+            draw().savefig(draft, dpi=110)
+
     writers: dict[str, Callable[[Path], object]] = {
         "save": program.save,
-        "export": lambda path: path.write_text(WRITERS[path.suffix.lower()](program), encoding="utf-8"),
-        "plot": lambda path: draw().savefig(path, dpi=110),
+        "export": lambda path: write_file(path, WRITERS[path.suffix.lower()](program)),
+        "plot": plot,
     }
     succeeded = True
     for flag, write in writers.items():
@@ -221,7 +246,7 @@ def _apply(arguments: argparse.Namespace) -> Answer:
     if arguments.save or arguments.export or arguments.plot:
         raise UsageError("--apply prints predictions, and takes none of --save, --export and --plot")
     program = Program.load(arguments.apply)
-    sheet = _read_sheet(arguments, [*program.inputs, program.target])
+    sheet = _read_sheet(arguments, [*program.columns, program.target])
     columns = np.zeros((len(program.columns), len(sheet.cells)))
     for name in program.inputs:
         columns[program.columns.index(name)] = sheet.numbers(sheet.require(name))

@@ -47,3 +47,21 @@ class Accident(gym.Wrapper):
 
 if "Accident-v0" not in gym.registry:
     gym.register("Accident-v0", lambda **options: Accident(**options))
+
+
+class Clock(gym.Env):
+    """It shows nothing, and ends after `length` steps."""
+
+    action_space, observation_space, length = gym.spaces.Discrete(2), gym.spaces.Discrete(2), 40
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return 0, float(self.pay(action)), self.time >= self.length, False, {}
+
+    def pay(self, action):
+        return action

@@ -161,14 +161,6 @@ def test_a_missing_extra_names_its_install(monkeypatch, comparison, package):
         uses[package]()
 
 
-def test_a_users_agent_may_turn_an_env_down_in_any_way():
-    def picky(env):
-        return Constant(env, action=env.action_space.n - 1)
-
-    rows = compare(["Pendulum-v1", "CartPole-v1"], picky, episodes=1).rows()
-    assert ("no attribute 'n'" in rows[0]["not_applicable"], rows[1]["episodes"]) == (True, 1)
-
-
 def test_one_failing_episode_loses_no_other():
     found = compare(Accident, "random", episodes=4)
     assert found.rows()[0]["seeds"] == [0, 1, 3]

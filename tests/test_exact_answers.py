@@ -11,6 +11,7 @@ from quantecon.markov import backward_induction
 from scipy.special import logsumexp
 
 from stepswarm.envs import MDP
+from stepswarm.envs.tabular.tasks import random_sparse
 from stepswarm.scripts.benchmarks.solvers import make, to_quantecon
 
 
@@ -136,3 +137,88 @@ def test_samples_follow_visitation_policy_and_dynamics():
 def test_a_bad_policy_is_refused(policy, message):
     with pytest.raises(ValueError, match=message):
         MDP([[[0, 1], [0, 0]], [[1, 0], [1, 0]]], [0, 1]).evaluate(policy, 0.9)
+
+
+def shop(penalty, *, as_trap=False):
+    """Restock a shelf. An order that does not fit costs `penalty`; or leads to a state that costs it for ever."""
+    transitions, rewards = np.zeros((7, 6, 7)), np.full((7, 6), 0.0 if as_trap else penalty)
+    transitions[:, :, 6], rewards[6] = 1, penalty * as_trap if np.isfinite(penalty) else 0
+    for stock, order in np.argwhere(np.add.outer(range(6), range(6)) < 6):
+        transitions[stock, order], rewards[stock, order] = 0, -2 * (order > 0) - order - 0.1 * (stock + order)
+        for demand, chance in enumerate([0.2, 0.5, 0.3]):
+            transitions[stock, order, max(0, stock + order - demand)] += chance
+            rewards[stock, order] += 3 * chance * min(demand, stock + order)
+    return transitions, rewards
+
+
+@pytest.mark.parametrize("as_trap", [False, True])
+@pytest.mark.parametrize("penalty", [-1e6, -1e12, -1e30, -1e200])
+def test_a_penalty_that_is_never_paid_changes_nothing(penalty, as_trap):
+    clean, mdp = MDP(*shop(-np.inf)), MDP(*shop(penalty, as_trap=as_trap))
+    assert clean.action_mask[:6].sum(axis=1).tolist() == [6, 5, 4, 3, 2, 1]
+    assert clean.solve(0.95).values[0] == pytest.approx(24.068694025, abs=1e-7)
+    for outlook in ({}, {"horizon": 30}, {"entropy_weight": 0.5}):
+        truth, found = clean.solve(0.95, **outlook), mdp.solve(0.95, **outlook)
+        np.testing.assert_allclose(found.values[:6], truth.values[:6], atol=1e-6)
+        np.testing.assert_allclose(found.policy[:6], truth.policy[:6], atol=1e-6)
+
+
+def test_a_huge_reward_elsewhere_leaves_a_large_mdp_accurate():
+    from scipy import sparse
+
+    transitions, rewards = random_sparse(1500, 2, 3, np.random.default_rng(0))
+    truth = MDP(transitions, rewards).solve(0.99)
+    mdp = MDP(sparse.block_diag([transitions, np.ones((2, 1))]), np.vstack([rewards, [1e18, 0]]))
+    found = mdp.solve(0.99)
+    np.testing.assert_allclose(found.values[:-1], truth.values, atol=1e-6)
+    np.testing.assert_allclose(mdp.evaluate(found.policy, 0.99)[:-1], truth.values, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("CliffWalking-v1", {}),
+        ("CliffWalkingSlippery-v1", {}),
+        ("FrozenLake-v1", {}),
+        ("FrozenLake8x8-v1", {}),
+        ("FrozenLake8x8-v1", {"is_slippery": False}),
+        ("Taxi-v4", {}),
+        ("stepswarm/Maze-v0", {"size": 51, "slip": 0.2, "hazards": 0.02}),
+    ],
+)
+def test_no_discount_is_the_limit_of_long_horizons(name, options):
+    mdp = MDP.from_env(gym.make(name, **options))
+    found, truth = mdp.solve(1.0), mdp.solve(horizon=20_000).values
+    np.testing.assert_allclose(found.values, truth, atol=1e-7)
+    np.testing.assert_allclose(mdp.evaluate(found.policy, 1.0), truth, atol=1e-7)
+    assert found.error_bound < 1e-7
+
+
+@given(st.integers(0, 9999), st.sampled_from([0.0, 0.3]))
+def test_no_discount_agrees_with_backward_induction_or_is_refused(seed, weight):
+    transitions, rewards = random_arrays(seed)
+    mdp = MDP(transitions, np.minimum(0, rewards.round()), terminal_states=[5] * (seed % 4 > 0))
+    truth = mdp.solve(1 - 1e-8, entropy_weight=weight).values
+    try:
+        found = mdp.solve(1, entropy_weight=weight).values
+    except ValueError:
+        assert weight or truth.min() < -1e3
+    else:
+        np.testing.assert_allclose(found, truth, rtol=0.01, atol=1e-4)
+
+
+def test_without_a_discount_visits_are_counted_and_unbounded_values_name_their_cause():
+    def loop(reward, leaving=1):
+        transitions = [[[1, 0], [1 - leaving, leaving]], [[0, 1], [0, 1]]]
+        return MDP(transitions, [[reward, -1], [0, 0]], terminal_states=[1], states=["bank", "sea"])
+
+    assert loop(-2, 0.25).visitation([1, 0], 1, normalise=False)[0, 1] == pytest.approx(4)
+    assert (loop(0).solve(1).values[0], loop(0).solve(1).policy[0]) == (0, 0)
+    for call, cause in (
+        (lambda: loop(1).solve(1), "a cycle of actions pays for ever"),
+        (lambda: loop(-1, 0).solve(1), "no episode can end"),
+        (lambda: loop(-1).evaluate([0, 0], 1), "the policy never ends"),
+        (lambda: loop(0).visitation([0, 0], 1), "the policy may never end"),
+    ):
+        with pytest.raises(ValueError, match=f"from state 'bank', {cause}"):
+            call()

@@ -151,3 +151,10 @@ def test_the_cma_sampler_serves_for_control_and_says_where_it_cannot(monkeypatch
     cma_sampler._library.cache_clear()
     with pytest.raises(ImportError, match=r"\[cma\]"):
         StepSwarmAgent(env, sampler=CMASampler())
+
+
+@pytest.mark.parametrize("bounds", [Bounds(-1, 1), (-1, 1)])
+def test_one_pair_of_bounds_takes_its_size_from_the_start(bounds):
+    centre = np.array([0.3, -0.2, 0.7])
+    found = minimize(lambda x: ((x - centre) ** 2).sum(), bounds, x0=[0, 0, 0], seed=0, target=1e-8)
+    assert found.x == pytest.approx(centre, abs=1e-3)

@@ -109,3 +109,10 @@ def test_options_find_their_own_goal_or_say_why_not():
     assert (episode.total_reward, episode.steps) == (1, 6)
     with pytest.raises(NotApplicableError, match="Discrete"):
         OptionsAgent(gym.make("CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    "text", ["S..\n   \n..G\n", "   \nS  \n..G", " S.\n . \n .G\n\n", "\n    S..\n       \n    ..G\n    "]
+)
+def test_spaces_are_floor_wherever_they_stand(text):
+    assert maze(map=text).unwrapped.tiles.shape == (3, 3)

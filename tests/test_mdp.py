@@ -94,14 +94,18 @@ def test_a_csv_has_names_masks_and_repeated_successors(write):
         mdp.transition("jam", "walk")
 
 
-@pytest.mark.filterwarnings("ignore:.*is read as")
 @pytest.mark.parametrize(
     "text",
     [
         "My commute\n\n" + COMMUTE.replace(",", ";").replace(".", ",") + ";;;;;\n",
         "\ufeff" + COMMUTE.replace("next_state", "Next State").replace("true", "YES").replace(",", "\t"),
         COMMUTE.replace("0.25", "25%").replace("0.5", "1/2"),
-        COMMUTE.replace("home,walk,work", " Home ,walk,WORK"),
+        COMMUTE.replace("home,walk,work", " home ,walk,work"),
+        "# " + COMMUTE,
+        '# state, action, next_state, probability, reward: see "notes\n' + COMMUTE + "  # the end\n",
+        COMMUTE.replace("\njam", "\n#jam,fly,work,1,9,true\njam", 1) + "#" + "," * 40,
+        COMMUTE.replace("state,action,next_state", "idstatefrom,idaction,idstateto"),
+        COMMUTE + "home,wait,home,1,-inf,false\n",
     ],
 )
 def test_a_csv_as_people_save_it(write, text, monkeypatch):
@@ -112,8 +116,27 @@ def test_a_csv_as_people_save_it(write, text, monkeypatch):
 
 
 def test_names_that_differ_in_case_stay_apart_if_each_is_complete(write):
-    mdp = MDP.load(write("state,action,next_state,probability,reward\nAa,x,aa,1,1\naa,x,aa,1,0\n"))
-    assert mdp.states == ("Aa", "aa")
+    rows = (
+        "AA,keep,AA,1,1\nAA,cross,Aa,1,0\nAa,self,AA,1/4,0\nAa,self,Aa,1/2,0\nAa,self,aa,1/4,0\naa,C#,aa,1,10"
+    )
+    mdp = MDP.load(write("state,action,next_state,probability,reward\n" + rows))
+    assert (mdp.states, mdp.actions[-1]) == (("AA", "Aa", "aa"), "C#")
+    assert mdp.solve(0.9).values[0] == pytest.approx(0.9 * 22.5 / (0.55 - 0.225 * 0.9))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("home,walk", "Home,walk"), ("wait,jam", "wait,JAM"), ("wait,jam", "Wait,jam")]
+)
+def test_a_name_that_may_be_a_slip_of_case_is_refused(write, old, new):
+    with pytest.raises(ValueError, match="differ only in case"):
+        MDP.load(write(COMMUTE.replace(old, new)))
+
+
+def test_a_table_from_savetxt(tmp_path):
+    rows = [[1, 0, 0, 1, 3, 1], [0, 0, 1, 1, 2, 0], [0, 1, 10, 1, 4, 1]]
+    np.savetxt(tmp_path / "mdp.txt", rows, header="state action next_state probability reward terminal")
+    mdp = MDP.load(tmp_path / "mdp.txt")
+    assert (mdp.states, mdp.solve(1).values.tolist()) == (("0", "1", "10"), [5, 3, 0])
 
 
 @pytest.mark.parametrize(
@@ -198,7 +221,7 @@ def test_solve_prints_by_name(write, capsys):
     for line in (
         "CartPole-v1 --discount 0.9",
         "FrozenLake-v1",
-        "FrozenLake-v1 --discount 1",
+        "stepswarm/Chain-v0 --discount 1",
         "no.csv --horizon 1",
     ):
         assert main(["solve", *line.split()]) == 2

@@ -84,7 +84,7 @@ def test_decisions_do_not_depend_on_what_is_hidden(name):
 
 def test_demand_drawn_in_advance_is_played_as_well_as_honesty_allows():
     env = Kiosk()
-    orders = np.array(run_episode(env, StepSwarmAgent(env, budget=1024), seed=0, max_steps=12).actions)
+    orders = np.array(run_episode(env, StepSwarmAgent(env, budget=1024), seed=0).actions)
     expected_profits = 2 * np.minimum(orders[:, None], np.arange(10)).mean(axis=1) - orders
     assert expected_profits.mean() > 1.7  # The best is 2, and random orders get 1.2.
 
@@ -260,3 +260,8 @@ def test_what_an_agent_saw_is_stored_and_shown(tmp_path):
 def test_mistakes_are_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         StepSwarmAgent(Guess(), **options)
+
+
+def test_looking_for_secrets_edits_no_function_of_a_library():
+    env = gym.wrappers.TransformReward(toy()(), np.negative)
+    assert (first_decision(env, budget=64).action, np.negative.__module__) == (0, "numpy")

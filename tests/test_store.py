@@ -1,6 +1,7 @@
 """`--out`: episodes are stored as they end, and the same command resumes."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -8,11 +9,12 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from filelock import FileLock
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation import tasks
+from stepswarm.agents.evaluation import runners
 from stepswarm.scripts.main import main
 
 HERE = Path(__file__).parent
@@ -52,7 +54,7 @@ def test_stored_actions_replay_to_the_stored_return(tmp_path):
 def test_a_half_written_line_is_played_again(tmp_path, monkeypatch, lost, replayed):
     expected, path, played = returns(run(tmp_path)), tmp_path / "episodes.jsonl", []
     path.write_bytes(path.read_bytes()[: -lost or None])
-    monkeypatch.setattr(tasks, "play", lambda *task, play=tasks.play: played.append(task) or play(*task))
+    monkeypatch.setattr(runners, "play", lambda *task, play=runners.play: played.append(task) or play(*task))
     assert (returns(run(tmp_path)), len(played), len(records(tmp_path))) == (expected, replayed, 6)
 
 
@@ -98,18 +100,102 @@ def test_two_comparisons_cannot_share_a_folder(tmp_path):
 def test_format_1_still_opens(tmp_path):
     shutil.copy(HERE / "data/episodes-v1.jsonl", tmp_path / "episodes.jsonl")
     stored = [record["total_reward"] for record in records(tmp_path)]
-    assert returns(run(tmp_path)) == [stored[:3], stored[3:]]
-    assert len(records(tmp_path)) == 6
+    found = run(tmp_path)
+    assert (returns(found), len(records(tmp_path))) == ([stored[:3], stored[3:]], 6)
+    assert "played by StepSwarm 0.1.0" in str(found)
 
 
-def test_other_package_versions_get_a_warning(tmp_path):
-    run(tmp_path)
-    first = records(tmp_path)[0]
-    first["packages"]["numpy"] = "1.0"
+def test_an_unfinished_folder_of_an_earlier_release_is_played_again_whole(tmp_path):
+    lines = (HERE / "data/episodes-v1.jsonl").read_text().splitlines(keepends=True)[:4]
+    (tmp_path / "episodes.jsonl").write_text("".join(lines))
+    for _ in range(2):
+        assert (returns(run(tmp_path)), len(records(tmp_path))) == (returns(run(None)), 10)
+    assert (tmp_path / "episodes.jsonl").read_text().startswith("".join(lines))
+
+
+def test_no_difference_is_taken_across_versions(tmp_path):
+    stored = [json.loads(line) for line in (HERE / "data/episodes-v1.jsonl").read_text().splitlines()]
+    for record in stored[:3]:
+        record["packages"]["gymnasium"] = "0.29.1"
+    (tmp_path / "episodes.jsonl").write_text("".join(json.dumps(record) + "\n" for record in stored))
+    assert [(row["episodes"], row["difference"]) for row in run(tmp_path).rows()] == [(3, None)] * 2
+
+
+@pytest.mark.parametrize("package", ["numpy", "revision"])
+def test_episodes_of_other_packages_are_played_again(tmp_path, package):
+    expected, first = returns(run(tmp_path)), records(tmp_path)[0]
+    first["packages"][package], first["total_reward"] = "1.0", 99
     (tmp_path / "episodes.jsonl").write_text(json.dumps(first))
-    with pytest.warns(UserWarning, match="numpy was 1.0"):
-        run(tmp_path)
-    assert len(records(tmp_path)) == 6
+    assert (returns(run(tmp_path)), len(records(tmp_path))) == (expected, 7)
+
+
+MINE = """
+import time
+import gymnasium as gym, numpy as np
+from contestants import Clock, Constant
+
+BONUS = 0
+
+def tax():
+    return 0
+
+class Shop(Clock):
+    def __init__(self, fee=0):
+        self.fee, self.opened, self.price = fee, time.time(), float(np.loadtxt("price.txt"))
+
+    def pay(self, action):
+        return action * self.price - self.fee + (self.time > 30) * (BONUS - tax())
+
+class Clerk(Constant):
+    def __init__(self, env):
+        self.action = int(np.loadtxt("weights.txt"))
+
+gym.register("Shop-v0", Shop)
+"""
+
+
+@pytest.mark.slow
+def test_episodes_are_played_again_after_a_change_and_only_then(tmp_path):
+    def mean_return():
+        line = "-B -m stepswarm.scripts run mine:Shop-v0 --agent mine:Clerk --out . --json"
+        variables = os.environ | {"PYTHONPATH": str(HERE)}
+        printed = subprocess.check_output([sys.executable, *line.split()], cwd=tmp_path, env=variables)
+        return json.loads(printed)["results"][0]["mean_return"], len(records(tmp_path))
+
+    for name, text in (("mine.py", MINE), ("price.txt", "1"), ("weights.txt", "1")):
+        (tmp_path / name).write_text(text)
+    assert mean_return() == (40, 1)
+    for name, old, new, expected in (
+        ("mine.py", "import time", "# A comment.\nimport time", (40, 1)),
+        ("mine.py", "BONUS = 0", "BONUS = 2", (60, 2)),
+        ("mine.py", "return 0", "return 1", (50, 3)),
+        ("mine.py", "fee=0", "fee=1", (10, 4)),
+        ("price.txt", "1", "2", (50, 5)),
+        ("weights.txt", "1", "0", (-30, 6)),
+    ):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+        assert mean_return() == expected
+
+
+def test_other_weights_or_another_map_are_played_again(tmp_path):
+    class Linear:
+        def __init__(self, sign):
+            self.weights = sign * np.array([0, 0, 1, 1])
+
+        def predict(self, observation, **options):
+            return int(observation @ self.weights > 0), None
+
+    for sign, n_records in ((-1, 3), (1, 6), (-1, 6)):
+        found = run(tmp_path, envs="CartPole-v1", agents=Linear(sign), max_steps=50)
+        assert (returns(found) == [[50] * 3], len(records(tmp_path))) == (sign == 1, n_records)
+    for row in ("S.G", "S...G"):
+        (tmp_path / "maze.txt").write_text(row)
+        found = run(
+            tmp_path / "maze",
+            envs=f"stepswarm/Maze-v0(map={tmp_path / 'maze.txt'})",
+            agents="value-iteration",
+        )
+        assert found.rows()[0]["lengths"] == [len(row) - 1] * 3
 
 
 @pytest.mark.parametrize(("sent", "exit_code"), [("SIGKILL", -9), ("SIGINT", 130)])

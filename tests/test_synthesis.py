@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from stepswarm.envs.programs import Program, ProgramClassifier, ProgramRegressor
+from stepswarm.envs.programs import Program, ProgramClassifier, ProgramRegressor, front
 from stepswarm.envs.programs.fitting import fit_constants, loosen
 from stepswarm.envs.programs.listing import INTERCEPT, Builder
 from stepswarm.envs.programs.operations import GROUPS, read_operations
@@ -227,3 +227,14 @@ def test_a_damaged_program_is_refused(tmp_path, change, message):
     (tmp_path / "bad.json").write_text(json.dumps(VERSION_1 | change))
     with pytest.raises(ValueError, match=re.escape(message)):
         Program.load(tmp_path / "bad.json")
+
+
+def test_a_classifier_that_is_out_of_time_fits_no_more_than_its_sample(monkeypatch):
+    sizes, fit = [], front.fit_logits
+    monkeypatch.setattr(
+        front, "fit_logits", lambda basis, *rest: sizes.append(basis.shape[1]) or fit(basis, *rest)
+    )
+    X = np.random.default_rng(0).uniform(1, 3, (20_000, 2))
+    for limit, most in ((1e-6, 4096), (None, len(X))):
+        ProgramClassifier(limit, max_rounds=1, random_state=0).fit(X, X[:, 0] > X[:, 1])
+        assert max(sizes) == most

@@ -43,7 +43,8 @@ def test_words_are_classified_and_stay_text(run):
     text = "m,v,kind\n" + "".join(
         f"{m},{v},{label}\n" for (m, v, _), label in zip(ROWS * 4, labels, strict=True)
     )
-    result = run(text + "1.5,0.5,SMALL\n", "--target kind --max-rounds 2 --save p.json --plot p.svg --json")
+    assert "row 66, column 'kind' is 'SMALL'" in run(text + "1.5,0.5,SMALL\n", "--target kind", 2)
+    result = run(text, "--target kind --max-rounds 2 --save p.json --plot p.svg --json")
     assert (result["classes"], result["held_out_accuracy"]) == (["=big", "small"], 1)
     assert run("m,v\n4.5,7\n", "--apply p.json") == "row,kind\n2,'=big\n"
 
@@ -113,7 +114,7 @@ def test_thousands_and_decimals_are_told_apart_by_evidence(tmp_path, text, decim
         ("x,y\n", "", "no rows"),
         ("y\n1\n2\n3\n", "", "no column to build"),
         ("", "", "is empty"),
-        ("x,y\n1,2\n2,3\n4,5\n", "--save data.csv", "overwrite the data"),
+        ("x,y\n1,2\n2,3\n4,5\n", "--save data.csv", "would overwrite"),
         ("x,y\n1,2\n2,3\n4,5\n", "--operations sine", "did you mean 'sin'"),
     ],
 )
@@ -138,3 +139,42 @@ def test_the_formula_benchmark_in_miniature(tmp_path, capsys):
     (tmp_path / "list.csv").write_text(header + "one,-2*pi*a/sqrt(b),a,1,5,b,1,5\n")
     formulas.main([str(tmp_path / "list.csv"), "--methods", "stepswarm", "no-cloning"])
     assert capsys.readouterr().out.count("missed: none") == 2
+
+
+def table(**columns):
+    return "".join(",".join(map(str, row)) + "\n" for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+def test_repeated_rows_stay_on_one_side_of_the_split(run):
+    noise = np.tile(np.random.default_rng(0).uniform(1, 3, (12, 4)), (8, 1))
+    result = run(table(**dict(zip("abcy", noise.T, strict=True))), "--target y --max-rounds 6 --json")
+    assert (result["held_out_rows"], (result["held_out_loss"] or np.inf) > 0.1) == (24, True)
+
+
+def test_the_saved_formula_is_fitted_on_all_rows_and_defined_on_them(run):
+    x = np.arange(1.0, 13)
+    y = 2.3 * x + 7.7 + np.random.default_rng(24).normal(size=12)
+    run(table(x=x, y=y), "--target y --max-rounds 2 --save law.json")
+    errors = y - run(table(x=x), "--apply law.json --json")["predictions"]
+    assert errors @ errors < 1.001 * np.polyfit(x, y, 1, full=True)[1][0]
+    x = np.arange(40.0)
+    y = 10 * x / (5 + x) + np.random.default_rng(1).normal(0, 0.2, 40)
+    run(table(x=x, y=y), "--target y --max-rounds 4 --seed 1 --save law.json")
+    assert None not in run(table(x=x), "--apply law.json --json")["predictions"]
+
+
+def test_names_that_differ_in_case_are_never_merged(run):
+    big, small = np.random.default_rng(0).uniform(1, 5, (2, 40))
+    run(table(M=big, m=small, y=3 * big), "--target y --save law.json")
+    assert "no column 'M'" in run(table(m=[2, 4]), "--apply law.json", 2)
+    genes = table(x=big, y=np.array(["aa", "Aa", "AA"])[big.astype(int) % 3])
+    assert run(genes, "--target y --max-rounds 1 --task classification --json")["classes"] == [
+        "AA",
+        "Aa",
+        "aa",
+    ]
+
+
+def test_comments_are_skipped_and_a_spreadsheets_errors_are_not(run):
+    assert run("# made by hand\n# " + CLEAN + "# 1,2,3\n", "--target E --json")["held_out_loss"] < 1e-20
+    assert "'#DIV/0!', not a finite number" in run(CLEAN + "#DIV/0!,1,1\n", "--target E", 2)

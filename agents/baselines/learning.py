@@ -36,7 +36,8 @@ class LearningAgent(Agent):
     def _train(self, env: Env) -> None:
         """Learn from `training_steps` of `env`."""
 
-    def _train_once(self) -> None:
+    def train(self) -> None:
+        """Train, unless that has been done. The first `act` calls this."""
         if not self._codec.describes(self.env.action_space):
             raise ValueError(
                 f"the env's action space is now {self.env.action_space}: build the agent after reset()"

@@ -72,7 +72,7 @@ class OptionsAgent(LearningAgent):
     def act(self, obs: Any, info: Info | None = None) -> Any:
         if obs not in self.env.observation_space:
             raise ValueError(f"the observation {obs!r} is not in {self.env.observation_space}")
-        self._train_once()
+        self.train()
         if self._maze is None and self._endings.max() == -np.inf:
             raise NotApplicableError("it needs a goal, and no episode of its training came to an end")
         place, goal = self._locate(obs)

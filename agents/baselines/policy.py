@@ -1,17 +1,24 @@
 """A policy from elsewhere, behind the agent interface."""
 
+import inspect
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from stepswarm.agents.base import Agent
+from stepswarm.agents.baselines.trained import Pipeline, Trained, is_model, outline
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
+from stepswarm.envs.simulators.conventions import mask_source, read_mask
+from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import NotApplicableError, check_flag, check_seed
 
 
 class PolicyAgent(Agent):
     """Plays a function of the observation, or an object with Stable-Baselines3's `predict`.
+
+    A model gets its observations through its own `VecNormalize` and `VecFrameStack`, and the env's mask if its
+    `predict` takes `action_masks`. If the policy has a `reset` method, that is called for each episode.
 
     Args:
         seed: Not used: any randomness is the policy's own.
@@ -23,24 +30,33 @@ class PolicyAgent(Agent):
     def __init__(self, env: Env, *, policy: Any, seed: int | None = None, deterministic: bool = True) -> None:
         super().__init__(env)
         check_seed(seed)
+        policy, stages = Trained(policy) if is_model(policy) else policy, []
+        if isinstance(policy, Trained):
+            if policy.problem is not None:
+                raise NotApplicableError(policy.problem)
+            policy, stages = policy.model, policy.stages
         if not (callable(policy) or hasattr(policy, "predict")):
             raise TypeError(f"policy must be a function or have a predict method, not {policy!r}")
-        for name in ("action_space", "observation_space"):
-            own, needed = getattr(policy, name, None), getattr(env, name)
-            if isinstance(own, spaces.Space) and _outline(own) != _outline(needed):
+        self._pipeline = Pipeline(stages, env.observation_space)
+        for name, needed in (("action_space", env.action_space), ("observation_space", self._pipeline.space)):
+            own = getattr(policy, name, None)
+            if isinstance(own, spaces.Space) and outline(own) != outline(needed):
                 raise NotApplicableError(f"the policy's {name} is {own}, but the env's is {needed}")
         self._policy, self._deterministic = policy, check_flag("deterministic", deterministic)
+        self._codec = ActionCodec(env.action_space) if _takes(policy, "predict", "action_masks") else None
         self.training_steps = int(getattr(policy, "num_timesteps", 0))
         self._memory: Any = None
         self._starting = True
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
         if hasattr(self._policy, "predict"):
+            mask = self._codec and read_mask(self._codec, obs, info, mask_source(self.env))
             action, self._memory = self._policy.predict(
-                obs,
+                self._pipeline.apply(obs, self._starting),
                 state=self._memory,
                 episode_start=np.array([self._starting]),
                 deterministic=self._deterministic,
+                **{} if mask is None else {"action_masks": mask},
             )
             self._starting = False
         else:
@@ -51,10 +67,13 @@ class PolicyAgent(Agent):
 
     def reset(self, seed: int | None = None) -> None:
         self._memory, self._starting = None, True
+        owner = getattr(self._policy, "__self__", self._policy)
+        if callable(getattr(owner, "reset", None)) and not hasattr(owner, "step"):
+            owner.reset(**{"seed": seed} if _takes(owner, "reset", "seed") else {})
 
 
-def _outline(space: spaces.Space[Any]) -> Any:
-    """What must agree for a policy to run. Stable-Baselines3 keeps an image's axes in its own order."""
-    if isinstance(space, spaces.Box):
-        return sorted(space.shape)
-    return list(space) if isinstance(space, spaces.Dict) else space
+def _takes(owner: Any, method: str, parameter: str) -> bool:
+    try:
+        return parameter in inspect.signature(getattr(owner, method)).parameters
+    except (AttributeError, TypeError, ValueError):
+        return False

@@ -61,7 +61,7 @@ class QLearningAgent(LearningAgent):
         self._allowed = np.ones(self._values.shape, dtype=np.bool_)
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
-        self._train_once()
+        self.train()
         state = self._number(self.env, obs, info)
         row = self._menu[_choose(self._values[state], self._allowed[state], False, 0.0)]
         votes = {action_keys(row[None], self._codec)[0]: 1}

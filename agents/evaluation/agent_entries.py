@@ -2,8 +2,11 @@
 
 import dataclasses
 import difflib
+import glob
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,10 +20,16 @@ from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.q_learning import QLearningAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
 from stepswarm.agents.baselines.shooting import RandomShootingAgent
+from stepswarm.agents.baselines.trained import Trained, is_model
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
+from stepswarm.agents.evaluation.fingerprints import Digester
+from stepswarm.agents.evaluation.model_files import ModelFile
 from stepswarm.agents.evaluation.notation import describe, labelled, load, load_functions, split_call
+from stepswarm.agents.evaluation.policies import private_policy, reach_of
+from stepswarm.agents.planning import PlanningAgent
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner import Settings
 
 AGENTS: dict[str, tuple[Any, str]] = {
@@ -40,32 +49,93 @@ ANY_SETTING = "**"
 
 @dataclass(frozen=True)
 class AgentEntry:
-    """A name, a builder or a policy, with its settings."""
+    """A name, a builder, a policy or a list of policies, with its settings.
+
+    Attributes:
+        models: The policies that the source stands for, if it is no builder.
+    """
 
     source: Any
     settings: dict[str, Any]
+    models: tuple[Any, ...] = ()
 
-    def builder(self) -> Any:
-        """What to call with an env."""
-        found = _look_up(self.source) if isinstance(self.source, str) else self.source
+    @classmethod
+    def read(cls, source: Any) -> "AgentEntry":
+        is_file = isinstance(source, os.PathLike) or str(source).lower().endswith(".zip")
+        name, settings = split_call(source) if isinstance(source, str) and not is_file else (source, {})
+        found = _look_up(os.fspath(name)) if isinstance(name, (str, os.PathLike)) else name
         if isinstance(found, Agent):
             raise TypeError(
                 f"each episode gets a new agent, so give the class {type(found).__name__}, not an instance"
             )
         if inspect.isclass(found) or (not hasattr(found, "predict") and _parameters(found)[:1] == ["env"]):
-            return found
-        if not (callable(found) or hasattr(found, "predict")):
-            raise TypeError(f"{self.source!r} is not an agent class, a function, or an object with predict()")
-        return partial(PolicyAgent, policy=found)
+            return cls(name, settings)
+        models = []
+        for each in found if isinstance(found, (list, tuple)) and found else [found]:
+            if isinstance(each, (str, os.PathLike)):
+                models += cls.read(each).models or [None]
+            else:
+                models.append(Trained(each) if is_model(each) else each)
+        if not all(
+            isinstance(each, (Trained, ModelFile)) or callable(each) or hasattr(each, "predict")
+            for each in models
+        ):
+            raise TypeError(f"{source!r} is not an agent class, a function, or an object with predict()")
+        return cls(name, settings, tuple(models))
+
+    def __reduce__(self) -> Any:
+        # A model in `source` would take its whole training env to each worker.
+        return AgentEntry, (None if self.models else self.source, self.settings, self.models)
+
+    def builder(self) -> Any:
+        """What to call with an env."""
+        return (
+            PolicyAgent
+            if self.models
+            else _look_up(self.source)
+            if isinstance(self.source, str)
+            else self.source
+        )
 
     def takes(self, setting: str) -> bool:
         return not {setting, ANY_SETTING}.isdisjoint(_setting_names(self.builder()))
 
-    def build(self, env: Env, seed: int, budget: int | None) -> Any:
+    @contextmanager
+    def built(self, env: Env, seed: int, budget: int | None, number: int = 0) -> Iterator[Any]:
+        """A new agent, which is closed afterwards. `number` chooses among the `models`."""
         given = {"seed": seed} if self.takes("seed") else {}
-        given |= {} if budget is None else {"budget": budget}
-        built = self.builder()(env, **given | load_functions(self.settings))
-        return built if hasattr(built, "act") else PolicyAgent(env, policy=built)
+        given |= ({} if budget is None else {"budget": budget}) | load_functions(self.settings)
+        with ExitStack() as stack:
+            if not self.models:
+                agent = self.builder()(env, **given)
+                agent = agent if hasattr(agent, "act") else _play_policy(env, agent, {})
+            elif isinstance(model := self.models[number % len(self.models)], (Trained, ModelFile)):
+                agent = _play_policy(env, model.policy(env) if isinstance(model, ModelFile) else model, given)
+            else:
+                agent = _play_policy(env, stack.enter_context(private_policy(model, seed)), given)
+            stack.callback(getattr(agent, "close", lambda: None))
+            yield agent
+
+    def is_policy(self) -> bool:
+        return bool(self.models)
+
+    def n_models(self) -> int:
+        return len(self.models)
+
+    def is_planner(self) -> bool:
+        """Whether it is one of our agents that search or solve, and so may have to compile."""
+        kind = getattr(self.builder(), "func", self.builder())
+        return isinstance(kind, type) and (
+            (issubclass(kind, PlanningAgent) and self.is_ours()) or kind is ValueIterationAgent
+        )
+
+    def digests(self, digester: Digester) -> dict[str, bytes]:
+        """Of its code, its weights and its settings, and of the files that those name."""
+        subject = [self.models or self.builder(), load_functions(self.settings), *REGISTERED.values()]
+        reach = reach_of(subject)
+        digester.logs = reach.modified - reach.read
+        found = {"agent": digester.digest(subject), **digester.code(reach)}
+        return found | digester.contents()
 
     def is_ours(self) -> bool:
         builder = self.builder()
@@ -83,12 +153,9 @@ def read_agents(agents: Any, settings: Mapping[str, Any]) -> dict[str, AgentEntr
     """`settings` go to each agent that takes them; one called "label.setting" goes to that agent alone."""
     entries = {}
     for label, source in labelled("agents", agents).items():
-        entries[label] = (
-            AgentEntry(*split_call(source)) if isinstance(source, str) else AgentEntry(source, {})
-        )
+        entries[label] = AgentEntry.read(source)
         for name in entries[label].settings:
             _require_setting(name, {label: entries[label]})
-        entries[label].builder()
     # A setting for one agent is applied first, because the first value given stands.
     for key in sorted(settings, key=lambda key: "." not in key):
         target, _, name = key.rpartition(".")
@@ -119,14 +186,26 @@ def _plain(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "")
 
 
+def _play_policy(env: Env, policy: Any, settings: dict[str, Any]) -> PolicyAgent:
+    policy = Trained(policy) if is_model(policy) else policy
+    return PolicyAgent(policy.dress(env) if isinstance(policy, Trained) else env, policy=policy, **settings)
+
+
 def _look_up(name: str) -> Any:
+    if name.lower().endswith(".zip"):
+        return [
+            ModelFile(path)
+            for path in ([name] if os.path.exists(name) else sorted(glob.glob(name)) or [name])
+        ]
     if ":" in name:
         return load("the agent", name)
     for known, (builder, _) in AGENTS.items():
         class_name = _plain(getattr(builder, "__name__", known))
         if _plain(name) in (_plain(known), class_name, class_name.removesuffix("agent")):
             return builder
-    raise ValueError(f"unknown agent {name!r}: choose from {', '.join(AGENTS)}, or give module:name")
+    raise ValueError(
+        f"unknown agent {name!r}: choose from {', '.join(AGENTS)}, or give module:name or a .zip"
+    )
 
 
 def _parameters(function: Any) -> list[str]:

@@ -33,15 +33,15 @@ def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
     return figure
 
 
-def _margins(rows: Sequence[Row]) -> list[float]:
-    return [
-        0.0 if row["interval_high"] is None else row["interval_high"] - row["mean_return"] for row in rows
-    ]
+def _margins(rows: Sequence[Row]) -> list[list[float]]:
+    """(2, rows) how far each interval reaches down, and up."""
+    ends = ("interval_low", "interval_high")
+    return [[0.0 if row[end] is None else abs(row[end] - row["mean_return"]) for row in rows] for end in ends]
 
 
 def _draw_returns(axes: Any, rows: Sequence[Row], colours: dict[str, str]) -> None:
-    for place, (row, margin) in enumerate(zip(rows, _margins(rows), strict=True)):
-        axes.errorbar(row["mean_return"], place, xerr=margin, fmt="o", capsize=3, color=colours[row["agent"]])
+    for place, row in enumerate(rows):
+        axes.errorbar(row["mean_return"], place, xerr=_margins([row]), fmt="o", capsize=3, color=colours[row["agent"]])
     labels = [
         row["agent"][:LONGEST_LABEL] + (f" @ {format_number(row['budget'])}" if row["budget"] else "")
         for row in rows

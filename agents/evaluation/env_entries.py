@@ -2,21 +2,36 @@
 
 import importlib
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
 
+from stepswarm.agents.evaluation.fingerprints import Digester, fingerprint
+from stepswarm.agents.evaluation.histories import (
+    NOTHING,
+    PROBE_SEED,
+    Habits,
+    opening,
+    pass_through,
+    read_habits,
+)
 from stepswarm.agents.evaluation.notation import describe, labelled, search_current_folder, split_call
+from stepswarm.agents.evaluation.seeding import OWN, derived_seed, reseed, seeded_entropy, seeded_globals
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import require_env
+from stepswarm.envs.simulators.reach import STEPPING, Reach, attributes_of, package_of
 from stepswarm.envs.simulators.wrappers import read_stack
 from stepswarm.envs.tabular.mdp import MDP
 from stepswarm.planner.extras import install_message
 
-DEFAULT_MAX_STEPS = 10_000
+ENTRIES = ("__init__", "reset", *STEPPING)
+STOCK_PACKAGES = ("ale_py", "gymnasium", "minigrid", "stepswarm")
+REWARD_SCALERS = ("NormalizeReward", "ClipReward", "ClipRewardEnv")
 # Gymnasium knows these ids only once their package is imported.
 PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
 TABULAR = "stepswarm/Tabular-v0"
@@ -30,22 +45,63 @@ class EnvEntry:
 
     Attributes:
         spec: The id's registration, for a process in which the user's script has not run.
+        habits, first_seed: What the env carries between episodes, and the seed of a comparison's first.
     """
 
     source: str | Callable[..., Env]
     keywords: dict[str, Any]
     max_steps: int | None = None
     spec: gym.envs.registration.EnvSpec | None = None
+    habits: Habits = field(default_factory=Habits)
+    first_seed: int = 0
 
-    def make(self) -> Env:
-        """The env, with a time limit: `max_steps`, or its own, or else a generous one."""
-        env = self._make_by_id(self.source) if isinstance(self.source, str) else self.source(**self.keywords)
-        require_env(env)
-        limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in read_stack(env).layers)
-        if self.max_steps is None and limited:
-            return env
-        # As a wrapper, the limit is one that planners can see.
-        return gym.wrappers.TimeLimit(env, self.max_steps or DEFAULT_MAX_STEPS)
+    def make(self, seed: int | None = None) -> Env:
+        """The env, with its true rewards and with `max_steps`. With `seed`, it is ready for that episode."""
+        if seed is None:
+            env = (
+                self._make_by_id(self.source)
+                if isinstance(self.source, str)
+                else self.source(**self.keywords)
+            )
+            require_env(env)
+            env = _without_training_wrappers(env)
+            return env if self.max_steps is None else _limited(env, self.max_steps)
+        # Not the episode's own streams, or what the constructor drew would come again.
+        building = derived_seed(seed, OWN)
+        with seeded_globals(building), seeded_entropy(building):
+            env = self.make()
+            pass_through(env, range(self.first_seed, seed), self.habits.history)
+        reseed_env(env, seed)
+        return env
+
+    def examined(self, first_seed: int) -> "EnvEntry":
+        """This entry, with the env's habits. Raises if the env cannot be made."""
+        with closing(self.make()) as env:
+            if is_stock(env):
+                return self
+        try:
+            return replace(self, habits=read_habits(self.make, reseed_env), first_seed=first_seed)
+        except Exception:  # Its episodes will report that.
+            return self
+
+    def fingerprint(self) -> str:
+        """Of its arguments, its code, and its data after a reset; less what differs each time it is made."""
+        first, second = (self.digests(Digester()) for _ in range(2))
+        return fingerprint(dict(first.items() & second.items()))
+
+    def digests(self, digester: Digester) -> dict[str, bytes]:
+        found = {"arguments": digester.digest([self.source, self.keywords, self.spec])}
+        with closing(self.make(PROBE_SEED if self.habits.history == NOTHING else self.first_seed)) as env:
+            with suppress(Exception):  # Its episodes will report that.
+                found["opening"] = b"".join(opening(env))
+            layers = read_stack(env).layers
+            found |= digester.code(
+                Reach(layers, ENTRIES, [self.source, getattr(self.spec, "entry_point", None)])
+            )
+            for number, layer in enumerate(layers):
+                own = attributes_of(layer).items()
+                found |= {f"{number}.{name}": digester.digest(value) for name, value in own}
+        return found | digester.contents()
 
     def _make_by_id(self, name: str) -> Env:
         if ":" in name:
@@ -59,7 +115,8 @@ class EnvEntry:
             with warnings.catch_warnings():
                 # An id that is out of date either works, or gets an error that says so.
                 warnings.filterwarnings("ignore", ".*is out of date")
-                return gym.make(name, **self.keywords)
+                limit = {} if self.max_steps is None else {"max_episode_steps": self.max_steps}
+                return gym.make(name, **self.keywords | limit)
         except Exception as error:  # A constructor may raise anything at a bad argument.
             raise ValueError(f"cannot make {name!r}: {_explain(error)}") from error
 
@@ -67,6 +124,46 @@ class EnvEntry:
         is_tabular = self.source == TABULAR
         keywords = {name: _unpacked(value) if is_tabular else value for name, value in self.keywords.items()}
         return describe({"source": self.source, "keywords": keywords})
+
+
+def is_stock(env: Env) -> bool:
+    """Whether every layer is from a library whose envs take all their chance from the seed."""
+    return all(package_of(type(layer).__module__) in STOCK_PACKAGES for layer in read_stack(env).layers)
+
+
+def own_objects(env: Env) -> list[Any]:
+    """What an env holds and its code can reach, generators included."""
+    return [] if is_stock(env) else Reach(read_stack(env).layers, ENTRIES).objects
+
+
+def reseed_env(env: Env, seed: int) -> None:
+    """Seed what `reset(seed=...)` does not, such as a generator from the constructor."""
+    reseed([env.action_space, *own_objects(env)], seed)
+
+
+def _without_training_wrappers(env: Env) -> Env:
+    """`env`, less the wrappers that normalise or clip its rewards, or that end an episode at each lost life."""
+    *outer, env = read_stack(env).layers
+    is_for_training = package_of(type(env).__module__) == "ale_py"
+    for layer in reversed(outer):
+        names = {kind.__name__ for kind in type(layer).__mro__}
+        # Once rewards are no longer the env's own, whatever transforms them further is for training too.
+        is_for_training |= not names.isdisjoint(REWARD_SCALERS)
+        if isinstance(layer, gym.wrappers.AtariPreprocessing):
+            layer.terminal_on_life_loss = False
+        if names.isdisjoint({*REWARD_SCALERS, "EpisodicLifeEnv", *["RewardWrapper"] * is_for_training}):
+            layer.env, env = env, layer
+    return env
+
+
+def _limited(env: Env, max_steps: int) -> Env:
+    """`env`, with `max_steps` in place of its time limits. As a wrapper, it is one that planners can see."""
+    stack = read_stack(env)
+    for layer in stack.layers:
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            # One under a wrapper that skips frames counts other steps.
+            layer._max_episode_steps = max_steps if layer in stack.limits else sys.maxsize
+    return env if stack.limits else gym.wrappers.TimeLimit(env, max_steps)
 
 
 def _unpacked(value: Any) -> Any:

@@ -1,14 +1,18 @@
 """Playing one episode."""
 
+import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepswarm.agents.base import UNSTATED, Agent
+from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_globals
 from stepswarm.agents.planning import PlanningAgent
-from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.envs.simulators.conventions import reset_env, step_env
+from stepswarm.envs.simulators.wrappers import Onlooker, read_stack
 from stepswarm.planner.checks import check_integer, check_real, check_seed
 
 
@@ -23,6 +27,7 @@ class Episode:
         actions: As numbers, lists and dicts.
         sees: What the agent decided from: "observations", the "present state", or "secrets too".
         exact: False if the agent planned on a simulator that only approximates the env.
+        training_run: In a comparison, which of a learner's runs, or of several models, played it.
     """
 
     seed: int | None
@@ -36,6 +41,29 @@ class Episode:
     actions: tuple[Any, ...] = field(repr=False)
     sees: str = UNSTATED
     exact: bool = True
+    training_run: int | None = None
+
+
+class Score(Onlooker):
+    """Keeps the account of an episode, beneath any wrappers of the agent's own."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._clear()
+
+    def _clear(self) -> None:
+        self.actions, self.total_reward = list[Any](), 0.0
+        self.terminated = self.truncated = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
+        self._clear()
+        return reset_env(self.env, seed) if options is None else self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        self.actions.append(plain_action(action))
+        _, reward, self.terminated, self.truncated, _ = outcome = step_env(self.env, action)
+        self.total_reward += check_real(f"the reward of step {len(self.actions)}", reward)
+        return outcome
 
 
 def run_episode(
@@ -46,33 +74,46 @@ def run_episode(
     max_steps: int | None = None,
     on_step: Callable[[], object] | None = None,
 ) -> Episode:
-    """Reset `env` and `agent` with `seed`, and play until the episode ends or `max_steps` have passed.
+    """Reset `env` with `seed`, and play until the episode ends or `max_steps` have passed.
 
-    The agent is not told of `max_steps`. To have it plan for a limit, give the env a `TimeLimit`.
+    The agent and the global generators get seeds derived from it. The agent is not told of `max_steps`: to have
+    it plan for a limit, give the env a `TimeLimit`. If it was built on wrappers around `env`, it plays through
+    them, and the actions and rewards are still those of `env`.
     """
     if max_steps is not None:
         check_integer("max_steps", max_steps, minimum=1)
-    observation, info = reset_env(env, check_seed(seed))
-    agent.reset(seed=seed)
-    total_reward, steps, simulated_steps, seconds = 0.0, 0, 0, 0.0
-    terminated = truncated = False
-    actions, simulator = [], "none"
-    while not (terminated or truncated or steps == max_steps):
-        started = time.perf_counter()
-        action = agent.act(observation, info)
-        seconds += time.perf_counter() - started
-        # A user's agent need not descend from `Agent`.
-        if (decision := getattr(agent, "last_decision", None)) is not None:
-            simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
-        actions.append(plain_action(action))
-        observation, reward, terminated, truncated, info = step_env(env, action)
-        steps += 1
-        total_reward += check_real(f"the reward of step {steps}", reward)
-        if on_step is not None:
-            on_step()
+    score, simulated_steps, seconds, simulator = Score(env), 0, 0.0, "none"
+    with ExitStack() as stack:
+        stack.enter_context(seeded_globals(check_seed(seed)))
+        played: Env = score
+        if (wrapper := innermost_wrapper(agent, env)) is not None:
+            played, wrapper.env = agent.env, score
+            stack.callback(setattr, wrapper, "env", env)
+        observation, info = played.reset(seed=seed)
+        own_seed = None if seed is None else derived_seed(seed, AGENT)
+        # An agent that seeded the global generators would know the draws of an env that uses them.
+        with seeded_globals(own_seed):
+            agent.reset(seed=own_seed)
+        while not (score.terminated or score.truncated or len(score.actions) >= (max_steps or math.inf)):
+            started = time.perf_counter()
+            action = agent.act(observation, info)
+            seconds += time.perf_counter() - started
+            # A user's agent need not descend from `Agent`.
+            if (decision := getattr(agent, "last_decision", None)) is not None:
+                simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
+            observation, _, _, _, info = played.step(action)
+            if on_step is not None:
+                on_step()
+    outcome = score.total_reward, len(score.actions), score.terminated
     costs = simulated_steps, seconds, int(getattr(agent, "training_steps", 0))
     grounds = str(getattr(agent, "sees", UNSTATED)), not isinstance(agent, PlanningAgent) or agent.exact
-    return Episode(seed, total_reward, steps, terminated, *costs, simulator, tuple(actions), *grounds)
+    return Episode(seed, *outcome, *costs, simulator, tuple(score.actions), *grounds)
+
+
+def innermost_wrapper(agent: Any, env: Env) -> Any:
+    """The first of the wrappers around `env` that `agent` was built on, or None."""
+    layers = read_stack(agent.env).layers[:-1] if isinstance(agent, Agent) and hasattr(agent, "env") else []
+    return next((layer for layer in layers if layer.env is env), None)
 
 
 def plain_action(action: Any) -> Any:

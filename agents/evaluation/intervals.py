@@ -1,47 +1,73 @@
 """Means and their 95% intervals."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.arrays import Floats, Integers
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
+Groups = Sequence[Hashable]  # For each sample, its training run; or None, where it stands alone.
 
 
 class Estimate(NamedTuple):
-    """A mean, which is None for no samples, and its interval, which is None for fewer than two."""
+    """A mean, which is None for no samples, and its interval, which is None where they give none."""
 
     mean: float | None = None
     low: float | None = None
     high: float | None = None
 
 
-def mean_of(samples: Sequence[float]) -> Estimate:
-    """With Student's t interval."""
-    if len(samples) < 2:
-        return Estimate(*samples)
+def numbered(groups: Groups) -> Integers:
+    """(samples,) groups from 0 up, in which each None has one of its own."""
+    numbers: dict[Hashable, int] = {}
+    keys = (object() if group is None else group for group in groups)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+def mean_of(samples: Sequence[float], groups: Groups) -> Estimate:
+    """With Student's t interval, in which the samples of a group count as one (a cluster-robust error)."""
+    if len(samples) == 0:
+        return Estimate()
+    mean = float(np.mean(samples))
+    totals = np.bincount(numbered(groups), np.subtract(samples, mean))
+    if (count := len(totals)) < 2:
+        return Estimate(mean)
     from scipy import stats  # It takes most of a second to import.
 
-    mean = float(np.mean(samples))
-    margin = float(
-        stats.t.ppf((1 + CONFIDENCE) / 2, len(samples) - 1) * np.std(samples, ddof=1) / len(samples) ** 0.5
-    )
+    error = np.sqrt(count / (count - 1) * np.square(totals).sum()) / len(samples)
+    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * error)
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def interquartile_mean(scores: Floats) -> Estimate:
-    """Of `scores` (runs, tasks), with a percentile bootstrap that resamples runs within each task."""
+def mean_of_equals(value: float, count: int, lowest: float, highest: float) -> Estimate:
+    """For `count` equal samples of something that could lie anywhere from `lowest` to `highest`.
+
+    Other outcomes may yet have a chance of up to Clopper and Pearson's bound.
+    """
+    if lowest >= value >= highest:
+        return Estimate(value)
+    chance = 1 - ((1 - CONFIDENCE) / 2) ** (1 / count)
+    return Estimate(value, value - chance * max(0, value - lowest), value + chance * max(0, highest - value))
+
+
+def interquartile_mean(scores: Floats, groups: Sequence[Groups]) -> Estimate:
+    """Of `scores` (episodes, envs), with a percentile bootstrap that resamples each env's `groups`."""
     from scipy import stats
 
-    def statistic(*columns: Any, axis: int = -1) -> Any:
-        return stats.trim_mean(np.concatenate(columns, axis=axis), 0.25, axis=axis)
+    def statistic(columns: list[Floats]) -> float:
+        return float(stats.trim_mean(np.concatenate(columns), 0.25))
 
-    mean = float(statistic(*scores.T))
-    if len(scores) < 2:
+    mean, rng, numbers = statistic(list(scores.T)), np.random.default_rng(0), list(map(numbered, groups))
+    if min(each.max() for each in numbers) == 0:
         return Estimate(mean)
-    options = {"n_resamples": RESAMPLES, "confidence_level": CONFIDENCE, "method": "percentile", "batch": 100}
-    low, high = stats.bootstrap(tuple(scores.T), statistic, rng=0, **options).confidence_interval
-    return Estimate(mean, float(low), float(high))
+
+    def resampled(column: Floats, members: Integers) -> Floats:
+        count = members.max() + 1
+        return column.repeat(np.bincount(rng.integers(count, size=count), minlength=count)[members])
+
+    means = [statistic(list(map(resampled, scores.T, numbers))) for _ in range(RESAMPLES)]
+    low, high = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(mean, float(low), float(high)) if low < high else Estimate(mean)

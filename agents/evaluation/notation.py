@@ -25,7 +25,7 @@ def literal(text: str) -> Any:
     """A Python literal, or true, false or none in any case, or else the text itself."""
     try:
         return SPELLINGS[text.lower()] if text.lower() in SPELLINGS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         return text
 
 
@@ -102,7 +102,7 @@ def load_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe(value: Any, depth: int = 6) -> Any:
-    """JSON data that differs for different settings, and is the same in every process.
+    """A comparison's settings as JSON data, which is the same in every process.
 
     A function is known by its name, its constants and what it captured; any other object, by its class.
     """

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from stepswarm.agents.evaluation.seeding import seeded_globals
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.envs.simulators.conventions import reset_env, step_env
 from stepswarm.planner.actions import ARRAY_SPACES, Space
@@ -32,7 +33,12 @@ class Moment(NamedTuple):
 
 def replay(env: Env, seed: int, actions: Iterable[Any]) -> Iterator[Moment]:
     """Reset `env`, and step it until the actions run out or it ends. It waits at each moment yielded."""
-    moment = Moment(0, None, *reset_env(env, check_integer("seed", seed, minimum=0)))
+    with seeded_globals(check_integer("seed", seed, minimum=0)):
+        yield from _moments(env, seed, actions)
+
+
+def _moments(env: Env, seed: int, actions: Iterable[Any]) -> Iterator[Moment]:
+    moment = Moment(0, None, *reset_env(env, seed))
     yield moment
     for steps, plain in enumerate(actions, start=1):
         action = restore_action(env.action_space, plain)

@@ -12,9 +12,10 @@ from typing import Any
 
 from stepswarm.agents.evaluation import tables
 from stepswarm.agents.evaluation.charts import draw_charts
-from stepswarm.agents.evaluation.store import package_versions
+from stepswarm.agents.evaluation.fingerprints import package_versions
 from stepswarm.agents.evaluation.tables import Grid, Row
 from stepswarm.planner.extras import import_extra
+from stepswarm.planner.files import write_file
 
 HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -47,7 +48,7 @@ def save_report(path: str | os.PathLike[str], rows: list[Row], scores: list[Row]
     else:
         content = (_csv(rows) if suffix == ".csv" else _page(rows, scores, envs, settings)).encode()
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_bytes(content)
+    write_file(path, content)
 
 
 def _png(rows: Sequence[Row], envs: Sequence[str]) -> bytes:

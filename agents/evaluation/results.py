@@ -2,16 +2,23 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.intervals import interquartile_mean, mean_of
+from stepswarm.agents.evaluation.intervals import (
+    Estimate,
+    Groups,
+    interquartile_mean,
+    mean_of,
+    mean_of_equals,
+    numbered,
+)
 from stepswarm.agents.evaluation.report import format_html, save_report
 from stepswarm.agents.evaluation.tables import Row, format_text
-from stepswarm.agents.evaluation.tasks import Cell
+from stepswarm.agents.evaluation.tasks import Cell, Failure
 from stepswarm.planner.arrays import Floats
 from stepswarm.planner.extras import import_extra
 
@@ -21,20 +28,39 @@ class Yardstick(NamedTuple):
 
     Attributes:
         regrets: The mean for a decision, where the optimum is known.
+        samples: Returns of random play, if it was sampled.
+        is_random: Whether the env may draw. It is found out only where some row's returns are all equal.
+        is_repeatable: Whether a seed fixes the env's draws.
     """
 
     random: float | None
     optimum: float | None
     regrets: Mapping[Cell, float]
+    samples: Sequence[float] = ()
+    is_random: bool = True
+    is_repeatable: bool = True
 
 
 @dataclass(frozen=True)
 class Result:
-    """One cell's episodes and failures, by seed; or why the agent cannot handle the env."""
+    """One cell's episodes and failures, by seed; or why the agent cannot handle the env.
+
+    Attributes:
+        packages: By seed, the versions that played each episode.
+    """
 
     episodes: dict[int, Episode]
-    failures: dict[int, str]
+    failures: dict[int, Failure]
     not_applicable: str | None = None
+    packages: dict[int, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def returns(self) -> list[float]:
+        return [each.total_reward for each in self.episodes.values()]
+
+    @property
+    def groups(self) -> list[int | None]:
+        return [each.training_run for each in self.episodes.values()]
 
 
 class Comparison:
@@ -69,7 +95,8 @@ class Comparison:
         rows = []
         for (agent, budget), scores in self._normalised().items():
             if scores.shape[1] > 1:
-                mean, low, high = interquartile_mean(scores)
+                groups = [self._results[Cell(env, agent, budget)].groups for env in self.envs()]
+                mean, low, high = interquartile_mean(scores, groups)
                 row = {"agent": agent, "budget": budget, "envs": scores.shape[1]}
                 rows.append(row | {"interquartile_mean": mean, "interval_low": low, "interval_high": high})
         return rows
@@ -86,7 +113,7 @@ class Comparison:
         return pandas.DataFrame(self.rows()).drop(columns=["seeds", "returns", "lengths", "failures"])
 
     def to_rliable(self, *, normalise: bool = True) -> dict[str, Floats]:
-        """(runs, tasks) scores for each agent that played every env, as rliable takes them.
+        """(runs, tasks) scores for each agent that finished every episode, as rliable takes them.
 
         An agent with several budgets is keyed "agent@budget". Tasks are in the order of `envs`.
         """
@@ -98,24 +125,28 @@ class Comparison:
         }
 
     def envs(self, *, normalised: bool = True) -> list[str]:
-        """The envs that have normalised scores, which is where someone beats random play; or else all."""
+        """The envs that have normalised scores, which is where actions matter; or else all."""
         return list(self._scales() if normalised else self._yardsticks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a report: a self-contained page (.html), its charts (.png) or its table (.csv)."""
         save_report(path, self.rows(), self.scores(), self.settings)
 
+    def _tracebacks(self) -> list[str]:
+        """The first of each row, for errors that are no messages of ours."""
+        traces = (
+            [each.traceback for each in result.failures.values() if each.traceback]
+            for result in self._results.values()
+        )
+        return list(dict.fromkeys(found[0] for found in traces if found))
+
     def _row(self, cell: Cell, result: Result) -> Row:
         episodes = list(result.episodes.values())
         returns, decisions = [each.total_reward for each in episodes], sum(each.steps for each in episodes)
-        mean, rival = mean_of(returns), self._rival(cell)
-        difference = mean_of(
-            [
-                each.total_reward - rival[seed].total_reward
-                for seed, each in result.episodes.items()
-                if seed in rival
-            ]
-        )
+        yardstick, difference = self._yardsticks[cell.env], self._difference(cell, result)
+        is_sure = not yardstick.is_random and all(each.actions == episodes[0].actions for each in episodes)
+        mean = _estimate(returns, result.groups, None if is_sure else self._range(cell.env))
+        versions = dict.fromkeys(each.get("stepswarm", "?") for each in result.packages.values())
 
         def per_decision(amounts: Sequence[float]) -> float | None:
             return sum(amounts) / decisions if decisions else None
@@ -124,7 +155,9 @@ class Comparison:
             "simulator": episodes[-1].simulator if episodes else None,
             "sees": ", ".join(dict.fromkeys(each.sees for each in episodes)) or None,
             "exact": all(each.exact for each in episodes) if episodes else None,
+            "version": ", ".join(map(str, versions)) or None,
             "episodes": len(episodes),
+            "training_runs": len(set(result.groups) - {None}) or None,
             "mean_return": mean.mean,
             "interval_low": mean.low,
             "interval_high": mean.high,
@@ -132,6 +165,7 @@ class Comparison:
             "difference": difference.mean,
             "difference_low": difference.low,
             "difference_high": difference.high,
+            "paired": yardstick.is_repeatable,
             "simulated_steps_per_decision": per_decision([each.simulated_steps for each in episodes]),
             "milliseconds_per_decision": per_decision([1000 * each.seconds for each in episodes]),
             "training_steps": max((each.training_steps for each in episodes), default=None),
@@ -139,33 +173,68 @@ class Comparison:
             "regret_per_decision": self._yardsticks[cell.env].regrets.get(cell),
             "not_applicable": result.not_applicable,
             "failed_episodes": len(result.failures),
-            "failures": [{"seed": seed, "reason": reason} for seed, reason in result.failures.items()],
+            "failures": [{"seed": seed, "reason": each.reason} for seed, each in result.failures.items()],
             "seeds": list(result.episodes),
             "returns": returns,
             "lengths": [each.steps for each in episodes],
         }
 
-    def _rival(self, cell: Cell) -> dict[int, Episode]:
-        """The baseline's episodes at the same budget, or else at its largest."""
-        if cell.agent == self._baseline:
-            return {}
+    def _difference(self, cell: Cell, result: Result) -> Estimate:
+        """From the baseline at the same budget, or else at its largest; on seeds that both played alike."""
         rivals = [other for other in self._results if other[:2] == (cell.env, self._baseline)]
-        return self._results[
-            max(rivals, key=lambda other: (other.budget == cell.budget, other.budget or 0))
-        ].episodes
+        rival = self._results[max(rivals, key=lambda other: (other.budget == cell.budget, other.budget or 0))]
+        pairs = [
+            (each, rival.episodes[seed])
+            for seed, each in result.episodes.items()
+            if seed in rival.episodes and rival.packages[seed] == result.packages[seed]
+        ]
+        if cell.agent == self._baseline or not pairs:
+            return Estimate()
+        own, other = zip(*pairs, strict=True)
+        is_sure = all(first.actions == second.actions for first, second in pairs) or (
+            not self._yardsticks[cell.env].is_random
+            and all(each.actions == side[0].actions for side in (own, other) for each in side)
+        )
+        lowest, highest = self._range(cell.env)
+        gaps = [first.total_reward - second.total_reward for first, second in pairs]
+        # Either side may have training runs. The wider interval is taken.
+        sides = [[each.training_run for each in side] for side in (own, other)]
+        estimates = [
+            _estimate(gaps, groups, None if is_sure else (lowest - highest, highest - lowest))
+            for groups in sides
+        ]
+        return max(estimates, key=lambda each: np.inf if each.high is None else each.high)
+
+    def _range(self, env: str) -> tuple[float, float]:
+        """The lowest and the highest return that are known to be possible."""
+        yardstick = self._yardsticks[env]
+        known = [each for cell, result in self._results.items() if cell.env == env for each in result.returns]
+        known += [
+            each for each in (*yardstick.samples, yardstick.random, yardstick.optimum) if each is not None
+        ]
+        return min(known, default=0.0), max(known, default=0.0)
 
     def _scales(self) -> dict[str, tuple[float, float]]:
-        """The returns that count as 0 and as 1: random play's, and the optimum or else the best mean."""
-        scales = {}
-        for env, (random, optimum, _) in self._yardsticks.items():
-            means = [
-                float(np.mean([each.total_reward for each in result.episodes.values()]))
-                for cell, result in self._results.items()
-                if cell.env == env and result.episodes
-            ]
-            top = max(means, default=None) if optimum is None else optimum
-            if means and random is not None and top is not None and top - random > 1e-9 * abs(top):
-                scales[env] = (random, top)
+        """The returns that count as 0 and as 1: random play's, and the optimum or else the best mean.
+
+        Where nobody beats random play, the worst mean counts as -1.
+        """
+        scales, versions = (
+            {},
+            {str(each) for result in self._results.values() for each in result.packages.values()},
+        )
+        for env, (random, optimum, *_) in self._yardsticks.items() if len(versions) == 1 else ():
+            played = [each for cell, each in self._results.items() if cell.env == env and not each.failures]
+            means = [float(np.mean(each.returns)) for each in played if each.episodes]
+            if not any(
+                each.episodes or each.failures for cell, each in self._results.items() if cell.env == env
+            ):
+                continue
+            if random is None or not means:
+                return {}  # A score on the other envs alone would pass for one on all.
+            gaps = (max(means) - random, random - min(means), 1.0) if optimum is None else (optimum - random,)
+            if unit := next((gap for gap in gaps if gap > 1e-9 * abs(random)), None):
+                scales[env] = (random, random + unit)
         return scales
 
     def _normalised(self) -> dict[tuple[str, int | None], Floats]:
@@ -174,12 +243,22 @@ class Comparison:
         return {key: (array - zeros) / (ones - zeros) for key, array in self._arrays(list(scales)).items()}
 
     def _arrays(self, envs: list[str]) -> dict[tuple[str, int | None], Floats]:
-        """(seeds, envs) returns by agent and budget, on the seeds that it finished in all of `envs`."""
+        """(seeds, envs) returns by agent and budget, for those that finished every episode of `envs`."""
         arrays = {}
         for key in dict.fromkeys(cell[1:] for cell in self._results) if envs else ():
-            played = [self._results[Cell(env, *key)].episodes for env in envs]
-            if seeds := [seed for seed in played[0] if all(seed in episodes for episodes in played)]:
-                arrays[key] = np.array(
-                    [[episodes[seed].total_reward for episodes in played] for seed in seeds]
-                )
+            results = [self._results[Cell(env, *key)] for env in envs]
+            if all(each.episodes and not each.failures for each in results):
+                arrays[key] = np.array([each.returns for each in results]).T
         return arrays
+
+
+def _estimate(samples: Sequence[float], groups: Groups, possible: tuple[float, float] | None) -> Estimate:
+    """`possible` is the range of the samples, or None if equal ones show that nothing else can happen."""
+    estimate = mean_of(samples, groups)
+    if estimate.high is None or possible is None or not are_equal(samples):
+        return estimate
+    return mean_of_equals(samples[0], int(numbered(groups).max()) + 1, *possible)
+
+
+def are_equal(samples: Sequence[float]) -> bool:
+    return len(samples) > 1 and bool(np.ptp(samples) <= 1e-12 * abs(samples[0]))

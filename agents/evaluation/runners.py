@@ -1,21 +1,25 @@
 """Playing tasks in local processes or on Ray. Each result is handed back as soon as it is known."""
 
+import _thread
+import functools
 import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.tasks import Failure, Task, play
+from stepswarm.agents.evaluation.tasks import Failure, Outcome, Task, play
 from stepswarm.planner.extras import import_extra
 
-Results = Generator[tuple[Task, Episode | Failure], None, None]
+Results = Generator[tuple[Task, Outcome], None, None]
+Runner = Callable[[Sequence[Task]], Results]
+WATCH_SECONDS = 0.5
 DIED = "the process that played this episode died"
 RAY_RETRIES, RAY_WINDOW = 2, 1024
 # Read when Ray is imported or started: stay on the loopback address, and send no usage statistics.
@@ -23,17 +27,37 @@ QUIET_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED"
 _TOKEN = secrets.token_hex(32)  # One for the process, because Ray remembers the first that it reads.
 
 
-def run_locally(tasks: Sequence[Task], jobs: int) -> Results:
+@contextmanager
+def open_runner(jobs: int, ray: str | None, on_step: Callable[[Task], None]) -> Iterator[Runner]:
+    """A function that plays tasks: here, in `jobs` processes, or on Ray, which it joins when first needed."""
+    with ExitStack() as stack:
+        connect = functools.cache(lambda: stack.enter_context(_connected(ray or "")))
+
+        def run(tasks: Sequence[Task]) -> Results:
+            if ray is not None:
+                yield from _run_on_ray(tasks, connect())
+            elif jobs > 1:
+                yield from _run_locally(tasks, jobs)
+            else:
+                for task in tasks:
+                    yield from ((task, outcome) for outcome in play(task, functools.partial(on_step, task)))
+
+        yield run
+
+
+def _run_locally(tasks: Sequence[Task], jobs: int) -> Results:
     import joblib
 
     waiting, folder = dict(enumerate(tasks)), os.getcwd()
+    options = {"batch_size": 1, "max_nbytes": None, "initializer": _follow_parent, "initargs": (os.getpid(),)}
 
     def run(numbers: list[int]) -> Results:
-        parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        for number, result in parallel(
+        parallel = joblib.Parallel(jobs, return_as="generator_unordered", **options)
+        for number, outcomes in parallel(
             joblib.delayed(_numbered)(number, tasks[number], folder) for number in numbers
         ):
-            yield waiting.pop(number), result
+            task = waiting.pop(number)
+            yield from ((task, outcome) for outcome in outcomes)
 
     while waiting:
         try:
@@ -44,36 +68,59 @@ def run_locally(tasks: Sequence[Task], jobs: int) -> Results:
                 try:
                     yield from run([number])
                 except BrokenExecutor as error:
-                    died = type(error).__name__ == "TerminatedWorkerError"
-                    yield waiting.pop(number), Failure(DIED if died else str(error))
+                    died, task = type(error).__name__ == "TerminatedWorkerError", waiting.pop(number)
+                    yield task, (task.seeds[0], Failure(DIED if died else str(error)))
 
 
-def _numbered(number: int, task: Task, folder: str) -> tuple[int, Episode | Failure]:
+def _follow_parent(parent: int) -> None:
+    """Have this worker end when `parent` does, even by a signal that cannot be caught."""
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(WATCH_SECONDS)
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+        os._exit(1)
+
+    import psutil
+
+    # `threading` does not count this one. A simulator leaves the global generators alone if it has company.
+    _thread.start_new_thread(watch, ())
+
+
+def _numbered(number: int, task: Task, folder: str) -> tuple[int, list[Outcome]]:
     # joblib keeps its processes from one comparison to the next, and the user may have moved since.
     os.chdir(folder)
-    return number, play(task)
+    return number, _play_all(task)
 
 
-def run_on_ray(tasks: Sequence[Task], address: str) -> Results:
-    with _connected(address) as ray:
-        remote = ray.remote(max_retries=RAY_RETRIES)(play)
-        waiting, running = list(reversed(tasks)), dict[Any, Task]()
-        try:
-            while waiting or running:
-                while waiting and len(running) < RAY_WINDOW:
-                    task = waiting.pop()
-                    running[remote.remote(task)] = task
-                (done,), _ = ray.wait(list(running))
-                try:
-                    result = ray.get(done)
-                except ray.exceptions.WorkerCrashedError:
-                    result = Failure(DIED)
-                except ray.exceptions.RayError as error:
-                    result = Failure(str(error).strip().splitlines()[-1])
-                yield running.pop(done), result
-        finally:
-            for reference in running:
-                ray.cancel(reference, force=True)
+def _play_all(task: Task) -> list[Outcome]:
+    return list(play(task))
+
+
+def _run_on_ray(tasks: Sequence[Task], ray: Any) -> Results:
+    remote = ray.remote(max_retries=RAY_RETRIES)(_play_all)
+    waiting, running = list(reversed(tasks)), dict[Any, Task]()
+    try:
+        while waiting or running:
+            while waiting and len(running) < RAY_WINDOW:
+                task = waiting.pop()
+                running[remote.remote(task)] = task
+            (done,), _ = ray.wait(list(running))
+            task = running.pop(done)
+            try:
+                outcomes = ray.get(done)
+            except ray.exceptions.WorkerCrashedError:
+                outcomes = [(task.seeds[0], Failure(DIED))]
+            except ray.exceptions.RayError as error:
+                outcomes = [(task.seeds[0], Failure(str(error).strip().splitlines()[-1]))]
+            yield from ((task, outcome) for outcome in outcomes)
+    finally:
+        for reference in running:
+            ray.cancel(reference, force=True)
 
 
 @contextmanager

@@ -6,36 +6,53 @@ docs/comparing.md describes the format.
 import dataclasses
 import json
 import os
-import platform
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib import metadata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from stepswarm.agents.evaluation.episodes import Episode
+from stepswarm.agents.evaluation.fingerprints import package_versions
 from stepswarm.agents.evaluation.tasks import Cell
 
 FORMAT_VERSION = 1
 FILE_NAME = "episodes.jsonl"
-PACKAGES = ("stepswarm", "gymnasium", "numba", "numpy", "ale-py", "box2d", "minigrid", "mujoco", "torch")
 LINE_START = b'{"format_version":'
+TYPES = {
+    **dict.fromkeys(("seed", "steps", "simulated_steps", "training_steps"), int),
+    **dict.fromkeys(("total_reward", "seconds"), int | float),
+    **dict.fromkeys(("env", "agent", "simulator", "sees"), str),
+    **dict.fromkeys(("budget", "training_run"), int | None),
+    **{"actions": list, "packages": dict},
+}
+
+
+class Played(NamedTuple):
+    """An episode, with the versions of the packages that played it."""
+
+    episode: Episode
+    packages: Mapping[str, str]
 
 
 class Store:
-    """The episodes of one comparison.
+    """The episodes of one comparison. Those of other code, data or packages stay in the file, unused.
+
+    Args:
+        fingerprints: Of each cell's env and agent.
 
     Attributes:
-        episodes: Those that the file held when it was opened, by cell and seed.
+        current: By cell and seed, the episodes that would be played just so now.
+        earlier: Those of another release of StepSwarm, whose fingerprints cannot be compared with ours.
     """
 
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        self._path, self._settings, self._packages = path, settings, package_versions()
-        self.episodes: dict[tuple[Cell, int | None], Episode] = {}
-        self._stored_packages = self._packages
+    def __init__(self, path: Path, settings: dict[str, Any], fingerprints: Mapping[Cell, str]) -> None:
+        self._path, self._settings, self._fingerprints = path, settings, fingerprints
+        self._packages = package_versions()
+        self.current: dict[tuple[Cell, int], Played] = {}
+        self.earlier: dict[tuple[Cell, int], Played] = {}
+        self._is_superseded = False
         content = path.read_bytes() if path.exists() else b""
         *lines, tail = content.split(b"\n")
         if _is_json(tail) or not LINE_START.startswith(tail.rstrip(b"\0")[: len(LINE_START)]):
@@ -43,6 +60,8 @@ class Store:
         for number, line in enumerate(lines, start=1):
             if line.strip():
                 self._read(line, number)
+        if self._is_superseded:
+            self.earlier = {}
         # Only now is the file known to be this comparison's, and so ours to mend.
         if tail:
             os.truncate(path, len(content) - len(tail))
@@ -53,17 +72,14 @@ class Store:
             record = json.loads(line)
             version = record["format_version"]
             if version <= FORMAT_VERSION:
-                fields = {
-                    field.name: record[field.name]
-                    for field in dataclasses.fields(Episode)
-                    if field.name in record
-                }
-                fields["actions"] = tuple(fields["actions"])
-                episode = Episode(**fields)
+                if not all(isinstance(record[key], kind) for key, kind in TYPES.items() if key in record):  # type: ignore[arg-type]
+                    raise TypeError("a value is of the wrong kind")
+                names = (field.name for field in dataclasses.fields(Episode) if field.name in record)
+                fields = {name: record[name] for name in names} | {"actions": tuple(record["actions"])}
+                played = Played(Episode(**fields), record["packages"])
                 cell = Cell(record["env"], record["agent"], record["budget"])
                 difference = _first_difference(record["settings"], self._settings, "settings")
-                self._stored_packages = record["packages"]
-        except (ValueError, KeyError, TypeError) as error:
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise ValueError(
                 f"line {number} of {self._path} is not an episode: delete that line, or choose another folder"
             ) from error
@@ -73,21 +89,29 @@ class Store:
             raise ValueError(
                 f"{self._path} holds a comparison with other {difference}. Choose another folder."
             )
-        self.episodes[cell, episode.seed] = episode
+        if "fingerprint" not in record or played.packages.get("stepswarm") != self._packages.get("stepswarm"):
+            self.earlier[cell, record["seed"]] = played
+            return
+        self._is_superseded = True
+        if played.packages == self._packages and record["fingerprint"] == self._fingerprints.get(cell):
+            self.current[cell, record["seed"]] = played
 
     def add(self, cell: Cell, episode: Episode) -> None:
-        if difference := _first_difference(self._stored_packages, self._packages, "packages"):
-            warnings.warn(f"resuming with other {difference}, so returns may differ", stacklevel=1)
-            self._stored_packages = self._packages
         record = {"format_version": FORMAT_VERSION, **cell._asdict(), **vars(episode)}
-        record |= {"settings": self._settings, "packages": self._packages}
+        record |= {
+            "settings": self._settings,
+            "packages": self._packages,
+            "fingerprint": self._fingerprints[cell],
+        }
         with self._path.open("a", encoding="utf-8", newline="\n") as file:
             file.write(self._separator + json.dumps(record) + "\n")
         self._separator = ""
 
 
 @contextmanager
-def open_store(folder: str | os.PathLike[str], settings: dict[str, Any]) -> Iterator[Store]:
+def open_store(
+    folder: str | os.PathLike[str], settings: dict[str, Any], fingerprints: Mapping[Cell, str]
+) -> Iterator[Store]:
     """The store in `folder`, which is locked against a second comparison until the block ends."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     try:
@@ -95,21 +119,13 @@ def open_store(folder: str | os.PathLike[str], settings: dict[str, Any]) -> Iter
     except Timeout as error:
         raise ValueError(f"another comparison is writing to {folder}") from error
     with held:
-        yield Store(Path(folder, FILE_NAME), settings)
-
-
-def package_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
+        yield Store(Path(folder, FILE_NAME), settings, fingerprints)
 
 
 def _is_json(text: bytes) -> bool:
     try:
         json.loads(text)
-    except ValueError:
+    except (RecursionError, ValueError):
         return False
     return True
 

@@ -1,6 +1,8 @@
 """A comparison's rows as text."""
 
+import math
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
@@ -38,10 +40,16 @@ def format_number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
 
 
-def format_estimate(mean: float | None, high: float | None) -> str:
-    return format_number(mean) + (
-        "" if mean is None or high is None else f" ± {format_number(high - mean, 2)}"
-    )
+def format_estimate(mean: float | None, low: float | None, high: float | None) -> str:
+    if mean is None or low is None or high is None:
+        return format_number(mean)
+    if math.isclose(mean - low, high - mean, rel_tol=1e-3, abs_tol=1e-12 * abs(mean)):
+        return f"{format_number(mean)} ± {format_number(high - mean, 2)}"
+    return f"{format_number(mean)} ({format_number(low, 3)} to {format_number(high, 3)})"
+
+
+def format_return(row: Row) -> str:
+    return format_estimate(row["mean_return"], row["interval_low"], row["interval_high"])
 
 
 def results_grid(rows: Sequence[Row]) -> Grid:
@@ -50,19 +58,22 @@ def results_grid(rows: Sequence[Row]) -> Grid:
         "env": [row["env"] for row in rows],
         "agent": [row["agent"] for row in rows],
         "budget": [format_number(row["budget"]) for row in rows],
-        "episodes": [str(row["episodes"]) for row in rows],
-        "mean return": [
-            "n/a" if row["not_applicable"] else format_estimate(row["mean_return"], row["interval_high"])
+        "episodes": [
+            f"{row['episodes']} of {row['episodes'] + row['failed_episodes']}"
+            if row["failed_episodes"]
+            else str(row["episodes"])
             for row in rows
         ],
+        "mean return": ["n/a" if row["not_applicable"] else format_return(row) for row in rows],
         f"vs {rows[0]['baseline']}": [
-            format_estimate(row["difference"], row["difference_high"]) for row in rows
+            format_estimate(row["difference"], row["difference_low"], row["difference_high"]) for row in rows
         ],
         "optimum": [format_number(row["optimum"]) for row in rows],
         "regret/act": [format_number(row["regret_per_decision"], 2) for row in rows],
         "sim. steps/act": [format_number(row["simulated_steps_per_decision"]) for row in rows],
         "ms/act": [format_number(row["milliseconds_per_decision"], 3) for row in rows],
         "training steps": [format_number(row["training_steps"] or None) for row in rows],
+        "training runs": [format_number(row["training_runs"]) for row in rows],
         "sees": [row["sees"] or "-" for row in rows],
     }
     shown = {
@@ -84,13 +95,19 @@ def scores_grid(scores: Sequence[Row]) -> Grid:
 
 
 def remarks(rows: Sequence[Row]) -> list[str]:
-    """Why rows are empty, which simulators were approximate, and which episodes failed."""
+    """Why rows are empty, what qualifies their figures, and which episodes failed."""
     lines = []
     for row in rows:
         if row["not_applicable"]:
             lines.append(f"{row['agent']} is not applicable to {row['env']}: {row['not_applicable']}")
         if row["exact"] is False:
             lines.append(f"{row['agent']} planned on an approximate simulator of {row['env']}")
+        if row["version"] not in (None, metadata.version("stepswarm")):
+            lines.append(f"The episodes of {row['env']} were played by StepSwarm {row['version']}")
+        if not row["paired"] and row["difference"] is not None:
+            lines.append(
+                f"{row['env']} does not repeat an episode for its seed, so its differences are not paired"
+            )
         where = f"{row['agent']} on {row['env']}" + (f" at budget {row['budget']:,}" if row["budget"] else "")
         for failure in row["failures"][:LISTED_FAILURES]:
             lines.append(f"{where} failed with seed {failure['seed']}: {failure['reason']}")

@@ -1,20 +1,28 @@
-"""One episode of a comparison. It depends on nothing but its task, so that it can run anywhere."""
+"""Episodes of a comparison. They depend on nothing but their task, so that they can run anywhere."""
 
+import dataclasses
+import dis
 import sys
-from collections.abc import Callable
-from contextlib import closing, redirect_stdout, suppress
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from stepswarm.agents.baselines.learning import LearningAgent
+from stepswarm.agents.baselines.trained import adopt_statistics
 from stepswarm.agents.evaluation.agent_entries import AgentEntry
 from stepswarm.agents.evaluation.env_entries import EnvEntry
-from stepswarm.agents.evaluation.episodes import Episode, run_episode
-from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
+from stepswarm.agents.evaluation.episodes import Episode, innermost_wrapper, run_episode
+from stepswarm.agents.evaluation.histories import LONGEST_EPISODE
+from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_entropy, seeded_globals
+from stepswarm.envs.simulators.base import Env, EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.choice import REGISTERED
+from stepswarm.envs.simulators.reach import package_of
+from stepswarm.envs.simulators.wrappers import has_limit, read_stack
 from stepswarm.planner.checks import NotApplicableError
 
 WARM_UP_STEPS = 2
-REFUSALS = (NotApplicableError, NotImplementedError, SimulatorError)
 
 
 class Cell(NamedTuple):
@@ -26,82 +34,136 @@ class Cell(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Why an episode gave no return. With `not_applicable`, the same holds for every seed."""
+    """Why an episode gave no return.
+
+    Attributes:
+        not_applicable: Whether the agent turned the env down.
+        traceback: For an error that is no message of ours.
+    """
 
     reason: str
     not_applicable: bool = False
+    traceback: str | None = None
+
+
+Outcome = tuple[int, Episode | Failure]  # With its seed.
 
 
 @dataclass(frozen=True)
 class Task:
-    """An episode to play.
+    """An agent to build, and what it is to play.
 
     Attributes:
-        run: Tells one comparison from another in a process that serves several.
-        first_seed: The comparison's. An agent that trains does so once in each process, from this seed.
+        comparison: Tells one from another in a process that serves several.
+        seeds: An agent that has trained plays them all, and any other only the first.
+        agent_seed: The episode from whose seed the agent's is derived.
+        training_run: Its number, should the agent have trained.
         simulators: Those that the user has registered.
     """
 
-    run: str
+    comparison: str
     cell: Cell
-    seed: int
-    first_seed: int
+    seeds: tuple[int, ...]
+    agent_seed: int
+    training_run: int | None
     env: EnvEntry
     agent: AgentEntry
     simulators: dict[type, type[EnvSimulator]]
 
 
-# By run and cell: a refusal, a trained agent, or None once warm.
-_prepared: dict[tuple[str, Cell], Any] = {}
+_refusals: dict[tuple[str, Cell], Failure | None] = {}  # For each cell that this process has warmed up.
 
 
-def play(task: Task, on_step: Callable[[], object] | None = None) -> Episode | Failure:
+def play(task: Task, on_step: Callable[[], object] | None = None) -> Iterator[Outcome]:
     REGISTERED.update(task.simulators)
-    try:
-        # Whatever an env prints must not get into the result.
-        with redirect_stdout(sys.stderr):
-            prepared = _prepare(task)
-            if isinstance(prepared, Failure):
-                return prepared
-            with closing(task.env.make()) as env:
-                if prepared is not None:
-                    prepared.env = env
-                    return run_episode(env, prepared, seed=task.seed, on_step=on_step)
-                agent = task.agent.build(env, task.seed, task.cell.budget)
-                try:
-                    return run_episode(env, agent, seed=task.seed, on_step=on_step)
-                finally:
-                    close_agent(agent)
-    except Exception as error:  # A user's env or agent may raise anything.
-        return Failure(f"{type(error).__name__}: {error}")
-
-
-def _prepare(task: Task) -> Any:
-    """A few untimed decisions, so that no episode is charged for compiling or for training."""
-    key = (task.run, task.cell)
-    if key not in _prepared:
-        forget(keep=task.run)
-        _prepared[key] = agent = None
-        # Any other error is left for the episodes that it strikes.
-        with suppress(Exception), closing(task.env.make()) as env:
+    with ExitStack() as stack:
+        agent = home = None
+        for seed in task.seeds:
             try:
-                agent = task.agent.build(env, task.first_seed, task.cell.budget)
-                _prepared[key] = agent if getattr(agent, "training_steps", 0) else None
-                run_episode(env, agent, seed=task.first_seed, max_steps=WARM_UP_STEPS)
-            except REFUSALS as error:
-                _prepared[key] = Failure(str(error) or type(error).__name__, not_applicable=True)
-            finally:
-                if _prepared[key] is not agent:
-                    close_agent(agent)
-    return _prepared[key]
+                # Whatever an env prints must not get into the result.
+                with redirect_stdout(sys.stderr), seeded_entropy(seed):
+                    if agent is None and (refusal := _warm_up(task)) is not None:
+                        outcome: Episode | Failure = refusal
+                    else:
+                        if agent is None:
+                            home = stack.enter_context(closing(task.env.make(seed)))
+                            agent = _build(task, home, stack)
+                        outcome = _episode(task, agent, home, seed, on_step)
+            except Exception as error:  # A user's env or agent may raise anything.
+                outcome = _failure(error)
+            yield seed, outcome
+            if not _has_trained(task, agent):
+                return
 
 
-def forget(keep: str | None = None) -> None:
-    """Drop what this process has prepared for any run but `keep`."""
-    for key in [key for key in _prepared if key[0] != keep]:
-        close_agent(_prepared.pop(key))
+def _build(task: Task, env: Env, stack: ExitStack) -> Any:
+    seed = derived_seed(task.agent_seed, AGENT)
+    with seeded_globals(seed):
+        agent = stack.enter_context(task.agent.built(env, seed, task.cell.budget, task.training_run or 0))
+        if isinstance(agent, LearningAgent):
+            try:
+                agent.train()  # Here, so that no episode is charged for it.
+            except SimulatorError as error:
+                raise NotApplicableError(str(error)) from error
+    return agent
 
 
-def close_agent(agent: Any) -> None:
-    if hasattr(agent, "close"):
-        agent.close()
+def _has_trained(task: Task, agent: Any) -> bool:
+    return bool(getattr(agent, "training_steps", 0)) and not task.agent.is_policy()
+
+
+def _episode(task: Task, agent: Any, home: Any, seed: int, on_step: Callable[[], object] | None) -> Episode:
+    """`home` is the env that `agent` was built on. If it has trained there, it is moved to a new one."""
+    with ExitStack() as stack:
+        env = home
+        if _has_trained(task, agent):
+            env = stack.enter_context(closing(task.env.make(seed)))
+            for layer, trained in zip(read_stack(env).layers, read_stack(home).layers, strict=False):
+                adopt_statistics(layer, trained)
+            holder = innermost_wrapper(agent, home) or agent
+            holder.env = env
+            stack.callback(setattr, holder, "env", home)
+        limit = None if has_limit(env) else LONGEST_EPISODE
+        episode = run_episode(env, agent, seed=seed, max_steps=limit, on_step=on_step)
+    if episode.steps == limit and not episode.terminated:
+        raise ValueError(
+            f"the env has no time limit, and did not end in {limit:,} steps: give max_steps (--max-steps)"
+        )
+    is_one_of_several = _has_trained(task, agent) or task.agent.n_models() > 1
+    return dataclasses.replace(episode, training_run=task.training_run if is_one_of_several else None)
+
+
+def _warm_up(task: Task) -> Failure | None:
+    """A few untimed decisions by a planner of ours, so that no episode is charged for compiling."""
+    key = (task.comparison, task.cell)
+    if key not in _refusals and task.agent.is_planner():
+        for old in [old for old in _refusals if old[0] != task.comparison]:
+            del _refusals[old]
+        _refusals[key], seed = None, task.seeds[0]
+        # Any other error is left for the episodes that it strikes.
+        with suppress(Exception), closing(task.env.make(seed)) as env:
+            try:
+                with task.agent.built(env, seed, task.cell.budget) as agent:
+                    run_episode(env, agent, seed=seed, max_steps=WARM_UP_STEPS)
+            except (NotApplicableError, SimulatorError) as error:
+                _refusals[key] = Failure(str(error), not_applicable=True)
+    return _refusals.get(key)
+
+
+def _failure(error: Exception) -> Failure:
+    if isinstance(error, NotApplicableError):
+        return Failure(str(error) or type(error).__name__, not_applicable=True)
+    trace = None if is_our_message(error) else "".join(traceback.format_exception(error))
+    return Failure(f"{type(error).__name__}: {error}", traceback=trace)
+
+
+def is_our_message(error: BaseException) -> bool:
+    """Whether a `raise` statement of ours made `error`, to tell a user of a mistake. Any other is a bug."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    if trace is None or not isinstance(error, (ImportError, OSError, RuntimeError, TypeError, ValueError)):
+        return False
+    frame = trace.tb_frame
+    is_raised = dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+    return is_raised and package_of(frame.f_globals.get("__package__")) == "stepswarm"

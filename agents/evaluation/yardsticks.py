@@ -9,23 +9,27 @@ import numpy as np
 
 from stepswarm.agents.evaluation import tasks
 from stepswarm.agents.evaluation.agent_entries import AgentEntry
-from stepswarm.agents.evaluation.env_entries import EnvEntry
+from stepswarm.agents.evaluation.env_entries import EnvEntry, own_objects
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.results import Result, Yardstick
+from stepswarm.agents.evaluation.histories import PROBE_SEED, Habits, draws, opening
+from stepswarm.agents.evaluation.results import Result, Yardstick, are_equal
 from stepswarm.agents.evaluation.tasks import Cell, Task
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.conventions import step_env
-from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.simulators.wrappers import has_limit, read_stack
+from stepswarm.envs.tabular.endings import Endless
 from stepswarm.envs.tabular.reading import TableReader
 from stepswarm.envs.tabular.solve import LONGEST_HORIZON, decision_regrets, expected_returns
 from stepswarm.planner.arrays import Floats
 from stepswarm.planner.checks import NotApplicableError
 
+FEW_SAMPLES = 10  # Of random play, where only the range of returns is needed.
+
 
 def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
     """For each episode, (steps,) how much expected return each action gave up, by the exact action values.
 
-    The episodes are replayed from their seeds in `env`, which needs a table and a time limit.
+    The episodes are replayed from their seeds in `env`, which needs a table.
     """
     reader, decisions = TableReader(env), []
     model = reader.model()
@@ -34,19 +38,23 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
             raise ValueError("an episode that was played with no seed cannot be replayed")
         observation, total = env.reset(seed=episode.seed)[0], 0.0
         state, limit = reader.state(observation), read_stack(env).steps_left
-        if limit is None or limit > LONGEST_HORIZON or reader.model() is not model:
+        if (limit or 0) > LONGEST_HORIZON or reader.model() is not model:
             raise NotApplicableError(
-                f"regret needs a fixed table, and a time limit of at most {LONGEST_HORIZON:,}"
+                f"regret needs a fixed table, and no time limit above {LONGEST_HORIZON:,}"
             )
         for step, action in enumerate(episode.actions[:limit]):
-            decisions.append((state, action, limit - step))
+            decisions.append((state, action, (limit or 0) - step))
             observation, reward = step_env(env, action)[:2]
             # Reading a simulator's state is slow, and is needed only where the observation is not the state.
             plain = env.observation_space is env.unwrapped.observation_space and np.ndim(observation) == 0
             state, total = int(observation) if plain else reader.state(observation), total + reward
-        if total != episode.total_reward or episode.steps > limit:
+        if total != episode.total_reward or episode.steps > (limit or episode.steps):
             raise ValueError(f"the episode with seed {episode.seed} does not replay in this env")
-    found = decision_regrets(model.table, *np.array(decisions, dtype=np.int64).reshape(-1, 3).T)
+    states, actions, steps_left = np.array(decisions, dtype=np.int64).reshape(-1, 3).T
+    try:
+        found = decision_regrets(model.table, states, actions, steps_left if has_limit(env) else None)
+    except Endless as error:
+        raise NotApplicableError(f"regret needs a time limit here: from some state, {error}") from None
     edges = itertools.accumulate((episode.steps for episode in episodes), initial=0)
     return [found[low:high] for low, high in itertools.pairwise(edges)]
 
@@ -55,36 +63,51 @@ def measure_env(
     label: str, entry: EnvEntry, seeds: range, results: Mapping[Cell, Result], needs_random: bool
 ) -> Yardstick:
     """Exact, for the starts that the seeds give, if the env has a table. Otherwise random play is sampled."""
+    results = {cell: result for cell, result in results.items() if cell.env == label and result.episodes}
     # An env that fails at some seed has had that reported by its episodes.
-    with suppress(Exception), closing(entry.make()) as env:
-        reader = TableReader(env)
-        starts, models = [], []
+    with suppress(Exception):
+        if entry.habits == Habits() and (exact := _read_table(entry, seeds, results)) is not None:
+            return exact
+    is_random, has_equals = True, any(are_equal(each.returns) for each in results.values())
+    if has_equals and entry.habits == Habits():
+        with suppress(Exception), closing(entry.make(0)) as env, closing(entry.make(1)) as other:
+            is_random = draws(env, own_objects(env)) or opening(env) != opening(other, PROBE_SEED + 1)
+    played = seeds if needs_random else seeds[: FEW_SAMPLES * (has_equals and is_random)]
+    agent, cell, returns = AgentEntry("random", {}), Cell(label, "", None), []
+    for seed in played:
+        ((_, outcome),) = tasks.play(Task("", cell, (seed,), seed, None, entry, agent, {}))
+        returns += [outcome.total_reward] if isinstance(outcome, Episode) else []
+    random = statistics.fmean(returns) if returns else None
+    return Yardstick(random, None, {}, returns, is_random, entry.habits.is_repeatable)
+
+
+def _read_table(entry: EnvEntry, seeds: range, results: Mapping[Cell, Result]) -> Yardstick | None:
+    """None if the table changes, or is not the one that `results` were played on."""
+    with closing(entry.make()) as env:
+        reader, starts, models = TableReader(env), [], []
         for seed in seeds:
             starts.append(reader.state(env.reset(seed=seed)[0]))
             models.append(reader.model())
-        horizon = read_stack(env).steps_left
-        if horizon is not None and horizon <= LONGEST_HORIZON and all(model is models[0] for model in models):
-            random, optimum = (
-                float(expected_returns(*models[0], horizon, optimal=optimal)[starts].mean())
-                for optimal in (False, True)
-            )
-            return Yardstick(random, optimum, _regrets_by_cell(label, env, results))
-    agent, cell = AgentEntry("random", {}), Cell(label, "", None)
-    outcomes = [tasks.play(Task("", cell, seed, seed, entry, agent, {})) for seed in seeds if needs_random]
-    returns = [outcome.total_reward for outcome in outcomes if isinstance(outcome, Episode)]
-    return Yardstick(statistics.fmean(returns) if returns else None, None, {})
-
-
-def _regrets_by_cell(label: str, env: Env, results: Mapping[Cell, Result]) -> dict[Cell, float]:
-    played = {
-        cell: result.episodes for cell, result in results.items() if cell.env == label and result.episodes
-    }
-    try:
+        horizon, episodes = (
+            read_stack(env).steps_left,
+            [each for result in results.values() for each in result.episodes.values()],
+        )
+        if (horizon or 0) > LONGEST_HORIZON or any(model is not models[0] for model in models):
+            return None
+        if any(not each.terminated and each.steps != horizon for each in episodes):
+            return None
         # All at once, so that the env is solved once.
-        found = iter(regrets(env, [episode for episodes in played.values() for episode in episodes.values()]))
-    except ValueError:
-        return {}
-    return {
-        cell: float(np.concatenate([next(found) for _ in episodes]).mean())
-        for cell, episodes in played.items()
-    }
+        found = iter(regrets(env, episodes))
+        means = {
+            cell: float(np.concatenate([next(found) for _ in each.episodes]).mean())
+            for cell, each in results.items()
+        }
+        random, optimum = (
+            float(expected_returns(*models[0], horizon, optimal=optimal)[starts].mean())
+            for optimal in (False, True)
+        )
+        base = env.unwrapped
+        shares = getattr(base, "initial_state_distrib", getattr(base, "initial_distribution", (1, 1)))
+        return Yardstick(
+            random, optimum, means, (), models[0].table.is_random or np.count_nonzero(shares) > 1
+        )

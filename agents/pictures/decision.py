@@ -20,6 +20,7 @@ from stepswarm.planner import Decision
 from stepswarm.planner.actions import ActionCodec
 from stepswarm.planner.checks import check_integer
 from stepswarm.planner.extras import import_extra
+from stepswarm.planner.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +61,8 @@ def plot_decision(
         if Path(path).suffix[1:].lower() not in kinds:
             raise ValueError(f"path must end in one of .{', .'.join(kinds)}, not {str(path)!r}")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
+        with replacing(path) as draft:
+            figure.savefig(draft)
     return figure
 
 

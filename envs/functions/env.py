@@ -13,8 +13,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.functions.objective import Function, Objective
-from stepswarm.envs.inputs import check_render_mode
+from stepswarm.envs.functions.objective import Function, Objective, read_bounds
+from stepswarm.envs.inputs import as_numbers, check_render_mode
 from stepswarm.planner.arrays import Flags, Floats
 from stepswarm.planner.checks import check_real
 
@@ -36,7 +36,7 @@ class FunctionEnv(gym.Env[Any, Any]):
         function: The name of a test function, or `function(point, *args)`, with `point` as (dimensions,).
         bounds: A (low, high) pair for each coordinate, one pair for all, or a `scipy.optimize.Bounds`.
             A named function has its customary box.
-        dimensions: By default as in `bounds`, or 2 without them.
+        dimensions: By default as in `bounds` or `x0`, or else 2.
         shift: A number or (dimensions,). It moves a named function, and not its box.
         vectorized: Whether `function` takes (points, dimensions), and returns (points,).
         x0: Where episodes start. By default, at a random point with a finite value.
@@ -58,6 +58,13 @@ class FunctionEnv(gym.Env[Any, Any]):
         max_step: float = 0.1,
         render_mode: str | None = None,
     ) -> None:
+        # As in SciPy, one pair of bounds serves for all the coordinates of the start.
+        if (
+            dimensions is None
+            and x0 is not None
+            and (bounds is None or len(read_bounds(bounds, None)[0]) == 1)
+        ):
+            dimensions = max(1, as_numbers("x0", x0).size)
         self.objective = objective = Objective(function, bounds, dimensions, shift, vectorized, args)
         self.x0 = None if x0 is None else objective.read_point("x0", x0)
         self.max_step = check_real("max_step", max_step, minimum=1e-12, maximum=1)

@@ -49,7 +49,7 @@ class Objective:
             raise ValueError("shift is for the named functions: it would call yours outside its bounds")
         else:
             self._function = function
-        self.low, self.high = _read_bounds(bounds, dimensions)
+        self.low, self.high = read_bounds(bounds, dimensions)
         self.widths = self.high - self.low
         if len(self.low) < least_dimensions:
             raise ValueError(f"dimensions must be at least {least_dimensions} for {function}")
@@ -106,7 +106,7 @@ def _read_value(returned: Any) -> float:
     return float(values.item())
 
 
-def _read_bounds(bounds: Any, dimensions: int | None) -> tuple[Floats, Floats]:
+def read_bounds(bounds: Any, dimensions: int | None) -> tuple[Floats, Floats]:
     """The lows and highs (dimensions,) of pairs, of one pair for all coordinates, or of SciPy's `Bounds`."""
     if bounds is None:
         raise ValueError("bounds are needed: a (low, high) pair for each coordinate")

@@ -39,14 +39,24 @@ class Data(NamedTuple):
     def take(self, rows: Integers) -> "Data":
         return self._replace(columns=self.columns.take(rows, axis=1), targets=self.targets.take(rows, axis=1))
 
+    def originals(self) -> Integers:
+        """(rows,) the first row that equals each."""
+        rows = np.column_stack([*self.columns, self.targets.argmax(axis=0), self.targets[0]]) + 0.0
+        _, firsts, kinds = np.unique(
+            rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True
+        )
+        return firsts[kinds]
+
     def split(self, held_out: float, rng: np.random.Generator) -> tuple["Data", "Data"]:
-        """The training rows, and the share `held_out` of each class, rounded down."""
+        """The training rows, and the share `held_out` of each class's distinct rows, rounded down."""
         if check_real("held_out", held_out, minimum=0, maximum=0.9) == 0:
             return self, self.take(np.arange(0))
         held, groups = np.zeros(self.n_rows, dtype=np.bool_), self.targets.argmax(axis=0)
+        originals = self.originals()
         for group in range(len(self.targets)):
-            members = rng.permutation(np.flatnonzero(groups == group))
+            members = rng.permutation(np.unique(originals[groups == group]))
             held[members[: math.floor(held_out * len(members))]] = True
+        held = held[originals]
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
 
@@ -60,8 +70,7 @@ def read_data(X: Any, y: Any, task: str | None = None) -> Data:
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[0] < 2 or table.shape[1] < 1:
         raise ValueError(f"X must have shape (rows, columns) with at least 2 rows, not {table.shape}")
-    if table.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"X can have at most {MAX_COLUMNS:,} columns, not {table.shape[1]:,}")
+    check_width(table.shape[1])
     if labels.shape not in ((len(table),), (len(table), 1)):
         raise ValueError(
             f"y must have one number for each of X's {len(table)} rows, not shape {labels.shape}"
@@ -82,6 +91,11 @@ def read_data(X: Any, y: Any, task: str | None = None) -> Data:
     return Data(
         names, name if isinstance(name, str) else "y", np.ascontiguousarray(table.T), targets, classes
     )
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"X can have at most {MAX_COLUMNS:,} columns, not {n_columns:,}")
 
 
 def unit_rows(values: Floats) -> Floats:

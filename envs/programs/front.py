@@ -1,22 +1,24 @@
 """The best program of each size, and the choice among them. Only training rows are used."""
 
 import math
+import time
 from typing import NamedTuple
 
 import numpy as np
 
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.fitting import EXACT, solve
-from stepswarm.envs.programs.heads import fit_logits
+from stepswarm.envs.programs.fitting import EXACT, fit_constants, solve
+from stepswarm.envs.programs.heads import NEWTON_STEPS, fit_logits
 from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.envs.programs.program import Program, row_losses, spread
-from stepswarm.envs.programs.views import View
+from stepswarm.envs.programs.views import View, look
 from stepswarm.planner.arrays import Floats
 
 LEAST_PRICE = 0.001
 FRAGILE_SIZE = 4  # Counted against a program that is undefined, or wild, right next to the data.
 N_PROBES = 2048
+QUICK_NEWTON = 2e7  # Multiplications in a step of Newton's method, below which the clock is not read.
 
 
 class Candidate(NamedTuple):
@@ -48,11 +50,15 @@ class Front:
 
     Args:
         everywhere: (columns, rows) on which a program has to be defined.
+
+    Attributes:
+        deadline: On `time.perf_counter`. After it, a fit of classes stops where it is.
     """
 
     def __init__(self, data: Data, everywhere: Floats, max_size: int, rng: np.random.Generator) -> None:
         self.data, self._everywhere, self._max_size = data, everywhere, max_size
         self._entries: dict[int, Entry] = {}
+        self.deadline = math.inf
         # Points between rows, and a little beyond them. A column of few values has nothing in between.
         first, second = (data.columns[:, rng.integers(data.n_rows, size=N_PROBES)] for _ in range(2))
         probes = (first + 0.3 * rng.random(N_PROBES) * (second - first)) * rng.uniform(
@@ -91,7 +97,7 @@ class Front:
 
     def offer(self, listing: Listing) -> None:
         size = listing.size
-        if size > self._max_size or (entry := self._rate(listing)) is None:
+        if size > self._max_size or (entry := rate(listing, self.data, self.deadline)) is None:
             return
         # The margin keeps rounding from passing for progress.
         if not (entry.loss + EXACT) * (1 + 1e-3) < self.bar(size) + EXACT:
@@ -110,26 +116,44 @@ class Front:
             if other < size or (other > size and kept.loss < entry.loss)
         } | {size: entry._replace(fragile=not abs(outputs).max() <= bound)}
 
-    def _rate(self, listing: Listing) -> Entry | None:
-        data = self.data
-        design = View("sum", data.columns, data.targets, np.ones(data.n_rows)).design(listing)
-        solution = solve(design, data.targets)
-        if solution is not None and data.classes is not None:
-            basis = np.ascontiguousarray(solution.basis)
-            solution = (
-                solve(design, fit_logits(basis, data.targets, np.zeros_like(data.targets))[0])
-                if len(basis)
-                else None
-            )
-        if solution is None:
+
+def rate(listing: Listing, data: Data, deadline: float, start: Program | None = None) -> Entry | None:
+    """`listing` with the best readout for `data`, or None if it is undefined there.
+
+    With classes, the fit goes from the logits of `start` until it converges or `deadline` has passed.
+    """
+    design = View("sum", data.columns, data.targets, np.ones(data.n_rows)).design(listing)
+    solution = solve(design, data.targets)
+    if solution is not None and data.classes is not None:
+        basis, entropy = np.ascontiguousarray(solution.basis), math.inf
+        if len(basis) == 0:
             return None
-        program = Program(data.names, data.target, data.classes, listing, solution.weights)
-        with np.errstate(all="ignore"):
-            losses = row_losses(solution.weights.T @ design, data)
-            if data.classes is not None:
-                return Entry(program, float(losses.mean()), data.n_rows)
-            n_even = np.nan_to_num(3 / np.square(losses / losses.sum()).sum(), nan=data.n_rows)
-        return Entry(program, float(losses.mean()) / spread(data), min(data.n_rows, max(50.0, float(n_even))))
+        logits = np.zeros_like(data.targets) if start is None else start._outputs(data.columns)
+        at_once = NEWTON_STEPS if data.n_rows * (len(basis) * len(logits)) ** 2 < QUICK_NEWTON else 1
+        for _ in range(NEWTON_STEPS // at_once):
+            before, (logits, entropy) = entropy, fit_logits(basis, data.targets, logits, at_once)
+            if abs(before - entropy) < 1e-6 or time.perf_counter() > deadline:
+                break
+        solution = solve(design, logits)
+    if solution is None:
+        return None
+    program = Program(data.names, data.target, data.classes, listing, solution.weights)
+    with np.errstate(all="ignore"):
+        losses = row_losses(solution.weights.T @ design, data)
+        if data.classes is not None:
+            return Entry(program, float(losses.mean()), data.n_rows)
+        n_even = np.nan_to_num(3 / np.square(losses / losses.sum()).sum(), nan=data.n_rows)
+    return Entry(program, float(losses.mean()) / spread(data), min(data.n_rows, max(50.0, float(n_even))))
+
+
+def refit(program: Program, data: Data, deadline: float = math.inf) -> Candidate:
+    """The same formula, with its numbers fitted to `data`. It must be defined on all of those rows."""
+    listing = program._listing
+    if data.classes is None and (fit := fit_constants(listing, look("sum", data.columns, data.targets))):
+        listing = fit.listing
+    entry = rate(listing, data, deadline, program)
+    assert entry is not None
+    return with_few_digits(entry, data)
 
 
 def with_few_digits(entry: Entry, data: Data) -> Candidate:

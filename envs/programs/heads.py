@@ -15,23 +15,25 @@ from stepswarm.planner.arrays import Floats
 from stepswarm.planner.compiler import kernel
 
 RIDGE = 0.1
+NEWTON_STEPS = 50
 
 
 @kernel
-def fit_logits(basis: Floats, targets: Floats, start: Floats) -> tuple[Floats, float]:
+def fit_logits(basis: Floats, targets: Floats, start: Floats, most_steps: int) -> tuple[Floats, float]:
     """The best logits (classes, rows) in the span of `basis`, and their mean cross-entropy.
 
     Args:
         basis: (directions, rows) each of length 1 or 0, and orthogonal.
         targets: (classes, rows) with a single 1 in each row.
         start: (classes, rows) logits to start from.
+        most_steps: Of Newton's method.
     """
     (n_classes, n_rows), count = targets.shape, len(basis)
     ridge, across = RIDGE / n_rows, basis.T.copy()
     weights = np.dot(start, across)
     chances, entropy, cost = _rate(weights, basis, targets, ridge)
     hessian, weighted = np.empty((n_classes * count, n_classes * count)), np.empty_like(basis)
-    for _ in range(50):
+    for _ in range(most_steps):
         gradient = (np.dot(chances - targets, across) + ridge * weights).ravel()
         for first in range(n_classes):
             for second in range(first + 1):

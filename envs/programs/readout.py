@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.heads import fit_logits
+from stepswarm.envs.programs.heads import NEWTON_STEPS, fit_logits
 from stepswarm.envs.programs.machine import Machine, Registers, pack, unpack
 from stepswarm.envs.programs.operations import Operation
 from stepswarm.planner.arrays import Flags, Floats, Integers, States
@@ -59,7 +59,7 @@ class Rules:
                 _remove(outputs[0], direction)
             loss = _dot(outputs[0], outputs[0])
         else:
-            outputs, loss = fit_logits(basis, data.targets, np.zeros_like(data.targets))
+            outputs, loss = fit_logits(basis, data.targets, np.zeros_like(data.targets), NEWTON_STEPS)
         registers = self.machine.blank()
         readout = Readout(np.zeros(1, np.int64), np.full(1, loss), registers.values, outputs[None])
         self.blank = pack(registers, readout)
@@ -89,7 +89,10 @@ class Rules:
             directions = readout.directions[walker, : registers.counts[walker]]
             if directions[-1].any():
                 readout.outputs[walker], readout.losses[walker] = fit_logits(
-                    np.concatenate([self._basis, directions]), self.data.targets, readout.outputs[walker]
+                    np.concatenate([self._basis, directions]),
+                    self.data.targets,
+                    readout.outputs[walker],
+                    NEWTON_STEPS,
                 )
 
 

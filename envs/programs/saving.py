@@ -12,6 +12,7 @@ from stepswarm.envs.programs.data import MAX_CLASSES, MAX_COLUMNS, Label
 from stepswarm.envs.programs.listing import Instruction, Listing, Operand
 from stepswarm.envs.programs.operations import BUILT_IN, Network, Operation, Repertoire, read_operations
 from stepswarm.planner.arrays import Floats
+from stepswarm.planner.files import write_file
 
 FORMAT, VERSION = "stepswarm-program", 1
 MAX_BYTES = 2**24
@@ -50,7 +51,7 @@ def save(
             for term, row in zip(listing.terms, weights.tolist(), strict=True)
         ],
     }
-    Path(path).write_text(json.dumps(document, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_file(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
 
 
 def load(path: str | os.PathLike[str], operations: Repertoire) -> Parts:

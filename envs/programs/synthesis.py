@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from stepswarm.envs.programs.data import Data, unit_rows
 from stepswarm.envs.programs.fitting import EXACT, fit_constants, fit_readout, loosen, simplify
-from stepswarm.envs.programs.front import Candidate, Front, with_few_digits
+from stepswarm.envs.programs.front import Candidate, Front, refit, with_few_digits
 from stepswarm.envs.programs.listing import INTERCEPT, Listing
 from stepswarm.envs.programs.operations import Repertoire, read_operations
 from stepswarm.envs.programs.rounds import Rounds
@@ -27,6 +27,8 @@ from stepswarm.planner.checks import check_integer, check_real, check_seed
 OPERATIONS = ("arithmetic", "powers", "trigonometry", "exponentials")
 MAX_SIZE = 40
 RATED_ROWS = 4096  # Until the end, when all rows are.
+GRACE = 0.2  # Of the time limit: what the last fit of classes, on all rows, may add to it.
+NEWTON_RATE = 2e9  # A cautious guess at the multiplications a second in that fit.
 ROUND_ROWS = 40
 ROUND_COLUMNS = 12
 LINEAR_COLUMNS = 64
@@ -46,6 +48,9 @@ class Findings(NamedTuple):
 class Synthesis:
     """A search on the training rows `data`. The same seed gives the same rounds in the same order.
 
+    Args:
+        everywhere: (columns, rows) on which a formula has to be defined. By default, the training rows.
+
     Attributes:
         n_rounds: Rounds run so far.
     """
@@ -58,6 +63,7 @@ class Synthesis:
         max_size: int = MAX_SIZE,
         seed: int | None = None,
         settings: Settings | None = None,
+        everywhere: Floats | None = None,
     ) -> None:
         self._data, self._rng = data, np.random.default_rng(check_seed(seed))
         self._max_size = check_integer("max_size", max_size, minimum=1, maximum=200)
@@ -68,7 +74,8 @@ class Synthesis:
         self._plain = look("sum", self._sample.columns, self._sample.targets)
         self._varied = np.flatnonzero(np.ptp(self._sample.columns, axis=1) > 0)
         self._links = self._usable_links()
-        self.front = Front(self._sample, data.columns, self._max_size, self._rng)
+        self._everywhere = data.columns if everywhere is None else everywhere
+        self.front = Front(self._sample, self._everywhere, self._max_size, self._rng)
         self.front.offer(Listing(len(data.columns), (), (INTERCEPT,)))
         self.n_rounds = self._n_exact_rounds = 0
 
@@ -89,16 +96,17 @@ class Synthesis:
         with threadpool_limits(1):
             self._rounds.compile()
             start = time.perf_counter()
+            self.front.deadline = start + seconds
 
             def is_over() -> bool:
                 return time.perf_counter() > start + seconds or stop()
 
             if not self._is_done():
-                self._fit_linear()
+                self._fit_linear(is_over)
             while self.n_rounds < most and not self._is_done() and not is_over():
                 self._run_round(is_over)
                 report(time.perf_counter() - start)
-            return self._conclude()
+            return self._conclude(start + (1 + GRACE) * seconds)
 
     def _is_done(self) -> bool:
         """An exact fit ends the search, after some tries at a shorter one: the more, the longer it is."""
@@ -121,14 +129,20 @@ class Synthesis:
         }
         return [link for link in LINK_SHARES if suits[link] and NEEDS[link] <= self._names]
 
-    def _fit_linear(self) -> None:
+    def _fit_linear(self, is_over: Callable[[], bool]) -> None:
         """Offer the linear model and each smaller one, so that no result is worse than those."""
         columns = self._likely_columns(min(LINEAR_COLUMNS, self._sample.n_rows // 2 + 1), None)
         listing = Listing(len(self._data.columns), (), (INTERCEPT, *columns.tolist()))
+        listings = []
         while len(listing.terms) > 0 and (fit := fit_readout(listing, self._plain)) is not None:
-            self.front.offer(listing)
+            listings.append(listing)
             weakest = int((np.square(fit.solution.weights).sum(axis=1) / fit.solution.variances).argmin())
             listing = listing._replace(terms=listing.terms[:weakest] + listing.terms[weakest + 1 :])
+        # Many classes are slow to fit, so the largest model comes first, and time may cut the rest.
+        for listing in listings:
+            self.front.offer(listing)
+            if self._data.classes is not None and listing.size <= self._max_size and is_over():
+                break
 
     def _likely_columns(self, count: int, seed: Listing | None, *, luck: float = 0.0) -> Integers:
         """Those that `seed` reads, and then those that go with the errors of `seed`, up to `count`."""
@@ -206,14 +220,22 @@ class Synthesis:
             if fit is not before or price < self.front.price:
                 self.front.offer(fit.listing)
 
-    def _conclude(self) -> Findings:
-        front = self.front
-        if self._data.n_rows > self._sample.n_rows:
-            front = Front(self._data, self._data.columns, self._max_size, np.random.default_rng(0))
+    def _conclude(self, deadline: float) -> Findings:
+        front, data = self.front, self._data
+        if data.n_rows > self._sample.n_rows and data.classes is None:
+            front = Front(data, self._everywhere, self._max_size, np.random.default_rng(0))
             for entry in self.front.entries:
                 front.offer(entry.listing)
-        candidates = {entry.program: with_few_digits(entry, self._data) for entry in front.entries}
-        return Findings(candidates[front.best().program], list(candidates.values()))
+        candidates = {entry.program: with_few_digits(entry, front.data) for entry in front.entries}
+        best = front.best().program
+        # Classes are slow to fit, so only the chosen program sees all rows, or as many as there is time for.
+        if data.n_rows > front.data.n_rows:
+            cost = (len(best._weights) * len(data.targets)) ** 2 / NEWTON_RATE
+            count = int(np.clip((deadline - time.perf_counter()) / cost, 0, data.n_rows))
+            if count > front.data.n_rows:
+                rows = np.random.default_rng(0).permutation(data.n_rows)[:count]
+                candidates[best] = refit(best, data.take(np.sort(rows)), deadline)
+        return Findings(candidates[best], list(candidates.values()))
 
 
 def _association(first: Floats, second: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The full check of an env's simulator."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from stepswarm.envs.simulators.base import (
@@ -90,17 +90,17 @@ def check_simulator(
 
 
 def _measure(simulator: EnvSimulator, observation: object, info: Info | None) -> float:
+    """Steps a second, in the quickest of searches that grow towards the default budget."""
     budget, rate, elapsed = 32, 0.0, 0.0
     while elapsed < TIMED_SECONDS:
-        planner = StepSwarm(simulator, Settings(budget=budget), seed=0)
-        root = simulator.capture(observation, info)
-        started = time.perf_counter()
-        try:
-            planner.decide(root)
-        except StaleRoot:
-            continue
-        seconds = time.perf_counter() - started
-        # The first search may have to compile.
-        elapsed, rate = elapsed + seconds * (rate > 0), planner.spent / seconds
+        timings: list[float] = []
+        # The first search of each size may have to compile, or to load what was compiled.
+        while len(timings) < 2:
+            planner = StepSwarm(simulator, Settings(budget=budget), seed=0)
+            root, started = simulator.capture(observation, info), time.perf_counter()
+            with suppress(StaleRoot):
+                planner.decide(root)
+                timings.append(time.perf_counter() - started)
+        elapsed, rate = elapsed + 2 * min(timings), max(rate, planner.spent / min(timings))
         budget = min(4 * budget, simulator.default_budget)
     return rate

@@ -24,6 +24,7 @@ ATOMS = frozenset(
 STEPPING = ("step", "action_masks", "get_state", "set_state")
 FRAMEWORKS = ("gymnasium", "stepswarm")  # Of these, only the modules of the env's classes are followed.
 SAMPLED_ITEMS = 64  # Of a container. The rest are taken to be of the same classes.
+ADDING = ("append", "add", "extend", "write", "writerow")
 MISSING: Any = object()
 
 
@@ -60,17 +61,22 @@ class Binding(NamedTuple):
 
 
 class Reach:
-    """All that the methods called `entries` of an env's `layers` can reach.
+    """All that the methods called `entries` of an env's `layers`, and any `others`, can reach.
 
     Attributes:
         names: The attributes, globals and strings that their code mentions.
         assigned: The attributes and globals that it assigns.
+        modified: Those that it changes in place, as by `append` or by setting an item.
+        read: Those that it loads for any purpose but to add to them.
         bindings: Those outside the env's own attributes: on classes, in modules and in closures.
         defaults: The default arguments and the attributes of its functions, by function.
     """
 
-    def __init__(self, layers: list[Any], entries: Iterable[str] = STEPPING) -> None:
+    def __init__(
+        self, layers: list[Any], entries: Iterable[str] = STEPPING, others: Iterable[Any] = ()
+    ) -> None:
         self.names, self.assigned = set(entries), set[str]()
+        self.modified, self.read = set[str](), set[str]()
         self.bindings: list[Binding] = []
         self.defaults: list[tuple[str, Any]] = []
         self._skipped = {"__init__", "__post_init__", "reset"} - self.names
@@ -84,6 +90,7 @@ class Reach:
         for layer in layers:
             self._visit(type(layer))
             self._visit_parts(attributes_of(layer).values(), owned=True)
+        self._visit_parts(others, owned=False)
         n_seen = 0
         while n_seen != (n_seen := len(self._seen) + len(self.names) + len(self.assigned)):
             for owner in self._namespaces:
@@ -161,6 +168,8 @@ class Reach:
         mentions = _mentions(function.__code__)
         self.names |= mentions.names
         self.assigned |= mentions.assigned
+        self.modified |= mentions.modified
+        self.read |= mentions.read
         self._is_dynamic |= is_users(module) and not mentions.names.isdisjoint(
             ("getattr", "vars", "__dict__")
         )
@@ -186,6 +195,8 @@ class Mentions(NamedTuple):
     assigned: frozenset[str]
     globals: tuple[str, ...]
     imports: tuple[str, ...]
+    modified: frozenset[str]
+    read: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -199,11 +210,22 @@ def _mentions(code: types.CodeType) -> Mentions:
     def operands(*operations: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
 
+    modified, read = set(operands("STORE_DEREF")), set[str]()
+    for place, each in enumerate(instructions):
+        if each.opname in ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL"):
+            following = instructions[place + 1 : place + 3]
+            is_added_to = following[0].opname.startswith("LOAD_") and following[0].argval in ADDING
+            if is_added_to or following[-1].opname in ("STORE_SUBSCR", "COPY"):
+                modified.add(each.argval)
+            if not is_added_to:
+                read.add(each.argval)
     return Mentions(
         frozenset([*filter(str.isidentifier, texts), *(name for each in codes for name in each.co_names)]),
         frozenset(operands("STORE_ATTR", "STORE_GLOBAL")),
         operands("LOAD_GLOBAL", "STORE_GLOBAL"),
         operands("IMPORT_NAME"),
+        frozenset(modified - set(code.co_cellvars)),
+        frozenset(read),
     )
 
 

@@ -30,6 +30,10 @@ ONE_FOR_ONE = (gym.Wrapper.step, gym.ActionWrapper.step, gym.ObservationWrapper.
 ONLOOKER, LIMIT, VIEWER, ACTOR = range(4)  # What a wrapper's `step` does. One that does nothing is a viewer.
 
 
+class Onlooker(gym.Wrapper[Any, Any, Any, Any]):
+    """The base of our own wrappers that only watch."""
+
+
 class Stack(NamedTuple):
     """An env and its wrappers, outermost first.
 
@@ -85,6 +89,10 @@ def read_stack(env: Env, *, whole: bool = False) -> Stack:
     return stack
 
 
+def has_limit(env: Env) -> bool:
+    return any(isinstance(layer, wrappers.TimeLimit) for layer in read_stack(env).layers)
+
+
 def is_onlooker(layer: Any) -> bool:
     return isinstance(layer, gym.Wrapper) and _role_of(layer) == ONLOOKER
 
@@ -97,7 +105,7 @@ def _role_of(wrapper: Any) -> int:
 @functools.lru_cache(maxsize=256)
 def _role(kind: type, step: Any) -> int:
     author = next(base for base in kind.__mro__ if "step" in vars(base))
-    watches = author in ONLOOKERS or author.__module__ in FOREIGN_ONLOOKERS
+    watches = author in ONLOOKERS or issubclass(author, Onlooker) or author.__module__ in FOREIGN_ONLOOKERS
     if not (watches or author is wrappers.TimeLimit or step is gym.Wrapper.step or step in VIEWERS):
         return ACTOR
     if not is_written_by(step, "step", author):

@@ -3,7 +3,6 @@
 import json
 import os
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from stepswarm.envs.tabular.from_arrays import read_names, read_start
 from stepswarm.envs.tabular.table import Names, Outcomes, Table, assemble, check_size
 from stepswarm.planner.arrays import Floats
 from stepswarm.planner.checks import check_integer
+from stepswarm.planner.files import replacing
 
 FORMAT, VERSION = "stepswarm-mdp", 1
 MAX_BYTES = 10 * 2**30  # Unpacked.
@@ -44,19 +44,21 @@ def save(path: str | os.PathLike[str], parts: Parts) -> None:
     if Path(path).suffix.lower() != ".npz":
         raise ValueError(f"an MDP is saved to a file that ends in .npz, not {str(path)!r}")
     arrays = to_arrays(parts)
-    with Path(path).open("wb") as file:
-        np.savez(file, **arrays)
+    with replacing(path) as draft:
+        np.savez(draft, **arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Parts:
-    try:
-        with zipfile.ZipFile(path) as members:
-            if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to over {MAX_BYTES >> 30} GB")
-        with np.load(path, allow_pickle=False) as arrays:
-            return _read(arrays)
-    except (EOFError, KeyError, MemoryError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"cannot load the MDP {path}: {error}") from None
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as members:
+                if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
+                    raise ValueError(f"it unpacks to over {MAX_BYTES >> 30} GB")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as arrays:
+                return _read(arrays)
+        except Exception as error:  # Zip, zlib, JSON and NumPy raise many kinds at damaged bytes.
+            raise ValueError(f"cannot load the MDP {path}: {error}") from None
 
 
 def _read(arrays: Any) -> Parts:

@@ -39,6 +39,7 @@ class Dynamics(NamedTuple):
         can_end: Whether any outcome ends the episode.
         most_outcomes: Of one state and action.
         largest_reward: The largest mean size of one state and action's reward.
+        cancelled: The most by which such a mean size exceeds the size of the mean.
     """
 
     rows: Rows
@@ -49,25 +50,26 @@ class Dynamics(NamedTuple):
     can_end: bool
     most_outcomes: int
     largest_reward: float
+    cancelled: float
 
 
 def read_dynamics(table: Table, masks: Flags | None) -> Dynamics:
     shape, can_end = (table.n_states, table.n_actions), bool(table.ends.any())
-    rows, rewards, most, largest = _pack(
+    rows, rewards, most, largest, cancelled = _pack(
         table.starts, table.next_states, table.probabilities, table.rewards, table.ends
     )
     allowed = np.ones(shape, dtype=np.bool_) if masks is None else masks.copy()
     rewards = rewards.reshape(shape)
     offers = rewards if masks is None else np.where(masks, rewards, -np.inf)
-    return Dynamics(rows, rewards, allowed, offers, table.terminal.copy(), can_end, most, largest)
+    return Dynamics(rows, rewards, allowed, offers, table.terminal.copy(), can_end, most, largest, cancelled)
 
 
 @kernel
 def _pack(
     starts: Integers, next_states: Integers, probabilities: Floats, payments: Floats, ends: Flags
-) -> tuple[Rows, Floats, int, float]:
+) -> tuple[Rows, Floats, int, float, float]:
     shares, last, rewards = np.empty(len(ends)), np.zeros(len(ends), np.bool_), np.zeros(len(starts) - 1)
-    most, largest = 0, 0.0
+    most, largest, cancelled = 0, 0.0, 0.0
     for pair in range(len(rewards)):
         mean = size = 0.0
         for outcome in range(np.uint64(starts[pair]), np.uint64(starts[pair + 1])):
@@ -76,7 +78,9 @@ def _pack(
             shares[outcome] = 0.0 if ends[outcome] else probabilities[outcome]
         rewards[pair], last[starts[pair + 1] - 1] = mean, True
         most, largest = max(most, starts[pair + 1] - starts[pair]), max(largest, size)
-    return Rows(shares, next_states.astype(np.uint32), starts.astype(np.uint32), last), rewards, most, largest
+        cancelled = max(cancelled, size - abs(mean))
+    rows = Rows(shares, next_states.astype(np.uint32), starts.astype(np.uint32), last)
+    return rows, rewards, most, largest, cancelled
 
 
 @template

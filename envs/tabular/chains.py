@@ -7,13 +7,16 @@ import numpy as np
 
 from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.tabular.bellman import Dynamics, Rows, chain_of, sum_path
+from stepswarm.envs.tabular.endings import NO_WAY, Endless, as_matrix, never_ending, stopped, ways_to
 from stepswarm.envs.tabular.table import TOLERANCE, Names
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.arrays import Flags, Floats
 
 FEW_STATES = 1000
 KRYLOV_STEPS = 200
 LONG_SERIES = 5000
 PRECISION = 1e-14
+ROUNDING = 2.0**-53
+MOST_REFINEMENTS = 50  # Each gains about ten of float64's 600 orders of magnitude.
 
 
 def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, horizon: int | None) -> Any:
@@ -60,13 +63,6 @@ def follow(dynamics: Dynamics, rule: Any) -> Rows:
     return chain_of(dynamics, np.tile(np.arange(rule.shape[1]), (len(rule), 1)), np.ascontiguousarray(rule))
 
 
-def as_matrix(chain: Rows) -> Any:
-    from scipy import sparse
-
-    shares, targets, starts, _ = chain
-    return sparse.csr_matrix((shares, targets.view(np.int32), starts.view(np.int32)), (len(starts) - 1,) * 2)
-
-
 def policy_values(dynamics: Dynamics, policy: Any, discount: float, horizon: int | None) -> Floats:
     """(states,) the expected return of `policy`, as `read_policy` gives it."""
     values = np.zeros(len(dynamics.rewards))
@@ -74,7 +70,7 @@ def policy_values(dynamics: Dynamics, policy: Any, discount: float, horizon: int
         chain = follow(dynamics, rule)
         rewards = (probabilities(rule, dynamics.rewards.shape[1]) * dynamics.rewards).sum(axis=1)
         if horizon is None:
-            return solve_chain(chain, rewards, discount)
+            return accurate_sum(chain if discount < 1 else _ending(chain, rewards != 0), rewards, discount)
         matrix = discount * as_matrix(chain)
         for _ in range(horizon // len(policy)):
             values = rewards + matrix @ values
@@ -87,7 +83,13 @@ def expected_visits(
     """(states, actions) how often each action is taken in an episode, step t counting discount ** t."""
     visits, present = np.zeros_like(dynamics.rewards), start
     for rule in policy:
-        matrix = discount * as_matrix(follow(dynamics, rule)).T
+        chain = follow(dynamics, rule)
+        if horizon is None and discount == 1:
+            endless = never_ending(chain)
+            if (doomed := (ways_to(chain, endless) != NO_WAY) & (start > 0)).any():
+                raise Endless("the policy may never end the episode, so its visits are unbounded", doomed)
+            chain = stopped(chain, endless)
+        matrix = discount * as_matrix(chain).T
         stays: Floats = (
             _solve_linear(matrix, start, discount).clip(min=0) if horizon is None else np.zeros(len(start))
         )
@@ -95,6 +97,29 @@ def expected_visits(
             stays, present = stays + present, matrix @ present
         visits += stays[:, None] * probabilities(rule, visits.shape[1])
     return visits
+
+
+def _ending(chain: Rows, pays: Flags) -> Rows:
+    """`chain`, ended where no state that `pays` can follow. Raises `Endless` if it may still go on for ever."""
+    chain = stopped(chain, ways_to(chain, pays) == NO_WAY)
+    if (endless := never_ending(chain)).any():
+        raise Endless("the policy never ends the episode, so its rewards add up for ever", endless)
+    return chain
+
+
+def accurate_sum(chain: Rows, rewards: Floats, discount: float) -> Floats:
+    """`solve_chain`, with each state as accurate as its own rewards allow, however large those of others."""
+    matrix, values = discount * as_matrix(chain), solve_chain(chain, rewards, discount)
+    least = abs(rewards[rewards != 0]).min(initial=np.inf)
+    margin = (3 * np.diff(chain.starts) + 8) * ROUNDING
+    for _ in range(MOST_REFINEMENTS):
+        residual = rewards + matrix @ values - values
+        # What rounding explains is left out, or the large values' noise would drown the small ones.
+        residual[abs(residual) <= margin * (abs(rewards) + matrix @ abs(values) + least)] = 0
+        if not residual.any():
+            break
+        values = values + solve_chain(chain, residual, discount)
+    return values
 
 
 def solve_chain(chain: Rows, rewards: Floats, discount: float) -> Floats:
@@ -105,7 +130,7 @@ def solve_chain(chain: Rows, rewards: Floats, discount: float) -> Floats:
 
 
 def _solve_linear(matrix: Any, first: Floats, discount: float) -> Floats:
-    """(states,) x = first + matrix x, to rounding, where `matrix` shrinks by `discount` or more.
+    """(states,) x = first + matrix x, to rounding, where `matrix` shrinks by `discount`, or else ends.
 
     No one method suits all. A chain that mixes fast would fill in an LU factorisation, and one that
     spreads slowly, as on a grid, defeats Krylov methods. The plain series always converges.
@@ -128,6 +153,8 @@ def _solve_linear(matrix: Any, first: Floats, discount: float) -> Floats:
             break
         found += size * step
 
+    if discount == 1:
+        return np.asarray(linalg.spsolve(system, first))
     n_terms = math.ceil(math.log(PRECISION * (1 - discount)) / math.log(max(discount, 0.01)))
     if n_terms > LONG_SERIES:
         places = np.argsort(csgraph.reverse_cuthill_mckee(system))

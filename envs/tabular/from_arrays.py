@@ -52,6 +52,8 @@ def read_entries(name: str, value: Any, layout: str | None) -> Entries:
         shape, layout = (len(value), *np.shape(value[0])), layout or "ASS"
         value = sparse.vstack([sparse.coo_matrix(matrix) for matrix in value], format="coo")
     else:
+        if len(shape := getattr(value, "shape", ())) == 3:
+            check_size(shape[0], shape[1])
         value, layout = value.tocoo() if _is_sparse(value) else as_numbers(name, value), layout or "SAS"
         shape = value.shape
         if _is_sparse(value) and len(shape) == 2:
@@ -90,7 +92,7 @@ def read_rewards(rewards: Any, transitions: Entries, layout: str | None) -> Floa
         )
         return np.asarray(matrix[pairs, next_states]).ravel() if len(pairs) else np.zeros(0)
 
-    array = as_numbers("rewards", rewards)
+    array = as_numbers("rewards", rewards, minus_infinity=True)
     whole = (n_actions, n_states, n_states) if layout == "ASS" else (n_states, n_actions, n_states)
     if array.shape == (n_states,) and layout == "ASS":
         raise ValueError(

@@ -1,7 +1,6 @@
 """Maps of mazes, as (rows, columns) arrays of characters: typed, or generated from a seed."""
 
 import os
-import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +34,14 @@ def read_map(given: Any) -> Any:
     if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".txt")):
         if Path(given).stat().st_size > 2 * LONGEST_SIDE**2:
             raise ValueError(f"{given} is too large for a map of at most {LONGEST_SIDE:,} tiles a side")
-        given = Path(given).read_text(encoding="utf-8-sig")
-    if isinstance(given, str):
-        rows = [
-            row.rstrip() for row in textwrap.dedent("\n".join(given.splitlines())).split("\n") if row.strip()
-        ]
+        try:
+            rows = _split_rows(Path(given).read_text(encoding="utf-8-sig"), 0)
+        except UnicodeError:
+            raise ValueError(f"{given} is not UTF-8 text") from None
+    elif isinstance(given, str):
+        # Text that starts with a line break is a block in the source code, indented as that is.
+        indents = (len(row) - len(row.lstrip()) for row in given.splitlines() if row.strip())
+        rows = _split_rows(given, min(indents, default=0) if given.startswith("\n") else 0)
     elif np.iterable(given) and all(np.iterable(row) for row in given):
         rows = ["".join(map(str, row)) for row in given]
     else:
@@ -55,6 +57,14 @@ def read_map(given: Any) -> Any:
                 f"row {number} of map has {odd[0]!r}: use # for a wall, and . or a letter for floor"
             )
     return np.array([list(row.upper().replace(" ", FLOOR)) for row in rows])
+
+
+def _split_rows(text: str, indent: int) -> list[str]:
+    """Spaces are floor, but for those past the width that all rows share. A shorter blank line is no row."""
+    rows = [row[indent:] for row in text.splitlines()]
+    drawn = [row for row in rows if row.strip()]
+    width = max([*(len(row.rstrip()) for row in drawn), min(map(len, drawn), default=1)])
+    return [row[:width] for row in rows if row.strip() or len(row) >= width]
 
 
 def generate_map(size: Any, seed: int, loops: float, hazards: float) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from stepswarm.envs.tabular import archive, chains
 from stepswarm.envs.tabular import from_arrays as arrays
 from stepswarm.envs.tabular.archive import Parts
 from stepswarm.envs.tabular.bellman import Dynamics, read_dynamics
+from stepswarm.envs.tabular.endings import Endless
 from stepswarm.envs.tabular.from_csv import read_csv
 from stepswarm.envs.tabular.solve import Problem, Solution, solve
 from stepswarm.envs.tabular.table import Names, Table, assemble
@@ -44,6 +46,7 @@ class MDP:
             of sparse (states, states) matrices, one for each action. A row of zeros is an action that the
             state lacks.
         rewards: (states,) paid on entering a state; (states, actions); or in the form of `transitions`.
+            -inf forbids the action.
         initial_state: A state, or (states,) probabilities.
         layout: "ASS" if the action comes first, as in pymdptoolbox; or "SAS".
         terminal_states: Those that end the episode when entered: a list of them, or one Boolean for each.
@@ -191,17 +194,18 @@ class MDP:
         entropy_weight: float = 0.0,
         tolerance: float | None = None,
     ) -> Solution:
-        """Optimal values and policy, for a `discount` below 1, a `horizon`, or both.
+        """Optimal values and policy, for a `discount`, a `horizon`, or both.
 
         Args:
             entropy_weight: If above 0, the soft (maximum-entropy) values and policy.
             tolerance: The largest `error_bound` to accept; one that float64 cannot meet is an error. By
-                default it is 1e-10 of the largest reward, or as near to that as float64 allows.
+                default it is 1e-10 of the rewards that matter, or as near to that as float64 allows.
         """
         discount, horizon = _check_outlook(discount, horizon)
         weight = check_real("entropy_weight", entropy_weight, minimum=0)
         tolerance = None if tolerance is None else check_real("tolerance", tolerance, minimum=0)
-        return solve(Problem(self._dynamics, discount, weight), horizon, tolerance)
+        with self._naming_states():
+            return solve(Problem(self._dynamics, discount, weight), horizon, tolerance)
 
     def evaluate(self, policy: Any, discount: float | None = None, *, horizon: int | None = None) -> Floats:
         """(states,) the exact expected return of `policy`.
@@ -210,7 +214,8 @@ class MDP:
         those for each step, such as `Solution.policy_by_step`.
         """
         discount, horizon = _check_outlook(discount, horizon)
-        return chains.policy_values(self._dynamics, self._read_policy(policy, horizon), discount, horizon)
+        with self._naming_states():
+            return chains.policy_values(self._dynamics, self._read_policy(policy, horizon), discount, horizon)
 
     def visitation(
         self,
@@ -226,7 +231,8 @@ class MDP:
         """
         discount, horizon = _check_outlook(discount, horizon)
         rules = self._read_policy(policy, horizon)
-        visits = chains.expected_visits(self._dynamics, rules, self._parts.start, discount, horizon)
+        with self._naming_states():
+            visits = chains.expected_visits(self._dynamics, rules, self._parts.start, discount, horizon)
         return visits / float(visits.sum()) if check_flag("normalise", normalise) else visits
 
     def sample(
@@ -287,6 +293,15 @@ class MDP:
     def _draw_starts(self, draws: Floats) -> Integers:
         return self._start_thresholds.searchsorted(draws, side="right")
 
+    @contextmanager
+    def _naming_states(self) -> Iterator[None]:
+        try:
+            yield
+        except Endless as error:
+            raise ValueError(
+                f"from state {self.states[error.state]!r}, {error}: give a discount below 1, or a horizon"
+            ) from None
+
     def _read_policy(self, policy: Any, horizon: int | None) -> Any:
         return chains.read_policy(policy, self._dynamics, self.states, self.actions, horizon)
 
@@ -327,8 +342,6 @@ def _check_outlook(discount: float | None, horizon: int | None) -> tuple[float, 
     factor = 1.0 if discount is None else check_real("discount", discount, minimum=0, maximum=1)
     if horizon is not None:
         return factor, check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
-    if factor > MAX_DISCOUNT:
-        raise ValueError(
-            f"give a discount below 1 (at most {MAX_DISCOUNT}) or a horizon: a return may be infinite"
-        )
+    if discount is None or MAX_DISCOUNT < factor < 1:
+        raise ValueError(f"give a horizon, or a discount: at most {MAX_DISCOUNT}, or 1 if episodes end")
     return factor, None

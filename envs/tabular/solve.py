@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.tabular import endings
 from stepswarm.envs.tabular.bellman import Dynamics, back_up, read_dynamics, relax, spread, sum_series
-from stepswarm.envs.tabular.chains import follow, policy_values, solve_chain
+from stepswarm.envs.tabular.chains import ROUNDING, accurate_sum, follow, policy_values, solve_chain
+from stepswarm.envs.tabular.endings import Endless
 from stepswarm.envs.tabular.table import Table
 from stepswarm.planner.arrays import Flags, Floats, Integers
 
 LONGEST_HORIZON = 10_000  # For agents and comparisons.
 MAX_POLICY_BYTES = 2**30
-ROUNDING = 2.0**-53
-DEFAULT_PRECISION = 1e-10  # Of the largest reward.
+DEFAULT_PRECISION = 1e-10  # Of the largest reward that is some state's best.
+LEAST_PRECISION = 1e-6  # Of any one state's own rewards and values.
+CLEAR_GAIN = 1e-12  # Of an action's value: more than rounding, so that policy iteration cannot cycle.
 FEW_SWEEPS, MANY_SWEEPS = 16, 1024
 RELAXATIONS = 8
 MOST_BACKUPS, MOST_SETTLING = 100_000, 200
@@ -41,7 +44,9 @@ class Problem(NamedTuple):
     def rounding(self, values: Floats) -> float:
         """The most that float64 can be off in one backup of `values`."""
         dynamics, n_actions = self.dynamics, self.dynamics.rewards.shape[1]
-        size = dynamics.largest_reward + max(-values.min(), values.max()) + self.entropy_weight * n_actions
+        # An action matters only if it is near the best, and then its reward is within twice the values.
+        size = max(-values.min(), values.max())
+        size += min(dynamics.largest_reward, dynamics.cancelled + 2 * size) + self.entropy_weight * n_actions
         if not size < 1e300:
             raise ValueError("the values overflow: scale the rewards down")
         return float((3 * dynamics.most_outcomes + 8) * ROUNDING * size)
@@ -101,7 +106,7 @@ class Solution:
 
 def solve(problem: Problem, horizon: int | None, tolerance: float | None) -> Solution:
     if horizon is None:
-        values, policy, bound = _solve_discounted(problem, tolerance)
+        values, policy, bound = _solve_for_ever(problem, tolerance)
         by_action, best = _blank(problem.dynamics)
         back_up(problem.dynamics, values, problem.discount, 0.0, by_action, best)
     else:
@@ -118,6 +123,71 @@ def _blank(dynamics: Dynamics) -> tuple[Floats, Integers]:
     return np.empty(dynamics.rewards.shape), np.zeros(len(dynamics.rewards), dtype=np.int64)
 
 
+def _solve_for_ever(problem: Problem, tolerance: float | None) -> tuple[Floats, Any, float]:
+    """Values, a policy and an error bound, with no horizon."""
+    dynamics, discount, entropy_weight = problem
+    if discount == 1:
+        return _iterate_policies(problem, *_ending_policy(problem))
+    values, policy, bound = _solve_discounted(problem, tolerance)
+    # One bound for all states says little about the small values, if others are huge.
+    least = abs(dynamics.rewards[dynamics.rewards != 0]).min(initial=np.inf)
+    if tolerance is None and bound > LEAST_PRECISION * (least + entropy_weight + abs(values).min()):
+        return _iterate_policies(problem, policy, np.zeros(len(values), dtype=np.bool_))
+    return values, policy, bound
+
+
+def _ending_policy(problem: Problem) -> tuple[Any, Flags]:
+    """A policy that ends every episode, if the states (states,) that can idle for ever at no cost end too."""
+    dynamics, allowed = problem.dynamics, problem.dynamics.allowed
+    if problem.entropy_weight:
+        if (lasting := endings.lasting_actions(dynamics, allowed).any(axis=1)).any():
+            raise Endless("an episode need not end, so its entropy may add up for ever", lasting)
+        return allowed / allowed.sum(axis=1, keepdims=True), lasting
+    idle = endings.lasting_actions(dynamics, allowed & (dynamics.rewards == 0))
+    ways = endings.ways_to(dynamics.rows, endings.can_end(dynamics.rows) | idle.ravel(), allowed)
+    if (ways == endings.NO_WAY).any():
+        raise Endless("no episode can end, so its rewards add up for ever", ways == endings.NO_WAY)
+    resting = idle.any(axis=1)
+    return np.where(resting, idle.argmax(axis=1), ways % allowed.shape[1]), resting
+
+
+def _iterate_policies(problem: Problem, policy: Any, resting: Flags) -> tuple[Floats, Any, float]:
+    """Howard's policy iteration. A state in `resting` is worth 0, until it finds a better action.
+
+    From a policy that ends, a strict improvement also ends, unless it has found a cycle that pays.
+    """
+    dynamics, discount, weight = problem
+    (by_action, best), states = _blank(dynamics), np.arange(len(resting))
+    matrix, before = endings.as_matrix(dynamics.rows, len(states)), None
+    least = abs(dynamics.rewards[dynamics.rewards != 0]).min(initial=weight or np.inf)
+    for _ in range(MOST_BACKUPS):
+        chain = endings.stopped(follow(dynamics, policy), resting)
+        if weight:
+            bonus = -weight * np.log(np.where(policy > 0, policy, 1)) * ~dynamics.terminal[:, None]
+            rewards = (policy * (dynamics.rewards + bonus)).sum(axis=1)
+        else:
+            rewards = dynamics.rewards[states, policy]
+        if before is not None and discount == 1 and (endless := endings.never_ending(chain)).any():
+            if (paying := endless & (rewards > 0)).any():
+                raise Endless("a cycle of actions pays for ever, so the value is unbounded", paying)
+            policy, resting = before  # Only rounding can have led here.
+            break
+        values = accurate_sum(chain, rewards, discount)
+        updated = back_up(dynamics, values, discount, weight, by_action, best)[0]
+        sizes = (
+            abs(dynamics.rewards[states, best])
+            + (matrix @ abs(values)).reshape(by_action.shape)[states, best]
+        )
+        better, before = updated - values > CLEAR_GAIN * (sizes + abs(values) + least), (policy, resting)
+        if not better.any():
+            break
+        policy = problem.policy(by_action, best) if weight else np.where(better, best, policy)
+        resting = resting & ~better
+    chain = endings.stopped(follow(dynamics, policy), resting)
+    n_steps = 1 / (1 - discount) if discount < 1 else solve_chain(chain, np.ones(len(states)), 1).max()
+    return values, policy, float((abs(updated - values).max() + problem.rounding(values)) * n_steps)
+
+
 def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats, Any, float]:
     """Modified policy iteration. Between backups, the present policy is evaluated for as long as that pays.
 
@@ -125,11 +195,13 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
     lie (c +- d) discount / (1 - discount) further on.
     """
     dynamics, discount, entropy_weight = problem
-    scale = min(dynamics.largest_reward or math.inf, 1000 * entropy_weight or math.inf)
+    offers = functools.reduce(np.maximum, dynamics.offers.T)
+    largest = abs(offers).max() or abs(dynamics.rewards[dynamics.rewards != 0]).min(initial=math.inf)
+    scale = min(largest, 1000 * entropy_weight or math.inf)
     wanted = (DEFAULT_PRECISION * scale if tolerance is None else tolerance) * (1 - discount)
     by_action, best = _blank(dynamics)
     # From below, because news of a better way spreads at once, while false hopes have to fade.
-    lowest = min(0.0, functools.reduce(np.maximum, dynamics.offers.T).min())
+    lowest = min(0.0, offers.min())
     values, n_sweeps, n_settling = np.full(len(best), lowest / (1 - discount)), FEW_SWEEPS, 0
     for count in range(1, MOST_BACKUPS):
         updated, n_changes = back_up(dynamics, values, discount, entropy_weight, by_action, best)
@@ -167,8 +239,8 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
     raise ValueError(f"no convergence in {MOST_BACKUPS:,} sweeps: lower the discount, or raise the tolerance")
 
 
-def expected_returns(table: Table, masks: Flags | None, horizon: int, *, optimal: bool) -> Floats:
-    """(states,) the return over `horizon` steps of optimal play, or else of random play within `masks`."""
+def expected_returns(table: Table, masks: Flags | None, horizon: int | None, *, optimal: bool) -> Floats:
+    """(states,) the return of optimal play, or else of random play within `masks`. May raise `Endless`."""
     dynamics = read_dynamics(table, masks)
     if optimal:
         return solve(Problem(dynamics, 1.0), horizon, None).values
@@ -186,16 +258,25 @@ def optimal_policies(table: Table, masks: Flags | None, horizon: int, discount: 
     return policies
 
 
-def decision_regrets(table: Table, states: Integers, actions: Integers, steps_left: Integers) -> Floats:
+def decision_regrets(
+    table: Table, states: Integers, actions: Integers, steps_left: Integers | None
+) -> Floats:
     """(decisions,) how much less each action is worth than the best, over the steps that were left."""
+    # With no masks: an action that is masked is never the best, but an agent may have taken it.
+    problem = Problem(read_dynamics(table, None), 1.0)
+
+    def gaps(by_action: Floats, now: Any) -> Floats:
+        best = by_action[states[now]].max(axis=1)
+        lost = best - by_action[states[now], actions[now]]
+        return np.where(lost > 1e-12 * abs(best), lost, 0.0)
+
+    if steps_left is None:
+        return gaps(solve(problem, None, None).action_values, slice(None))
     order, regrets = np.argsort(steps_left), np.zeros(len(states))
     horizon = int(steps_left.max(initial=0))
     edges = np.searchsorted(steps_left[order], np.arange(1, horizon + 2))
-    # With no masks: an action that is masked is never the best, but an agent may have taken it.
-    sweeps = Problem(read_dynamics(table, None), 1.0).steps_back(horizon)
-    for (low, high), (values, by_action, _) in zip(itertools.pairwise(edges), sweeps, strict=True):
-        now = order[low:high]
-        best = values[states[now]]
-        gaps = best - by_action[states[now], actions[now]]
-        regrets[now] = np.where(gaps > 1e-12 * abs(best), gaps, 0.0)
+    for (low, high), (_, by_action, _) in zip(
+        itertools.pairwise(edges), problem.steps_back(horizon), strict=True
+    ):
+        regrets[order[low:high]] = gaps(by_action, order[low:high])
     return regrets

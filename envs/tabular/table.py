@@ -120,7 +120,7 @@ def assemble(
     terminal: Flags | None = None,
     origins: Flags | None = None,
 ) -> Table:
-    """Check `outcomes`, and make a table that may share their arrays.
+    """Check `outcomes`, and make a table that may share their arrays. A reward of -inf forbids its action.
 
     Args:
         terminal: (states,) those that end the episode when entered. Their own outcomes are ignored.
@@ -130,6 +130,8 @@ def assemble(
     check_size(n_states, n_actions, len(outcomes.pairs))
     terminal = np.zeros(n_states, dtype=np.bool_) if terminal is None else terminal
     kept = (outcomes.probabilities != 0) & ~terminal.repeat(n_actions)[outcomes.pairs]
+    if (forbidden := kept & (outcomes.rewards == -np.inf)).any():
+        kept &= ~np.isin(outcomes.pairs, outcomes.pairs[forbidden])
     outcomes = _checked(outcomes if kept.all() else _take(outcomes, kept), states, actions)
     outcomes = outcomes._replace(ends=outcomes.ends | terminal[outcomes.next_states])
 

@@ -10,6 +10,7 @@ from stepswarm.agents import OptionsAgent, QLearningAgent, run_episode
 from stepswarm.agents.evaluation.tables import format_table
 from stepswarm.envs import MDP
 from stepswarm.planner.extras import import_extra
+from stepswarm.planner.files import replacing
 from stepswarm.scripts.arguments import whole_number
 from stepswarm.scripts.benchmarks.shared import run_all
 
@@ -58,7 +59,8 @@ def main(argv: list[str] | None = None) -> None:
     axes.set(xscale="log", xlabel="training steps", ylabel=f"% of goals within {SLACK}x the shortest path")
     axes.set_title(f"FourRooms: mean and range of {options.runs} runs")
     axes.legend(loc="center", frameon=False)
-    figure.savefig(options.plot, dpi=100)
+    with replacing(options.plot) as draft:
+        figure.savefig(draft, dpi=100)
     print(format_table(["agent", "training steps", "mean", "worst run"], rows))
 
 

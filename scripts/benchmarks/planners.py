@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation.tables import Row, format_estimate, format_number, format_table
+from stepswarm.agents.evaluation.tables import Row, format_number, format_return, format_table
 from stepswarm.scripts.arguments import whole_number
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
 from stepswarm.scripts.output import note
@@ -65,11 +65,8 @@ def table_line(options: argparse.Namespace, task: str, budget: int) -> list[str]
     return [
         task.rpartition("/")[2],
         str(swarm["episodes"]),
-        format_estimate(swarm["mean_return"], swarm["interval_high"]),
-        *(
-            f"{format_estimate(row['mean_return'], row['interval_high'])} ({variants[row['agent']][1]})"
-            for row in others
-        ),
+        format_return(swarm),
+        *(f"{format_return(row)} ({variants[row['agent']][1]})" for row in others),
         format_number(swarm["optimum"]),
         f"behind {', '.join(winners)}" if winners else "best" if ahead else "tied",
     ]

@@ -28,6 +28,10 @@ def is_generator(value: Any) -> bool:
     )
 
 
+def is_seedable(value: Any) -> bool:
+    return is_generator(value) and not isinstance(value, (random.SystemRandom, np.random.SeedSequence))
+
+
 class Generator(np.random.Generator):
     """Its children follow from its state, which can be seeded, and not from a count of earlier ones."""
 
@@ -93,7 +97,7 @@ class Dice:
         """The stand-in that a global function is about to draw from."""
         if key not in self.used:
             self.used[key] = self._own(key)
-            _seed(self.used[key], self._seed + key)
+            set_seed(self.used[key], self._seed + key)
         return self.used[key]
 
     def new_generator(self, original: Any, seed: Any = None) -> Any:
@@ -105,10 +109,7 @@ class Dice:
         found = {id(value): value for value in values if is_generator(value)}
         for generator in self._globals.values():
             self.borrows_globals |= found.pop(id(generator), None) is not None
-        unseedable = (random.SystemRandom, np.random.SeedSequence)
-        self._borrowed = dict(
-            enumerate((each for each in found.values() if not isinstance(each, unseedable)), BORROWED)
-        )
+        self._borrowed = dict(enumerate(filter(is_seedable, found.values()), BORROWED))
         self.used = {key: value for key, value in self._all().items() if key in self.used}
 
     def note_usage(self, keys: list[int]) -> None:
@@ -122,13 +123,13 @@ class Dice:
         """Make the next step's draws a function of `noise`."""
         self._seed = seed = int(noise * 2**53)
         for key, generator in self.used.items():
-            _seed(generator, seed + key)
+            set_seed(generator, seed + key)
 
     def roll_all(self, noise: float) -> None:
         """As `roll`, for draws that say nothing about steps, such as those of `reset`. Needs `batch`."""
         self._seed = seed = int(noise * 2**53)
         for key, generator in (self._stand_ins | self._lent()).items():
-            _seed(generator, seed + key)
+            set_seed(generator, seed + key)
 
     def _lent(self) -> dict[int, Any]:
         everyone = self.borrows_globals or threading.active_count() == 1
@@ -140,7 +141,7 @@ class Dice:
     def batch(self, noise: float, *, learn: bool = True) -> Iterator[None]:
         """Simulate inside this. If `learn`, `used` then includes whatever was drawn from."""
         lent, used, outer = self._lent(), dict(self.used), self._watched
-        saved = [_get_state(generator) for generator in lent.values()]
+        saved = [get_state(generator) for generator in lent.values()]
         try:
             self.roll(noise)
             self._watched = {}
@@ -151,7 +152,7 @@ class Dice:
         finally:
             self.used, self._watched = self.used if learn else used, outer
             for generator, state in zip(lent.values(), saved, strict=True):
-                _set_state(generator, state)
+                set_state(generator, state)
 
     @contextmanager
     def overwritten(self) -> Iterator[None]:
@@ -165,11 +166,11 @@ class Dice:
         """Seed those that are not known to be used. If `learn`, note the draw that each would make next."""
         for key, generator in generators.items():
             if key not in self.used:
-                _seed(generator, self._seed + key)
+                set_seed(generator, self._seed + key)
                 if learn:
                     # Quicker than reading the whole state of a Mersenne twister.
                     self._watched[key] = generator, _next_draw(generator)
-                    _seed(generator, self._seed + key)
+                    set_seed(generator, self._seed + key)
 
     def _inspect(self, keys: list[int]) -> None:
         for key in keys:
@@ -178,7 +179,7 @@ class Dice:
                 self.used[key] = generator
 
 
-def _seed(generator: Any, seed: int) -> None:
+def set_seed(generator: Any, seed: int) -> None:
     if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
         bits: Any = getattr(generator, "bit_generator", generator)
         if type(bits) is np.random.PCG64:
@@ -195,13 +196,13 @@ def _seed(generator: Any, seed: int) -> None:
         generator.manual_seed(seed % (2**32 - 5))
 
 
-def _get_state(generator: Any) -> Any:
+def get_state(generator: Any) -> Any:
     if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
         return getattr(generator, "bit_generator", generator).state
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
         getattr(generator, "bit_generator", generator).state = state
     elif isinstance(generator, random.Random):

@@ -73,7 +73,7 @@ def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Pat
             return
         if (parts := _parts(value)) is None:
             yield path
-        elif id(value) not in seen and len(path) < DEEPEST:
+        elif id(value) not in seen and len(path) < DEEPEST and not _is_named(value):
             seen.add(id(value))
             is_named = len(path) == 1 or (reach is not None and reach.follows(module_of(value)))
             for key, part in parts.items():
@@ -93,6 +93,15 @@ def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Pat
         for key, root in roots.items()
         for path in walk((key,), root, inside if type(key) is int else outside)
     ]
+
+
+def _is_named(value: Any) -> bool:
+    """Whether copies refer to `value` by its name, as to a ufunc. An edit would then reach the original."""
+    if isinstance(value, (dict, list, tuple, Binding, gym.Env, types.FunctionType)):
+        return False
+    with suppress(Exception):  # An object may refuse in any way.
+        return isinstance(value.__reduce_ex__(4), str)
+    return callable(value)
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
