@@ -98,7 +98,7 @@ def build_parser(agent_names: list[str]) -> Parser:
 
     command("list", "list the agents, and the environments that have a compiled simulator")
     env_help = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
-    agents_help = f"{', '.join(agent_names)}, module:name, or a Stable-Baselines3 .zip; with settings, as in 'cem(horizon=30)'"
+    agents_help = f"{', '.join(agent_names)}, module:name or a trained .zip; settings as in 'cem(horizon=30)'"
 
     run = command("run", "play one environment with one agent")
     run.add_argument("envs", nargs=1, metavar="ENV", help=env_help)

@@ -34,7 +34,7 @@ MISTAKES = (UsageError, gym.error.Error, OSError)  # Wherever they are raised.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit code: 1 for a bug or a failed episode, and 2 for a user's mistake."""
+    """Run the command, and return its exit code: 1 for a bug or a failed episode, and 2 for a mistake."""
     arguments = None
     try:
         arguments = read_arguments(argv, list(AGENTS))

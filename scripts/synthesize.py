@@ -110,8 +110,8 @@ def _labels(sheet: Sheet, name: str, as_written: bool) -> Any:
     for label in () if as_written else labels.value_counts().index:
         if len(label) > 1 and (twin := first.setdefault(label.casefold(), label)) != label:
             raise UsageError(
-                f"{sheet.where(labels == label, name)} is {label!r}, which differs from {twin!r} only in case. "
-                "If they are one class, spell them alike; if they are two, give --task classification."
+                f"{sheet.where(labels == label, name)} is {label!r}, which differs from {twin!r} only in "
+                "case. If they are one class, spell them alike; if they are two, give --task classification."
             )
     return labels.to_numpy(dtype=object)
 

@@ -87,7 +87,44 @@ def test_planners_take_a_model_and_a_value(kind):
     assert kind(env, seed=0, horizon=1, budget=512, **options).act(env.reset(seed=0)[0]) > 1
 
 
-def test_mppi_is_as_good_as_pytorch_mppi():
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [CEMAgent, MPPIAgent])
+@pytest.mark.parametrize(
+    ("name", "episodes", "floor"),
+    [("MountainCar-v0", 2, -115), ("MountainCarContinuous-v0", 1, 94), ("Pendulum-v1", 3, -145)],
+)
+def test_the_default_horizon_suits_near_and_distant_rewards(kind, name, episodes, floor):
+    env = gym.make(name)
+    assert mean_return(env, kind(env), range(episodes)) > floor
+
+
+@pytest.mark.parametrize("kind", [CEMAgent, MPPIAgent])
+def test_a_rare_windfall_is_not_chased(kind):
+    transitions, rewards = np.zeros((2, 3, 2, 3))
+    transitions[0], rewards[0] = [[0, 1, 0], [0, 0.95, 0.05]], [[0, 1, 0], [0, -1, 10]]
+    env = gym.make("stepswarm/Tabular-v0", transitions=transitions, rewards=rewards, terminal_states=[1, 2])
+    assert sum(kind(env, seed=seed, budget=1000).act(*env.reset(seed=seed)) for seed in range(100)) <= 5
+
+
+def test_one_huge_penalty_does_not_flatten_the_weights_of_mppi():
+    def final_distance(penalty, seed):
+        def model(positions, actions):
+            moved = positions + 0.25 * actions
+            return moved, np.where(abs(moved[:, 0]) > 1, penalty, -abs(moved[:, 0] - 0.75))
+
+        env, position, distances = gym.make("MountainCarContinuous-v0"), np.zeros((1, 2)), []
+        env.reset(seed=0)
+        agent = MPPIAgent(env, seed=seed, budget=4096, model=model)
+        for _ in range(20):
+            position = model(position, agent.act(position[0])[None])[0]
+            distances.append(abs(position[0, 0] - 0.75))
+        return np.mean(distances)
+
+    huge, mild = (np.mean([final_distance(penalty, seed) for seed in range(5)]) for penalty in (-1e6, -10))
+    assert huge < 1.25 * mild
+
+
+def test_mppi_takes_its_sizes_as_given():
     env = gym.make("Pendulum-v1")
     agent = MPPIAgent(env, n_samples=256, horizon=20)
     assert mean_return(env, agent, range(10)) >= -144.6

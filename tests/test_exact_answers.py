@@ -140,7 +140,7 @@ def test_a_bad_policy_is_refused(policy, message):
 
 
 def shop(penalty, *, as_trap=False):
-    """Restock a shelf. An order that does not fit costs `penalty`; or leads to a state that costs it for ever."""
+    """Restock a shelf. An order that does not fit costs `penalty`; or leads to a state that does."""
     transitions, rewards = np.zeros((7, 6, 7)), np.full((7, 6), 0.0 if as_trap else penalty)
     transitions[:, :, 6], rewards[6] = 1, penalty * as_trap if np.isfinite(penalty) else 0
     for stock, order in np.argwhere(np.add.outer(range(6), range(6)) < 6):

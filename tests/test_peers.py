@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from stepswarm.agents import MPPIAgent, run_episode
 from stepswarm.scripts.benchmarks import peers, rivals, scaling
 
 pytestmark = pytest.mark.slow
@@ -57,6 +58,29 @@ def test_each_peer_plays_beside_the_swarm(peer):
     its, own = apart(MODULES[peer], peers.match, peer, range(1))
     assert (its[1], own[1]) == (peer, "StepSwarm")
     assert float(own[2]) > (499 if own[0] == "CartPole-v1" else -400)
+
+
+def peer_return(peer, seeds, max_steps=None):
+    name, make, _ = peers.MATCHES[peer]
+    env = gym.make(name)
+    player = make(env)
+    return np.mean([peers.time_episode(env, player, seed, max_steps).total_reward for seed in seeds])
+
+
+# Random play lasts 22 steps. mctx, with 16 simulations and no values, is no better; a constant gets 9.
+@pytest.mark.parametrize(
+    ("peer", "max_steps", "floor"), [("gymcts", 40, 35), ("jax-shooting", None, 150), ("mctx", None, 15)]
+)
+def test_each_peer_really_plays(peer, max_steps, floor):
+    assert apart(MODULES[peer], peer_return, peer, range(3), max_steps) > floor
+
+
+def test_our_mppi_is_as_good_as_pytorch_mppi():
+    its = apart("pytorch_mppi", peer_return, "pytorch-mppi", range(10))
+    env = gym.make("Pendulum-v1")
+    agent = MPPIAgent(env, n_samples=rivals.SAMPLES, horizon=rivals.SAMPLE_LENGTH)
+    assert its > -160  # Random play gets about -1,200.
+    assert np.mean([run_episode(env, agent, seed=seed).total_reward for seed in range(10)]) > 1.05 * its
 
 
 def test_scaling_in_miniature(capsys, monkeypatch):

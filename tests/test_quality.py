@@ -121,7 +121,7 @@ def test_a_balanced_cart_does_not_drift_towards_the_edge():
 @pytest.mark.slow
 def test_more_budget_helps():
     returns = [mean_return(gym.make("Acrobot-v1"), range(4), budget=budget) for budget in (512, 4096, 32_768)]
-    assert returns == sorted(returns)
+    assert returns[0] + 20 < returns[1] < returns[2] - 5
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "FrozenLake-v1"])
@@ -157,6 +157,10 @@ def test_the_graph_stays_within_its_bound_and_play_goes_on(monkeypatch):
     assert agent._planner._graph._graph.sizes[graphs.NODES] < 24
 
 
-def test_several_continuous_actions_are_set_precisely():
+def test_polishing_removes_most_of_the_error_in_several_continuous_actions():
     env = gym.make("Regulator-v0")
-    assert mean_return(env, range(2), model=regulator.slide) > 1.6 * regulator.OPTIMUM
+    rough, polished = (
+        regulator.OPTIMUM - mean_return(env, range(2), model=regulator.slide, without=without)
+        for without in ("polishing", ())
+    )
+    assert 0 <= polished < min(0.15 * rough, 0.4 * abs(regulator.OPTIMUM))

@@ -1,6 +1,9 @@
-"""What the baseline planners have in common: a fixed horizon, and the swarm's account of steps."""
+"""What the baseline planners have in common: a horizon, and the swarm's account of steps."""
 
+import math
 from abc import ABC, abstractmethod
+
+import numpy as np
 
 from stepswarm.agents.planning import PlanningAgent
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
@@ -9,9 +12,15 @@ from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.checks import check_integer
 from stepswarm.planner.context import MOST_PATIENCE, NO_LIMIT, Context
 from stepswarm.planner.decision import any_decision
-from stepswarm.planner.sizing import decision_budget, near_horizon
+from stepswarm.planner.retries import replay, score
+from stepswarm.planner.samplers import draw_scripts
+from stepswarm.planner.sizing import decision_budget
 
 MAX_HORIZON = 4096
+# Where every step is rewarded, a long horizon only adds noise. A goal that pays at the end needs one.
+SHORT_HORIZON, LONG_HORIZON = 24, 128
+FEWEST_ROLLOUTS = 16  # That a decision must afford at the long horizon, or else that is shortened.
+SURVEY_EVERY, SURVEY_SHARE = 16, 0.5
 
 
 class BaselinePlanner(ABC):
@@ -37,15 +46,33 @@ class BaselinePlanner(ABC):
         if over:
             return any_decision(context, root)
         context.check_mask(root)
-        horizon = self._horizon or near_horizon(context.budget)
+        horizon = self._horizon or self._choose_horizon(root)
         affordable = max(1, context.remaining // (context.settings.n_walkers or 1))
         return self.search(root, min(horizon, affordable, root.steps_left or NO_LIMIT))
+
+    def _choose_horizon(self, root: Root) -> int:
+        """The short one, until random rollouts show that only the long one sees what matters."""
+        context = self.context
+        short = min(SHORT_HORIZON, math.isqrt(2 * context.budget))
+        long = min(LONG_HORIZON, context.budget // FEWEST_ROLLOUTS, root.steps_left or NO_LIMIT)
+        count = int(SURVEY_SHARE * (context.remaining - context.settings.least_budget)) // max(1, long)
+        is_due = not self._is_long and self._n_decisions % SURVEY_EVERY == 0
+        self._n_decisions += 1
+        if is_due and long > short and count > 1:
+            plans = draw_scripts(context.sampler, long, count, context.longest_hold(long), context.rng)
+            if root.mask is not None:
+                plans[0] = context.codec.obey(np.tile(root.mask, (count, 1)), plans[0], context.rng)
+            rewards, steps = replay(context, root, plans, 1, shared=False)
+            near, best = rewards[:short, 0].sum(axis=0), steps[0, score(context, rewards, steps)[0].argmax()]
+            is_flat = np.ptp(near) == 0
+            self._is_long = bool(is_flat or (short < best < long and (steps == long).mean() > 0.5))
+        return max(short, long) if self._is_long else short
 
     @abstractmethod
     def search(self, root: Root, horizon: int) -> Decision: ...
 
-    @abstractmethod
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        self._n_decisions, self._is_long = 0, False
 
 
 class BaselineAgent(PlanningAgent):
@@ -53,7 +80,8 @@ class BaselineAgent(PlanningAgent):
 
     Args:
         budget: The most simulated steps in one decision. By default, the same as the swarm's.
-        horizon: Steps to look ahead. By default, from 32 at a budget of 512 to 56 at 32,768.
+        horizon: Steps to look ahead. By default 24; or up to 128, once random rollouts show that
+            rewards are flat nearby, or that a distant ending pays best.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
         workers, model, value, sees, resample, tolerance: As for `StepSwarmAgent`.
     """

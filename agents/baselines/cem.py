@@ -28,6 +28,7 @@ class CEMPlanner(SamplingPlanner):
         self._elite_share, self._spread, self._colour = agent.elite_share, agent.noise_scale, agent.colour
 
     def reset(self) -> None:
+        super().reset()
         self._mean: Floats | None = None
         self._kept: Floats | None = None
 

@@ -35,6 +35,7 @@ class MCTSPlanner(BaselinePlanner):
         self._n_slots = WIDENED_SLOTS if self._menu is None else len(self._menu)
 
     def reset(self) -> None:
+        super().reset()
         self._size = 0
         self._ranked: dict[Hashable, int] = {}
 

@@ -18,6 +18,7 @@ from stepswarm.planner.checks import check_real
 from stepswarm.planner.context import Context
 
 ITERATIONS, FEWEST_SAMPLES = 4, 64
+CLIFF = 10  # The ratio of a gap to the next smaller one that marks a penalty.
 
 
 class MPPIPlanner(SamplingPlanner):
@@ -27,6 +28,7 @@ class MPPIPlanner(SamplingPlanner):
         self._temperature, self._spread, self._colour = agent.temperature, agent.noise_scale, agent.colour
 
     def reset(self) -> None:
+        super().reset()
         self._mean: Floats | None = None
 
     def search(self, root: Root, horizon: int) -> Decision:
@@ -40,11 +42,19 @@ class MPPIPlanner(SamplingPlanner):
             points = coordinates.clip(mean + noise)
             values = self.returns(root, coordinates.rows(points, root.mask))
             gaps = values.max() - values
-            scale = float(np.median(gaps) or gaps.max() or 1.0)
-            weights = np.exp(-gaps / (scale * self._temperature))
+            weights = np.exp(-gaps / (_typical_gap(gaps) * self._temperature))
             mean = (weights / weights.sum() @ points)[:, None]
         self._mean = mean
         return self.choose(coordinates.rows(mean[:1], root.mask)[0, 0])
+
+
+def _typical_gap(gaps: Floats) -> float:
+    """The median of `gaps` (samples,), less those past a cliff, which would make all the rest look alike."""
+    gaps = np.sort(gaps)
+    is_cliff = (gaps[1:] > CLIFF * gaps[:-1]) & (gaps[:-1] > 0)
+    is_cliff[:2] = False  # The two best may be close by luck.
+    gaps = gaps[: is_cliff.argmax() + 1] if is_cliff.any() else gaps
+    return float(np.median(gaps) or gaps.max() or 1.0)
 
 
 class MPPIAgent(SamplingAgent):

@@ -17,8 +17,8 @@ from stepswarm.planner.checks import NotApplicableError, check_flag, check_seed
 class PolicyAgent(Agent):
     """Plays a function of the observation, or an object with Stable-Baselines3's `predict`.
 
-    A model gets its observations through its own `VecNormalize` and `VecFrameStack`, and the env's mask if its
-    `predict` takes `action_masks`. If the policy has a `reset` method, that is called for each episode.
+    A model gets its observations through its own `VecNormalize` and `VecFrameStack`, and the env's mask if
+    its `predict` takes `action_masks`. A policy's `reset` method is called for each episode.
 
     Args:
         seed: Not used: any randomness is the policy's own.

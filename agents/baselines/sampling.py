@@ -14,6 +14,7 @@ from stepswarm.planner.retries import replay, score
 from stepswarm.planner.settings import MAX_BUDGET, MAX_WALKERS
 
 MOST_BATCHES = 16
+TRIES, MOST_TRIES, FEWEST_AVERAGED = 8, 256, 12  # Under chance: tries of each sequence, and the sequences.
 
 
 class SamplingAgent(BaselineAgent):
@@ -40,10 +41,13 @@ class SamplingAgent(BaselineAgent):
 
 
 class SamplingPlanner(BaselinePlanner):
-    """Scores action sequences, each on noise of its own."""
+    """Scores action sequences. Under chance, each gets its mean over tries on common random numbers."""
+
+    averages = True
 
     def __init__(self, context: Context, agent: SamplingAgent) -> None:
         self._n_samples, self._iterations = agent.n_samples, agent.iterations
+        self._stop_at = 0
         super().__init__(context, agent.horizon)
 
     def batches(self, horizon: int, iterations: int, fewest_samples: int) -> Iterator[int]:
@@ -54,16 +58,29 @@ class SamplingPlanner(BaselinePlanner):
         # Past a few thousand, more samples on a short path only cost time.
         most = min(MAX_WALKERS, max(2048, context.budget // 16))
         count = given or max(1, min(most, sequences // max(1, planned)))
-        fixed = given or self._iterations or count == most
+        is_averaging = self.averages and context.retrying
+        fixed = given or self._iterations or count == most or is_averaging
         for turn in range(max(1, planned) if fixed else MOST_BATCHES):
             affordable = min(count, context.remaining // horizon)
             if turn > 0 and 4 * affordable < count:
                 return
-            yield affordable
+            self._stop_at = context.spent + affordable * horizon
+            is_divided = is_averaging and given is None
+            yield min(affordable, max(FEWEST_AVERAGED, affordable // TRIES)) if is_divided else affordable
 
     def returns(self, root: Root, plans: Floats) -> Floats:
         """(samples,) the score of each of `plans` (steps, samples, width)."""
-        return np.asarray(score(self.context, *replay(self.context, root, plans, 1, shared=False))[0])
+        context, cost = self.context, plans.shape[0] * plans.shape[1]
+        if not (self.averages and context.retrying):
+            return np.asarray(score(context, *replay(context, root, plans, 1, shared=False))[0])
+        scores = [score(context, *replay(context, root, plans, (self._stop_at - context.spent) // cost))]
+        # What early endings save buys further tries.
+        while (
+            context.spent < self._stop_at and cost <= context.remaining and sum(map(len, scores)) < MOST_TRIES
+        ):
+            n_tries = max(1, (self._stop_at - context.spent) // cost)
+            scores.append(score(context, *replay(context, root, plans, n_tries)))
+        return np.asarray(np.concatenate(scores).mean(axis=0))
 
     def choose(self, row: Floats) -> Decision:
         return sole_decision(self.context, row)

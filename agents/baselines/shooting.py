@@ -13,6 +13,8 @@ SAMPLES_FOR_A_MEAN = 4
 
 
 class ShootingPlanner(SamplingPlanner):
+    averages = False  # It pools the samples of each first action instead.
+
     def search(self, root: Root, horizon: int) -> Decision:
         context = self.context
         batches = []
@@ -28,10 +30,10 @@ class ShootingPlanner(SamplingPlanner):
             sizes = np.bincount(parties)
             if len(values) >= SAMPLES_FOR_A_MEAN * len(sizes):
                 values = (np.bincount(parties, values) / sizes)[parties]
-        return self.choose(firsts[values.argmax()])
-
-    def reset(self) -> None:
-        return
+        best = np.flatnonzero(values == values.max())
+        # Where many sequences tie, as while a pole stays up, the action that most of them share is safest.
+        parties = Ballot(firsts[best], values[best]).parties
+        return self.choose(firsts[best[np.bincount(parties)[parties].argmax()]])
 
 
 class RandomShootingAgent(SamplingAgent):

@@ -29,7 +29,7 @@ KEPT = (
 CONTROLS = ("AtariWrapper", "FireResetEnv", "MaxAndSkipEnv", "MaxAndSkipObservation", "RepeatAction")
 LOST_STATISTICS = (
     "the model was trained under VecNormalize, whose statistics it does not hold. In Python, load it with "
-    "env=VecNormalize.load(...), and give it as module:name. If only rewards were normalised, give model.policy."
+    "env=VecNormalize.load(...), and give module:name. If only rewards were normalised, give its policy."
 )
 
 

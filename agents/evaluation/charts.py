@@ -41,7 +41,9 @@ def _margins(rows: Sequence[Row]) -> list[list[float]]:
 
 def _draw_returns(axes: Any, rows: Sequence[Row], colours: dict[str, str]) -> None:
     for place, row in enumerate(rows):
-        axes.errorbar(row["mean_return"], place, xerr=_margins([row]), fmt="o", capsize=3, color=colours[row["agent"]])
+        axes.errorbar(
+            row["mean_return"], place, xerr=_margins([row]), fmt="o", capsize=3, color=colours[row["agent"]]
+        )
     labels = [
         row["agent"][:LONGEST_LABEL] + (f" @ {format_number(row['budget'])}" if row["budget"] else "")
         for row in rows

@@ -142,7 +142,7 @@ def reseed_env(env: Env, seed: int) -> None:
 
 
 def _without_training_wrappers(env: Env) -> Env:
-    """`env`, less the wrappers that normalise or clip its rewards, or that end an episode at each lost life."""
+    """`env`, less the wrappers that normalise or clip its rewards, or end an episode at each lost life."""
     *outer, env = read_stack(env).layers
     is_for_training = package_of(type(env).__module__) == "ale_py"
     for layer in reversed(outer):

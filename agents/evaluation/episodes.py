@@ -76,9 +76,9 @@ def run_episode(
 ) -> Episode:
     """Reset `env` with `seed`, and play until the episode ends or `max_steps` have passed.
 
-    The agent and the global generators get seeds derived from it. The agent is not told of `max_steps`: to have
-    it plan for a limit, give the env a `TimeLimit`. If it was built on wrappers around `env`, it plays through
-    them, and the actions and rewards are still those of `env`.
+    The agent and the global generators get seeds derived from it. The agent is not told of `max_steps`: to
+    have it plan for a limit, give the env a `TimeLimit`. If it was built on wrappers around `env`, it plays
+    through them, and the actions and rewards are still those of `env`.
     """
     if max_steps is not None:
         check_integer("max_steps", max_steps, minimum=1)

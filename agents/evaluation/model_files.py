@@ -65,7 +65,8 @@ class ModelFile:
             for key in (key for key in keys if key in saved):
                 if _numbers(saved[key]) != _numbers(getattr(space, key, None)):
                     raise NotApplicableError(
-                        f"the model's {name} has {key.strip('_')} {saved[key]}, but the env's is {space}: {OWN_CODE}"
+                        f"the model's {name} has {key.strip('_')} {saved[key]}, but the env's is {space}: "
+                        + OWN_CODE
                     )
         try:
             policy = self._kind(observed, env.action_space, lambda progress: 0.0, **self._options)

@@ -100,7 +100,7 @@ def expected_visits(
 
 
 def _ending(chain: Rows, pays: Flags) -> Rows:
-    """`chain`, ended where no state that `pays` can follow. Raises `Endless` if it may still go on for ever."""
+    """`chain`, ended where no state that `pays` can follow. Raises `Endless` if it may still not end."""
     chain = stopped(chain, ways_to(chain, pays) == NO_WAY)
     if (endless := never_ending(chain)).any():
         raise Endless("the policy never ends the episode, so its rewards add up for ever", endless)

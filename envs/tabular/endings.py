@@ -53,7 +53,7 @@ def ways_to(chain: Rows, goals: Flags, usable: Flags | None = None) -> Integers:
 
 
 def lasting_actions(dynamics: Dynamics, usable: Flags) -> Flags:
-    """(states, actions) those of `usable` after which an episode can be kept going for ever, by such alone."""
+    """(states, actions) those of `usable` by which alone an episode can be kept going for ever."""
     matrix = as_matrix(dynamics.rows, len(usable)).tocsc()
     usable = usable & ~can_end(dynamics.rows).reshape(usable.shape)
     lost = np.flatnonzero(~usable.any(axis=1))

@@ -1,7 +1,7 @@
 """Every planner on the classic-control and tabular tasks, at two budgets.
 
-StepSwarm plays at its defaults. Each baseline gets, for each task and budget, the best of three horizons,
-found on other seeds.
+StepSwarm plays at its defaults. Each baseline gets, for each task and budget, the best of its default and of
+three fixed horizons, found on other seeds.
 """
 
 import argparse
@@ -16,23 +16,23 @@ from stepswarm.scripts.output import note
 
 BASELINES = ("shooting", "cem", "mppi", "mcts")
 BUDGETS = (2048, 32_768)
-HORIZONS = (12, 40, 128)
+HORIZONS = (None, 12, 48, 128)  # Of equals, the first is taken.
 TUNING_SEED = 10**6
 # Episodes to report, episodes to tune on, and a time limit for an env that has none.
 TASKS = {
-    "CartPole-v1": (10, 2, None),
-    "MountainCar-v0": (20, 2, None),
-    "Acrobot-v1": (20, 2, None),
-    "Pendulum-v1": (20, 3, None),
-    "MountainCarContinuous-v0": (10, 1, None),
-    "FrozenLake-v1": (100, 20, None),
-    "FrozenLake8x8-v1": (50, 10, None),
-    "CliffWalking-v1": (5, 1, 200),
-    "CliffWalkingSlippery-v1": (20, 3, 200),
-    "Taxi-v4": (20, 3, None),
-    "stepswarm/RiverSwim-v0": (20, 4, None),
-    "stepswarm/Chain-v0": (20, 4, None),
-    "stepswarm/RandomMDP-v0": (20, 4, None),
+    "CartPole-v1": (10, 6, None),
+    "MountainCar-v0": (20, 8, None),
+    "Acrobot-v1": (20, 8, None),
+    "Pendulum-v1": (20, 20, None),
+    "MountainCarContinuous-v0": (10, 3, None),
+    "FrozenLake-v1": (100, 100, None),
+    "FrozenLake8x8-v1": (50, 30, None),
+    "CliffWalking-v1": (5, 3, 200),
+    "CliffWalkingSlippery-v1": (20, 10, 200),
+    "Taxi-v4": (20, 10, None),
+    "stepswarm/RiverSwim-v0": (20, 10, None),
+    "stepswarm/Chain-v0": (20, 10, None),
+    "stepswarm/RandomMDP-v0": (20, 10, None),
 }
 
 
@@ -66,7 +66,7 @@ def table_line(options: argparse.Namespace, task: str, budget: int) -> list[str]
         task.rpartition("/")[2],
         str(swarm["episodes"]),
         format_return(swarm),
-        *(f"{format_return(row)} ({variants[row['agent']][1]})" for row in others),
+        *(f"{format_return(row)} [{variants[row['agent']][1] or 'default'}]" for row in others),
         format_number(swarm["optimum"]),
         f"behind {', '.join(winners)}" if winners else "best" if ahead else "tied",
     ]
