@@ -1,16 +1,16 @@
 """The decorators that compile our loops, with Numba. Compiled code checks no bounds: its caller validates."""
 
-import functools
-import hashlib
 import inspect
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import boxing
+
+from stepswarm.planner.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
@@ -28,19 +28,17 @@ _hooks: Any = extending
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options
-    try:
-        return cast(Function, _njit(cache=True, **options)(function))
-    except RuntimeError:
-        # Neither the install folder nor the user's cache folder can be written, so each process compiles.
-        return cast(Function, _njit(**options)(function))
+    dispatcher = _njit(**{"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options)(
+        function
+    )
+    # Where no folder can be written, each process compiles for itself.
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, and cache the result on disk.
-
-    Kernels that call each other share a module, because the cache misses an edit to a callee in another file.
-    """
+    """Compile `function` on first use, and cache the result on disk."""
     return _compile(function)
 
 
@@ -50,25 +48,13 @@ def summing_kernel(function: Function) -> Function:
 
 
 def in_place(function: Function) -> Function:
-    """A kernel that allocates nothing. It may call the planner's, in any file."""
-    return _compile(_stamped(function), **_LEAN)
+    """A kernel that allocates nothing."""
+    return _compile(function, **_LEAN)
 
 
 def addressable(function: Function) -> Function:
     """An `in_place` kernel that `address_of` can find."""
-    return _compile(_stamped(function), no_cfunc_wrapper=False, **_LEAN)
-
-
-def _stamped(function: Function) -> Function:
-    # The cache's file takes this name, so an edit to any compiled part of the planner starts a new one.
-    function.__qualname__ += f"_{_planner_digest()}"
-    return function
-
-
-@functools.cache
-def _planner_digest() -> str:
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(text for text in sources if b"planner.compiler" in text)).hexdigest()[:8]
+    return _compile(function, no_cfunc_wrapper=False, **_LEAN)
 
 
 def inlined(function: Function) -> Function:

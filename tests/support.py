@@ -1,10 +1,15 @@
 """Helpers that several test files share."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.planner import Outcome, Root, Simulator
+
+TESTS = Path(__file__).parent
+DATA = TESTS / "data"
 
 
 def mean_return(env, seeds, max_steps=1000, **settings):

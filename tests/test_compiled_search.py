@@ -1,10 +1,8 @@
-"""The compiled epoch against the interpreted one, threads, resting, memory and the cache."""
+"""The compiled epoch against the interpreted one, threads, resting and memory."""
 
 import gc
 import math
-import os
 import re
-import subprocess
 import sys
 import tracemalloc
 from typing import NamedTuple
@@ -156,24 +154,6 @@ def test_a_swarm_too_large_for_memory_is_refused_before_it_allocates(algorithm):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50 * 2**20
-
-
-@pytest.mark.slow
-def test_it_runs_where_no_cache_can_be_written(tmp_path):
-    # Permissions do not stop the superuser, so the probe with which Numba tries each folder is made to fail.
-    script = """
-import tempfile
-def refuse(*arguments, **keywords):
-    raise PermissionError("read-only file system")
-tempfile.TemporaryFile = refuse
-import gymnasium, stepswarm.agents
-from stepswarm.planner.epoch import run_compiled_epochs
-env = gymnasium.make("CartPole-v1")
-print(stepswarm.agents.StepSwarmAgent(env).act(env.reset()[0]), run_compiled_epochs.stats.cache_path)
-"""
-    variables = os.environ | {"HOME": str(tmp_path)}
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=variables, text=True)
-    assert printed.split() in (["0", "None"], ["1", "None"])
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import DATA
 
 from stepswarm.envs.programs import Program, ProgramClassifier, ProgramRegressor, front
 from stepswarm.envs.programs.fitting import fit_constants, loosen
@@ -60,6 +61,12 @@ def test_noise_is_not_chased():
 def test_a_seed_fixes_the_result_and_a_model_can_be_pickled():
     first, second = (fit(np.sin(5 * X[:, 0] ** 2) / X.sum(axis=1), rounds=3) for _ in range(2))
     assert pickle.loads(pickle.dumps(first)).predict(FRESH).tolist() == second.predict(FRESH).tolist()
+
+
+def test_estimators_pickled_by_the_first_release_still_predict():
+    regressor, classifier = pickle.loads((DATA / "estimators-0.1.0.pickle").read_bytes())
+    assert regressor.predict([[2, 5]]) == pytest.approx([3 * 2 * 5 + 1])
+    assert classifier.predict([[2, 1], [1, 2]]).tolist() == ["left", "right"]
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,8 @@ SURVEY_EVERY, SURVEY_SHARE = 16, 0.5
 class BaselinePlanner(ABC):
     """Keeps the account of a decision, and notices a new episode."""
 
+    _is_long: bool
+
     def __init__(self, context: Context, horizon: int | None) -> None:
         self.context, self._horizon = context, horizon
         self._elapsed = 0

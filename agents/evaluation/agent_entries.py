@@ -70,7 +70,7 @@ class AgentEntry:
             )
         if inspect.isclass(found) or (not hasattr(found, "predict") and _parameters(found)[:1] == ["env"]):
             return cls(name, settings)
-        models = []
+        models: list[Any] = []
         for each in found if isinstance(found, (list, tuple)) and found else [found]:
             if isinstance(each, (str, os.PathLike)):
                 models += cls.read(each).models or [None]

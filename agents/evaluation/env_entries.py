@@ -115,7 +115,9 @@ class EnvEntry:
             with warnings.catch_warnings():
                 # An id that is out of date either works, or gets an error that says so.
                 warnings.filterwarnings("ignore", ".*is out of date")
-                limit = {} if self.max_steps is None else {"max_episode_steps": self.max_steps}
+                limit: dict[str, Any] = (
+                    {} if self.max_steps is None else {"max_episode_steps": self.max_steps}
+                )
                 return gym.make(name, **self.keywords | limit)
         except Exception as error:  # A constructor may raise anything at a bad argument.
             raise ValueError(f"cannot make {name!r}: {_explain(error)}") from error
@@ -143,7 +145,8 @@ def reseed_env(env: Env, seed: int) -> None:
 
 def _without_training_wrappers(env: Env) -> Env:
     """`env`, less the wrappers that normalise or clip its rewards, or end an episode at each lost life."""
-    *outer, env = read_stack(env).layers
+    *outer, _ = read_stack(env).layers
+    env = env.unwrapped
     is_for_training = package_of(type(env).__module__) == "ale_py"
     for layer in reversed(outer):
         names = {kind.__name__ for kind in type(layer).__mro__}

@@ -72,10 +72,12 @@ class Store:
             record = json.loads(line)
             version = record["format_version"]
             if version <= FORMAT_VERSION:
-                if not all(isinstance(record[key], kind) for key, kind in TYPES.items() if key in record):  # type: ignore[arg-type]
+                if not all(isinstance(record[key], kind) for key, kind in TYPES.items() if key in record):
                     raise TypeError("a value is of the wrong kind")
                 names = (field.name for field in dataclasses.fields(Episode) if field.name in record)
-                fields = {name: record[name] for name in names} | {"actions": tuple(record["actions"])}
+                fields: dict[str, Any] = {name: record[name] for name in names} | {
+                    "actions": tuple(record["actions"])
+                }
                 played = Played(Episode(**fields), record["packages"])
                 cell = Cell(record["env"], record["agent"], record["budget"])
                 difference = _first_difference(record["settings"], self._settings, "settings")

@@ -109,5 +109,5 @@ def _read_table(entry: EnvEntry, seeds: range, results: Mapping[Cell, Result]) -
         base = env.unwrapped
         shares = getattr(base, "initial_state_distrib", getattr(base, "initial_distribution", (1, 1)))
         return Yardstick(
-            random, optimum, means, (), models[0].table.is_random or np.count_nonzero(shares) > 1
+            random, optimum, means, (), models[0].table.is_random or int(np.count_nonzero(shares)) > 1
         )

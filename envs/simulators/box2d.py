@@ -42,7 +42,7 @@ class World:
 
     def __init__(self, real: Any, left_out: list[Any]) -> None:
         real = real.world if isinstance(real, World) else real
-        self.world = type(real)(gravity=real.gravity, doSleep=False)
+        self.world: Any = type(real)(gravity=real.gravity, doSleep=False)
         self.twins = {body: self._copy_body(body) for body in real.bodies if body not in left_out}
         self.joints = {joint: self._copy_joint(joint) for joint in real.joints}
         self.moving = [body for body in self.twins.values() if body.mass > 0]

@@ -211,14 +211,14 @@ def _mentions(code: types.CodeType) -> Mentions:
         return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
 
     modified, read = set(operands("STORE_DEREF")), set[str]()
-    for place, each in enumerate(instructions):
-        if each.opname in ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL"):
+    for place, load in enumerate(instructions):
+        if load.opname in ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL"):
             following = instructions[place + 1 : place + 3]
             is_added_to = following[0].opname.startswith("LOAD_") and following[0].argval in ADDING
             if is_added_to or following[-1].opname in ("STORE_SUBSCR", "COPY"):
-                modified.add(each.argval)
+                modified.add(load.argval)
             if not is_added_to:
-                read.add(each.argval)
+                read.add(load.argval)
     return Mentions(
         frozenset([*filter(str.isidentifier, texts), *(name for each in codes for name in each.co_names)]),
         frozenset(operands("STORE_ATTR", "STORE_GLOBAL")),

@@ -52,8 +52,8 @@ def read_entries(name: str, value: Any, layout: str | None) -> Entries:
         shape, layout = (len(value), *np.shape(value[0])), layout or "ASS"
         value = sparse.vstack([sparse.coo_matrix(matrix) for matrix in value], format="coo")
     else:
-        if len(shape := getattr(value, "shape", ())) == 3:
-            check_size(shape[0], shape[1])
+        if getattr(value, "ndim", None) == 3:
+            check_size(*value.shape[:2])
         value, layout = value.tocoo() if _is_sparse(value) else as_numbers(name, value), layout or "SAS"
         shape = value.shape
         if _is_sparse(value) and len(shape) == 2:

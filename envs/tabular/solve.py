@@ -140,14 +140,14 @@ def _ending_policy(problem: Problem) -> tuple[Any, Flags]:
     """A policy that ends every episode, if the states (states,) that can idle for ever at no cost end too."""
     dynamics, allowed = problem.dynamics, problem.dynamics.allowed
     if problem.entropy_weight:
-        if (lasting := endings.lasting_actions(dynamics, allowed).any(axis=1)).any():
+        if (lasting := np.asarray(endings.lasting_actions(dynamics, allowed).any(axis=1))).any():
             raise Endless("an episode need not end, so its entropy may add up for ever", lasting)
         return allowed / allowed.sum(axis=1, keepdims=True), lasting
     idle = endings.lasting_actions(dynamics, allowed & (dynamics.rewards == 0))
     ways = endings.ways_to(dynamics.rows, endings.can_end(dynamics.rows) | idle.ravel(), allowed)
     if (ways == endings.NO_WAY).any():
         raise Endless("no episode can end, so its rewards add up for ever", ways == endings.NO_WAY)
-    resting = idle.any(axis=1)
+    resting = np.asarray(idle.any(axis=1))
     return np.where(resting, idle.argmax(axis=1), ways % allowed.shape[1]), resting
 
 

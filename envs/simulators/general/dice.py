@@ -44,7 +44,7 @@ class Seeds(np.random.SeedSequence):
 
     generator: np.random.Generator
 
-    def spawn(self, n_children: int) -> list[np.random.SeedSequence]:
+    def spawn(self, n_children: int) -> list["Seeds"]:
         return [self] * n_children
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
@@ -179,9 +179,13 @@ class Dice:
                 self.used[key] = generator
 
 
+def _bits(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", generator)
+
+
 def set_seed(generator: Any, seed: int) -> None:
     if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
-        bits: Any = getattr(generator, "bit_generator", generator)
+        bits = _bits(generator)
         if type(bits) is np.random.PCG64:
             # Ten times as fast as building a generator.
             state: Any = {"state": (seed + 1) * SPREAD % 2**128, "inc": SPREAD}
@@ -198,13 +202,13 @@ def set_seed(generator: Any, seed: int) -> None:
 
 def get_state(generator: Any) -> Any:
     if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
-        return getattr(generator, "bit_generator", generator).state
+        return _bits(generator).state
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
-        getattr(generator, "bit_generator", generator).state = state
+        _bits(generator).state = state
     elif isinstance(generator, random.Random):
         generator.setstate(state)
     else:

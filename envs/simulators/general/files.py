@@ -73,6 +73,7 @@ class Files:
     @contextmanager
     def protected(self, aliases: list[Binding], outputs: list[Binding]) -> Iterator[None]:
         """Simulate inside this. `outputs` hold open files, and `aliases` functions such as `open`."""
+        replaced: list[tuple[Binding, Any]]
         replaced = [(binding, _Muted(value)) for binding in outputs if is_output(value := binding.get())]
         # IPython gives its user an `open` of its own.
         replaced += [(alias, _open_as_built_in) for alias in aliases if _is_ipythons_open(alias)]

@@ -103,7 +103,7 @@ class Replica:
         self.engine = engine = recipe.engine
         self.layers: list[Any] = [object.__new__(type(layer)) for layer in stack.simulated]
         self.base = self.layers[-1]
-        self.hooked = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
+        self.hooked: Any = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
         self._slots = [(layer, name) for layer in self.layers for name in slots_of(type(layer))]  # type: ignore[arg-type]
         self._closures = self._copy(stack, recipe)
         self.concealed = engine.conceal(self.base) if recipe.conceals else {}

@@ -34,7 +34,7 @@ DEEPEST, MOST_KEYS, MOST_PARTS = 7, 64, 8  # A larger dict, or a longer list of 
 SHORTEST_TEXT = 5  # A shorter string is one entry, and a longer one a sequence.
 MOST_MIXED_CELLS = 2**16  # Of a larger DataFrame, only the columns of numbers are read.
 FOLDED = 4096  # The numbers that stand for a very large observation.
-ITERATORS = tuple(type(iter(sequence)) for sequence in ([], (), np.zeros(0)))
+ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(np.zeros(0))))
 NO_DATA = (
     *SHARED,
     datetime.date,
@@ -306,7 +306,7 @@ def other_entries(table: Table, pool: Table, rng: np.random.Generator) -> list[A
             (count - 1, 0, ranks + count // 2, rng.integers(count, size=len(own)), neighbours),
             strict=True,
         ):
-            picks = np.broadcast_to(picks, ranks.shape) % count
+            picks = np.broadcast_to(np.asarray(picks), ranks.shape) % count
             picks = np.where(levels[picks] == own[:, column], neighbours % count, picks)
             other[:, column] = values[places[picks], column]
     return list(
@@ -337,4 +337,4 @@ def flatten(value: Any) -> Floats:
         # A large picture is folded, with weights that keep a moved object from cancelling out.
         rows = np.resize(numbers, (numbers.size // FOLDED + 1, FOLDED))
         numbers = np.einsum("i,ij->j", np.sqrt(2 + np.arange(len(rows))), rows)
-    return np.nan_to_num(numbers.astype(float), nan=1e300)
+    return np.asarray(np.nan_to_num(numbers.astype(float), nan=1e300))

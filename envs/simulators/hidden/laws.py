@@ -168,6 +168,6 @@ def _innovation_changes(walk: Walk, values: Any, other: Any) -> Floats:
 
 def keeps_its_items(experiment: Experiment, paths: Sequence[Path]) -> bool:
     """Whether a shuffle only moves items about among the fields at `paths`."""
-    experiments = [experiment, *experiment.trials(experiment.hidden_blocks, 3)]
+    experiments: list[Experiment | Trial] = [experiment, *experiment.trials(experiment.hidden_blocks, 3)]
     items = [sorted_rows(each.tables[path] for path in paths) for each in experiments]
     return all(each == items[0] for each in items)

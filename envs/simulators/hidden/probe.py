@@ -167,7 +167,7 @@ class Probe:
 
         An edit that is not an array is put in the field's place as it is.
         """
-        replica, undone = start.snapshot.replica, {}
+        replica, undone = start.snapshot.replica, dict[Path, Any]()
         roots = self.roots(start.snapshot)
         try:
             for path, entries in (edits or {}).items():

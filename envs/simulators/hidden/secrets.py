@@ -205,7 +205,8 @@ class Secrets:
         for each in episode:
             secret, real = each.secret, each.table.values
             if secret.law is Law.SEED:
-                drawn[secret.paths[0]] = rng.integers(*secret.pool.values, size=real.shape, dtype=real.dtype)
+                low, high = secret.pool.values
+                drawn[secret.paths[0]] = rng.integers(low, high, size=real.shape, dtype=real.dtype)
             elif secret.law is not Law.SHUFFLED:
                 donor = self._donor(number)[secret.paths[0]].values
                 donor = (

@@ -115,7 +115,8 @@ class Tape:
     def _stream(self, site: Site, family: int, salt: int) -> Any:
         if (key := (site, family, salt)) not in self._streams:
             seed = zlib.crc32(repr((SALT, self.number, key)).encode())
-            self._streams[key] = dice.GENERATORS[family](np.random.PCG64(seed) if family != PYTHON else seed)
+            kind: Any = dice.GENERATORS[family]
+            self._streams[key] = kind(np.random.PCG64(seed) if family != PYTHON else seed)
         return self._streams[key]
 
 
