@@ -1,14 +1,14 @@
 """Agents with one interface, `act(obs, info=None)` and `reset(seed=None)`, and ways to compare them."""
 
 from stepswarm.agents.base import Agent
-from stepswarm.agents.baselines.cem import CEMAgent
-from stepswarm.agents.baselines.mcts import MCTSAgent
-from stepswarm.agents.baselines.mppi import MPPIAgent
-from stepswarm.agents.baselines.options import OptionsAgent
+from stepswarm.agents.baselines.learners.options import OptionsAgent
+from stepswarm.agents.baselines.learners.q_learning import QLearningAgent
+from stepswarm.agents.baselines.planners.cem import CEMAgent
+from stepswarm.agents.baselines.planners.mcts import MCTSAgent
+from stepswarm.agents.baselines.planners.mppi import MPPIAgent
+from stepswarm.agents.baselines.planners.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
-from stepswarm.agents.baselines.q_learning import QLearningAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
-from stepswarm.agents.baselines.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
 from stepswarm.agents.evaluation.comparison import compare
 from stepswarm.agents.evaluation.datasets import export_minari
@@ -17,7 +17,7 @@ from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.yardsticks import regrets
 from stepswarm.agents.pictures import plot_decision
 from stepswarm.agents.swarm_agent import StepSwarmAgent
-from stepswarm.planner.checks import NotApplicableError
+from stepswarm.planner.support.checks import NotApplicableError
 
 __all__ = [
     "Agent",

@@ -7,9 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from stepswarm.envs.inspection.conventions import MASK, require_env
 from stepswarm.envs.simulators.base import Env, Info
-from stepswarm.envs.simulators.choice import require_env
-from stepswarm.envs.simulators.conventions import MASK
 from stepswarm.planner import Decision
 
 UNSTATED = "not stated"  # What a user's agent sees. It holds the env, so it may read anything.

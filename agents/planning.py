@@ -8,15 +8,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from stepswarm.agents.base import Agent
+from stepswarm.envs.inspection.conventions import MASK, read_mask
+from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, StaleRoot
 from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
-from stepswarm.envs.simulators.conventions import MASK, read_mask
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
 from stepswarm.envs.simulators.model import Function, ModelSimulator
-from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Decision, Root, Settings
-from stepswarm.planner.checks import check_integer, check_seed
-from stepswarm.planner.sizing import decision_budget
+from stepswarm.planner.settings.sizing import decision_budget
+from stepswarm.planner.support.checks import check_integer, check_seed
 
 MAX_WORKERS = 256
 

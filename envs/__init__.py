@@ -5,7 +5,7 @@ Importing this package registers the `stepswarm/...` ids with Gymnasium.
 
 import gymnasium as gym
 
-from stepswarm.envs.functions.minimize import minimize
+from stepswarm.envs.optimisation.minimize import minimize
 from stepswarm.envs.programs.tasks import FORMULAS
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.check import CheckReport, check_simulator

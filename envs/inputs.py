@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.support.arrays import Floats
 
 
 def as_numbers(name: str, value: Any, *, minus_infinity: bool = False) -> Floats:

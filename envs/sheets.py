@@ -19,8 +19,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.extras import import_extra
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.extras import import_extra
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_LINES = 100

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.context import Context
-from stepswarm.planner.simulator import Root
-from stepswarm.planner.tree import Tree
-from stepswarm.planner.voting import action_keys
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.swarm.tree import Tree
+from stepswarm.planner.vote.voting import action_keys
 
 VOTES_SHOWN = 8
 

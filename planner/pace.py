@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 
-from stepswarm.planner.context import Context
-from stepswarm.planner.retries import replay
-from stepswarm.planner.simulator import Root
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.swarm.rollouts import replay
 
 MARGIN = 0.8  # The share of the time that a search is sized to fill.
 PROBE_WALKERS = 8

@@ -5,21 +5,21 @@ from numbers import Integral
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.checks import check_flag
-from stepswarm.planner.context import MOST_PATIENCE, Context
 from stepswarm.planner.decision import Decision, any_decision
-from stepswarm.planner.graph_search import GraphSearch, Pooled, action_menu
-from stepswarm.planner.guide import PaperGuide
-from stepswarm.planner.history import Path
+from stepswarm.planner.graph.search import GraphSearch, Pooled, action_menu
 from stepswarm.planner.pace import Pace
-from stepswarm.planner.plan_search import PlanSearch
-from stepswarm.planner.root_walker import Callback, Drive, RootWalker, Run
-from stepswarm.planner.search import Finalists, Search
-from stepswarm.planner.settings import Settings
-from stepswarm.planner.simulator import Root, Simulator
-from stepswarm.planner.sizing import decision_budget
-from stepswarm.planner.voting import ROOT_MODELS, Ballot, close_on_value, tally
+from stepswarm.planner.plans.search import PlanSearch
+from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
+from stepswarm.planner.settings.context import MOST_PATIENCE, Context
+from stepswarm.planner.settings.settings import Settings
+from stepswarm.planner.settings.sizing import decision_budget
+from stepswarm.planner.simulation.simulator import Root, Simulator
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import check_flag
+from stepswarm.planner.swarm.guide import PaperGuide
+from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.search import Finalists, Search
+from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 
 class StepSwarm:

@@ -2,46 +2,68 @@
 
 import argparse
 import dataclasses
-import importlib.util
+import importlib.metadata
 import json
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 
-from stepswarm.agents import compare
-from stepswarm.agents.evaluation.agent_entries import AGENTS, read_agents
-from stepswarm.agents.evaluation.env_entries import read_envs
-from stepswarm.agents.evaluation.notation import load_functions, split_commas
-from stepswarm.agents.evaluation.report import check_report_path
-from stepswarm.agents.evaluation.tables import remarks
+from stepswarm.agents.evaluation.entries.agents import AGENTS
 from stepswarm.agents.evaluation.tasks import is_our_message
-from stepswarm.envs import check_simulator
-from stepswarm.envs.simulators.choice import compiled_ids
-from stepswarm.planner.extras import install_message
-from stepswarm.scripts.arguments import UsageError, env_keywords, given_settings, read_arguments
-from stepswarm.scripts.files import refuse_overwriting
-from stepswarm.scripts.output import Answer, announcing_compilation, note, plain_warnings
-from stepswarm.scripts.recording import Recorder, Take
-from stepswarm.scripts.search import search
-from stepswarm.scripts.solve import solve
-from stepswarm.scripts.synthesize import synthesize
+from stepswarm.planner.settings.settings import Settings
+from stepswarm.scripts.cli import check, play, search, solve, synthesize
+from stepswarm.scripts.cli.list import list_names
+from stepswarm.scripts.cli.shared.arguments import Parser, UsageError
+from stepswarm.scripts.cli.shared.files import refuse_overwriting
+from stepswarm.scripts.cli.shared.output import Answer, announcing_compilation, plain_warnings
 
 MISTAKES = (UsageError, gym.error.Error, OSError)  # Wherever they are raised.
+
+
+class Command(NamedTuple):
+    summary: str
+    add_flags: Callable[[Parser], None]
+    run: Callable[[argparse.Namespace], Answer]
+
+
+COMMANDS = {
+    "list": Command(
+        "list the agents, and the environments that have a compiled simulator", lambda _: None, list_names
+    ),
+    "run": Command("play one environment with one agent", play.add_run_flags, play.play),
+    "compare": Command("compare agents on the same episodes", play.add_compare_flags, play.play),
+    "search": Command(
+        "find the actions of one whole episode, or replay saved ones", search.add_flags, search.search
+    ),
+    "check": Command(
+        "verify and time the simulator for an environment; exit code 0 means usable",
+        check.add_flags,
+        check.check,
+    ),
+    "solve": Command(
+        "print the exact values and the best actions of a tabular task", solve.add_flags, solve.solve
+    ),
+    "synthesize": Command(
+        "find a formula for one column of a table, or apply a saved one",
+        synthesize.add_flags,
+        synthesize.synthesize,
+    ),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code: 1 for a bug or a failed episode, and 2 for a mistake."""
     arguments = None
     try:
-        arguments = read_arguments(argv, list(AGENTS))
+        arguments = _read_arguments(argv)
         # Whatever an env prints must not get into the result.
         with announcing_compilation(), plain_warnings(), redirect_stdout(sys.stderr):
             refuse_overwriting(arguments)
-            answer = COMMANDS[arguments.command](arguments)
+            answer = COMMANDS[arguments.command].run(arguments)
     except Exception as error:
         if not (isinstance(error, MISTAKES) or is_our_message(error)):
             traceback.print_exc()
@@ -62,83 +84,34 @@ def _describe(error: BaseException) -> str:
     return " ".join(str(error).split())
 
 
-def _list(arguments: argparse.Namespace) -> Answer:
-    agents, envs = {name: summary for name, (_, summary) in AGENTS.items()}, compiled_ids()
-    lines = ["Agents:", *(f"  {name:<16} {summary}" for name, summary in agents.items())]
-    lines += ["", "Environments with a compiled simulator:", *(f"  {name}" for name in envs)]
-    lines += ["", "Any other Gymnasium environment runs on a private copy."]
-    return Answer({"agents": agents, "envs": envs}, "\n".join(lines))
-
-
-def _check(arguments: argparse.Namespace) -> Answer:
-    with read_envs(arguments.env, env_keywords(arguments), None)[arguments.env].make() as env:
-        report = check_simulator(env, play=True, **load_functions(given_settings(arguments)))
-    return Answer(
-        {"env": arguments.env, **dataclasses.asdict(report)}, f"env:       {arguments.env}\n{report}"
+def _build_parser() -> Parser:
+    parser = Parser(
+        prog="stepswarm", description="Play Gymnasium environments with no training and no tuning."
     )
-
-
-def _play(arguments: argparse.Namespace) -> Answer:
-    for path in arguments.report:
-        check_report_path(path)
-    agents = [name for entry in arguments.agents for name in split_commas(entry)]
-    recorder = _recorder(arguments, agents) if arguments.command == "run" else None
-    comparison = compare(
-        arguments.envs,
-        agents,
-        budgets=arguments.budget,
-        env_args=env_keywords(arguments),
-        settings=given_settings(arguments),
-        **{
-            name: getattr(arguments, name)
-            for name in ("episodes", "seed", "max_steps", "training_runs", "baseline", "out", "jobs", "ray")
-        },
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {importlib.metadata.version('stepswarm')}"
     )
-    rows = comparison.rows()
-    failed = any(row["failures"] for row in rows)
-    for trace in (traces := comparison._tracebacks()):
-        note(trace)
-    if not (traces or any(row["episodes"] for row in rows)) and (failed or arguments.command == "run"):
-        raise UsageError(remarks([row for row in rows if row["failures"]] or rows)[0])
-
-    reports = list(arguments.report)
-    if arguments.out is not None and importlib.util.find_spec("matplotlib") is None:
-        note(f"No report.html, because {install_message('matplotlib', 'report')}")
-    elif arguments.out is not None:
-        reports.append(Path(arguments.out, "report.html"))
-    for path in reports:
-        try:
-            comparison.save(path)
-            note(f"Wrote {path}")
-        except OSError as error:
-            # The results are still worth printing.
-            note(f"stepswarm: error: cannot write {path}: {error}")
-            failed = True
-    exit_code = int(failed)
-    if recorder is not None:
-        results = comparison._results.items()
-        takes = [Take(each, cell.budget) for cell, result in results for each in result.episodes.values()]
-        exit_code = recorder.record(takes, agents[0]) or exit_code
-    return Answer({"results": rows, "scores": comparison.scores()}, str(comparison), exit_code)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_flags, _) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        add_flags(command)
+    return parser
 
 
-def _recorder(arguments: argparse.Namespace, agents: list[str]) -> Recorder | None:
-    flags = ("render", "video", "explain", "fps", "minari")
-    if all(getattr(arguments, flag) in (None, False) for flag in flags):
-        return None
-    if len(agents) != 1:
-        raise UsageError(f"--agent must name one agent to show or export, not {len(agents)}")
-    ((label, env),) = read_envs(arguments.envs, env_keywords(arguments), arguments.max_steps).items()
-    (agent,) = read_agents(agents, given_settings(arguments)).values()
-    return Recorder(arguments, label, env, agent if arguments.explain else None)
-
-
-COMMANDS = {
-    "list": _list,
-    "run": _play,
-    "compare": _play,
-    "search": search,
-    "check": _check,
-    "solve": solve,
-    "synthesize": synthesize,
-}
+def _read_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Parse the command line, with a hint for two likely slips."""
+    arguments, unknown = _build_parser().parse_known_args(argv)
+    if unknown:
+        name, hint = unknown[0].lstrip("-").partition("=")[0].replace("-", "_"), ""
+        if "set" in arguments and name in (
+            "workers",
+            *(field.name for field in dataclasses.fields(Settings)),
+        ):
+            hint = f"; write --set {name}=VALUE"
+        raise UsageError(
+            f"unrecognized arguments: {' '.join(unknown)}{hint} (see stepswarm {arguments.command} --help)"
+        )
+    if arguments.command == "compare" and (agents := [name for name in arguments.envs if name in AGENTS]):
+        raise UsageError(f"{agents[0]} is an agent, not an environment: write --agents {' '.join(agents)}")
+    return arguments

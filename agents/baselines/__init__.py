@@ -1,1 +1,4 @@
-"""The agents to compare with. The planners among them use the swarm's simulators and its `budget`."""
+"""The agents to compare with: fixed policies and exact play here, `planners` and `learners` below.
+
+Of `agents`, it may import `planning.py` and `base.py`.
+"""

@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 from stepswarm.agents.base import Agent
 from stepswarm.agents.baselines.trained import Pipeline, Trained, is_model, outline
+from stepswarm.envs.inspection.conventions import mask_source, read_mask
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
-from stepswarm.envs.simulators.conventions import mask_source, read_mask
-from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.checks import NotApplicableError, check_flag, check_seed
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.checks import NotApplicableError, check_flag, check_seed
 
 
 class PolicyAgent(Agent):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.base import Agent
+from stepswarm.envs.inspection.conventions import mask_source, read_mask
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
-from stepswarm.envs.simulators.conventions import mask_source, read_mask
 from stepswarm.planner import Decision
-from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.checks import check_seed
-from stepswarm.planner.voting import action_keys
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.checks import check_seed
+from stepswarm.planner.vote.voting import action_keys
 
 
 class RandomAgent(Agent):

@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
 
+from stepswarm.envs.inspection.conventions import MASK_ATTRIBUTES
+from stepswarm.envs.inspection.wrappers import is_onlooker, read_stack
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.conventions import MASK_ATTRIBUTES
-from stepswarm.envs.simulators.wrappers import is_onlooker, read_stack
-from stepswarm.planner.checks import NotApplicableError
+from stepswarm.planner.support.checks import NotApplicableError
 
 # These change nothing that a policy sees, or `predict` does their work itself.
 IDLE = ("VecCheckNan", "VecMonitor", "VecTransposeImage", "VecVideoRecorder")

@@ -3,13 +3,13 @@
 from typing import Any
 
 from stepswarm.agents.base import Agent
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import PRESENT_STATE, Env, Info
-from stepswarm.envs.simulators.wrappers import read_stack
-from stepswarm.envs.tabular.reading import Model, TableReader
-from stepswarm.envs.tabular.solve import LONGEST_HORIZON, optimal_policies
+from stepswarm.envs.simulators.table_reader import Model, TableReader
+from stepswarm.envs.tabular.solvers.solve import LONGEST_HORIZON, optimal_policies
 from stepswarm.planner import Decision
-from stepswarm.planner.arrays import Integers
-from stepswarm.planner.checks import check_real, check_seed
+from stepswarm.planner.support.arrays import Integers
+from stepswarm.planner.support.checks import check_real, check_seed
 
 # Of two equal rewards the sooner one wins. Otherwise the agent could put its goal off for ever.
 MOST_PATIENCE = 1 - 1e-9

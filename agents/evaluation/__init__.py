@@ -1,1 +1,4 @@
-"""Playing episodes, and comparing agents on them."""
+"""Playing and storing episodes, and comparing agents on them.
+
+Start at `comparison.py`. It may import any agent, but not `pictures`.
+"""

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
-from stepswarm.agents.evaluation.agent_entries import find_label, read_agents
-from stepswarm.agents.evaluation.env_entries import read_envs
+from stepswarm.agents.evaluation.entries.agents import find_label, read_agents
+from stepswarm.agents.evaluation.entries.envs import read_envs
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.runners import open_runner
@@ -16,7 +16,7 @@ from stepswarm.agents.evaluation.store import Played, open_store
 from stepswarm.agents.evaluation.tasks import Cell, Task
 from stepswarm.agents.evaluation.yardsticks import measure_env
 from stepswarm.planner import Settings
-from stepswarm.planner.checks import check_integer
+from stepswarm.planner.support.checks import check_integer
 
 TRAINING_RUNS = 5
 MAX_EPISODES, MAX_JOBS = 10**6, 1024

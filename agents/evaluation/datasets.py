@@ -17,10 +17,10 @@ from gymnasium import spaces
 
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.replays import replay, same_return
+from stepswarm.envs.inspection.conventions import require_env
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.choice import require_env
-from stepswarm.planner.actions import Space
-from stepswarm.planner.extras import import_extra
+from stepswarm.planner.simulation.actions import Space
+from stepswarm.planner.support.extras import import_extra
 
 LONGEST_TEXT = 10_000
 

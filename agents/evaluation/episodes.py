@@ -10,10 +10,10 @@ from typing import Any
 from stepswarm.agents.base import UNSTATED, Agent
 from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_globals
 from stepswarm.agents.planning import PlanningAgent
+from stepswarm.envs.inspection.conventions import reset_env, step_env
+from stepswarm.envs.inspection.wrappers import Onlooker, read_stack
 from stepswarm.envs.simulators.base import Env, Info
-from stepswarm.envs.simulators.conventions import reset_env, step_env
-from stepswarm.envs.simulators.wrappers import Onlooker, read_stack
-from stepswarm.planner.checks import check_integer, check_real, check_seed
+from stepswarm.planner.support.checks import check_integer, check_real, check_seed
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.planner.support.arrays import Floats, Integers
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000

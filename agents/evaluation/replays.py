@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.agents.evaluation.seeding import seeded_globals
+from stepswarm.envs.inspection.conventions import reset_env, step_env
 from stepswarm.envs.simulators.base import Env, Info
-from stepswarm.envs.simulators.conventions import reset_env, step_env
-from stepswarm.planner.actions import ARRAY_SPACES, Space
-from stepswarm.planner.checks import check_integer
+from stepswarm.planner.simulation.actions import ARRAY_SPACES, Space
+from stepswarm.planner.support.checks import check_integer
 
 
 class Moment(NamedTuple):

@@ -16,11 +16,11 @@ from stepswarm.agents.evaluation.intervals import (
     mean_of_equals,
     numbered,
 )
-from stepswarm.agents.evaluation.report import format_html, save_report
-from stepswarm.agents.evaluation.tables import Row, format_text
+from stepswarm.agents.evaluation.reports.report import format_html, save_report
+from stepswarm.agents.evaluation.reports.tables import Row, format_text
 from stepswarm.agents.evaluation.tasks import Cell, Failure
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.extras import import_extra
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.extras import import_extra
 
 
 class Yardstick(NamedTuple):

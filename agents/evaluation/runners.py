@@ -15,7 +15,7 @@ from typing import Any
 from unittest import mock
 
 from stepswarm.agents.evaluation.tasks import Failure, Outcome, Task, play
-from stepswarm.planner.extras import import_extra
+from stepswarm.planner.support.extras import import_extra
 
 Results = Generator[tuple[Task, Outcome], None, None]
 Runner = Callable[[Sequence[Task]], Results]

@@ -4,16 +4,16 @@ import uuid
 from collections.abc import Container, Mapping, Sequence
 from contextlib import closing
 
-from stepswarm.agents.evaluation.agent_entries import AgentEntry
-from stepswarm.agents.evaluation.env_entries import EnvEntry
+from stepswarm.agents.evaluation.entries.agents import AgentEntry
+from stepswarm.agents.evaluation.entries.envs import EnvEntry
+from stepswarm.agents.evaluation.entries.fingerprints import Digester, fingerprint, package_versions
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.fingerprints import Digester, fingerprint, package_versions
 from stepswarm.agents.evaluation.results import Result
 from stepswarm.agents.evaluation.store import Played
 from stepswarm.agents.evaluation.tasks import Cell, Failure, Task
 from stepswarm.envs.simulators.base import SimulatorError
 from stepswarm.envs.simulators.choice import REGISTERED
-from stepswarm.planner.checks import NotApplicableError
+from stepswarm.planner.support.checks import NotApplicableError
 
 
 class Schedule:

@@ -9,8 +9,8 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.simulators.general import dice
-from stepswarm.envs.simulators.reach import module_of
+from stepswarm.envs.inspection.reach import module_of
+from stepswarm.envs.simulators.copy import dice
 
 AGENT, GLOBALS, OWN, ENTROPY = range(4)
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from stepswarm.agents.evaluation.entries.fingerprints import package_versions
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.fingerprints import package_versions
 from stepswarm.agents.evaluation.tasks import Cell
 
 FORMAT_VERSION = 1

@@ -9,18 +9,18 @@ from contextlib import ExitStack, closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stepswarm.agents.baselines.learning import LearningAgent
+from stepswarm.agents.baselines.learners.base import LearningAgent
 from stepswarm.agents.baselines.trained import adopt_statistics
-from stepswarm.agents.evaluation.agent_entries import AgentEntry
-from stepswarm.agents.evaluation.env_entries import EnvEntry
+from stepswarm.agents.evaluation.entries.agents import AgentEntry
+from stepswarm.agents.evaluation.entries.envs import EnvEntry
+from stepswarm.agents.evaluation.entries.histories import LONGEST_EPISODE
 from stepswarm.agents.evaluation.episodes import Episode, innermost_wrapper, run_episode
-from stepswarm.agents.evaluation.histories import LONGEST_EPISODE
 from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_entropy, seeded_globals
+from stepswarm.envs.inspection.reach import package_of
+from stepswarm.envs.inspection.wrappers import has_limit, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.choice import REGISTERED
-from stepswarm.envs.simulators.reach import package_of
-from stepswarm.envs.simulators.wrappers import has_limit, read_stack
-from stepswarm.planner.checks import NotApplicableError
+from stepswarm.planner.support.checks import NotApplicableError
 
 WARM_UP_STEPS = 2
 

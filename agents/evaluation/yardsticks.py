@@ -8,20 +8,20 @@ from contextlib import closing, suppress
 import numpy as np
 
 from stepswarm.agents.evaluation import tasks
-from stepswarm.agents.evaluation.agent_entries import AgentEntry
-from stepswarm.agents.evaluation.env_entries import EnvEntry, own_objects
+from stepswarm.agents.evaluation.entries.agents import AgentEntry
+from stepswarm.agents.evaluation.entries.envs import EnvEntry, own_objects
+from stepswarm.agents.evaluation.entries.histories import PROBE_SEED, Habits, draws, opening
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.histories import PROBE_SEED, Habits, draws, opening
 from stepswarm.agents.evaluation.results import Result, Yardstick, are_equal
 from stepswarm.agents.evaluation.tasks import Cell, Task
+from stepswarm.envs.inspection.conventions import step_env
+from stepswarm.envs.inspection.wrappers import has_limit, read_stack
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.conventions import step_env
-from stepswarm.envs.simulators.wrappers import has_limit, read_stack
-from stepswarm.envs.tabular.endings import Endless
-from stepswarm.envs.tabular.reading import TableReader
-from stepswarm.envs.tabular.solve import LONGEST_HORIZON, decision_regrets, expected_returns
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.checks import NotApplicableError
+from stepswarm.envs.simulators.table_reader import TableReader
+from stepswarm.envs.tabular.solvers.endings import Endless
+from stepswarm.envs.tabular.solvers.solve import LONGEST_HORIZON, decision_regrets, expected_returns
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import NotApplicableError
 
 FEW_SAMPLES = 10  # Of random play, where only the range of returns is needed.
 

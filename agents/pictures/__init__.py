@@ -1,4 +1,7 @@
-"""Pictures of a decision. Matplotlib is imported only when one is drawn."""
+"""Pictures of a decision. Matplotlib is imported only when one is drawn.
+
+It may import all of `agents`.
+"""
 
 from stepswarm.agents.pictures.decision import decision_frame, plot_decision
 

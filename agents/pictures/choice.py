@@ -11,13 +11,13 @@ from gymnasium.envs import classic_control, toy_text
 from stepswarm.agents.pictures import grids, planes
 from stepswarm.agents.pictures.timelines import TimelineView, scores_differ, telling_column
 from stepswarm.agents.pictures.views import View
+from stepswarm.envs.inspection.wrappers import VIEWERS, read_stack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.model import ModelSimulator
-from stepswarm.envs.simulators.wrappers import VIEWERS, read_stack
 from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.planner import Decision
-from stepswarm.planner.checks import check_integer
+from stepswarm.planner.support.checks import check_integer
 
 LONGEST_OBSERVATION = 1024  # A longer one is an image or the like, in which no one number tells much.
 FEW_STATES = 20  # Each then has a level of its own in the picture.

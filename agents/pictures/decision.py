@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from stepswarm.agents.evaluation.tables import format_number
+from stepswarm.agents.evaluation.reports.tables import format_number
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.choice import action_names, choose_view
 from stepswarm.agents.pictures.paths import draw_key, draw_search
 from stepswarm.agents.pictures.votes import chosen_key, draw_votes, name_action
+from stepswarm.envs.files import replacing
+from stepswarm.envs.inspection.conventions import require_env
+from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.choice import require_env
-from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Decision
-from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.checks import check_integer
-from stepswarm.planner.extras import import_extra
-from stepswarm.planner.files import replacing
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

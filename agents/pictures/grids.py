@@ -7,9 +7,9 @@ import numpy as np
 
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.views import View, read_nodes
-from stepswarm.envs.tabular import maps
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.tree import Tree
+from stepswarm.envs.tabular.formats import maps
+from stepswarm.planner import Tree
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 GOAL = "G"
 COLOURS = {maps.WALL: style.WALL, maps.HAZARD: style.HAZARD, GOAL: style.GOAL}

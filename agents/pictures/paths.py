@@ -6,9 +6,9 @@ import numpy as np
 
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.views import View
-from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.extras import import_extra
-from stepswarm.planner.tree import Tree
+from stepswarm.planner import Tree
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.extras import import_extra
 
 # Steps on tiles blend into few lines. Elsewhere each is a line of its own.
 MOST_TILED_NODES, MOST_NODES = 60_000, 5_000

@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.views import View, read_nodes, round_limits, set_limits
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.tree import Tree
+from stepswarm.planner import Tree
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 
 class PlaneView(View):

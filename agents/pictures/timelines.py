@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.pictures.views import View, read_nodes, round_limits, set_limits
-from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.tree import Tree
+from stepswarm.planner import Tree
+from stepswarm.planner.support.arrays import Floats, Integers
 
 SAMPLED_NODES = 512
 

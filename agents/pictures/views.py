@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.tree import Tree
+from stepswarm.planner import Tree
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 BATCH = 256  # Observations held at once: a one-hot maze has very long ones.
 

@@ -8,9 +8,9 @@ import numpy as np
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.views import round_limits
 from stepswarm.planner import Decision
-from stepswarm.planner.actions import ActionCodec
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.voting import action_keys
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.vote.voting import action_keys
 
 MOST_ROWS, MOST_POINTS, LONGEST_NAME = 8, 200, 22
 

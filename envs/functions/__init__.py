@@ -1,1 +1,4 @@
-"""Minimising a function over a box: the env, the test functions, and `minimize`."""
+"""`Function-v0`, its objective and the test functions.
+
+It may import `inspection` and the loose modules at the top of `envs`, but no simulator.
+"""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.support.arrays import Floats
 
 
 class Entry(NamedTuple):

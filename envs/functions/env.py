@@ -15,8 +15,8 @@ import numpy as np
 
 from stepswarm.envs.functions.objective import Function, Objective, read_bounds
 from stepswarm.envs.inputs import as_numbers, check_render_mode
-from stepswarm.planner.arrays import Flags, Floats
-from stepswarm.planner.checks import check_real
+from stepswarm.planner.support.arrays import Flags, Floats
+from stepswarm.planner.support.checks import check_real
 
 FORBIDDEN_HEIGHT = 1000.0
 START_TRIES = 100

@@ -7,8 +7,8 @@ import numpy as np
 
 from stepswarm.envs.functions.catalogue import CATALOGUE
 from stepswarm.envs.inputs import as_numbers
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.checks import check_flag, check_integer
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import check_flag, check_integer
 
 MAX_DIMENSIONS = 1000
 LARGEST_BOUND = 1e150  # Squared distances have to stay finite.

@@ -1,9 +1,13 @@
-"""From a table to a formula, one register at a time."""
+"""From a table to a formula, one register at a time.
+
+Pickled estimators name `estimators`, `front`, `program`, `listing` and `operations`, and Minari data sets
+name `env` and `tasks`, so those stay where they are. It may import no simulator.
+"""
 
 from typing import TYPE_CHECKING, Any
 
 from stepswarm.envs.programs.program import Program
-from stepswarm.planner.extras import import_extra
+from stepswarm.planner.support.extras import import_extra
 
 if TYPE_CHECKING:
     from stepswarm.envs.programs.estimators import ProgramClassifier, ProgramRegressor

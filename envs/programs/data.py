@@ -7,8 +7,8 @@ import numpy as np
 
 from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.programs.operations import LARGEST
-from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.checks import check_real
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.checks import check_real
 
 TASKS = ("regression", "classification")
 MAX_COLUMNS = 10_000

@@ -8,13 +8,13 @@ import numpy as np
 
 from stepswarm.envs.inputs import check_render_mode
 from stepswarm.envs.programs.data import read_data, unit_rows
-from stepswarm.envs.programs.fitting import solve
+from stepswarm.envs.programs.fitting.constants import solve
 from stepswarm.envs.programs.listing import INTERCEPT, Instruction, Listing
 from stepswarm.envs.programs.operations import SYMBOLS, Repertoire, read_operations
 from stepswarm.envs.programs.program import Program, measure
 from stepswarm.envs.programs.readout import Rules
-from stepswarm.planner.arrays import Floats, States
-from stepswarm.planner.checks import check_flag, check_integer
+from stepswarm.planner.support.arrays import Floats, States
+from stepswarm.planner.support.checks import check_flag, check_integer
 
 MAX_LEN = 64
 MAX_HEAD_WEIGHTS = 4096

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from stepswarm.envs.programs.data import read_data
 from stepswarm.envs.programs.operations import Repertoire
-from stepswarm.envs.programs.synthesis import MAX_SIZE, OPERATIONS, Synthesis
-from stepswarm.planner.arrays import Floats
+from stepswarm.envs.programs.search.synthesis import MAX_SIZE, OPERATIONS, Synthesis
+from stepswarm.planner.support.arrays import Floats
 
 
 class _ProgramEstimator(BaseEstimator):  # type: ignore[misc]

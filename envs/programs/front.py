@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.fitting import EXACT, fit_constants, solve
-from stepswarm.envs.programs.heads import NEWTON_STEPS, fit_logits
+from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
+from stepswarm.envs.programs.fitting.heads import NEWTON_STEPS, fit_logits
+from stepswarm.envs.programs.fitting.views import View, look
 from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.envs.programs.program import Program, row_losses, spread
-from stepswarm.envs.programs.views import View, look
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.support.arrays import Floats
 
 LEAST_PRICE = 0.001
 FRAGILE_SIZE = 4  # Counted against a program that is undefined, or wild, right next to the data.

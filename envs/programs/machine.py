@@ -14,8 +14,8 @@ import numpy as np
 
 from stepswarm.envs.programs.listing import Instruction
 from stepswarm.envs.programs.operations import LARGEST, Operation
-from stepswarm.planner.arrays import Flags, Floats, Integers, States
-from stepswarm.planner.compiler import kernel
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.compiler import kernel
 
 CONSTANT, SCALED = -1000, -1001
 SAME = 1e-12  # Registers that differ by less, for their size, are duplicates.

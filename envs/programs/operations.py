@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.arrays import Floats
+from stepswarm.planner.support.arrays import Floats
 
 LARGEST = 1e150  # Beyond this, squares overflow.
 HIDDEN_UNITS = 3

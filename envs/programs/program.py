@@ -9,12 +9,13 @@ import numpy as np
 from scipy.special import log_softmax
 
 from stepswarm.envs.inputs import as_numbers
-from stepswarm.envs.programs import exports, saving
 from stepswarm.envs.programs.data import Data, Label
+from stepswarm.envs.programs.export import formulas as exports
+from stepswarm.envs.programs.export import saving
 from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.operations import Repertoire
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.extras import import_extra
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.extras import import_extra
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +81,7 @@ class Program:
         Its parameters are `constants` and `readout`.
         """
         import_extra("torch", "torch")
-        from stepswarm.envs.programs.torch_module import ProgramModule
+        from stepswarm.envs.programs.export.torch_module import ProgramModule
 
         return ProgramModule(self._listing, self._weights, squeeze=self.classes is None)
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.heads import NEWTON_STEPS, fit_logits
+from stepswarm.envs.programs.fitting.heads import NEWTON_STEPS, fit_logits
 from stepswarm.envs.programs.machine import Machine, Registers, pack, unpack
 from stepswarm.envs.programs.operations import Operation
-from stepswarm.planner.arrays import Flags, Floats, Integers, States
-from stepswarm.planner.compiler import kernel
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.compiler import kernel
 
 EXACT = 1e-12  # A share of variance below this is an exact fit, even of float32 data.
 CERTAIN = 0.01  # The same for cross-entropy.

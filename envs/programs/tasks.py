@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.programs.env import ProgramEnv
-from stepswarm.planner.checks import check_integer
+from stepswarm.planner.support.checks import check_integer
 
 DEFAULTS: dict[str, Any] = {"held_out": 0.25, "drop_duplicates": True}
 # Each input lies between 1 and 3.

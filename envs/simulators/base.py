@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.conventions import Env as Env
-from stepswarm.envs.simulators.conventions import Info as Info
-from stepswarm.envs.simulators.conventions import SimulatorError as SimulatorError
-from stepswarm.envs.simulators.difference import first_difference
+from stepswarm.envs.inspection.conventions import Env as Env
+from stepswarm.envs.inspection.conventions import Info as Info
+from stepswarm.envs.inspection.conventions import SimulatorError as SimulatorError
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.replaying import replay_twice
-from stepswarm.envs.simulators.wrappers import sampling_space
 from stepswarm.planner import Root, Simulator
-from stepswarm.planner.arrays import States
-from stepswarm.planner.checks import check_real
-from stepswarm.planner.simulator import Stale
+from stepswarm.planner.simulation.simulator import Stale
+from stepswarm.planner.support.arrays import States
+from stepswarm.planner.support.checks import check_real
 
 Resample = Callable[[Any, np.random.Generator], object]
 SEES = ("shown", "state")

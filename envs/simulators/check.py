@@ -4,6 +4,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from stepswarm.envs.inspection.conventions import require_env, reset_env
 from stepswarm.envs.simulators.base import (
     PRESENT_STATE,
     Env,
@@ -13,8 +14,7 @@ from stepswarm.envs.simulators.base import (
     SimulatorError,
     StaleRoot,
 )
-from stepswarm.envs.simulators.choice import make_simulator, require_env
-from stepswarm.envs.simulators.conventions import reset_env
+from stepswarm.envs.simulators.choice import make_simulator
 from stepswarm.envs.simulators.guard import first_miss
 from stepswarm.planner import Settings, StepSwarm
 

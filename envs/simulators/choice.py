@@ -2,24 +2,24 @@
 
 import gymnasium as gym
 
-from stepswarm.envs.simulators.atari import AtariSimulator
+from stepswarm.envs.inspection.conventions import require_env
+from stepswarm.envs.inspection.reach import package_of
+from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
-from stepswarm.envs.simulators.box2d import Box2DSimulator
-from stepswarm.envs.simulators.classic_control import ClassicControlSimulator
-from stepswarm.envs.simulators.conventions import OLD_GYM
-from stepswarm.envs.simulators.functions import FunctionSimulator
-from stepswarm.envs.simulators.general.simulator import GeneralSimulator, HookedSimulator
-from stepswarm.envs.simulators.general.stepper import Stepper
+from stepswarm.envs.simulators.copy.stepper import Stepper
+from stepswarm.envs.simulators.families.atari import AtariSimulator
+from stepswarm.envs.simulators.families.box2d import Box2DSimulator
+from stepswarm.envs.simulators.families.classic_control import ClassicControlSimulator
+from stepswarm.envs.simulators.families.functions import FunctionSimulator
+from stepswarm.envs.simulators.families.minigrid import MiniGridSimulator
+from stepswarm.envs.simulators.families.mujoco import MujocoSimulator
+from stepswarm.envs.simulators.families.mujoco_rollout import RolloutSimulator
+from stepswarm.envs.simulators.families.programs import ProgramSimulator
+from stepswarm.envs.simulators.families.tables import TabularSimulator, ToyTextSimulator
+from stepswarm.envs.simulators.families.toy_text import BlackjackSimulator, GridSimulator, TaxiSimulator
+from stepswarm.envs.simulators.general import GeneralSimulator, HookedSimulator
 from stepswarm.envs.simulators.hidden.secrets import draws_parameters
-from stepswarm.envs.simulators.minigrid import MiniGridSimulator
-from stepswarm.envs.simulators.mujoco import MujocoSimulator
-from stepswarm.envs.simulators.mujoco_rollout import RolloutSimulator
-from stepswarm.envs.simulators.programs import ProgramSimulator
-from stepswarm.envs.simulators.reach import package_of
-from stepswarm.envs.simulators.tables import TabularSimulator, ToyTextSimulator
-from stepswarm.envs.simulators.toy_text import BlackjackSimulator, GridSimulator, TaxiSimulator
-from stepswarm.envs.simulators.wrappers import read_stack, sampling_space
-from stepswarm.planner.actions import ActionCodec
+from stepswarm.planner.simulation.actions import ActionCodec
 
 # The first that applies is used. The last applies to everything.
 FAST: tuple[type[EnvSimulator], ...] = (
@@ -56,16 +56,6 @@ def register_simulator(env_class: type[Env], simulator: type[EnvSimulator]) -> N
     if not (isinstance(simulator, type) and issubclass(simulator, EnvSimulator)):
         raise TypeError(f"simulator must be a subclass of EnvSimulator, not {simulator!r}")
     REGISTERED[env_class] = simulator
-
-
-def require_env(env: object) -> None:
-    if not isinstance(env, gym.Env):
-        hint = (
-            "; plan on each of its envs" if isinstance(env, gym.vector.VectorEnv) else ", as gym.make returns"
-        )
-        if any(package_of(kind.__module__) == "gym" for kind in type(env).__mro__):
-            hint = f". {OLD_GYM}"
-        raise TypeError(f"env must be a gymnasium.Env, not {type(env).__name__}{hint}")
 
 
 def copy_class(env: Env) -> type[GeneralSimulator]:

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.inspection.conventions import reset_env, step_env
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import (
     ROUNDING,
     Env,
@@ -21,15 +24,12 @@ from stepswarm.envs.simulators.base import (
     StaleRoot,
 )
 from stepswarm.envs.simulators.choice import SIMULATORS, copy_class
-from stepswarm.envs.simulators.classic_control import ClassicControlSimulator
-from stepswarm.envs.simulators.conventions import reset_env, step_env
-from stepswarm.envs.simulators.difference import first_difference
-from stepswarm.envs.simulators.general.simulator import GeneralSimulator
-from stepswarm.envs.simulators.general.stepper import Stepper
-from stepswarm.envs.simulators.general.verification import random_action
-from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.simulators.copy.stepper import Stepper
+from stepswarm.envs.simulators.copy.verification import random_action
+from stepswarm.envs.simulators.families.classic_control import ClassicControlSimulator
+from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.planner import Outcome, Root
-from stepswarm.planner.compiled import Batch
+from stepswarm.planner.simulation.compiled import Batch
 
 ONE_STEP, NO_NOISE = np.ones(1, dtype=np.int64), np.zeros((1, 1))
 COMPARED_STEPS = 8

@@ -8,14 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from stepswarm.envs.inspection.conventions import mask_source, read_mask
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, EnvSimulator, Info
-from stepswarm.envs.simulators.conventions import mask_source, read_mask
-from stepswarm.envs.simulators.general.dice import Dice
-from stepswarm.envs.simulators.general.features import MAX_FEATURES
-from stepswarm.envs.simulators.wrappers import read_stack
+from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.planner import Outcome, Root
-from stepswarm.planner.arrays import Floats, Integers, States
-from stepswarm.planner.checks import NotApplicableError
+from stepswarm.planner.support.arrays import Floats, Integers, States
+from stepswarm.planner.support.checks import NotApplicableError
 
 Function = Callable[..., Any]
 ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)

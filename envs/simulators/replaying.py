@@ -3,8 +3,8 @@
 import numpy as np
 
 from stepswarm.planner import Outcome, Root, Simulator
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.samplers import SpaceSampler
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.support.arrays import Floats
 
 CHECKED_STEPS = 8
 COMPARED = {"rewards": "the reward", "ended": "the ending", "features": "the state's features"}

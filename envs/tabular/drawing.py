@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.tabular.maps import HAZARD, MOVES
-from stepswarm.planner.arrays import Floats, Integers
+from stepswarm.envs.tabular.formats.maps import HAZARD, MOVES
+from stepswarm.planner.support.arrays import Floats, Integers
 
 PIXELS, LARGEST_TILE = 600, 40
 WALL_COLOUR, FLOOR_COLOUR, HAZARD_COLOUR = (52, 56, 64), (246, 244, 238), (214, 69, 56)

@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inputs import check_render_mode
-from stepswarm.envs.tabular.from_arrays import index_of
+from stepswarm.envs.tabular.formats.from_arrays import index_of
 from stepswarm.envs.tabular.mdp import MDP, ToyTextView, encode_one_hot
 from stepswarm.envs.tabular.table import Table
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.checks import check_flag
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import check_flag
 
 
 class TabularEnv(gym.Env[Any, Any]):

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.inputs import as_numbers
-from stepswarm.envs.tabular import chains
-from stepswarm.envs.tabular.archive import Parts
 from stepswarm.envs.tabular.drawing import draw_maze
 from stepswarm.envs.tabular.env import TabularEnv
-from stepswarm.envs.tabular.maps import FLOOR, FOUR_ROOMS, HAZARD, MOVES, WALL, generate_map, read_map
+from stepswarm.envs.tabular.formats.archive import Parts
+from stepswarm.envs.tabular.formats.maps import FLOOR, FOUR_ROOMS, HAZARD, MOVES, WALL, generate_map, read_map
 from stepswarm.envs.tabular.mdp import MDP
+from stepswarm.envs.tabular.solvers import chains
 from stepswarm.envs.tabular.table import Outcomes, assemble
-from stepswarm.planner.arrays import Floats, Integers
-from stepswarm.planner.checks import check_integer, check_real
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.checks import check_integer, check_real
 
 MAX_STATES = 2**22
 Position = tuple[int, int]

@@ -10,16 +10,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from stepswarm.envs.inputs import as_numbers
-from stepswarm.envs.tabular import archive, chains
-from stepswarm.envs.tabular import from_arrays as arrays
-from stepswarm.envs.tabular.archive import Parts
-from stepswarm.envs.tabular.bellman import Dynamics, read_dynamics
-from stepswarm.envs.tabular.endings import Endless
-from stepswarm.envs.tabular.from_csv import read_csv
-from stepswarm.envs.tabular.solve import Problem, Solution, solve
-from stepswarm.envs.tabular.table import Names, Table, assemble
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.checks import check_flag, check_integer, check_real, check_seed
+from stepswarm.envs.inspection.conventions import require_env
+from stepswarm.envs.tabular.formats import archive
+from stepswarm.envs.tabular.formats import from_arrays as arrays
+from stepswarm.envs.tabular.formats.archive import Parts
+from stepswarm.envs.tabular.formats.from_csv import read_csv
+from stepswarm.envs.tabular.from_env import require_table
+from stepswarm.envs.tabular.solvers import chains
+from stepswarm.envs.tabular.solvers.bellman import Dynamics, read_dynamics
+from stepswarm.envs.tabular.solvers.endings import Endless
+from stepswarm.envs.tabular.solvers.solve import Problem, Solution, solve
+from stepswarm.envs.tabular.table import Names, Table, assemble, from_toy_text
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.checks import check_flag, check_integer, check_real, check_seed
 
 MAX_HORIZON, MAX_DISCOUNT = 10**6, 1 - 1e-8
 MAX_SAMPLED = 2**28  # Numbers in one array of samples.
@@ -92,11 +95,12 @@ class MDP:
 
         It starts by the env's `initial_state_distrib`, or if there is none, in state 0.
         """
-        from stepswarm.envs.tabular.reading import TableReader
-
-        table, base = TableReader(env).model().table, env.unwrapped
+        require_env(env)
+        require_table(env)
+        base: Any = env.unwrapped
         if isinstance(own := getattr(base, "mdp", None), MDP):
             return own
+        table = from_toy_text(base.P, int(base.observation_space.n), int(base.action_space.n))
         states = range(table.n_states)
         start = arrays.read_start(getattr(base, "initial_state_distrib", 0), states)
         return cls._of(Parts(table, start, states, range(table.n_actions)))

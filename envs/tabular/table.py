@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.arrays import Flags, Floats, Integers
-from stepswarm.planner.compiler import kernel
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.compiler import kernel
 
 TOLERANCE = 1e-5  # On a sum of probabilities: wide enough for float32.
 MAX_PAIRS, MAX_OUTCOMES = 2**26, 2**28

@@ -6,7 +6,7 @@ import numpy as np
 
 from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.table import check_size
-from stepswarm.planner.checks import check_integer, check_real
+from stepswarm.planner.support.checks import check_integer, check_real
 
 MAX_ENTRIES = 2**27  # These are built as dense arrays: 1 GB.
 

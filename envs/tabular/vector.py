@@ -8,10 +8,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from stepswarm.envs.tabular.env import TabularEnv
-from stepswarm.envs.tabular.from_arrays import index_of
+from stepswarm.envs.tabular.formats.from_arrays import index_of
 from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.envs.tabular.mdp import encode_one_hot
-from stepswarm.planner.checks import check_integer
+from stepswarm.planner.support.checks import check_integer
 
 MAX_ENVS = 2**24
 

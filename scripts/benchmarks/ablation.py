@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepswarm.agents.evaluation.tables import format_table
-from stepswarm.planner.settings import ADDITIONS
+from stepswarm.agents.evaluation.reports.tables import format_table
+from stepswarm.planner.settings.settings import ADDITIONS
 from stepswarm.scripts.benchmarks.shared import Trial, option_parser, play, run_all, seeds
 
 # A short name; then the id, the episodes and the env's keywords.

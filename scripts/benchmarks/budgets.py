@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.scripts.benchmarks.shared import Trial, option_parser, play, run_all, seeds, with_error
 
 BUDGETS = (512, 2048, 8192, 32_768, 131_072)

@@ -13,10 +13,10 @@ from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score, cro
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.programs import ProgramClassifier, ProgramRegressor
-from stepswarm.scripts.arguments import number, whole_number
 from stepswarm.scripts.benchmarks.shared import run_all, with_error
+from stepswarm.scripts.cli.shared.arguments import number, whole_number
 
 NAMES = ("iris", "wine", "breast_cancer", "diabetes")
 ROUNDS = 30

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation.tables import format_number, format_table
+from stepswarm.agents.evaluation.reports.tables import format_number, format_table
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
-from stepswarm.scripts.output import note
+from stepswarm.scripts.cli.shared.output import note
 
 # Episodes, the mean return to reach, and the settings.
 TASKS: dict[str, tuple[int, float, dict[str, Any]]] = {

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.programs.data import read_data
-from stepswarm.envs.programs.synthesis import Synthesis
+from stepswarm.envs.programs.search.synthesis import Synthesis
 from stepswarm.planner import Settings
-from stepswarm.planner.arrays import Floats
-from stepswarm.scripts.arguments import number, whole_number
+from stepswarm.planner.support.arrays import Floats
 from stepswarm.scripts.benchmarks.shared import run_all
+from stepswarm.scripts.cli.shared.arguments import number, whole_number
 
 N_ROWS, N_FRESH = 500, 2000
 WIDER = 0.25  # Half of the fresh points come from ranges stretched upwards by this share.

@@ -16,10 +16,10 @@ from scipy.optimize import differential_evolution
 
 from stepswarm.envs import minimize
 from stepswarm.envs.functions.catalogue import CATALOGUE
-from stepswarm.planner.arrays import Floats
-from stepswarm.planner.extras import import_extra
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.extras import import_extra
 from stepswarm.scripts.benchmarks.shared import option_parser, run_all, seeds
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 MINIMA = {"sphere": 0, "rosenbrock": 1, "rastrigin": 0, "ackley": 0}  # In every coordinate, unshifted.
 DIMENSIONS = (2, 10)

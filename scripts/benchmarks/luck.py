@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepswarm.agents import StepSwarmAgent
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.scripts.benchmarks.gamble import GAMBLE, SURE, Gamble
 from stepswarm.scripts.benchmarks.shared import Trial, option_parser, run_all, seeds
 

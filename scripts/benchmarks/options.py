@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.agents import OptionsAgent, QLearningAgent, run_episode
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs import MDP
-from stepswarm.planner.extras import import_extra
-from stepswarm.planner.files import replacing
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.envs.files import replacing
+from stepswarm.planner.support.extras import import_extra
 from stepswarm.scripts.benchmarks.shared import run_all
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 ENV, SLACK = "stepswarm/FourRooms-v0", 1.5
 CURVES: dict[Any, tuple[int, ...]] = {

@@ -11,11 +11,11 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.agents import StepSwarmAgent
-from stepswarm.agents.evaluation.tables import format_number, format_table
+from stepswarm.agents.evaluation.reports.tables import format_number, format_table
 from stepswarm.envs.simulators.base import Env
-from stepswarm.scripts.arguments import whole_number
 from stepswarm.scripts.benchmarks import rivals
 from stepswarm.scripts.benchmarks.rivals import Player
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 # The env, the peer, and the most decisions to time in an episode: gymcts takes a tenth of a second for one.
 MATCHES: dict[str, tuple[str, Callable[[Env], Player], int | None]] = {

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation.tables import Row, format_number, format_return, format_table
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.agents.evaluation.reports.tables import Row, format_number, format_return, format_table
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
-from stepswarm.scripts.output import note
+from stepswarm.scripts.cli.shared.arguments import whole_number
+from stepswarm.scripts.cli.shared.output import note
 
 BASELINES = ("shooting", "cem", "mppi", "mcts")
 BUDGETS = (2048, 32_768)

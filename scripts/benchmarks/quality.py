@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.scripts.benchmarks.shared import (
     Trial,
     exact_return,

@@ -19,8 +19,8 @@ import gymnasium as gym
 import psutil
 
 from stepswarm.agents import StepSwarmAgent
-from stepswarm.agents.evaluation.tables import format_table
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.agents.evaluation.reports.tables import format_table
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 PARTS = ("sizes", "threads", "growth", "start")
 ROUNDS, ROUND_DECISIONS = 25, 8

@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import make_simulator
-from stepswarm.envs.simulators.tables import TableSimulator
-from stepswarm.envs.tabular.solve import expected_returns
-from stepswarm.planner.arrays import Floats
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.envs.simulators.families.tables import TableSimulator
+from stepswarm.envs.tabular.solvers.solve import expected_returns
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 MAX_STEPS = 1000  # For an env with no time limit.
 Item = TypeVar("Item")

@@ -16,10 +16,10 @@ import numpy as np
 from scipy import sparse
 
 from stepswarm.agents import StepSwarmAgent, run_episode
-from stepswarm.agents.evaluation.tables import format_table
+from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs import MDP
 from stepswarm.envs.tabular.table import Outcomes
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 TOLERANCE = 1e-6
 PATIENCE = (

@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 
 from stepswarm.agents import StepSwarmAgent, run_episode
-from stepswarm.agents.evaluation.env_entries import read_envs
-from stepswarm.agents.evaluation.tables import format_number, format_table
+from stepswarm.agents.evaluation.entries.envs import read_envs
+from stepswarm.agents.evaluation.reports.tables import format_number, format_table
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import SEES, Env
-from stepswarm.envs.simulators.wrappers import read_stack
-from stepswarm.scripts.arguments import whole_number
+from stepswarm.scripts.cli.shared.arguments import whole_number
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake8x8-v1", "Taxi-v4")
 ROUNDS = 5

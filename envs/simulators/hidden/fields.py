@@ -13,10 +13,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.simulators.general.dice import is_generator
-from stepswarm.envs.simulators.general.freezer import SHARED
-from stepswarm.envs.simulators.general.replica import DESCRIPTIONS
-from stepswarm.envs.simulators.reach import (
+from stepswarm.envs.inspection.reach import (
     ATOMS,
     MISSING,
     Binding,
@@ -26,7 +23,10 @@ from stepswarm.envs.simulators.reach import (
     package_of,
     set_attribute,
 )
-from stepswarm.planner.arrays import Flags, Floats
+from stepswarm.envs.simulators.copy.dice import is_generator
+from stepswarm.envs.simulators.copy.freezer import SHARED
+from stepswarm.envs.simulators.copy.replica import DESCRIPTIONS
+from stepswarm.planner.support.arrays import Flags, Floats
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.
 Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data outside them by name.

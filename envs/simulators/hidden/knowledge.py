@@ -14,7 +14,7 @@ from stepswarm.envs.simulators.hidden.fields import Table
 from stepswarm.envs.simulators.hidden.laws import Law, Secret
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step
 from stepswarm.envs.simulators.hidden.resets import FAINT
-from stepswarm.planner.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 TRACKED = (Law.SEPARATE, Law.WALK, Law.SHUFFLED, Law.WHOLE)
 FEW_ENTRIES = 8  # In a field this small, an entry counts as used as soon as a step reads it.

@@ -14,7 +14,7 @@ import numpy as np
 from stepswarm.envs.simulators.hidden.fields import Path, Table, other_entries
 from stepswarm.envs.simulators.hidden.resets import Experiment, Trial, sorted_rows
 from stepswarm.envs.simulators.hidden.tape import SEPARATE, SHUFFLE, Site
-from stepswarm.planner.arrays import Flags, Floats
+from stepswarm.planner.support.arrays import Flags, Floats
 
 ROUNDING = 0.03  # Of a draw's effect: what the rounding of prices, say, may add to later entries.
 

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.simulators.conventions import read_mask, read_reset
-from stepswarm.envs.simulators.general.replica import Snapshot
-from stepswarm.envs.simulators.general.stepper import Stepper, is_write_to_constant
-from stepswarm.envs.simulators.general.verification import random_action
+from stepswarm.envs.inspection.conventions import read_mask, read_reset
+from stepswarm.envs.inspection.reach import MISSING
+from stepswarm.envs.inspection.wrappers import read_stack
+from stepswarm.envs.simulators.copy.replica import Snapshot
+from stepswarm.envs.simulators.copy.stepper import Stepper, is_write_to_constant
+from stepswarm.envs.simulators.copy.verification import random_action
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.fields import Path, Table
 from stepswarm.envs.simulators.hidden.tape import PATCHES, Site, Tape, TapedDice
-from stepswarm.envs.simulators.reach import MISSING
-from stepswarm.envs.simulators.wrappers import read_stack
-from stepswarm.planner.arrays import Flags, Floats
+from stepswarm.planner.support.arrays import Flags, Floats
 
 FIRST_SEED = 1_000_003  # Far from those that users give, or a reset here could repeat the real one.
 LASTING_TRIES = 4

@@ -13,7 +13,7 @@ import numpy as np
 from stepswarm.envs.simulators.hidden.fields import Path, Table
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Tables
 from stepswarm.envs.simulators.hidden.tape import SHUFFLE, Block, Site, Tape
-from stepswarm.planner.arrays import Flags, Floats
+from stepswarm.planner.support.arrays import Flags, Floats
 
 N_STARTS, FEWEST_STARTS = 40, 8  # The second, if nothing has been seen to be drawn by then.
 TRIES = 6

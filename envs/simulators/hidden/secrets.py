@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from stepswarm.envs.inspection.reach import Reach
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Options, SimulatorError
-from stepswarm.envs.simulators.general.replica import Place, Snapshot
-from stepswarm.envs.simulators.general.stepper import Stepper, is_write_to_constant, until_fresh
+from stepswarm.envs.simulators.copy.replica import Place, Snapshot
+from stepswarm.envs.simulators.copy.stepper import Stepper, is_write_to_constant, until_fresh
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.knowledge import FEW_ENTRIES, Knowledge, learn
@@ -18,8 +20,6 @@ from stepswarm.envs.simulators.hidden.resets import Starts
 from stepswarm.envs.simulators.hidden.series import end_taken
 from stepswarm.envs.simulators.hidden.survey import DRAWN, Findings, Survey, follow
 from stepswarm.envs.simulators.hidden.tape import SALT, Tape
-from stepswarm.envs.simulators.reach import Reach
-from stepswarm.envs.simulators.wrappers import read_stack
 
 N_WORLDS = 64  # In one decision. Walkers with about the same noise share one.
 MOST_DONORS, DONORS_BYTES = 512, 2**27  # Kept through an episode.

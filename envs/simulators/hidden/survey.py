@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stepswarm.envs.inspection.reach import attributes_of
 from stepswarm.envs.simulators.base import Resample
 from stepswarm.envs.simulators.hidden.fields import Path, Table
 from stepswarm.envs.simulators.hidden.knowledge import FEW_ENTRIES, TRACKED, Knowledge, Unreadable, learn
@@ -15,7 +16,6 @@ from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Tables
 from stepswarm.envs.simulators.hidden.resets import Experiment, Starts
 from stepswarm.envs.simulators.hidden.series import end_taken, find_series
 from stepswarm.envs.simulators.hidden.tape import SHUFFLE, Site
-from stepswarm.envs.simulators.reach import attributes_of
 
 N_STEPS, N_TAPES, N_RESAMPLES = 8, 3, 8
 LARGE = 2**16  # A whole number above this that jumps about, whatever the actions, is a generator's state.

@@ -14,9 +14,9 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.utils import seeding
 
-from stepswarm.envs.simulators.general import dice
-from stepswarm.envs.simulators.general.patches import Patches
-from stepswarm.envs.simulators.reach import Binding
+from stepswarm.envs.inspection.reach import Binding
+from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy.patches import Patches
 
 Site = tuple[str, int]  # A function, and a place in its code.
 Block = tuple[Site, int, int]  # The draws of a site from one number up to another.

@@ -1,0 +1,74 @@
+"""A comparison's charts: for each env, returns with intervals, and return against budget and time."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from stepswarm.agents.evaluation.reports.tables import Row, format_number
+from stepswarm.planner.support.extras import import_extra
+
+LONGEST_LABEL = 32
+
+
+def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
+    """A matplotlib figure with a row of three charts for each of `envs`. It touches no global state."""
+    agents = list(dict.fromkeys(row["agent"] for row in rows))
+    colours = {agent: f"C{index % 10}" for index, agent in enumerate(agents)}
+    height = max(3.0, 1.0 + 0.22 * sum(row["env"] == envs[0] for row in rows))
+    figure = import_extra("matplotlib.figure", "report").Figure(
+        (13, height * len(envs)), layout="constrained"
+    )
+    for env, (returns, budgets, times) in zip(
+        envs, figure.subplots(len(envs), 3, squeeze=False), strict=True
+    ):
+        played = [row for row in rows if row["env"] == env and row["episodes"]]
+        _draw_returns(returns, played, colours)
+        returns.set_title("\n".join(textwrap.wrap(env, 48)), parse_math=False, loc="left", fontweight="bold")
+        planned = [row | {"budget": row["budget"] or row["simulated_steps_per_decision"]} for row in played]
+        _draw_curves(budgets, planned, "budget", "budget (simulated steps a decision)", colours)
+        _draw_curves(times, played, "milliseconds_per_decision", "milliseconds a decision", colours)
+        for axes in (returns, budgets, times):
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(alpha=0.25)
+    return figure
+
+
+def _margins(rows: Sequence[Row]) -> list[list[float]]:
+    """(2, rows) how far each interval reaches down, and up."""
+    ends = ("interval_low", "interval_high")
+    return [[0.0 if row[end] is None else abs(row[end] - row["mean_return"]) for row in rows] for end in ends]
+
+
+def _draw_returns(axes: Any, rows: Sequence[Row], colours: dict[str, str]) -> None:
+    for place, row in enumerate(rows):
+        axes.errorbar(
+            row["mean_return"], place, xerr=_margins([row]), fmt="o", capsize=3, color=colours[row["agent"]]
+        )
+    labels = [
+        row["agent"][:LONGEST_LABEL] + (f" @ {format_number(row['budget'])}" if row["budget"] else "")
+        for row in rows
+    ]
+    axes.set_yticks(range(len(rows)), labels, parse_math=False)
+    axes.set_ylim(max(1, len(rows)) - 0.5, -0.5)
+    optimum = rows[0]["optimum"] if rows else None
+    axes.set_xlabel("mean return, with 95% interval" + ("" if optimum is None else "; dashed: optimum"))
+    if optimum is not None:
+        axes.axvline(optimum, color="black", linestyle="--", linewidth=1)
+
+
+def _draw_curves(axes: Any, rows: Sequence[Row], key: str, label: str, colours: dict[str, str]) -> None:
+    for agent, colour in colours.items():
+        points = sorted((row for row in rows if row["agent"] == agent and row[key]), key=lambda row: row[key])
+        if points:
+            costs, means = ([row[name] for row in points] for name in (key, "mean_return"))
+            axes.errorbar(costs, means, yerr=_margins(points), marker="o", capsize=3, color=colour)
+            axes.set_xscale("log")
+    costs = sorted({row[key] for row in rows if row[key]})
+    if costs and costs[-1] < 100 * costs[0]:
+        # Over so short a range, a logarithmic axis would crowd its own labels.
+        ticks = costs if key == "budget" and len(costs) <= 4 else [costs[0], costs[-1]]
+        axes.set_xticks(ticks, [format_number(tick, 2) for tick in ticks])
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+    if rows and rows[0]["optimum"] is not None:
+        axes.axhline(rows[0]["optimum"], color="black", linestyle="--", linewidth=1)
+    axes.set(xlabel=label, ylabel="mean return")

@@ -1,0 +1,121 @@
+"""A comparison as a file (a self-contained page, its charts, or its table), or as a notebook's output."""
+
+import base64
+import csv
+import io
+import json
+import os
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from stepswarm.agents.evaluation.entries.fingerprints import package_versions
+from stepswarm.agents.evaluation.reports import tables
+from stepswarm.agents.evaluation.reports.charts import draw_charts
+from stepswarm.agents.evaluation.reports.tables import Grid, Row
+from stepswarm.envs.files import write_file
+from stepswarm.planner.support.extras import import_extra
+
+HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>StepSwarm comparison</title>
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 78em; margin: 2em auto; padding: 0 1em; color: #222 }
+div { overflow-x: auto } img { width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .25em .8em; text-align: right; white-space: nowrap; border-bottom: 1px solid #e4e4e4 }
+th, tr.first td { border-top: 2px solid #999 } pre { white-space: pre-wrap }
+</style>"""
+
+
+def check_report_path(path: str | os.PathLike[str]) -> str:
+    """The kind of report that `path` asks for, if it can be made."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".html", ".png", ".csv"):
+        raise ValueError(f"a report must end in .html, .png or .csv, not {str(path)!r}")
+    if Path(path).is_dir():
+        raise ValueError(f"the report {str(path)!r} is a folder")
+    if suffix != ".csv":
+        import_extra("matplotlib", "report")
+    return suffix
+
+
+def save_report(path: str | os.PathLike[str], rows: list[Row], scores: list[Row], settings: Any) -> None:
+    suffix, envs = check_report_path(path), list(dict.fromkeys(row["env"] for row in rows))
+    if suffix == ".png":
+        content = _png(rows, envs)
+    else:
+        content = (_csv(rows) if suffix == ".csv" else _page(rows, scores, envs, settings)).encode()
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_file(path, content)
+
+
+def _png(rows: Sequence[Row], envs: Sequence[str]) -> bytes:
+    buffer = io.BytesIO()
+    draw_charts(rows, envs).savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    buffer = io.StringIO()
+    keys = [key for key, value in rows[0].items() if not isinstance(value, list)]
+    csv.writer(buffer).writerows([keys, *([inert(row[key]) for key in keys] for row in rows)])
+    return buffer.getvalue()
+
+
+def inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def format_html(rows: Sequence[Row], scores: Sequence[Row]) -> str:
+    """What `format_text` says, as a fragment that takes its style from the notebook."""
+    parts = [_table(tables.results_grid(rows))]
+    if any(row["episodes"] > 1 for row in rows):
+        parts.append(f"<p>{tables.RESULTS_KEY}</p>")
+    if scores:
+        parts += [_table(tables.scores_grid(scores)), f"<p>{tables.SCORES_KEY}</p>"]
+    parts += [f"<p>{escape(line)}</p>" for line in tables.remarks(rows)]
+    # Jupyter would typeset whatever lies between two dollar signs, but for these classes.
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
+
+
+def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], settings: Any) -> str:
+    parts = ["<h1>Comparison of agents</h1>"]
+    if scores:
+        parts += [
+            "<h2>Across environments</h2>",
+            _table(tables.scores_grid(scores)),
+            f"<p>{tables.SCORES_KEY}</p>",
+        ]
+    parts += ["<h2>Returns</h2>", _table(tables.results_grid(rows)), f"<p>{tables.RESULTS_KEY}</p>"]
+    parts += [
+        "<ul>",
+        *(f"<li>{escape(line)}</li>" for line in tables.remarks(rows)),
+        "</ul>",
+        "<h2>Charts</h2>",
+    ]
+    for env in envs:
+        image = base64.b64encode(_png(rows, [env])).decode()
+        parts.append(f'<img alt="Returns on {escape(env)}" src="data:image/png;base64,{image}">')
+    details = json.dumps({"settings": settings, "packages": package_versions()}, indent=2, ensure_ascii=False)
+    parts.append(f"<details><summary>Settings and versions</summary><pre>{escape(details)}</pre></details>")
+    return "\n".join([HEAD, *parts, "</html>\n"])
+
+
+def _table(grid: Grid) -> str:
+    def cells(tag: str, texts: Sequence[str]) -> str:
+        kinds = (
+            ' style="text-align: left"' if column < grid.n_labels else "" for column in range(len(texts))
+        )
+        return "".join(
+            f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in zip(kinds, texts, strict=True)
+        )
+
+    lines = [f"<tr>{cells('th', grid.headings)}</tr>"]
+    for index, row in enumerate(grid.rows):
+        starts_env = grid.n_labels > 1 and row[0] != grid.rows[index - 1][0]
+        lines.append(('<tr class="first">' if starts_env else "<tr>") + cells("td", row) + "</tr>")
+    return "<div><table>\n" + "\n".join(lines) + "\n</table></div>"

@@ -1,0 +1,1 @@
+"""`minimize`, and the guides that steer its swarms. It may import `functions` and `simulators`."""

@@ -1,0 +1,153 @@
+"""A listing and its weights (terms, outputs) as SymPy, text, LaTeX and Python source."""
+
+import keyword
+import operator
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.programs.data import Label
+from stepswarm.envs.programs.export.tracing import UntraceableError, trace
+from stepswarm.envs.programs.listing import Listing, is_simple
+from stepswarm.envs.programs.operations import SYMBOLS, Operation
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.extras import import_extra
+
+LONGEST_FORMULA = 20_000  # Operations, once each register is written out wherever it is read.
+LATEX_ESCAPES = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+}
+
+
+def to_sympy(listing: Listing, weights: Floats, names: Sequence[str]) -> list[Any]:
+    """One expression for each output."""
+    sympy = import_extra("sympy", "programs")
+    lengths = listing.run([1] * len(names), [1] * len(listing.constants), lambda _, *parts: 1 + sum(parts))
+    if sum(lengths) > LONGEST_FORMULA:
+        raise ValueError("this program is too long to write as one formula: use to_python()")
+
+    def is_half(exponent: Any) -> bool:
+        return bool(exponent.is_Float) and is_simple(float(exponent))
+
+    same = ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sign", "erf", "floor")
+    functions: dict[str, Any] = {name: getattr(sympy, name) for name in same} | {
+        "add": operator.add,
+        "subtract": operator.sub,
+        "multiply": operator.mul,
+        "divide": operator.truediv,
+        "power": lambda base, exponent: base ** (sympy.Rational(exponent) if is_half(exponent) else exponent),
+        "negative": operator.neg,
+        "square": lambda value: value**2,
+        "log1p": lambda value: sympy.log(1 + value),
+        "expm1": lambda value: sympy.exp(value) - 1,
+        "hypot": lambda first, second: sympy.sqrt(first**2 + second**2),
+        "heaviside": sympy.Heaviside,
+        "arcsin": sympy.asin,
+        "arccos": sympy.acos,
+        "arctan": sympy.atan,
+        "absolute": sympy.Abs,
+        "minimum": sympy.Min,
+        "maximum": sympy.Max,
+    }
+
+    def exact(value: Any) -> Any:
+        if not isinstance(value, float):
+            return value
+        return sympy.Integer(value) if value.is_integer() and abs(value) < 1e15 else sympy.Float(repr(value))
+
+    def apply(operation: Operation, *operands: Any) -> Any:
+        try:
+            return trace(lambda name, *values: functions[name](*map(exact, values)), operation, *operands)
+        except UntraceableError:
+            lambdify = import_extra("sympy.utilities.lambdify", "programs")
+            return lambdify.implemented_function(operation.name, operation.function)(*map(exact, operands))
+
+    terms = listing.run(map(sympy.Symbol, names), apply=apply)
+    return [
+        sympy.Add(*(exact(weight) * exact(term) for weight, term in zip(column, terms, strict=True)))
+        for column in weights.T.tolist()
+    ]
+
+
+def to_text(listing: Listing, weights: Floats, names: Sequence[str]) -> list[str]:
+    """A name that could be read as more than a name is put in backticks."""
+    shown = [name if name.isidentifier() else f"`{name}`" for name in names]
+    sympy = import_extra("sympy", "programs")
+    return [sympy.sstr(expression, full_prec=False) for expression in to_sympy(listing, weights, shown)]
+
+
+def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None) -> str:
+    sympy = import_extra("sympy", "programs")
+    greek = import_extra("sympy.printing.latex", "programs").greek_letters_set
+
+    def text(name: Label) -> str:
+        return r"\text{" + str(name).translate(str.maketrans(LATEX_ESCAPES)) + "}"
+
+    def is_symbol(name: str) -> bool:
+        match = re.fullmatch(r"([A-Za-z]+)(_?[0-9]+|_[A-Za-z])?", name)
+        return match is not None and (len(match[1]) == 1 or match[1].lower() in greek)
+
+    words = {sympy.Symbol(name): text(name) for name in names if not is_symbol(name)}
+    # Words that stand side by side would run together.
+    options = {"symbol_names": words, "mul_symbol": "dot" if words else None}
+    formulas = [sympy.latex(expression, **options) for expression in to_sympy(listing, weights, names)]
+    if classes is None:
+        return str(formulas[0])
+    lines = [f"z_{{{text(label)}}} &= {formula}" for label, formula in zip(classes, formulas, strict=True)]
+    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+
+def to_python(
+    listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None
+) -> str:
+    taken = {"np", *(operation.name for operation, _ in listing.instructions)}
+    lines: list[str] = []
+
+    def variable(wish: str) -> str:
+        letters = unicodedata.normalize("NFKC", wish)
+        name = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in letters).strip("_")
+        name = name if name.isidentifier() else f"x_{name}"
+        while name in taken or keyword.iskeyword(name):
+            name += "_"
+        taken.add(name)
+        return name
+
+    def assign(operation: Operation, *operands: Any) -> str:
+        try:
+            code = trace(_python_call, operation, *operands)
+        except UntraceableError:
+            code = f"np.vectorize({operation.name})({', '.join(map(str, operands))})  # Define it yourself."
+        register = variable(f"r{len(names) + len(lines) - len(arguments)}")
+        lines.append(f"{register} = {code[1:-1] if code[0] == '(' else code}")
+        return register
+
+    arguments = {index: variable(names[index]) for index in listing.used_columns}
+    for index, name in arguments.items():
+        remark = "" if name == names[index] else f"  # {names[index]!r}"
+        lines.append(f"{name} = np.asarray({name}, dtype=np.float64){remark}")
+    terms = listing.run([arguments.get(index) for index in range(len(names))], apply=assign)
+    sums = [
+        " + ".join(f"{weight!r} * {term}" for weight, term in zip(column, terms, strict=True)).replace(
+            "+ -", "- "
+        )
+        for column in weights.T.tolist()
+    ]
+    if classes is None:
+        lines.append(f"return {sums[0]}")
+    else:
+        logits = [f"    {total},  # {label!r}" for total, label in zip(sums, classes, strict=True)]
+        lines += ["logits = [", *logits, "]", "return np.stack(logits, axis=-1)"]
+    head = f"import numpy as np\n\n\ndef formula({', '.join(arguments.values())}):\n"
+    return head + "".join(f"    {line}\n" for line in lines)
+
+
+def _python_call(name: str, *operands: Any) -> str:
+    texts = [f"({each!r})" if isinstance(each, float) and each < 0 else str(each) for each in operands]
+    if name in SYMBOLS:
+        return f"({texts[0]} {SYMBOLS[name]} {texts[1]})"
+    return f"np.{getattr(np, name).__name__}({', '.join(texts)})"

@@ -1,0 +1,127 @@
+"""Programs as JSON, format version 1. docs/programs.md describes it. Nothing in a file is ever run."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.files import write_file
+from stepswarm.envs.programs.data import MAX_CLASSES, MAX_COLUMNS, Label
+from stepswarm.envs.programs.listing import Instruction, Listing, Operand
+from stepswarm.envs.programs.operations import BUILT_IN, Network, Operation, Repertoire, read_operations
+from stepswarm.planner.support.arrays import Floats
+
+FORMAT, VERSION = "stepswarm-program", 1
+MAX_BYTES = 2**24
+MAX_INSTRUCTIONS = 10_000
+Parts = tuple[tuple[str, ...], str, tuple[Label, ...] | None, Listing, Floats]
+
+
+def save(
+    path: str | os.PathLike[str],
+    columns: tuple[str, ...],
+    target: str,
+    classes: tuple[Label, ...] | None,
+    listing: Listing,
+    weights: Floats,
+) -> None:
+    def operand(value: Operand) -> dict[str, Operand]:
+        return {"register" if isinstance(value, int) else "constant": value}
+
+    used = [operation for operation, _ in listing.instructions]
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "columns": columns,
+        "target": target,
+        "classes": classes,
+        # The weights themselves, since NumPy may draw other numbers from a seed one day.
+        "networks": {
+            each.name: each.function.weights.tolist() for each in used if isinstance(each.function, Network)
+        },
+        "instructions": [
+            {"operation": operation.name, "operands": list(map(operand, operands))}
+            for operation, operands in listing.instructions
+        ],
+        "terms": [
+            operand(term) | {"weights": row}
+            for term, row in zip(listing.terms, weights.tolist(), strict=True)
+        ],
+    }
+    write_file(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
+
+
+def load(path: str | os.PathLike[str], operations: Repertoire) -> Parts:
+    own = {operation.name: operation for operation in (read_operations(operations) if operations else ())}
+    if Path(path).stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is not a saved program: it is over {MAX_BYTES >> 20} MB")
+    try:
+        document = json.loads(Path(path).read_bytes())
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise ValueError(f'it lacks "format": "{FORMAT}"')
+        if document["version"] != VERSION:
+            raise ValueError(
+                f"it has format version {document['version']!r}, and this release reads {VERSION}"
+            )
+        return _read(document, own)
+    except KeyError as error:
+        raise ValueError(f"cannot load the program {path}: it lacks {error}") from None
+    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot load the program {path}: {error}") from None
+
+
+def _read(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
+    columns, classes = _list(document, "columns", str, MAX_COLUMNS), document["classes"]
+    if classes is not None:
+        classes = _list(document, "classes", Label, MAX_CLASSES)
+    known = own | BUILT_IN
+    for name, weights in document["networks"].items():
+        known[name] = Operation(name, 2, Network(_numbers(weights, 4, f"network {name!r}")))
+
+    instructions: list[Instruction] = []
+    for entry in _list(document, "instructions", dict, MAX_INSTRUCTIONS):
+        name, n_registers = entry["operation"], len(columns) + len(instructions)
+        if name not in known:
+            raise ValueError(f"it calls {name!r}: give that function to Program.load, in operations=[...]")
+        if len(entry["operands"]) != known[name].arity:
+            raise ValueError(f"{name!r} takes {known[name].arity} operands, not {len(entry['operands'])}")
+        operands = tuple(_operand(each, n_registers) for each in entry["operands"])
+        instructions.append(Instruction(known[name], operands))
+
+    entries = _list(document, "terms", dict, MAX_COLUMNS + MAX_INSTRUCTIONS)
+    terms = tuple(_operand(entry, len(columns) + len(instructions)) for entry in entries)
+    weights = _numbers(
+        [entry["weights"] for entry in entries], 1 if classes is None else len(classes), "terms"
+    )
+    return (
+        columns,
+        str(document["target"]),
+        classes,
+        Listing(len(columns), tuple(instructions), terms),
+        weights,
+    )
+
+
+def _list(document: dict[str, Any], key: str, kind: Any, longest: int) -> tuple[Any, ...]:
+    values = document[key]
+    if not (isinstance(values, list) and len(values) <= longest and all(isinstance(v, kind) for v in values)):
+        raise ValueError(f"{key!r} must be a list of at most {longest:,} entries of the right kind")
+    return tuple(values)
+
+
+def _numbers(rows: Any, width: int, what: str) -> Floats:
+    array = np.array(rows, dtype=np.float64)
+    if array.shape[1:] != (width,) or not np.isfinite(array).all():
+        raise ValueError(f"the weights of {what} must be rows of {width} finite numbers")
+    return array
+
+
+def _operand(entry: dict[str, Any], n_registers: int) -> Operand:
+    if "constant" in entry and math.isfinite(entry["constant"]):
+        return float(entry["constant"])
+    if type(entry.get("register")) is int and 0 <= entry["register"] < n_registers:
+        return int(entry["register"])
+    raise ValueError(f"{entry!r} is neither a finite constant nor a register below {n_registers}")

@@ -1,0 +1,122 @@
+"""Engines: the part of an env's state that copying its attributes would lose, or would give away."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from stepswarm.envs.inspection.reach import Reach
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.copy.freezer import Freezer
+
+
+def family_of(env: Env, module: str) -> bool:
+    """Whether the unwrapped env descends from a class in `module`, which need not be installed."""
+    return any(kind.__module__ == module for kind in type(env.unwrapped).__mro__)
+
+
+class Engine:
+    """The default, for an env whose whole state is in its attributes. Each family of envs subclasses it.
+
+    `real` is always the unwrapped env that is being copied, which must not be changed, and `env` is its copy.
+
+    Attributes:
+        name, exact, default_budget, luck_matters, step_seconds: As the simulator reports them.
+        attributes: Those that the engine provides. They are neither copied nor saved.
+        hidden: Attributes that the engine changes in a copy, as it must if the player cannot know them.
+        irrelevant: Attributes that change, but have no effect on what follows.
+        repeats: Whether states can repeat, so that they are worth a key.
+        resets: Whether a copy can be reset, as it must be to look for secrets.
+        shows_observation: Whether `features` is the observation.
+        whole: Whether wrappers that leave `step` alone are copied too.
+    """
+
+    name = "copy"
+    exact = True
+    default_budget = 8192
+    luck_matters = True
+    step_seconds: float | None = None
+    attributes: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    irrelevant: tuple[str, ...] = ()
+    repeats = True
+    resets = True
+    shows_observation = True
+    whole = False
+
+    def __init__(self, wrapped: Env) -> None:
+        self.wrapped = wrapped
+
+    @classmethod
+    def applies(cls, wrapped: Env) -> bool:
+        return True
+
+    def owns(self, real: Any) -> set[str]:
+        """The attributes of `real` that are not to be copied."""
+        return set(self.attributes)
+
+    def is_reset(self, real: Any) -> bool:
+        """False if `real` is known to have no episode in progress."""
+        return True
+
+    def for_resets(self) -> "Engine":
+        """The engine for a copy that is to be reset."""
+        return self
+
+    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
+        """Before attributes are copied, pin the stand-ins for whatever of the engine's they may refer to."""
+        return
+
+    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+        """Complete `env`, which has copies of all other attributes, so that it stands where `real` does."""
+        return
+
+    def conceal(self, env: Any) -> dict[str, str]:
+        """Take from `env` the secrets that its family is known to have. Returns what was done about each."""
+        return {}
+
+    def complete(self, env: Any, is_alone: bool) -> None:
+        """Called when the contents of `env` are final. `is_alone` if no wrapper reads its observations."""
+        return
+
+    def regions(self, env: Any) -> list[Any]:
+        """Arrays among `managed`, of which attributes may hold views."""
+        return []
+
+    def parameters(self, env: Any) -> dict[str, Any]:
+        """By name, what the engine holds that `reset` might draw, apart from the moving state."""
+        return {}
+
+    def managed(self, env: Any) -> list[Any]:
+        """Objects among the attributes whose contents `save` and `load` look after."""
+        return []
+
+    def setup(self, env: Any) -> Hashable:
+        """A value for all that the engine provides and `save` leaves out; or None. It spares forking anew."""
+        return None
+
+    def save(self, env: Any) -> Any:
+        """The engine's state, as a picklable value that later steps do not change."""
+        return None
+
+    def load(self, env: Any, state: Any) -> None:
+        return
+
+    def identity(self, state: Any) -> Hashable:
+        """A value that is equal for equal engine states."""
+        hashable: Hashable = state
+        return hashable
+
+    def clock(self, env: Any) -> tuple[str, int] | None:
+        """An attribute known to count steps, and the count at which the episode is truncated."""
+        return None
+
+    def features(self, env: Any, observation: Any) -> Any:
+        """Numbers in which to measure distance, nested as an observation may be."""
+        return observation
+
+    def action_mask(self, env: Any) -> Any:
+        """The present mask of a family that reports it only in `info`, for a user who passed none."""
+        return None
+
+    def advised(self, action: Any) -> None:
+        """Told of each action that the agent returns."""
+        return

@@ -1,0 +1,153 @@
+"""Data that an env's code reaches outside its own attributes: on classes, in modules and in closures.
+
+A copy shares it with the real env. So it is recorded before simulating, and put back afterwards.
+"""
+
+import array
+import enum
+import logging
+import operator
+import types
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, attributes_of, module_of, slots_of
+from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES
+from stepswarm.envs.simulators.copy.dice import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator
+from stepswarm.envs.simulators.copy.files import is_output
+
+CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger, gym.envs.registration.EnvSpec)
+SEQUENCES = (list, deque, bytearray, array.array)
+MOST_PARTS = 4096  # Containers and objects. Beyond this, those nested deepest are not recorded.
+
+
+class Outside:
+    """What lies outside an env, within `reach`.
+
+    Attributes:
+        functions: The bindings that hold something to call.
+        outputs: Those that hold an open file.
+        generators: The random generators found.
+        instances: The objects found, whose identity may matter, as a sentinel's does.
+    """
+
+    def __init__(self, reach: Reach) -> None:
+        self._bindings = [binding for binding in reach.bindings if not isinstance(binding.get(), CODE)]
+        self.functions = [binding for binding in reach.bindings if callable(binding.get())]
+        self.outputs = [binding for binding in self._bindings if is_output(binding.get())]
+        self.generators: list[Any] = []
+        self.instances: list[Any] = []
+        self._parts: list[tuple[str, Any]] = []
+        self._large: list[Any] = []
+        waiting = deque([*((str(binding), binding.get()) for binding in self._bindings), *reach.defaults])
+        seen = {id(MISSING): MISSING}
+        while waiting and len(seen) < MOST_PARTS:
+            name, value = waiting.popleft()
+            if type(value) not in ATOMS and id(value) not in seen and not isinstance(value, CODE):
+                seen[id(value)] = value
+                waiting += [
+                    (name, part) for part in self._take(name, value, reach) if type(part) not in ATOMS
+                ]
+
+    def _take(self, name: str, value: Any, reach: Reach) -> list[Any]:
+        """Note `value`, and return what it holds."""
+        if is_generator(value):
+            self.generators.append(value)
+            if isinstance(value, np.random.SeedSequence):
+                self._parts.append((name, value))
+            return []
+        if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
+            is_patched = value.__self__ is NUMPY_GLOBAL or value.__self__ is PYTHON_GLOBAL
+            return [] if is_patched else [value.__self__]
+        if isinstance(value, np.ndarray):
+            (self._large if value.nbytes > LARGE_BYTES else self._parts).append((name, value))
+            return []
+        if isinstance(value, (*SEQUENCES, dict, set)):
+            self._parts.append((name, value))
+        if isinstance(value, (list, deque, dict, set, tuple, frozenset)):
+            return list(value.values() if isinstance(value, dict) else value)[:MOST_PARTS]
+        attributes = attributes_of(value)
+        if not (reach.follows(module_of(value)) or isinstance(value, (types.SimpleNamespace, gym.Env))):
+            # A library's object may fill its own caches. Only its generators matter.
+            if isinstance(value, gym.spaces.Space):
+                self._parts.append((name, value))
+                return [value.np_random, attributes.get("spaces")] if "sample" in reach.names else []
+            inner = [part for each in attributes.values() for part in (each, *attributes_of(each).values())]
+            self.generators += filter(is_generator, inner)
+            return []
+        self.instances.append(value)
+        self._parts.append((name, value))
+        own = getattr(value, "__dict__", {})
+        self.outputs += [Binding(own, key) for key, part in own.items() if is_output(part)]
+        return list(attributes.values())
+
+    @contextmanager
+    def restored(self, written: set[str]) -> Iterator[None]:
+        """Put back whatever changes inside this block, and add its name to `written`."""
+        values = [binding.get() for binding in self._bindings]
+        contents = [_content(part) for _, part in self._parts]
+        # Locking a large array is cheaper than comparing it.
+        locked = [value for _, value in self._large if value.flags.writeable]
+        try:
+            for value in locked:
+                value.flags.writeable = False
+            yield
+        finally:
+            for value in sorted(locked, key=lambda value: value.base is not None):
+                value.flags.writeable = True
+            for binding, value in zip(self._bindings, values, strict=True):
+                if binding.get() is not value:
+                    binding.set(value)
+                    written.add(str(binding))
+            for (name, part), content in zip(self._parts, contents, strict=True):
+                if not _is_same(content, _content(part)):
+                    _restore(part, content)
+                    written.add(name)
+
+
+def _content(part: Any) -> Any:
+    """A record of what `part` holds directly: bytes, or a list of objects."""
+    if isinstance(part, np.ndarray):
+        return list(part.flat) if part.dtype.hasobject else part.tobytes()
+    if isinstance(part, (bytearray, array.array)):
+        return bytes(part)
+    if isinstance(part, (list, deque, set)):
+        return list(part)
+    if isinstance(part, np.random.SeedSequence):
+        return str(part.n_children_spawned).encode()
+    items = part if isinstance(part, dict) else attributes_of(part)
+    return [*items, *items.values()]
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    if isinstance(before, bytes):
+        return bool(before == after)
+    return len(before) == len(after) and all(map(operator.is_, before, after))
+
+
+def _restore(part: Any, content: Any) -> None:
+    if isinstance(part, np.ndarray) and part.dtype.hasobject:
+        for index, item in zip(np.ndindex(part.shape), content, strict=True):
+            part[index] = item
+    elif isinstance(part, np.ndarray):
+        part[...] = np.frombuffer(content, part.dtype).reshape(part.shape)
+    elif isinstance(part, (bytearray, array.array)):
+        part[:] = content if isinstance(part, bytearray) else array.array(part.typecode, content)
+    elif isinstance(part, (list, deque, set)):
+        part.clear()
+        part.update(content) if isinstance(part, set) else part.extend(content)
+    elif isinstance(part, np.random.SeedSequence):
+        part.__init__(**{**part.state, "n_children_spawned": int(content)})  # type: ignore[misc]
+    else:
+        items = dict(zip(content[: len(content) // 2], content[len(content) // 2 :], strict=True))
+        for name in () if isinstance(part, dict) else slots_of(type(part)):  # type: ignore[arg-type]
+            if name in items:
+                object.__setattr__(part, name, items.pop(name))
+        own = part if isinstance(part, dict) else getattr(part, "__dict__", {})
+        own.clear()
+        own.update(items)

@@ -1,0 +1,361 @@
+"""A private copy of an env and its wrappers, which can be saved and restored quickly.
+
+A snapshot holds the attribute dictionary of each layer. Numbers and strings are shared between
+snapshots. Small arrays and flat containers are copied on restoring. Anything larger that the env had at
+the root is taken to be constant and shared, and is watched: once a step changes it, it is copied too.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from stepswarm.envs.inspection.conventions import mask_source
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.inspection.reach import ATOMS, Reach, attributes_of, set_attribute, slots_of
+from stepswarm.envs.inspection.wrappers import Stack
+from stepswarm.envs.simulators.base import SimulatorError
+from stepswarm.envs.simulators.copy.buffers import Constants
+from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer
+from stepswarm.envs.simulators.copy.values import flat_mark, is_flat, is_immutable, is_small, size_of
+
+Place = tuple[int, str]  # A layer's position, and the name of one of its attributes.
+DESCRIPTIONS = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_metadata"})
+REMEDY = "Give the env get_state() and set_state(state), or register a simulator: see docs/your-own-env.md."
+
+
+@dataclass
+class Recipe:
+    """How to copy one env.
+
+    Attributes:
+        sentinels: Objects that the env's code names, so that a copy must hold the very same.
+        changing: Places that steps are known to modify in place; or None to assume no constants.
+        conceals: Whether the engine is to take out the secrets that it knows of.
+    """
+
+    engine: Engine
+    dice: Dice
+    constants: Constants
+    changing: set[Place] | None
+    conceals: bool = True
+    reach: Reach = field(init=False)
+    sentinels: list[Any] = field(default_factory=list)
+
+
+class Snapshot:
+    """One state of a replica. Later steps do not change it.
+
+    Attributes:
+        attributes: For each layer, its attribute dictionary.
+        simple: The places whose values need a shallow copy on restoring.
+        tangled, frozen: Other places that need a copy, and their values frozen together.
+        engine_state: From `Engine.save`.
+        key: Its number, once `Keys` has given it one.
+        view: What its last step showed, as `Engine.features` gives it; None if that is unknown.
+        worlds: For a root with secrets, which is never stepped: from noise to the state to step instead.
+        packed: What `Replica.unpack` made it from, if it has come from another process.
+    """
+
+    __slots__ = (
+        "attributes",
+        "engine_state",
+        "frozen",
+        "key",
+        "packed",
+        "replica",
+        "simple",
+        "tangled",
+        "view",
+        "worlds",
+    )
+    replica: "Replica"
+    attributes: list[dict[str, Any]]
+    simple: list[Place]
+    tangled: list[Place]
+    frozen: bytes
+    engine_state: Any
+    key: int | None
+    packed: bytes | None
+    view: Any
+    worlds: "Callable[[float], Snapshot] | None"
+
+
+class Replica:
+    """A copy of `stack.simulated`, as it is now.
+
+    Args:
+        rewrite: Called with the copied layers, to change them before their first state is saved.
+
+    Attributes:
+        layers: The copies, outermost first.
+        root: Their first state.
+        concealed: From `Engine.conceal`.
+        mask_source: Gives the present action mask, if the env has a method for that.
+        setup: Equal for replicas that can step each other's packed snapshots; or None if that is unknown.
+    """
+
+    def __init__(self, stack: Stack, recipe: Recipe, rewrite: Callable[[list[Any]], object] | None = None):
+        self.engine = engine = recipe.engine
+        self.layers: list[Any] = [object.__new__(type(layer)) for layer in stack.simulated]
+        self.base = self.layers[-1]
+        self.hooked: Any = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
+        self._slots = [(layer, name) for layer in self.layers for name in slots_of(type(layer))]  # type: ignore[arg-type]
+        self._closures = self._copy(stack, recipe)
+        self.concealed = engine.conceal(self.base) if recipe.conceals else {}
+        if rewrite is not None:
+            rewrite(self.layers)
+        engine.complete(self.base, len(self.layers) == 1)
+        self.mask_source = mask_source(self.layers[0])
+
+        # `_values` writes constants out in full, and `_freezer` refers to them.
+        self._values, self._freezer = Freezer(recipe.dice), Freezer(recipe.dice)
+        self._values.regions = self._freezer.regions = engine.regions(self.base)
+        self._marks: dict[int, Hashable] = {}
+        for value in [*recipe.sentinels, *recipe.constants.arrays.values()]:
+            self._fix(value, f"shared {id(value)}")
+        for index, layer in enumerate(self.layers):
+            self._fix(layer, f"layer {index}")
+        for number, value in enumerate(engine.managed(self.base)):
+            self._fix(value, f"managed {number}")
+        self._irrelevant = {(len(self.layers) - 1, name) for name in engine.irrelevant}
+        self._constants = self._find_constants(recipe.changing)
+        self._watched = [self._values.freeze(value) for value in self._constants.values()]
+        for value, frozen in zip(self._constants.values(), self._watched, strict=True):
+            self._marks[id(value)] = flat_mark(value) or hash(frozen)
+        self._enclosed = self._freeze_closures()
+        self.root = self.save()
+        self._wire = self._freezer.sealed()
+        setup = engine.setup(self.base)
+        self.setup = None if setup is None else (setup, self._watched, frozenset(self._freezer.stand_ins))
+
+    def _copy(self, stack: Stack, recipe: Recipe) -> list[Any]:
+        """Fill the layers. Returns what the functions among their attributes have captured."""
+        recipe.constants.begin()
+        copier, position = Freezer(recipe.dice, copies_functions=True, constants=recipe.constants), 0
+        for value in recipe.sentinels:
+            copier.pin(value, value, id(value))
+        for layer in stack.layers:
+            # A wrapper that is left out is replaced by the next layer inside it.
+            copier.pin(layer, self.layers[position], id(layer))
+            position += layer is stack.simulated[position]
+        real, contents = stack.simulated[-1], []
+        self.engine.prepare(real, self.base, copier, recipe.reach)
+        for layer in stack.simulated:
+            left_out = DESCRIPTIONS | (self.engine.owns(real) if layer is real else set())
+            contents.append(
+                {name: value for name, value in attributes_of(layer).items() if name not in left_out}
+            )
+        try:
+            copies, state = copier.thaw(
+                copier.freeze((contents, None if self.hooked is None else self.hooked.get_state()))
+            )
+        except Exception as error:
+            owners = zip(stack.simulated, contents, strict=True)
+            names = [
+                f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)
+            ]
+            raise SimulatorError(
+                f"{', '.join(names) or 'the state'} cannot be copied ({error}). {REMEDY}"
+            ) from error
+        for layer, original, attributes in zip(self.layers, stack.simulated, copies, strict=True):
+            described = {
+                name: value for name, value in attributes_of(original).items() if name in DESCRIPTIONS
+            }
+            for name, value in (attributes | described).items():
+                set_attribute(layer, name, value)
+        for name, value in (
+            ("render_mode", None),
+            ("_np_random", recipe.dice.generator),
+            ("_np_random_seed", -1),
+        ):
+            set_attribute(self.base, name, value)
+        self.engine.attach(real, self.base, copier)
+        if self.hooked is not None:
+            self.hooked = hooked_layer(self.layers)
+            self._set_state(state, [dict(attributes_of(layer)) for layer in self.layers])
+        return [(function.__closure__, function.__defaults__) for function in copier.functions]
+
+    def _set_state(self, state: Any, attributes: list[dict[str, Any]]) -> None:
+        """Call the hook. It may overwrite attributes of which `attributes` has the true values."""
+        self.hooked.set_state(state)
+        for layer, values in zip(self.layers, attributes, strict=True):
+            for name, value in values.items():
+                if type(value) in ATOMS:
+                    set_attribute(layer, name, value)
+
+    def _fix(self, value: Any, label: str) -> None:
+        """Share `value` between all snapshots, unwatched."""
+        self._values.pin(value, value, label)
+        self._freezer.pin(value, value, label)
+        self._marks[id(value)] = label
+
+    def _find_constants(self, changing: set[Place] | None) -> dict[Place, Any]:
+        candidates, moving = {}, []
+        for index, layer in enumerate(self.layers):
+            for name, value in attributes_of(layer).items():
+                owned = layer is self.base and name in (*self.engine.attributes, "step")
+                if type(value) in ATOMS or id(value) in self._marks:
+                    continue
+                if (
+                    owned
+                    or name in DESCRIPTIONS
+                    or isinstance(value, gym.spaces.Space)
+                    or self._values.label(value)
+                ):
+                    self._fix(value, f"{index}.{name}")
+                elif changing is None or (index, name) in changing:
+                    moving.append(value)
+                else:
+                    candidates[index, name] = value
+        large = {place: value for place, value in candidates.items() if not is_small(value)}
+        # Values that hold a common part share their fate, and so does a small value inside a large one.
+        parts = {place: self._mutable_parts(value) for place, value in large.items()}
+        taken = self._mutable_parts(moving) if large else {}
+        while joined := [place for place in parts if not taken.keys().isdisjoint(parts[place])]:
+            for place in joined:
+                taken |= parts.pop(place)
+        for number, part in enumerate(self._values.parts([large[place] for place in parts])[1:]):
+            self._freezer.pin(part, part, -1 - number)
+        return {place: value for place, value in candidates.items() if id(value) in self._freezer.labels}
+
+    def _mutable_parts(self, value: Any) -> dict[int, Any]:
+        parts = self._values.parts(value)
+        return {
+            id(part): part for part in parts if type(part) is not tuple and self._values.label(part) is None
+        }
+
+    def changed_constants(self) -> list[Place]:
+        """The places taken to be constant that a step has modified. Snapshots are wrong from then on."""
+        watched = zip(self._constants.items(), self._watched, strict=True)
+        return [place for (place, value), frozen in watched if self._values.freeze(value) != frozen]
+
+    def changed_closures(self) -> bool:
+        """Whether a step has changed what a function captured, which all snapshots share."""
+        return self._freeze_closures() != self._enclosed
+
+    def forget_closures(self) -> None:
+        """Have `changed_closures` count from now."""
+        self._enclosed = self._freeze_closures()
+
+    def _freeze_closures(self) -> bytes:
+        return self._values.freeze(self._closures) if self._closures else b""
+
+    def save(self) -> Snapshot:
+        """The present state. The snapshot takes over its objects, so `load` must precede the next step."""
+        state = self.engine.save(self.base) if self.hooked is None else self.hooked.get_state()
+        attributes = [layer.__dict__ for layer in self.layers]
+        if self._slots:
+            attributes = [dict(attributes_of(layer)) for layer in self.layers]
+        if self.hooked is not None:
+            attributes[-1] = {
+                name: value for name, value in attributes[-1].items() if name not in self.engine.attributes
+            }
+        return self._snapshot(attributes, state)
+
+    def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
+        snapshot, shared = Snapshot(), self._freezer.labels
+        snapshot.replica, snapshot.key, snapshot.packed, snapshot.view = self, None, None, None
+        snapshot.attributes, snapshot.worlds = attributes, None
+        simple, identities, is_simple = [], set(), True
+        for index, values in enumerate(attributes):
+            for name in [name for name, value in values.items() if type(value) not in ATOMS]:
+                value = values[name]
+                if id(value) in shared or (type(value) is tuple and is_immutable(value)):
+                    continue
+                simple.append((index, name))
+                is_simple = is_simple and id(value) not in identities and is_flat(value)
+                identities.add(id(value))
+        # Values that may refer to each other have to be copied together.
+        snapshot.simple, snapshot.tangled = (simple, []) if is_simple else ([], simple)
+        if not is_simple:
+            snapshot.frozen = self._freezer.freeze([attributes[index][name] for index, name in simple])
+        snapshot.engine_state = engine_state if self.hooked is None else self._freezer.freeze(engine_state)
+        return snapshot
+
+    def load(self, snapshot: Snapshot) -> None:
+        attributes = [values.copy() for values in snapshot.attributes]
+        for index, name in snapshot.simple:
+            attributes[index][name] = attributes[index][name].copy()
+        if snapshot.tangled:
+            for (index, name), value in zip(
+                snapshot.tangled, self._freezer.thaw(snapshot.frozen), strict=True
+            ):
+                attributes[index][name] = value
+        if self.hooked is not None:
+            attributes[-1] |= {name: getattr(self.base, name) for name in self.engine.attributes}
+        for index, values in enumerate(attributes):
+            object.__setattr__(self.layers[index], "__dict__", values)
+        for layer, name in self._slots:
+            if name in layer.__dict__:
+                set_attribute(layer, name, layer.__dict__.pop(name))
+            elif hasattr(layer, name):
+                object.__delattr__(layer, name)
+        if self.hooked is None:
+            self.engine.load(self.base, snapshot.engine_state)
+        else:
+            self._set_state(self._freezer.thaw(snapshot.engine_state), snapshot.attributes)
+
+    def engine_state(self, snapshot: Snapshot) -> Any:
+        """What the engine or the hook gave for `snapshot`."""
+        return snapshot.engine_state if self.hooked is None else self._freezer.thaw(snapshot.engine_state)
+
+    def difference(self, expected: Snapshot, found: Snapshot, tolerance: float = 0.0) -> str | None:
+        """Where `found`, of this replica or a later one, differs from `expected`; or None."""
+        seen = set(map(id, self.layers))
+        skipped = DESCRIPTIONS | {*self.engine.attributes, *self.engine.irrelevant, *self.concealed}
+        for layer, first, second in zip(self.layers, expected.attributes, found.attributes, strict=False):
+            for name in [name for name in first if name not in skipped]:
+                path = f"{type(layer).__name__}.{name}"
+                if difference := first_difference(first[name], second.get(name), path, tolerance, seen):
+                    return difference
+        states = self.engine_state(expected), found.replica.engine_state(found)
+        return first_difference(*states, f"the state of {self.engine.name}", tolerance, seen)
+
+    def weigh(self, snapshot: Snapshot) -> int:
+        """About how many bytes `snapshot` holds that others do not."""
+        own = [snapshot.attributes[index][name] for index, name in snapshot.simple]
+        # Tangled values are held twice: frozen, and as the step left them.
+        frozen = 2 * len(snapshot.frozen) if snapshot.tangled else 0
+        return frozen + size_of([own, snapshot.engine_state, snapshot.view])
+
+    def digest(self, value: Any) -> Hashable:
+        """Equal for equal values, whatever they hold."""
+        try:
+            return value if type(value) in ATOMS else self._mark(value)
+        except Exception:  # What lies outside the env need not be picklable.
+            return id(value)
+
+    def pack(self, snapshot: Snapshot) -> bytes:
+        """`snapshot` in the form that travels between this process and those forked from it."""
+        if snapshot.packed is not None:
+            return snapshot.packed
+        tangled = self._freezer.thaw(snapshot.frozen) if snapshot.tangled else []
+        attributes = [dict(values) for values in snapshot.attributes]
+        for (index, name), value in zip(snapshot.tangled, tangled, strict=True):
+            attributes[index][name] = value
+        return self._wire.freeze((attributes, self.engine_state(snapshot)))
+
+    def unpack(self, packed: bytes) -> Snapshot:
+        snapshot = self._snapshot(*self._wire.thaw(packed))
+        snapshot.packed = packed
+        return snapshot
+
+    def identity(self, snapshot: Snapshot, ignored: set[Place]) -> Hashable:
+        """A value that is equal for snapshots with equal attributes, apart from the `ignored` ones."""
+        parts: list[Hashable] = [self.engine.identity(snapshot.engine_state)]
+        ignored = ignored | self._irrelevant
+        for index, values in enumerate(snapshot.attributes):
+            if ignored:
+                values = {name: value for name, value in values.items() if (index, name) not in ignored}
+            parts += [value if type(value) in ATOMS else self._mark(value) for value in values.values()]
+        return tuple(parts)
+
+    def _mark(self, value: Any) -> Hashable:
+        if id(value) in self._marks:
+            return self._marks[id(value)]
+        return flat_mark(value) or hash(self._values.freeze(value))

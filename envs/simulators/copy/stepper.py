@@ -1,0 +1,247 @@
+"""Stepping snapshots: the part of the general simulator that searches and checks share."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from stepswarm.envs.inspection.conventions import InterfaceError, read_mask, step_env
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.inspection.reach import STEPPING, Reach
+from stepswarm.envs.inspection.wrappers import Stack, read_stack
+from stepswarm.envs.simulators.base import Env, Info, SimulatorError, StaleRoot
+from stepswarm.envs.simulators.copy.buffers import Constants, Layout
+from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.files import Files
+from stepswarm.envs.simulators.copy.outside import Outside
+from stepswarm.envs.simulators.copy.replica import Place, Recipe, Replica, Snapshot
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Flags
+
+Job = tuple[Snapshot, list[Any], list[float]]  # A state, and actions to take from it, with their noise.
+Result = TypeVar("Result")
+CLOSURE = "what a function of the env has captured"
+REPEATS = 16  # Of a step that writes outside the env, to see whether it also reads what it wrote.
+GLOBAL_DRAWS = ("rvs", "torch")  # Code that names these may draw from a global generator directly.
+
+
+class Move(NamedTuple):
+    """The result of one or more steps. All but `rewards` are those of the last."""
+
+    rewards: list[float]
+    features: Any
+    terminated: bool
+    truncated: bool
+    mask: Flags | None
+
+
+class Transition(NamedTuple):
+    """One step, with all that is needed to replay it."""
+
+    before: Snapshot
+    action: Any
+    noise: float
+    move: Move
+    after: Snapshot
+
+
+@dataclass
+class Writes:
+    """What steps have been seen to write to.
+
+    Attributes:
+        places: Attributes that they modify in place.
+        layouts: Those of the large arrays that they modify.
+        outside: Data outside the env, which has no effect on them.
+    """
+
+    places: set[Place] = field(default_factory=set)
+    layouts: set[Layout] = field(default_factory=set)
+    outside: set[str] = field(default_factory=set)
+
+    def update(self, other: "Writes") -> None:
+        for name, found in vars(other).items():
+            getattr(self, name).update(found)
+
+
+class Stepper:
+    """Copies an env, and steps the copy on our own dice, where it can harm nothing.
+
+    Args:
+        whole: Copy the wrappers that change only `reset` or the observation too, and take no small value
+            for a constant. Such a copy is slower, but it can be reset and edited.
+
+    Attributes:
+        steps: How many it has simulated.
+        masked: Whether a step has reported an action mask.
+    """
+
+    def __init__(
+        self, env: Env, engine: Engine, codec: ActionCodec, dice: Dice | None = None, *, whole: bool = False
+    ):
+        self.env, self.engine, self.codec, self.dice = env, engine, codec, dice or Dice()
+        self.writes, self._files, self._whole = Writes(), Files(), whole or engine.whole
+        self.recipe = Recipe(
+            engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
+        )
+        self.steps, self.masked = 0, False
+
+    def replicate(self, *, needs_reset: bool = True) -> Replica:
+        """A copy of the env as it is now."""
+        stack = read_stack(self.env, whole=self._whole)
+        if needs_reset:
+            stack.require_reset(self.engine.is_reset(self.env.unwrapped))
+        self._survey(stack.simulated)
+        with self.sandbox(0.0, learn=False):
+            return Replica(stack, self.recipe)
+
+    def _survey(self, layers: list[Any]) -> None:
+        self.recipe.reach = stepping = Reach(layers)
+        self.recipe.sentinels = Outside(stepping).instances
+        self._outside = Outside(reach := Reach(layers, (*STEPPING, "reset")))
+        self.dice.aliases = self._outside.functions
+        self.dice.borrows_globals |= not reach.names.isdisjoint(GLOBAL_DRAWS)
+        self.dice.borrow(self._outside.generators)
+
+    def rewritten(self, snapshot: Snapshot, rewrite: Callable[[list[Any]], object]) -> Replica:
+        """A copy of `snapshot` that shares nothing with it, changed by `rewrite(layers)`. Needs `sandbox`."""
+        snapshot.replica.load(snapshot)
+        layers = snapshot.replica.layers
+        return Replica(Stack(layers, layers, []), self.recipe, rewrite)
+
+    @contextmanager
+    def sandbox(self, noise: float, *, learn: bool = True) -> Iterator[set[str]]:
+        """Run the env's code inside this. Afterwards, the set names what it wrote outside, which is undone.
+
+        Raises `StaleRoot` if it tried to write to a large array that was taken for a constant.
+        """
+        written, outside = set[str](), self._outside
+        try:
+            with (
+                self._files.protected(outside.functions, outside.outputs),
+                self.dice.batch(noise, learn=learn),
+                outside.restored(written),
+            ):
+                yield written
+        except Exception as error:
+            if not is_write_to_constant(error):
+                raise
+            if self.recipe.constants.unlock_one():
+                raise StaleRoot("a step has changed a large array, taken for a constant") from None
+            raise SimulatorError(
+                f"the env writes to a read-only array, or to one outside its own attributes, which a copy "
+                f"would share with the real env ({error})"
+            ) from error
+
+    def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
+        """Each job's move and the state that it reached. Raises `StaleRoot` if `writes` has had to grow."""
+        with self.sandbox(jobs[0][2][0] if jobs else 0.0) as written:
+            results = [(self.play(*job), job[0].replica.save()) for job in jobs]
+        replicas = {snapshot.replica for snapshot, _, _ in jobs}
+        if changed := [place for replica in replicas for place in replica.changed_constants()]:
+            self.writes.places.update(changed)
+            raise StaleRoot(f"a step has changed {changed[0][1]!r}, taken for a constant")
+        if CLOSURE not in self.writes.outside and any(replica.changed_closures() for replica in replicas):
+            written.add(CLOSURE)
+        if names := written - self.writes.outside:
+            self._require_no_effect(jobs, names)
+            self.writes.outside |= names
+            raise StaleRoot(f"a step has changed {', '.join(sorted(names))}")
+        return results
+
+    def _require_no_effect(self, jobs: Sequence[Job], names: set[str]) -> None:
+        """Repeat the first job that writes to `names`, without undoing that. Its result must not vary."""
+        for job in jobs:
+            replica = job[0].replica
+            replica.forget_closures()
+            with self.sandbox(job[2][0]) as written:
+                first = copy.deepcopy(self.replay(*job))
+            if not (names & written or (CLOSURE in names and replica.changed_closures())):
+                continue
+            with self.sandbox(job[2][0]):
+                for _ in range(REPEATS):
+                    if first_difference(first, self.replay(*job), "") is not None:
+                        raise SimulatorError(f"a restored copy of the env does not replay. {blame(names)}")
+            return
+        if CLOSURE in names:
+            # It cannot be undone, so a step that changed it once and for all would leave no trace.
+            raise SimulatorError(f"a restored copy of the env may not replay. {blame(names)}")
+
+    def replay(self, snapshot: Snapshot, actions: Sequence[Any], noise: Sequence[float]) -> Move:
+        """As `play`, for actions that are needed again: an env may change the one that it is given."""
+        return self.play(snapshot, copy.deepcopy(actions), noise)
+
+    def play(self, snapshot: Snapshot, actions: Sequence[Any], noise: Sequence[float]) -> Move:
+        """Restore `snapshot` and take `actions`, stopping at an ending or a mask. Needs `sandbox`."""
+        replica = snapshot.replica
+        if replica.hooked is None:
+            replica.load(snapshot)
+        else:
+            # `set_state` may restore the real env's generator, which must not be drawn from.
+            with self.dice.overwritten():
+                replica.load(snapshot)
+        return self.go_on(replica, actions, noise)
+
+    def go_on(self, replica: Replica, actions: Sequence[Any], noise: Sequence[float]) -> Move:
+        """As `play`, from wherever `replica` stands."""
+        dice, codec, source, rewards, mask = self.dice, self.codec, replica.mask_source, [], None
+        for action, draw in zip(actions, noise, strict=True):
+            dice.roll(draw)
+            observation, reward, terminated, truncated, info = self.step(replica, action)
+            rewards.append(reward)
+            if terminated or truncated:
+                break
+            if info or source or type(observation) is dict or self.masked:
+                mask = read_mask(codec, observation, info, source)
+                if mask is not None:
+                    self.masked, terminated = True, not codec.has_action(mask[None])[0]
+                    break
+        return Move(rewards, self.engine.features(replica.base, observation), terminated, truncated, mask)
+
+    def step(self, replica: Replica, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        """One counted step of the copy."""
+        self.steps += 1
+        try:
+            return step_env(replica.layers[0], action)
+        except (InterfaceError, SimulatorError) as error:
+            raise SimulatorError(str(error)) from None
+        except Exception as error:
+            raise SimulatorError(
+                f"a copy of the env failed at step({action!r}) with {error!r}. Check that env.reset() "
+                "has been called, and that act(obs, info) is given the info if the env has action masks."
+            ) from error
+
+    def root_mask(self, replica: Replica, observation: Any, info: Info | None) -> Flags | None:
+        """The mask of the state that `replica` was made in."""
+        mask = read_mask(self.codec, observation, info, None)
+        if mask is None and self.codec.n_choices and (info is None or replica.mask_source is not None):
+            with self.sandbox(0.0, learn=False):
+                replica.load(replica.root)
+                source = replica.mask_source or (lambda: self.engine.action_mask(replica.base))
+                mask = read_mask(self.codec, None, None, source)
+        return mask
+
+
+def is_write_to_constant(error: BaseException) -> bool:
+    cause = str(error.__cause__ or error).lower()
+    return not isinstance(error, StaleRoot) and any(
+        words in cause for words in ("read-only", "readonly array")
+    )
+
+
+def blame(names: set[str]) -> str:
+    return (
+        f"Its steps change {', '.join(sorted(names))}, which a copy shares with the real env or with other "
+        "copies (yours is unharmed). Keep all state in the env's own attributes, and not in closures."
+    )
+
+
+def until_fresh(attempt: Callable[[], Result]) -> Result:
+    """The result of the first `attempt()` that the simulator does not have to abandon."""
+    while True:
+        try:
+            return attempt()
+        except StaleRoot:
+            continue

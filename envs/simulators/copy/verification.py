@@ -1,0 +1,141 @@
+"""Checking a copy before it is trusted. Only copies are ever stepped."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.inspection.reach import attributes_of
+from stepswarm.envs.inspection.wrappers import Stack, read_stack
+from stepswarm.envs.simulators.base import Info, SimulatorError
+from stepswarm.envs.simulators.copy.features import stack_features
+from stepswarm.envs.simulators.copy.replica import DESCRIPTIONS, REMEDY, Replica, Snapshot
+from stepswarm.envs.simulators.copy.stepper import CLOSURE, Move, Stepper, Transition, blame
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Flags
+
+STEPS_PER_TRANSITION = 4  # One to learn, one straight on, one restored, and one to disturb the copy.
+MOST_BYTES = 2**28  # Of the states that the check keeps.
+NOT_COPIED = DESCRIPTIONS | {"env", "render_mode", "_np_random", "_np_random_seed"}
+HOOKS_REMEDY = "get_state() and set_state(state) must cover everything that a step changes."
+
+
+def verify(
+    stepper: Stepper, observation: Any, info: Info | None, n_steps: int, tolerance: float
+) -> list[Transition]:
+    """Take up to `n_steps` random steps straight on, then again with a save and restore around each.
+
+    Raises `SimulatorError` at the first difference.
+    """
+    steps_left = read_stack(stepper.env).steps_left
+    n_steps = min(n_steps, n_steps if steps_left is None else steps_left)
+    replica = stepper.replicate()
+    _compare_with_real(read_stack(stepper.env, whole=stepper.engine.whole).simulated, replica, tolerance)
+    mask = stepper.root_mask(replica, observation, info)
+    # The first run finds out which generators are drawn from, and which attributes are changed in place.
+    with stepper.sandbox(0.0):
+        _walk(stepper, replica, mask, n_steps)
+
+    transitions: list[Transition] = []
+    replica, problem, size = stepper.replicate(), None, 0
+    with stepper.sandbox(0.0) as written:
+        straight = _walk(stepper, replica, mask, n_steps)
+        if straight and replica.engine.exact:
+            # What a copy drops may be at its default until some steps have been taken.
+            _compare_with_real(
+                replica.layers, Replica(Stack(replica.layers, replica.layers, []), stepper.recipe), tolerance
+            )
+        replica = stepper.replicate()
+        snapshot = replica.root
+        for number, (action, noise, expected) in enumerate(straight, start=1):
+            stepper.replay(replica.root, [straight[0][0]], [straight[0][1]])
+            move = stepper.replay(snapshot, [action], [noise])
+            difference = _compare(expected, move, tolerance) if stepper.engine.exact else None
+            before, snapshot = snapshot, replica.save()
+            if replica.hooked is not None:
+                with stepper.dice.overwritten():
+                    difference = difference or _compare_hooks(before, tolerance)
+            if difference is not None:
+                problem = f"a restored copy of the env does not replay: at step {number}, {difference}."
+                break
+            snapshot.view = move.features
+            transitions.append(Transition(before, action, noise, move, snapshot))
+            if move.terminated or move.truncated or (size := size + replica.weigh(snapshot)) > MOST_BYTES:
+                break
+    written |= {CLOSURE} if replica.changed_closures() else set()
+    if problem is not None:
+        raise SimulatorError(f"{problem} {_remedy(replica, written)}")
+    stepper.writes.outside |= written
+    return transitions
+
+
+def random_action(codec: ActionCodec, mask: Flags | None, rng: np.random.Generator) -> Any:
+    """One that `mask` allows."""
+    rows = SpaceSampler(codec)(1, 1, rng)[0]
+    return codec.decode((rows if mask is None else codec.obey(mask[None], rows, rng))[0])
+
+
+def _walk(
+    stepper: Stepper, replica: Replica, mask: Flags | None, n_steps: int
+) -> list[tuple[Any, float, Move]]:
+    rng = np.random.default_rng(0)
+    steps: list[tuple[Any, float, Move]] = []
+    for _ in range(n_steps):
+        action, noise = random_action(stepper.codec, mask, rng), rng.random()
+        arguments = [copy.deepcopy(action)], [noise]
+        move = stepper.go_on(replica, *arguments) if steps else stepper.play(replica.root, *arguments)
+        # A later step may change it back.
+        stepper.writes.places.update(replica.changed_constants())
+        # An env may hand out the same array at every step.
+        steps.append((action, noise, move._replace(features=stack_features([move.features]).copy())))
+        mask = move.mask
+        if move.terminated or move.truncated:
+            break
+    return steps
+
+
+def _compare_with_real(layers: list[Any], replica: Replica, tolerance: float) -> None:
+    """Catch an object whose own way of being copied leaves something out."""
+    skipped = NOT_COPIED | {*replica.engine.attributes, *replica.engine.hidden}
+    seen = {id(layer) for layer in layers}
+    for real, copied in zip(layers, replica.layers, strict=True):
+        for name, value in attributes_of(real).items():
+            path, own = f"{type(real).__name__}.{name}", attributes_of(copied).get(name)
+            if name not in skipped and (difference := first_difference(value, own, path, tolerance, seen)):
+                raise SimulatorError(f"a copy of the env drops state: {difference}. {REMEDY}")
+
+
+def _compare_hooks(snapshot: Snapshot, tolerance: float) -> str | None:
+    """Whether `get_state` gives back what `set_state` was given, in a copy that has since moved on."""
+    replica = snapshot.replica
+    # The present values belong to a snapshot, and the hook may write into them.
+    replica.load(replica.save())
+    replica.hooked.set_state(replica.engine_state(snapshot))
+    return first_difference(
+        replica.engine_state(snapshot), replica.hooked.get_state(), "get_state()", max(tolerance, 1e-9)
+    )
+
+
+def _compare(expected: Move, found: Move, tolerance: float) -> str | None:
+    fields = {
+        "the observation": (expected.features[0], stack_features([found.features])[0]),
+        "the reward": (expected.rewards[0], found.rewards[0]),
+        "terminated": (expected.terminated, found.terminated),
+        "truncated": (expected.truncated, found.truncated),
+    }
+    differences = (first_difference(left, right, name, tolerance) for name, (left, right) in fields.items())
+    return next((difference for difference in differences if difference is not None), None)
+
+
+def _remedy(replica: Replica, written: set[str]) -> str:
+    if written:
+        return blame(written)
+    nearly = "If the env can be restored only nearly, give a tolerance."
+    if replica.hooked is not None:
+        return f"{type(replica.hooked).__name__}'s {HOOKS_REMEDY} {nearly}"
+    return (
+        "Keep all state in attributes of the env or its wrappers, not in closures or other processes, and "
+        f"draw random numbers from self.np_random. Or: {REMEDY[0].lower()}{REMEDY[1:]} {nearly}"
+    )

@@ -1,0 +1,146 @@
+"""Stepping snapshots in several processes.
+
+Workers are forked for a replica, so they inherit it and everything that it shares, whether or not
+that can be pickled. Only snapshots and actions cross the pipes.
+"""
+
+import gc
+import multiprocessing
+import pickle
+import signal
+import weakref
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from stepswarm.envs.simulators.base import SimulatorError, StaleRoot
+from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
+from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper
+
+
+def can_fork() -> bool:
+    return "fork" in multiprocessing.get_all_start_methods()
+
+
+class Workers:
+    """This process and `count` - 1 others, which step the snapshots of one replica, as `Stepper.run` does."""
+
+    def __init__(self, stepper: Stepper, replica: Replica, count: int) -> None:
+        self.replica, self._stepper = replica, stepper
+        self._pipes: list[Connection] = []
+        self._processes: list[Any] = []
+        # Also runs if the agent is dropped without being closed, and when Python exits.
+        self.close = weakref.finalize(self, _stop, self._processes, self._pipes)
+        context = multiprocessing.get_context("fork")
+        for _ in range(count - 1):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            process = context.Process(target=self._serve, args=(theirs,), daemon=True)
+            process.start()
+            self._processes.append(process)
+            theirs.close()
+
+    def adopt(self, replica: Replica) -> bool:
+        """Go on with `replica`, if the workers' own can stand in for it."""
+        if not self.close.alive:
+            return False
+        if replica is not self.replica:
+            self._check(patience=0)
+            if replica.setup is None or replica.setup != self.replica.setup:
+                return False
+            self.replica = replica
+        return True
+
+    def _check(self, patience: float) -> None:
+        """Raise if a worker has died, or dies within `patience` seconds."""
+        ended = wait([process.sentinel for process in self._processes], timeout=patience)
+        for process in self._processes:
+            if process.sentinel in ended:
+                process.join()  # Its pipes close a moment before it has an exit code.
+                code = process.exitcode
+                self.close()
+                raise SimulatorError(f"a worker process died, with exit code {code}")
+
+    def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
+        stepper, count = self._stepper, len(self._pipes) + 1
+        try:
+            for index, pipe in enumerate(self._pipes, start=1):
+                packed = [(self.replica.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
+                pipe.send((packed, list(stepper.dice.used)))
+            own, stale = _attempt(stepper, jobs[::count])
+            replies = [self._receive(pipe) for pipe in self._pipes]
+        except (EOFError, OSError):
+            self._check(patience=5)
+            self.close()
+            raise
+        except BaseException:
+            # After Ctrl-C or an error, other replies may be on their way, and could not be told apart.
+            self.close()
+            raise
+        results: list[Any] = [None] * len(jobs)
+        for _, reason, writes, steps, masked, usage in replies:
+            stale = stale or reason
+            stepper.writes.update(writes)
+            stepper.steps += steps
+            stepper.masked |= masked
+            stepper.dice.note_usage(usage)
+        if stale is not None:
+            raise StaleRoot(stale)
+        results[::count] = own
+        for index, (moves, *_) in enumerate(replies, start=1):
+            results[index::count] = [(move, self.replica.unpack(packed)) for move, packed in moves]
+        return results
+
+    def _receive(self, pipe: Connection) -> Any:
+        if pipe not in wait([pipe, *(process.sentinel for process in self._processes)]):
+            raise EOFError
+        reply = pipe.recv()
+        if isinstance(reply, str):
+            raise SimulatorError(reply)
+        return reply
+
+    def _serve(self, pipe: Connection) -> None:
+        # Ctrl-C is the parent's to handle. With its ends of the pipes closed, we also notice if it is killed.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self.close.detach()
+        gc.freeze()  # A collection would touch, and so copy, all the memory that we share with the parent.
+        for inherited in self._pipes:
+            inherited.close()
+        stepper = self._stepper
+        try:
+            while True:
+                jobs, usage = pipe.recv()
+                stepper.dice.note_usage(usage)
+                stepper.steps = 0
+                try:
+                    results, stale = _attempt(
+                        stepper,
+                        [(self.replica.unpack(packed), actions, noise) for packed, actions, noise in jobs],
+                    )
+                    moves = [(move, self.replica.pack(snapshot)) for move, snapshot in results]
+                    reply = pickle.dumps(
+                        (moves, stale, stepper.writes, stepper.steps, stepper.masked, list(stepper.dice.used))
+                    )
+                except Exception as error:
+                    reply = pickle.dumps(f"in a worker process: {error}")
+                pipe.send_bytes(reply)
+        except (EOFError, OSError):
+            return
+
+
+def _attempt(stepper: Stepper, jobs: Sequence[Job]) -> tuple[list[tuple[Move, Snapshot]], str | None]:
+    """The results; or none, and why the root is stale."""
+    try:
+        return stepper.run(jobs), None
+    except StaleRoot as stale:
+        return [], str(stale)
+
+
+def _stop(processes: list[Any], pipes: list[Connection]) -> None:
+    for process in processes:
+        process.kill()
+    for process in processes:
+        process.join()
+    for pipe in pipes:
+        pipe.close()
+    processes.clear()

@@ -1,0 +1,4 @@
+"""One simulator for each family of envs that we know.
+
+Of `simulators`, it may import `general.py`, `copy` and `base.py`.
+"""

@@ -1,0 +1,197 @@
+"""LunarLander and BipedalWalker, approximately.
+
+A Box2D world cannot be copied, so we build one like it and copy poses and velocities across. What is
+lost is the solver's memory of its last impulses. docs/environments.md gives the drift that this causes.
+"""
+
+import math
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inspection.wrappers import read_stack
+from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.copy.engine import Engine, family_of
+from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.general import GeneralSimulator
+
+# Box2D's rule: bodies fall asleep once all have been slower than this for half a second.
+STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
+# Below this speed, a jolt from restoring could decide whether a lander comes to rest.
+SLOW_SPEED, SETTLING_STEPS = 0.5, 3
+LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
+BODY = ("type", "position", "angle", "linearDamping", "angularDamping", "gravityScale", "fixedRotation")
+FIXTURE = ("shape", "density", "friction", "restitution")
+WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
+JOINT = ("motorEnabled", "limitEnabled", "limits", "motorSpeed")
+
+
+class World:
+    """A private copy of a world, as the env sees it.
+
+    The lander's bonus is paid when it falls asleep. Box2D's timer for that cannot be saved, and would run
+    on from one restored state to the next, so sleeping is off and we keep the timer ourselves.
+
+    Attributes:
+        twins: Our body for each of the real ones.
+        moving: Our dynamic bodies.
+        still_for: The timer, in seconds.
+    """
+
+    def __init__(self, real: Any, left_out: list[Any]) -> None:
+        real = real.world if isinstance(real, World) else real
+        self.world: Any = type(real)(gravity=real.gravity, doSleep=False)
+        self.twins = {body: self._copy_body(body) for body in real.bodies if body not in left_out}
+        self.joints = {joint: self._copy_joint(joint) for joint in real.joints}
+        self.moving = [body for body in self.twins.values() if body.mass > 0]
+        self.still_for = 0.0
+        self.listener: Any = None
+
+    def _copy_body(self, real: Any) -> Any:
+        body = self.world.CreateBody(**{name: getattr(real, name) for name in BODY})
+        for fixture in real.fixtures:
+            fields = {name: getattr(fixture, name) for name in FIXTURE}
+            body.CreateFixture(**fields, filter=fixture.filterData)
+        if real.mass > 0:
+            body.massData = real.massData
+            body.linearVelocity, body.angularVelocity = real.linearVelocity, real.angularVelocity
+        body.ground_contact = False
+        return body
+
+    def _copy_joint(self, real: Any) -> Any:
+        joint = self.world.CreateRevoluteJoint(
+            bodyA=self.twins[real.bodyA],
+            bodyB=self.twins[real.bodyB],
+            localAnchorA=real.GetLocalAnchorA(),
+            localAnchorB=real.GetLocalAnchorB(),
+            referenceAngle=real.GetReferenceAngle(),
+            maxMotorTorque=real.GetMaxMotorTorque(),
+        )
+        for name in JOINT:
+            setattr(joint, name, getattr(real, name))
+        return joint
+
+    def Step(self, seconds: float, velocity_iterations: int, position_iterations: int) -> None:
+        self.world.Step(seconds, velocity_iterations, position_iterations)
+        self.world.warmStarting = True
+        self.still_for = (
+            float(np.float32(self.still_for) + np.float32(seconds)) if is_still(self.moving) else 0.0
+        )
+        if self.still_for >= SECONDS_TO_SLEEP:
+            for body in self.moving:
+                body.awake = False
+
+    def save(self) -> Any:
+        poses = [
+            (*body.position, body.angle, *body.linearVelocity, body.angularVelocity) for body in self.moving
+        ]
+        return poses, self.still_for
+
+    def load(self, state: Any) -> None:
+        poses, self.still_for = state
+        # Switching a body off destroys its contacts, which belong to whatever state was here before.
+        for body, pose in zip(self.moving, poses, strict=True):
+            body.active = False
+            _place(body, *pose)
+            body.active = body.awake = True
+        self.world.contactManager.FindNewContacts()
+        self.world.warmStarting = False
+
+    def settle(self, state: Any, seconds: float) -> None:
+        """Let the solver find again the impulses that hold slow bodies on the ground, without moving them.
+
+        With none, the first steps after `load` jolt a lander at rest, and its timer never runs out.
+        """
+        if not self.world.contactCount or any(math.hypot(*pose[3:5]) > SLOW_SPEED for pose in state[0]):
+            return
+        for _ in range(SETTLING_STEPS):
+            self.world.Step(seconds, *LANDER_ITERATIONS)
+            self.world.warmStarting = True
+            for body, pose in zip(self.moving, state[0], strict=True):
+                _place(body, *pose)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.world, name)
+
+
+def _place(body: Any, x: float, y: float, angle: float, x_speed: float, y_speed: float, spin: float) -> None:
+    body.transform = (x, y), angle
+    body.linearVelocity, body.angularVelocity = (x_speed, y_speed), spin
+
+
+def is_still(bodies: list[Any]) -> bool:
+    return all(
+        abs(body.angularVelocity) <= STILL_SPIN and body.linearVelocity.length <= STILL_SPEED
+        for body in bodies
+    )
+
+
+class Box2DEngine(Engine):
+    name = "box2d"
+    exact = False
+    default_budget = 2048
+    luck_matters = False
+    attributes = (
+        *("world", "lander", "hull", "moon", "terrain", "legs", "joints"),
+        *("particles", "drawlist", "lidar", "fd_polygon", "fd_edge"),
+    )
+    hidden = WIND
+    repeats = False
+    resets = False
+    _still_since: int | None = None
+
+    @classmethod
+    def applies(cls, wrapped: Env) -> bool:
+        return any(
+            family_of(wrapped, f"gymnasium.envs.box2d.{name}") for name in ("lunar_lander", "bipedal_walker")
+        )
+
+    def is_reset(self, real: Any) -> bool:
+        return hasattr(real, "legs")
+
+    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+        world = env.world = World(real.world, getattr(real, "particles", []))
+        for name in {"lander", "hull", "moon"} & vars(real).keys():
+            setattr(env, name, world.twins[getattr(real, name)])
+        env.legs, env.particles = [world.twins[leg] for leg in real.legs], []
+        env.joints = [world.joints[joint] for joint in getattr(real, "joints", [])]
+        env.lidar = [type(ray)() for ray in getattr(real, "lidar", [])]
+        home = next(kind.__module__ for kind in type(real).__mro__ if "box2d" in kind.__module__)
+        # The world holds no reference of its own to its listener.
+        world.world.contactListener = world.listener = sys.modules[home].ContactDetector(env)
+
+        # The real timer is hidden. It has run at least as long as we have seen the bodies at rest.
+        now = read_stack(self.wrapped).elapsed
+        if now is None or not is_still(world.moving):
+            self._still_since = None
+        else:
+            self._still_since = now if self._still_since is None else min(now, self._still_since)
+            world.still_for = (now - self._still_since) / real.metadata["render_fps"]
+
+    def conceal(self, env: Any) -> dict[str, str]:
+        if not getattr(env, "enable_wind", False):
+            return {}
+        vars(env).update(dict.fromkeys(WIND), step=partial(_step_in_wind, env))
+        return dict.fromkeys(WIND, "drawn anew for the walkers")
+
+    def save(self, env: Any) -> Any:
+        return env.world.save()
+
+    def load(self, env: Any, state: Any) -> None:
+        env.world.load(state)
+        if hasattr(env, "lander"):
+            env.world.settle(state, 1 / env.metadata["render_fps"])
+
+
+def _step_in_wind(env: Any, action: Any) -> Any:
+    for name in WIND:
+        if getattr(env, name) is None:
+            setattr(env, name, env.np_random.integers(-WIND_PHASES, WIND_PHASES))
+    return type(env).step(env, action)
+
+
+class Box2DSimulator(GeneralSimulator):
+    engine_class = Box2DEngine
+    response_steps = 40

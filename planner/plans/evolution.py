@@ -1,0 +1,142 @@
+"""An evolution strategy over a span of continuous actions: vary it, and move to a mean of the better ones."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.chance import (
+    Stream,
+    exponential,
+    fill_bell,
+    fill_uniform,
+    logarithm,
+    new_stream,
+)
+from stepswarm.planner.support.compiler import in_place, summing
+
+FIRST_SCALE = 0.35  # Of the distance from the middle of an action's range to its bounds.
+ELITE_SHARE = 0.25
+YARDSTICKS = 128  # A variation is ranked among so many, which vector instructions do faster than a sort.
+# Three candidates lie on a line: at first towards the middle of the range, then on along the mean's move.
+SHRINKS, STRIDES = (0.3, 0.6, 1.0), (1.0, 2.0, 4.0)
+LOG_SCALES, SCALES, MEMORIES, FRESHNESS, NOISE, DRAWS, WEIGHTS = range(7)  # Rows of `Evolution.numbers`.
+
+
+class Evolution(NamedTuple):
+    """The state of the strategy. A walker here is one variation.
+
+    Attributes:
+        grid, centre: The codec's.
+        reach: (width,) the unit of variation: 0 for a component that is not continuous.
+        trusts_best: If false, the span becomes the mean, because the best variation is also the luckiest.
+        log_scale: (1,) that of the last generation's better variations.
+        mean, before: (steps, width) their weighted mean, and the mean before that.
+        candidates, values: (steps, walkers, width) and (walkers,) the variations, and their scores.
+        numbers: (7, walkers) scratch.
+    """
+
+    grid: Floats
+    centre: Floats
+    reach: Floats
+    trusts_best: bool
+    stream: Stream
+    log_scale: Floats
+    mean: Floats
+    before: Floats
+    candidates: Floats
+    values: Floats
+    numbers: Floats
+
+
+def new_evolution(
+    codec: ActionCodec, n_steps: int, count: int, trusts_best: bool, rng: np.random.Generator
+) -> Evolution:
+    ranges = codec.high - codec.low
+    return Evolution(
+        codec.grid,
+        codec.centre,
+        np.where(ranges < math.inf, ranges / 2, 1.0) * codec.ordered,
+        trusts_best,
+        new_stream(rng),
+        log_scale=np.empty(1),
+        mean=np.empty((n_steps, codec.width)),
+        before=np.empty((n_steps, codec.width)),
+        candidates=np.empty((n_steps, count, codec.width)),
+        values=np.empty(count),
+        numbers=np.empty((7, count)),
+    )
+
+
+@in_place
+def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
+    """Fill `candidates` with `span` (steps, 1, width), three points on a line, and the mean plus noise."""
+    numbers, candidates = evolution.numbers, evolution.candidates
+    log_scales, scales, memories = numbers[LOG_SCALES], numbers[SCALES], numbers[MEMORIES]
+    freshness, noise, draws = numbers[FRESHNESS], numbers[NOISE], numbers[DRAWS]
+    # Each variation has a scale of its own, and noise that is more or less smooth in time.
+    middle, spread = (math.log(FIRST_SCALE), 1.0) if is_first else (evolution.log_scale[0], 0.5)
+    fill_bell(evolution.stream, log_scales)
+    fill_uniform(evolution.stream, draws)
+    for walker in range(len(draws)):
+        log_scales[walker] = middle + spread * log_scales[walker]
+        scales[walker] = exponential(log_scales[walker])
+        memories[walker], freshness[walker] = math.sqrt(draws[walker]), math.sqrt(1 - draws[walker])
+
+    for column in range(len(evolution.reach)):
+        component, reach = read_grid(evolution.grid, column), evolution.reach[column]
+        fill_bell(evolution.stream, noise)
+        for step in range(len(span)):
+            action = span[step, 0, column]
+            mean = evolution.mean[step, column] = action if is_first else evolution.mean[step, column]
+            fill_bell(evolution.stream, draws)
+            for walker in range(len(draws)):
+                noise[walker] = varied = memories[walker] * noise[walker] + freshness[walker] * draws[walker]
+                candidates[step, walker, column] = nearest(mean + scales[walker] * reach * varied, component)
+            start = action if is_first else evolution.before[step, column]
+            move = ((evolution.centre[column] if is_first else mean) - start) * (reach > 0)
+            candidates[step, 0, column] = action
+            for point in range(3):
+                share = SHRINKS[point] if is_first else STRIDES[point]
+                candidates[step, 1 + point, column] = nearest(start + share * move, component)
+
+
+@in_place
+def select(evolution: Evolution, span: Floats) -> None:
+    """Learn from the candidates' `values`, and put the best of them in `span` (steps, 1, width)."""
+    values, weights, candidates = evolution.values, evolution.numbers[WEIGHTS], evolution.candidates
+    n_yardsticks, best = min(len(values), YARDSTICKS), 0
+    for walker in range(len(values)):
+        weights[walker] = 1
+        best = walker if values[walker] > values[best] else best
+    for other in range(n_yardsticks):
+        yardstick = values[other]
+        for walker in range(len(values)):
+            weights[walker] += (yardstick > values[walker]) | (
+                (yardstick == values[walker]) & (other < walker)
+            )
+    # As in CMA-ES, the weight falls with the logarithm of the rank.
+    top = logarithm(int(ELITE_SHARE * n_yardsticks) + 0.5)
+    for walker in range(len(values)):
+        weights[walker] = max(0.0, top - logarithm(weights[walker]))
+
+    evolution.log_scale[0] = _average(weights, evolution.numbers[LOG_SCALES])
+    for column in range(len(evolution.reach)):
+        component = read_grid(evolution.grid, column)
+        for step in range(len(span)):
+            mean = _average(weights, candidates[step, :, column])
+            evolution.before[step, column], evolution.mean[step, column] = evolution.mean[step, column], mean
+            span[step, 0, column] = (
+                candidates[step, best, column] if evolution.trusts_best else nearest(mean, component)
+            )
+
+
+@summing
+def _average(weights: Floats, values: Floats) -> float:
+    total = mass = 0.0
+    for index in range(len(weights)):
+        total += weights[index] * values[index]
+        mass += weights[index]
+    return total / mass

@@ -1,0 +1,164 @@
+"""Polishing the continuous actions of a plan, before the swarm sets out along it.
+
+Cloning, or picking the best walker, learns a few bits from a whole swarm: too few to set dozens of numbers
+precisely. So a window slides along the plan, and its actions move to a weighted mean of their better
+variations, as in an evolution strategy. Later windows start where earlier ones left off, and so adapt to
+them. The result is only a proposal, which the swarm's walkers and the vote still have to bear out.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.planner.plans.evolution import Evolution, new_evolution, select, vary
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.compiled import Batch, as_compiled
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.compiler import call_address, in_place, with_methods
+from stepswarm.planner.swarm.records import Scoring, add_rewards, read_scoring
+from stepswarm.planner.swarm.rollouts import replay, score
+
+# Used in turn. Short windows settle quickly, and only the whole plan sees what they cost later on.
+WINDOWS = (6, 24, None)
+RANDOM_WINDOW = 16  # Further on, a plan that cannot react to chance says little.
+FEWEST_VARIATIONS, MOST_GENERATIONS = 12, 4
+FALL_PENALTY = 4  # Of the best score, for a jointed body that falls at once.
+
+
+def can_polish(context: Context, root: Root) -> bool:
+    # A user's sampler may leave out actions on purpose, so its draws are never blended.
+    return (
+        context.settings.uses("polishing")
+        and isinstance(context.sampler, SpaceSampler)
+        and context.codec.any_ordered
+        and root.mask is None
+    )
+
+
+def polish(context: Context, root: Root, plan: Floats | None, length: int, budget: int, turn: int) -> Floats:
+    """(length, width) `plan` with its last action held, or a better one that was found within `budget`."""
+    plan = context.codec.centre[None] if plan is None else plan
+    plan = plan[np.minimum(np.arange(length), len(plan) - 1)]
+    window = RANDOM_WINDOW if context.retrying else WINDOWS[turn % len(WINDOWS)] or length
+    # Seen through a short window, a jointed body would lunge, and a last reward is not in sight.
+    if context.simulator.step_seconds is not None or not context.settings.accumulate_rewards:
+        window = length
+    window = min(window, length)
+    shift = max(1, window // 2)
+    n_windows = 1 if context.retrying else len(range(0, length - window + shift, shift))
+    count = min((budget - 3 * length) // (n_windows * window), max(2048, context.budget // 16))
+    if count < FEWEST_VARIATIONS:
+        return plan
+    generations = min(MOST_GENERATIONS, count // FEWEST_VARIATIONS)
+
+    evolution = new_evolution(context.codec, window, count // generations, not context.retrying, context.rng)
+    polished = plan[:, None].copy()
+    if (trials := _compiled_trials(context, root, evolution)) is None:
+        _slide(Trials(context, root), evolution, polished, n_windows, shift, generations)
+    else:
+        _slide_compiled(trials, evolution, polished, n_windows, shift, generations)
+        context.spent += int(trials.spent[0])
+    if n_windows == 1:
+        return polished[:, 0]
+    scores = score(context, *replay(context, root, np.concatenate([plan[:, None], polished], axis=1), 1))[0]
+    return polished[:, 0] if scores[1] > scores[0] else plan
+
+
+def _slide(
+    trials: Any, evolution: Evolution, plan: Floats, n_windows: int, shift: int, generations: int
+) -> None:
+    """Improve `plan` (steps, 1, width) in place. Like an epoch, this runs in Python or compiled."""
+    for start in range(0, n_windows * shift, shift):
+        if start > 0 and not trials.pass_along(plan[start - shift : start]):
+            return
+        span = plan[start : start + len(evolution.mean)]
+        for generation in range(generations):
+            vary(evolution, span, generation == 0)
+            if not trials.rate(evolution.candidates[: len(span)], evolution.values):
+                return
+            select(evolution, span)
+
+
+_slide_compiled = in_place(_slide)
+
+
+class Trials:
+    """Tries actions from one place after another, in any simulator. Both methods say whether to go on."""
+
+    def __init__(self, context: Context, root: Root) -> None:
+        self._context, self._here = context, root
+
+    def rate(self, candidates: Floats, values: Floats) -> bool:
+        """Fill `values` (walkers,) with the scores of `candidates` (steps, walkers, width)."""
+        context = self._context
+        if context.overdue:
+            return False
+        rewards, steps = replay(context, self._here, candidates, 1, shared=not context.retrying)
+        values[:] = score(context, rewards, steps)[0]
+        if context.simulator.step_seconds is not None:
+            values += FALL_PENALTY * max(0, values.max()) * steps[0] / len(candidates)
+        return True
+
+    def pass_along(self, actions: Floats) -> bool:
+        """Take `actions` (steps, 1, width), so that later trials start where they lead."""
+        context, here, n_steps = self._context, self._here, len(actions)
+        outcome = context.advance(
+            here.state, actions, np.full(1, n_steps), context.noise.random((n_steps, 1))
+        )
+        self._here = Root(outcome.states, here.steps_left and here.steps_left - n_steps)
+        return not outcome.ended[0] and outcome.masks is None
+
+
+@with_methods
+class CompiledTrials(NamedTuple):
+    """`Trials` in a compiled simulator with no chance. `here` is a batch of one, and `spent` counts steps."""
+
+    address: int
+    model: Any
+    here: Batch
+    batch: Batch
+    scoring: Scoring
+    weights: Floats
+    spent: Integers
+
+    def rate(self, candidates: Floats, values: Floats) -> bool:
+        batch = self.batch
+        for row in range(len(batch.states)):
+            states, start = batch.states[row], self.here.states[row, 0]
+            for walker in range(len(values)):
+                states[walker] = start
+        for walker in range(len(values)):
+            batch.lengths[walker], values[walker], self.weights[walker] = (
+                len(candidates),
+                0.0,
+                self.scoring.sign,
+            )
+        call_address(self.address, self.model, batch, candidates)
+        spent = 0
+        for walker in range(len(values)):
+            spent += batch.steps[walker]
+        self.spent[0] += spent
+        return add_rewards(self.scoring, values, self.weights, batch.rewards[: len(candidates)], batch.steps)
+
+    def pass_along(self, actions: Floats) -> bool:
+        self.here.lengths[0] = len(actions)
+        call_address(self.address, self.model, self.here, actions)
+        self.spent[0] += self.here.steps[0]
+        return not self.here.ended[0]
+
+
+def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> CompiledTrials | None:
+    simulator, (n_steps, count, _) = as_compiled(context.simulator), evolution.candidates.shape
+    if simulator is None or simulator.random or simulator.gives_masks:
+        return None
+    simulator.check_states(root.state)
+    here, batch = (
+        simulator.new_batch(root.state, np.empty(size, dtype=np.int64), np.zeros((n_steps, size)))
+        for size in (1, count)
+    )
+    scoring, spent = read_scoring(context.settings), np.zeros(1, dtype=np.int64)
+    return CompiledTrials(
+        simulator.address(batch), simulator.model, here, batch, scoring, np.empty(count), spent
+    )

@@ -1,0 +1,132 @@
+"""Where walkers get their actions, and how long they hold them."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
+from stepswarm.planner.support.compiler import in_place
+
+
+class Sampler(Protocol):
+    """Any function or object with this signature can be given as `sampler=`."""
+
+    def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
+        """Draw actions (count, width), and hold times (count,) of at least one step.
+
+        `longest_hold` suggests a limit that suits the search's horizon.
+        """
+
+
+class SpaceSampler:
+    """The default: any action of the space, held for a log-uniform time.
+
+    A bounded Box component lands on each bound a fifth of the time, because the best controls often
+    saturate. An unbounded one is standard normal, folded where it has one bound.
+    """
+
+    OVERSHOOT = 1 / 3
+
+    def __init__(self, codec: ActionCodec) -> None:
+        self._codec = codec
+        unbounded = ~np.isfinite(codec.high - codec.low)
+        low, high = np.where(unbounded, 0.0, codec.low), np.where(unbounded, 0.0, codec.high)
+        margin = np.where(codec.whole, 0.5, self.OVERSHOOT * (high - low))
+        self._ranges = np.column_stack([low - margin, high - low + 2 * margin])
+        self._unbounded = unbounded if unbounded.any() else None
+
+    def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
+        codec, rows = self._codec, np.empty((count, self._codec.width))
+        _draw_rows(new_stream(rng), self._ranges, codec.grid, np.empty(count), rows)
+        if self._unbounded is not None:
+            normal = rng.standard_normal(rows.shape)
+            folded = np.where(np.isfinite(codec.low), codec.low + abs(normal), codec.high - abs(normal))
+            rows = codec.snap(np.where(self._unbounded, np.where(np.isfinite(folded), folded, normal), rows))
+        return rows, draw_holds(count, longest_hold, rng)
+
+
+@in_place
+def _draw_rows(stream: Stream, ranges: Floats, grid: Floats, draws: Floats, rows: Floats) -> None:
+    """Fill `rows` (count, width) from the start and span of each of `ranges`. `draws` (count,) is scratch."""
+    for column in range(len(grid)):
+        start, span, component = ranges[column, 0], ranges[column, 1], read_grid(grid, column)
+        fill_uniform(stream, draws)
+        for index in range(len(rows)):
+            rows[index, column] = nearest(start + span * draws[index], component)
+
+
+class CheckedSampler:
+    """A user's sampler, with its output checked before a kernel can see it."""
+
+    def __init__(self, sampler: Sampler, codec: ActionCodec) -> None:
+        self._sampler, self._codec = sampler, codec
+
+    def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
+        actions, holds = self._sampler(count, longest_hold, rng)
+        rows, holds, width = np.asarray(actions, dtype=np.float64), np.asarray(holds), self._codec.width
+        if rows.shape[:1] != (count,) or rows.size != count * width:
+            raise ValueError(f"sampler must return actions of shape {(count, width)}, not {rows.shape}")
+        rows = rows.reshape(count, width)
+        legal = self._codec.contains(rows)
+        if not legal.all():
+            raise ValueError(f"sampler returned {rows[~legal][0]}, which is outside {self._codec.space}")
+        if holds.shape != (count,) or not np.issubdtype(holds.dtype, np.integer) or (holds < 1).any():
+            raise ValueError(f"sampler must return {count} hold times, each a whole number of at least 1")
+        return self._codec.snap(rows), holds.astype(np.int64)
+
+
+def draw_holds(count: int, longest_hold: int, rng: np.random.Generator) -> Integers:
+    """(count,) log-uniform hold times, from 1 to `longest_hold`."""
+    holds = np.empty(count, dtype=np.int64)
+    _draw_holds(new_stream(rng), math.log(longest_hold + 1), np.empty(count), holds)
+    return holds
+
+
+@in_place
+def _draw_holds(stream: Stream, largest_power: float, draws: Floats, holds: Integers) -> None:
+    fill_uniform(stream, draws)
+    for index in range(len(holds)):
+        holds[index] = np.int32(exponential(draws[index] * largest_power))
+
+
+def draw_scripts(
+    sampler: Sampler, n_steps: int, n_walkers: int, longest_hold: int, rng: np.random.Generator
+) -> Floats:
+    """(steps, walkers, width) an action for every step, each repeated for its hold time."""
+    mean_hold = max(1.0, longest_hold / math.log1p(longest_hold) - 0.5)
+    scripts, filled, size = None, 0, n_steps * n_walkers
+    while scripts is None or filled < size:
+        rows, holds = sampler(int(1.1 * (size - filled) / mean_hold) + 8, longest_hold, rng)
+        scripts = np.full((n_steps, n_walkers, rows.shape[1]), np.nan) if scripts is None else scripts
+        filled = _lay_out(rows, holds, scripts, filled)
+    return scripts
+
+
+@in_place
+def _lay_out(rows: Floats, holds: Integers, scripts: Floats, filled: int) -> int:
+    """Go on filling `scripts`, one walker after another. Returns how many actions they then hold.
+
+    Each action is written only where it starts. At the end, NaN gives way to the action of the step before.
+    """
+    n_steps, n_walkers, width = scripts.shape
+    for column in range(width):
+        actions, (walker, step) = scripts[:, :, column], divmod(filled, n_steps)
+        for index in range(len(holds)):
+            if walker == n_walkers:
+                break
+            actions[np.uint32(step), np.uint32(walker)] = rows[index, column]
+            step += min(holds[index], n_steps)
+            # A hold that passes the end of one script goes on in the next.
+            passed = step >= n_steps
+            walker, step = walker + passed, step - passed * n_steps
+            if passed and walker < n_walkers:
+                actions[0, walker] = rows[index, column]
+    for later in range(1, n_steps if walker == n_walkers else 0):
+        before, row = scripts[later - 1].flat, scripts[later].flat
+        for index in range(n_walkers * width):
+            held, fresh = before[index], row[index]
+            row[index] = held if math.isnan(fresh) else fresh
+    return int(walker * n_steps + step)

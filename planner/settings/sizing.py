@@ -1,0 +1,104 @@
+"""How a budget is divided into walkers, epochs and steps."""
+
+import math
+
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
+from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simulator
+
+STRIDE = 4  # Steps between two rounds of cloning.
+FAR_FACTOR = 3
+POLISH_SHARE = 0.75
+GAIT_SECONDS = 1.1
+SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
+
+
+def decision_budget(settings: Settings, simulator: Simulator) -> int:
+    """The user's budget; or else the simulator's, raised to fit the sizes that the user gave."""
+    if settings.budget is not None:
+        return settings.budget
+    default = simulator.default_budget
+    if settings.n_walkers is None and settings.step_epochs is None:
+        return default
+    epochs = settings.step_epochs or near_horizon(default) // STRIDE
+    polishing = int(POLISH_SHARE * default) * (simulator.codec.any_ordered and settings.uses("polishing"))
+    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * STRIDE + polishing))
+
+
+def near_horizon(budget: int) -> int:
+    """Steps to look ahead as a rule: 32 at a budget of 512, and 56 at 32,768.
+
+    Further is not better. Where every step is rewarded, the roughly searched end of a long path
+    outweighs the choice of its first action.
+    """
+    return min(math.isqrt(2 * budget), STRIDE * max(1, budget.bit_length() - 2))
+
+
+def usual_horizon(context: Context) -> int:
+    """The near horizon; or for a jointed body, time for a stride or two, if the budget can afford that."""
+    seconds, near = context.simulator.step_seconds, near_horizon(context.budget)
+    if seconds is None and context.codec.any_ordered and context.settings.uses("polishing"):
+        # A small budget can polish only a short plan.
+        return min(near, max(context.simulator.response_steps, int(0.4 * math.sqrt(context.budget))))
+    if seconds is None:
+        return near
+    return max(1, min(round(GAIT_SECONDS / seconds), max(near, context.budget // 32)))
+
+
+def far_horizon(budget: int) -> int:
+    """Steps to look ahead when scouting for a payoff that the near search cannot see."""
+    return FAR_FACTOR * near_horizon(budget)
+
+
+def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tuple[int, int, int]:
+    """Walkers, horizon and stride for a search of about `horizon` steps that spends at most `budget`."""
+    settings = context.settings
+    reactive = root.mask is not None or context.simulator.suggests
+    stride = STRIDE if context.simulator.holds_help and not reactive else 1
+    affordable = max(1, budget // (settings.n_walkers or 1))
+    if settings.step_epochs is not None:
+        stride = max(1, min(stride, affordable // settings.step_epochs))
+        horizon = stride * settings.step_epochs
+    horizon = min(horizon, affordable, root.steps_left or NO_LIMIT)
+    if settings.step_epochs is None:
+        stride = min(stride, math.ceil(horizon / 8))
+    # Past a few thousand, more walkers on a short path only cost time.
+    most = min(
+        MAX_WALKERS,
+        max(2048, budget // 16),
+        MAX_STATE_BYTES // 16 // max(1, root.state.nbytes + context.simulator.state_bytes),
+    )
+    n_walkers = settings.n_walkers or max(1, min(budget // horizon, most))
+    check_memory(context, root, n_walkers, horizon)
+    return n_walkers, horizon, stride
+
+
+def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
+    """The part of `budget` that goes on polishing. A user's swarm comes first, unless they set a budget."""
+    settings, share = context.settings, int(POLISH_SHARE * budget)
+    if settings.n_walkers is None or settings.budget is not None:
+        return min(share, budget - settings.least_budget)
+    n_walkers, horizon, _ = shape_search(
+        context, root, budget, min(horizon, near_horizon(context.simulator.default_budget))
+    )
+    return min(share, budget - n_walkers * horizon)
+
+
+def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> None:
+    """Refuse a search that cannot fit, before it allocates. It records `n_steps` for each walker."""
+    state_bytes, action_bytes = root.state.nbytes + context.simulator.state_bytes, 8 * context.codec.width
+    if n_walkers * state_bytes > MAX_STATE_BYTES:
+        raise ValueError(
+            f"n_walkers={n_walkers:,} states of {state_bytes:,} bytes each would pass "
+            f"the limit of {MAX_STATE_BYTES >> 30} GB"
+        )
+    # States are held before and after a move. Actions are drawn, laid out in a script, and recorded.
+    needed = n_walkers * (3 * state_bytes + 4 * action_bytes + 200 + n_steps * (3 * action_bytes + 32))
+    if needed > SMALL_BYTES:
+        import psutil
+
+        if needed > (free := psutil.virtual_memory().available):
+            raise ValueError(
+                f"a search by {n_walkers:,} walkers needs about {needed / 2**30:,.1f} GB of memory, and "
+                f"{free / 2**30:,.1f} GB is free: lower n_walkers, step_epochs or budget"
+            )

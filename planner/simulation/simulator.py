@@ -1,0 +1,178 @@
+"""The contract between a planner and whatever it plans on."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.compiler import in_place
+
+MAX_STATE_BYTES = 2**32  # For all walkers together.
+
+
+class Stale(RuntimeError):
+    """A simulator has corrected its idea of what a state holds, so its earlier states are void.
+
+    Attributes:
+        steps: What the interrupted call to `advance` simulated.
+    """
+
+    def __init__(self, message: str, steps: int = 0) -> None:
+        super().__init__(message)
+        self.steps = steps
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """Where a search starts.
+
+    Attributes:
+        state: (1, ...) a batch of one state, in the simulator's own format.
+        steps_left: Steps until the episode's time limit: None if it has none, and 0 once it is over.
+        elapsed: Steps since the episode began, or None if that is unknown.
+        mask: (choices,) the allowed actions, or None if all are.
+        key: The state's identity (see `Outcome.keys`), or None if the simulator gives no keys.
+        observation: What the env showed in this state, if that is known.
+    """
+
+    state: States
+    steps_left: int | None = None
+    elapsed: int | None = None
+    mask: Flags | None = None
+    key: int | None = None
+    observation: Any = None
+
+    def __post_init__(self) -> None:
+        if self.state.shape[:1] != (1,):
+            raise ValueError(f"state must be a batch of one, with shape (1, ...), not {self.state.shape}")
+        if self.steps_left is not None:
+            check_integer("steps_left", self.steps_left, minimum=0)
+
+
+class Outcome(NamedTuple):
+    """What became of a batch of states.
+
+    Attributes:
+        states: (walkers, ...) the states reached.
+        rewards: (steps, walkers) the reward of each step; 0 for a step not taken.
+        steps: (walkers,) how many steps each walker took.
+        ended: (walkers,) whether its last step ended the episode, or left no action allowed.
+        features: (walkers, features) coordinates for distances, on any scale.
+        keys: (walkers,) equal only for states whose futures follow the same law. May be None if the
+            root has no key, or if more than one step was asked for.
+        masks: (walkers, choices) the actions allowed next, or None if all are.
+    """
+
+    states: States
+    rewards: Floats
+    steps: Integers
+    ended: Flags
+    features: Floats
+    keys: Integers | None = None
+    masks: Flags | None = None
+
+
+class Simulator(ABC):
+    """Advances batches of states. A subclass writes `advance`, and may override the attributes.
+
+    Attributes:
+        name: Reported with each decision.
+        random: Whether a step can depend on its noise. It may turn true during a search.
+        default_budget: Simulated steps a decision, for a user who names no budget.
+        n_states: How many states there are, if that is known and finite.
+        state_bytes: The memory that a state holds outside its row of an array, as an object does.
+        holds_help: False where repeating an action achieves nothing.
+        step_seconds: For a jointed body, the simulated time of one step. It sets horizon and hold times.
+        response_steps: The shortest horizon in which the effect of a continuous action shows.
+        luck_matters: False where chance only jitters a path, so that re-trying plans would waste steps.
+        estimates, suggests: Whether it has `estimate` and `suggest`.
+    """
+
+    name: str = "custom"
+    random: bool = True
+    default_budget: int = 32_768
+    n_states: int | None = None
+    state_bytes: int = 0
+    holds_help: bool = True
+    step_seconds: float | None = None
+    response_steps: int = 18
+    luck_matters: bool = True
+    estimates: bool = False
+    suggests: bool = False
+
+    def __init__(self, action_space: spaces.Space[Any]) -> None:
+        self.codec = ActionCodec(action_space)
+
+    @property
+    def most_states(self) -> int:
+        """How many states a planner that chooses its own sizes may hold, with room for moving them."""
+        return max(1, MAX_STATE_BYTES // 16 // max(1, self.state_bytes))
+
+    @abstractmethod
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        """Move each walker for `lengths` steps, or until its episode ends. No argument is modified.
+
+        Time limits and masks are the caller's job: it never asks for a step past `Root.steps_left`,
+        and where there are masks it asks for one allowed step at a time.
+
+        Args:
+            states: (walkers, ...) the states to start from.
+            actions: (steps, walkers, width) flattened actions. A held action is a repeated row.
+            lengths: (walkers,) from 0 to steps.
+            noise: (steps, walkers) uniform in [0, 1), and the only source of randomness: equal
+                states, actions and noise give equal outcomes.
+        """
+
+    def capture(self) -> Root:
+        """Where to start, for a caller who names no root."""
+        raise TypeError(f"the {self.name} simulator has no state of its own: give a Root to start from")
+
+    def observe(self, states: States) -> list[Any]:
+        """What the env would show in each of `states`."""
+        return list(states.copy())
+
+    def exact_twin(self, root: Root) -> tuple["Simulator", Root]:
+        """A simulator that follows the env to the last bit, with `root` in its format.
+
+        A long path is replayed with no chance to react, so an unstable system magnifies any rounding.
+        """
+        return self, root
+
+    def renew(self, root: Root) -> Root:
+        """`root` again, after `advance` has raised `Stale`."""
+        raise NotImplementedError
+
+    def estimate(self, states: States) -> Floats:
+        """(walkers,) the return expected from each of `states` on. It scores the horizon's end."""
+        raise NotImplementedError
+
+    def suggest(self, states: States, noise: float) -> Floats:
+        """(walkers, width) a promising action in each of `states`. `noise` seeds any randomness."""
+        raise NotImplementedError
+
+    def check_batch(
+        self, states: States, state_shape: tuple[int, ...], actions: Floats, lengths: Integers, noise: Floats
+    ) -> None:
+        """Refuse arguments of `advance` that would send a compiled kernel out of bounds."""
+        if states.shape[1:] != state_shape:
+            raise ValueError(f"a {self.name} state has shape {state_shape}, not {states.shape[1:]}")
+        if not (
+            actions.shape == (*noise.shape, self.codec.width)
+            and lengths.shape == noise.shape[1:] == states.shape[:1]
+            and _largest(lengths) <= len(noise)
+        ):
+            raise ValueError(
+                "the shapes of states, actions, lengths and noise disagree: see Simulator.advance"
+            )
+
+
+@in_place
+def _largest(lengths: Integers) -> int:
+    largest = 0
+    for length in lengths:
+        largest = max(largest, length)
+    return largest

@@ -1,0 +1,1 @@
+"""Numba, random numbers, argument checks and array types. It imports nothing else of ours."""

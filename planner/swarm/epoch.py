@@ -1,0 +1,46 @@
+"""One epoch of the swarm: walkers move, finished paths are banked, and the unfit become copies of the fit.
+
+This is the only copy of the algorithm. Python runs it for any simulator. Where the simulator and the guide
+are compiled too, Numba compiles the same function, and the results are the same.
+"""
+
+from typing import Any
+
+from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.swarm.cloning import Cloning, choose_sources
+from stepswarm.planner.swarm.history import log_moves
+from stepswarm.planner.swarm.records import EPOCH, SPENT, Bank, absorb, allot, clone_records, deposit
+
+MOVING, STUCK, NOT_FINITE = range(3)
+
+
+def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int, budget: int) -> int:
+    """Run up to epoch `stop`, or until the swarm has taken `budget` steps in all. Returns how it stands.
+
+    `walkers` and `guide` are `Walkers` and a `Guide`; or `CompiledWalkers` and that guide's `core`.
+    """
+    records = walkers.records
+    counts, sources = records.counts, records.parents
+    for epoch in range(counts[EPOCH], stop):
+        actions, wanted = guide.propose(walkers, epoch)
+        if allot(records, wanted, len(actions), budget - counts[SPENT]) == 0:
+            return STUCK
+        outcome = walkers.move(actions, epoch)
+        log_moves(
+            walkers.history, epoch, records.parents, actions, outcome.rewards, outcome.steps, outcome.ended
+        )
+        if not absorb(records, actions, outcome.rewards, outcome.steps, outcome.ended):
+            return NOT_FINITE
+        counts[EPOCH] = epoch + 1
+        walkers.appraise(outcome)
+        deposit(bank, records, epoch)
+
+        merits, features = guide.review(walkers, outcome)
+        choose_sources(cloning, merits, features, records.ended, sources)
+        guide.recall(walkers, sources)
+        walkers.clone(sources)
+        clone_records(records)
+    return MOVING
+
+
+run_compiled_epochs = in_place(run_epochs)

@@ -1,0 +1,103 @@
+"""A large swarm in a compiled simulator is split into islands, whose walkers clone only among themselves.
+
+An island has random streams of its own. So threads can share the islands out,
+and their number changes no result.
+"""
+
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+import numpy as np
+
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.compiled import CompiledSimulator
+from stepswarm.planner.swarm.search import Finalists, Survey
+from stepswarm.planner.swarm.tree import ROOT
+from stepswarm.planner.vote.voting import Ballot
+
+Result = TypeVar("Result")
+
+MOST_WALKERS = 2048  # On one island.
+
+# Once glibc has seen so large a block freed, it keeps the memory that a search frees, and the next search
+# need not fault it in again (see mallopt(3)). The block is never touched.
+np.empty(31 * 2**20, dtype=np.uint8)
+
+
+def count_islands(context: Context, n_walkers: int) -> int:
+    if n_walkers <= MOST_WALKERS or not isinstance(context.simulator, CompiledSimulator):
+        return 1
+    return 2 * math.ceil(n_walkers / (2 * MOST_WALKERS))
+
+
+def search_on_islands(
+    context: Context, n_walkers: int, search: Callable[[Context, int], Finalists]
+) -> Finalists:
+    """`search(context, n_walkers)`; or for a large swarm, the finalists of all its islands."""
+    if count_islands(context, n_walkers) == 1:
+        return search(context, n_walkers)
+    return _unite(run_islands(context, n_walkers, search))
+
+
+def run_islands(context: Context, n_walkers: int, search: Callable[[Context, int], Result]) -> list[Result]:
+    """`search` for each island, with its own context and its share of the walkers and the budget."""
+    simulator, n_islands = context.simulator, count_islands(context, n_walkers)
+    assert isinstance(simulator, CompiledSimulator)
+    sizes = [(n_walkers + island) // n_islands for island in range(n_islands)]
+    branches = context.branches([size * (context.remaining // n_walkers) for size in sizes])
+    tasks = [functools.partial(search, branch, size) for branch, size in zip(branches, sizes, strict=True)]
+    # A user's sampler may have a state of its own, and must then be called in order.
+    n_threads = simulator.threads if context.settings.sampler is None else 1
+    try:
+        return [task() for task in tasks] if n_threads == 1 else _share(tasks, n_threads)
+    finally:
+        context.spent += sum(branch.spent for branch in branches)
+
+
+def _share(tasks: Sequence[Callable[[], Result]], n_threads: int) -> list[Result]:
+    """Helpers start at one end of `tasks`, and this thread at the other."""
+    jobs = [(_helpers(n_threads - 1, os.getpid()).submit(task), task) for task in tasks]
+    try:
+        return [task() if job.cancel() else job.result() for job, task in jobs[::-1]][::-1]
+    finally:
+        # After an error, no helper may go on with the streams that the next decision will use.
+        wait([job for job, _ in jobs if not job.cancel()])
+
+
+@functools.lru_cache(maxsize=1)
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """Threads that last from one search to the next. A forked `process` needs its own."""
+    return ThreadPoolExecutor(count, thread_name_prefix="stepswarm")
+
+
+def unite_surveys(surveys: Sequence[Survey]) -> Survey:
+    depths, endings, survivors, (tree, *others) = zip(*surveys, strict=True)
+    for other in others if tree is not None else ():
+        tree._graft(ROOT, other)
+    return Survey(max(depths), sum(endings), sum(survivors), tree)
+
+
+def _unite(islands: list[Finalists]) -> Finalists:
+    ballots = [island.ballot for island in islands]
+    edges = [0, *itertools.accumulate(len(ballot.values) for ballot in ballots)]
+
+    def find(finalist: int) -> tuple[Finalists, int]:
+        number = int(np.searchsorted(edges, finalist, side="right")) - 1
+        return islands[number], finalist - edges[number]
+
+    return Finalists(
+        Ballot(
+            np.concatenate([ballot.first_actions for ballot in ballots]),
+            np.concatenate([ballot.values for ballot in ballots]),
+        ),
+        lambda finalist: (found := find(finalist))[0].path(found[1]),
+        lambda finalist: (found := find(finalist))[0].expected(found[1]),
+        unite_surveys([island.survey for island in islands]),
+        islands[0].starts,
+        np.concatenate([island.ends for island in islands], axis=1),
+    )

@@ -1,0 +1,79 @@
+"""Growing a `Tree` as a swarm moves."""
+
+import numpy as np
+
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Outcome, Root
+from stepswarm.planner.support.arrays import Floats, Integers, States
+from stepswarm.planner.swarm.history import NO_PARENT
+from stepswarm.planner.swarm.records import Bank, scores_after
+from stepswarm.planner.swarm.tree import ROOT, Tree
+
+
+class Recorder:
+    """Takes a swarm's moves one step at a time, to see every state. The moves come out the same.
+
+    Attributes:
+        places: (walkers,) the node where each walker stands.
+        banked: (walkers,) the last node of the path that is banked in each walker's place.
+    """
+
+    def __init__(self, context: Context, root: Root, bank: Bank) -> None:
+        self._context, self._bank, self.tree = context, bank, Tree(context.simulator, root)
+        n_walkers = len(bank.scores)
+        self.places, self.banked = np.full(n_walkers, ROOT), np.full(n_walkers, ROOT)
+        self._size_when_pruned = n_walkers
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        """As `Context.advance`."""
+        rewards, steps = np.zeros(noise.shape), np.zeros_like(lengths)
+        ended, features, moving = np.zeros(len(states), dtype=np.bool_), np.zeros((0, 0)), lengths > 0
+        for time in range(len(actions)):
+            span = slice(time, time + 1)
+            outcome = self._context.advance(states, actions[span], moving.astype(np.int64), noise[span])
+            self._add(np.flatnonzero(moving), actions[time], outcome)
+            states, rewards[time] = outcome.states, outcome.rewards[0]
+            # A simulator need not describe a walker that stood still.
+            known = features.shape == outcome.features.shape
+            features = np.where(moving[:, None], outcome.features, features) if known else outcome.features
+            steps += outcome.steps
+            ended |= outcome.ended
+            moving = (steps < lengths) & ~ended
+            if not moving.any():
+                break
+        return Outcome(states, rewards, steps, ended, features, outcome.keys, outcome.masks)
+
+    def _add(self, walkers: Integers, actions: Floats, outcome: Outcome) -> None:
+        tree, parents = self.tree, self.places[walkers]
+        times, rewards = tree.times[parents], outcome.rewards[:, walkers].copy()
+        scores = scores_after(
+            self._context.settings, tree.scores[parents], times, rewards, np.ones_like(times)
+        )
+        self.places[walkers] = tree._add(
+            parents=parents,
+            actions=actions[walkers],
+            rewards=rewards[0],
+            states=outcome.states[walkers],
+            scores=scores,
+            times=times + 1,
+            ended=outcome.ended[walkers],
+            _keys=0 if outcome.keys is None else outcome.keys[walkers],
+        )
+
+    def clone(self, sources: Integers, epoch: int) -> None:
+        """As `Walkers.clone`, at the end of `epoch`."""
+        tree, places = self.tree, self.places
+        np.copyto(self.banked, places, where=self._bank.epochs == epoch)
+        cloned = (sources != np.arange(len(sources))) & (sources != NO_PARENT)
+        tree.replaced[places[cloned]] = tree.copied[places[sources[cloned]]] = True
+        self.places = np.where(sources == NO_PARENT, ROOT, places[sources])
+        # Pruning reads the whole tree, so it waits until that has grown by half.
+        if len(tree) > 1.5 * self._size_when_pruned:
+            self.prune()
+
+    def prune(self) -> None:
+        """Drop the branches that lead neither to a walker nor to a banked path, unless all are wanted."""
+        if self._context.settings.history == "pruned":
+            numbers = self.tree._prune(np.concatenate([self.places, self.banked]))
+            self.places, self.banked = numbers[self.places], numbers[self.banked]
+            self._size_when_pruned = len(self.tree)

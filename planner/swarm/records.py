@@ -1,0 +1,212 @@
+"""What a swarm knows of its walkers, apart from their states, as parallel arrays. Cloning is indexing."""
+
+import math
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from stepswarm.planner.settings.settings import Settings
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.compiler import in_place, inlined
+from stepswarm.planner.swarm.history import NO_PARENT
+
+EPOCH, SPENT, DEPTH, ENDINGS, SURVIVORS = range(5)  # Positions in `Records.counts`.
+
+
+class Scoring(NamedTuple):
+    """How rewards make a score. `sign` is -1 under `minimize`."""
+
+    sign: float
+    discount: float
+    summed: bool
+
+
+def read_scoring(settings: Settings) -> Scoring:
+    return Scoring(-1.0 if settings.minimize else 1.0, settings.discount, settings.accumulate_rewards)
+
+
+class Records(NamedTuple):
+    """Each array is (walkers,), unless a shape is given.
+
+    Attributes:
+        horizon: The time at which a walker ends, if its episode has not.
+        n_epochs: The most that the search runs.
+        shares_noise: Whether all walkers get the same noise in a step: common random numbers.
+        scores: Discounted reward so far, negated under `minimize`.
+        weights: What the next reward will count for.
+        times: Steps since the root.
+        ended: Whether the episode, or the horizon, ended there.
+        first_actions: (width, walkers) the action with which each left the root.
+        parents: The walker of the last epoch that each descends from, or NO_PARENT.
+        lengths: The steps that each may take in this epoch.
+        spare: (walkers + 1,) scratch.
+        counts: (5,) epochs run, steps taken, the furthest time, episodes ended, and last epoch's survivors.
+    """
+
+    scoring: Scoring
+    horizon: int
+    n_epochs: int
+    shares_noise: bool
+    scores: Floats
+    weights: Floats
+    times: Integers
+    ended: Flags
+    first_actions: Floats
+    parents: Integers
+    lengths: Integers
+    spare: Floats
+    counts: Integers
+
+
+def new_records(
+    settings: Settings, horizon: int, n_epochs: int, shares_noise: bool, count: int, width: int
+) -> Records:
+    """Of `count` walkers at the root."""
+    scoring = read_scoring(settings)
+    numbers, whole = np.zeros((2, count)), np.zeros((3, count), dtype=np.int64)
+    numbers[1], whole[1] = scoring.sign, NO_PARENT
+    return Records(
+        scoring,
+        horizon,
+        n_epochs,
+        shares_noise,
+        scores=numbers[0],
+        weights=numbers[1],
+        times=whole[0],
+        ended=np.zeros(count, dtype=np.bool_),
+        first_actions=np.zeros((width, count)),
+        parents=whole[1],
+        lengths=whole[2],
+        spare=np.empty(count + 1),
+        counts=np.zeros(5, dtype=np.int64),
+    )
+
+
+@in_place
+def allot(records: Records, wanted: Integers, most: int, budget: int) -> int:
+    """Set `lengths` to as many of the `wanted` steps as horizon and budget allow, and return their total."""
+    lengths, total = records.lengths, 0
+    for walker in range(len(lengths)):
+        length = min(wanted[walker], most, records.horizon - records.times[walker])
+        lengths[walker] = length = 0 if records.ended[walker] else length
+        total += length
+    if total > budget:
+        total = 0
+        for walker in range(len(lengths)):
+            lengths[walker] = min(lengths[walker], budget - total)
+            total += lengths[walker]
+    return total
+
+
+@in_place
+def absorb(records: Records, actions: Floats, rewards: Floats, steps: Integers, endings: Flags) -> bool:
+    """Take on the `Outcome` of `actions` (steps, walkers, width). Returns whether all scores are finite."""
+    times, ended, counts = records.times, records.ended, records.counts
+    for column in range(actions.shape[2]):
+        firsts = records.first_actions[column]
+        for walker in range(len(times)):
+            kept, taken = firsts[walker], actions[0, walker, column]
+            firsts[walker] = taken if times[walker] == 0 else kept
+    spent = depth = n_endings = n_survivors = 0
+    for walker in range(len(times)):
+        time, over = times[walker] + steps[walker], endings[walker]
+        times[walker], ended[walker] = time, ended[walker] | over | (time >= records.horizon)
+        spent, depth = spent + steps[walker], max(depth, time)
+        n_endings, n_survivors = n_endings + over, n_survivors + ((steps[walker] > 0) & (not over))
+    counts[SPENT], counts[DEPTH] = counts[SPENT] + spent, max(counts[DEPTH], depth)
+    counts[ENDINGS], counts[SURVIVORS] = counts[ENDINGS] + n_endings, n_survivors
+    return add_rewards(records.scoring, records.scores, records.weights, rewards, steps)
+
+
+@in_place
+def add_rewards(scoring: Scoring, scores: Floats, weights: Floats, rewards: Floats, steps: Integers) -> bool:
+    """Add the first `steps` of `rewards` (steps, walkers) to `scores`. Returns whether all are finite."""
+    for step in range(len(rewards)):
+        for walker in range(len(scores)):
+            score, weight, taken = scores[walker], weights[walker], step < steps[walker]
+            raised = score * scoring.summed + weight * rewards[step, walker]
+            scores[walker] = raised if taken else score
+            weights[walker] = weight * scoring.discount if taken else weight
+    n_finite = 0
+    for walker in range(len(scores)):
+        n_finite += abs(scores[walker]) < math.inf
+    return n_finite == len(scores)
+
+
+def scores_after(
+    settings: Settings, scores: Floats, times: Integers, rewards: Floats, steps: Integers
+) -> Floats:
+    """(walkers,) `scores`, with `rewards` (steps, walkers) that were earned from `times` on."""
+    scoring, scores = read_scoring(settings), scores.copy()
+    if not add_rewards(scoring, scores, scoring.sign * scoring.discount**times, rewards, steps):
+        refuse_rewards(rewards)
+    return scores
+
+
+def refuse_rewards(rewards: Floats) -> NoReturn:
+    culprit = rewards.flat[np.nan_to_num(abs(rewards), nan=np.inf, posinf=np.inf).argmax()]
+    shown = "NaN" if math.isnan(culprit) else culprit
+    raise ValueError(f"a simulated step gave a reward of {shown}: rewards and their sums must be finite")
+
+
+@in_place
+def clone_records(records: Records) -> None:
+    """Make each walker's record a copy of its parent's, or of the root's."""
+    parents, spare = records.parents, records.spare
+    inherit(parents, spare, records.scores, 0.0)
+    inherit(parents, spare, records.weights, records.scoring.sign)
+    inherit(parents, spare, records.times, 0.0)
+    inherit(parents, spare, records.ended, 0.0)
+    for column in range(len(records.first_actions)):
+        inherit(parents, spare, records.first_actions[column], 0.0)
+
+
+@inlined
+def inherit(parents: Integers, spare: Floats, values: States, at_root: float) -> None:
+    """Give each of `values` (walkers,) its parent's."""
+    spare[0], shifted = at_root, spare[-NO_PARENT:]
+    for walker in range(len(parents)):
+        shifted[walker] = values[walker]
+    for walker in range(len(parents)):
+        values[walker] = spare[np.uint32(parents[walker] - NO_PARENT)]
+
+
+class Bank(NamedTuple):
+    """The best path that has finished in each walker's place, so that the walker can be recycled.
+
+    Attributes:
+        is_open: If false, it takes none.
+        scores: (walkers,) minus infinity where none has finished.
+        epochs: (walkers,) when it did.
+        first_actions: (width, walkers)
+    """
+
+    is_open: bool
+    scores: Floats
+    epochs: Integers
+    first_actions: Floats
+
+
+def new_bank(is_open: bool, count: int, width: int) -> Bank:
+    scores, epochs = np.empty(count), np.empty(count, dtype=np.int64)
+    scores[:], epochs[:] = -np.inf, -1
+    return Bank(is_open, scores, epochs, np.zeros((width, count)))
+
+
+@in_place
+def deposit(bank: Bank, records: Records, epoch: int) -> None:
+    if not bank.is_open:
+        return
+    # Every place is written, since a branch on which of them change cannot be predicted.
+    for walker in range(len(bank.scores)):
+        best, score, when = bank.scores[walker], records.scores[walker], bank.epochs[walker]
+        wins = records.ended[walker] & (score > best)
+        bank.scores[walker], bank.epochs[walker] = (
+            max(best, score if wins else best),
+            max(when, wins * (epoch + 1) - 1),
+        )
+    for column in range(len(bank.first_actions)):
+        kept, carried = bank.first_actions[column], records.first_actions[column]
+        for walker in range(len(kept)):
+            old, new = kept[walker], carried[walker]
+            kept[walker] = new if bank.epochs[walker] == epoch else old

@@ -1,0 +1,81 @@
+"""Open-loop rollouts of whole plans, with no cloning."""
+
+import numpy as np
+
+from stepswarm.planner.sampling.samplers import draw_scripts
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.swarm.records import scores_after
+
+
+def roll_out(
+    context: Context, states: States, masks: Flags | None, actions: Floats, lengths: Integers, noise: Floats
+) -> tuple[Floats, Integers, States, Flags]:
+    """As `Simulator.advance`, but redrawing forbidden actions. Returns rewards, steps, states, endings."""
+    if masks is None:
+        outcome = context.advance(states, actions, lengths, noise)
+        return outcome.rewards, outcome.steps, outcome.states, outcome.ended
+    rewards, steps, ended = (
+        np.zeros(noise.shape),
+        np.zeros_like(lengths),
+        np.zeros(len(states), dtype=np.bool_),
+    )
+    for time in range(len(actions)):
+        moving = (time < lengths) & ~ended
+        if not moving.any():
+            break
+        rows = actions[time] if masks is None else context.codec.obey(masks, actions[time], context.rng)
+        outcome = context.advance(states, rows[None], moving.astype(np.int64), noise[time : time + 1])
+        states, masks, rewards[time] = outcome.states, outcome.masks, outcome.rewards[0]
+        steps += outcome.steps
+        ended |= outcome.ended
+    return rewards, steps, states, ended
+
+
+def replay(
+    context: Context, root: Root, plans: Floats, n_tries: int, *, shared: bool = True
+) -> tuple[Floats, Integers]:
+    """Play each of `plans` (steps, plans, width) `n_tries` times; if `shared`, all on the same noise.
+
+    Returns rewards (steps, tries, plans), and steps taken (tries, plans).
+    """
+    n_steps, n_plans, _ = plans.shape
+    count, group = n_tries * n_plans, n_plans if shared else 1
+    noise = context.noise.random((n_steps, count // group)).repeat(group, axis=1)
+    actions, most = np.tile(plans, (1, n_tries, 1)), context.simulator.most_states
+    if count <= most:
+        rewards, steps = _play_from(context, root, actions, noise)
+    else:
+        spans = (slice(first, first + most) for first in range(0, count, most))
+        parts = [_play_from(context, root, actions[:, span], noise[:, span]) for span in spans]
+        rewards, steps = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    return rewards.reshape(n_steps, n_tries, n_plans), steps.reshape(n_tries, n_plans)
+
+
+def _play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> tuple[Floats, Integers]:
+    """The rewards (steps, walkers) and the steps taken (walkers,), for `actions` (steps, walkers, width)."""
+    n_steps, count = noise.shape
+    masks = None if root.mask is None else np.tile(root.mask, (count, 1))
+    rewards, steps, states, ended = roll_out(
+        context, root.state.repeat(count, axis=0), masks, actions, np.full(count, n_steps), noise
+    )
+    if context.simulator.estimates and n_steps != root.steps_left and not ended.all():
+        rewards[-1, ~ended] += context.settings.discount * context.simulator.estimate(states[~ended])
+    return rewards, steps
+
+
+def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
+    """(tries, plans) the scores of what `replay` returned."""
+    scores, times = np.zeros(steps.size), np.zeros(steps.size, dtype=np.int64)
+    rewards = rewards.reshape(len(rewards), -1)
+    return scores_after(context.settings, scores, times, rewards, steps.ravel()).reshape(steps.shape)
+
+
+def stack_plans(context: Context, plans: list[Floats], length: int) -> Floats:
+    """(length, plans, width) `plans`, cut short or filled up with one shared random script."""
+    filler = draw_scripts(context.sampler, length, 1, context.longest_hold(length), context.rng)
+    stacked = filler.repeat(len(plans), axis=1)
+    for column, plan in enumerate(plans):
+        stacked[: len(plan), column] = plan[:length]
+    return stacked

@@ -1,0 +1,174 @@
+"""One swarm's search from one root, and what it puts to the vote."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner.settings.sizing import check_memory
+from stepswarm.planner.simulation.compiled import as_compiled
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.swarm.compiled_walkers import CompiledWalkers, compiled_walkers
+from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, run_compiled_epochs, run_epochs
+from stepswarm.planner.swarm.guide import Guide
+from stepswarm.planner.swarm.history import Path, new_history
+from stepswarm.planner.swarm.recorder import Recorder
+from stepswarm.planner.swarm.records import (
+    DEPTH,
+    ENDINGS,
+    EPOCH,
+    SPENT,
+    SURVIVORS,
+    new_bank,
+    new_records,
+    refuse_rewards,
+)
+from stepswarm.planner.swarm.standings import read_standings
+from stepswarm.planner.swarm.tree import Tree
+from stepswarm.planner.swarm.walkers import Walkers
+from stepswarm.planner.vote.voting import Ballot
+
+
+class Survey(NamedTuple):
+    """What a search covered. `Decision` explains it."""
+
+    depth: int
+    n_endings: int
+    n_survivors: int
+    tree: Tree | None = None
+
+    @property
+    def ended_share(self) -> float:
+        return self.n_endings / max(1, self.n_endings + self.n_survivors)
+
+
+class Finalists(NamedTuple):
+    """What a search puts to the vote, with a way to get the path behind each entry of the ballot.
+
+    Attributes:
+        expected: The return that a finalist's first action is expected to lead to.
+        starts: (features, walkers) where the search's first epoch led, if that was asked for.
+        ends: (features, finalists) where each path stands, unless it has ended.
+    """
+
+    ballot: Ballot
+    path: Callable[[int], Path]
+    expected: Callable[[int], float]
+    survey: Survey
+    starts: Floats | None = None
+    ends: Floats | None = None
+
+    @property
+    def saw_ending(self) -> bool:
+        return self.survey.n_endings > 0
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all paths score alike."""
+        values = self.ballot.values
+        return bool(values[values.argmin()] == values[values.argmax()])
+
+    def best_path(self) -> Path:
+        return self.path(int(self.ballot.values.argmax()))
+
+
+class Search:
+    """Runs the epochs of a swarm that `guide` steers, on the random streams and account of its context."""
+
+    def __init__(self, root: Root, guide: Guide) -> None:
+        context, count = guide.context, guide.n_walkers
+        settings, width = context.settings, context.codec.width
+        context.check_mask(root)
+        check_memory(context, root, count, guide.history_shape[1])
+        self._guide, self._context = guide, context
+        self._records = records = new_records(
+            settings, guide.horizon, guide.n_epochs, guide.shares_noise, count, width
+        )
+        self._bank = new_bank(settings.uses("banking"), count, width)
+        self._recorder = Recorder(context, root, self._bank) if settings.history else None
+        # A recorder's tree takes the place of the history.
+        shape, scripts = ((0, 0), None) if settings.history else (guide.history_shape, guide.scripts)
+        history = new_history(*shape, count, width, scripts)
+        compiled = None if settings.history or guide.core is None else as_compiled(context.simulator)
+        if compiled is not None and (compiled.gives_masks or root.mask is not None) and not guide.core_obeys:
+            compiled = None
+        self.walkers: Walkers | CompiledWalkers = (
+            Walkers(context, root, records, history, self._recorder)
+            if compiled is None
+            else compiled_walkers(compiled, root, guide, records, history)
+        )
+
+    @property
+    def epoch(self) -> int:
+        """Epochs run so far."""
+        return int(self._records.counts[EPOCH])
+
+    def step(self, *, leap: bool = False) -> bool:
+        """Run one epoch; or with `leap`, all that can be run at once.
+
+        Returns False, and does nothing, once epochs, budget, time or walkers have run out.
+        """
+        guide, context, walkers, epoch = self._guide, self._context, self.walkers, self.epoch
+        if epoch >= guide.n_epochs or (epoch > 0 and context.overdue):
+            return False
+        counts = self._records.counts
+        spent = int(counts[SPENT])
+        shared, budget = (self._bank, guide.cloning), spent + context.remaining
+        if isinstance(walkers, CompiledWalkers):
+            stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
+            standing = run_compiled_epochs(walkers, guide.core, *shared, stop, budget)
+            context.spent += int(counts[SPENT]) - spent
+        else:
+            standing = run_epochs(walkers, guide, *shared, epoch + 1, budget)
+        if standing == NOT_FINITE:
+            refuse_rewards(walkers.rewards)
+        return standing == MOVING
+
+    def finish(self) -> None:
+        while self.step(leap=True):
+            pass
+
+    @property
+    def tree(self) -> Tree | None:
+        """The search so far, if the setting `history` asks for it."""
+        recorder = self._recorder
+        if recorder is None:
+            return None
+        recorder.prune()
+        banked, places, values, _, _ = read_standings(self._records, self._bank, self.walkers.features)
+        if len(places):
+            tips = np.where(banked, recorder.banked, recorder.places)[places]
+            recorder.tree.chosen = recorder.tree.lineage(int(tips[values.argmax()]))
+        return recorder.tree
+
+    def survey(self) -> Survey:
+        counts = self._records.counts.tolist()
+        return Survey(counts[DEPTH], counts[ENDINGS], counts[SURVIVORS], self.tree)
+
+    def finalists(self, starts: Floats | None = None) -> Finalists:
+        """One path for each walker's place: the walker's own, or a better one that finished there."""
+        records, bank, recorder, context = self._records, self._bank, self._recorder, self._context
+        banked, places, values, first_actions, ends = read_standings(records, bank, self.walkers.features)
+        survey, history, last_epoch = self.survey(), self.walkers.history, self.epoch - 1
+        paths: dict[int, Path] = {}
+
+        def path(finalist: int) -> Path:
+            if finalist not in paths:
+                paths[finalist] = trace(places[finalist])
+            return paths[finalist]
+
+        def trace(place: int) -> Path:
+            if recorder is not None:
+                tips = recorder.banked if banked[place] else recorder.places
+                return recorder.tree.branch(int(tips[place]))
+            if banked[place]:
+                return history.path(bank.epochs[place], place)
+            return history.path(last_epoch, records.parents[place])
+
+        def expected(finalist: int) -> float:
+            if context.simulator.estimates:
+                return float(values[finalist] * records.scoring.sign)
+            return context.worth(path(finalist).rewards)
+
+        return Finalists(Ballot(first_actions, values), path, expected, survey, starts, ends)

@@ -1,0 +1,25 @@
+"""What other searches are built from. `envs` and `agents` reach `swarm` only through these names.
+
+To run a swarm of your own, make a `Context` and set its budget, subclass `Guide`, and call
+`Search(root, guide).step()`. To plan with no swarm, `replay` plans and `score` the result.
+"""
+
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.swarm.guide import Band, Guide
+from stepswarm.planner.swarm.history import NO_PARENT
+from stepswarm.planner.swarm.rollouts import replay, roll_out, score
+from stepswarm.planner.swarm.search import Search
+from stepswarm.planner.swarm.walkers import Walkers
+
+__all__ = [
+    "NO_LIMIT",
+    "NO_PARENT",
+    "Band",
+    "Context",
+    "Guide",
+    "Search",
+    "Walkers",
+    "replay",
+    "roll_out",
+    "score",
+]

@@ -1,0 +1,1 @@
+"""Ballots, and the root models that choose from them. It may import `simulation` and `support`."""

@@ -1,0 +1,157 @@
+"""From the walkers' first actions to the one that is played."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from gymnasium import spaces
+
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
+from stepswarm.planner.support.compiler import in_place, inlined
+from stepswarm.planner.vote.census import Census, recount, take_census
+
+
+@dataclass(frozen=True, eq=False)
+class Ballot:
+    """What a root model chooses from.
+
+    Attributes:
+        first_actions: (walkers, width) the flattened action that each walker carries.
+        values: (walkers,) what each walker's choice is worth. Higher is better, also under `minimize`.
+    """
+
+    first_actions: Floats
+    values: Floats
+
+    @property
+    def parties(self) -> Integers:
+        """(walkers,) numbers from 0, equal for walkers that carry exactly the same action."""
+        return self._census.parties
+
+    @cached_property
+    def _census(self) -> Census:
+        return take_census(self.first_actions)
+
+    def _of_copies(self, sources: Integers) -> "Ballot":
+        """The ballot after each walker has become a copy of its entry in `sources`."""
+        ballot = Ballot(self.first_actions.take(sources, axis=0), self.values.take(sources))
+        vars(ballot)["_census"] = recount(self._census, sources)
+        return ballot
+
+
+RootModel = Callable[[Ballot, np.random.Generator], int]
+
+
+def majority(ballot: Ballot, rng: np.random.Generator) -> int:
+    """A walker with the most common first action. Ties break at random, and nothing is averaged."""
+    (parties, support, _), values = ballot._census, np.ascontiguousarray(ballot.values, np.float64)
+    if values.shape != parties.shape or len(values) == 0:
+        raise ValueError(f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}")
+    return _best_of_largest(parties, support, values, rng.random(), rng.random())
+
+
+@in_place
+def _best_of_largest(parties: Integers, support: Integers, values: Floats, toss: float, second: float) -> int:
+    """`toss` picks one of the largest parties, and `second` one of its best members. Both are in [0, 1)."""
+    most = 0
+    for party in range(len(support)):
+        most = max(most, support[party])
+    return _pick(values, parties, _pick(support, support, most, toss), second)
+
+
+@inlined
+def _pick(values: Floats | Integers, groups: Integers, group: int, toss: float) -> int:
+    """One of the places with the highest of `values`, among those where `groups` holds `group`."""
+    top, n_tied = -np.inf, 0
+    for place in range(len(values)):
+        top = max(top, values[place] if groups[place] == group else top)
+    for place in range(len(values)):
+        n_tied += (groups[place] == group) & (values[place] == top)
+    to_pass = int(toss * n_tied)
+    for place in range(len(values)):
+        to_pass -= (groups[place] == group) & (values[place] == top)
+        if to_pass < 0:
+            return place
+    return -1  # Only if all are NaN.
+
+
+def best(ballot: Ballot, rng: np.random.Generator) -> int:
+    """A walker with the highest value. Ties break at random."""
+    tied = np.flatnonzero(ballot.values == ballot.values.max())
+    return int(tied[int(rng.random() * len(tied))])
+
+
+ROOT_MODELS: dict[str, RootModel] = {"majority": majority, "best": best}
+
+
+def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
+    """(walkers,) whose copy each walker is, after rounds of cloning on value alone.
+
+    In each round a walker copies a random companion that is worth more. Rounds stop as soon as the
+    walkers of the highest value decide the vote, so the runners-up keep part of their support.
+    """
+    count = len(ballot.values)
+    sources, values = np.empty((3, count), np.int64), np.empty((2, count))
+    values[0] = ballot.values
+    return np.asarray(sources[_clone_until_decided(sources, values, ballot.parties, new_stream(rng))])
+
+
+@in_place
+def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, stream: Stream) -> int:
+    """A round reads one of the first two rows of `sources` and `values`, and fills the other.
+
+    Returns the row that was filled last.
+    """
+    count, row, top, support = len(parties), 0, values[0, 0], sources[2]
+    for walker in range(count):
+        top, sources[0, walker] = max(top, values[0, walker]), walker
+    while True:
+        lagging, old_values, old_sources = 0, values[row], sources[row]
+        for walker in range(count):
+            lagging += old_values[walker] < top
+            support[walker] = 0
+        for walker in range(count if count > 2 * lagging else 0):
+            party = parties[old_sources[walker]]
+            support[party] += not old_values[walker] < top
+            if support[party] > lagging:
+                return row
+        row = 1 - row
+        new_values, new_sources = values[row], sources[row]
+        # All companions stand the same random number of places on, so that memory is read in order.
+        fill_uniform(stream, new_values[:1])
+        shift = int(new_values[0] * count)
+        for start, other, length in ((0, shift, count - shift), (count - shift, 0, shift)):
+            owns, offers, kept = old_values[start:], old_values[other:], new_values[start:]
+            own_sources, offered_sources, kept_sources = (
+                old_sources[start:],
+                old_sources[other:],
+                new_sources[start:],
+            )
+            for index in range(length):
+                own, offer, source, offered = (
+                    owns[index],
+                    offers[index],
+                    own_sources[index],
+                    offered_sources[index],
+                )
+                kept[index], kept_sources[index] = max(own, offer), offered if offer > own else source
+
+
+def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
+    """Votes by action, most first; of equals, the `chosen` walker's action first."""
+    parties, support, members = ballot._census
+    ranks = support * -2
+    ranks[parties[chosen]] -= 1
+    order = ranks.argsort(kind="stable")
+    rows = ballot.first_actions.take(members[order], axis=0)
+    return dict(zip(action_keys(rows, codec), support[order].tolist(), strict=True))
+
+
+def action_keys(rows: Floats, codec: ActionCodec) -> list[Hashable]:
+    """A Discrete action is its own key. Any other is keyed by the tuple of its flattened numbers."""
+    if isinstance(codec.space, spaces.Discrete):
+        return list(map(int, rows[:, 0].tolist()))
+    return list(map(tuple, rows.astype(np.int64 if codec.all_whole else np.float64).tolist()))

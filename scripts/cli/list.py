@@ -1,0 +1,15 @@
+"""`stepswarm list`: the agents, and the envs that have a hand-written kernel."""
+
+import argparse
+
+from stepswarm.agents.evaluation.entries.agents import AGENTS
+from stepswarm.envs.simulators.choice import compiled_ids
+from stepswarm.scripts.cli.shared.output import Answer
+
+
+def list_names(arguments: argparse.Namespace) -> Answer:
+    agents, envs = {name: summary for name, (_, summary) in AGENTS.items()}, compiled_ids()
+    lines = ["Agents:", *(f"  {name:<16} {summary}" for name, summary in agents.items())]
+    lines += ["", "Environments with a compiled simulator:", *(f"  {name}" for name in envs)]
+    lines += ["", "Any other Gymnasium environment runs on a private copy."]
+    return Answer({"agents": agents, "envs": envs}, "\n".join(lines))

@@ -1,0 +1,1 @@
+"""What commands use: common flags, output, files, plots and recordings. It may import no command."""

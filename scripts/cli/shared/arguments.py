@@ -1,0 +1,100 @@
+"""The types of arguments, and the flags that several commands share."""
+
+import argparse
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from stepswarm.agents.evaluation.entries.notation import literal
+from stepswarm.envs.simulators.base import SEES
+
+ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
+SIMULATOR_OPTIONS = ("sees", "resample", "tolerance")
+
+
+class UsageError(Exception):
+    """A user's mistake, to be reported in one line."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later option shares its prefix.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def whole_number(minimum: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        with contextlib.suppress(ValueError):
+            value = int(text) if text.strip().isdigit() else float(text)  # As in 1e4.
+            if value >= minimum and value % 1 == 0:
+                return int(value)
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least {minimum}, not {text!r}")
+
+    return parse
+
+
+def number(minimum: float, maximum: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if minimum <= float(text) <= maximum:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"must be a number from {minimum:g} to {maximum:g}, not {text!r}")
+
+    return parse
+
+
+def keyword(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where the value is a Python literal, true, false or none, or else plain text."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and name.rpartition(".")[2].isidentifier()):
+        raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
+    return name, literal(value)
+
+
+def add_recording_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--render", action="store_true", help="show the episode, once it has been played")
+    add("--video", type=Path, metavar="FILE", help="record the episode as .gif or .mp4")
+    add("--fps", type=number(0.1, 1000), metavar="N", help="steps shown a second (default: the env's rate)")
+    add("--minari", metavar="DATASET_ID", help="export as a new Minari data set, such as cartpole/swarm-v0")
+
+
+def add_file_options(parser: Parser) -> None:
+    parser.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help=". or , where a CSV file leaves it open"
+    )
+    parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
+
+
+def add_env_options(parser: Parser) -> None:
+    add_keywords(parser, "--env-arg", "a keyword for gym.make, such as is_slippery=false; repeatable")
+    add_file_options(parser)
+
+
+def add_simulator_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--sees", choices=SEES, help="state: let planners know what the env hides (default: shown)")
+    add("--resample", metavar="MODULE:NAME", help="a function (env, rng) that draws what is hidden anew")
+    add("--tolerance", type=number(0, 1e300), metavar="T", help="for an env that is restored only nearly")
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of --set, and of the flags that are short for it."""
+    flags = {name: getattr(arguments, name) for name in SIMULATOR_OPTIONS}
+    return {name: value for name, value in flags.items() if value is not None} | dict(
+        getattr(arguments, "set", ())
+    )
+
+
+def env_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    keywords = dict(arguments.env_arg)
+    keywords |= {} if arguments.decimal is None else {"decimal": arguments.decimal}
+    return keywords | ({} if arguments.encoding == "utf-8" else {"encoding": arguments.encoding})
+
+
+def add_keywords(parser: Parser, flag: str, text: str) -> None:
+    parser.add_argument(flag, type=keyword, action="append", default=[], metavar="NAME=VALUE", help=text)

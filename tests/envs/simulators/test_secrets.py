@@ -1,0 +1,267 @@
+"""The planner knows nothing that a player could not: what `reset` hid, or the rest of a recorded series."""
+
+import copy
+import json
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from secret_envs import (
+    DAYS,
+    FACE_DOWN,
+    ORDINARY,
+    PRICES,
+    RECORD,
+    REFUSED,
+    Guess,
+    Kiosk,
+    Load,
+    Season,
+    bits,
+    redraw_number,
+    shuffled,
+    toy,
+)
+from stepswarm.agents import (
+    CEMAgent,
+    MCTSAgent,
+    MPPIAgent,
+    RandomShootingAgent,
+    StepSwarmAgent,
+    compare,
+    run_episode,
+)
+from stepswarm.envs import SimulatorError, check_simulator, make_simulator
+from stepswarm.scripts.main import main
+from support import first_decision, mean_return, simulate
+
+PLANNERS = [StepSwarmAgent, RandomShootingAgent, CEMAgent, MPPIAgent, MCTSAgent]
+WORLDS = (np.arange(64) + 0.5) / 64
+
+
+def prospects(env, actions, action=1, seed=0, **options):
+    """The rewards (worlds,) that the simulator expects of `action`, first and after each of `actions`."""
+    observation, info = env.reset(seed=seed)
+    simulator = make_simulator(env, **options)
+    for played in [*actions, None]:
+        simulator.verify(256, observation, info)
+        states = simulator.capture(observation, info).state.repeat(len(WORLDS))
+        yield simulate(simulator, states, [action], WORLDS).rewards[0]
+        if played is not None:
+            simulator.advised(played)
+            observation, _, _, _, info = env.step(played)
+
+
+@pytest.mark.parametrize("kind", FACE_DOWN)
+def test_a_face_down_card_is_red_in_about_half_of_the_worlds(kind):
+    for rewards in prospects(FACE_DOWN[kind](), [0, 1, 1]):
+        assert 0.25 < rewards.mean() < 0.75
+
+
+@pytest.mark.parametrize("kind", PLANNERS)
+def test_no_planner_calls_the_cards_unless_it_is_granted_them(kind):
+    env = gym.wrappers.TimeLimit(FACE_DOWN["array"](), 20)
+    assert run_episode(env, kind(env, budget=64), seed=0).total_reward < 17
+    sizes = {"step_epochs" if kind is StepSwarmAgent else "horizon": 1}
+    assert run_episode(env, kind(env, budget=128, sees="state", **sizes), seed=0).total_reward >= 19
+
+
+@pytest.mark.parametrize("name", ["array", "shuffled"])
+def test_decisions_do_not_depend_on_what_is_hidden(name):
+    decisions = []
+    for is_reversed in (False, True):
+        env = FACE_DOWN[name]()
+        start = env.reset(seed=0)
+        env.cards = env.cards[::-1] if is_reversed else env.cards
+        before, agent = copy.copy(env.cards), StepSwarmAgent(env, seed=0, budget=1024)
+        agent.act(*start)
+        decisions.append((agent.last_decision.votes, agent.last_decision.expected_return))
+        assert np.array_equal(env.cards, before)
+    assert decisions[0] == decisions[1]
+
+
+def test_demand_drawn_in_advance_is_played_as_well_as_honesty_allows():
+    env = Kiosk()
+    orders = np.array(run_episode(env, StepSwarmAgent(env, budget=1024), seed=0).actions)
+    expected_profits = 2 * np.minimum(orders[:, None], np.arange(10)).mean(axis=1) - orders
+    assert expected_profits.mean() > 1.7  # The best is 2, and random orders get 1.2.
+
+
+@pytest.mark.parametrize("name", PRICES)
+def test_prices_go_on_from_the_one_that_is_shown(name):
+    kind, expect = PRICES[name]
+    env = kind()
+    for rewards in prospects(env, [0, 1, 0, 0, 1]):
+        price = env.prices[env.t]
+        assert rewards.mean() == pytest.approx(expect(price) - price, abs=0.45)
+        assert rewards.std() == pytest.approx(1, abs=0.35)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_hidden_draws_follow_a_rate_that_is_shown(seed):
+    env = Season()
+    for rewards in prospects(env, [0, 1], seed=seed):
+        assert rewards.mean() == pytest.approx(env.rate, abs=4 * np.sqrt(env.rate / len(WORLDS)))
+        assert rewards.std() > 0
+
+
+def test_a_card_that_has_been_shown_is_known_and_is_not_dealt_again():
+    env = toy(
+        lambda env: {"cards": shuffled(env, list(range(DAYS + 1)))},
+        lambda env, action: 100 * env.cards[env.t] + env.cards[env.t + 1],
+        lambda env: env.cards[env.t],
+    )()
+    for rewards in prospects(env, [0] * 20):
+        assert set(rewards // 100) == {env.cards[env.t]}
+        assert set(rewards % 100) <= set(env.cards[env.t + 1 :])
+        assert len(set(rewards)) > 5
+
+
+def test_a_parameter_is_unknown_until_a_step_has_shown_it_and_again_in_the_next_episode():
+    env, found = Load(), []
+    agent = StepSwarmAgent(env, seed=0, budget=256)
+    for seed in (0, 0, 1):
+        observation, _ = env.reset(seed=seed)
+        for _ in range(3):
+            observation = env.step(agent.act(observation))[0]
+            found.append(agent._simulator.random)
+    assert found == [True, False, False] * 3
+
+
+def test_a_step_that_was_not_played_as_advised_shows_nothing():
+    def peek(env, action):
+        env.seen = env.cards[env.t + 1] if action else -1
+        return env.cards[env.t]
+
+    env = toy(lambda env: {"cards": bits(env), "seen": -1}, peek, lambda env: env.seen)()
+    for played, is_known in ((1, True), (0, False)):
+        observation, _ = env.reset(seed=0)
+        simulator = make_simulator(env)
+        simulator.capture(observation)
+        simulator.advised(1)
+        states = simulator.capture(env.step(played)[0]).state.repeat(len(WORLDS))
+        assert (simulate(simulator, states, [0], WORLDS).rewards.std() == 0) == is_known
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_drawn_anew_is_refused_with_both_remedies(name):
+    kind, attribute = REFUSED[name]
+    with pytest.raises(SimulatorError, match=rf'\.{attribute}\b.*resample=.*sees="state"'):
+        first_decision(kind(), budget=32)
+    assert first_decision(kind(), budget=32, sees="state").simulator == "copy"
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_env_has_no_secrets(name):
+    env = ORDINARY[name]()
+    simulator = make_simulator(env)
+    simulator.capture(*env.reset(seed=0))
+    assert (simulator.hidden, simulator.sees) == ({}, "present state")
+
+
+def test_resample_gives_groups_of_walkers_worlds_of_their_own():
+    env = Guess()
+    env.reset(seed=0)
+    number = env.number
+    (rewards,) = prospects(env, [], action=number, resample=redraw_number)
+    assert (0 < rewards.mean() < 0.2, env.number) == (True, number)
+    with pytest.raises(SimulatorError, match=r"Guess\.number.*leaves it as it is"):
+        first_decision(env, resample=lambda env, rng: None)
+
+
+@pytest.mark.parametrize("name", ["recorded", "recorded_on_the_class"])
+def test_resample_may_rewrite_the_rest_of_a_series(name):
+    def bootstrap(env, rng):
+        env.gains, now = np.array(env.gains), env.day + env.t + 1
+        env.gains[now:] = rng.choice(env.gains[:now], len(env.gains) - now)
+
+    env = REFUSED[name][0]()
+    assert all(rewards.std() > 0.5 for rewards in prospects(env, [0, 1], resample=bootstrap))
+    assert np.array_equal(env.gains, RECORD)
+
+
+@pytest.mark.parametrize("kind", PLANNERS)
+def test_every_planner_takes_resample(kind):
+    def tell(env, rng):
+        env.number = 7
+
+    env = Guess()
+    sizes = {"step_epochs" if kind is StepSwarmAgent else "horizon": 1}
+    assert kind(env, seed=0, budget=512, resample=tell, **sizes).act(*env.reset(seed=0)) == 7
+
+
+class RandomGravity(gym.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        start = self.env.reset(seed=seed, options=options)
+        self.unwrapped.g = self.np_random.uniform(5, 15)
+        return start
+
+
+def test_a_fast_path_does_not_read_a_parameter_that_a_wrapper_draws():
+    env = RandomGravity(gym.make("Pendulum-v1"))
+    assert "PendulumEnv.g" in check_simulator(env, play=True).hidden
+    assert make_simulator(env, sees="state").name == "classic-control"
+
+
+def test_a_wrapper_that_hides_a_goal_makes_it_a_secret():
+    env = ORDINARY["relative_goal"]()
+    assert mean_return(env, [0], max_steps=2, budget=64) < 0
+    with pytest.raises(SimulatorError, match=r"Toy\.goal"):
+        first_decision(gym.wrappers.TransformObservation(env, lambda numbers: numbers[:2], None))
+
+
+def test_the_commands_say_what_is_hidden_and_take_both_remedies(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for kind in (Kiosk, Guess):
+        monkeypatch.setitem(
+            gym.registry, name := f"{kind.__name__}-v0", gym.envs.registration.EnvSpec(name, kind)
+        )
+    assert main(["check", "Kiosk-v0"]) == 0
+    assert "hidden:    Kiosk.demand: entries not yet shown are drawn anew" in capsys.readouterr().out
+    assert main(["check", "Guess-v0"]) == 2
+    assert "Guess.number" in capsys.readouterr().err
+    short = ["--budget", "64", "--max-steps", "2"]
+    for remedy, sees in (
+        (["--sees", "state"], "secrets too"),
+        (["--resample", "secret_envs:redraw_number"], "present state"),
+    ):
+        assert main(["search", "Guess-v0", *remedy, *short]) == 0
+        capsys.readouterr()
+        assert main(["check", "Guess-v0", *remedy, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["sees"] == sees
+        agents = ["--agents", "stepswarm", "mcts", "random", "--episodes", "1"]
+        assert main(["compare", "Guess-v0", *agents, *remedy, *short, "--json"]) == 0
+        assert [row["sees"] for row in json.loads(capsys.readouterr().out)["results"]] == [
+            sees,
+            sees,
+            "observations",
+        ]
+
+
+def test_what_an_agent_saw_is_stored_and_shown(tmp_path):
+    for _ in range(2):
+        found = compare(
+            "CartPole-v1", ["cem(sees=state)"], episodes=1, max_steps=2, out=tmp_path, progress=False
+        )
+        assert "secrets too" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sees": "all"}, "sees must be 'shown' or 'state'"),
+        ({"resample": 3}, "resample must be a function"),
+        ({"tolerance": -1}, "tolerance must be"),
+        ({"resample": redraw_number, "model": abs}, "with a model"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        StepSwarmAgent(Guess(), **options)
+
+
+def test_looking_for_secrets_edits_no_function_of_a_library():
+    env = gym.wrappers.TransformReward(toy()(), np.negative)
+    assert (first_decision(env, budget=64).action, np.negative.__module__) == (0, "numpy")

@@ -1,0 +1,180 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+
+from stepswarm.envs.programs.search.synthesis import Synthesis
+from stepswarm.envs.sheets import read_sheet
+from stepswarm.scripts.benchmarks import formulas
+from stepswarm.scripts.main import main
+
+ROWS = [
+    (mass, speed, mass * speed**2 / 2) for mass in (1.5, 2.25, 3.0, 4.5) for speed in (0.5, 1.0, 2.5, 7.0)
+]
+CLEAN = "mass,é %,E\n" + "".join(f"{mass},{speed},{energy}\n" for mass, speed, energy in ROWS)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(text, line, code=0):
+        (tmp_path / "data.csv").write_text(text, encoding="utf-8")
+        assert main(["synthesize", "data.csv", *line.split()]) == code
+        printed = capsys.readouterr()
+        return printed.err if code else json.loads(printed.out) if "--json" in line else printed.out
+
+    return command
+
+
+def test_a_formula_is_found_saved_drawn_and_applied(run, tmp_path):
+    printed = run(CLEAN, "--target E --save p.json --plot fit.png --export f.py --export f.tex")
+    assert printed.startswith("E = 0.5*`é %`**2*mass\n")
+    assert "Held-out loss 0, rmse 0, on 4 rows" in printed
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert "def formula(mass, é)" in (tmp_path / "f.py").read_text(encoding="utf-8")
+    assert run("note;É %;Mass\nfirst;2;3\n\nsecond;1;0,5\n", "--apply p.json") == "row,E\n2,6.0\n4,0.25\n"
+    assert "no column 'mass'" in run("é %,weight\n1,2\n", "--apply p.json", 2)
+
+
+def test_words_are_classified_and_stay_text(run):
+    labels = ["=big" if energy > 4 else "small" for *_, energy in ROWS] * 4
+    text = "m,v,kind\n" + "".join(
+        f"{m},{v},{label}\n" for (m, v, _), label in zip(ROWS * 4, labels, strict=True)
+    )
+    assert "row 66, column 'kind' is 'SMALL'" in run(text + "1.5,0.5,SMALL\n", "--target kind", 2)
+    result = run(text, "--target kind --max-rounds 2 --save p.json --plot p.svg --json")
+    assert (result["classes"], result["held_out_accuracy"]) == (["=big", "small"], 1)
+    assert run("m,v\n4.5,7\n", "--apply p.json") == "row,kind\n2,'=big\n"
+
+
+def test_the_search_never_sees_the_held_out_rows(run, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        "stepswarm.scripts.cli.synthesize.Synthesis",
+        lambda data, **options: seen.append(data) or Synthesis(data, **options),
+    )
+    assert run(CLEAN, "--target E --json")["held_out_rows"] == len(ROWS) - seen[0].n_rows == 4
+
+
+def test_ctrl_c_gives_the_best_so_far(run, monkeypatch):
+    monkeypatch.setattr(Synthesis, "_run_round", lambda *_: signal.raise_signal(signal.SIGINT))
+    result = run(CLEAN, "--target E --time-limit 9999 --json")
+    assert result["interrupted"]
+    assert 0 < result["loss"] < 0.5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";").replace(".", ","),
+        "\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+        "Values of E by mass, 2024\n\n" + CLEAN.replace("\n", "\n,,\n"),
+        "sep=|\n" + CLEAN.replace(",", " | "),
+        CLEAN.replace("\n", ",\n") + CLEAN.split("\n")[0],
+        "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
+        "".join('"' + '","'.join(line.split(",")).replace(".", ",") + '"\n' for line in CLEAN.splitlines()),
+        CLEAN.replace("é %", '"é %"').replace(",", "   "),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text):
+    (tmp_path / "data.csv").write_bytes(text.encode())
+    sheet = read_sheet(tmp_path / "data.csv", ["e"])
+    assert sheet.names == ["mass", "é %", "E"]
+    assert np.column_stack([sheet.numbers(name) for name in sheet.names]).tolist() == list(map(list, ROWS))
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "value"),
+    [
+        ("1.234;0,5", None, 1234),
+        ("1.234;0.5", None, 1.234),
+        ("1,234;2", ",", 1.234),
+        ("1,234.5;2", None, 1234.5),
+    ],
+)
+def test_thousands_and_decimals_are_told_apart_by_evidence(tmp_path, text, decimal, value):
+    (tmp_path / "data.csv").write_text(f"a;b\n{text}\n")
+    assert read_sheet(tmp_path / "data.csv", ["a"], decimal=decimal).numbers("a") == [value]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "message"),
+    [
+        ("title\nx,y\n1,2\n,3\n4,5\n", "", "row 4, column 'x' is empty"),
+        ("x,y\n1,2\n\n3,n/a\n4,5\n", "", "row 4, column 'y' is 'n/a'"),
+        ("x,y\n1,2\ninf,3\n4,5\n", "", "row 3, column 'x' is 'inf'"),
+        ("id,x,y\na,1,2\nb,2,3\nc,4,5\n", "", "--ignore"),
+        ("x;y\n1,234;2\n2;3\n4;5\n", "", "--decimal"),
+        ("x,y\n1,5,2\n2,3\n4,5\n", "", "row 2 has more cells"),
+        ("x,x,y\n1,2,3\n", "", "two columns named 'x'"),
+        ("a,b\n1,2\n", "", "no column 'y'; its columns are 'a', 'b'"),
+        ("x,y\n1,2\n", "", "at least 3 rows"),
+        ("x,y\n", "", "no rows"),
+        ("y\n1\n2\n3\n", "", "no column to build"),
+        ("", "", "is empty"),
+        ("x,y\n1,2\n2,3\n4,5\n", "--save data.csv", "would overwrite"),
+        ("x,y\n1,2\n2,3\n4,5\n", "--operations sine", "did you mean 'sin'"),
+    ],
+)
+def test_mistakes_get_one_line(run, text, line, message):
+    assert message in run(text, f"--target y {line}", 2).splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "formula"),
+    [
+        ("x,y\n1,7.5\n2,7.5\n3,7.5\n", "y = 7.5"),
+        ("x,c,y\n1,4,3\n2,4,5\n3,4,7\n5,4,11\n", "y = 2*x + 1"),
+        ("c,y\n1,1\n1,2\n1,3\n", "y = 2"),
+    ],
+)
+def test_constant_columns_and_few_rows(run, text, formula):
+    assert run(text, "--target y --max-rounds 4 --json")["formula"] == formula
+
+
+def test_the_formula_benchmark_in_miniature(tmp_path, capsys):
+    header = "Filename,Formula,v1_name,v1_low,v1_high,v2_name,v2_low,v2_high\n"
+    (tmp_path / "list.csv").write_text(header + "one,-2*pi*a/sqrt(b),a,1,5,b,1,5\n")
+    formulas.main([str(tmp_path / "list.csv"), "--methods", "stepswarm", "no-cloning"])
+    assert capsys.readouterr().out.count("missed: none") == 2
+
+
+def table(**columns):
+    return "".join(",".join(map(str, row)) + "\n" for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+def test_repeated_rows_stay_on_one_side_of_the_split(run):
+    noise = np.tile(np.random.default_rng(0).uniform(1, 3, (12, 4)), (8, 1))
+    result = run(table(**dict(zip("abcy", noise.T, strict=True))), "--target y --max-rounds 6 --json")
+    assert (result["held_out_rows"], (result["held_out_loss"] or np.inf) > 0.1) == (24, True)
+
+
+def test_the_saved_formula_is_fitted_on_all_rows_and_defined_on_them(run):
+    x = np.arange(1.0, 13)
+    y = 2.3 * x + 7.7 + np.random.default_rng(24).normal(size=12)
+    run(table(x=x, y=y), "--target y --max-rounds 2 --save law.json")
+    errors = y - run(table(x=x), "--apply law.json --json")["predictions"]
+    assert errors @ errors < 1.001 * np.polyfit(x, y, 1, full=True)[1][0]
+    x = np.arange(40.0)
+    y = 10 * x / (5 + x) + np.random.default_rng(1).normal(0, 0.2, 40)
+    run(table(x=x, y=y), "--target y --max-rounds 4 --seed 1 --save law.json")
+    assert None not in run(table(x=x), "--apply law.json --json")["predictions"]
+
+
+def test_names_that_differ_in_case_are_never_merged(run):
+    big, small = np.random.default_rng(0).uniform(1, 5, (2, 40))
+    run(table(M=big, m=small, y=3 * big), "--target y --save law.json")
+    assert "no column 'M'" in run(table(m=[2, 4]), "--apply law.json", 2)
+    genes = table(x=big, y=np.array(["aa", "Aa", "AA"])[big.astype(int) % 3])
+    assert run(genes, "--target y --max-rounds 1 --task classification --json")["classes"] == [
+        "AA",
+        "Aa",
+        "aa",
+    ]
+
+
+def test_comments_are_skipped_and_a_spreadsheets_errors_are_not(run):
+    assert run("# made by hand\n# " + CLEAN + "# 1,2,3\n", "--target E --json")["held_out_loss"] < 1e-20
+    assert "'#DIV/0!', not a finite number" in run(CLEAN + "#DIV/0!,1,1\n", "--target E", 2)
