@@ -57,7 +57,7 @@ class PlanningAgent(Agent):
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
         self.settings, self._options, self._workers = settings, options, workers
         self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
-        self._functions = None if model is None else (model, value, policy)
+        self._functions = None if model is None else (model, value, policy, options.tensors)
         self._build(seed)
 
     @property

@@ -17,8 +17,9 @@ class StepSwarmAgent(PlanningAgent):
         workers: Cores to use: processes for a copied env, and threads otherwise. It changes no result.
         model: (observations, actions) -> (next observations, rewards[, terminated]), for a batch, in NumPy
             or PyTorch. The agent then plans from the observation, and never copies `env`.
-        value: observations -> the return expected from there on. It scores the horizon's end.
+        value: observations -> the return expected from there on. It is the search's terminal value.
         policy: observations -> actions worth trying. It and `value` need `model`.
+        tensors: Call those three with PyTorch tensors. A `torch.nn.Module` always gets them.
         sees: "shown" keeps from the planner what `reset` drew and has not shown, and the rest of a recorded
             series. "state" grants it the env's whole state.
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env, for a group of walkers.
@@ -36,12 +37,13 @@ class StepSwarmAgent(PlanningAgent):
         model: Function | None = None,
         value: Function | None = None,
         policy: Function | None = None,
+        tensors: bool = False,
         sees: str = "shown",
         resample: Resample | None = None,
         tolerance: float = 0.0,
         **settings: Any,
     ) -> None:
-        options = Options(sees, resample, tolerance)
+        options = Options(sees, resample, tolerance, tensors)
         super().__init__(env, Settings._from_keywords(settings), options, seed, workers, model, value, policy)
 
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> StepSwarm:

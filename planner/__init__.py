@@ -1,4 +1,7 @@
-"""The search: a simulator contract, the swarm, and the planner that votes on its result."""
+"""The search: a simulator contract, the swarm, and the planner that votes on its result.
+
+Start at `step_swarm.py`. It imports none of our other packages, which build searches from `toolkit.py`.
+"""
 
 from stepswarm.planner.decision import Decision
 from stepswarm.planner.runs.root_walker import RootWalker, Run

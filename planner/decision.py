@@ -1,17 +1,28 @@
 """An action with its evidence."""
 
 import html
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.tree import Tree
-from stepswarm.planner.vote.voting import action_keys
+from stepswarm.planner.vote.voting import Ballot, action_keys
 
 VOTES_SHOWN = 8
+
+
+class Estimate(NamedTuple):
+    """An expected return. Its standard error is 0 without chance, and NaN where it was not measured."""
+
+    value: float
+    standard_error: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +33,7 @@ class Decision:
         action: A member of the action space.
         votes: Walkers by first action, most first. A Discrete action is its own key; any other is keyed
             by the tuple of its flattened numbers.
-        simulated_steps: All that the decision spent, checks and re-tries included.
+        simulated_steps: All that the decision spent, checks included.
         simulator: The simulator's name.
         depth: The most steps that a walker got ahead, in the search whose plan won.
         ended_share: Of that search's walkers, the share that met the end of the episode. A walker that
@@ -39,6 +50,12 @@ class Decision:
     ended_share: float | None = None
     expected_return: float | None = None
     tree: Tree | None = field(default=None, repr=False)
+    _rank: Callable[[], dict[Hashable, Estimate]] = field(default=dict, repr=False)
+
+    @cached_property
+    def candidates(self) -> dict[Hashable, Estimate]:
+        """Each first action that a swarm valued, best first, and keyed as in `votes`."""
+        return self._rank()
 
     def _repr_html_(self) -> str:
         facts = [
@@ -54,15 +71,23 @@ class Decision:
         if len(votes) > VOTES_SHOWN:
             rest = list(self.votes.values())[VOTES_SHOWN - 1 :]
             votes[VOTES_SHOWN - 1 :] = [(f"Votes for {len(rest):,} other actions", f"{sum(rest):,}")]
-        cells = (
-            f"<tr><th>{html.escape(name)}</th><td>{html.escape(text)}</td></tr>"
-            for name, text in rows + votes
-        )
+        cells = ("<tr><th>{}</th><td>{}</td></tr>".format(*map(html.escape, row)) for row in rows + votes)
         return f"<table>{''.join(cells)}</table>"
 
 
 def _short(action: Hashable) -> str:
     return f"[{', '.join(f'{part:.3g}' for part in action)}]" if isinstance(action, tuple) else str(action)
+
+
+def rank_candidates(
+    codec: ActionCodec, ballot: Ballot, sign: float, winner: int, expected: float, measure: Any
+) -> dict[Hashable, Estimate]:
+    """Returns differ from the `winner`'s `expected` one as scores do. `measure()` gives their errors."""
+    values, keys, found = ballot.values, action_keys(ballot.first_actions, codec), dict[Hashable, Estimate]()
+    returns, errors = expected + sign * (values - values[winner]), measure() if measure else values * np.nan
+    for walker in np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]:
+        found.setdefault(keys[walker], Estimate(float(returns[walker]), float(errors[walker])))
+    return found
 
 
 def sole_decision(context: Context, row: Floats) -> Decision:
@@ -72,7 +97,7 @@ def sole_decision(context: Context, row: Floats) -> Decision:
 
 
 def any_decision(context: Context, root: Root) -> Decision:
-    """Any legal action, once episode or budget is over. An autoresetting env needs one to ignore."""
+    """Any legal action, once the episode or budget is over. An autoresetting env needs one to ignore."""
     rows = context.sampler(1, 1, context.rng)[0]
     if root.mask is not None:
         rows = context.codec.obey(root.mask[None], rows, context.rng)

@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
+from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.swarm.rollouts import replay
 
-MARGIN = 0.8  # The share of the time that a search is sized to fill.
 PROBE_WALKERS = 8
 
 
@@ -21,7 +21,7 @@ class Pace:
         self._started, self._spent_before = 0.0, 0
 
     def start(self, root: Root) -> None:
-        """Lower the open account's budget to what its time limit allows."""
+        """Lower the decision's budget to what its time limit allows."""
         context, settings = self._context, self._context.settings
         if settings.time_limit is None:
             return
@@ -34,7 +34,7 @@ class Pace:
             self.stop()
         self._started, self._spent_before = time.perf_counter(), context.spent
         if self._rate is not None:
-            affordable = int(MARGIN * self._rate * (context.deadline - self._started))
+            affordable = int(tuning.TIME_SHARE * self._rate * (context.deadline - self._started))
             context.budget = min(context.budget, context.spent + max(affordable, settings.least_budget, 16))
 
     def stop(self) -> None:

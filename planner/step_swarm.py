@@ -1,22 +1,25 @@
-"""One decision at a time: search from the root, close the vote, and ask the root model."""
+"""One decision at a time: search from the root, clone on value alone, and take the vote."""
 
 import dataclasses
+import functools
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.decision import Decision, any_decision
-from stepswarm.planner.graph.search import GraphSearch, Pooled, action_menu
+from stepswarm.planner import tuning
+from stepswarm.planner.decision import Decision, any_decision, rank_candidates
+from stepswarm.planner.graph.search import GraphSearch, action_menu
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plans.search import PlanSearch
 from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
-from stepswarm.planner.settings.context import MOST_PATIENCE, Context
+from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_flag
-from stepswarm.planner.swarm.guide import PaperGuide
+from stepswarm.planner.swarm.guide import FMCGuide
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Finalists, Search
 from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, tally
@@ -30,7 +33,7 @@ class StepSwarm:
     def __init__(self, simulator: Simulator, settings: Settings | None = None, *, seed: int | None = None):
         settings = settings or Settings()
         if settings.algorithm != "fmc":
-            settings = dataclasses.replace(settings, discount=min(settings.discount, MOST_PATIENCE))
+            settings = dataclasses.replace(settings, discount=min(settings.discount, tuning.MAX_DISCOUNT))
         self._context = Context(simulator, settings, seed)
         model = settings.root_model
         self._root_model = ROOT_MODELS[model] if isinstance(model, str) else model
@@ -56,7 +59,7 @@ class StepSwarm:
     def decide(self, root: Root, *, spent: int = 0) -> Decision:
         """Choose an action at `root`. `spent` steps of this decision's budget are already gone."""
         context, settings = self._context, self._context.settings
-        context.open_account(decision_budget(settings, context.simulator), spent)
+        context.set_budget(decision_budget(settings, context.simulator), spent)
         if root.steps_left == 0 or context.remaining == 0:
             self.reset()
             return any_decision(context, root)
@@ -68,23 +71,24 @@ class StepSwarm:
             self._pace.start(root)
             found = self._search(root)
             self._pace.stop()
-        ballot = found.ballot
+        return self._vote(root, found)
 
-        sources = (
-            close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(len(ballot.values))
-        )
-        closed = ballot._of_copies(sources)
-        chosen = self._elect(closed)
-        return Decision(
-            context.codec.decode(closed.first_actions[chosen]),
-            tally(closed, context.codec, chosen),
-            context.spent,
-            context.simulator.name,
-            found.survey.depth,
-            found.survey.ended_share,
-            self._adopt(root, found, int(sources[chosen])),
-            found.survey.tree,
-        )
+    def _vote(self, root: Root, found: Finalists) -> Decision:
+        context, settings, ballot = self._context, self._context.settings, found.ballot
+        count = len(ballot.values)
+        sources = close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(count)
+        closed = Ballot(ballot.first_actions.take(sources, axis=0), ballot.values.take(sources))
+        chosen: Any = self._root_model(closed, context.rng)
+        if not isinstance(chosen, (int, Integral)) or not 0 <= int(chosen) < count:
+            raise ValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
+        self._adopt(root, found, winner := int(sources[int(chosen)]))
+
+        expected, seen, codec = found.expected(winner), found.coverage, context.codec
+        errors = found.errors if context.simulator.random else functools.partial(np.zeros, count)
+        rank = functools.partial(rank_candidates, codec, ballot, settings.sign, winner, expected, errors)
+        action, votes = codec.decode(ballot.first_actions[winner]), tally(closed, codec, int(chosen))
+        search = seen.depth, seen.ended_share, expected, seen.tree
+        return Decision(action, votes, context.spent, context.simulator.name, *search, rank)
 
     def run(
         self,
@@ -112,9 +116,8 @@ class StepSwarm:
         walker = start if isinstance(start, RootWalker) else RootWalker(start, start.observation)
         context.simulator, root = own.exact_twin(walker.root)
         try:
-            shown = (
-                context.simulator.observe(root.state)[0] if walker.observation is None else walker.observation
-            )
+            shown = walker.observation
+            shown = context.simulator.observe(root.state)[0] if shown is None else shown
             walker = dataclasses.replace(walker, root=root, observation=shown)
             self.reset()
             drive = Drive(context, walker, self._choose_move, self.reset, self._only_improving)
@@ -127,23 +130,21 @@ class StepSwarm:
         decision = self.decide(root)
         return decision, self._context.codec.encode(decision.action)[None]
 
-    def _adopt(self, root: Root, found: Finalists | Pooled, winner: int) -> float:
-        """Keep the winner's plan, mark it in the search's history, and return what it is expected to earn."""
-        tree = found.survey.tree
-        if isinstance(found, Pooled):
-            if tree is not None and self._graph is not None:
-                tree.chosen = self._graph.route(root, found.ballot.first_actions[winner], tree)
-            return float(found.ballot.values[winner]) * (-1 if self._context.settings.minimize else 1)
-        self._path = found.path(winner)
-        self._plans.keep(self._path)
-        if tree is not None:
-            tree.chosen = tree._follow(self._path.actions)
-        return found.expected(winner)
+    def _adopt(self, root: Root, found: Finalists, winner: int) -> None:
+        """Keep the winner's plan as the next warm start, and mark it in the search's history."""
+        tree = found.coverage.tree
+        if self._graph is None:
+            self._path = found.path(winner)
+            self._plans.keep(self._path)
+            if tree is not None:
+                tree.chosen = tree._follow(self._path.actions)
+        elif tree is not None:
+            tree.chosen = self._graph.route(root, found.ballot.first_actions[winner], tree)
 
-    def _search(self, root: Root) -> Finalists | Pooled:
+    def _search(self, root: Root) -> Finalists:
         context = self._context
         if context.settings.algorithm == "fmc":
-            search = Search(root, PaperGuide(context, context.remaining, root.steps_left))
+            search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
             search.finish()
             return search.finalists()
         if self._graph is not None and (pooled := self._graph.search(root)) is not None:
@@ -151,8 +152,8 @@ class StepSwarm:
         self._graph = None
         return self._plans.search(root)
 
-    def _follow(self, root: Root) -> Finalists | Pooled | None:
-        """What the last search says about `root`, if it can still be trusted."""
+    def _follow(self, root: Root) -> Finalists | None:
+        """Reuse the last search, if `root` is a state that it foresaw."""
         return self._plans.follow(root) if self._graph is None else self._graph.follow(root)
 
     def _enter(self, root: Root) -> None:
@@ -176,14 +177,6 @@ class StepSwarm:
             return False
         return self._graph is None or self._graph.knows(root)
 
-    def _elect(self, ballot: Ballot) -> int:
-        chosen: object = self._root_model(ballot, self._context.rng)
-        if not isinstance(chosen, (int, Integral)) or not 0 <= int(chosen) < len(ballot.values):
-            raise ValueError(
-                f"root_model must return a walker's index below {len(ballot.values)}, not {chosen!r}"
-            )
-        return int(chosen)
-
 
 class StepToBest(StepSwarm):
     """A `StepSwarm` whose `run` moves the root walker along the best walker's whole path at each epoch.
@@ -205,9 +198,8 @@ class StepToBest(StepSwarm):
         settings = settings or Settings()
         # Pooled values belong to no walker's path, and a plan that is walked at once leaves nothing to keep.
         without = (*settings.without, "pooling", "keeping")
-        super().__init__(
-            simulator, dataclasses.replace(settings, root_model="best", without=without), seed=seed
-        )
+        settings = dataclasses.replace(settings, root_model="best", without=without)
+        super().__init__(simulator, settings, seed=seed)
         self._only_improving = check_flag("only_improving", only_improving)
 
     def _choose_move(self, root: Root) -> tuple[Decision, Floats]:

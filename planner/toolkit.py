@@ -5,21 +5,13 @@ To run a swarm of your own, make a `Context` and set its budget, subclass `Guide
 """
 
 from stepswarm.planner.settings.context import NO_LIMIT, Context
-from stepswarm.planner.swarm.guide import Band, Guide
+from stepswarm.planner.swarm.cloning import Group
+from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import NO_PARENT
-from stepswarm.planner.swarm.rollouts import replay, roll_out, score
+from stepswarm.planner.swarm.proposals import Adaptive
+from stepswarm.planner.swarm.rollouts import draw_plans, replay, roll_out, score
 from stepswarm.planner.swarm.search import Search
 from stepswarm.planner.swarm.walkers import Walkers
 
-__all__ = [
-    "NO_LIMIT",
-    "NO_PARENT",
-    "Band",
-    "Context",
-    "Guide",
-    "Search",
-    "Walkers",
-    "replay",
-    "roll_out",
-    "score",
-]
+__all__ = ["NO_LIMIT", "NO_PARENT", "Adaptive", "Context", "Group", "Guide", "Search", "Walkers"]
+__all__ += ["draw_plans", "replay", "roll_out", "score"]

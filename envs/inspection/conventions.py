@@ -6,9 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
 from stepswarm.envs.inspection.reach import package_of
-from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.simulation.actions import ARRAY_SPACES, ActionCodec, Space, subspaces
 from stepswarm.planner.support.arrays import Flags
 
 Env = gym.Env[Any, Any]
@@ -111,7 +112,34 @@ def read_mask(
         mask = observation.get(MASK)
     if mask is None and source is not None:
         mask = source()
-    return None if mask is None else codec.flatten_mask(mask)
+    if mask is None:
+        return None
+    try:
+        flat = _flatten_mask(codec.space, mask)
+    except (TypeError, ValueError, KeyError, IndexError) as error:
+        raise ValueError(f"action_mask {mask!r} does not fit the action space {codec.space}") from error
+    if flat.size != codec.n_choices:
+        raise ValueError(f"action_mask has {flat.size} entries, but {codec.space} needs {codec.n_choices}")
+    return flat
+
+
+def _flatten_mask(space: Space, mask: Any) -> Flags:
+    """From the form that the space's `sample` takes, or a flat one."""
+    if isinstance(space, spaces.Box):
+        return np.zeros(0, dtype=np.bool_)
+    if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
+        # Gymnasium's code for each bit: 0 or 1 forces that value, and 2 leaves the bit free.
+        codes = np.ravel(mask)
+        return np.stack([codes != 1, codes != 0], axis=1).ravel()
+    if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
+        return _flatten_nested(mask)
+    return np.concatenate([_flatten_mask(part, mask[key]) for key, part in subspaces(space).items()])
+
+
+def _flatten_nested(mask: Any) -> Flags:
+    if isinstance(mask, (tuple, list)):
+        return np.concatenate([_flatten_nested(part) for part in mask])
+    return np.asarray(mask, dtype=np.bool_).ravel()
 
 
 def require_env(env: object) -> None:

@@ -10,10 +10,10 @@ from abc import abstractmethod
 import numpy as np
 
 from stepswarm.envs.functions.objective import Objective
-from stepswarm.planner.sampling.adaptive import Learner
+from stepswarm.planner.sampling.samplers import Learner
 from stepswarm.planner.simulation.simulator import Outcome
 from stepswarm.planner.support.arrays import Floats, Integers
-from stepswarm.planner.toolkit import NO_LIMIT, NO_PARENT, Band, Context, Guide, Walkers
+from stepswarm.planner.toolkit import NO_LIMIT, NO_PARENT, Adaptive, Context, Group, Guide, Walkers
 
 CONVERGED_SPREAD, SETTLED_SPREAD = 1e-6, 1e-13  # Of the box's width.
 SETTLED_VALUES = 1e-13  # Of the best value.
@@ -29,9 +29,9 @@ class BoxGuide(Guide):
         settled: Whether the round is over.
     """
 
-    def __init__(self, context: Context, objective: Objective, band: Band, starts: Floats) -> None:
+    def __init__(self, context: Context, objective: Objective, group: Group, starts: Floats) -> None:
         n_walkers, dimensions = starts.shape
-        super().__init__(context, (band,), n_walkers, NO_LIMIT, NO_LIMIT)
+        super().__init__(context, (group,), n_walkers, NO_LIMIT, NO_LIMIT)
         self._objective, self._aims = objective, starts
         self._units = np.where(objective.widths > 0, objective.widths, 1.0)
         self._patience, self._idle, self._typical = 100 + 10 * dimensions, 0, math.inf
@@ -47,13 +47,13 @@ class BoxGuide(Guide):
     def _judge(self, points: Floats, values: Floats, walkers: Walkers, outcome: Outcome) -> None:
         """Update `points` and `values` from those just tried. A walker that ended has an infinite value."""
 
-    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+    def draw(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
         if epoch > 0:
             self._aims = self._aim()
         moves = (self._aims - walkers.states[:, :-1]) / self._units
         return moves[None], np.ones(self.n_walkers, dtype=np.int64)
 
-    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
+    def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         arrived = (outcome.steps > 0) & ~outcome.ended
         points = np.where(arrived[:, None], outcome.states[:, :-1], self._aims)
         values = np.where(arrived, outcome.states[:, -1], np.inf)
@@ -64,7 +64,7 @@ class BoxGuide(Guide):
         self._measure_progress()
         return _merits(self.values), walkers.features
 
-    def recall(self, walkers: Walkers, sources: Integers) -> None:
+    def restart(self, walkers: Walkers, sources: Integers) -> None:
         # Were they to clone, a region of NaNs beside the minimum would soon leave all walkers in one place.
         sources[walkers.ended] = NO_PARENT
 
@@ -89,12 +89,12 @@ class DifferenceGuide(BoxGuide):
     """
 
     # A clone is one difference fewer, so the pressure is slight.
-    BAND = Band(1, 0.1, 0.1)
+    GROUP = (1, 0.1, 0.1)
     ELITE_SHARE = 0.2
     LEARNING_RATE = 0.1
 
     def __init__(self, context: Context, objective: Objective, starts: Floats) -> None:
-        super().__init__(context, objective, self.BAND, starts)
+        super().__init__(context, objective, self.GROUP, starts)
         self._former = starts.copy()
         self._size = self._share = 0.5
         self._sizes = self._shares = np.full(len(starts), 0.5)
@@ -130,8 +130,8 @@ class DifferenceGuide(BoxGuide):
         taken = values <= self.values
         self.points[taken], self.values[taken] = points[taken], values[taken]
 
-    def recall(self, walkers: Walkers, sources: Integers) -> None:
-        super().recall(walkers, sources)
+    def restart(self, walkers: Walkers, sources: Integers) -> None:
+        super().restart(walkers, sources)
         lines = np.where(sources == NO_PARENT, np.arange(len(sources)), sources)
         self.points, self.values = self.points[lines], self.values[lines]
 
@@ -140,19 +140,19 @@ class LearnerGuide(BoxGuide):
     """An adaptive sampler chooses every point, and learns from the walkers that went there."""
 
     # At full weight, the reward for distance keeps a sampler that ranks by virtual reward from narrowing.
-    BAND = Band(1, 1, 0.25)
+    GROUP = (1, 1, 0.25)
 
     def __init__(self, context: Context, objective: Objective, starts: Floats, learner: Learner) -> None:
-        super().__init__(context, objective, self.BAND, starts)
-        self.learner = learner
+        super().__init__(context, objective, self.GROUP, starts)
+        self._draws = Adaptive(context, learner)
+        self._draws.members = slice(0, self.n_walkers)
 
     def _aim(self) -> Floats:
-        assert self.learner is not None
-        return self.learner(self.n_walkers, 1, self.context.rng)[0]
+        return self._draws.sampler(self.n_walkers, 1, self.context.rng)[0]
 
     def _judge(self, points: Floats, values: Floats, walkers: Walkers, outcome: Outcome) -> None:
         self.points, self.values = points, values
-        self.teach(_merits(values), walkers, outcome)
+        self._draws.learn(self.cloning, _merits(values), walkers, outcome)
 
 
 def _merits(values: Floats) -> Floats:

@@ -12,9 +12,8 @@ from stepswarm.envs.functions.objective import Function
 from stepswarm.envs.optimisation.guides import BoxGuide, DifferenceGuide, LearnerGuide
 from stepswarm.envs.simulators.families.functions import FunctionSimulator
 from stepswarm.planner import Root, Sampler, Settings
-from stepswarm.planner.sampling.adaptive import AdaptiveSampler
 from stepswarm.planner.sampling.cma_sampler import read_sampler
-from stepswarm.planner.sampling.samplers import CheckedSampler
+from stepswarm.planner.sampling.samplers import AdaptiveSampler, CheckedSampler
 from stepswarm.planner.settings.settings import MAX_BUDGET
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_integer, check_real
@@ -72,7 +71,7 @@ def minimize(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, not {callback!r}")
     context = Context(FunctionSimulator(env), Settings(), seed)
-    context.open_account(budget)
+    context.set_budget(budget)
 
     from scipy.optimize import OptimizeResult  # It is slow to import.
 

@@ -16,7 +16,7 @@ from stepswarm.envs.simulators.replaying import replay_twice
 from stepswarm.planner import Root, Simulator
 from stepswarm.planner.simulation.simulator import Stale
 from stepswarm.planner.support.arrays import States
-from stepswarm.planner.support.checks import check_real
+from stepswarm.planner.support.checks import check_flag, check_real
 
 Resample = Callable[[Any, np.random.Generator], object]
 SEES = ("shown", "state")
@@ -33,11 +33,13 @@ class Options:
         sees: "shown" keeps the env's secrets from the planner, and "state" grants them.
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
+        tensors: Whether the user's model, value and policy take PyTorch tensors.
     """
 
     sees: str = "shown"
     resample: Resample | None = None
     tolerance: float = 0.0
+    tensors: bool = False
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
@@ -45,6 +47,7 @@ class Options:
         if not (self.resample is None or callable(self.resample)):
             raise TypeError(f"resample must be a function (env, rng), not {self.resample!r}")
         check_real("tolerance", self.tolerance, minimum=0)
+        check_flag("tensors", self.tensors)
 
 
 class StaleRoot(Stale, SimulatorError):

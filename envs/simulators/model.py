@@ -16,38 +16,37 @@ from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.extras import import_extra
 
 Function = Callable[..., Any]
 ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
 class BatchFunction:
-    """Calls a user's function with NumPy arrays or with tensors, whichever it turns out to take."""
+    """Calls a user's function with NumPy arrays; or with tensors, if it is a PyTorch module or `tensors`."""
 
-    def __init__(self, name: str, function: Function) -> None:
+    def __init__(self, name: str, function: Function, tensors: bool) -> None:
         if not callable(function):
             raise TypeError(f"{name} must be a function, not {function!r}")
         self.name, self._function = name, function
         torch = sys.modules.get("torch")
-        is_module = torch is not None and isinstance(function, torch.nn.Module)
-        self._wants_tensors: bool | None = True if is_module else False if torch is None else None
+        self._wants_tensors = tensors or (torch is not None and isinstance(function, torch.nn.Module))
         try:
             self.takes_rng = "rng" in inspect.signature(getattr(function, "forward", function)).parameters
         except (TypeError, ValueError):  # A compiled function may have no signature.
             self.takes_rng = False
 
     def __call__(self, *arrays: States, **keywords: Any) -> Any:
-        if self._wants_tensors is None:
-            try:
-                result = self._function(*(array.copy() for array in arrays), **keywords)
-            except (TypeError, AttributeError, RuntimeError):
-                self._wants_tensors = True
-            else:
-                self._wants_tensors = False
-                return _to_numpy(result)
         if not self._wants_tensors:
-            return _to_numpy(self._function(*(array.copy() for array in arrays), **keywords))
-        torch = sys.modules["torch"]
+            try:
+                return _to_numpy(self._function(*(array.copy() for array in arrays), **keywords))
+            except Exception as error:
+                if "torch" in sys.modules:
+                    error.add_note(
+                        f"{self.name} was given NumPy arrays. If it takes tensors, give tensors=True."
+                    )
+                raise
+        torch = import_extra("torch", "torch")
         weights = next(getattr(self._function, "parameters", tuple)().__iter__(), None)
         tensors = [torch.tensor(array) for array in arrays]
         if weights is not None:
@@ -78,6 +77,7 @@ class ModelSimulator(EnvSimulator):
             also given `rng=`, a NumPy generator, if it has a parameter of that name.
         value: observations -> the return expected from there on.
         policy: observations -> actions.
+        tensors: Whether the three take PyTorch tensors.
     """
 
     name = "model"
@@ -85,16 +85,18 @@ class ModelSimulator(EnvSimulator):
     random = False
     default_budget = 16_384
 
-    def __init__(self, env: Env, model: Function, value: Function | None, policy: Function | None) -> None:
+    def __init__(
+        self, env: Env, model: Function, value: Function | None, policy: Function | None, tensors: bool
+    ) -> None:
         super().__init__(env)
         for space in (env.observation_space, self.codec.space):
             if not isinstance(space, ARRAY_SPACES):
                 raise NotApplicableError(
                     f"model needs spaces of plain arrays, not {space}: flatten it with a wrapper"
                 )
-        self._model = BatchFunction("model", model)
-        self._value = None if value is None else BatchFunction("value", value)
-        self._policy = None if policy is None else BatchFunction("policy", policy)
+        self._model = BatchFunction("model", model, tensors)
+        self._value = None if value is None else BatchFunction("value", value, tensors)
+        self._policy = None if policy is None else BatchFunction("policy", policy, tensors)
         self.estimates, self.suggests = value is not None, policy is not None
         self._dice = Dice()
         self._dice.borrow(_reachable(model))

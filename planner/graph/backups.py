@@ -1,28 +1,18 @@
-"""Backing values up over the sampled graph; graph.py gives the equations."""
+"""Bellman backups over the sampled graph; graph.py gives the equations."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.graph.graph import (
-    ALLOWED,
-    COUNT,
-    EDGES,
-    FIRST_EDGE,
-    NEXT_EDGE,
-    NODES,
-    POLICY,
-    TARGET,
-    TRIES,
-    UNKNOWN,
-    Graph,
-)
+from stepswarm.planner import tuning
+from stepswarm.planner.graph import graph as g
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
-MAX_SWEEPS = 1024
+MAX_SWEEPS, N_RESAMPLES = 1024, 100
 MAX_WORK = 2**26  # Pairs and edges visited in one backup: about a tenth of a second.
-CURIOSITY = 1e-3  # What an untried action is worth, as a share of the largest reward.
 
 
 class Reachable(NamedTuple):
@@ -32,10 +22,10 @@ class Reachable(NamedTuple):
         nodes, depths: (nodes,) each one's number in the graph, and its distance from the root.
         unfinished: (nodes,) whether it has an allowed action that was never tried.
         pair_starts: (nodes + 1,) where its tried pairs begin in the next three arrays.
-        actions, rewards: (pairs,) the action, and its mean reward.
+        actions, tries, rewards, squares: (pairs,) with the mean of the rewards, and of their squares.
         ends: (pairs,) whether a try has ended the episode.
-        edge_starts: (pairs + 1,) where a pair's edges begin in the next two arrays.
-        targets, shares: (edges,) positions in `nodes`, and how often each followed.
+        edge_starts: (pairs + 1,) where a pair's edges begin in the next three arrays.
+        targets, shares, parts: (edges,) positions in `nodes`, how often each followed, and its mean reward.
     """
 
     nodes: Integers
@@ -43,105 +33,113 @@ class Reachable(NamedTuple):
     unfinished: Flags
     pair_starts: Integers
     actions: Integers
+    tries: Floats
     rewards: Floats
+    squares: Floats
     ends: Flags
     edge_starts: Integers
     targets: Integers
     shares: Floats
+    parts: Floats
 
 
-def back_up(graph: Graph, root: int, steps_left: int | None, discount: float) -> tuple[Integers, Floats]:
-    """The actions tried at `root`, and their values. Also updates the policy that walkers follow."""
+def back_up(
+    graph: g.Graph, root: int, steps_left: int | None, discount: float
+) -> tuple[Integers, Floats, Any]:
+    """The actions tried at `root`, their values, and a function that computes their standard errors.
+
+    Also updates the policy that walkers follow.
+    """
     part = Reachable(*_pack(graph, root))
     if part.pair_starts[1] == 0:
-        return part.actions, part.rewards
-    horizon = min(
-        steps_left or MAX_SWEEPS, MAX_SWEEPS, max(64, MAX_WORK // (len(part.rewards) + len(part.shares)))
-    )
-    # The typical reward is what a state's best lasting action pays.
+        return part.actions, part.rewards, None
+    affordable = max(64, MAX_WORK // (len(part.rewards) + len(part.shares)))
+    horizon = min(steps_left or MAX_SWEEPS, MAX_SWEEPS, affordable)
+    # An untried action is taken to go on paying what the typical state's best lasting action does.
     starts = part.pair_starts[:-1][np.diff(part.pair_starts) > 0]
-    incomes = np.maximum.reduceat(np.where(part.ends, -np.inf, part.rewards), starts)
-    incomes = incomes[np.isfinite(incomes)]
-    income = float(np.median(incomes)) if len(incomes) else 0.0
-    scale = float(abs(part.rewards).max()) or 1.0
+    rates = np.maximum.reduceat(np.where(part.ends, -np.inf, part.rewards), starts)
+    rates = rates[np.isfinite(rates)]
+    leaves = Leaves(rates=np.median(rates) if len(rates) else 0.0, steps=np.arange(horizon + 1))
+    untried = SteadyReward(discount)(leaves) + tuning.CURIOSITY * (abs(part.rewards).max() or 1.0)
 
-    values, best_pairs = _sweep(part, horizon, discount, income, scale)
-    graph.nodes[part.nodes, POLICY] = np.where(best_pairs >= 0, part.actions[best_pairs] + 1, 0)
-    return part.actions[: len(values)], values
+    values, best_pairs = _sweep(part, discount, untried)
+    graph.nodes[part.nodes, g.POLICY] = np.where(best_pairs >= 0, part.actions[best_pairs] + 1, 0)
+    return part.actions[: len(values)], values, functools.partial(_bootstrap, part, discount, untried)
+
+
+def _bootstrap(part: Reachable, discount: float, untried: Floats, picks: Integers) -> Floats:
+    """The spread of the root's values at `picks`, over Bayesian bootstrap samples of every pair's outcomes."""
+    rng, owners = np.random.default_rng(0), np.arange(len(part.tries)).repeat(np.diff(part.edge_starts))
+    by_pair, samples = functools.partial(np.bincount, owners, minlength=len(part.tries)), []
+    ending = np.where(part.ends, 1 - by_pair(part.shares), 0)
+    last = (part.rewards - by_pair(part.shares * part.parts)) / np.where(part.ends, ending, np.inf)
+    # What the outcomes leave unexplained of a reward's variance.
+    noise = np.maximum(part.squares - by_pair(part.shares * part.parts**2) - ending * last**2, 0) / part.tries
+    for _ in range(N_RESAMPLES):
+        weights, ended = rng.gamma(part.shares * part.tries[owners]), rng.gamma(ending * part.tries)
+        totals = by_pair(weights) + ended
+        rewards = rng.normal((by_pair(weights * part.parts) + ended * last) / totals, np.sqrt(noise))
+        sample = part._replace(rewards=rewards, shares=weights / totals[owners])
+        samples.append(_sweep(sample, discount, untried)[0])
+    return np.asarray(np.std(samples, axis=0, ddof=1)[picks])
 
 
 @kernel
-def _pack(
-    graph: Graph, root: int
-) -> tuple[Integers, Integers, Flags, Integers, Integers, Floats, Flags, Integers, Integers, Floats]:
-    n_nodes, n_edges, n_actions = graph.sizes[NODES] + 1, graph.sizes[EDGES], graph.pairs.shape[1]
+def _pack(graph: g.Graph, root: int) -> tuple[Any, ...]:
+    n_nodes, n_edges, n_actions = graph.sizes[g.NODES] + 1, graph.sizes[g.EDGES], graph.pairs.shape[1]
     pairs, edges = graph.pairs, graph.edges
     positions, order = np.full(n_nodes, -1), np.full(n_nodes, root)
     depths, unfinished = np.zeros(n_nodes, dtype=np.int64), np.zeros(n_nodes, dtype=np.bool_)
     pair_starts, edge_starts = np.zeros(n_nodes + 1, np.int64), np.zeros(n_nodes * n_actions + 1, np.int64)
-    actions, rewards = np.zeros(n_nodes * n_actions, dtype=np.int64), np.zeros(n_nodes * n_actions)
-    ends = np.zeros(n_nodes * n_actions, dtype=np.bool_)
-    targets, shares = np.zeros(n_edges, dtype=np.int64), np.zeros(n_edges)
+    actions, ends = np.empty(n_nodes * n_actions, np.int64), np.empty(n_nodes * n_actions, np.bool_)
+    sums, targets, shares = np.empty((3, len(ends))), np.empty(n_edges, np.int64), np.empty((2, n_edges))
 
     positions[root] = 0
     position, found, pair, packed = 0, 1, 0, 0
     while position < found:
         node = order[position]
         for action in range(n_actions):
-            tries = pairs[node, action, TRIES]
+            tries = pairs[node, action, g.TRIES]
             if tries == 0:
                 continue
-            edge, continued = pairs[node, action, FIRST_EDGE], 0
-            while edge != UNKNOWN:
-                target = edges[edge, TARGET]
+            edge, continued = pairs[node, action, g.FIRST_EDGE], 0
+            while edge != g.UNKNOWN:
+                target = edges[edge, g.TARGET]
                 if positions[target] < 0:
                     positions[target], order[found], depths[found] = found, target, depths[position] + 1
                     found += 1
-                targets[packed], shares[packed] = positions[target], edges[edge, COUNT] / tries
-                packed += 1
-                continued += edges[edge, COUNT]
-                edge = edges[edge, NEXT_EDGE]
-            actions[pair], rewards[pair], ends[pair] = (
-                action,
-                graph.rewards[node, action] / tries,
-                continued < tries,
-            )
+                count = edges[edge, g.COUNT]
+                targets[packed], shares[0, packed] = positions[target], count / tries
+                shares[1, packed] = graph.edge_rewards[edge] / count
+                packed, continued, edge = packed + 1, continued + count, edges[edge, g.NEXT_EDGE]
+            actions[pair], ends[pair], sums[0, pair] = action, continued < tries, tries
+            sums[1, pair] = graph.rewards[node, action] / tries
+            sums[2, pair] = graph.squares[node, action] / tries
             pair += 1
             edge_starts[pair] = packed
-        unfinished[position] = pair - pair_starts[position] < max(1, graph.nodes[node, ALLOWED])
+        unfinished[position] = pair - pair_starts[position] < max(1, graph.nodes[node, g.ALLOWED])
         position += 1
         pair_starts[position] = pair
-    return (
-        order[:found],
-        depths[:found],
-        unfinished[:found],
-        pair_starts[: found + 1],
-        actions[:pair],
-        rewards[:pair],
-        ends[:pair],
-        edge_starts[: pair + 1],
-        targets[:packed],
-        shares[:packed],
-    )
+    by_node = order[:found], depths[:found], unfinished[:found], pair_starts[: found + 1]
+    by_pair = actions[:pair], sums[0][:pair], sums[1][:pair], sums[2][:pair], ends[:pair]
+    by_edge = edge_starts[: pair + 1], targets[:packed], shares[0][:packed], shares[1][:packed]
+    return (*by_node, *by_pair, *by_edge)
 
 
 @kernel
-def _sweep(
-    part: Reachable, horizon: int, discount: float, income: float, scale: float
-) -> tuple[Floats, Integers]:
-    """The values of the root's pairs, and each node's best pair (-1 where an untried action is best)."""
-    _, depths, unfinished, pair_starts, _, rewards, ends, edge_starts, targets, shares = part
+def _sweep(part: Reachable, discount: float, untried: Floats) -> tuple[Floats, Integers]:
+    """The root pairs' values, and each node's best pair, or -1 where `untried` (steps left + 1,) is best."""
+    _, depths, unfinished, pair_starts, _, _, rewards, _, ends, edge_starts, targets, shares, _ = part
     values, updated = np.zeros(len(depths)), np.zeros(len(depths))
     root_values, best_pairs = np.zeros(pair_starts[1]), np.full(len(depths), -1)
-    unexplored, count, can_end = 0.0, len(depths), ends.any()
+    horizon, count, can_end = len(untried) - 1, len(depths), ends.any()
     for remaining in range(1, horizon + 1):
-        unexplored = income + discount * unexplored
         # A node matters only with as many steps as are left on reaching it.
         while depths[count - 1] > horizon - remaining:
             count -= 1
         least, most = (0.0, 0.0) if can_end else (np.inf, -np.inf)
         for node in range(count):
-            best, best_pair = unexplored + CURIOSITY * scale if unfinished[node] else -np.inf, -1
+            best, best_pair = untried[remaining] if unfinished[node] else -np.inf, -1
             for pair in range(pair_starts[node], pair_starts[node + 1]):
                 future = 0.0
                 for edge in range(edge_starts[pair], edge_starts[pair + 1]):
@@ -154,10 +152,11 @@ def _sweep(
             updated[node], best_pairs[node] = best, best_pair
             least, most = min(least, best - values[node]), max(most, best - values[node])
             if unfinished[node]:
-                growth = income * discount ** (remaining - 1)
+                growth = untried[remaining] - untried[remaining - 1]
                 least, most = min(least, growth), max(most, growth)
         values, updated = updated, values
-        # Once every value grows by the same amount, further sweeps change no choice.
+        # Once every value grows by the same amount, further sweeps would only add that, discounted.
         if most - least <= 1e-12 * abs(values[0]):
+            root_values += most * (discount ** np.arange(1, horizon - remaining + 1)).sum()
             break
     return root_values, best_pairs

@@ -1,4 +1,4 @@
-"""The sampled graph: every simulated transition of an episode, pooled by state and action.
+"""The sampled graph, a transposition table: an episode's simulated steps, pooled by state and action.
 
 A lucky transition counts once among all the tries of its action, however often the walker that made
 it is cloned. Values are backed up over the observed frequencies, for the steps that the episode has left:
@@ -6,8 +6,7 @@ it is cloned. Values are backed up over the observed frequencies, for the steps 
     Q[h](s, a) = mean reward + discount * sum over s' of (times s' followed / tries) * V[h - 1](s')
     V[h](s)    = max over the tried a of Q[h](s, a)
 
-An untried action is taken to earn the graph's typical reward at each step, plus a trifle. So where
-nothing better is known, the agent heads for the edge of what it has seen.
+An untried action gets a slightly optimistic terminal value, so where nothing better is known, it is tried.
 """
 
 from collections.abc import Iterator
@@ -28,15 +27,16 @@ TARGET, COUNT, NEXT_EDGE = range(3)  # Columns of `Graph.edges`.
 
 
 class Graph(NamedTuple):
-    """Arrays of a fixed capacity: at most 48 MB, of which only the part in use is touched.
+    """Arrays of a fixed capacity: at most 60 MB, of which only the part in use is touched.
 
     Attributes:
         sizes: (2,) how many nodes and edges are in use.
         table: (slots,) a hash table from key to node.
         nodes: (nodes, 5)
         pairs: (nodes, actions, 3)
-        rewards: (nodes, actions) summed over tries.
+        rewards, squares: (nodes, actions) rewards and their squares, summed over tries.
         edges: (edges, 3) a linked list for each pair. A try that ended the episode has no edge.
+        edge_rewards: (edges,) the part of `rewards` that was earned on each.
     """
 
     sizes: Integers
@@ -44,18 +44,23 @@ class Graph(NamedTuple):
     nodes: Integers
     pairs: Integers
     rewards: Floats
+    squares: Floats
     edges: Integers
+    edge_rewards: Floats
 
 
 def empty_graph(n_actions: int, n_states: int | None) -> Graph:
     n_nodes = min(MAX_NODES, MAX_PAIRS // n_actions, 2 * (n_states or MAX_NODES) + 2)
+    n_edges = min(MAX_EDGES, n_nodes * n_nodes * n_actions)
     graph = Graph(
         sizes=np.zeros(2, dtype=np.int64),
         table=np.zeros(2 << (n_nodes - 1).bit_length(), dtype=np.int64),
         nodes=np.zeros((n_nodes, 5), dtype=np.int64),
         pairs=np.zeros((n_nodes, n_actions, 3), dtype=np.int64),
         rewards=np.zeros((n_nodes, n_actions)),
-        edges=np.zeros((min(MAX_EDGES, n_nodes * n_nodes * n_actions), 3), dtype=np.int64),
+        squares=np.zeros((n_nodes, n_actions)),
+        edges=np.zeros((n_edges, 3), dtype=np.int64),
+        edge_rewards=np.zeros(n_edges),
     )
     # A walker in a state that found no room still tries every action.
     graph.pairs[UNKNOWN, :, NEXT_TURN] = np.arange(1, n_actions + 1) % n_actions
@@ -130,9 +135,11 @@ def record(
         if edge == UNKNOWN:
             return
         graph.edges[edge, COUNT] += 1
+        graph.edge_rewards[edge] += reward
         graph.nodes[target, VISITS] += 1
     graph.pairs[origin, action, TRIES] += 1
     graph.rewards[origin, action] += reward
+    graph.squares[origin, action] += reward * reward
 
 
 @inlined

@@ -1,37 +1,27 @@
-"""The guide for states that repeat: walkers take one step at a time, and pool what they meet."""
+"""The guide for states that repeat: walkers take one step at a time, and pool what they meet.
+
+Explorers clone towards rarely visited states. Followers are ε-greedy rollouts that restart from the root.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.graph.graph import (
-    NEXT_TURN,
-    NODES,
-    POLICY,
-    TURN,
-    UNKNOWN,
-    VISITS,
-    Graph,
-    link_actions,
-    locate,
-    node_of,
-    record,
-)
+from stepswarm.planner import tuning
+from stepswarm.planner.graph import graph as g
+from stepswarm.planner.graph.graph import UNKNOWN
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Places
 from stepswarm.planner.support.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.support.compiler import in_place, with_methods
-from stepswarm.planner.swarm.guide import Band, Guide
+from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import NO_PARENT
 from stepswarm.planner.swarm.walkers import Walkers
 
 MAX_ACTIONS = 1024
 NO_ACTION = MAX_ACTIONS  # For a walker whose mask forbade its choice.
-# Explorers clone towards rarely visited states. Followers sample what the best known policy will meet.
-EXPLORERS, FOLLOWERS = Band(1, 2, 0), Band(1, 0, 0)
-FOLLOWER_GREED = 0.8  # The chance that one takes the best known action.
 NO_MASKS = np.zeros((1, 0), dtype=np.bool_)
 
 
@@ -40,7 +30,7 @@ class Pooling(NamedTuple):
     """The core of a `GraphGuide`. Each array is (walkers,), unless a shape is given.
 
     Attributes:
-        menu: (actions, width)
+        menu: (actions, width) all that walkers may take.
         entries: (actions, components) the entries of a mask that must allow each action.
         sign: -1 under `minimize`.
         lifetimes: The time at which a follower starts again.
@@ -50,7 +40,7 @@ class Pooling(NamedTuple):
         discoveries: (2,) the explorers' steps that found a new state, and all of their steps.
     """
 
-    graph: Graph
+    graph: g.Graph
     menu: Floats
     entries: Integers
     sign: float
@@ -70,12 +60,12 @@ class Pooling(NamedTuple):
         _choose(self)
         return self.actions, self.lengths
 
-    def review(self, walkers: Any, outcome: Any) -> tuple[Floats, Floats]:
+    def rate(self, walkers: Any, outcome: Any) -> tuple[Floats, Floats]:
         _pool(self, outcome.keys, outcome.rewards, outcome.steps, outcome.ended, outcome.masks)
         return self.numbers, walkers.features
 
-    def recall(self, walkers: Any, sources: Integers) -> None:
-        _recall(self, sources, walkers.records.times, walkers.records.ended)
+    def restart(self, walkers: Any, sources: Integers) -> None:
+        _restart(self, sources, walkers.records.times, walkers.records.ended)
 
 
 class GraphGuide(Guide):
@@ -84,45 +74,20 @@ class GraphGuide(Guide):
     core_obeys = True
 
     def __init__(
-        self,
-        context: Context,
-        root: Root,
-        graph: Graph,
-        menu: Floats,
-        entries: Integers,
-        n_walkers: int,
-        n_epochs: int,
+        self, context: Context, root: Root, graph: g.Graph, menu: Floats, n_walkers: int, n_epochs: int
     ) -> None:
-        super().__init__(context, (EXPLORERS, FOLLOWERS), n_walkers, n_epochs, root.steps_left or NO_LIMIT)
+        super().__init__(context, tuning.GRAPH_GROUPS, n_walkers, n_epochs, root.steps_left or NO_LIMIT)
         assert root.key is not None
-        self.root_node = locate(graph, int(root.key), True)
         context.check_mask(root)
-        link_actions(
-            graph,
-            self.root_node,
-            NO_MASKS[0] if root.mask is None else root.mask.copy(),
-            entries,
-            context.rng.random(),
-        )
-        places = np.full((3, n_walkers), self.root_node, dtype=np.uint32)
-        self._pooling = Pooling(
-            graph,
-            menu,
-            entries,
-            -1.0 if context.settings.minimize else 1.0,
-            self.root_node,
-            int(self.cloning.edges[1]),
-            # Log-uniform lifetimes put most samples near the root, where they matter most.
-            n_epochs ** context.rng.random(n_walkers),
-            new_stream(context.rng),
-            places[0],
-            places[1],
-            places[2],
-            np.empty((1, n_walkers, context.codec.width)),
-            np.ones(n_walkers, dtype=np.int64),
-            np.empty(n_walkers),
-            np.zeros(2, dtype=np.int64),
-        )
+        rng, entries = context.rng, np.ascontiguousarray(context.codec.mask_entries(menu))
+        node, mask = g.locate(graph, int(root.key), True), NO_MASKS[0] if root.mask is None else root.mask
+        g.link_actions(graph, node, mask.copy(), entries, rng.random())
+        # Log-uniform lifetimes put most samples near the root, where they matter most.
+        rules = context.settings.sign, node, int(self.cloning.edges[1]), n_epochs ** rng.random(n_walkers)
+        places, targets, choices = np.full((3, n_walkers), node, dtype=np.uint32)
+        move = np.empty((1, n_walkers, context.codec.width)), np.ones(n_walkers, dtype=np.int64)
+        arrays: Any = places, targets, choices, *move, np.empty(n_walkers), np.zeros(2, dtype=np.int64)
+        self._pooling = Pooling(graph, menu, entries, *rules, new_stream(rng), *arrays)
         # Only a user's sampler can leave a walker with no allowed action on the menu.
         self.core = self._pooling if isinstance(context.sampler, SpaceSampler) else None
 
@@ -132,7 +97,7 @@ class GraphGuide(Guide):
         n_found, n_steps = self._pooling.discoveries.tolist()
         return float(n_found / max(1, n_steps))
 
-    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+    def draw(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
         return self._pooling.propose(walkers, epoch)
 
     def propose(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
@@ -141,14 +106,14 @@ class GraphGuide(Guide):
             self._pooling.choices[(actions != self._pooling.actions).any(axis=(0, 2))] = NO_ACTION
         return actions, lengths
 
-    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
+    def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         if outcome.keys is None:
             raise ValueError(f"the {self.context.simulator.name} simulator gave a key for the root only")
         masks = NO_MASKS if outcome.masks is None else outcome.masks
-        return self._pooling.review(walkers, outcome._replace(masks=masks))
+        return self._pooling.rate(walkers, outcome._replace(masks=masks))
 
-    def recall(self, walkers: Walkers, sources: Integers) -> None:
-        self._pooling.recall(walkers, sources)
+    def restart(self, walkers: Walkers, sources: Integers) -> None:
+        self._pooling.restart(walkers, sources)
 
 
 @in_place
@@ -158,12 +123,12 @@ def _choose(pooling: Pooling) -> None:
     fill_uniform(pooling.stream, draws)
     for walker in range(len(draws)):
         node = pooling.places[walker]
-        turn, favourite = nodes[node, TURN], nodes[node, POLICY] - 1
-        greedy = (walker >= pooling.n_explorers) & (draws[walker] < FOLLOWER_GREED) & (favourite >= 0)
+        turn, favourite = nodes[node, g.TURN], nodes[node, g.POLICY] - 1
+        greedy = (walker >= pooling.n_explorers) & (draws[walker] < tuning.GREED) & (favourite >= 0)
         # Sums stand in for branches, which could not be predicted.
         keep = -np.int64(greedy)
         pooling.choices[walker] = turn + (keep & (favourite - turn))
-        nodes[node, TURN] = turn + (~keep & (pairs[node, np.uint32(turn), NEXT_TURN] - turn))
+        nodes[node, g.TURN] = turn + (~keep & (pairs[node, np.uint32(turn), g.NEXT_TURN] - turn))
     for column in range(pooling.menu.shape[1]):
         for walker in range(len(draws)):
             pooling.actions[0, walker, column] = pooling.menu[pooling.choices[walker], column]
@@ -176,33 +141,29 @@ def _pool(
     """Record an `Outcome`, and put the novelty of where each walker now stands in `numbers`."""
     graph, targets, novelty = pooling.graph, pooling.targets, pooling.numbers
     for walker in range(len(targets)):
-        n_known = graph.sizes[NODES]
-        targets[walker] = target = UNKNOWN if ended[walker] else node_of(graph, keys[walker], True)
-        if graph.sizes[NODES] > n_known:
+        n_known = graph.sizes[g.NODES]
+        targets[walker] = target = g.UNKNOWN if ended[walker] else g.node_of(graph, keys[walker], True)
+        if graph.sizes[g.NODES] > n_known:
             pooling.discoveries[0] += walker < pooling.n_explorers
             fill_uniform(pooling.stream, novelty[:1])
-            link_actions(graph, target, masks[min(walker, len(masks) - 1)], pooling.entries, novelty[0])
+            g.link_actions(graph, target, masks[min(walker, len(masks) - 1)], pooling.entries, novelty[0])
         origin, choice = pooling.places[walker], pooling.choices[walker]
         if origin != UNKNOWN and steps[walker] > 0 and choice != NO_ACTION:
-            record(graph, origin, choice, pooling.sign * rewards[0, walker], targets[walker], ended[walker])
+            g.record(graph, origin, choice, pooling.sign * rewards[0, walker], targets[walker], ended[walker])
     pooling.discoveries[1] += pooling.n_explorers
     for walker in range(len(targets)):
-        novelty[walker] = graph.nodes[targets[walker], VISITS]
+        novelty[walker] = graph.nodes[targets[walker], g.VISITS]
     for walker in range(len(targets)):
         novelty[walker] = -logarithm(1 + novelty[walker])
 
 
 @in_place
-def _recall(pooling: Pooling, sources: Integers, times: Integers, ended: Flags) -> None:
+def _restart(pooling: Pooling, sources: Integers, times: Integers, ended: Flags) -> None:
     """Restart followers that have ended or grown old, and explorers with nobody living to copy."""
     for walker in range(len(sources)):
-        source, is_over = (
-            np.uint32(sources[walker]),
-            ended[walker] | (times[walker] >= pooling.lifetimes[walker]),
-        )
-        restarts, target = (
-            ended[source] | (is_over & (walker >= pooling.n_explorers)),
-            pooling.targets[source],
-        )
+        source = np.uint32(sources[walker])
+        is_over = ended[walker] | (times[walker] >= pooling.lifetimes[walker])
+        target = pooling.targets[source]
+        restarts = ended[source] | (is_over & (walker >= pooling.n_explorers))
         sources[walker] = NO_PARENT if restarts else np.int64(source)
         pooling.places[walker] = pooling.root_node if restarts else np.int64(target)

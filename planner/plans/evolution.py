@@ -5,23 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepswarm.planner import tuning
 from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
+from stepswarm.planner.support import chance
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.support.chance import (
-    Stream,
-    exponential,
-    fill_bell,
-    fill_uniform,
-    logarithm,
-    new_stream,
-)
 from stepswarm.planner.support.compiler import in_place, summing
 
-FIRST_SCALE = 0.35  # Of the distance from the middle of an action's range to its bounds.
-ELITE_SHARE = 0.25
-YARDSTICKS = 128  # A variation is ranked among so many, which vector instructions do faster than a sort.
-# Three candidates lie on a line: at first towards the middle of the range, then on along the mean's move.
-SHRINKS, STRIDES = (0.3, 0.6, 1.0), (1.0, 2.0, 4.0)
 LOG_SCALES, SCALES, MEMORIES, FRESHNESS, NOISE, DRAWS, WEIGHTS = range(7)  # Rows of `Evolution.numbers`.
 
 
@@ -42,7 +31,7 @@ class Evolution(NamedTuple):
     centre: Floats
     reach: Floats
     trusts_best: bool
-    stream: Stream
+    stream: chance.Stream
     log_scale: Floats
     mean: Floats
     before: Floats
@@ -55,19 +44,10 @@ def new_evolution(
     codec: ActionCodec, n_steps: int, count: int, trusts_best: bool, rng: np.random.Generator
 ) -> Evolution:
     ranges = codec.high - codec.low
-    return Evolution(
-        codec.grid,
-        codec.centre,
-        np.where(ranges < math.inf, ranges / 2, 1.0) * codec.ordered,
-        trusts_best,
-        new_stream(rng),
-        log_scale=np.empty(1),
-        mean=np.empty((n_steps, codec.width)),
-        before=np.empty((n_steps, codec.width)),
-        candidates=np.empty((n_steps, count, codec.width)),
-        values=np.empty(count),
-        numbers=np.empty((7, count)),
-    )
+    reach, shape = np.where(ranges < math.inf, ranges / 2, 1.0) * codec.ordered, (n_steps, codec.width)
+    means = np.empty(1), np.empty(shape), np.empty(shape)
+    arrays = np.empty((n_steps, count, codec.width)), np.empty(count), np.empty((7, count))
+    return Evolution(codec.grid, codec.centre, reach, trusts_best, chance.new_stream(rng), *means, *arrays)
 
 
 @in_place
@@ -77,21 +57,21 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
     log_scales, scales, memories = numbers[LOG_SCALES], numbers[SCALES], numbers[MEMORIES]
     freshness, noise, draws = numbers[FRESHNESS], numbers[NOISE], numbers[DRAWS]
     # Each variation has a scale of its own, and noise that is more or less smooth in time.
-    middle, spread = (math.log(FIRST_SCALE), 1.0) if is_first else (evolution.log_scale[0], 0.5)
-    fill_bell(evolution.stream, log_scales)
-    fill_uniform(evolution.stream, draws)
+    middle, spread = (math.log(tuning.FIRST_SCALE), 1.0) if is_first else (evolution.log_scale[0], 0.5)
+    chance.fill_bell(evolution.stream, log_scales)
+    chance.fill_uniform(evolution.stream, draws)
     for walker in range(len(draws)):
         log_scales[walker] = middle + spread * log_scales[walker]
-        scales[walker] = exponential(log_scales[walker])
+        scales[walker] = chance.exponential(log_scales[walker])
         memories[walker], freshness[walker] = math.sqrt(draws[walker]), math.sqrt(1 - draws[walker])
 
     for column in range(len(evolution.reach)):
         component, reach = read_grid(evolution.grid, column), evolution.reach[column]
-        fill_bell(evolution.stream, noise)
+        chance.fill_bell(evolution.stream, noise)
         for step in range(len(span)):
             action = span[step, 0, column]
             mean = evolution.mean[step, column] = action if is_first else evolution.mean[step, column]
-            fill_bell(evolution.stream, draws)
+            chance.fill_bell(evolution.stream, draws)
             for walker in range(len(draws)):
                 noise[walker] = varied = memories[walker] * noise[walker] + freshness[walker] * draws[walker]
                 candidates[step, walker, column] = nearest(mean + scales[walker] * reach * varied, component)
@@ -99,7 +79,7 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
             move = ((evolution.centre[column] if is_first else mean) - start) * (reach > 0)
             candidates[step, 0, column] = action
             for point in range(3):
-                share = SHRINKS[point] if is_first else STRIDES[point]
+                share = tuning.SHRINKS[point] if is_first else tuning.LEAPS[point]
                 candidates[step, 1 + point, column] = nearest(start + share * move, component)
 
 
@@ -107,20 +87,18 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
 def select(evolution: Evolution, span: Floats) -> None:
     """Learn from the candidates' `values`, and put the best of them in `span` (steps, 1, width)."""
     values, weights, candidates = evolution.values, evolution.numbers[WEIGHTS], evolution.candidates
-    n_yardsticks, best = min(len(values), YARDSTICKS), 0
+    n_others, best = min(len(values), tuning.RANKED_AMONG), 0
     for walker in range(len(values)):
         weights[walker] = 1
         best = walker if values[walker] > values[best] else best
-    for other in range(n_yardsticks):
-        yardstick = values[other]
+    for other in range(n_others):
+        rival = values[other]
         for walker in range(len(values)):
-            weights[walker] += (yardstick > values[walker]) | (
-                (yardstick == values[walker]) & (other < walker)
-            )
+            weights[walker] += (rival > values[walker]) | ((rival == values[walker]) & (other < walker))
     # As in CMA-ES, the weight falls with the logarithm of the rank.
-    top = logarithm(int(ELITE_SHARE * n_yardsticks) + 0.5)
+    top = chance.logarithm(int(tuning.ELITE_SHARE * n_others) + 0.5)
     for walker in range(len(values)):
-        weights[walker] = max(0.0, top - logarithm(weights[walker]))
+        weights[walker] = max(0.0, top - chance.logarithm(weights[walker]))
 
     evolution.log_scale[0] = _average(weights, evolution.numbers[LOG_SCALES])
     for column in range(len(evolution.reach)):
@@ -128,9 +106,8 @@ def select(evolution: Evolution, span: Floats) -> None:
         for step in range(len(span)):
             mean = _average(weights, candidates[step, :, column])
             evolution.before[step, column], evolution.mean[step, column] = evolution.mean[step, column], mean
-            span[step, 0, column] = (
-                candidates[step, best, column] if evolution.trusts_best else nearest(mean, component)
-            )
+            found = candidates[step, best, column]
+            span[step, 0, column] = found if evolution.trusts_best else nearest(mean, component)
 
 
 @summing

@@ -1,4 +1,4 @@
-"""Polishing the continuous actions of a plan, before the swarm sets out along it.
+"""Local optimisation of a plan's continuous actions, before it warm-starts the swarm.
 
 Cloning, or picking the best walker, learns a few bits from a whole swarm: too few to set dozens of numbers
 precisely. So a window slides along the plan, and its actions move to a weighted mean of their better
@@ -10,48 +10,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.planner import tuning
 from stepswarm.planner.plans.evolution import Evolution, new_evolution, select, vary
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.compiled import Batch, as_compiled
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.compiler import call_address, in_place, with_methods
 from stepswarm.planner.swarm.records import Scoring, add_rewards, read_scoring
 from stepswarm.planner.swarm.rollouts import replay, score
-
-# Used in turn. Short windows settle quickly, and only the whole plan sees what they cost later on.
-WINDOWS = (6, 24, None)
-RANDOM_WINDOW = 16  # Further on, a plan that cannot react to chance says little.
-FEWEST_VARIATIONS, MOST_GENERATIONS = 12, 4
-FALL_PENALTY = 4  # Of the best score, for a jointed body that falls at once.
+from stepswarm.planner.swarm.values import Leaves, SteadyReward, terminal_value
 
 
 def can_polish(context: Context, root: Root) -> bool:
     # A user's sampler may leave out actions on purpose, so its draws are never blended.
-    return (
-        context.settings.uses("polishing")
-        and isinstance(context.sampler, SpaceSampler)
-        and context.codec.any_ordered
-        and root.mask is None
-    )
+    can_blend = isinstance(context.sampler, SpaceSampler) and context.codec.any_ordered
+    return can_blend and root.mask is None and context.settings.uses("polishing")
 
 
 def polish(context: Context, root: Root, plan: Floats | None, length: int, budget: int, turn: int) -> Floats:
     """(length, width) `plan` with its last action held, or a better one that was found within `budget`."""
     plan = context.codec.centre[None] if plan is None else plan
     plan = plan[np.minimum(np.arange(length), len(plan) - 1)]
-    window = RANDOM_WINDOW if context.retrying else WINDOWS[turn % len(WINDOWS)] or length
-    # Seen through a short window, a jointed body would lunge, and a last reward is not in sight.
-    if context.simulator.step_seconds is not None or not context.settings.accumulate_rewards:
-        window = length
-    window = min(window, length)
+    scale = timescale(context)
+    window = scale.windows[turn % len(scale.windows)] or length
+    window = tuning.RANDOM_WINDOW if context.retrying and not scale.is_sustained else window
+    window = min(window, length) if context.settings.accumulate_rewards else length
     shift = max(1, window // 2)
     n_windows = 1 if context.retrying else len(range(0, length - window + shift, shift))
-    count = min((budget - 3 * length) // (n_windows * window), max(2048, context.budget // 16))
-    if count < FEWEST_VARIATIONS:
+    most = max(tuning.ISLAND_WALKERS, context.budget // 16)
+    count = min((budget - 3 * length) // (n_windows * window), most)
+    if count < tuning.FEWEST_VARIATIONS:
         return plan
-    generations = min(MOST_GENERATIONS, count // FEWEST_VARIATIONS)
+    generations = min(tuning.MOST_GENERATIONS, count // tuning.FEWEST_VARIATIONS)
 
     evolution = new_evolution(context.codec, window, count // generations, not context.retrying, context.rng)
     polished = plan[:, None].copy()
@@ -76,7 +69,7 @@ def _slide(
         span = plan[start : start + len(evolution.mean)]
         for generation in range(generations):
             vary(evolution, span, generation == 0)
-            if not trials.rate(evolution.candidates[: len(span)], evolution.values):
+            if not trials.evaluate(evolution.candidates[: len(span)], evolution.values):
                 return
             select(evolution, span)
 
@@ -85,28 +78,29 @@ _slide_compiled = in_place(_slide)
 
 
 class Trials:
-    """Tries actions from one place after another, in any simulator. Both methods say whether to go on."""
+    """Rolls out actions from one state after another, in any simulator. Both methods say whether to go on."""
 
     def __init__(self, context: Context, root: Root) -> None:
         self._context, self._here = context, root
 
-    def rate(self, candidates: Floats, values: Floats) -> bool:
+    def evaluate(self, candidates: Floats, values: Floats) -> bool:
         """Fill `values` (walkers,) with the scores of `candidates` (steps, walkers, width)."""
         context = self._context
         if context.overdue:
             return False
         rewards, steps = replay(context, self._here, candidates, 1, shared=not context.retrying)
         values[:] = score(context, rewards, steps)[0]
-        if context.simulator.step_seconds is not None:
-            values += FALL_PENALTY * max(0, values.max()) * steps[0] / len(candidates)
+        if timescale(context).is_sustained:
+            # One that ends late is nearer to one that lasts, so its terminal value grows with its length.
+            leaves = Leaves(rates=values.max() / len(candidates), steps=tuning.SURVIVAL_STEPS * steps[0])
+            values += SteadyReward(context.settings.discount, pooled=True)(leaves)
         return True
 
     def pass_along(self, actions: Floats) -> bool:
         """Take `actions` (steps, 1, width), so that later trials start where they lead."""
         context, here, n_steps = self._context, self._here, len(actions)
-        outcome = context.advance(
-            here.state, actions, np.full(1, n_steps), context.noise.random((n_steps, 1))
-        )
+        noise = context.noise.random((n_steps, 1))
+        outcome = context.advance(here.state, actions, np.full(1, n_steps), noise)
         self._here = Root(outcome.states, here.steps_left and here.steps_left - n_steps)
         return not outcome.ended[0] and outcome.masks is None
 
@@ -123,23 +117,17 @@ class CompiledTrials(NamedTuple):
     weights: Floats
     spent: Integers
 
-    def rate(self, candidates: Floats, values: Floats) -> bool:
+    def evaluate(self, candidates: Floats, values: Floats) -> bool:
         batch = self.batch
         for row in range(len(batch.states)):
             states, start = batch.states[row], self.here.states[row, 0]
             for walker in range(len(values)):
                 states[walker] = start
         for walker in range(len(values)):
-            batch.lengths[walker], values[walker], self.weights[walker] = (
-                len(candidates),
-                0.0,
-                self.scoring.sign,
-            )
+            batch.lengths[walker], values[walker] = len(candidates), 0.0
+            self.weights[walker] = self.scoring.sign
         call_address(self.address, self.model, batch, candidates)
-        spent = 0
-        for walker in range(len(values)):
-            spent += batch.steps[walker]
-        self.spent[0] += spent
+        self.spent[0] += batch.steps.sum()
         return add_rewards(self.scoring, values, self.weights, batch.rewards[: len(candidates)], batch.steps)
 
     def pass_along(self, actions: Floats) -> bool:
@@ -151,7 +139,7 @@ class CompiledTrials(NamedTuple):
 
 def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> CompiledTrials | None:
     simulator, (n_steps, count, _) = as_compiled(context.simulator), evolution.candidates.shape
-    if simulator is None or simulator.random or simulator.gives_masks:
+    if simulator is None or simulator.random or simulator.gives_masks or terminal_value(context) is not None:
         return None
     simulator.check_states(root.state)
     here, batch = (
@@ -159,6 +147,5 @@ def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> Comp
         for size in (1, count)
     )
     scoring, spent = read_scoring(context.settings), np.zeros(1, dtype=np.int64)
-    return CompiledTrials(
-        simulator.address(batch), simulator.model, here, batch, scoring, np.empty(count), spent
-    )
+    kernel = simulator.address(batch), simulator.model
+    return CompiledTrials(*kernel, here, batch, scoring, np.empty(count), spent)

@@ -1,18 +1,15 @@
 """Spending less while a plan of continuous actions is settled, as when a pendulum stands upright.
 
-A search is calm if its best path earns about what the kept plan promised, over the first half of that plan.
+A search is calm if its best path earns about what the last plan predicted, over the first half of that plan.
 After a few calm searches in a row, most are light. A light one that is not calm is followed at once by a full
 one, so a disturbance gets nearly the whole budget.
 """
 
+from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.search import Finalists
-
-TOLERANCE = 1e-4  # Of the gap between the best and the worst path.
-CALM_BEFORE_REST = 3  # One for each window of polishing.
-FULL_EVERY = 6
-LIGHT_SHARE, FEWEST_WALKERS = 1 / 16, 32
 
 
 class Rest:
@@ -20,23 +17,23 @@ class Rest:
 
     def __init__(self, context: Context) -> None:
         self._context, self._n_calm = context, 0
-        settings, simulator = context.settings, context.simulator
-        sized = settings.n_walkers is not None or settings.step_epochs is not None
-        self._applies = settings.uses("resting") and not sized and simulator.step_seconds is None
+        settings = context.settings
+        self._applies = settings.uses("resting") and settings.n_walkers is settings.step_epochs is None
 
     def light_budget(self, horizon: int) -> int:
         """The budget of a light search, or 0 if a full one is due."""
-        budget, n_rested = int(LIGHT_SHARE * self._context.remaining), self._n_calm - CALM_BEFORE_REST + 1
-        return budget if n_rested > 0 and n_rested % FULL_EVERY and budget >= FEWEST_WALKERS * horizon else 0
+        budget = int(tuning.LIGHT_SHARE * self._context.remaining)
+        n_rested = self._n_calm - timescale(self._context).calm_before_rest + 1
+        is_light = n_rested > 0 and n_rested % tuning.FULL_EVERY
+        return budget if is_light and budget >= tuning.FEWEST_LIGHT_WALKERS * horizon else 0
 
-    def note(self, found: Finalists, promised: Floats) -> bool:
-        """Count a search, and return whether it was calm. `promised` (steps,) is the kept plan's rewards."""
-        is_calm, half = False, len(promised) // 2
+    def note(self, found: Finalists, predicted: Floats) -> bool:
+        """Count a search, and return whether it was calm. `predicted` (steps,) is the kept plan's rewards."""
+        is_calm, half = False, len(predicted) // 2
         if self._applies and half and not self._context.simulator.random:
             values, path = found.ballot.values, found.best_path()
-            change = sum(path.rewards[:half].tolist()) - sum(promised[:half].tolist())
-            is_calm = not path.ended and abs(change) < TOLERANCE * (
-                values[values.argmax()] - values[values.argmin()]
-            )
+            change = sum(path.rewards[:half].tolist()) - sum(predicted[:half].tolist())
+            spread = values[values.argmax()] - values[values.argmin()]
+            is_calm = not path.ended and abs(change) < tuning.CALM_TOLERANCE * spread
         self._n_calm = self._n_calm + 1 if is_calm else 0
         return is_calm

@@ -9,62 +9,57 @@ from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.rollouts import replay, score, stack_plans
 from stepswarm.planner.swarm.search import Finalists
+from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
 
 def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, reach: int) -> Finalists:
-    """`far`, which looked `reach` steps ahead, if it beats the near plan's outlook; or else `near`."""
-    flat = near.is_flat
+    """`far`, which looked `reach` steps ahead, if it beats `near` with a terminal value; or else `near`."""
     near_path, far_path = near.best_path(), far.best_path()
     reach = max(len(near_path.actions), reach if far_path.ended else len(far_path.actions))
     if context.simulator.random and context.simulator.luck_matters:
         n_tries = min(8, context.remaining // (6 * reach))
         if n_tries < 2:
-            return far if flat else near
+            return far if near.is_flat else near
         plans = stack_plans(context, [near_path.actions, far_path.actions], reach)
         rewards, steps = replay(context, root, plans, n_tries)
         length = len(near_path.actions)
         near_rewards, near_ended = rewards[:length, :, 0].mean(axis=1), bool(steps[:, 0].max() <= length)
         scores = score(context, rewards, steps)[:, 1]
         proven = scores.mean() - 2 * scores.std() / np.sqrt(n_tries)
-        if proven <= _promise(context, near_rewards, near_ended, reach):
+        if proven <= _best_total(context, near_rewards, near_ended, reach):
             return near
-    else:
-        promise = _promise(context, near_path.rewards, near_path.ended, reach)
-        gain = far.ballot.values.max() - promise
-        if gain <= 0:
-            # Where walkers die and the survivors score alike, a path known to last longer is the safer.
-            lasts = flat and far.saw_ending and not far_path.ended and -gain <= 3e-9 * abs(promise)
-            return far if lasts else near
+    elif far.ballot.values.max() <= _best_total(context, near_path.rewards, near_path.ended, reach):
+        return near
 
     def path(finalist: int) -> Path:
-        # Past the point where a path has reached its steady income, the near search does better.
+        # Past the point where a path has reached its steady reward, the near search does better.
         whole = far.path(finalist)
-        outlooks = _outlooks(context, whole.rewards, whole.ended, reach)
-        settled = outlooks >= outlooks[-1]
+        totals = _extrapolate(context, whole.rewards, whole.ended, reach)
+        settled = totals >= totals[-1]
         settled[: usual_horizon(context) - 1] = False
-        length = len(outlooks) if whole.ended or not settled.any() else int(settled.argmax()) + 1
+        length = len(totals) if whole.ended or not settled.any() else int(settled.argmax()) + 1
         return Path(whole.actions[:length], whole.rewards[:length], whole.ended)
 
-    return Finalists(far.ballot, path, far.expected, far.survey)
+    return Finalists(far.ballot, path, far.expected, far.coverage)
 
 
-def _promise(context: Context, rewards: Floats, ended: bool, reach: int) -> float:
-    """A near path's best outlook. Its last steps, the least searched, would undersell it."""
-    outlooks = _outlooks(context, rewards, ended, reach)
-    return float(outlooks[-1] if ended else outlooks[len(outlooks) // 3 :].max())
+def _best_total(context: Context, rewards: Floats, ended: bool, reach: int) -> float:
+    """A near path's best extrapolated score. Its last steps, the least searched, would undersell it."""
+    totals = _extrapolate(context, rewards, ended, reach)
+    return float(totals[-1] if ended else totals[len(totals) // 3 :].max())
 
 
-def _outlooks(context: Context, rewards: Floats, ended: bool, reach: int) -> Floats:
-    """(steps,) a path's score at `reach`, if from each step on it kept earning at its recent rate."""
+def _extrapolate(context: Context, rewards: Floats, ended: bool, reach: int) -> Floats:
+    """(steps,) a path's score at `reach`, if it were cut at each step and given a terminal value."""
     settings = context.settings
-    rewards = -rewards if settings.minimize else rewards
-    weights = settings.discount ** np.arange(reach)
+    rewards, times = settings.sign * rewards, np.arange(len(rewards))
+    weights = settings.discount**times
     if not settings.accumulate_rewards:
-        return rewards * weights[: len(rewards)]
+        return rewards * weights
     window = max(1, min(len(rewards), usual_horizon(context)) // 4)
     rates = np.convolve(rewards, np.full(window, 1 / window))[: len(rewards)]
     rates[-1] *= not ended
-    ahead = weights.sum() - weights.cumsum()[: len(rewards)]
-    outlooks = (rewards * weights[: len(rewards)]).cumsum() + rates * ahead
+    beyond = SteadyReward(settings.discount)(Leaves(rates=rates, steps=reach - 1 - times))
+    totals = (rewards * weights).cumsum() + settings.discount * weights * beyond
     # Rounding must not pass for a gain.
-    return np.asarray(outlooks + 1e-9 * abs(outlooks))
+    return np.asarray(totals + 1e-9 * abs(totals))

@@ -1,10 +1,16 @@
 """One long search, on its own."""
 
-from stepswarm.planner.runs.episode_guide import episode_guide
+import math
+
+from stepswarm.planner import tuning
+from stepswarm.planner.plans.guide import PlanGuide
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.settings import Settings
-from stepswarm.planner.simulation.simulator import Root, Simulator, Stale
+from stepswarm.planner.settings.settings import MAX_BUDGET, Settings
+from stepswarm.planner.settings.sizing import decision_budget, far_horizon, near_horizon, shape_search
+from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator, Stale
+from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.progress import progress_bar
+from stepswarm.planner.swarm.guide import FMCGuide, Guide
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Search
 from stepswarm.planner.swarm.tree import Tree
@@ -82,3 +88,42 @@ class Swarm:
         if self.epoch == 0:
             raise RuntimeError("the swarm has no path yet: call step() or run() first")
         return self._search.finalists().best_path()
+
+
+class EpisodeGuide(Guide):
+    """Explores in legs, each with fresh sequences, so that those do not grow with the horizon."""
+
+    shares_noise = True
+
+    def __init__(self, context: Context, n_walkers: int, horizon: int, stride: int) -> None:
+        usual = far_horizon(min(context.budget, context.simulator.default_budget))
+        self._leg_shape = n_walkers, min(horizon, stride * math.ceil(usual / stride)), stride
+        self._leg = PlanGuide(context, *self._leg_shape, plan=None)
+        self.context, self.n_walkers, self.horizon = context, n_walkers, horizon
+        self.n_epochs, self.cloning = math.ceil(horizon / stride), self._leg.cloning
+        self.history_shape = self.n_epochs, self.n_epochs * stride
+
+    def draw(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+        n_legs, epoch = divmod(epoch, self._leg.n_epochs)
+        if n_legs and epoch == 0:
+            self._leg = PlanGuide(self.context, *self._leg_shape, plan=None)
+        return self._leg.draw(walkers, epoch)
+
+    def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
+        return self._leg.rate(walkers, outcome)
+
+
+def episode_guide(context: Context, root: Root, spent: int = 0) -> Guide:
+    """Set the budget of a whole episode's search, and return its guide."""
+    settings, steps = context.settings, root.steps_left or tuning.ENDLESS_STEPS
+    budget = decision_budget(settings, context.simulator)
+    if settings.budget is None and settings.step_epochs is None:
+        # As many walkers as in one decision, all the way.
+        budget = min(MAX_BUDGET, steps * (settings.n_walkers or budget // near_horizon(budget)))
+    context.set_budget(budget, spent)
+    budget -= spent
+    if settings.algorithm == "fmc":
+        return FMCGuide(context, budget, root.steps_left)
+    affordable = budget // (settings.n_walkers or tuning.FEWEST_EPISODE_WALKERS)
+    horizon = min(steps, max(far_horizon(budget), affordable))
+    return EpisodeGuide(context, *shape_search(context, root, budget, horizon))

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stepswarm.planner.sampling.adaptive import AdaptiveSampler, Learner
-from stepswarm.planner.sampling.samplers import Sampler, draw_holds
+from stepswarm.planner.sampling.samplers import AdaptiveSampler, Learner, Sampler, draw_holds
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.checks import NotApplicableError, check_real

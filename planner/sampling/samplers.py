@@ -1,10 +1,12 @@
 """Where walkers get their actions, and how long they hold them."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 import numpy as np
 
+from stepswarm.planner import tuning
 from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
@@ -28,13 +30,11 @@ class SpaceSampler:
     saturate. An unbounded one is standard normal, folded where it has one bound.
     """
 
-    OVERSHOOT = 1 / 3
-
     def __init__(self, codec: ActionCodec) -> None:
         self._codec = codec
         unbounded = ~np.isfinite(codec.high - codec.low)
         low, high = np.where(unbounded, 0.0, codec.low), np.where(unbounded, 0.0, codec.high)
-        margin = np.where(codec.whole, 0.5, self.OVERSHOOT * (high - low))
+        margin = np.where(codec.whole, 0.5, tuning.OVERSHOOT * (high - low))
         self._ranges = np.column_stack([low - margin, high - low + 2 * margin])
         self._unbounded = unbounded if unbounded.any() else None
 
@@ -92,41 +92,60 @@ def _draw_holds(stream: Stream, largest_power: float, draws: Floats, holds: Inte
         holds[index] = np.int32(exponential(draws[index] * largest_power))
 
 
-def draw_scripts(
+def draw_sequences(
     sampler: Sampler, n_steps: int, n_walkers: int, longest_hold: int, rng: np.random.Generator
 ) -> Floats:
     """(steps, walkers, width) an action for every step, each repeated for its hold time."""
     mean_hold = max(1.0, longest_hold / math.log1p(longest_hold) - 0.5)
-    scripts, filled, size = None, 0, n_steps * n_walkers
-    while scripts is None or filled < size:
+    sequences, filled, size = None, 0, n_steps * n_walkers
+    while sequences is None or filled < size:
         rows, holds = sampler(int(1.1 * (size - filled) / mean_hold) + 8, longest_hold, rng)
-        scripts = np.full((n_steps, n_walkers, rows.shape[1]), np.nan) if scripts is None else scripts
-        filled = _lay_out(rows, holds, scripts, filled)
-    return scripts
+        sequences = np.full((n_steps, n_walkers, rows.shape[1]), np.nan) if sequences is None else sequences
+        filled = _lay_out(rows, holds, sequences, filled)
+    return sequences
 
 
 @in_place
-def _lay_out(rows: Floats, holds: Integers, scripts: Floats, filled: int) -> int:
-    """Go on filling `scripts`, one walker after another. Returns how many actions they then hold.
+def _lay_out(rows: Floats, holds: Integers, sequences: Floats, filled: int) -> int:
+    """Go on filling `sequences`, one walker after another. Returns how many actions they then hold.
 
     Each action is written only where it starts. At the end, NaN gives way to the action of the step before.
     """
-    n_steps, n_walkers, width = scripts.shape
+    n_steps, n_walkers, width = sequences.shape
     for column in range(width):
-        actions, (walker, step) = scripts[:, :, column], divmod(filled, n_steps)
+        actions, (walker, step) = sequences[:, :, column], divmod(filled, n_steps)
         for index in range(len(holds)):
             if walker == n_walkers:
                 break
             actions[np.uint32(step), np.uint32(walker)] = rows[index, column]
             step += min(holds[index], n_steps)
-            # A hold that passes the end of one script goes on in the next.
+            # A hold that passes the end of one sequence goes on in the next.
             passed = step >= n_steps
             walker, step = walker + passed, step - passed * n_steps
             if passed and walker < n_walkers:
                 actions[0, walker] = rows[index, column]
     for later in range(1, n_steps if walker == n_walkers else 0):
-        before, row = scripts[later - 1].flat, scripts[later].flat
+        before, row = sequences[later - 1].flat, sequences[later].flat
         for index in range(n_walkers * width):
             held, fresh = before[index], row[index]
             row[index] = held if math.isnan(fresh) else fresh
     return int(walker * n_steps + step)
+
+
+class Learner(Sampler, Protocol):
+    """A `Sampler` for one search, which is told of each draw's result before it is asked for the next."""
+
+    def learn(self, scores: Floats, virtual_rewards: Floats) -> None:
+        """Both are (count,), for the walkers that took the last draw. Higher is better, and -inf is worst."""
+
+
+class AdaptiveSampler(ABC):
+    """Given as `sampler=`, it starts a `Learner` for each search. It has no state, so it can be shared."""
+
+    @abstractmethod
+    def check(self, codec: ActionCodec) -> None:
+        """Raise an error if no learner can be started for these actions."""
+
+    @abstractmethod
+    def start(self, codec: ActionCodec, centre: Floats) -> Learner:
+        """A learner whose first draws lie around the action `centre` (width,)."""

@@ -3,31 +3,28 @@
 import copy
 import math
 import time
+from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.sampling.adaptive import AdaptiveSampler
-from stepswarm.planner.sampling.samplers import CheckedSampler, Sampler, SpaceSampler
+from stepswarm.planner import tuning
+from stepswarm.planner.sampling.samplers import AdaptiveSampler, CheckedSampler, Sampler, SpaceSampler
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer, check_seed
-from stepswarm.planner.support.compiler import in_place
 
 NO_LIMIT = 2**62
-# Of two equal rewards the sooner one wins. Otherwise a planner could put its goal off for ever.
-MOST_PATIENCE = 1 - 1e-6
-HOLD_SECONDS = 0.11  # A joint that is driven one way for longer is mostly at its stop.
 
 
 class Context:
-    """A simulator, settings, the random streams, and the account of simulated steps.
+    """A simulator, settings, the random streams, and the count of simulated steps.
 
     Attributes:
         rng: The planner's stream.
         noise: The simulator's stream.
         redraws: The planner's stream for replacing forbidden actions, which a compiled search never needs.
-        spent: Steps simulated since the account was last opened.
+        spent: Steps simulated since the budget was last set.
         deadline: When searches must stop, on `time.perf_counter`.
     """
 
@@ -35,23 +32,20 @@ class Context:
         self.simulator, self.codec, self.settings = simulator, simulator.codec, settings
         if isinstance(settings.sampler, AdaptiveSampler):
             settings.sampler.check(self.codec)
-        self.sampler: Sampler = (
-            CheckedSampler(settings.sampler, self.codec)
-            if callable(settings.sampler)
-            else SpaceSampler(self.codec)
-        )
+        own = settings.sampler
+        self.sampler: Sampler = CheckedSampler(own, self.codec) if callable(own) else SpaceSampler(self.codec)
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
         self._branch_streams: list[list[np.random.Generator]] = []
         self.spent = self.budget = 0
         self.deadline = math.inf
 
-    def open_account(self, budget: int, spent: int = 0) -> None:
+    def set_budget(self, budget: int, spent: int = 0) -> None:
         self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
         self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
 
     def branches(self, budgets: list[int]) -> list["Context"]:
-        """For each of `budgets`, a context with an account and streams of its own."""
+        """For each of `budgets`, a context with a budget and streams of its own."""
         # Spawning is slow, so the streams are kept.
         while len(self._branch_streams) < len(budgets):
             self._branch_streams.append(self.rng.spawn(3))
@@ -66,7 +60,7 @@ class Context:
 
     @property
     def retrying(self) -> bool:
-        """Whether plans have to be tried several times before they are believed."""
+        """Whether a plan must be judged by the mean of several rollouts."""
         return self.simulator.random and self.simulator.luck_matters and self.settings.uses("retrying")
 
     @property
@@ -80,18 +74,11 @@ class Context:
             if not self.codec.has_action(root.mask[None])[0]:
                 raise ValueError("action_mask allows no action in the current state")
 
-    def longest_hold(self, horizon: int) -> int:
-        longest = horizon // 2 if self.simulator.holds_help else 1
-        if self.simulator.step_seconds is not None:
-            longest = min(longest, math.ceil(HOLD_SECONDS / self.simulator.step_seconds))
-        return max(1, longest)
-
-    def worth(self, rewards: Floats) -> float:
-        """The return of `rewards` (steps,) as a user reckons it: with its own sign, and no impatience."""
-        discount = self.settings.discount
-        if discount < MOST_PATIENCE:
-            rewards = rewards * discount ** np.arange(len(rewards))
-        return float(rewards.sum() if self.settings.accumulate_rewards else rewards[-1])
+    def worth(self, rewards: Floats) -> Any:
+        """(...) the return of `rewards` (steps, ...), with its own sign and only the user's discount."""
+        if (discount := self.settings.discount) < tuning.MAX_DISCOUNT:
+            rewards = (rewards.T * discount ** np.arange(len(rewards))).T
+        return rewards.sum(axis=0) if self.settings.accumulate_rewards else rewards[-1]
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """`Simulator.advance`, counted. Every simulated step of a planner passes through here."""
@@ -106,19 +93,7 @@ class Context:
             raise ValueError(
                 f"the {self.simulator.name} simulator returned arrays whose shapes break `Outcome`"
             )
-        taken = count_steps(outcome.steps, lengths)
-        if taken < 0:
+        if ((outcome.steps > lengths) | (outcome.steps < (lengths > 0))).any():
             raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
-        self.spent += taken
+        self.spent += int(outcome.steps.sum())
         return outcome
-
-
-@in_place
-def count_steps(steps: Integers, lengths: Integers) -> int:
-    """The total of `steps`, or -1 if a walker took too many, or none when it was asked to move."""
-    total = 0
-    for walker in range(len(steps)):
-        if not min(1, lengths[walker]) <= steps[walker] <= lengths[walker]:
-            return -1
-        total += steps[walker]
-    return total

@@ -5,9 +5,8 @@ import difflib
 from dataclasses import dataclass
 from typing import Any, Self
 
-from stepswarm.planner.sampling.adaptive import AdaptiveSampler
 from stepswarm.planner.sampling.cma_sampler import read_sampler
-from stepswarm.planner.sampling.samplers import Sampler
+from stepswarm.planner.sampling.samplers import AdaptiveSampler, Sampler
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real
 from stepswarm.planner.vote.voting import ROOT_MODELS, RootModel
 
@@ -15,19 +14,8 @@ MAX_WALKERS = 2**20
 MAX_BUDGET = 2**26
 ALGORITHMS = ("stepswarm", "fmc")
 HISTORIES = ("pruned", "full")
-ADDITIONS = (
-    "cloning",
-    "standardizing",
-    "banking",
-    "closing",
-    "keeping",
-    "scouting",
-    "homing",
-    "polishing",
-    "resting",
-    "pooling",
-    "retrying",
-)
+SWARM_PARTS = ("cloning", "standardizing", "banking", "closing")
+ADDITIONS = (*SWARM_PARTS, "keeping", "scouting", "homing", "polishing", "resting", "pooling", "retrying")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,9 +84,7 @@ class Settings:
         _check_choice("algorithm", self.algorithm, ALGORITHMS)
         if self.history is not None:
             _check_choice("history", self.history, HISTORIES)
-        self._set(
-            "without", tuple(self.without) if isinstance(self.without, (tuple, list)) else (self.without,)
-        )
+        self._set("without", (*self.without,) if isinstance(self.without, (tuple, list)) else (self.without,))
         for part in self.without:
             _check_choice("each of without", part, ADDITIONS)
 
@@ -119,6 +105,11 @@ class Settings:
     def least_budget(self) -> int:
         """One step for each walker in each epoch."""
         return (self.n_walkers or 1) * (self.step_epochs or 1)
+
+    @property
+    def sign(self) -> float:
+        """The factor that turns a reward into a score, of which more is always better."""
+        return -1.0 if self.minimize else 1.0
 
     def uses(self, part: str) -> bool:
         """Whether one of the algorithm's named parts is on."""

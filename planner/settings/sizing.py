@@ -1,16 +1,45 @@
-"""How a budget is divided into walkers, epochs and steps."""
+"""How a budget and a simulator's facts become horizons, walkers, epochs and steps."""
 
 import math
+from typing import NamedTuple
 
+from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
 from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simulator
 
-STRIDE = 4  # Steps between two rounds of cloning.
-FAR_FACTOR = 3
-POLISH_SHARE = 0.75
-GAIT_SECONDS = 1.1
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
+
+
+class Timescale(NamedTuple):
+    """The sizes, in steps or decisions, that follow from how long a simulator says that a step lasts.
+
+    Attributes:
+        cycle: The horizon that the motion calls for, if that is known.
+        scouts: Whether to look further ahead now and then, and not only when all paths score alike.
+        windows: The lengths to polish at once, in turn. None is the whole plan.
+        is_sustained: Whether the task is to keep a motion going, so that its rewards outlast the horizon.
+    """
+
+    cycle: int | None = None
+    longest_hold: int = NO_LIMIT
+    scouts: bool = True
+    calm_before_rest: int = tuning.CALM_BEFORE_REST
+    windows: tuple[int | None, ...] = tuning.WINDOWS
+    is_sustained: bool = False
+
+
+def timescale(context: Context) -> Timescale:
+    if (seconds := context.simulator.step_seconds) is None:
+        return Timescale()
+    # A sustained motion has no distant payoff and never settles. Seen through a short window, it would lunge.
+    cycle, hold = max(1, round(tuning.CYCLE_SECONDS / seconds)), math.ceil(tuning.HOLD_SECONDS / seconds)
+    return Timescale(cycle, hold, False, NO_LIMIT, (None,), is_sustained=True)
+
+
+def longest_hold(context: Context, horizon: int) -> int:
+    """The most steps for which a drawn action is repeated."""
+    return max(1, min(horizon // 2 * context.simulator.holds_help, timescale(context).longest_hold))
 
 
 def decision_budget(settings: Settings, simulator: Simulator) -> int:
@@ -20,9 +49,10 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     default = simulator.default_budget
     if settings.n_walkers is None and settings.step_epochs is None:
         return default
-    epochs = settings.step_epochs or near_horizon(default) // STRIDE
-    polishing = int(POLISH_SHARE * default) * (simulator.codec.any_ordered and settings.uses("polishing"))
-    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * STRIDE + polishing))
+    epochs = settings.step_epochs or near_horizon(default) // tuning.STRIDE
+    polishes = simulator.codec.any_ordered and settings.uses("polishing")
+    polishing = int(tuning.POLISH_SHARE * default) * polishes
+    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * tuning.STRIDE + polishing))
 
 
 def near_horizon(budget: int) -> int:
@@ -31,30 +61,30 @@ def near_horizon(budget: int) -> int:
     Further is not better. Where every step is rewarded, the roughly searched end of a long path
     outweighs the choice of its first action.
     """
-    return min(math.isqrt(2 * budget), STRIDE * max(1, budget.bit_length() - 2))
+    return min(math.isqrt(2 * budget), tuning.STRIDE * max(1, budget.bit_length() - 2))
 
 
 def usual_horizon(context: Context) -> int:
-    """The near horizon; or for a jointed body, time for a stride or two, if the budget can afford that."""
-    seconds, near = context.simulator.step_seconds, near_horizon(context.budget)
-    if seconds is None and context.codec.any_ordered and context.settings.uses("polishing"):
+    """The near horizon; or one cycle of the motion, as far as the budget can afford it."""
+    cycle, near = timescale(context).cycle, near_horizon(context.budget)
+    if cycle is not None:
+        return min(cycle, max(near, context.budget // 32))
+    if context.codec.any_ordered and context.settings.uses("polishing"):
         # A small budget can polish only a short plan.
         return min(near, max(context.simulator.response_steps, int(0.4 * math.sqrt(context.budget))))
-    if seconds is None:
-        return near
-    return max(1, min(round(GAIT_SECONDS / seconds), max(near, context.budget // 32)))
+    return near
 
 
 def far_horizon(budget: int) -> int:
-    """Steps to look ahead when scouting for a payoff that the near search cannot see."""
-    return FAR_FACTOR * near_horizon(budget)
+    """Steps to look ahead for a payoff that the near search cannot see."""
+    return tuning.FAR_FACTOR * near_horizon(budget)
 
 
 def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tuple[int, int, int]:
     """Walkers, horizon and stride for a search of about `horizon` steps that spends at most `budget`."""
     settings = context.settings
     reactive = root.mask is not None or context.simulator.suggests
-    stride = STRIDE if context.simulator.holds_help and not reactive else 1
+    stride = tuning.STRIDE if context.simulator.holds_help and not reactive else 1
     affordable = max(1, budget // (settings.n_walkers or 1))
     if settings.step_epochs is not None:
         stride = max(1, min(stride, affordable // settings.step_epochs))
@@ -62,12 +92,8 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
     horizon = min(horizon, affordable, root.steps_left or NO_LIMIT)
     if settings.step_epochs is None:
         stride = min(stride, math.ceil(horizon / 8))
-    # Past a few thousand, more walkers on a short path only cost time.
-    most = min(
-        MAX_WALKERS,
-        max(2048, budget // 16),
-        MAX_STATE_BYTES // 16 // max(1, root.state.nbytes + context.simulator.state_bytes),
-    )
+    state_bytes = max(1, root.state.nbytes + context.simulator.state_bytes)
+    most = min(MAX_WALKERS, max(tuning.ISLAND_WALKERS, budget // 16), MAX_STATE_BYTES // 16 // state_bytes)
     n_walkers = settings.n_walkers or max(1, min(budget // horizon, most))
     check_memory(context, root, n_walkers, horizon)
     return n_walkers, horizon, stride
@@ -75,12 +101,11 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
 
 def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
     """The part of `budget` that goes on polishing. A user's swarm comes first, unless they set a budget."""
-    settings, share = context.settings, int(POLISH_SHARE * budget)
+    settings, share = context.settings, int(tuning.POLISH_SHARE * budget)
     if settings.n_walkers is None or settings.budget is not None:
         return min(share, budget - settings.least_budget)
-    n_walkers, horizon, _ = shape_search(
-        context, root, budget, min(horizon, near_horizon(context.simulator.default_budget))
-    )
+    horizon = min(horizon, near_horizon(context.simulator.default_budget))
+    n_walkers, horizon, _ = shape_search(context, root, budget, horizon)
     return min(share, budget - n_walkers * horizon)
 
 
@@ -92,7 +117,7 @@ def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> 
             f"n_walkers={n_walkers:,} states of {state_bytes:,} bytes each would pass "
             f"the limit of {MAX_STATE_BYTES >> 30} GB"
         )
-    # States are held before and after a move. Actions are drawn, laid out in a script, and recorded.
+    # States are held before and after a move. Actions are drawn, laid out in a sequence, and recorded.
     needed = n_walkers * (3 * state_bytes + 4 * action_bytes + 200 + n_steps * (3 * action_bytes + 32))
     if needed > SMALL_BYTES:
         import psutil

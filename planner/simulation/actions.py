@@ -98,16 +98,6 @@ class ActionCodec:
         ranges = [np.arange(low, high + 1) for low, high in zip(self.low, self.high, strict=True)]
         return np.array(list(itertools.product(*ranges)))
 
-    def flatten_mask(self, mask: Any) -> Flags:
-        """(choices,) from `info["action_mask"]`, in the form that the space's `sample` takes, or flat."""
-        try:
-            flat = _flatten_mask(self.space, mask)
-        except (TypeError, ValueError, KeyError, IndexError) as error:
-            raise ValueError(f"action_mask {mask!r} does not fit the action space {self.space}") from error
-        if flat.size != self.n_choices:
-            raise ValueError(f"action_mask has {flat.size} entries, but {self.space} needs {self.n_choices}")
-        return flat
-
     def mask_entries(self, rows: Floats) -> Integers:
         """(..., maskable components) the entries of a flat mask that must allow each of `rows`."""
         offsets = self._mask_edges[:-1] - self.low[self._maskable]
@@ -177,7 +167,7 @@ def _obey(
     return rows
 
 
-def _parts(space: Space) -> dict[Any, Space]:
+def subspaces(space: Space) -> dict[Any, Space]:
     """The subspaces of a Dict or Tuple, by key or position."""
     if isinstance(space, spaces.Dict):
         return dict(space.spaces)
@@ -193,7 +183,7 @@ def _leaves(space: Space) -> Iterator[Any]:
     if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
         yield space
     else:
-        for part in _parts(space).values():
+        for part in subspaces(space).values():
             yield from _leaves(part)
 
 
@@ -204,7 +194,7 @@ def _outline(space: Any) -> Any:
         return space.shape, space.dtype, space.low.tobytes(), space.high.tobytes()
     if isinstance(space, ARRAY_SPACES):
         return type(space), space.shape, _bounds(space).tobytes()
-    return [(key, _outline(part)) for key, part in _parts(space).items()]
+    return [(key, _outline(part)) for key, part in subspaces(space).items()]
 
 
 def _bounds(leaf: Any) -> Floats:
@@ -225,7 +215,7 @@ def _decode(space: Space, row: Floats) -> tuple[Any, Floats]:
         size = math.prod(space.shape)
         return row[:size].astype(space.dtype).reshape(space.shape), row[size:]
     action = {}
-    for key, part in _parts(space).items():
+    for key, part in subspaces(space).items():
         action[key], row = _decode(part, row)
     return (action if isinstance(space, spaces.Dict) else tuple(action.values())), row
 
@@ -233,22 +223,4 @@ def _decode(space: Space, row: Floats) -> tuple[Any, Floats]:
 def _encode(space: Space, action: Any) -> Floats:
     if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
         return np.array(action, dtype=np.float64).ravel()
-    return np.concatenate([_encode(part, action[key]) for key, part in _parts(space).items()])
-
-
-def _flatten_mask(space: Space, mask: Any) -> Flags:
-    if isinstance(space, spaces.Box):
-        return np.zeros(0, dtype=np.bool_)
-    if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
-        # Gymnasium's code for each bit: 0 or 1 forces that value, and 2 leaves the bit free.
-        codes = np.ravel(mask)
-        return np.stack([codes != 1, codes != 0], axis=1).ravel()
-    if isinstance(space, (spaces.Discrete, *ARRAY_SPACES)):
-        return _flatten_nested(mask)
-    return np.concatenate([_flatten_mask(part, mask[key]) for key, part in _parts(space).items()])
-
-
-def _flatten_nested(mask: Any) -> Flags:
-    if isinstance(mask, (tuple, list)):
-        return np.concatenate([_flatten_nested(part) for part in mask])
-    return np.asarray(mask, dtype=np.bool_).ravel()
+    return np.concatenate([_encode(part, action[key]) for key, part in subspaces(space).items()])

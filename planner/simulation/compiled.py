@@ -111,8 +111,7 @@ def as_compiled(simulator: Simulator) -> CompiledSimulator | None:
     if not isinstance(simulator, CompiledSimulator) or not simulator.callable_by_address:
         return None
     is_plain = getattr(simulator.advance, "__func__", None) is _ADVANCE
-    extended = simulator.estimates or simulator.suggests or simulator.step_seconds is not None
-    return simulator if is_plain and not extended else None
+    return simulator if is_plain else None
 
 
 _ADVANCE = CompiledSimulator.advance

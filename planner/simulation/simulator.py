@@ -9,7 +9,6 @@ from gymnasium import spaces
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer
-from stepswarm.planner.support.compiler import in_place
 
 MAX_STATE_BYTES = 2**32  # For all walkers together.
 
@@ -86,9 +85,9 @@ class Simulator(ABC):
         n_states: How many states there are, if that is known and finite.
         state_bytes: The memory that a state holds outside its row of an array, as an object does.
         holds_help: False where repeating an action achieves nothing.
-        step_seconds: For a jointed body, the simulated time of one step. It sets horizon and hold times.
+        step_seconds: For a sustained motion, such as a gait, the simulated time of one step.
         response_steps: The shortest horizon in which the effect of a continuous action shows.
-        luck_matters: False where chance only jitters a path, so that re-trying plans would waste steps.
+        luck_matters: False where chance only jitters a path, so that repeated rollouts would waste steps.
         estimates, suggests: Whether it has `estimate` and `suggest`.
     """
 
@@ -147,7 +146,7 @@ class Simulator(ABC):
         raise NotImplementedError
 
     def estimate(self, states: States) -> Floats:
-        """(walkers,) the return expected from each of `states` on. It scores the horizon's end."""
+        """(walkers,) the return expected from each of `states` on. It is the terminal value."""
         raise NotImplementedError
 
     def suggest(self, states: States, noise: float) -> Floats:
@@ -163,16 +162,8 @@ class Simulator(ABC):
         if not (
             actions.shape == (*noise.shape, self.codec.width)
             and lengths.shape == noise.shape[1:] == states.shape[:1]
-            and _largest(lengths) <= len(noise)
+            and lengths.max(initial=0) <= len(noise)
         ):
             raise ValueError(
                 "the shapes of states, actions, lengths and noise disagree: see Simulator.advance"
             )
-
-
-@in_place
-def _largest(lengths: Integers) -> int:
-    largest = 0
-    for length in lengths:
-        largest = max(largest, length)
-    return largest

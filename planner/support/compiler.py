@@ -28,9 +28,8 @@ _hooks: Any = extending
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    dispatcher = _njit(**{"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options)(
-        function
-    )
+    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options
+    dispatcher = _njit(**options)(function)
     # Where no folder can be written, each process compiles for itself.
     with suppress(RuntimeError):
         dispatcher._cache = KernelCache(function)
@@ -102,14 +101,6 @@ def _declare(first: Callable[..., Any], methods: dict[type, Callable[..., Any]])
     _hooks.overload_method(_WithMethods, first.__name__, strict=False, jit_options=_INLINED)(choose)
 
 
-def _multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        shape = ir.FunctionType(values[0].type, [value.type for value in values])
-        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [values[0].type], shape), values)
-
-    return numba.float64(numba.float64, numba.float64, numba.float64), emit
-
-
 def _call_address(typing: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         # A kernel's C wrapper takes its arguments as Numba holds them, and returns a null pointer for None.
@@ -126,6 +117,5 @@ def address_of(function: Any, *arguments: Any) -> int:
     return int(numba.types.CompileResultWAP(function.overloads[types]).__wrapper_address__())
 
 
-# For compiled code only. The first is one instruction, with one rounding, where the processor has it.
-multiply_add: Callable[[float, float, float], float] = _hooks.intrinsic(_multiply_add)
+# For compiled code only.
 call_address: Callable[[int, Any, Any, Any], None] = _hooks.intrinsic(_call_address)

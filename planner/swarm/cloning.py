@@ -6,7 +6,7 @@
 The distance is to a random living companion. A walker becomes a copy of another random living
 companion with probability (companion's fitness - own) / own; one that has ended always does.
 
-Unlike the paper's, this swarm is divided into bands, each with its own exponents and companions.
+Unlike the paper's, this swarm is divided into groups, each with its own exponents and companions.
 """
 
 import math
@@ -19,16 +19,17 @@ from stepswarm.planner.support.arrays import Flags, Floats, Integers, Places
 from stepswarm.planner.support.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.support.compiler import in_place, inlined, summing
 
+Group = tuple[float, float, float]  # A share of the walkers, and factors on the two exponents.
 FITNESS, VALUES, DISTANCES, DRAWS = range(4)  # Rows of `Cloning.numbers`.
-OTHERS, BAND, EVERYONE = range(3)  # Rows of `Cloning.places`.
+OTHERS, GROUP, EVERYONE = range(3)  # Rows of `Cloning.places`.
 
 
 class Cloning(NamedTuple):
     """The rules of cloning, and room to work in.
 
     Attributes:
-        edges: (bands + 1,) band b is the walkers from edges[b] up to edges[b + 1].
-        exponents: (bands, 2) for score and for distance.
+        edges: (groups + 1,) group b is the walkers from edges[b] up to edges[b + 1].
+        exponents: (groups, 2) for score and for distance.
         active: If false, each walker stays itself.
         standardize: Whether to divide each feature by its spread before measuring distance.
         cull: Whether walkers far below the mean score count as ended.
@@ -65,9 +66,9 @@ def choose_sources(
     if cloning.cull:
         _cull(cloning, scores, ended)
         ended = cloning.dropped
-    for band in range(len(cloning.exponents) if cloning.active else 0):
-        start, stop = cloning.edges[band], cloning.edges[band + 1]
-        members, draws = cloning.places[BAND][: stop - start], cloning.numbers[DRAWS]
+    for group in range(len(cloning.exponents) if cloning.active else 0):
+        start, stop = cloning.edges[group], cloning.edges[group + 1]
+        members, draws = cloning.places[GROUP][: stop - start], cloning.numbers[DRAWS]
         living = members[: _sort_out(ended, start, members)]
         lost, donors = members[len(living) :], living
         if len(living) == 0 and len(lost) > 0:
@@ -75,10 +76,10 @@ def choose_sources(
         fill_uniform(cloning.stream, draws[: len(lost)])
         for own in range(len(lost) if len(donors) else 0):
             sources[lost[own]] = donors[np.uint32(draws[own] * len(donors))]
-        if len(living) < 2 or cloning.exponents[band, 0] == cloning.exponents[band, 1] == 0:
+        if len(living) < 2 or cloning.exponents[group, 0] == cloning.exponents[group, 1] == 0:
             continue
 
-        rate_fitness(cloning, band, scores, features, living)
+        rate_fitness(cloning, group, scores, features, living)
         fitness, others = cloning.numbers[FITNESS], cloning.places[OTHERS][: len(living)]
         _draw_companions(cloning, others)
         # The chance of cloning is exp(advantage) - 1, so an advantage has to pass ln(1 + draw).
@@ -92,15 +93,15 @@ def choose_sources(
 
 
 @in_place
-def rate_fitness(cloning: Cloning, band: int, scores: Floats, features: Floats, living: Places) -> None:
+def rate_fitness(cloning: Cloning, group: int, scores: Floats, features: Floats, living: Places) -> None:
     """Put the logarithm of each of `living`'s fitness, which no exponent can overflow, in the row FITNESS."""
     count = len(living)
     fitness, values = cloning.numbers[FITNESS][:count], cloning.numbers[VALUES][:count]
     distances = cloning.numbers[DISTANCES][:count]
     for own in range(count):
         fitness[own], distances[own], values[own] = 0.0, 0.0, scores[living[own]]
-    _add_log_scale(values, cloning.exponents[band, 0], fitness)
-    if cloning.exponents[band, 1] == 0:
+    _add_log_scale(values, cloning.exponents[group, 0], fitness)
+    if cloning.exponents[group, 1] == 0:
         return
     others = cloning.places[OTHERS][:count]
     _draw_companions(cloning, others)
@@ -114,7 +115,7 @@ def rate_fitness(cloning: Cloning, band: int, scores: Floats, features: Floats, 
             distances[own] += gap * gap
     for own in range(count):
         distances[own] = math.sqrt(distances[own])
-    _add_log_scale(distances, cloning.exponents[band, 1], fitness)
+    _add_log_scale(distances, cloning.exponents[group, 1], fitness)
 
 
 @inlined

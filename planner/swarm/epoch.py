@@ -1,4 +1,4 @@
-"""One epoch of the swarm: walkers move, finished paths are banked, and the unfit become copies of the fit.
+"""One epoch of the swarm: walkers move, finished paths are stored, and the unfit become copies of the fit.
 
 This is the only copy of the algorithm. Python runs it for any simulator. Where the simulator and the guide
 are compiled too, Numba compiles the same function, and the results are the same.
@@ -15,7 +15,7 @@ MOVING, STUCK, NOT_FINITE = range(3)
 
 
 def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int, budget: int) -> int:
-    """Run up to epoch `stop`, or until the swarm has taken `budget` steps in all. Returns how it stands.
+    """Run up to epoch `stop`, or until the swarm has taken `budget` steps in all. Returns a status.
 
     `walkers` and `guide` are `Walkers` and a `Guide`; or `CompiledWalkers` and that guide's `core`.
     """
@@ -26,18 +26,17 @@ def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int
         if allot(records, wanted, len(actions), budget - counts[SPENT]) == 0:
             return STUCK
         outcome = walkers.move(actions, epoch)
-        log_moves(
-            walkers.history, epoch, records.parents, actions, outcome.rewards, outcome.steps, outcome.ended
-        )
-        if not absorb(records, actions, outcome.rewards, outcome.steps, outcome.ended):
+        rewards, steps, ended = outcome.rewards, outcome.steps, outcome.ended
+        log_moves(walkers.history, epoch, records.parents, actions, rewards, steps, ended)
+        if not absorb(records, actions, rewards, steps, ended):
             return NOT_FINITE
         counts[EPOCH] = epoch + 1
-        walkers.appraise(outcome)
+        walkers.add_terminal_values(outcome)
         deposit(bank, records, epoch)
 
-        merits, features = guide.review(walkers, outcome)
+        merits, features = guide.rate(walkers, outcome)
         choose_sources(cloning, merits, features, records.ended, sources)
-        guide.recall(walkers, sources)
+        guide.restart(walkers, sources)
         walkers.clone(sources)
         clone_records(records)
     return MOVING

@@ -67,16 +67,16 @@ class History(NamedTuple):
 
 
 def new_history(
-    n_epochs: int, n_steps: int, n_walkers: int, width: int, scripts: Floats | None = None
+    n_epochs: int, n_steps: int, n_walkers: int, width: int, sequences: Floats | None = None
 ) -> History:
-    """With no epochs, it records nothing. `scripts` (steps, walkers, width) may be reused for the actions."""
+    """With no epochs, it records nothing. `sequences` (steps, walkers, width) may serve as its actions."""
     shape = n_epochs, n_walkers
     return History(
         np.zeros(n_epochs + 1, dtype=np.int64),
         np.empty(shape, dtype=np.int32),
         np.empty(shape, dtype=np.int32),
         np.empty(shape, dtype=np.bool_),
-        np.empty((n_steps, n_walkers * width)) if scripts is None else scripts.reshape(n_steps, -1),
+        np.empty((n_steps, n_walkers * width)) if sequences is None else sequences.reshape(n_steps, -1),
         np.empty((n_steps, n_walkers)),
     )
 
@@ -100,11 +100,8 @@ def log_moves(
         history.steps[epoch, walker] = steps[walker]
         history.ended[epoch, walker] = ended[walker]
     for step in range(len(actions)):
-        row, earned, numbers = (
-            history.actions[start + step],
-            history.rewards[start + step],
-            actions[step].flat,
-        )
+        row, earned = history.actions[start + step], history.rewards[start + step]
+        numbers = actions[step].flat
         for index in range(len(row) if row.ctypes.data != actions[step].ctypes.data else 0):
             row[index] = numbers[index]
         for walker in range(len(earned) if earned.ctypes.data != rewards[step].ctypes.data else 0):

@@ -1,7 +1,6 @@
 """A large swarm in a compiled simulator is split into islands, whose walkers clone only among themselves.
 
-An island has random streams of its own. So threads can share the islands out,
-and their number changes no result.
+An island has its own random streams, so threads can share them out and change no result.
 """
 
 import functools
@@ -14,25 +13,20 @@ from typing import TypeVar
 
 import numpy as np
 
+from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.compiled import CompiledSimulator
-from stepswarm.planner.swarm.search import Finalists, Survey
+from stepswarm.planner.swarm.search import Coverage, Finalists
 from stepswarm.planner.swarm.tree import ROOT
 from stepswarm.planner.vote.voting import Ballot
 
 Result = TypeVar("Result")
 
-MOST_WALKERS = 2048  # On one island.
-
-# Once glibc has seen so large a block freed, it keeps the memory that a search frees, and the next search
-# need not fault it in again (see mallopt(3)). The block is never touched.
-np.empty(31 * 2**20, dtype=np.uint8)
-
 
 def count_islands(context: Context, n_walkers: int) -> int:
-    if n_walkers <= MOST_WALKERS or not isinstance(context.simulator, CompiledSimulator):
+    if n_walkers <= tuning.ISLAND_WALKERS or not isinstance(context.simulator, CompiledSimulator):
         return 1
-    return 2 * math.ceil(n_walkers / (2 * MOST_WALKERS))
+    return 2 * math.ceil(n_walkers / (2 * tuning.ISLAND_WALKERS))
 
 
 def search_on_islands(
@@ -48,6 +42,9 @@ def run_islands(context: Context, n_walkers: int, search: Callable[[Context, int
     """`search` for each island, with its own context and its share of the walkers and the budget."""
     simulator, n_islands = context.simulator, count_islands(context, n_walkers)
     assert isinstance(simulator, CompiledSimulator)
+    # Once glibc has seen so large a block freed, it keeps what a search frees (see mallopt(3)). That makes
+    # 16,384 walkers on CartPole 1.7 times as fast. The block is never touched.
+    np.empty(31 * 2**20, dtype=np.uint8)
     sizes = [(n_walkers + island) // n_islands for island in range(n_islands)]
     branches = context.branches([size * (context.remaining // n_walkers) for size in sizes])
     tasks = [functools.partial(search, branch, size) for branch, size in zip(branches, sizes, strict=True)]
@@ -75,11 +72,11 @@ def _helpers(count: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="stepswarm")
 
 
-def unite_surveys(surveys: Sequence[Survey]) -> Survey:
-    depths, endings, survivors, (tree, *others) = zip(*surveys, strict=True)
+def unite_coverages(coverages: Sequence[Coverage]) -> Coverage:
+    depths, endings, survivors, (tree, *others) = zip(*coverages, strict=True)
     for other in others if tree is not None else ():
         tree._graft(ROOT, other)
-    return Survey(max(depths), sum(endings), sum(survivors), tree)
+    return Coverage(max(depths), sum(endings), sum(survivors), tree)
 
 
 def _unite(islands: list[Finalists]) -> Finalists:
@@ -90,14 +87,12 @@ def _unite(islands: list[Finalists]) -> Finalists:
         number = int(np.searchsorted(edges, finalist, side="right")) - 1
         return islands[number], finalist - edges[number]
 
+    actions, values = zip(*((ballot.first_actions, ballot.values) for ballot in ballots), strict=True)
     return Finalists(
-        Ballot(
-            np.concatenate([ballot.first_actions for ballot in ballots]),
-            np.concatenate([ballot.values for ballot in ballots]),
-        ),
+        Ballot(np.concatenate(actions), np.concatenate(values)),
         lambda finalist: (found := find(finalist))[0].path(found[1]),
         lambda finalist: (found := find(finalist))[0].expected(found[1]),
-        unite_surveys([island.survey for island in islands]),
+        unite_coverages([island.coverage for island in islands]),
         islands[0].starts,
         np.concatenate([island.ends for island in islands], axis=1),
     )

@@ -1,4 +1,4 @@
-"""What a swarm knows of its walkers, apart from their states, as parallel arrays. Cloning is indexing."""
+"""The walkers' scores, times and first actions, as parallel arrays. Cloning is indexing."""
 
 import math
 from typing import NamedTuple, NoReturn
@@ -22,7 +22,7 @@ class Scoring(NamedTuple):
 
 
 def read_scoring(settings: Settings) -> Scoring:
-    return Scoring(-1.0 if settings.minimize else 1.0, settings.discount, settings.accumulate_rewards)
+    return Scoring(settings.sign, settings.discount, settings.accumulate_rewards)
 
 
 class Records(NamedTuple):
@@ -65,21 +65,9 @@ def new_records(
     scoring = read_scoring(settings)
     numbers, whole = np.zeros((2, count)), np.zeros((3, count), dtype=np.int64)
     numbers[1], whole[1] = scoring.sign, NO_PARENT
-    return Records(
-        scoring,
-        horizon,
-        n_epochs,
-        shares_noise,
-        scores=numbers[0],
-        weights=numbers[1],
-        times=whole[0],
-        ended=np.zeros(count, dtype=np.bool_),
-        first_actions=np.zeros((width, count)),
-        parents=whole[1],
-        lengths=whole[2],
-        spare=np.empty(count + 1),
-        counts=np.zeros(5, dtype=np.int64),
-    )
+    (scores, weights), (times, parents, lengths), ended = numbers, whole, np.zeros(count, dtype=np.bool_)
+    arrays = scores, weights, times, ended, np.zeros((width, count)), parents, lengths, np.empty(count + 1)
+    return Records(scoring, horizon, n_epochs, shares_noise, *arrays, np.zeros(5, dtype=np.int64))
 
 
 @in_place
@@ -100,7 +88,7 @@ def allot(records: Records, wanted: Integers, most: int, budget: int) -> int:
 
 @in_place
 def absorb(records: Records, actions: Floats, rewards: Floats, steps: Integers, endings: Flags) -> bool:
-    """Take on the `Outcome` of `actions` (steps, walkers, width). Returns whether all scores are finite."""
+    """Add the `Outcome` of `actions` (steps, walkers, width). Returns whether all scores are finite."""
     times, ended, counts = records.times, records.ended, records.counts
     for column in range(actions.shape[2]):
         firsts = records.first_actions[column]
@@ -172,7 +160,7 @@ def inherit(parents: Integers, spare: Floats, values: States, at_root: float) ->
 
 
 class Bank(NamedTuple):
-    """The best path that has finished in each walker's place, so that the walker can be recycled.
+    """An archive of the best path that has finished in each walker's place, so that the walker can be reused.
 
     Attributes:
         is_open: If false, it takes none.
@@ -201,12 +189,37 @@ def deposit(bank: Bank, records: Records, epoch: int) -> None:
     for walker in range(len(bank.scores)):
         best, score, when = bank.scores[walker], records.scores[walker], bank.epochs[walker]
         wins = records.ended[walker] & (score > best)
-        bank.scores[walker], bank.epochs[walker] = (
-            max(best, score if wins else best),
-            max(when, wins * (epoch + 1) - 1),
-        )
+        bank.scores[walker] = max(best, score if wins else best)
+        bank.epochs[walker] = max(when, wins * (epoch + 1) - 1)
     for column in range(len(bank.first_actions)):
         kept, carried = bank.first_actions[column], records.first_actions[column]
         for walker in range(len(kept)):
             old, new = kept[walker], carried[walker]
             kept[walker] = new if bank.epochs[walker] == epoch else old
+
+
+def read_standings(records: Records, bank: Bank) -> tuple[Flags, Integers, Floats, Floats]:
+    """The best path in each place whose walker has moved: its own, or one that finished there.
+
+    Returns (walkers,) whether each place's finished path beats its walker; and the finalists' places,
+    scores and first actions (finalists, width).
+    """
+    width, count = records.first_actions.shape
+    banked, places, values = np.empty(count, np.bool_), np.empty(count, np.int64), np.empty(count)
+    last = _fill(records, bank, banked, places, values, actions := np.empty((count, width)))
+    return banked, places[:last], values[:last], actions[:last]
+
+
+@in_place
+def _fill(records: Records, bank: Bank, banked: Flags, places: Integers, values: Floats, rows: Floats) -> int:
+    count = 0
+    for walker in range(len(banked)):
+        banked[walker] = bank.scores[walker] > records.scores[walker]
+        places[count], values[count] = walker, max(bank.scores[walker], records.scores[walker])
+        count += banked[walker] | (records.times[walker] > 0)
+    for column in range(rows.shape[1]):
+        for finalist in range(count):
+            place = places[finalist]
+            kept, carried = bank.first_actions[column, place], records.first_actions[column, place]
+            rows[finalist, column] = kept if banked[place] else carried
+    return count

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from stepswarm.planner.sampling.samplers import draw_scripts
+from stepswarm.planner.sampling.samplers import draw_sequences
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import longest_hold
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.swarm.records import scores_after
+from stepswarm.planner.swarm.values import Leaves, ModelValue
 
 
 def roll_out(
@@ -16,11 +18,7 @@ def roll_out(
     if masks is None:
         outcome = context.advance(states, actions, lengths, noise)
         return outcome.rewards, outcome.steps, outcome.states, outcome.ended
-    rewards, steps, ended = (
-        np.zeros(noise.shape),
-        np.zeros_like(lengths),
-        np.zeros(len(states), dtype=np.bool_),
-    )
+    rewards, steps, ended = np.zeros(noise.shape), np.zeros_like(lengths), np.zeros(len(states), np.bool_)
     for time in range(len(actions)):
         moving = (time < lengths) & ~ended
         if not moving.any():
@@ -36,7 +34,7 @@ def roll_out(
 def replay(
     context: Context, root: Root, plans: Floats, n_tries: int, *, shared: bool = True
 ) -> tuple[Floats, Integers]:
-    """Play each of `plans` (steps, plans, width) `n_tries` times; if `shared`, all on the same noise.
+    """Play each of `plans` (steps, plans, width) `n_tries` times; if `shared`, on common random numbers.
 
     Returns rewards (steps, tries, plans), and steps taken (tries, plans).
     """
@@ -61,7 +59,8 @@ def _play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> 
         context, root.state.repeat(count, axis=0), masks, actions, np.full(count, n_steps), noise
     )
     if context.simulator.estimates and n_steps != root.steps_left and not ended.all():
-        rewards[-1, ~ended] += context.settings.discount * context.simulator.estimate(states[~ended])
+        weight = context.settings.sign * context.settings.discount
+        rewards[-1, ~ended] += weight * ModelValue(context)(Leaves(states[~ended]))
     return rewards, steps
 
 
@@ -72,10 +71,14 @@ def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
     return scores_after(context.settings, scores, times, rewards, steps.ravel()).reshape(steps.shape)
 
 
+def draw_plans(context: Context, length: int, count: int) -> Floats:
+    """(length, count, width) random action sequences."""
+    return draw_sequences(context.sampler, length, count, longest_hold(context, length), context.rng)
+
+
 def stack_plans(context: Context, plans: list[Floats], length: int) -> Floats:
-    """(length, plans, width) `plans`, cut short or filled up with one shared random script."""
-    filler = draw_scripts(context.sampler, length, 1, context.longest_hold(length), context.rng)
-    stacked = filler.repeat(len(plans), axis=1)
+    """(length, plans, width) `plans`, cut short or filled up with one shared random sequence."""
+    stacked = draw_plans(context, length, 1).repeat(len(plans), axis=1)
     for column, plan in enumerate(plans):
         stacked[: len(plan), column] = plan[:length]
     return stacked

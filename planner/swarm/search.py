@@ -9,28 +9,25 @@ from stepswarm.planner.settings.sizing import check_memory
 from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.swarm.compiled_walkers import CompiledWalkers, compiled_walkers
 from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, run_compiled_epochs, run_epochs
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import Path, new_history
 from stepswarm.planner.swarm.recorder import Recorder
 from stepswarm.planner.swarm.records import (
-    DEPTH,
-    ENDINGS,
     EPOCH,
     SPENT,
-    SURVIVORS,
     new_bank,
     new_records,
+    read_standings,
     refuse_rewards,
 )
-from stepswarm.planner.swarm.standings import read_standings
 from stepswarm.planner.swarm.tree import Tree
-from stepswarm.planner.swarm.walkers import Walkers
+from stepswarm.planner.swarm.values import terminal_value
+from stepswarm.planner.swarm.walkers import CompiledWalkers, Walkers, compiled_walkers
 from stepswarm.planner.vote.voting import Ballot
 
 
-class Survey(NamedTuple):
+class Coverage(NamedTuple):
     """What a search covered. `Decision` explains it."""
 
     depth: int
@@ -50,18 +47,16 @@ class Finalists(NamedTuple):
         expected: The return that a finalist's first action is expected to lead to.
         starts: (features, walkers) where the search's first epoch led, if that was asked for.
         ends: (features, finalists) where each path stands, unless it has ended.
+        errors: Computes (finalists,) the standard errors of the ballot's values, if they were measured.
     """
 
     ballot: Ballot
     path: Callable[[int], Path]
     expected: Callable[[int], float]
-    survey: Survey
+    coverage: Coverage
     starts: Floats | None = None
     ends: Floats | None = None
-
-    @property
-    def saw_ending(self) -> bool:
-        return self.survey.n_endings > 0
+    errors: Callable[[], Floats] | None = None
 
     @property
     def is_flat(self) -> bool:
@@ -74,7 +69,7 @@ class Finalists(NamedTuple):
 
 
 class Search:
-    """Runs the epochs of a swarm that `guide` steers, on the random streams and account of its context."""
+    """Runs the epochs of a swarm that `guide` steers, on the random streams and budget of its context."""
 
     def __init__(self, root: Root, guide: Guide) -> None:
         context, count = guide.context, guide.n_walkers
@@ -82,21 +77,21 @@ class Search:
         context.check_mask(root)
         check_memory(context, root, count, guide.history_shape[1])
         self._guide, self._context = guide, context
-        self._records = records = new_records(
-            settings, guide.horizon, guide.n_epochs, guide.shares_noise, count, width
-        )
+        rules = guide.horizon, guide.n_epochs, guide.shares_noise
+        self._records = records = new_records(settings, *rules, count, width)
         self._bank = new_bank(settings.uses("banking"), count, width)
         self._recorder = Recorder(context, root, self._bank) if settings.history else None
         # A recorder's tree takes the place of the history.
-        shape, scripts = ((0, 0), None) if settings.history else (guide.history_shape, guide.scripts)
-        history = new_history(*shape, count, width, scripts)
-        compiled = None if settings.history or guide.core is None else as_compiled(context.simulator)
+        shape, sequences = ((0, 0), None) if settings.history else (guide.history_shape, guide.sequences)
+        history = new_history(*shape, count, width, sequences)
+        needs_python = settings.history or guide.core is None or terminal_value(context) is not None
+        compiled = None if needs_python else as_compiled(context.simulator)
         if compiled is not None and (compiled.gives_masks or root.mask is not None) and not guide.core_obeys:
             compiled = None
         self.walkers: Walkers | CompiledWalkers = (
             Walkers(context, root, records, history, self._recorder)
             if compiled is None
-            else compiled_walkers(compiled, root, guide, records, history)
+            else compiled_walkers(compiled, root, context, guide.stride, records, history)
         )
 
     @property
@@ -117,13 +112,13 @@ class Search:
         shared, budget = (self._bank, guide.cloning), spent + context.remaining
         if isinstance(walkers, CompiledWalkers):
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
-            standing = run_compiled_epochs(walkers, guide.core, *shared, stop, budget)
+            status = run_compiled_epochs(walkers, guide.core, *shared, stop, budget)
             context.spent += int(counts[SPENT]) - spent
         else:
-            standing = run_epochs(walkers, guide, *shared, epoch + 1, budget)
-        if standing == NOT_FINITE:
+            status = run_epochs(walkers, guide, *shared, epoch + 1, budget)
+        if status == NOT_FINITE:
             refuse_rewards(walkers.rewards)
-        return standing == MOVING
+        return status == MOVING
 
     def finish(self) -> None:
         while self.step(leap=True):
@@ -136,21 +131,22 @@ class Search:
         if recorder is None:
             return None
         recorder.prune()
-        banked, places, values, _, _ = read_standings(self._records, self._bank, self.walkers.features)
+        banked, places, values, _ = read_standings(self._records, self._bank)
         if len(places):
             tips = np.where(banked, recorder.banked, recorder.places)[places]
             recorder.tree.chosen = recorder.tree.lineage(int(tips[values.argmax()]))
         return recorder.tree
 
-    def survey(self) -> Survey:
-        counts = self._records.counts.tolist()
-        return Survey(counts[DEPTH], counts[ENDINGS], counts[SURVIVORS], self.tree)
+    def coverage(self) -> Coverage:
+        _, _, depth, n_endings, n_survivors = self._records.counts.tolist()
+        return Coverage(depth, n_endings, n_survivors, self.tree)
 
     def finalists(self, starts: Floats | None = None) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""
         records, bank, recorder, context = self._records, self._bank, self._recorder, self._context
-        banked, places, values, first_actions, ends = read_standings(records, bank, self.walkers.features)
-        survey, history, last_epoch = self.survey(), self.walkers.history, self.epoch - 1
+        banked, places, values, first_actions = read_standings(records, bank)
+        ends = self.walkers.features.take(records.parents.take(places), axis=1)
+        coverage, history, last_epoch = self.coverage(), self.walkers.history, self.epoch - 1
         paths: dict[int, Path] = {}
 
         def path(finalist: int) -> Path:
@@ -169,6 +165,6 @@ class Search:
         def expected(finalist: int) -> float:
             if context.simulator.estimates:
                 return float(values[finalist] * records.scoring.sign)
-            return context.worth(path(finalist).rewards)
+            return float(context.worth(path(finalist).rewards))
 
-        return Finalists(Ballot(first_actions, values), path, expected, survey, starts, ends)
+        return Finalists(Ballot(first_actions, values), path, expected, coverage, starts, ends)

@@ -1,15 +1,19 @@
-"""Walkers in any simulator: the part of an epoch that touches their states."""
+"""The part of an epoch that touches the walkers' states: in Python for any simulator, or compiled."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.compiled import Batch, CompiledSimulator
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
-from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.support.compiler import call_address, in_place, with_methods
 from stepswarm.planner.swarm.history import NO_PARENT, History
 from stepswarm.planner.swarm.recorder import Recorder
-from stepswarm.planner.swarm.records import EPOCH, Records
+from stepswarm.planner.swarm.records import EPOCH, Records, inherit
+from stepswarm.planner.swarm.values import Leaves, terminal_value
 
 
 class Walkers:
@@ -65,19 +69,17 @@ class Walkers:
             self.history = self.history.with_room(epoch, len(actions))
         return outcome
 
-    def appraise(self, outcome: Outcome) -> None:
-        """Credit what lies beyond to each walker that the search stops, while its episode goes on."""
-        simulator, records = self._context.simulator, self.records
-        if not simulator.estimates and simulator.step_seconds is None:
+    def add_terminal_values(self, outcome: Outcome) -> None:
+        """Add the terminal value to each walker that the search stops, while its episode goes on."""
+        if (value := terminal_value(self._context)) is None:
             return
+        records, times, sign = self.records, self.times, self._context.settings.sign
         is_last = records.counts[EPOCH] == records.n_epochs or self._context.remaining == 0
-        stopped = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
-        stopped &= records.times != self._root.steps_left
-        if stopped.any() and simulator.estimates:
-            records.scores[stopped] += records.weights[stopped] * simulator.estimate(self.states[stopped])
-        elif stopped.any():
-            # A jointed body that is still up can be expected to earn as much again.
-            records.scores[stopped] += max(0, records.scores[stopped].mean())
+        cut = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
+        if (cut := cut & (times != self._root.steps_left)).any():
+            rates = self.scores[cut] / times[cut]
+            leaves = Leaves(self.states[cut], self.features[:, cut], rates, times[cut])
+            records.scores[cut] += sign * records.weights[cut] * value(leaves)
 
     def clone(self, sources: Integers) -> None:
         """Give each walker the state of its entry in `sources` (walkers,); NO_PARENT stands for the root."""
@@ -104,3 +106,69 @@ def draw_noise(stream: Stream, shared: bool, noise: Floats) -> None:
         first = row[0]
         for walker in range(len(row) if shared else 0):
             row[walker] = first
+
+
+class Moved(NamedTuple):
+    """The parts of an `Outcome` that a compiled epoch reads."""
+
+    rewards: Floats
+    steps: Integers
+    ended: Flags
+    keys: Integers
+    masks: Flags
+
+
+@with_methods
+class CompiledWalkers(NamedTuple):
+    """`Walkers` for a compiled epoch. Their states are those of `batch`, and they keep no masks.
+
+    Attributes:
+        root_state: (numbers in a state,)
+        features: The batch's.
+    """
+
+    records: Records
+    history: History
+    address: int
+    model: Any
+    batch: Batch
+    noise: Stream
+    root_state: Floats
+    features: Floats
+
+    @property
+    def rewards(self) -> Floats:
+        """(steps, walkers) those of the last move, and any before it that are on record."""
+        history = self.history
+        return history.rewards[: history.starts.max()] if len(history.parents) else self.batch.rewards
+
+    def move(self, actions: Floats, epoch: int) -> Moved:
+        batch, history = self.batch, self.history
+        # The kernel writes straight into the history, if there is one.
+        room = history.rewards[history.starts[epoch] :] if len(history.parents) else batch.rewards
+        rewards = room[: len(actions)]
+        batch = Batch(batch.states, batch.lengths, batch.noise, rewards, *batch[4:])
+        draw_noise(self.noise, self.records.shares_noise, batch.noise[: len(actions)])
+        call_address(self.address, self.model, batch, actions)
+        return Moved(rewards, batch.steps, batch.ended, batch.keys, batch.masks)
+
+    def add_terminal_values(self, outcome: Moved) -> None:
+        return
+
+    def clone(self, sources: Integers) -> None:
+        for row in range(len(self.root_state)):
+            inherit(sources, self.records.spare, self.batch.states[row], self.root_state[row])
+
+
+def compiled_walkers(
+    simulator: CompiledSimulator,
+    root: Root,
+    context: Context,
+    stride: int,
+    records: Records,
+    history: History,
+) -> CompiledWalkers:
+    simulator.check_states(root.state)
+    batch = simulator.new_batch(root.state, records.lengths, np.empty((stride, len(records.scores))))
+    model, noise = (simulator.address(batch), simulator.model), new_stream(context.noise)
+    return CompiledWalkers(records, history, *model, batch, noise, batch.states[:, 0].copy(), batch.features)

@@ -1,4 +1,4 @@
-"""From the walkers' first actions to the one that is played."""
+"""From the walkers' first actions to the one that is played: by default, the one of the highest value."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from gymnasium import spaces
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
-from stepswarm.planner.support.compiler import in_place, inlined
-from stepswarm.planner.vote.census import Census, recount, take_census
+from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.vote.census import take_census
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +29,11 @@ class Ballot:
     @property
     def parties(self) -> Integers:
         """(walkers,) numbers from 0, equal for walkers that carry exactly the same action."""
-        return self._census.parties
+        return self._census[0]
 
     @cached_property
-    def _census(self) -> Census:
+    def _census(self) -> tuple[Integers, Integers, Integers]:
         return take_census(self.first_actions)
-
-    def _of_copies(self, sources: Integers) -> "Ballot":
-        """The ballot after each walker has become a copy of its entry in `sources`."""
-        ballot = Ballot(self.first_actions.take(sources, axis=0), self.values.take(sources))
-        vars(ballot)["_census"] = recount(self._census, sources)
-        return ballot
 
 
 RootModel = Callable[[Ballot, np.random.Generator], int]
@@ -50,19 +44,11 @@ def majority(ballot: Ballot, rng: np.random.Generator) -> int:
     (parties, support, _), values = ballot._census, np.ascontiguousarray(ballot.values, np.float64)
     if values.shape != parties.shape or len(values) == 0:
         raise ValueError(f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}")
-    return _best_of_largest(parties, support, values, rng.random(), rng.random())
+    party = _pick(support, support, support[support.argmax()], rng.random())
+    return _pick(values, parties, party, rng.random())
 
 
 @in_place
-def _best_of_largest(parties: Integers, support: Integers, values: Floats, toss: float, second: float) -> int:
-    """`toss` picks one of the largest parties, and `second` one of its best members. Both are in [0, 1)."""
-    most = 0
-    for party in range(len(support)):
-        most = max(most, support[party])
-    return _pick(values, parties, _pick(support, support, most, toss), second)
-
-
-@inlined
 def _pick(values: Floats | Integers, groups: Integers, group: int, toss: float) -> int:
     """One of the places with the highest of `values`, among those where `groups` holds `group`."""
     top, n_tied = -np.inf, 0
@@ -101,43 +87,27 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
 
 @in_place
 def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, stream: Stream) -> int:
-    """A round reads one of the first two rows of `sources` and `values`, and fills the other.
-
-    Returns the row that was filled last.
-    """
+    """A round reads row 0 or 1 of `sources` and `values`, and fills the other. Returns the last filled."""
     count, row, top, support = len(parties), 0, values[0, 0], sources[2]
     for walker in range(count):
         top, sources[0, walker] = max(top, values[0, walker]), walker
     while True:
         lagging, old_values, old_sources = 0, values[row], sources[row]
         for walker in range(count):
-            lagging += old_values[walker] < top
-            support[walker] = 0
+            lagging, support[walker] = lagging + (old_values[walker] < top), 0
         for walker in range(count if count > 2 * lagging else 0):
             party = parties[old_sources[walker]]
             support[party] += not old_values[walker] < top
             if support[party] > lagging:
                 return row
         row = 1 - row
-        new_values, new_sources = values[row], sources[row]
         # All companions stand the same random number of places on, so that memory is read in order.
-        fill_uniform(stream, new_values[:1])
-        shift = int(new_values[0] * count)
-        for start, other, length in ((0, shift, count - shift), (count - shift, 0, shift)):
-            owns, offers, kept = old_values[start:], old_values[other:], new_values[start:]
-            own_sources, offered_sources, kept_sources = (
-                old_sources[start:],
-                old_sources[other:],
-                new_sources[start:],
-            )
-            for index in range(length):
-                own, offer, source, offered = (
-                    owns[index],
-                    offers[index],
-                    own_sources[index],
-                    offered_sources[index],
-                )
-                kept[index], kept_sources[index] = max(own, offer), offered if offer > own else source
+        fill_uniform(stream, values[row, :1])
+        shift = int(values[row, 0] * count)
+        for walker in range(count):
+            other = np.uint32(walker + shift - count * (walker + shift >= count))
+            source = other if old_values[other] > old_values[walker] else np.uint32(walker)
+            values[row, walker], sources[row, walker] = old_values[source], old_sources[source]
 
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:

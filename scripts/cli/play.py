@@ -61,7 +61,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
     )
     add_simulator_options(parser)
     parser.add_argument(
-        "--budget", "--budgets", type=whole_number(1), nargs="+", action="extend", metavar="N",
+        "--budget", type=whole_number(1), nargs="+", action="extend", metavar="N",
         help="the most simulated steps a decision; one or several (default: set by the simulator)",
     )  # fmt: skip
     for flag, minimum, default, text in (

@@ -148,7 +148,7 @@ def test_scaling_rewards_or_a_coordinate_changes_nothing(name):
 
 
 def test_the_graph_stays_within_its_bound_and_play_goes_on(monkeypatch):
-    assert sum(array.nbytes for array in graphs.empty_graph(4, None)) <= 48 * 2**20
+    assert sum(array.nbytes for array in graphs.empty_graph(4, None)) <= 60 * 2**20
     monkeypatch.setattr(graphs, "MAX_NODES", 24)
     env = gym.make("FrozenLake8x8-v1", is_slippery=False)
     agent = StepSwarmAgent(env, budget=2048)

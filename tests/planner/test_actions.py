@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from plain_envs import Target
 from stepswarm.agents import RandomAgent, StepSwarmAgent
-from stepswarm.planner.sampling.samplers import SpaceSampler, draw_scripts
+from stepswarm.envs.inspection.conventions import read_mask
+from stepswarm.planner.sampling.samplers import SpaceSampler, draw_sequences
 from stepswarm.planner.simulation.actions import ActionCodec
 from support import first_decision
 
@@ -44,7 +45,7 @@ def test_scripts_hold_each_action_for_its_hold_time():
     def sampler(count, longest_hold, rng):
         return np.arange(count)[:, None] * 1.0, np.full(count, 3)
 
-    assert draw_scripts(sampler, 6, 2, 3, None)[:, :, 0].T.tolist() == [
+    assert draw_sequences(sampler, 6, 2, 3, None)[:, :, 0].T.tolist() == [
         [0, 0, 0, 1, 1, 1],
         [2, 2, 2, 3, 3, 3],
     ]
@@ -76,7 +77,7 @@ def test_masks_allow_what_gymnasium_samples_under_them(space, mask):
 
 def test_a_mask_of_the_wrong_size_is_refused():
     with pytest.raises(ValueError, match="action_mask has 3 entries"):
-        ActionCodec(SPACES[0]).flatten_mask(np.ones(3))
+        read_mask(ActionCodec(SPACES[0]), None, {"action_mask": np.ones(3)}, None)
 
 
 def test_an_unsupported_space_is_named():

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 import tracemalloc
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -18,7 +19,8 @@ from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import make_simulator
 from stepswarm.planner import Root, Settings, StepSwarm, Swarm
 from stepswarm.planner.plans import guide as plan_guide
-from stepswarm.planner.plans.variations import follow_plan
+from stepswarm.planner.plans.warm_start import WarmStart
+from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.chance import exponential, fill_bell, fill_uniform, logarithm
 from stepswarm.planner.swarm import guide
@@ -195,13 +197,15 @@ def test_the_vectorised_functions_match_the_librarys(value):
 
 @given(st.integers(1, 30), st.integers(0, 1000))
 def test_the_leader_takes_the_plan_and_followers_keep_its_order(length, seed):
-    codec, plan = ActionCodec(gym.spaces.Discrete(99, start=-1)), np.arange(length, dtype=float)[:, None]
-    scripts = np.full((30, 40, 1), -1.0)
-    follow_plan(scripts, 30, plan, codec.ordered, codec, np.random.default_rng(seed))
-    assert scripts[:, 0, 0].tolist() == [*range(length), *[-1] * (30 - length)]
-    assert (scripts[:, 30:] == -1).all()
-    assert (scripts[:, 1:30] != scripts[:, :1]).any()
-    assert all((np.diff(script[script >= 0]) >= 0).all() for script in scripts[:, :, 0].T)
+    simulator = SimpleNamespace(codec=ActionCodec(gym.spaces.Discrete(99, start=-1)))
+    proposal = WarmStart(Context(simulator, Settings(), seed), np.arange(length, dtype=float)[:, None])
+    proposal.members = slice(0, 30)
+    sequences = np.full((30, 40, 1), -1.0)
+    proposal.prepare(sequences)
+    assert sequences[:, 0, 0].tolist() == [*range(length), *[-1] * (30 - length)]
+    assert (sequences[:, 30:] == -1).all()
+    assert (sequences[:, 1:30] != sequences[:, :1]).any()
+    assert all((np.diff(sequence[sequence >= 0]) >= 0).all() for sequence in sequences[:, :, 0].T)
 
 
 @given(st.sampled_from([np.float16, np.float32, np.float64]), st.floats(1e-3, 6e4), st.sampled_from([-1, 1]))

@@ -14,7 +14,7 @@ from stepswarm.planner.graph import graph as graphs
 from stepswarm.planner.graph import search as graph_search
 from stepswarm.planner.graph.parts import merge_part, new_part
 from stepswarm.planner.support.compiler import in_place
-from stepswarm.planner.vote.census import recount, take_census
+from stepswarm.planner.vote.census import take_census
 
 TRANSITIONS = st.lists(
     st.tuples(st.integers(0, 7), st.integers(0, 1), st.integers(-3, 3), st.integers(0, 7), st.booleans()),
@@ -42,7 +42,9 @@ def contents(graph):
         for action, (_, tries, edge) in enumerate(graph.pairs[node]):
             found["tries", keys[node], action] = tries
             found["rewards", keys[node], action] = graph.rewards[node, action]
+            found["squares", keys[node], action] = graph.squares[node, action]
             while edge != graphs.UNKNOWN:
+                found["earned", keys[node], action, keys[graph.edges[edge, 0]]] += graph.edge_rewards[edge]
                 target, count, edge = graph.edges[edge]
                 found["outcomes", keys[node], action, keys[target]] += count
     return found
@@ -56,6 +58,8 @@ def test_merged_parts_hold_just_what_was_sampled(before, first, second):
     for origin, action, reward, target, ended in before + first + second:
         expected["tries", origin, action] += 1
         expected["rewards", origin, action] += reward
+        expected["squares", origin, action] += reward**2
+        expected["earned", origin, action, target] += reward * (not ended)
         expected["outcomes", origin, action, target] += not ended
         expected["visits", target] += not ended
     assert contents(graph) == expected
@@ -105,14 +109,11 @@ def test_recording_the_history_of_pooled_islands_changes_no_result():
     assert len(recording.last_decision.tree.chosen) > 1
 
 
-@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 99)), min_size=1, max_size=60))
-def test_a_recount_agrees_with_counting_the_copies(walkers):
-    actions, sources = np.array(walkers).T
-    sources = sources % len(actions)
-    parties, support, members = recount(take_census(actions[:, None]), sources)
-    copies = actions[sources]
-    assert dict(zip(copies[members], support, strict=True)) == Counter(copies)
-    np.testing.assert_array_equal(copies[members][parties], copies)
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=60).map(np.array))
+def test_a_census_agrees_with_counting(actions):
+    parties, support, members = take_census(actions[:, None])
+    assert dict(zip(actions[members], support, strict=True)) == Counter(actions)
+    np.testing.assert_array_equal(actions[members][parties], actions)
 
 
 @pytest.mark.parametrize(("n_actions", "n_values"), [(0, 0), (3, 2), (2, 3)])

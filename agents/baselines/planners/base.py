@@ -10,11 +10,10 @@ from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
 from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.decision import any_decision
-from stepswarm.planner.sampling.samplers import draw_scripts
-from stepswarm.planner.settings.context import MOST_PATIENCE
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer
-from stepswarm.planner.toolkit import NO_LIMIT, Context, replay, score
+from stepswarm.planner.toolkit import NO_LIMIT, Context, draw_plans, replay, score
+from stepswarm.planner.tuning import MAX_DISCOUNT
 
 MAX_HORIZON = 4096
 # Where every step is rewarded, a long horizon only adds noise. A goal that pays at the end needs one.
@@ -24,7 +23,7 @@ SURVEY_EVERY, SURVEY_SHARE = 16, 0.5
 
 
 class BaselinePlanner(ABC):
-    """Keeps the account of a decision, and notices a new episode."""
+    """Sets a decision's budget, and notices a new episode."""
 
     _is_long: bool
 
@@ -39,7 +38,7 @@ class BaselinePlanner(ABC):
 
     def decide(self, root: Root, *, spent: int = 0) -> Decision:
         context = self.context
-        context.open_account(decision_budget(context.settings, context.simulator), spent)
+        context.set_budget(decision_budget(context.settings, context.simulator), spent)
         over = root.steps_left == 0 or context.remaining == 0
         # The count stands still in a twin whose state is set, so only a fall marks a new episode.
         if over or (root.elapsed or 0) < self._elapsed:
@@ -61,7 +60,7 @@ class BaselinePlanner(ABC):
         is_due = not self._is_long and self._n_decisions % SURVEY_EVERY == 0
         self._n_decisions += 1
         if is_due and long > short and count > 1:
-            plans = draw_scripts(context.sampler, long, count, context.longest_hold(long), context.rng)
+            plans = draw_plans(context, long, count)
             if root.mask is not None:
                 plans[0] = context.codec.obey(np.tile(root.mask, (count, 1)), plans[0], context.rng)
             rewards, steps = replay(context, root, plans, 1, shared=False)
@@ -85,7 +84,7 @@ class BaselineAgent(PlanningAgent):
         horizon: Steps to look ahead. By default 24; or up to 128, once random rollouts show that
             rewards are flat nearby, or that a distant ending pays best.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
-        workers, model, value, sees, resample, tolerance: As for `StepSwarmAgent`.
+        workers, model, value, tensors, sees, resample, tolerance: As for `StepSwarmAgent`.
     """
 
     def __init__(
@@ -99,6 +98,7 @@ class BaselineAgent(PlanningAgent):
         workers: int | None = None,
         model: Function | None = None,
         value: Function | None = None,
+        tensors: bool = False,
         sees: str = "shown",
         resample: Resample | None = None,
         tolerance: float = 0.0,
@@ -106,8 +106,8 @@ class BaselineAgent(PlanningAgent):
         if horizon is not None:
             check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
         self.horizon = horizon
-        discount = min(Settings(discount=discount).discount, MOST_PATIENCE)
-        options = Options(sees, resample, tolerance)
+        discount = min(Settings(discount=discount).discount, MAX_DISCOUNT)
+        options = Options(sees, resample, tolerance, tensors)
         super().__init__(env, self._settings(budget, discount), options, seed, workers, model, value)
 
     def _settings(self, budget: int | None, discount: float) -> Settings:

@@ -15,7 +15,8 @@ from stepswarm.agents.baselines.planners.base import BaselineAgent, BaselinePlan
 from stepswarm.agents.baselines.planners.tree import ROOT
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.planner import Decision, Root
-from stepswarm.planner.sampling.samplers import draw_scripts
+from stepswarm.planner.sampling.samplers import draw_sequences
+from stepswarm.planner.settings.sizing import longest_hold
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import check_real
 from stepswarm.planner.toolkit import Context, roll_out, score
@@ -156,7 +157,7 @@ class MCTSPlanner(BaselinePlanner):
         living = self._tree.nodes[wave.places, trees.ENDED] == 0
         lengths = (horizon - wave.depths) * living
         shape = (max(1, int(lengths.max())), len(lengths))
-        actions = draw_scripts(context.sampler, *shape, context.longest_hold(horizon), context.rng)
+        actions = draw_sequences(context.sampler, *shape, longest_hold(context, horizon), context.rng)
         masks = None if self._masks is None else self._masks[wave.places]
         rewards, steps, states, ended = roll_out(
             context, self._states[wave.places], masks, actions, lengths, context.noise.random(shape)

@@ -7,7 +7,7 @@ import numpy as np
 from stepswarm.agents.baselines.planners.sampling import SamplingAgent, SamplingPlanner
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.planner import Ballot, Decision, Root
-from stepswarm.planner.sampling.samplers import draw_scripts
+from stepswarm.planner.toolkit import draw_plans
 
 SAMPLES_FOR_A_MEAN = 4
 
@@ -19,7 +19,7 @@ class ShootingPlanner(SamplingPlanner):
         context = self.context
         batches = []
         for count in self.batches(horizon, 1, 1):
-            plans = draw_scripts(context.sampler, horizon, count, context.longest_hold(horizon), context.rng)
+            plans = draw_plans(context, horizon, count)
             if root.mask is not None:
                 plans[0] = context.codec.obey(np.tile(root.mask, (count, 1)), plans[0], context.rng)
             batches.append((plans[0], self.returns(root, plans)))

@@ -13,7 +13,7 @@ from stepswarm.envs.programs.search.edits import INSERT, LATEST, NO_EDIT, REWIRE
 from stepswarm.envs.programs.search.simulator import SynthesisSimulator
 from stepswarm.planner import Outcome, Settings
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
-from stepswarm.planner.toolkit import NO_LIMIT, Band, Context, Guide, Search, Walkers
+from stepswarm.planner.toolkit import NO_LIMIT, Context, Guide, Search, Walkers
 
 WALKER_ROWS = 128 * 40  # Walkers times rows, so that every round takes about as long.
 STRIDE = 24  # Instructions tried between two rounds of cloning.
@@ -67,21 +67,21 @@ class SynthesisGuide(Guide):
     """
 
     def __init__(self, context: Context, script: Floats, n_walkers: int) -> None:
-        super().__init__(context, (Band(1, 1.0, 1.0),), n_walkers, MOST_EPOCHS, NO_LIMIT)
+        super().__init__(context, ((1, 1.0, 1.0),), n_walkers, MOST_EPOCHS, NO_LIMIT)
         self._script = script
         self.best: dict[float, np.void] = {}
 
-    def draft(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
+    def draw(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
         starts = self.context.rng.integers(len(self._script) - STRIDE, size=self.n_walkers)
         return self._script.take(starts + np.arange(STRIDE)[:, None], axis=0), np.full(self.n_walkers, STRIDE)
 
-    def review(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
+    def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         sizes, losses = walkers.states["sizes"], walkers.states["losses"]
         order = np.argsort(losses)
         for walker in order[np.unique(sizes[order], return_index=True)[1]]:
             if sizes[walker] not in self.best or losses[walker] < self.best[sizes[walker]]["losses"]:
                 self.best[sizes[walker]] = walkers.states[walker].copy()
-        return super().review(walkers, outcome)
+        return super().rate(walkers, outcome)
 
 
 class Rounds:
@@ -107,7 +107,7 @@ class Rounds:
         if root.state["losses"][0] < SOLVED:
             return [simulator.listing(root.state[0])]
         context = Context(simulator, self._settings, int(self._rng.integers(2**62)))
-        context.open_account(NO_LIMIT)
+        context.set_budget(NO_LIMIT)
         n_walkers = max(24, WALKER_ROWS // max(40, len(view.weights)))
         guide = SynthesisGuide(context, draw_script(self._operations, SCRIPT_LENGTH, self._rng), n_walkers)
         search = Search(root, guide)

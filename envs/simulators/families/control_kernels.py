@@ -14,9 +14,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from stepswarm.envs.simulators.families.intrinsics import multiply_add
 from stepswarm.planner.simulation.compiled import Batch
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.support.compiler import addressable, in_place, inlined, multiply_add, template
+from stepswarm.planner.support.compiler import addressable, in_place, inlined, template
 
 Parameters = tuple[float, ...]  # Padded to N_PARAMETERS, so that one compiled search serves every system.
 Exact = float | None  # Numba compiles a version for None, and another when it is first given EXACT.

@@ -65,7 +65,22 @@ def test_a_torch_model(as_module):
     def function(positions, actions):
         return positions + actions, -torch.abs(positions + actions)
 
-    assert mean_return(Rig(), [0], max_steps=10, model=Slider() if as_module else function, budget=4096) > -12
+    given = {"model": Slider()} if as_module else {"model": function, "tensors": True}
+    assert mean_return(Rig(), [0], max_steps=10, budget=4096, **given) > -12
+
+
+def test_a_models_own_error_is_raised_from_its_only_call():
+    pytest.importorskip("torch")
+    given = []
+
+    def broken(positions, actions):
+        given.append(type(positions))
+        raise AttributeError("my own slip")
+
+    with pytest.raises(AttributeError, match="my own slip") as raised:
+        first_decision(Rig(), model=broken)
+    assert given == [np.ndarray]
+    assert "tensors=True" in raised.value.__notes__[0]
 
 
 @pytest.mark.parametrize(

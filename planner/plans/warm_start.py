@@ -1,71 +1,68 @@
-"""Variations on the kept plan, for the walkers that follow it.
+"""The warm start: the rest of the last decision's plan, and variations of it.
 
-A follower either nudges the plan's continuous actions, or makes up to three edits. An edit cuts out a span
-of steps, holds one action through it, or leaves it to fresh draws.
+A variation either nudges the plan's continuous actions, or makes a few edits. An edit cuts out a span of
+steps, holds one action through it, or leaves it to fresh draws.
 """
 
 import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
+from stepswarm.planner import tuning
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.actions import nearest, read_grid
 from stepswarm.planner.support.arrays import Flags, Floats
 from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place, inlined
+from stepswarm.planner.swarm.proposals import Proposal
 
-SMALLEST_NUDGE = 0.01
-MOST_EDITS = 3
 NUDGE, STYLE, SIZE, CURSOR, FIRST_EDIT = range(5)  # Rows of the scratch arrays. An edit takes three.
 CUT, HOLD = 0, 1  # Of four equally likely kinds of edit. The other two leave the span to fresh draws.
 OFF_PLAN = 2**30
 
 
-def follow_plan(
-    scripts: Floats, count: int, plan: Floats, smooth: Flags, codec: ActionCodec, rng: np.random.Generator
-) -> None:
-    """Turn the first `count` scripts into variations of `plan` (steps, width), the very first into the plan.
+class WarmStart(Proposal):
+    """The first walker replays `plan` (steps, width), and the other members vary it. It must come first."""
 
-    Args:
-        scripts: (steps, walkers, width) fresh draws, which remain wherever the plan is not used.
-        smooth: (width,) the components that can be nudged.
-    """
-    scratch, plan = np.empty((FIRST_EDIT + 3 * MOST_EDITS, count)), plan[: len(scripts)].copy()
-    edits = np.empty(scratch.shape, np.int32)
-    _follow(scripts, plan, smooth, codec.centre, codec.grid, new_stream(rng), scratch, edits)
+    groups = (tuning.LEADER, *tuning.FOLLOWERS)
+
+    def __init__(self, context: Context, plan: Floats) -> None:
+        self.context, self._plan = context, plan
+
+    def prepare(self, sequences: Floats) -> None:
+        context, codec, plan = self.context, self.context.codec, self._plan[: len(sequences)].copy()
+        # A user's sampler may leave out actions on purpose, so its draws are never blended.
+        smooth = codec.ordered & isinstance(context.sampler, SpaceSampler)
+        scratch = np.empty((FIRST_EDIT + 3 * tuning.MOST_EDITS, self.members.stop))
+        edits, stream = np.empty(scratch.shape, np.int32), new_stream(context.rng)
+        _vary(sequences, plan, smooth, (codec.centre, codec.grid), stream, scratch, edits)
 
 
 @in_place
-def _follow(
-    scripts: Floats,
-    plan: Floats,
-    smooth: Flags,
-    centre: Floats,
-    grid: Floats,
-    stream: Stream,
-    scratch: Floats,
-    edits: NDArray[np.int32],
+def _vary(
+    sequences: Floats, plan: Floats, smooth: Flags, space: Any, stream: Stream, scratch: Floats, edits: Any
 ) -> None:
+    centre, grid = space
     _draw_variations(scratch, edits, len(plan), smooth, stream)
     nudges, styles, cursors = scratch[NUDGE], scratch[STYLE], edits[CURSOR]
-    for step in range(len(scripts)):
+    for step in range(len(sequences)):
         _place_cursors(edits, step)
         for column in range(len(smooth)):
             component, middle, can_nudge = read_grid(grid, column), centre[column], smooth[column]
             for walker in range(len(cursors)):
-                fresh, on_plan = scripts[step, walker, column], cursors[walker] < len(plan)
+                fresh, on_plan = sequences[step, walker, column], cursors[walker] < len(plan)
                 action = plan[np.uint32(min(cursors[walker], len(plan) - 1)), column]
                 if can_nudge:
                     # Either move towards the fresh draw, or add it as noise.
                     origin = action if styles[walker] < 0.5 else middle
                     action = nearest(action + nudges[walker] * (fresh - origin), component)
-                scripts[step, walker, column] = action if on_plan else fresh
+                sequences[step, walker, column] = action if on_plan else fresh
 
 
 @inlined
-def _draw_variations(
-    scratch: Floats, edits: NDArray[np.int32], plan_length: int, smooth: Flags, stream: Stream
-) -> None:
+def _draw_variations(scratch: Floats, edits: Any, plan_length: int, smooth: Flags, stream: Stream) -> None:
     can_nudge = False
     for column in range(len(smooth)):
         can_nudge |= smooth[column]
@@ -73,15 +70,14 @@ def _draw_variations(
         fill_uniform(stream, scratch[row])
     nudges, sizes, largest_power = scratch[NUDGE], scratch[SIZE], math.log(plan_length / 4 + 2)
     for walker in range(len(nudges)):
-        nudge = exponential(sizes[walker] * math.log(SMALLEST_NUDGE))
+        nudge = exponential(sizes[walker] * math.log(tuning.SMALLEST_NUDGE))
         nudges[walker] = nudge if (walker > 0) & can_nudge & (nudges[walker] < 0.5) else 0.0
-    for edit in range(MOST_EDITS):
+    for edit in range(tuning.MOST_EDITS):
         row = FIRST_EDIT + 3 * edit
         starts, spans, kinds = scratch[row], scratch[row + 1], scratch[row + 2]
         for walker in range(len(nudges)):
-            is_made = (
-                (walker > 0) & (nudges[walker] == 0) & (edit <= MOST_EDITS * sizes[walker] * sizes[walker])
-            )
+            is_wanted = edit <= tuning.MOST_EDITS * sizes[walker] * sizes[walker]
+            is_made = (walker > 0) & (nudges[walker] == 0) & is_wanted
             # Early steps are edited most: they are about to be played.
             edits[row, walker] = np.int32(plan_length * starts[walker] * starts[walker])
             edits[row + 1, walker] = np.int32(exponential(spans[walker] * largest_power)) * is_made
@@ -89,8 +85,8 @@ def _draw_variations(
 
 
 @inlined
-def _place_cursors(edits: NDArray[np.int32], step: int) -> None:
-    """Find the step of the plan that each follower takes at `step`. Narrow numbers fill more vector lanes."""
+def _place_cursors(edits: Any, step: int) -> None:
+    """Find which step of the plan each variation takes at `step`. Narrow numbers fill more vector lanes."""
     cursors = edits[CURSOR]
     for walker in range(len(cursors)):
         cursors[walker] = step

@@ -1,0 +1,82 @@
+"""Terminal values: the score expected beyond the point where a search stops, while the episode goes on."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.compiler import in_place
+
+
+class Leaves(NamedTuple):
+    """Where rollouts stopped. A caller gives the fields that its kind of search has.
+
+    Attributes:
+        states, features: (leaves, ...) and (features, leaves), as the simulator gave them.
+        rates: (leaves,) the score that each has been gaining a step.
+        steps: (leaves,) how many further steps to value.
+    """
+
+    states: Any = None
+    features: Any = None
+    rates: Any = None
+    steps: Any = None
+
+
+class TerminalValue(Protocol):
+    def __call__(self, leaves: Leaves) -> Floats:
+        """(leaves,) the score to come, discounted from each leaf on. Higher is better."""
+
+
+class ModelValue(NamedTuple):
+    """The simulator's own `estimate`, such as a user's value function."""
+
+    context: Context
+
+    def __call__(self, leaves: Leaves) -> Floats:
+        return self.context.settings.sign * self.context.simulator.estimate(leaves.states)
+
+
+class SteadyReward(NamedTuple):
+    """Rewards go on at their present rate; or if `pooled`, at the leaves' mean rate where that is a gain."""
+
+    discount: float
+    pooled: bool = False
+
+    def __call__(self, leaves: Leaves) -> Floats:
+        rates, steps = max(0.0, leaves.rates.mean()) if self.pooled else leaves.rates, leaves.steps
+        if self.discount < 1:
+            steps = -np.expm1(steps * math.log(max(self.discount, 1e-300))) / (1 - self.discount)
+        return np.asarray(rates * steps)
+
+
+class NearStart(NamedTuple):
+    """Minus the squared distance to `start` (features,), the one state known to have been safe for long."""
+
+    start: Floats
+
+    def __call__(self, leaves: Leaves) -> Floats:
+        values = np.zeros(leaves.features.shape[1])
+        _subtract_distances(np.ascontiguousarray(leaves.features), self.start, values)
+        return values
+
+
+@in_place
+def _subtract_distances(features: Floats, start: Floats, values: Floats) -> None:
+    for column in range(len(start)):
+        total, row, origin = 0.0, features[column], start[column]
+        for leaf in range(len(row)):
+            total += (row[leaf] - origin) ** 2
+        # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
+        for leaf in range(len(row) if 0 < total < math.inf else 0):
+            values[leaf] -= (row[leaf] - origin) ** 2 * (1 / total)
+
+
+def terminal_value(context: Context) -> TerminalValue | None:
+    """What a swarm adds to the score of each walker that it stops."""
+    if context.simulator.estimates:
+        return ModelValue(context)
+    return SteadyReward(context.settings.discount, True) if timescale(context).is_sustained else None
