@@ -58,8 +58,9 @@ def back_up(
     # An untried action is taken to go on paying what the typical state's best lasting action does.
     starts = part.pair_starts[:-1][np.diff(part.pair_starts) > 0]
     rates = np.maximum.reduceat(np.where(part.ends, -np.inf, part.rewards), starts)
-    rates = rates[np.isfinite(rates)]
-    leaves = Leaves(rates=np.median(rates) if len(rates) else 0.0, steps=np.arange(horizon + 1))
+    rates = np.sort(rates[np.isfinite(rates)])
+    median = (rates[(len(rates) - 1) // 2] + rates[len(rates) // 2]) / 2 if len(rates) else 0.0
+    leaves = Leaves(rates=median, steps=np.arange(horizon + 1))
     untried = SteadyReward(discount)(leaves) + tuning.CURIOSITY * (abs(part.rewards).max() or 1.0)
 
     values, best_pairs = _sweep(part, discount, untried)
@@ -68,7 +69,7 @@ def back_up(
 
 
 def _bootstrap(part: Reachable, discount: float, untried: Floats, picks: Integers) -> Floats:
-    """The spread of the root's values at `picks`, over Bayesian bootstrap samples of every pair's outcomes."""
+    """The spread of the root's values at `picks`, over Bayesian bootstrap samples of all outcomes."""
     rng, owners = np.random.default_rng(0), np.arange(len(part.tries)).repeat(np.diff(part.edge_starts))
     by_pair, samples = functools.partial(np.bincount, owners, minlength=len(part.tries)), []
     ending = np.where(part.ends, 1 - by_pair(part.shares), 0)

@@ -22,6 +22,7 @@ from stepswarm.planner.swarm.walkers import Walkers
 
 MAX_ACTIONS = 1024
 NO_ACTION = MAX_ACTIONS  # For a walker whose mask forbade its choice.
+Menu = tuple[Floats, Integers]  # The fields `menu` and `entries` of `Pooling`.
 NO_MASKS = np.zeros((1, 0), dtype=np.bool_)
 
 
@@ -74,20 +75,20 @@ class GraphGuide(Guide):
     core_obeys = True
 
     def __init__(
-        self, context: Context, root: Root, graph: g.Graph, menu: Floats, n_walkers: int, n_epochs: int
+        self, context: Context, root: Root, graph: g.Graph, menu: Menu, n_walkers: int, n_epochs: int
     ) -> None:
         super().__init__(context, tuning.GRAPH_GROUPS, n_walkers, n_epochs, root.steps_left or NO_LIMIT)
         assert root.key is not None
         context.check_mask(root)
-        rng, entries = context.rng, np.ascontiguousarray(context.codec.mask_entries(menu))
+        rng, entries = context.rng, menu[1]
         node, mask = g.locate(graph, int(root.key), True), NO_MASKS[0] if root.mask is None else root.mask
         g.link_actions(graph, node, mask.copy(), entries, rng.random())
         # Log-uniform lifetimes put most samples near the root, where they matter most.
         rules = context.settings.sign, node, int(self.cloning.edges[1]), n_epochs ** rng.random(n_walkers)
-        places, targets, choices = np.full((3, n_walkers), node, dtype=np.uint32)
+        places = np.full((3, n_walkers), node, dtype=np.uint32)
         move = np.empty((1, n_walkers, context.codec.width)), np.ones(n_walkers, dtype=np.int64)
-        arrays: Any = places, targets, choices, *move, np.empty(n_walkers), np.zeros(2, dtype=np.int64)
-        self._pooling = Pooling(graph, menu, entries, *rules, new_stream(rng), *arrays)
+        arrays: Any = places[0], places[1], places[2], *move, np.empty(n_walkers), np.zeros(2, dtype=np.int64)
+        self._pooling = Pooling(graph, *menu, *rules, new_stream(rng), *arrays)
         # Only a user's sampler can leave a walker with no allowed action on the menu.
         self.core = self._pooling if isinstance(context.sampler, SpaceSampler) else None
 

@@ -42,7 +42,7 @@ class GraphSearch:
 
     def __init__(self, context: Context, menu: Floats) -> None:
         self._context, self._menu = context, menu
-        self._entries = context.codec.mask_entries(menu)
+        self._entries = np.ascontiguousarray(context.codec.mask_entries(menu))
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
         self._growing = True
@@ -120,7 +120,7 @@ class GraphSearch:
         n_epochs, whole = n_epochs or max(1, budget // n_walkers), self._graph
 
         def sample(context: Context, count: int, graph: graphs.Graph) -> tuple[graphs.Graph, Coverage, float]:
-            guide = GraphGuide(context, root, graph, self._menu, count, n_epochs)
+            guide = GraphGuide(context, root, graph, (self._menu, self._entries), count, n_epochs)
             search = Search(root, guide)
             search.finish()
             return graph, search.coverage(), guide.discovery_rate

@@ -97,6 +97,8 @@ class PlanSearch:
         if scout_budget and context.remaining > least and not context.overdue:
             self._n_scouts += 1
             far = self._run(root, min(scout_budget, context.remaining), reach, None)
+            if self._was_flat and not context.retrying and not finalists.best_path().ended:
+                far = self._scout_again(root, far, reach)
             finalists = near_or_far(context, root, finalists, far, reach)
         if context.retrying and not context.overdue:
             kept = None if self._plan is None else Path(self._plan, self._predicted, self._plan_ends)
@@ -127,6 +129,14 @@ class PlanSearch:
             self._plan = polish(context, root, self._plan, length, spare, self._n_polishes)
             self._n_polishes += 1
         return self._run(root, budget - (context.spent - before), horizon, self._plan)
+
+    def _scout_again(self, root: Root, far: Finalists, reach: int) -> Finalists:
+        """A few far walkers can all end early. What they leave unspent goes on variations of the best."""
+        context = self._context
+        least = max(context.budget // 8, reach * (context.settings.n_walkers or 1))
+        while context.remaining > least and (path := far.best_path()).ended and not context.overdue:
+            far = self._run(root, context.remaining, reach, path.actions)
+        return far
 
     def _run(self, root: Root, budget: int, horizon: int, plan: Floats | None) -> Finalists:
         n_walkers, horizon, stride = sizing.shape_search(self._context, root, budget, horizon)

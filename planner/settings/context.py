@@ -13,6 +13,7 @@ from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer, check_seed
+from stepswarm.planner.support.compiler import in_place
 
 NO_LIMIT = 2**62
 
@@ -93,7 +94,16 @@ class Context:
             raise ValueError(
                 f"the {self.simulator.name} simulator returned arrays whose shapes break `Outcome`"
             )
-        if ((outcome.steps > lengths) | (outcome.steps < (lengths > 0))).any():
+        if (taken := _count_steps(outcome.steps, lengths)) < 0:
             raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
-        self.spent += int(outcome.steps.sum())
+        self.spent += taken
         return outcome
+
+
+@in_place
+def _count_steps(steps: Integers, lengths: Integers) -> int:
+    """The total of `steps`, or -1 if a walker took too many, or none when it was asked to move."""
+    for walker in range(len(steps)):
+        if not min(1, lengths[walker]) <= steps[walker] <= lengths[walker]:
+            return -1
+    return int(steps.sum())

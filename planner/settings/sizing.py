@@ -29,9 +29,12 @@ class Timescale(NamedTuple):
     is_sustained: bool = False
 
 
+UNTIMED = Timescale()
+
+
 def timescale(context: Context) -> Timescale:
     if (seconds := context.simulator.step_seconds) is None:
-        return Timescale()
+        return UNTIMED
     # A sustained motion has no distant payoff and never settles. Seen through a short window, it would lunge.
     cycle, hold = max(1, round(tuning.CYCLE_SECONDS / seconds)), math.ceil(tuning.HOLD_SECONDS / seconds)
     return Timescale(cycle, hold, False, NO_LIMIT, (None,), is_sustained=True)

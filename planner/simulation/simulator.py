@@ -162,7 +162,7 @@ class Simulator(ABC):
         if not (
             actions.shape == (*noise.shape, self.codec.width)
             and lengths.shape == noise.shape[1:] == states.shape[:1]
-            and lengths.max(initial=0) <= len(noise)
+            and (len(lengths) == 0 or lengths[lengths.argmax()] <= len(noise))
         ):
             raise ValueError(
                 "the shapes of states, actions, lengths and noise disagree: see Simulator.advance"

@@ -65,8 +65,8 @@ def new_records(
     scoring = read_scoring(settings)
     numbers, whole = np.zeros((2, count)), np.zeros((3, count), dtype=np.int64)
     numbers[1], whole[1] = scoring.sign, NO_PARENT
-    (scores, weights), (times, parents, lengths), ended = numbers, whole, np.zeros(count, dtype=np.bool_)
-    arrays = scores, weights, times, ended, np.zeros((width, count)), parents, lengths, np.empty(count + 1)
+    paths = numbers[0], numbers[1], whole[0], np.zeros(count, dtype=np.bool_), np.zeros((width, count))
+    arrays = *paths, whole[1], whole[2], np.empty(count + 1)
     return Records(scoring, horizon, n_epochs, shares_noise, *arrays, np.zeros(5, dtype=np.int64))
 
 

@@ -91,7 +91,7 @@ def test_planners_take_a_model_and_a_value(kind):
 @pytest.mark.parametrize("kind", [CEMAgent, MPPIAgent])
 @pytest.mark.parametrize(
     ("name", "episodes", "floor"),
-    [("MountainCar-v0", 2, -115), ("MountainCarContinuous-v0", 1, 94), ("Pendulum-v1", 3, -145)],
+    [("MountainCar-v0", 10, -115), ("MountainCarContinuous-v0", 1, 94), ("Pendulum-v1", 3, -145)],
 )
 def test_the_default_horizon_suits_near_and_distant_rewards(kind, name, episodes, floor):
     env = gym.make(name)
