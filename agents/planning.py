@@ -49,9 +49,11 @@ class PlanningAgent(Agent):
         super().__init__(env)
         if model is None and (value is not None or policy is not None):
             raise ValueError("value and policy need model: they are called on the model's observations")
-        if model is not None and (options.resample is not None or options.tolerance):
+        if model is not None and (
+            options.resample is not None or options.tolerance or options.simulator != "auto"
+        ):
             raise ValueError(
-                "resample and tolerance are for a copy of the env, and with a model there is none"
+                "simulator, resample and tolerance are for a copy of the env: with a model there is none"
             )
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
@@ -85,8 +87,9 @@ class PlanningAgent(Agent):
             self.reset(self._next_seed)
         budget = decision_budget(self.settings, self._simulator)
         root, spent = self._capture(obs, info, min(budget // 4, budget - self.settings.least_budget))
-        simulator, budget = self._simulator, decision_budget(self.settings, self._simulator)
+        simulator = self._simulator
         while True:
+            budget = decision_budget(self.settings, simulator)
             # Checks that cannot be cut short may overrun a small budget, but they never leave no search.
             excess = max(0, spent - (budget - min(budget, max(budget // 4, self.settings.least_budget))))
             try:
@@ -109,9 +112,9 @@ class PlanningAgent(Agent):
         simulator = self._simulator
         if not simulator.codec.describes(sampling_space(self.env)):
             return True
-        return self._functions is None and simulator_class(self.env, fast=self._is_fast) is not type(
-            simulator
-        )
+        if self._functions is not None or simulator.compiled is not None:
+            return False  # A compiled step notices any change by itself.
+        return simulator_class(self.env, fast=self._is_fast) is not type(simulator)
 
     def _capture(self, obs: Any, info: Info | None, budget: int) -> tuple[Root, int]:
         """The env's present state, in a checked simulator; and the steps that the checks took."""

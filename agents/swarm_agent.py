@@ -25,6 +25,8 @@ class StepSwarmAgent(PlanningAgent):
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env, for a group of walkers.
         tolerance: For an env that can be restored only nearly, the difference to accept in any number, both
             relative and absolute. The simulator then counts as approximate.
+        simulator: "auto" compiles the env's step if it can, and else steps a copy. "copy" forces the copy,
+            and "compiled" raises `SimulatorError` rather than use it.
         **settings: Any of `Settings`: `budget`, `n_walkers`, `step_epochs`, `root_model`, and so on.
     """
 
@@ -41,9 +43,10 @@ class StepSwarmAgent(PlanningAgent):
         sees: str = "shown",
         resample: Resample | None = None,
         tolerance: float = 0.0,
+        simulator: str = "auto",
         **settings: Any,
     ) -> None:
-        options = Options(sees, resample, tolerance, tensors)
+        options = Options(sees, resample, tolerance, tensors, simulator)
         super().__init__(env, Settings._from_keywords(settings), options, seed, workers, model, value, policy)
 
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> StepSwarm:

@@ -32,7 +32,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "list": Command(
-        "list the agents, and the environments that have a compiled simulator", lambda _: None, list_names
+        "list the agents, and the environments that have a hand-written kernel", lambda _: None, list_names
     ),
     "run": Command("play one environment with one agent", play.add_run_flags, play.play),
     "compare": Command("compare agents on the same episodes", play.add_compare_flags, play.play),

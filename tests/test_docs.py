@@ -68,6 +68,9 @@ def test_python_examples_run(page, folder):
 def test_commands_run(page, folder):
     (folder / "docs").mkdir()
     (folder / "my_module.py").write_text(MY_MODULE)
+    (folder / "stock.py").write_text(
+        next(each for each in blocks(PAGES[0], "python") if "class Stock" in each)
+    )
     (folder / "commute.csv").write_text(blocks(ROOT / "docs/tabular.md", "text")[0])
     mass, speed = np.random.default_rng(0).uniform(1, 2, (2, 60))
     for name in ("data.csv", "new.csv"):

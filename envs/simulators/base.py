@@ -20,6 +20,7 @@ from stepswarm.planner.support.checks import check_flag, check_real
 
 Resample = Callable[[Any, np.random.Generator], object]
 SEES = ("shown", "state")
+METHODS = ("auto", "compiled", "copy")
 # What an agent saw, as a comparison reports it.
 OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
 ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
@@ -34,12 +35,14 @@ class Options:
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
         tensors: Whether the user's model, value and policy take PyTorch tensors.
+        simulator: "compiled" or "copy" forces that choice.
     """
 
     sees: str = "shown"
     resample: Resample | None = None
     tolerance: float = 0.0
     tensors: bool = False
+    simulator: str = "auto"
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
@@ -48,6 +51,8 @@ class Options:
             raise TypeError(f"resample must be a function (env, rng), not {self.resample!r}")
         check_real("tolerance", self.tolerance, minimum=0)
         check_flag("tensors", self.tensors)
+        if self.simulator not in METHODS:
+            raise ValueError(f"simulator must be 'auto', 'compiled' or 'copy', not {self.simulator!r}")
 
 
 class StaleRoot(Stale, SimulatorError):
@@ -59,9 +64,11 @@ class EnvSimulator(Simulator):
 
     Attributes:
         exact: False if a simulated step can differ from a real one by more than rounding and chance.
+        not_compiled: Why an ordinary env is copied, if it is.
     """
 
     exact: bool = True
+    not_compiled: str | None = None
     options = Options()
 
     def __init__(self, env: Env) -> None:

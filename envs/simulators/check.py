@@ -18,7 +18,7 @@ from stepswarm.envs.simulators.choice import make_simulator
 from stepswarm.envs.simulators.guard import first_miss
 from stepswarm.planner import Settings, StepSwarm
 
-CHECK_BUDGET = 2048
+CHECK_BUDGET = 8192
 PLAYED_STEPS = 30
 TIMED_SECONDS = 0.3
 
@@ -35,6 +35,7 @@ class CheckReport:
         default_budget: Simulated steps a decision, unless the user names a budget.
         sees: What a planner knows: "present state", or "secrets too".
         hidden: By attribute, what is done about each secret.
+        not_compiled: For an env that is copied, the line that stopped compilation, and what to write instead.
     """
 
     simulator: str
@@ -44,6 +45,7 @@ class CheckReport:
     default_budget: int
     sees: str = PRESENT_STATE
     hidden: dict[str, str] = field(default_factory=dict)
+    not_compiled: str | None = None
 
     def __str__(self) -> str:
         notes = [f"{name}: {note}" for name, note in self.hidden.items()]
@@ -58,7 +60,7 @@ class CheckReport:
             f"hidden:    {hidden}\n"
             f"speed:     {self.steps_per_second:,.0f} steps a second\n"
             f"budget:    {self.default_budget:,} steps a decision by default"
-        )
+        ) + (f"\nnot compiled: {self.not_compiled}" if self.not_compiled else "")
 
 
 def check_simulator(
@@ -69,6 +71,7 @@ def check_simulator(
     sees: str = "shown",
     resample: Resample | None = None,
     tolerance: float = 0.0,
+    simulator: str = "auto",
 ) -> CheckReport:
     """Verify and time the simulator that an agent would get for `env`, or raise `SimulatorError`.
 
@@ -76,17 +79,22 @@ def check_simulator(
         env: It must have been reset, and is not changed; unless `play`.
         info: That of the env's last step or reset, if it has action masks.
         play: Also reset and step `env` itself, and compare its steps with the simulator's predictions.
-        sees, resample, tolerance: As for `StepSwarmAgent`.
+        sees, resample, tolerance, simulator: As for `StepSwarmAgent`.
     """
     require_env(env)
     observation, info = reset_env(env, 0) if play else (None, info)
-    with closing(make_simulator(env, sees=sees, resample=resample, tolerance=tolerance)) as simulator:
+    chosen = make_simulator(env, sees=sees, resample=resample, tolerance=tolerance, simulator=simulator)
+    return _report(chosen, observation, info, play)
+
+
+def _report(simulator: EnvSimulator, observation: object, info: Info | None, play: bool) -> CheckReport:
+    with closing(simulator):
         simulator.verify(CHECK_BUDGET, observation, info)
         rate = _measure(simulator, observation, info)
         if play and (difference := first_miss(simulator, observation, info, PLAYED_STEPS).difference):
             raise SimulatorError(difference)
         facts = simulator.name, simulator.exact, bool(simulator.random), rate, simulator.default_budget
-        return CheckReport(*facts, simulator.sees, simulator.hidden)
+        return CheckReport(*facts, simulator.sees, simulator.hidden, simulator.not_compiled)
 
 
 def _measure(simulator: EnvSimulator, observation: object, info: Info | None) -> float:

@@ -2,10 +2,11 @@
 
 import gymnasium as gym
 
-from stepswarm.envs.inspection.conventions import require_env
+from stepswarm.envs.inspection.conventions import SimulatorError, require_env
 from stepswarm.envs.inspection.reach import package_of
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
+from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.families.atari import AtariSimulator
 from stepswarm.envs.simulators.families.box2d import Box2DSimulator
@@ -20,6 +21,7 @@ from stepswarm.envs.simulators.families.toy_text import BlackjackSimulator, Grid
 from stepswarm.envs.simulators.general import GeneralSimulator, HookedSimulator
 from stepswarm.envs.simulators.hidden.secrets import draws_parameters
 from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.simulation.compiled import CompiledSimulator
 
 # The first that applies is used. The last applies to everything.
 FAST: tuple[type[EnvSimulator], ...] = (
@@ -41,7 +43,7 @@ COPIES: tuple[type[GeneralSimulator], ...] = (
     HookedSimulator,
     GeneralSimulator,
 )
-SIMULATORS = (*FAST, *COPIES)
+SIMULATORS = (*FAST, *COPIES, CompilingSimulator)
 STATE_ATTRIBUTES = {"state", "s"}  # Where the envs that have a fast path keep their moving state.
 REGISTERED: dict[type, type[EnvSimulator]] = {}
 
@@ -63,7 +65,7 @@ def copy_class(env: Env) -> type[GeneralSimulator]:
 
 
 def simulator_class(env: Env, *, fast: bool = True) -> type[EnvSimulator]:
-    """The simulator for `env` as it is now; without `fast`, one that runs the env's own `step`."""
+    """The simulator for `env` as it is now; without `fast`, one that copies or compiles its own `step`."""
     require_env(env)
     if fast:
         own = REGISTERED.get(type(env.unwrapped)) if REGISTERED else None
@@ -72,12 +74,13 @@ def simulator_class(env: Env, *, fast: bool = True) -> type[EnvSimulator]:
         for simulator in FAST:
             if simulator.applies(env):
                 return simulator
-    return copy_class(env)
+    kind = copy_class(env)
+    return CompilingSimulator if kind is GeneralSimulator else kind
 
 
 def allows_fast(env: Env, options: Options) -> bool:
-    """False if the env has secrets to draw anew, which only a copy can do."""
-    if options.resample is not None:
+    """False if the user wants a copy, or the env has secrets, which a hand-written simulator cannot draw."""
+    if options.resample is not None or options.simulator == "copy":
         return False
     # A fast path reads the env's parameters as they are, and a wrapper may draw them at each reset.
     resets = (type(layer).reset for layer in read_stack(env, whole=True).simulated[:-1])
@@ -94,24 +97,31 @@ def allows_fast(env: Env, options: Options) -> bool:
 
 def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:
     simulator = simulator_class(env, fast=fast)(env)
+    if options.simulator == "compiled" and not isinstance(simulator, (CompiledSimulator, CompilingSimulator)):
+        raise SimulatorError(f"the env's step cannot be compiled: it needs the {simulator.name} simulator")
     simulator.configure(options)
     return simulator
 
 
 def make_simulator(
-    env: Env, *, sees: str = "shown", resample: Resample | None = None, tolerance: float = 0.0
+    env: Env,
+    *,
+    sees: str = "shown",
+    resample: Resample | None = None,
+    tolerance: float = 0.0,
+    simulator: str = "auto",
 ) -> EnvSimulator:
     """The fastest simulator that is faithful to `env`, with its wrappers and its present options.
 
     `StepSwarmAgent` explains the other arguments.
     """
     require_env(env)
-    options = Options(sees, resample, tolerance)
+    options = Options(sees, resample, tolerance, simulator=simulator)
     return build_simulator(env, options, fast=allows_fast(env, options))
 
 
 def compiled_ids() -> list[str]:
-    """The registered ids that have a compiled simulator at their default options."""
+    """The registered ids that have a hand-written kernel at their default options."""
     homes = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "stepswarm.envs.")
     specs = [spec for spec in gym.registry.values() if str(spec.entry_point).startswith(homes)]
     return [spec.id for spec in specs if "blackjack" not in str(spec.entry_point)]

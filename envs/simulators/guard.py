@@ -170,7 +170,7 @@ class Guard:
             return False
         miss, private = Miss(0, None), replica.layers[0]
         with stepper.sandbox(0.0), suppress(_NoVerdict), closing(type(simulator)(private)) as twin:
-            twin.configure(Options(sees="state", tolerance=simulator.options.tolerance))
+            twin.configure(Options("state", tolerance=simulator.options.tolerance, simulator="copy"))
             miss = first_miss(
                 twin,
                 *(_reset(private) if is_copy else (observation, info)),

@@ -84,11 +84,11 @@ class GraphGuide(Guide):
         node, mask = g.locate(graph, int(root.key), True), NO_MASKS[0] if root.mask is None else root.mask
         g.link_actions(graph, node, mask.copy(), entries, rng.random())
         # Log-uniform lifetimes put most samples near the root, where they matter most.
-        rules = context.settings.sign, node, int(self.cloning.edges[1]), n_epochs ** rng.random(n_walkers)
-        places = np.full((3, n_walkers), node, dtype=np.uint32)
-        move = np.empty((1, n_walkers, context.codec.width)), np.ones(n_walkers, dtype=np.int64)
-        arrays: Any = places[0], places[1], places[2], *move, np.empty(n_walkers), np.zeros(2, dtype=np.int64)
-        self._pooling = Pooling(graph, *menu, *rules, new_stream(rng), *arrays)
+        lifetimes, n_explorers = n_epochs ** rng.random(n_walkers), int(self.cloning.edges[1])
+        rules = context.settings.sign, node, n_explorers, lifetimes, new_stream(rng)
+        places, room = np.full((3, n_walkers), node, np.uint32), np.empty((1, n_walkers, context.codec.width))
+        arrays: list[Any] = [room, np.ones(n_walkers, np.int64), np.empty(n_walkers), np.zeros(2, np.int64)]
+        self._pooling = Pooling(graph, menu[0], entries, *rules, places[0], places[1], places[2], *arrays)
         # Only a user's sampler can leave a walker with no allowed action on the menu.
         self.core = self._pooling if isinstance(context.sampler, SpaceSampler) else None
 

@@ -2,17 +2,21 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import shape_search, usual_horizon
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.compiler import kernel
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.rollouts import replay, score, stack_plans
 from stepswarm.planner.swarm.search import Finalists
+from stepswarm.planner.vote.census import take_census
 from stepswarm.planner.vote.voting import Ballot
 
 
@@ -38,12 +42,12 @@ def race_finalists(
     gaps, returns, errors = race(context, root, variants, context.remaining)
     seats, kept = np.resize(np.argsort(gaps), len(values)), paths[winner]
     # The search's own figure is that of its luckiest path, so it serves only where there is no other.
-    expected = np.where(np.isnan(returns), context.worth(kept.rewards), returns)[seats].item
+    expected = np.where(np.isnan(returns), context.settings.worth(kept.rewards), returns)[seats].item
 
     def path(walker: int) -> Path:
         return kept._replace(actions=variants[: len(kept.actions), seats[walker]])
 
-    ballot, measure = Ballot(first_actions[seats], -gaps[seats]), functools.partial(np.take, errors, seats)
+    ballot, measure = Ballot(first_actions[seats], -gaps[seats]), functools.partial(errors, seats)
     return Finalists(ballot, path, expected, found.coverage, errors=measure)
 
 
@@ -51,14 +55,16 @@ def _rival_actions(context: Context, root: Root, favourite: Floats, ballot: Ball
     """(actions, width) `favourite`, then other allowed first actions: the search's best, then any."""
     drawn = context.sampler(8 * tuning.RIVAL_ACTIONS, 1, context.rng)[0]
     # Luck may have filled the search's top places with one kind of action.
-    ranked = ballot.first_actions[np.argsort(-ballot.values)]
-    found = ranked[np.sort(np.unique(ranked, axis=0, return_index=True)[1])[: tuning.RIVAL_ACTIONS // 2]]
+    found = _distinct(ballot.first_actions[np.argsort(-ballot.values)])[: tuning.RIVAL_ACTIONS // 2]
     rows = np.concatenate([favourite[None], found])
     rows = np.concatenate([_spread_out(rows, drawn) if context.codec.any_ordered else rows, drawn])
     if root.mask is not None:
         rows = context.codec.obey(np.tile(root.mask, (len(rows), 1)), rows, context.rng)
-    firsts = np.unique(Ballot(rows, rows[:, 0]).parties, return_index=True)[1]
-    return rows[np.sort(firsts)[: tuning.RIVAL_ACTIONS]]
+    return _distinct(rows)[: tuning.RIVAL_ACTIONS]
+
+
+def _distinct(rows: Floats) -> Floats:
+    return rows[take_census(rows)[2]]
 
 
 def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
@@ -73,11 +79,11 @@ def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
     return rows[taken]
 
 
-def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floats, Floats, Floats]:
+def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floats, Floats, Any]:
     """(plans,) how far each of `plans` (steps, plans, width) trails the best, by successive halving.
 
     Exactly one gets 0. Of equals, and of those that `budget` is too small to try, the earlier one wins.
-    Also returns each one's mean return and its standard error, or NaN where it has too few rollouts.
+    Also returns their mean returns, NaN for one never tried, and a function for their standard errors.
     """
     length, n_plans, _ = plans.shape
     stop_at = context.spent + min(budget, context.remaining)
@@ -96,7 +102,7 @@ def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floa
                 break
             rewards, steps = replay(context, root, plans[:length, running], n_tries)
             batches.append((running, rewards))
-            sums[:length, running] += rewards.sum(axis=1)
+            sums[:length, running] += np.einsum("stp->sp", rewards)
             counts[:length, running] += n_tries
             if n_tries >= 3 and context.settings.accumulate_rewards:
                 length = _steps_that_count(rewards)
@@ -108,27 +114,36 @@ def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floa
 
     np.maximum(gaps, np.finfo(np.float64).tiny, out=gaps)
     gaps[running[0] if n_tried else 0] = 0
-    counts[counts == 0], variances = np.nan, np.zeros(n_plans)
+    counts[counts == 0] = np.nan
+    means = sums / counts
+    errors = functools.partial(_standard_errors, context.settings, batches, means, counts)
+    return np.asarray(gaps), context.settings.worth(means), errors
+
+
+def _standard_errors(settings: Settings, batches: Any, means: Floats, counts: Floats, picks: Any) -> Floats:
+    """Of the returns of those plans. Later steps have fewer rollouts, so each of them moves a mean more."""
+    variances = np.zeros(means.shape[1])
     for tried, rewards in batches:
-        # Later steps have fewer rollouts, so each of those moves the mean more.
         rows = np.s_[: len(rewards), None, tried]
-        shifts = (rewards - (sums / counts)[rows]) / counts[rows]
-        variances[tried] += (context.worth(shifts) ** 2).sum(axis=0)
-    unbiased = counts[0] / np.where(counts[0] > 1, counts[0] - 1, np.nan)
-    return np.asarray(gaps), context.worth(sums / counts), np.sqrt(variances * unbiased)
+        variances[tried] += (settings.worth((rewards - means[rows]) / counts[rows]) ** 2).sum(axis=0)
+    return np.asarray(np.sqrt(variances * counts[0] / np.where(counts[0] > 1, counts[0] - 1, np.nan))[picks])
 
 
+@kernel
 def _steps_that_count(rewards: Floats) -> int:
     """How much of `rewards` (steps, tries, plans) is a fair comparison of the plans.
 
     A rollout cannot react, but the agent will. So rewards that come long after chance has first separated
     the plans mostly measure a drift that would be corrected. They count only if they are clear-cut.
     """
-    differences = rewards - rewards[:, :, :1]
-    by_chance = np.ptp(differences, axis=1).max(axis=1) > 1e-9 * abs(rewards).max()
-    if not by_chance.any():
-        return len(rewards)
-    length = min(len(rewards), int(by_chance.argmax()) + tuning.STEPS_AFTER_CHANCE)
-    late = differences[length:].sum(axis=0)
-    clear_cut = abs(late.mean(axis=0)) > tuning.CLEAR_CUT * late.std(axis=0) + 1e-9 * abs(rewards).max()
-    return len(rewards) if clear_cut.any() else length
+    length, late = len(rewards), np.zeros(rewards.shape[1:])
+    rounding = 1e-9 * np.abs(rewards).max()
+    for step in range(len(rewards)):
+        for trial, plan in np.ndindex(late.shape):
+            gap = rewards[step, trial, plan] - rewards[step, trial, 0]
+            late[trial, plan] += gap * (step >= length)
+            if abs(gap - (rewards[step, 0, plan] - rewards[step, 0, 0])) > rounding:
+                length = min(length, step + tuning.STEPS_AFTER_CHANCE)
+    for gaps in late.T:
+        length = len(rewards) if abs(gaps.mean()) > tuning.CLEAR_CUT * gaps.std() + rounding else length
+    return length

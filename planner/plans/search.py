@@ -58,7 +58,10 @@ class PlanSearch:
         is_short = shortfall > tuning.TOLERATED_SHORTFALL * abs(self._predicted).sum()
         if steps.item() < len(plan) or (is_short and not context.simulator.random):
             return None
-        path, worth = Path(plan, self._predicted, self._plan_ends), float(context.worth(rewards[:, 0, 0]))
+        path, worth = (
+            Path(plan, self._predicted, self._plan_ends),
+            float(context.settings.worth(rewards[:, 0, 0])),
+        )
         coverage = Coverage(len(plan), int(path.ended), 0)
         return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
 

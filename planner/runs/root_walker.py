@@ -178,24 +178,17 @@ class Drive:
             root = walker.root
             if steps and root.mask is not None and not root.mask[context.codec.mask_entries(action)].all():
                 break
-            outcome = context.advance(
-                root.state, action[None, None], np.ones(1, np.int64), np.full((1, 1), draw)
-            )
+            one_step = action[None, None], np.ones(1, np.int64), np.full((1, 1), draw)
+            outcome = context.advance(root.state, *one_step)
             self._simulated_steps += 1
             reward = check_real("a simulated step's reward", outcome.rewards.item())
-            observation = context.simulator.observe(outcome.states)[0]
-            root = Root(
-                outcome.states,
-                None if root.steps_left is None else root.steps_left - 1,
-                (root.elapsed or 0) + 1,
-                None if outcome.masks is None else outcome.masks[0],
-                None if outcome.keys is None or root.key is None else int(outcome.keys[0]),
-                observation,
-            )
+            observation, ended = context.simulator.observe(outcome.states)[0], bool(outcome.ended[0])
+            steps_left = None if root.steps_left is None else root.steps_left - 1
+            mask = None if outcome.masks is None else outcome.masks[0]
+            key = None if outcome.keys is None or root.key is None else int(outcome.keys[0])
+            root = Root(outcome.states, steps_left, (root.elapsed or 0) + 1, mask, key, observation)
             score = walker.score * context.settings.accumulate_rewards + reward
-            walker = RootWalker(
-                root, observation, score, walker.time + 1, start.id + 1, bool(outcome.ended[0])
-            )
+            walker = RootWalker(root, observation, score, walker.time + 1, start.id + 1, ended)
             steps.append((walker, reward))
             if walker.ended or root.steps_left == 0:
                 break

@@ -3,11 +3,9 @@
 import copy
 import math
 import time
-from typing import Any
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.sampling.samplers import AdaptiveSampler, CheckedSampler, Sampler, SpaceSampler
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
@@ -74,12 +72,6 @@ class Context:
                 raise ValueError(f"the root's mask must have shape ({self.codec.n_choices},)")
             if not self.codec.has_action(root.mask[None])[0]:
                 raise ValueError("action_mask allows no action in the current state")
-
-    def worth(self, rewards: Floats) -> Any:
-        """(...) the return of `rewards` (steps, ...), with its own sign and only the user's discount."""
-        if (discount := self.settings.discount) < tuning.MAX_DISCOUNT:
-            rewards = (rewards.T * discount ** np.arange(len(rewards))).T
-        return rewards.sum(axis=0) if self.settings.accumulate_rewards else rewards[-1]
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """`Simulator.advance`, counted. Every simulated step of a planner passes through here."""

@@ -5,8 +5,12 @@ import difflib
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
+from stepswarm.planner import tuning
 from stepswarm.planner.sampling.cma_sampler import read_sampler
 from stepswarm.planner.sampling.samplers import AdaptiveSampler, Sampler
+from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real
 from stepswarm.planner.vote.voting import ROOT_MODELS, RootModel
 
@@ -110,6 +114,12 @@ class Settings:
     def sign(self) -> float:
         """The factor that turns a reward into a score, of which more is always better."""
         return -1.0 if self.minimize else 1.0
+
+    def worth(self, rewards: Floats) -> Any:
+        """(...) the return of `rewards` (steps, ...), with its own sign and only the user's discount."""
+        if (discount := self.discount) < tuning.MAX_DISCOUNT:
+            rewards = (rewards.T * discount ** np.arange(len(rewards))).T
+        return rewards.sum(axis=0) if self.accumulate_rewards else rewards[-1]
 
     def uses(self, part: str) -> bool:
         """Whether one of the algorithm's named parts is on."""

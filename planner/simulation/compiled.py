@@ -65,19 +65,12 @@ class CompiledSimulator(Simulator):
         self.check_states(states)
         self.check_actions(actions)
         self.check_batch(states, states.shape[1:], actions, lengths, noise)
-        batch = self.new_batch(
-            states, np.ascontiguousarray(lengths, np.int64), np.ascontiguousarray(noise, float)
-        )
+        lengths, noise = np.ascontiguousarray(lengths, np.int64), np.ascontiguousarray(noise, float)
+        batch = self.new_batch(states, lengths, noise)
         self.kernel(self.model, batch, np.ascontiguousarray(actions, float))
-        return Outcome(
-            batch.states.T if states.ndim > 1 else batch.states[0].astype(states.dtype),
-            batch.rewards,
-            batch.steps,
-            batch.ended,
-            batch.features.T,
-            batch.keys if self.gives_keys else None,
-            batch.masks if self.gives_masks else None,
-        )
+        reached = batch.states.T if states.ndim > 1 else batch.states[0].astype(states.dtype)
+        keys, masks = batch.keys if self.gives_keys else None, batch.masks if self.gives_masks else None
+        return Outcome(reached, batch.rewards, batch.steps, batch.ended, batch.features.T, keys, masks)
 
     def new_batch(self, states: States, lengths: Integers, noise: Floats) -> Batch:
         """For `states` (walkers, ...), or for copies of a single one."""
@@ -108,6 +101,7 @@ _ADDRESSES: dict[object, int] = {}
 
 def as_compiled(simulator: Simulator) -> CompiledSimulator | None:
     """`simulator`, if calling its kernel is all that stepping it means: nothing has replaced `advance`."""
+    simulator = simulator if "advance" in vars(simulator) else simulator.compiled or simulator
     if not isinstance(simulator, CompiledSimulator) or not simulator.callable_by_address:
         return None
     is_plain = getattr(simulator.advance, "__func__", None) is _ADVANCE

@@ -89,6 +89,7 @@ class Simulator(ABC):
         response_steps: The shortest horizon in which the effect of a continuous action shows.
         luck_matters: False where chance only jitters a path, so that repeated rollouts would waste steps.
         estimates, suggests: Whether it has `estimate` and `suggest`.
+        compiled: A `CompiledSimulator` for the same states, which a search may call in this one's place.
     """
 
     name: str = "custom"
@@ -102,6 +103,7 @@ class Simulator(ABC):
     luck_matters: bool = True
     estimates: bool = False
     suggests: bool = False
+    compiled: "Simulator | None" = None
 
     def __init__(self, action_space: spaces.Space[Any]) -> None:
         self.codec = ActionCodec(action_space)
@@ -144,6 +146,10 @@ class Simulator(ABC):
     def renew(self, root: Root) -> Root:
         """`root` again, after `advance` has raised `Stale`."""
         raise NotImplementedError
+
+    def check_faults(self) -> None:
+        """Raise if `compiled` has met an error that a kernel cannot raise."""
+        return
 
     def estimate(self, states: States) -> Floats:
         """(walkers,) the return expected from each of `states` on. It is the terminal value."""

@@ -2,6 +2,11 @@
 
 import math
 from numbers import Integral, Real
+from typing import NoReturn
+
+import numpy as np
+
+from stepswarm.planner.support.arrays import Floats
 
 
 class NotApplicableError(TypeError):
@@ -40,3 +45,9 @@ def check_flag(name: str, value: object) -> bool:
 def check_seed(seed: object) -> int | None:
     """Return `seed`, if it is None or a whole number that NumPy accepts."""
     return None if seed is None else check_integer("seed", seed, minimum=0)
+
+
+def refuse_rewards(rewards: Floats) -> NoReturn:
+    culprit = rewards.flat[np.nan_to_num(abs(rewards), nan=np.inf, posinf=np.inf).argmax()]
+    shown = "NaN" if math.isnan(culprit) else culprit
+    raise ValueError(f"a simulated step gave a reward of {shown}: rewards and their sums must be finite")

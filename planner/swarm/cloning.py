@@ -87,9 +87,8 @@ def choose_sources(
         for own in range(len(living)):
             draws[own] = fitness[own] + logarithm(1 + draws[own])
         for own in range(len(living)):
-            sources[living[own]] = living[
-                others[own] if fitness[others[own]] > draws[own] else np.uint32(own)
-            ]
+            other = others[own]
+            sources[living[own]] = living[other if fitness[other] > draws[own] else np.uint32(own)]
 
 
 @in_place

@@ -88,9 +88,8 @@ class FMCGuide(Guide):
         self._longest = max(1, min(longest, affordable))
         mean_hold = max(1.0, self._longest / np.log1p(self._longest))
         usual_epochs = epochs or np.log2(budget + 1) + 5
-        n_walkers = settings.n_walkers or max(
-            1, min(int(budget / (mean_hold * usual_epochs)), context.simulator.most_states)
-        )
+        most = min(int(budget / (mean_hold * usual_epochs)), context.simulator.most_states)
+        n_walkers = settings.n_walkers or max(1, most)
         super().__init__(context, ((1, 1, 1),), n_walkers, epochs or NO_LIMIT, horizon)
         self.history_shape = int(usual_epochs), int(usual_epochs) * self._longest
         self.proposals = (exploration(context),)

@@ -71,14 +71,9 @@ def new_history(
 ) -> History:
     """With no epochs, it records nothing. `sequences` (steps, walkers, width) may serve as its actions."""
     shape = n_epochs, n_walkers
-    return History(
-        np.zeros(n_epochs + 1, dtype=np.int64),
-        np.empty(shape, dtype=np.int32),
-        np.empty(shape, dtype=np.int32),
-        np.empty(shape, dtype=np.bool_),
-        np.empty((n_steps, n_walkers * width)) if sequences is None else sequences.reshape(n_steps, -1),
-        np.empty((n_steps, n_walkers)),
-    )
+    moves = np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape, np.bool_)
+    actions = np.empty((n_steps, n_walkers * width)) if sequences is None else sequences.reshape(n_steps, -1)
+    return History(np.zeros(n_epochs + 1, np.int64), *moves, actions, np.empty((n_steps, n_walkers)))
 
 
 @in_place

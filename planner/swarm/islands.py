@@ -24,7 +24,8 @@ Result = TypeVar("Result")
 
 
 def count_islands(context: Context, n_walkers: int) -> int:
-    if n_walkers <= tuning.ISLAND_WALKERS or not isinstance(context.simulator, CompiledSimulator):
+    simulator = context.simulator.compiled or context.simulator
+    if n_walkers <= tuning.ISLAND_WALKERS or not isinstance(simulator, CompiledSimulator):
         return 1
     return 2 * math.ceil(n_walkers / (2 * tuning.ISLAND_WALKERS))
 
@@ -40,7 +41,7 @@ def search_on_islands(
 
 def run_islands(context: Context, n_walkers: int, search: Callable[[Context, int], Result]) -> list[Result]:
     """`search` for each island, with its own context and its share of the walkers and the budget."""
-    simulator, n_islands = context.simulator, count_islands(context, n_walkers)
+    simulator, n_islands = context.simulator.compiled or context.simulator, count_islands(context, n_walkers)
     assert isinstance(simulator, CompiledSimulator)
     # Once glibc has seen so large a block freed, it keeps what a search frees (see mallopt(3)). That makes
     # 16,384 walkers on CartPole 1.7 times as fast. The block is never touched.

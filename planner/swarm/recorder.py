@@ -46,9 +46,8 @@ class Recorder:
     def _add(self, walkers: Integers, actions: Floats, outcome: Outcome) -> None:
         tree, parents = self.tree, self.places[walkers]
         times, rewards = tree.times[parents], outcome.rewards[:, walkers].copy()
-        scores = scores_after(
-            self._context.settings, tree.scores[parents], times, rewards, np.ones_like(times)
-        )
+        before = tree.scores[parents]
+        scores = scores_after(self._context.settings, before, times, rewards, np.ones_like(times))
         self.places[walkers] = tree._add(
             parents=parents,
             actions=actions[walkers],

@@ -1,12 +1,13 @@
 """The walkers' scores, times and first actions, as parallel arrays. Cloning is indexing."""
 
 import math
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.support.compiler import in_place, inlined
 from stepswarm.planner.swarm.history import NO_PARENT
 
@@ -121,20 +122,13 @@ def add_rewards(scoring: Scoring, scores: Floats, weights: Floats, rewards: Floa
     return n_finite == len(scores)
 
 
-def scores_after(
-    settings: Settings, scores: Floats, times: Integers, rewards: Floats, steps: Integers
-) -> Floats:
+def scores_after(settings: Settings, scores: Floats, times: Any, rewards: Floats, steps: Integers) -> Floats:
     """(walkers,) `scores`, with `rewards` (steps, walkers) that were earned from `times` on."""
     scoring, scores = read_scoring(settings), scores.copy()
-    if not add_rewards(scoring, scores, scoring.sign * scoring.discount**times, rewards, steps):
+    weights = np.full(len(scores), scoring.sign * scoring.discount**times)
+    if not add_rewards(scoring, scores, weights, rewards, steps):
         refuse_rewards(rewards)
     return scores
-
-
-def refuse_rewards(rewards: Floats) -> NoReturn:
-    culprit = rewards.flat[np.nan_to_num(abs(rewards), nan=np.inf, posinf=np.inf).argmax()]
-    shown = "NaN" if math.isnan(culprit) else culprit
-    raise ValueError(f"a simulated step gave a reward of {shown}: rewards and their sums must be finite")
 
 
 @in_place

@@ -41,7 +41,8 @@ def replay(
     n_steps, n_plans, _ = plans.shape
     count, group = n_tries * n_plans, n_plans if shared else 1
     noise = context.noise.random((n_steps, count // group)).repeat(group, axis=1)
-    actions, most = np.tile(plans, (1, n_tries, 1)), context.simulator.most_states
+    actions, most = plans[:, None].repeat(n_tries, axis=1), context.simulator.most_states
+    actions = actions.reshape(n_steps, count, -1)
     if count <= most:
         rewards, steps = _play_from(context, root, actions, noise)
     else:
@@ -55,9 +56,8 @@ def _play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> 
     """The rewards (steps, walkers) and the steps taken (walkers,), for `actions` (steps, walkers, width)."""
     n_steps, count = noise.shape
     masks = None if root.mask is None else np.tile(root.mask, (count, 1))
-    rewards, steps, states, ended = roll_out(
-        context, root.state.repeat(count, axis=0), masks, actions, np.full(count, n_steps), noise
-    )
+    states, lengths = root.state.repeat(count, axis=0), np.full(count, n_steps)
+    rewards, steps, states, ended = roll_out(context, states, masks, actions, lengths, noise)
     if context.simulator.estimates and n_steps != root.steps_left and not ended.all():
         weight = context.settings.sign * context.settings.discount
         rewards[-1, ~ended] += weight * ModelValue(context)(Leaves(states[~ended]))
@@ -66,9 +66,8 @@ def _play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> 
 
 def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
     """(tries, plans) the scores of what `replay` returned."""
-    scores, times = np.zeros(steps.size), np.zeros(steps.size, dtype=np.int64)
-    rewards = rewards.reshape(len(rewards), -1)
-    return scores_after(context.settings, scores, times, rewards, steps.ravel()).reshape(steps.shape)
+    scores, rewards = np.zeros(steps.size), rewards.reshape(len(rewards), -1)
+    return scores_after(context.settings, scores, 0, rewards, steps.ravel()).reshape(steps.shape)
 
 
 def draw_plans(context: Context, length: int, count: int) -> Floats:

@@ -9,18 +9,12 @@ from stepswarm.planner.settings.sizing import check_memory
 from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, run_compiled_epochs, run_epochs
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import Path, new_history
 from stepswarm.planner.swarm.recorder import Recorder
-from stepswarm.planner.swarm.records import (
-    EPOCH,
-    SPENT,
-    new_bank,
-    new_records,
-    read_standings,
-    refuse_rewards,
-)
+from stepswarm.planner.swarm.records import EPOCH, SPENT, new_bank, new_records, read_standings
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.swarm.values import terminal_value
 from stepswarm.planner.swarm.walkers import CompiledWalkers, Walkers, compiled_walkers
@@ -114,6 +108,7 @@ class Search:
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
             status = run_compiled_epochs(walkers, guide.core, *shared, stop, budget)
             context.spent += int(counts[SPENT]) - spent
+            context.simulator.check_faults()
         else:
             status = run_epochs(walkers, guide, *shared, epoch + 1, budget)
         if status == NOT_FINITE:
@@ -165,6 +160,6 @@ class Search:
         def expected(finalist: int) -> float:
             if context.simulator.estimates:
                 return float(values[finalist] * records.scoring.sign)
-            return float(context.worth(path(finalist).rewards))
+            return float(context.settings.worth(path(finalist).rewards))
 
         return Finalists(Ballot(first_actions, values), path, expected, coverage, starts, ends)

@@ -56,9 +56,10 @@ def play(options: argparse.Namespace, task: str, budget: int, agents: list[str],
 
 
 def table_line(options: argparse.Namespace, task: str, budget: int) -> list[str]:
-    variants = {f"{name}(horizon={horizon})": (name, horizon) for name in BASELINES for horizon in HORIZONS}
+    names = options.baselines
+    variants = {f"{name}(horizon={horizon})": (name, horizon) for name in names for horizon in HORIZONS}
     tried = sorted(play(options, task, budget, list(variants), True), key=lambda row: -row["mean_return"])
-    chosen = [next(row["agent"] for row in tried if variants[row["agent"]][0] == name) for name in BASELINES]
+    chosen = [next(row["agent"] for row in tried if variants[row["agent"]][0] == name) for name in names]
     swarm, *others = play(options, task, budget, ["stepswarm", *chosen], False)
     winners = [variants[row["agent"]][0] for row in others if (row["difference_low"] or 0) > 0]
     ahead = all((row["difference_high"] or 0) < 0 for row in others)
@@ -76,6 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = option_parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="ENV", help="some of the tasks")
     parser.add_argument("--budget", type=whole_number(1), nargs="+", default=BUDGETS)
+    parser.add_argument("--baselines", nargs="+", choices=BASELINES, default=BASELINES)
     parser.add_argument("--out", metavar="DIR", help="store episodes here, and resume from here")
     options = parser.parse_args(argv)
     if unknown := [task for task in options.tasks if task not in TASKS]:
@@ -85,7 +87,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         for task in options.tasks:
             lines.append(table_line(options, task, budget))
             note(" | ".join(lines[-1]))
-        headings = [f"Budget {budget:,}", "Episodes", "stepswarm", *BASELINES, "Optimum", "StepSwarm is"]
+        headings = [
+            f"Budget {budget:,}",
+            "Episodes",
+            "stepswarm",
+            *options.baselines,
+            "Optimum",
+            "StepSwarm is",
+        ]
         print(format_table(headings, lines), end="\n\n", flush=True)
 
 

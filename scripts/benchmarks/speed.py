@@ -1,30 +1,20 @@
 """Simulated steps a second in whole `act()` calls, against a plain `env.step` loop, on one core."""
 
 import argparse
+import functools
 import statistics
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
-
-import gymnasium as gym
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.entries.envs import read_envs
 from stepswarm.agents.evaluation.reports.tables import format_number, format_table
-from stepswarm.envs.inspection.wrappers import read_stack
-from stepswarm.envs.simulators.base import SEES, Env
+from stepswarm.envs.simulators.base import METHODS, SEES, Env
 from stepswarm.scripts.cli.shared.arguments import whole_number
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake8x8-v1", "Taxi-v4")
 ROUNDS = 5
-
-
-class Copied(gym.Wrapper[Any, Any, Any, Any]):
-    """Changes nothing, but has a `step` of its own, and so rules out every faster simulator."""
-
-    def step(self, action: Any) -> Any:
-        return self.env.step(action)
 
 
 def loop_rate(env: Env, seconds: float) -> float:
@@ -61,13 +51,14 @@ def planner_rate(env: Env, agent: StepSwarmAgent, seconds: float) -> float:
     return steps / elapsed
 
 
-def measure(env: Env, seconds: float, workers: int, budget: int | None, sees: str) -> list[str]:
+def measure(env: Env, seconds: float, workers: int, budget: int | None, sees: str, kind: str) -> list[str]:
     """The simulator, both rates and their ratio: medians over rounds that alternate between the two.
 
     With several workers, the rate to compare with is that of one worker.
     """
-    alone = StepSwarmAgent(env, seed=0, workers=1, budget=budget, sees=sees)
-    with closing(StepSwarmAgent(env, seed=0, workers=workers, budget=budget, sees=sees)) as agent:
+    build = functools.partial(StepSwarmAgent, env, seed=0, budget=budget, sees=sees, simulator=kind)
+    alone = build(workers=1)
+    with closing(build(workers=workers)) as agent:
         simulator = run_episode(env, agent, seed=0, max_steps=5).simulator
         rounds = [
             (
@@ -84,19 +75,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=TASKS, metavar="ENV")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each side in each round")
-    parser.add_argument(
-        "--copied", action="store_true", help="rule out the fast paths, as a user's wrapper does"
-    )
+    parser.add_argument("--simulator", choices=METHODS, default="auto")
     parser.add_argument("--workers", type=whole_number(1), default=1, help="compare so many with one")
     parser.add_argument("--budget", type=whole_number(1))
     parser.add_argument("--sees", choices=SEES, default="shown")
     options, rows = parser.parse_args(argv), []
     for name, entry in read_envs(options.envs, {}, None).items():
-        env = entry.make()
-        if options.copied:
-            # Inside the wrappers of `gym.make`, where a user's own env would have its step.
-            read_stack(env).layers[-2].env = Copied(env.unwrapped)
-        rows.append([name, *measure(env, options.seconds, options.workers, options.budget, options.sees)])
+        settings = options.seconds, options.workers, options.budget, options.sees, options.simulator
+        rows.append([name, *measure(entry.make(), *settings)])
     sides = ["env.step loop", "act()"] if options.workers == 1 else ["1 worker", f"{options.workers} workers"]
     print(format_table(["Environment", "Simulator", *sides, "Ratio"], rows, n_labels=2))
 

@@ -84,7 +84,7 @@ class BaselineAgent(PlanningAgent):
         horizon: Steps to look ahead. By default 24; or up to 128, once random rollouts show that
             rewards are flat nearby, or that a distant ending pays best.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
-        workers, model, value, tensors, sees, resample, tolerance: As for `StepSwarmAgent`.
+        workers, model, value, tensors, sees, resample, tolerance, simulator: As for `StepSwarmAgent`.
     """
 
     def __init__(
@@ -102,12 +102,13 @@ class BaselineAgent(PlanningAgent):
         sees: str = "shown",
         resample: Resample | None = None,
         tolerance: float = 0.0,
+        simulator: str = "auto",
     ) -> None:
         if horizon is not None:
             check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
         self.horizon = horizon
         discount = min(Settings(discount=discount).discount, MAX_DISCOUNT)
-        options = Options(sees, resample, tolerance, tensors)
+        options = Options(sees, resample, tolerance, tensors, simulator)
         super().__init__(env, self._settings(budget, discount), options, seed, workers, model, value)
 
     def _settings(self, budget: int | None, discount: float) -> Settings:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from stepswarm.agents.evaluation.entries.notation import literal
-from stepswarm.envs.simulators.base import SEES
+from stepswarm.envs.simulators.base import METHODS, SEES
 
 ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
-SIMULATOR_OPTIONS = ("sees", "resample", "tolerance")
+SIMULATOR_OPTIONS = ("sees", "resample", "tolerance", "simulator")
 
 
 class UsageError(Exception):
@@ -80,6 +80,7 @@ def add_simulator_options(parser: Parser) -> None:
     add("--sees", choices=SEES, help="state: let planners know what the env hides (default: shown)")
     add("--resample", metavar="MODULE:NAME", help="a function (env, rng) that draws what is hidden anew")
     add("--tolerance", type=number(0, 1e300), metavar="T", help="for an env that is restored only nearly")
+    add("--simulator", choices=METHODS, help="force a compiled step, or a copy of the env (default: auto)")
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -37,6 +37,8 @@ from stepswarm.envs import SimulatorError, check_simulator, make_simulator
 from stepswarm.planner import Settings, StepSwarm
 from support import simulate
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 BUDGET = 256
 
 

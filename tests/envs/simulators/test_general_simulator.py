@@ -15,6 +15,8 @@ from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import SimulatorError, make_simulator
 from support import first_decision, mean_return, simulate
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 
 def assert_predicts(env, n_steps=30):
     """One root, advanced a step at a time, gives the rewards that the real env then gives."""
@@ -29,11 +31,12 @@ def assert_predicts(env, n_steps=30):
         [],
     )
     for action in actions:
-        outcome = simulate(simulator, states.repeat(2), [action])
+        outcome = simulate(simulator, states.repeat(2, axis=0), [action])
         assert outcome.rewards[0, 0] == outcome.rewards[0, 1]
         states = outcome.states[1:]
         predicted.append(outcome.rewards[0, 0])
-    assert predicted == [env.step(action)[1] for action in actions]
+    rounding = 0 if simulator.name == "copy" else 1e-9
+    assert predicted == pytest.approx([env.step(action)[1] for action in actions], rel=rounding, abs=rounding)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +232,7 @@ def test_no_kind_of_generator_is_foreseen_or_disturbed(source):
         wins += env.step(action)[1]
     assert 18 <= wins <= 42
     flips = simulate(
-        agent._simulator, agent._simulator.capture().state.repeat(200), [0], np.linspace(0, 0.99, 200)
+        agent._simulator, agent._simulator.capture().state.repeat(200, axis=0), [0], np.linspace(0, 0.99, 200)
     )
     assert 0.35 < flips.rewards.mean() < 0.65
 

@@ -11,6 +11,8 @@ from stepswarm.agents import MPPIAgent, StepSwarmAgent, run_episode
 from stepswarm.envs import EnvSimulator, SimulatorError, register_simulator
 from stepswarm.planner import Outcome, Root
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 CAR = "MountainCarContinuous-v0"
 
 
@@ -100,7 +102,7 @@ def test_setting_the_state_or_playing_another_action_is_no_fault(wrap):
     assert len(simulators) == 1
 
 
-def test_a_fast_path_that_turns_out_wrong_gives_way_to_the_copy(monkeypatch):
+def test_a_fast_path_that_turns_out_wrong_gives_way_to_the_copy(either_way, monkeypatch):
     class Stronger:
         def __getattr__(self, name):
             return (lambda angle: 3 * np.sin(angle)) if name == "sin" else getattr(np, name)
@@ -112,7 +114,7 @@ def test_a_fast_path_that_turns_out_wrong_gives_way_to_the_copy(monkeypatch):
             monkeypatch.setattr(cartpole, "np", Stronger())
         observation = env.step(agent.act(observation))[0]
         simulators.append(agent.last_decision.simulator)
-    assert simulators == ["classic-control"] * 4 + ["copy"] * 2
+    assert simulators == ["classic-control"] * 4 + [either_way[-1]] * 2
 
 
 class Forgetful:
@@ -159,7 +161,7 @@ class Registry(Toy):
 def test_a_copy_that_is_wrong_in_a_way_that_only_play_shows_is_refused(kind, message):
     env = kind()
     with pytest.raises(SimulatorError, match=message):
-        run_episode(env, StepSwarmAgent(env, budget=64, sees="state"), seed=0)
+        run_episode(env, StepSwarmAgent(env, budget=64, sees="state", simulator="copy"), seed=0)
 
 
 class Backwards(EnvSimulator):
@@ -175,10 +177,12 @@ class Backwards(EnvSimulator):
         return Outcome(states - lengths[:, None], rewards, lengths, np.zeros(len(states), bool), states)
 
 
-def test_a_wrong_registered_simulator_gives_way_to_the_copy_or_else_is_refused():
+def test_a_wrong_registered_simulator_gives_way_to_the_copy_or_else_is_refused(
+    either_way,
+):
     register_simulator(kind := type("Plain", (Toy,), {}), Backwards)
     episode = run_episode(env := kind(), StepSwarmAgent(env, budget=256), seed=0, max_steps=10)
-    assert (episode.total_reward, episode.simulator) == (10, "copy")
+    assert (episode.total_reward, episode.simulator) == (10, either_way[-1])
     env.cable = (each for each in ())
     with pytest.raises(SimulatorError, match=r"foreseen none of 8 real steps.*the state is"):
         run_episode(env, StepSwarmAgent(env, budget=256), seed=0)

@@ -17,6 +17,8 @@ from stepswarm.agents import CEMAgent, QLearningAgent, RandomAgent, StepSwarmAge
 from stepswarm.envs import SimulatorError
 from support import first_decision, mean_return
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 LOG = None
 
 

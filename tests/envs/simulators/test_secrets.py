@@ -37,6 +37,8 @@ from stepswarm.envs import SimulatorError, check_simulator, make_simulator
 from stepswarm.scripts.main import main
 from support import first_decision, mean_return, simulate
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 PLANNERS = [StepSwarmAgent, RandomShootingAgent, CEMAgent, MPPIAgent, MCTSAgent]
 WORLDS = (np.arange(64) + 0.5) / 64
 
@@ -47,7 +49,7 @@ def prospects(env, actions, action=1, seed=0, **options):
     simulator = make_simulator(env, **options)
     for played in [*actions, None]:
         simulator.verify(256, observation, info)
-        states = simulator.capture(observation, info).state.repeat(len(WORLDS))
+        states = simulator.capture(observation, info).state.repeat(len(WORLDS), axis=0)
         yield simulate(simulator, states, [action], WORLDS).rewards[0]
         if played is not None:
             simulator.advised(played)
@@ -141,16 +143,16 @@ def test_a_step_that_was_not_played_as_advised_shows_nothing():
         simulator = make_simulator(env)
         simulator.capture(observation)
         simulator.advised(1)
-        states = simulator.capture(env.step(played)[0]).state.repeat(len(WORLDS))
+        states = simulator.capture(env.step(played)[0]).state.repeat(len(WORLDS), axis=0)
         assert (simulate(simulator, states, [0], WORLDS).rewards.std() == 0) == is_known
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_what_cannot_be_drawn_anew_is_refused_with_both_remedies(name):
+def test_what_cannot_be_drawn_anew_is_refused_with_both_remedies(name, either_way):
     kind, attribute = REFUSED[name]
     with pytest.raises(SimulatorError, match=rf'\.{attribute}\b.*resample=.*sees="state"'):
         first_decision(kind(), budget=32)
-    assert first_decision(kind(), budget=32, sees="state").simulator == "copy"
+    assert first_decision(kind(), budget=32, sees="state").simulator in either_way
 
 
 @pytest.mark.parametrize("name", ORDINARY)

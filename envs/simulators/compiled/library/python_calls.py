@@ -1,0 +1,243 @@
+"""What stands in for Python's built-in functions, and for those of `math` and a few other modules."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+import operator
+import typing
+import warnings
+from collections import OrderedDict, deque
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stepswarm.envs.inspection.reach import attributes_of
+from stepswarm.envs.simulators.compiled.library import arrays, numbers, operators, prelude, sequences
+from stepswarm.envs.simulators.compiled.symbolic import values as v
+from stepswarm.envs.simulators.compiled.symbolic.graph import LIBRARY
+from stepswarm.envs.simulators.compiled.symbolic.layouts import nodes_of
+from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+
+
+def single(m: Machine, value: Any) -> Any:
+    """A number; or the only element of an array."""
+    return arrays.only_element(m, value) if isinstance(value, v.Array) else numbers.as_number(value)
+
+
+def _cast(kind: type, m: Machine, value: Any = 0) -> Any:
+    if isinstance(value := single(m, value), v.Object):
+        return m.call(m.attribute(value, f"__{kind.__name__}__"))
+    if not (v.is_number(value) or sequences.is_constant(value)):
+        raise v.refusal(f"{kind.__name__}() of a", value)
+    return numbers.cast(m, value, kind)
+
+
+def _math(function: Any, name: str, m: Machine, *values: Any) -> Any:
+    floats = [m.call(float, value) for value in values]
+    if name == "log" and len(floats) == 2:
+        return operators.operate("truediv", m, *(m.call(math.log, each) for each in floats))
+    if name == "hypot" and len(floats) != 2:
+        return m.call(float, m.call(np.linalg.norm, tuple(floats)))
+    return numbers.calculate(m, function, name, *floats)
+
+
+def _round(m: Machine, number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _whole("rint", m, number)
+    digits, kind = arrays.concrete(m, ndigits), v.type_of(number)
+    if not isinstance(number, v.Scalar):
+        return v.really(round, number, digits) if v.is_number(number) else m.call(np.round, number, digits)
+    node = numbers.rounded(number.node, digits, is_exact=kind is float)
+    return v.scalar(numbers.convert(node, float, kind), kind)
+
+
+def _whole(name: str, m: Machine, value: Any) -> Any:
+    node = numbers.node_of(m, single(m, value)).apply(name)
+    return numbers.cast(m, v.scalar(node, float), int)
+
+
+def _range(m: Machine, *bounds: Any) -> Any:
+    bounds = tuple(single(m, each) for each in bounds)
+    if any(v.type_of(each) in v.FLOATS for each in bounds):
+        raise v.Raised(TypeError)
+    if not any(isinstance(each, v.Scalar) for each in bounds):
+        return v.really(range, *bounds)
+    bounds = tuple(numbers.cast(m, each, int) for each in bounds)
+    return v.Record(range, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
+
+
+def _lazily(function: Any, m: Machine, *sources: Any, **keywords: Any) -> v.Lazy:
+    """An iterator over `function(*sources)`, for a function that only moves items about."""
+    fixed = {name: arrays.concrete(m, value) for name, value in keywords.items()}
+    for source in sources:
+        if isinstance(source, v.Lazy) and source.used is not None:
+            sequences.items(m, dataclasses.replace(source, items=tuple))  # It is used up from here on.
+
+    def items() -> Any:
+        contents = [sequences.items(m, source, consume=False) for source in sources]
+        return m.each(lambda *each: v.really(tuple, function(*each, **fixed)), *contents)
+
+    return m.iterator(items)
+
+
+def _enumerate(m: Machine, iterable: Any, start: Any = 0) -> v.Lazy:
+    def number(content: tuple[Any, ...]) -> Any:
+        return [(operators.operate("add", m, start, place), item) for place, item in enumerate(content)]
+
+    return _lazily(number, m, iterable)
+
+
+def _deque(m: Machine, iterable: Any = (), maxlen: Any = None) -> Any:
+    if (limit := arrays.concrete(m, maxlen)) is v.UNSET:
+        raise v.Unsupported("a deque's maxlen depends on the state")
+    made = m.container((), deque, limit)
+    sequences.rearrange("extend", m, made, iterable)
+    return made
+
+
+def _is_instance(m: Machine, value: Any, kinds: Any) -> bool:
+    # A number that is whole on some paths is traced as a float on all.
+    is_float = isinstance(value, v.Scalar) and value.type in (float, np.float64)
+    if is_float and issubclass(int, kinds) != issubclass(float, kinds):
+        raise v.Unsupported("it asks whether a number is an int or a float", "convert it with float()")
+    return issubclass(v.type_of(value), kinds)
+
+
+def _type(m: Machine, value: Any) -> Any:
+    _is_instance(m, value, int)
+    return v.type_of(value)
+
+
+def _getattr(m: Machine, owner: Any, name: Any, default: Any = v.UNSET) -> Any:
+    return m.attribute(owner, sequences.key_of(m, name), default)
+
+
+def _hasattr(m: Machine, owner: Any, name: str) -> Any:
+    return operators.negate(m, operators.are_identical(m, _getattr(m, owner, name, _hasattr), _hasattr))
+
+
+def duplicate(is_deep: bool, m: Machine, value: Any) -> Any:
+    """`copy.copy` or `copy.deepcopy`, for a value that holds no part twice."""
+    part: Any = functools.partial(duplicate, True, m) if is_deep else lambda each: each
+    if isinstance(value, v.Union):
+        return m.each(functools.partial(duplicate, is_deep, m), value)
+    if isinstance(value, v.Array):
+        return m.array(nodes_of(m, value), value.type)
+    if isinstance(value, v.Container):
+        return m.container(part(m.get(value.cell)), value.type, value.maxlen)
+    if isinstance(value, v.Object):
+        if any(hasattr(value.type, name) for name in ("__copy__", "__deepcopy__", "step")):
+            raise v.refusal("copying a", value)
+        fields: Any = m.call(attributes_of, value).cell.initial
+        cells = {name: m.cell(part(each)) for name, each in zip(fields.kind, fields.values, strict=True)}
+        return v.Object(value.type, None, m.state.birth, None, cells)
+    if isinstance(value, v.Record):
+        return v.Record(value.kind, tuple(map(part, value.values)))
+    return tuple(map(part, value)) if type(value) is tuple else value
+
+
+def _replace(m: Machine, original: Any, /, **changes: Any) -> Any:
+    names = [field.name for field in dataclasses.fields(original.type) if field.init]
+    return m.call(original.type, **{name: m.attribute(original, name) for name in names} | changes)
+
+
+def _text(m: Machine, *values: Any) -> Any:
+    return str(*values) if len(values) < 2 and all(map(sequences.is_constant, values)) else operators.TEXT
+
+
+def _set(m: Machine, iterable: Any = ()) -> Any:
+    return m.each(
+        lambda content: frozenset(sequences.key_of(m, key) for key in content), sequences.items(m, iterable)
+    )
+
+
+MATH_NAMES = {name: name for name in (*LIBRARY, "sin", "cos", "sqrt", "fabs", "copysign", "exp2")}
+MATH_NAMES |= {name: name for name in ("isnan", "isinf", "isfinite", "radians", "degrees")}
+INTRINSICS: dict[Any, Any] = {
+    **{kind: functools.partial(_cast, kind) for kind in (int, float)},
+    **{getattr(math, name): functools.partial(_math, getattr(math, name), name) for name in MATH_NAMES},
+    **{getattr(math, name): functools.partial(_whole, name) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(operator, f"__{name}__"): functools.partial(operators.operate, name)
+        for name in operators.UFUNCS
+    },
+    **{each: functools.partial(_lazily, each) for each in (zip, reversed, iter)},
+    **{
+        each: functools.partial(_lazily, each)
+        for each in (itertools.product, itertools.chain, itertools.pairwise)
+    },
+    math.pow: lambda m, *values: operators.operate("pow", m, *(m.call(float, each) for each in values)),
+    abs: functools.partial(operators.operate, "abs"),
+    pow: functools.partial(operators.operate, "pow"),
+    bool: lambda m, value=False: v.scalar(sequences.truth(m, value), bool),
+    round: _round,
+    len: sequences.length,
+    range: _range,
+    enumerate: _enumerate,
+    slice: lambda m, *bounds: v.Record(
+        slice, ((None, *bounds, None) if len(bounds) == 1 else (*bounds, None)[:3])
+    ),
+    tuple: lambda m, iterable=(): sequences.items(m, iterable),
+    list: lambda m, iterable=(): m.container(sequences.items(m, iterable)),
+    deque: _deque,
+    set: _set,
+    frozenset: _set,
+    isinstance: _is_instance,
+    type: _type,
+    callable: lambda m, value: isinstance(value, (v.Function, v.Bound)) or callable(value),
+    getattr: _getattr,
+    hasattr: _hasattr,
+    str: _text,
+    repr: lambda m, value: operators.TEXT,
+    format: lambda m, *values: operators.TEXT,
+    copy.copy: functools.partial(duplicate, False),
+    copy.deepcopy: functools.partial(duplicate, True),
+    dataclasses.replace: _replace,
+    warnings.catch_warnings: lambda m: np.errstate,
+    typing.cast: lambda m, kind, value: value,
+}
+QUIET = (
+    print,
+    warnings.warn,
+    warnings.filterwarnings,
+    warnings.simplefilter,
+    gym.logger.warn,
+    logging.debug,
+    logging.info,
+    logging.warning,
+    logging.error,
+)
+REWRITTEN: dict[Any, Any] = {
+    **dict.fromkeys(QUIET, prelude.nothing),
+    **dict.fromkeys((dict, OrderedDict), prelude.new_dict),
+    min: prelude.smallest,
+    max: prelude.largest,
+    sum: prelude.total,
+    any: prelude.any_of,
+    all: prelude.all_of,
+    next: prelude.first_of,
+    map: prelude.mapped,
+    filter: prelude.filtered,
+    sorted: prelude.ordered,
+    divmod: prelude.quotient_and_rest,
+    math.fsum: prelude.total,
+    math.prod: prelude.product,
+    math.isclose: prelude.is_near,
+    math.dist: prelude.distance,
+    gym.spaces.Discrete.contains: prelude.discrete_contains,
+    gym.spaces.Box.contains: prelude.box_contains,
+}
+# These have no effects, so they can simply be called, where the arguments depend on parameters alone.
+PURE = (
+    math.comb,
+    math.factorial,
+    math.gcd,
+    math.isqrt,
+    math.gamma,
+    itertools.combinations,
+    itertools.permutations,
+)

@@ -1,0 +1,202 @@
+"""The simulator for an ordinary env: its own step, compiled; or where that cannot be, a copy."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inspection.conventions import read_mask
+from stepswarm.envs.inspection.wrappers import Stack, read_stack
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, SimulatorError, StaleRoot
+from stepswarm.envs.simulators.compiled.checking import Checker, Differs
+from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed
+from stepswarm.envs.simulators.compiled.symbolic.layouts import Mismatch
+from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
+from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.general import GeneralSimulator
+from stepswarm.envs.simulators.hidden.secrets import N_WORLDS
+from stepswarm.planner import Outcome, Root, Simulator
+from stepswarm.planner.support.arrays import Floats, Integers, States
+
+FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
+CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
+EARLY_CHECKS = (8, 32, 96)
+COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copied.
+
+
+class CompilingSimulator(GeneralSimulator):
+    """A state is a row of numbers while the step is compiled, and a `Snapshot` once it is copied."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.name, self.default_budget = CompiledStep.name, CompiledStep.default_budget
+        self._step: CompiledStep | None = None
+        self._checker: Checker | None = None
+        self._n_decisions = self._n_compilations = self._n_changes = self._owed = 0
+        self._has_secrets, self._digest = False, b""
+
+    def configure(self, options: Options) -> None:
+        super().configure(options)
+        if options.simulator == "copy":
+            self._give_up("simulator='copy' was given.")
+
+    def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
+        spent = 0
+        if self.not_compiled is None and not self._verified:
+            spent = self._verify_first(budget, observation, info)
+        elif self.not_compiled is not None or self._has_secrets:
+            spent = super().verify(budget, observation, info)
+        self._n_decisions += 1
+        if self._n_decisions in EARLY_CHECKS or self._n_decisions % CHECK_EVERY == 0:
+            self._owed = max(self._owed, LATER_CHECK)
+        return spent + self._check_step(budget - spent, observation, info)
+
+    def _verify_first(self, budget: int, observation: Any, info: Info | None) -> int:
+        """Check the copy, against which the compiled step is checked. It also finds the env's secrets."""
+        (stack := read_stack(self.env)).require_reset()
+        try:
+            self._read([stack])
+        except Unsupported as error:
+            spent = super().verify(budget, observation, info)
+            self._give_up(str(error))
+            return spent
+        spent = super().verify(budget // 2, observation, info)
+        self._has_secrets = bool(self._secrets.notes)
+        return spent
+
+    def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
+        if self.not_compiled is not None:
+            return super().verify_again(budget, observation, info)
+        self._owed = max(self._owed, LATER_CHECK * (budget > 0))
+        return self._check_step(budget, observation, info)
+
+    def _check_step(self, budget: int, observation: Any, info: Info | None) -> int:
+        """Make as many of the comparisons that are due as `budget` allows."""
+        if self.not_compiled is not None or not (self._owed and self._verified and budget >= 4):
+            return 0
+        root = self.capture(observation, info)
+        if self.not_compiled is not None or self._step is None or root.steps_left == 0:
+            return 0
+        checker = self._checker = self._checker or Checker(self._stepper)
+        before = checker.steps
+        try:
+            self._owed -= checker.check(self._step, root, self._owed, budget)
+        except Differs as error:
+            self._give_up(f"The compiled step differs from the env's: {error}.")
+        except StepFailed as error:
+            self._give_up(f"{error}.")
+        return checker.steps - before
+
+    def _give_up(self, reason: str) -> None:
+        if self.options.simulator == "compiled":
+            raise SimulatorError(f"the env's step cannot be compiled. {reason}") from None
+        self.not_compiled, self.compiled, self.random = reason, None, bool(self._stepper.dice.used)
+        self.name, self.default_budget = Engine.name, Engine.default_budget
+
+    def capture(self, observation: Any = None, info: Info | None = None) -> Root:
+        if self.not_compiled is None and not self._verified:
+            self.verify(self.default_budget // 4, observation, info)
+        if self.not_compiled is not None or not self._verified:
+            return super().capture(observation, info)
+        (stack := read_stack(self.env)).require_reset()
+        copied = super().capture(observation, info) if self._has_secrets else None
+        try:
+            step, state = self._read(self._worlds(copied) or [stack])
+        except Unsupported as error:
+            self._give_up(str(error))
+            return super().capture(observation, info)
+        mask = read_mask(self.codec, observation, info, None)
+        if step.gives_masks and mask is None:
+            mask = (copied or super().capture(observation, info)).mask
+        limits = [limit for limit in (stack.steps_left, step.steps_left(state)) if limit is not None]
+        elapsed = step.elapsed(state) if stack.elapsed is None else stack.elapsed
+        key = step.key(state) if step.gives_keys else None
+        self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
+        return Root(state, min(limits, default=None), elapsed, mask, key, observation)
+
+    def _worlds(self, copied: Root | None) -> list[Stack]:
+        """Copies of the env with its secrets drawn anew; or none, if it has none."""
+        if copied is None or (world := copied.state[0].worlds) is None:
+            return []
+        with self._stepper.sandbox(0.0, learn=False):
+            replicas = [world((number + 0.5) / N_WORLDS).replica for number in range(N_WORLDS)]
+        return [Stack(replica.layers, replica.layers, []) for replica in replicas]
+
+    def _read(self, stacks: list[Stack]) -> tuple[CompiledStep, Floats]:
+        step = self._step
+        try:
+            if step is None or step.n_worlds != len(stacks):
+                raise Mismatch
+            state = step.read(stacks)
+        except Mismatch:
+            self._n_compilations += step is not None and step.n_worlds == len(stacks)
+            if self._n_compilations > COMPILATIONS + self._n_decisions // DECISIONS_A_COMPILATION:
+                raise Unsupported("Its sizes, texts or functions keep changing", "keep those fixed") from None
+            step, state = CompiledStep.of(stacks, self.codec)
+            self._step, self._owed = step, FIRST_CHECK
+        if step.digest is not self._digest:
+            self._digest, self._n_changes = step.digest, self._n_changes + 1
+            self._owed = max(self._owed, LATER_CHECK * (self._n_changes.bit_count() == 1))
+        return step, state
+
+    def _stands_at(self, root: Root) -> bool:
+        """Whether the env is still in the state that `root` was read from."""
+        stack, step = read_stack(self.env), self._step
+        if step is None or stack.elapsed not in (None, root.elapsed):
+            return False
+        try:
+            return step.n_worlds > 1 or self.difference(root.state, step.twin().read([stack])) is None
+        except Mismatch:
+            return False
+
+    def renew(self, root: Root) -> Root:
+        if root.state.dtype == object:
+            return super().renew(root)
+        if not self._stands_at(root):
+            raise SimulatorError(f"{self.not_compiled} Start again from the env's present state.")
+        fresh = self.capture(root.observation, None if root.mask is None else {})
+        return dataclasses.replace(root, state=fresh.state, key=fresh.key)
+
+    def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
+        step, is_copy = self._step, root.state.dtype == object
+        if not is_copy and (
+            step is None or step.random or step.program.is_exact or not self._stands_at(root)
+        ):
+            return self, root
+        twin = copy.copy(self)
+        twin.options = dataclasses.replace(self.options, simulator="copy")
+        twin._give_up(self.not_compiled or "Only the copy follows the env to the last bit.")
+        return twin, root if is_copy else twin.renew(root)
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        if states.dtype == object:
+            return super().advance(states, actions, lengths, noise)
+        if self.not_compiled is not None or self._step is None or states.shape[1:] != (self._step.n_rows,):
+            raise StaleRoot("the env's step has been compiled anew, or is now copied")
+        outcome = self._step.advance(states, actions, lengths, noise)
+        self.check_faults(outcome.steps)
+        return outcome
+
+    def check_faults(self, steps: Any = 0) -> None:
+        if self._step is not None and (failure := self._step.failure()) is not None:
+            self._give_up(f"{failure}.")
+            raise StaleRoot(failure, int(np.sum(steps)))
+
+    def observe(self, states: States) -> list[Any]:
+        return (
+            super().observe(states)
+            if states.dtype == object or self._step is None
+            else self._step.observe(states)
+        )
+
+    def shown(self, states: States) -> Any:
+        return super().shown(states) if states.dtype == object else None
+
+    def difference(self, expected: States, found: States) -> str | None:
+        if expected.dtype == found.dtype == object:
+            return super().difference(expected, found)
+        if self._step is None or (expected.dtype, expected.shape) != (found.dtype, found.shape):
+            return "the state has another form"
+        n_read = self._step.program.n_read
+        return EnvSimulator.difference(self, expected[:, :n_read], found[:, :n_read])

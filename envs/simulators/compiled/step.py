@@ -1,0 +1,185 @@
+"""A compiled step, with the parameters that it now runs on."""
+
+import hashlib
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inspection.wrappers import Stack
+from stepswarm.envs.simulators.compiled.native import assembly, loading
+from stepswarm.envs.simulators.compiled.native.kernel import KernelWriter
+from stepswarm.envs.simulators.compiled.symbolic import layouts
+from stepswarm.envs.simulators.compiled.symbolic.graph import evaluate
+from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
+from stepswarm.envs.simulators.compiled.tracing.program import Program, trace
+from stepswarm.planner import Outcome
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.simulation.compiled import CompiledSimulator
+from stepswarm.planner.support.arrays import Floats, States
+
+FARTHEST_LIMIT = 2**16  # Steps. An env's own time limit that is further off is not yet seen.
+MOST_WORLD_NUMBERS = 2**24
+_RECENT = deque[tuple[Program, int, int]](maxlen=32)  # Each with its number of worlds, and its address.
+
+
+class StepFailed(Exception):
+    """A compiled step has met something that only Python can go on from, such as an error."""
+
+
+class CompiledStep(CompiledSimulator):
+    """A state is a row of numbers. It runs on the parameters that `read` last saw.
+
+    Attributes:
+        digest: Of those.
+    """
+
+    name = "compiled"
+
+    def __init__(self, program: Program, n_worlds: int, address: int) -> None:
+        self.program, self.codec, self.n_worlds, self._address = program, program.codec, n_worlds, address
+        self.kernel, self.n_features, self.n_rows = (
+            loading.run,
+            len(program.shown),
+            len(program.rows) + (n_worlds > 1),
+        )
+        self.gives_masks, self.gives_keys = bool(program.masks), program.key is not None and n_worlds == 1
+        self._notes, self._memory, self.digest = (
+            np.zeros(assembly.LOG + assembly.MOST_LOGGED),
+            np.zeros(0),
+            b"",
+        )
+        self._limit: tuple[Floats, Floats, int | None] | None = None
+
+    @classmethod
+    def of(cls, stacks: list[Stack], codec: ActionCodec) -> tuple["CompiledStep", Floats]:
+        """The step of an env, and its state. There is a stack for each world. Raises `Unsupported`."""
+        for program, n_worlds, address in list(_RECENT):
+            if (
+                n_worlds == len(stacks)
+                and program.codec.space == codec.space
+                and program.codec.describes(codec.space)
+            ):
+                try:
+                    return (step := cls(program, n_worlds, address)), step.read(stacks)
+                except layouts.Mismatch:
+                    continue
+        program = trace(stacks[0], codec)
+        if len(stacks) > 1 and len(stacks) * program.reader.size > MOST_WORLD_NUMBERS:
+            raise Unsupported("its secrets lie among too many numbers", "keep only the data of one episode")
+        if loading.size_of(text := KernelWriter(program, len(stacks)).assembly()) > loading.MOST_INSTRUCTIONS:
+            raise Unsupported("The step is too long", "let it work on fewer numbers")
+        address = loading.load(text, type(stacks[0].layers[-1]).__name__)
+        try:
+            state = (step := cls(program, len(stacks), address)).read(stacks)
+        except layouts.Mismatch as error:
+            raise Unsupported(
+                str(error) or "the form of its state is a secret", "give each attribute its own array"
+            ) from None
+        _RECENT.appendleft((program, len(stacks), address))
+        return step, state
+
+    @property
+    def model(self) -> Any:
+        return loading.as_model(self._address, self._memory, self._notes)
+
+    def twin(self) -> "CompiledStep":
+        """The same step, with parameters of its own."""
+        return CompiledStep(self.program, self.n_worlds, self._address)
+
+    @property
+    def parameters(self) -> bytes:
+        return self._memory[1 : self.program.reader.size].tobytes()
+
+    def read(self, stacks: list[Stack]) -> Floats:
+        """Take on the parameters of `stacks`, and return the state (1, rows). Raises `Mismatch`."""
+        program, state = self.program, np.full((1, self.n_rows), np.nan)
+        memory, rows = program.reader.read(stacks[0])
+        state[0, : len(rows)] = rows
+        if self.n_worlds > 1:
+            worlds = [np.concatenate(program.reader.read(stack)) for stack in stacks]
+            memory, state[0, -1] = np.concatenate(worlds * (self.n_worlds // len(worlds))), -1
+        if (digest := memory.tobytes()) != self.digest:
+            for world in memory.reshape(self.n_worlds, -1)[: len(stacks)]:
+                if any(evaluate(node, world) != value for node, value in program.pins.items()):
+                    raise layouts.Mismatch
+            self.random = self.n_worlds > 1 or any(evaluate(node, memory) for node in program.chances)
+            # States get other keys under other parameters.
+            memory[0] = int.from_bytes(hashlib.sha256(digest).digest()[:6]) ^ self._address
+            self.digest, self._memory, self._limit = digest, memory, None
+        return state
+
+    def steps_left(self, state: Floats) -> int | None:
+        """Until the env's own counters truncate its episode."""
+        program, clocks = self.program, self.program.clocks
+        if not clocks:
+            return None
+        now = state[0, list(clocks)]
+        if self._limit is not None:
+            start, ticks, left = self._limit
+            passed = round(float((now[0] - start[0]) / ticks[0])) if ticks[0] else 0
+            if 0 <= passed < (left or FARTHEST_LIMIT // 2) and (start + passed * ticks == now).all():
+                return left and left - passed
+        ticks = np.array([evaluate(tick, self._memory) for tick in clocks.values()])
+        # Added up one by one, as the env does.
+        readings = np.vstack([now, np.tile(ticks, (FARTHEST_LIMIT, 1))]).cumsum(axis=0)
+        given = {
+            program.truncated.graph.node("state", (), row): readings[:, place]
+            for place, row in enumerate(clocks)
+        }
+        truncates = np.broadcast_to(evaluate(program.truncated, self._memory, given), len(readings))
+        self._limit = now, ticks, int(truncates.argmax()) + 1 if truncates.any() else None
+        return self._limit[2]
+
+    def check_states(self, states: States) -> None:
+        if states.shape[1:] != (self.n_rows,):
+            raise ValueError(f"a compiled state has shape ({self.n_rows},), not {states.shape[1:]}")
+
+    def check_actions(self, actions: Floats) -> None:
+        # The graph takes a whole action to be in its range.
+        codec, columns = self.codec, np.flatnonzero(self.codec.whole) if actions.size else ()
+        if any(
+            actions[..., at].min() < codec.low[at] or actions[..., at].max() > codec.high[at]
+            for at in columns
+        ):
+            raise ValueError(f"an action is outside {self.codec.space}")
+
+    def failure(self) -> str | None:
+        """What has gone wrong in a step since the last call, if anything."""
+        code, self._notes[assembly.FAULT] = int(self._notes[assembly.FAULT]), 0
+        return self.program.failures[code - 1] if code else None
+
+    def key(self, state: Floats) -> int:
+        keys = self.describe(state).keys
+        assert keys is not None
+        return int(keys[0])
+
+    def elapsed(self, state: Floats) -> int | None:
+        """Steps, as the env's own first counter has them."""
+        if self._limit is None or not (tick := self._limit[1][0]):
+            return None
+        return round(float(state[0, next(iter(self.program.clocks))] / tick))
+
+    def describe(self, states: Floats) -> Outcome:
+        """The features, keys and masks of `states`, with no step taken."""
+        count = len(states)
+        return self.advance(
+            states, np.zeros((0, count, self.codec.width)), np.zeros(count, np.int64), np.zeros((0, count))
+        )
+
+    def observe(self, states: States) -> list[Any]:
+        # At a root, what only a step would have shown is unknown.
+        rows = self.describe(states).features
+        return [None if np.isnan(row).any() else layouts.build(self.program.layout, row) for row in rows]
+
+    def step_logged(self, state: Floats, action: Floats, noise: float) -> tuple[Outcome, list[float]]:
+        """One step from `state` (1, rows), and the uniform numbers that it drew, in order."""
+        notes = self._notes
+        notes[assembly.IS_LOGGING], notes[assembly.N_LOGGED] = 1, 0
+        try:
+            outcome = self.advance(state, action[None, None], np.ones(1, np.int64), np.full((1, 1), noise))
+        finally:
+            notes[assembly.IS_LOGGING] = 0
+        if failure := self.failure():
+            raise StepFailed(failure)
+        return outcome, notes[assembly.LOG :][: int(notes[assembly.N_LOGGED])].tolist()

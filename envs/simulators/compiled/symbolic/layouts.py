@@ -1,0 +1,288 @@
+"""Values as rows of numbers. A layout lists the forms that a value may take, and those of its parts."""
+
+import enum
+import functools
+import math
+import sys
+import types
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.envs.inspection.reach import attributes_of, package_of
+from stepswarm.envs.simulators.compiled.symbolic import values as v
+from stepswarm.envs.simulators.compiled.symbolic.graph import Node
+from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+
+MOST_FORMS, MOST_ROWS = 24, 2048
+SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
+CONSTANTS = (type(None), str, bytes, frozenset, range, enum.Enum, type, np.dtype, type(v.UNSET))
+# Their Python is only the surface of compiled code.
+LIBRARIES = frozenset(
+    {"jax", "matplotlib", "networkx", "numba", "numpy", "pandas", "scipy", "sklearn", "torch"}
+)
+FIXED_SIZE = "give it a fixed size, as with an array or a deque with maxlen"
+NUMBER, NODE, CONSTANT, TUPLE, ARRAY, CONTAINER, OBJECT = range(7)
+
+
+class Mismatch(Exception):
+    """A value of the live env is not of the form that the step was compiled for."""
+
+
+class Form(NamedTuple):
+    """One way for a value to be. `detail` is a constant, a shape, keys or the like."""
+
+    kind: int
+    type: Any
+    detail: Any = None
+    parts: tuple["Layout", ...] = ()
+
+    @property
+    def head(self) -> Hashable:
+        """Equal for forms that differ only in their parts, or as two wide numbers do."""
+        is_wide = self.kind == NUMBER and self.type in v.WIDE
+        return self.kind, None if is_wide else self.type, self.detail, len(self.parts)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """With several forms, a first row says which holds, and they share the other rows."""
+
+    forms: tuple[Form, ...]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return (len(self.forms) > 1) + max(map(_size, self.forms))
+
+    @functools.cached_property
+    def labels(self) -> dict[Hashable, int]:
+        return {form.head: label for label, form in enumerate(self.forms)}
+
+    def __or__(self, other: "Layout") -> "Layout":
+        forms = {form.head: form for form in self.forms}
+        for form in other.forms:
+            old = forms.get(form.head, form)
+            parts = tuple(first | second for first, second in zip(old.parts, form.parts, strict=True))
+            forms[form.head] = form._replace(type=v.joined_type(old.type, form.type), parts=parts)
+        if len(forms) > MOST_FORMS or (layout := Layout(tuple(forms.values()))).size > MOST_ROWS:
+            raise v.Unsupported("a value keeps changing its size or kind, or is too large", FIXED_SIZE)
+        return layout
+
+
+def _size(form: Form) -> int:
+    if form.kind == ARRAY:
+        return int(math.prod(form.detail))
+    return 1 if form.kind in (NUMBER, NODE) else sum(part.size for part in form.parts)
+
+
+@functools.cache
+def is_traceable(kind: Any) -> bool:
+    """Whether instances keep all that they hold in attributes, and their methods can be read."""
+    bases = [base for base in kind.__mro__ if base not in (object, types.SimpleNamespace)]
+    packages = {package_of(base.__module__) for base in bases} - {"abc", "typing"}
+    is_native = any(isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in bases)
+    is_foreign = not packages.isdisjoint(LIBRARIES | sys.stdlib_module_names)
+    return not (is_native or is_foreign or isinstance(kind.__getattribute__, types.FunctionType))
+
+
+def _split_real(value: Any) -> tuple[Form, Any]:
+    """A real value's form, with no parts yet; and its parts."""
+    kind: Any = type(value)
+    if kind in v.NUMBERS:
+        return Form(NUMBER, kind), ()
+    if kind is np.ndarray and value.dtype.type in v.NUMBERS:
+        return Form(ARRAY, value.dtype.type, value.shape), ()
+    if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields")):
+        return Form(TUPLE, kind), value
+    if kind in SEQUENCES:
+        return Form(CONTAINER, kind, getattr(value, "maxlen", None)), value
+    if kind in DICTS:
+        return Form(CONTAINER, kind, tuple(value)), list(value.values())
+    if isinstance(value, CONSTANTS):
+        return Form(CONSTANT, kind, value), ()
+    if not is_traceable(kind):
+        raise v.Unsupported(f"the state holds a {kind.__name__}")
+    names = tuple(sorted(attributes := attributes_of(value)))
+    return Form(OBJECT, kind, names), [attributes[name] for name in names]
+
+
+def layout_of_real(value: Any) -> Layout:
+    form, parts = _split_real(value)
+    layout = Layout((form._replace(parts=tuple(map(layout_of_real, parts))),))
+    return layout | layout
+
+
+def read(layout: Layout, value: Any, rows: list[Any], holders: list[int]) -> None:
+    """Append a real value's numbers to `rows`, and the ids of its mutable parts to `holders`."""
+    form, kind = layout.forms[0], type(value)
+    if kind is form.type and form.kind == NUMBER and len(layout.forms) == 1:
+        rows.append(value)
+        return
+    try:
+        found, parts = _split_real(value)
+    except v.Unsupported:
+        raise Mismatch from None
+    label, stop = layout.labels.get(found._replace(parts=parts).head), len(rows) + layout.size
+    if label is None or v.joined_type(found.type, (form := layout.forms[label]).type) is not form.type:
+        raise Mismatch
+    rows += [label] * (len(layout.forms) > 1)
+    if form.kind >= ARRAY:
+        holders.append(holder_of(value))
+    rows += [value] if form.kind == NUMBER else value.ravel().tolist() if form.kind == ARRAY else []
+    for part, each in zip(form.parts, parts, strict=True):
+        read(part, each, rows, holders)
+    rows += [0] * (stop - len(rows))
+
+
+def holder_of(value: Any) -> int:
+    """Equal for values of which a change to one may change the other."""
+    return id(value.base if type(value) is np.ndarray and value.base is not None else value)
+
+
+def build(layout: Layout, rows: Any) -> Any:
+    """The real value that `rows` (size,) stand for."""
+    form, rows = (layout.forms[int(rows[0])], rows[1:]) if len(layout.forms) > 1 else (layout.forms[0], rows)
+    if form.kind in (NUMBER, CONSTANT):
+        return form.detail if form.kind == CONSTANT else form.type(rows[0])
+    if form.kind == ARRAY:
+        return rows[: _size(form)].astype(form.type).reshape(form.detail)
+    parts = [build(part, rows[start:]) for part, start in _starts(form)]
+    if form.kind == OBJECT:
+        made = object.__new__(form.type)
+        for name, part in zip(form.detail, parts, strict=True):
+            object.__setattr__(made, name, part)
+        return made
+    if form.type in DICTS:
+        return form.type(zip(form.detail, parts, strict=True))
+    return getattr(form.type, "_make", form.type)(parts)
+
+
+def _starts(form: Form) -> Iterator[tuple[Layout, int]]:
+    start = 0
+    for part in form.parts:
+        yield part, start
+        start += part.size
+
+
+class Packer:
+    """Turns traced values into nodes and back.
+
+    Args:
+        older: The lineage of the cells whose containers count as constants, and not by their content.
+
+    Attributes:
+        holders: The cells of all that has been flattened by content.
+        is_shared: Whether a value may have held one of them twice.
+    """
+
+    def __init__(self, machine: Machine, older: int = 0) -> None:
+        self._machine, self._older, self.holders = machine, older, list[Any]()
+        self.is_shared = False
+
+    def _split(self, value: Any, take: Any) -> Any:
+        """`take(form, parts)`, for each form that `value` can have here."""
+        m, older = self._machine, self._older
+        if isinstance(value, v.Union):
+            return m.each(lambda option: self._split(option, take), value)
+        if isinstance(value, Node) or v.is_number(value):
+            form = Form(NODE, None) if isinstance(value, Node) else Form(NUMBER, v.type_of(value))
+            return take(form, [m.graph.constant(getattr(value, "node", value))])
+        if type(value) is tuple or isinstance(value, v.Record):
+            return take(Form(TUPLE, v.type_of(value)), getattr(value, "values", value))
+        holder = value.cell if isinstance(value, (v.Array, v.Container)) else value
+        if isinstance(holder, (v.Cell, v.Object)) and not holder.birth & older:
+            self.holders.append(holder)
+            if isinstance(value, v.Array):
+                return take(Form(ARRAY, value.type, value.positions.shape), list(nodes_of(m, value).flat))
+            if isinstance(value, v.Container):
+                return m.each(functools.partial(self._content, value, take), m.get(value.cell))
+            if value.place is not None:
+                raise v.Unsupported("the state refers to another part of the env", "store its index")
+            names = tuple(name for name in sorted(value.cells) if m.get(value.cells[name]) is not v.UNSET)
+            return take(Form(OBJECT, value.type, names), [m.get(value.cells[name]) for name in names])
+        if isinstance(value, CONSTANTS):
+            return take(Form(CONSTANT, type(value), value), ())
+        if not older:
+            raise v.refusal("keeping a", value)
+        return take(Form(CONSTANT, None, v.Fixed(value)), ())
+
+    @staticmethod
+    def _content(container: v.Container, take: Any, content: Any) -> Any:
+        if isinstance(content, v.Record):
+            return take(Form(CONTAINER, container.type, content.kind), content.values)
+        return take(Form(CONTAINER, container.type, container.maxlen), content)
+
+    def layout(self, value: Any) -> Layout:
+        found: list[Layout] = []
+
+        def take(form: Form, parts: Any) -> None:
+            has_parts = form.kind not in (NUMBER, NODE, ARRAY)
+            found.append(Layout((form._replace(parts=tuple(map(self.layout, parts if has_parts else ()))),)))
+
+        self._split(value, take)
+        return functools.reduce(Layout.__or__, found, found[0])
+
+    def flatten(self, layout: Layout, value: Any) -> tuple[Node, ...]:
+        graph = self._machine.graph
+
+        def take(form: Form, parts: Any) -> tuple[Node, ...]:
+            has_parts = form.kind not in (NUMBER, NODE, ARRAY)
+            label = layout.labels[form._replace(parts=tuple(parts) if has_parts else ()).head]
+            nodes = [graph.constant(label)] * (len(layout.forms) > 1) + ([] if has_parts else parts)
+            start = len(self.holders)
+            for part, each in zip(layout.forms[label].parts, parts, strict=False):
+                stop = len(self.holders)
+                nodes += self.flatten(part, each)
+                self.is_shared |= not set(self.holders[stop:]).isdisjoint(self.holders[start:stop])
+            return (*nodes, *[graph.false] * (layout.size - len(nodes)))
+
+        nodes: tuple[Node, ...] = self._split(value, take)
+        return nodes
+
+    def inflate(self, layout: Layout, nodes: Any, owner: v.Place | None = None) -> Any:
+        """The traced value that `nodes` stand for. Its cells are a part of the state at `owner`, if given."""
+        if len(layout.forms) == 1:
+            return self._inflate(layout.forms[0], nodes, owner)
+        options = {label: self._inflate(form, nodes[1:], owner) for label, form in enumerate(layout.forms)}
+        return v.Union(nodes[0].within(0, len(options) - 1), options)
+
+    def _inflate(self, form: Form, nodes: Any, owner: v.Place | None) -> Any:
+        m = self._machine
+        cell = functools.partial(v.Cell, birth=1 if owner else m.state.birth, owner=owner)
+        numbers = [node.flag() if form.type in (bool, np.bool_) else node for node in nodes[: _size(form)]]
+        if form.kind in (NUMBER, NODE):
+            return numbers[0] if form.kind == NODE else v.scalar(numbers[0], form.type)
+        if form.kind == CONSTANT:
+            return form.detail.value if isinstance(form.detail, v.Fixed) else form.detail
+        if form.kind == ARRAY:
+            return v.Array(cell(tuple(numbers)), np.arange(len(numbers)).reshape(form.detail), form.type)
+        parts = tuple(self.inflate(part, nodes[start:], owner) for part, start in _starts(form))
+        if form.kind == TUPLE:
+            return parts if form.type is tuple else v.Record(form.type, parts)
+        if form.kind == OBJECT:
+            cells = {name: cell(part) for name, part in zip(form.detail, parts, strict=True)}
+            return v.Object(form.type, None, cell().birth, owner, cells)
+        if form.type in DICTS:
+            return v.Container(cell(v.Record(form.detail, parts)), form.type)
+        return v.Container(cell(parts), form.type, form.detail)
+
+
+def nodes_of(m: Machine, array: v.Array) -> Any:
+    """The array's elements, as an array of nodes."""
+    content, shift = m.get(array.cell), array.shift
+    if array.positions.size > 16 * MOST_ROWS:
+        raise v.Unsupported("it computes on a whole large array", "read only the entries that the step needs")
+
+    def element(position: int) -> Node:
+        if isinstance(content, v.Span):
+            return m.load(content.start + position if shift is None else shift + (content.start + position))
+        if shift is None:
+            node: Node = content[position]
+            return node
+        return m.pick(shift, {each: content[position + each] for each in array.shifts})
+
+    nodes = v.elementwise(lambda position: element(int(position)), array.positions)
+    return v.elementwise(Node.flag, nodes) if array.type is np.bool_ else nodes

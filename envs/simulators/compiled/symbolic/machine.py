@@ -1,0 +1,323 @@
+"""Following all paths through a step at once: forking at a test, and merging where the paths meet."""
+
+import functools
+from abc import ABC, abstractmethod
+from array import array as numbers
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.simulators.compiled.symbolic.graph import Graph, Loop, Node, evaluate
+from stepswarm.envs.simulators.compiled.symbolic.values import (
+    UNREAD,
+    UNSET,
+    Array,
+    Cell,
+    Container,
+    Lazy,
+    Place,
+    Raised,
+    Scalar,
+    Union,
+    Unsupported,
+    is_outside,
+    merge,
+)
+
+MOST_REPEATS = 32  # Of a count that only the running step knows, such as the length of a new list.
+Exits = list[tuple["State", Any]]  # Paths that have left a loop or a function, each with a value.
+
+
+class Restart(Exception):
+    """Tracing has learnt something that it needed to know earlier."""
+
+
+@dataclass(eq=False)
+class State:
+    """One path, or several that have merged.
+
+    Attributes:
+        tests: Flags that all hold on it.
+        facts: For a node with few values, which of them are still possible.
+        n_draws: By stream, the most random numbers that it may have drawn.
+        birth, lineage: Its own bit, and those of all the paths that led to it.
+    """
+
+    cells: dict[Cell, Any] = field(default_factory=dict)
+    tests: tuple[Node, ...] = ()
+    facts: dict[Node, Any] = field(default_factory=dict)
+    n_draws: dict[str, int] = field(default_factory=dict)
+    birth: int = 1
+    lineage: int = 1
+
+
+class Machine(ABC):
+    """The state of a symbolic execution.
+
+    Attributes:
+        state: The present path. It is None after a `return` or the like, until the paths meet.
+        memory: The parameters that have been read.
+        read: The places whose first content is needed. It outlasts a restart.
+        written, mutated: Cells of the live env that were set, and places of state that changed in place.
+        pins: Nodes of parameters, with the values that the graph is valid for.
+        fault: 0, or one more than the place in `failures` of what went wrong in a running step.
+        seed, draws: What random numbers are made from, and the nodes that log them.
+        chances: For each draw, whether the parameters allow it to happen.
+        is_exact: Whether all results agree with Python's to the last bit.
+        site: The file and line being traced.
+    """
+
+    def __init__(self, read: set[Place]) -> None:
+        self.graph, self.read = Graph(), read
+        self.state: Any = State()
+        self.memory = numbers("d", [0.0])  # The first is kept for a digest of the rest.
+        self.written, self.mutated, self.pins = dict[Cell, None](), set[Place](), dict[Node, float]()
+        self.fault = self.uniform_fault = self.graph.false
+        self.failures, self.site = dict[str, int](), ""
+        self.seed, self.draws, self.chances = self.graph.node("noise"), list[Node](), set[Node]()
+        self.loop: Loop | None = None
+        self.is_exact, self._n_states, self.n_exits, self.n_changes = True, 0, 0, 0
+
+    @abstractmethod
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """Trace a call."""
+
+    @abstractmethod
+    def attribute(self, owner: Any, name: Any, default: Any = UNSET) -> Any:
+        """Trace `getattr`."""
+
+    def cell(self, initial: Any) -> Cell:
+        return Cell(initial, self.state.birth)
+
+    def container(self, content: Any, kind: type = list, maxlen: int | None = None) -> Container:
+        return Container(self.cell(content), kind, maxlen)
+
+    def array(self, nodes: Any, kind: Any) -> Array:
+        return Array(self.cell(tuple(nodes.flat)), np.arange(nodes.size).reshape(nodes.shape), kind)
+
+    def peek(self, state: State, cell: Cell) -> Any:
+        """The content of `cell`, or UNREAD for a part of the live env that nothing has needed."""
+        if cell in state.cells:
+            return state.cells[cell]
+        if cell.load is not None:
+            if cell.place not in self.read:
+                return UNREAD
+            cell.initial, cell.load = cell.load(), None
+        return cell.initial
+
+    def get(self, cell: Cell) -> Any:
+        if (value := self.peek(self.state, cell)) is not UNREAD:
+            return value
+        assert cell.place is not None
+        self.read.add(cell.place)
+        if cell in self.state.cells:
+            raise Restart
+        return self.peek(self.state, cell)
+
+    def set(self, cell: Cell, value: Any) -> None:
+        if cell.place is not None:
+            if value is not UNREAD and is_outside(cell.place):
+                raise Unsupported("it changes data outside the env", "keep all state in the env's attributes")
+            self.written[cell] = None
+        elif cell.owner is not None:
+            self.mutated.add(cell.owner)
+        self.state.cells[cell] = value
+        self.n_changes += not cell.is_local
+
+    def possible(self, node: Node) -> list[float] | None:
+        """The values that `node` can have on this path, if they are few."""
+        if node.table is None:
+            return None
+        allowed = self.state.facts.get(node.base)
+        return sorted(set((node.table if allowed is None else node.table[allowed]).tolist()))
+
+    def pin(self, node: Node) -> float:
+        """The present value of a uniform node. Another value will need another compilation."""
+        if node.is_constant:
+            return float(node.detail)
+        return self.pins.setdefault(node, float(evaluate(node, self.memory)))
+
+    def choices(self, value: Any, low: int = 0, high: int = MOST_REPEATS) -> Any:
+        """A whole number as a constant, or as a union of them. If nothing bounds it, `low` and `high` do."""
+        if not isinstance(value, Scalar):
+            return value
+        node, kind = value.node, value.type
+        if (values := self.possible(node)) is None or len(values) > 1:
+            if node.is_uniform:
+                return kind(self.pin(node))
+            if values is None:
+                self.require((node >= low) & (node <= high), f"a count is not from {low} to {high}")
+                node, values = node.within(low, high), list(range(low, high + 1))
+            return Union(node, {int(each): kind(each) for each in values})
+        return kind(values[0])
+
+    def require(self, test: Node, otherwise: str) -> None:
+        """A running step fails unless `test` holds here."""
+        if self.possible(test) == [1]:
+            return
+        fails = self.graph.all(self.state.tests) & ~test
+        code = self.failures.setdefault(f"{self.site}: {otherwise}", len(self.failures) + 1)
+        if fails.is_uniform and self.loop is None:
+            self.uniform_fault = fails.select(code, self.uniform_fault)
+        else:
+            self.fault = fails.select(code, self.fault)
+
+    def fail(self, why: str) -> None:
+        """End this path."""
+        self.require(self.graph.false, why)
+        self.state = None
+
+    def assuming(self, before: State, test: Node) -> State:
+        self._n_states += 1
+        birth, facts, waiting = 1 << self._n_states, dict(before.facts), [(test, True)]
+        while waiting:
+            node, holds = waiting.pop()
+            if node.base is not None:
+                facts[node.base] = facts.get(node.base, True) & ((node.table != 0) == holds)
+            if node.operation == ("and" if holds else "or") or node.operation == "not":
+                waiting += [(each, holds != (node.operation == "not")) for each in node.arguments]
+        tests = (*before.tests, test)
+        return State(dict(before.cells), tests, facts, dict(before.n_draws), birth, before.lineage | birth)
+
+    def mark(self) -> int:
+        """The lineage of all the cells made so far. Those made from now on are not of it."""
+        before = self.state
+        self.state = self.assuming(before, self.graph.true)
+        self.state.tests = before.tests
+        return int(before.lineage)
+
+    def without_effects(self, run: Callable[[], Any]) -> Any:
+        """`run()`, which may be traced more often than Python would run it."""
+        cells, n_draws, older = self.state.cells, len(self.draws), self.mark()
+        value, now = run(), self.state.cells
+        shared = (cell for cell in now if cell.birth & older and not cell.is_local)
+        if len(self.draws) > n_draws or any(
+            now[cell] is not cells.get(cell, cell.initial) for cell in shared
+        ):
+            raise Unsupported("a generator that may stop early draws or changes something", "make it a list")
+        return value
+
+    def iterator(self, items: Callable[[], Any]) -> Lazy:
+        return Lazy(items, Cell(False, self.state.birth, is_local=True))
+
+    def branch(self, cases: Sequence[tuple[Node, Callable[[], Any]]]) -> Any:
+        """Trace each case under its test, of which exactly one holds, and merge the results."""
+        cases = [case for case in cases if 1 in (self.possible(case[0]) or ())]
+        if len(cases) == 1:
+            return cases[0][1]()
+        before, n_exits, ends, site = self.state, self.n_exits, [], self.site
+        for test, run in cases:
+            self.state, self.site = (start := self.assuming(before, test)), site
+            try:
+                value = run()
+            except Raised as error:
+                self.fail(f"the step raises {error.kind.__name__}")
+            except Unsupported as error:
+                # Code that the parameters have turned off need not be compiled.
+                if not (test.is_uniform and not evaluate(test, self.memory)):
+                    raise
+                self.state = start
+                self.fail(error.what)
+            else:
+                ends += [] if self.state is None else [(self.state, value)]
+        if not ends and self.n_exits == n_exits:
+            self.state = before
+            raise Raised(BaseException)
+        return self.join(ends, before if self.n_exits == n_exits else None)
+
+    def fork(self, test: Node, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
+        if test.is_constant:
+            return yes() if test.detail else no()
+        return self.branch([(test, yes), (~test, no)])
+
+    def each(self, function: Callable[..., Any], *values: Any) -> Any:
+        """`function(*values)`, for each possibility of those that are unions."""
+        for place, value in enumerate(values):
+            if type(value) is Union:
+                call = functools.partial(self.each, function, *values[:place])
+                cases = [
+                    (value.tag.equals(label), functools.partial(call, option, *values[place + 1 :]))
+                    for label, option in value.options.items()
+                ]
+                return self.branch(cases)
+        return function(*values)
+
+    def leave(self, exits: Exits, value: Any = None) -> None:
+        """End this path for now, as `return` and `break` do."""
+        exits.append((self.state, value))
+        self.state, self.n_exits = None, self.n_exits + 1
+
+    @contextmanager
+    def gathering(self, exits: Exits) -> Iterator[None]:
+        """Afterwards, the paths in `exits` and the present one have merged, and `exits` holds their value."""
+        before, n_exits = self.state, self.n_exits
+        try:
+            yield
+        except Raised as error:
+            if not exits:
+                raise
+            self.fail(f"the step raises {error.kind.__name__}")
+        finally:
+            self.n_exits -= len(exits)
+        ends = exits + ([] if self.state is None else [(self.state, None)])
+        exits[:] = [(before, self.join(ends, before if self.n_exits == n_exits else None))]
+
+    def join(self, ends: Exits, start: State | None) -> Any:
+        """Merge `ends` into the present path, and return their value. They are all that `start` led to."""
+        self.state, value = ends[-1] if ends else (None, None)
+        for other, its_value in reversed(ends[:-1]):
+            own, shared = self.state, 0
+            while other.tests[shared : shared + 1] == own.tests[shared : shared + 1] != ():
+                shared += 1
+            test, rest = self.graph.all(other.tests[shared:]), self.graph.all(own.tests[shared:])
+            self._n_states += 1
+            birth, streams = 1 << self._n_states, other.n_draws | own.n_draws
+            self.state = State(
+                {cell: self._merge(test, other, own, cell) for cell in other.cells | own.cells},
+                (*own.tests[:shared], test | rest),
+                {
+                    node: allowed | own.facts[node]
+                    for node, allowed in other.facts.items()
+                    if node in own.facts
+                },
+                {name: max(count, other.n_draws.get(name, 0)) for name, count in streams.items()},
+                birth,
+                own.lineage | other.lineage | birth,
+            )
+            value = merge(test, its_value, value)
+        if start is not None and self.state is not None:
+            self.state.tests = start.tests
+        return value
+
+    def _merge(self, test: Node, yes: State, no: State, cell: Cell) -> Any:
+        if cell in yes.cells and yes.cells[cell] is no.cells.get(cell):
+            return yes.cells[cell]
+        if not (yes.lineage & cell.birth and no.lineage & cell.birth):
+            return self.peek(yes if yes.lineage & cell.birth else no, cell)
+        first, second = self.peek(yes, cell), self.peek(no, cell)
+        if first is UNREAD or second is UNREAD:
+            return UNREAD
+        if cell.is_local and (first is UNSET or second is UNSET):
+            return second if first is UNSET else first
+        return merge(test, first, second)
+
+    def load(self, position: Node | int) -> Node:
+        """The parameter at `position`."""
+        return self.graph.apply("load", position)
+
+    def pick(self, index: Node, nodes: dict[int, Node]) -> Node:
+        """The one of `nodes` whose key is `index`."""
+        keys, (*others, last) = list(nodes), nodes.values()
+        if len(others) > 3 and all(
+            n.operation == "load" and n.arguments[0].is_constant for n in nodes.values()
+        ):
+            offsets = np.array([node.arguments[0].detail for node in nodes.values()]) - keys
+            if np.ptp(offsets) == 0:
+                return self.load(index + offsets[0])
+        possible = self.possible(index)
+        for key, node in zip(keys, others, strict=False):
+            last = index.equals(key).select(node, last) if possible is None or key in possible else last
+        return last

@@ -1,0 +1,299 @@
+"""Python's values while a step is traced. Constants and tuples stand for themselves.
+
+What can change lives in a `Cell`, whose content each path of execution has its own version of. Where paths
+meet, alike values merge into one, and the rest into a `Union`: symbolic execution with type-driven state
+merging (Torlak and Bodik, 2014).
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.envs.simulators.compiled.symbolic.graph import Node
+
+Place = tuple[Any, ...]  # A root, and the steps from there to a value of the live env.
+UNSET, UNREAD = type("Unset", (), {})(), type("Unread", (), {})()
+INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32)
+WIDE = (bool, int, np.int64, float, np.float64)  # Of two that merge, the later one serves for both.
+NUMBERS = frozenset({*WIDE, *INTEGERS, np.bool_, np.float32})
+FLOATS = (float, np.float32, np.float64)
+SIMPLY = "use numbers, arrays, lists and dicts, with `math` and the usual NumPy functions"
+
+
+class Unsupported(Exception):
+    """Code that cannot be compiled, and what to write in its place."""
+
+    def __init__(self, what: str, instead: str = SIMPLY) -> None:
+        super().__init__(what, instead)
+        self.what, self.instead, self.site = what, instead, ""
+
+    def __str__(self) -> str:
+        return f"{self.site and self.site + ': '}{self.what}. To have it compiled, {self.instead}."
+
+
+class Raised(Exception):
+    """The traced code raises `kind` here."""
+
+    def __init__(self, kind: type[BaseException]) -> None:
+        self.kind = kind
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """A number of Python's or NumPy's `type`."""
+
+    node: Node
+    type: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Union:
+    """The one of `options` whose key is the value of `tag`."""
+
+    tag: Node
+    options: dict[int, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A named tuple, whose `kind` is its class; a slice; or a dict's content, whose `kind` is its keys."""
+
+    kind: Any
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The content of an array, or of what NumPy would turn into one: an array of nodes, all of one `type`."""
+
+    nodes: Any
+    type: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque:
+    """Something that can be passed around, but raises `reason` if it is used."""
+
+    reason: Unsupported
+
+
+@dataclass(eq=False)
+class Cell:
+    """A variable, an attribute, or the content of a container.
+
+    Attributes:
+        birth: The bit of the path that made it. Other paths cannot see it.
+        place, load: Where a part of the live env lies, and a function that gives `initial` when it is needed.
+        owner: The place of the state that it is a part of.
+    """
+
+    initial: Any = UNSET
+    birth: int = 1
+    place: Place | None = None
+    load: Callable[[], Any] | None = None
+    owner: Place | None = None
+    is_local: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Container:
+    """A list or deque, which holds a tuple; or a dict, which holds a `Record`."""
+
+    cell: Cell
+    type: type
+    maxlen: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """An iterator or a dict's view, which reads its sources only when it is used.
+
+    Attributes:
+        items: Gives them all, as they are now.
+        used: For an iterator, whether it has been.
+    """
+
+    items: Callable[[], Any]
+    used: Cell | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The content of an array that lies among the parameters."""
+
+    start: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A view of the nodes in `cell`, at `positions` plus `shift`, which is one of `shifts`."""
+
+    cell: Cell
+    positions: Any
+    type: Any
+    shift: Node | None = None
+    shifts: Any = (0,)
+
+
+@dataclass(eq=False)
+class Object:
+    """An instance of a class written in Python. One of the live env has a `place`."""
+
+    type: type
+    place: Place | None = None
+    birth: int = 1
+    owner: Place | None = None
+    cells: dict[str, Cell] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A function of the live env, found at `place`."""
+
+    real: Any
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """`function`, with its first argument given."""
+
+    function: Any
+    receiver: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic:
+    """A function of ours, which takes the machine first."""
+
+    run: Callable[..., Any]
+
+
+class Labels(NamedTuple):
+    """The type of an array of texts, such as a map. Its nodes are places in `texts`."""
+
+    texts: tuple[Any, ...]
+
+
+class Fixed(NamedTuple):
+    """The root of a place outside the env: a class, a function or a module's globals. Equal by identity."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and other.value is self.value
+
+
+def is_outside(place: Place) -> bool:
+    """Whether copies of the env would share what lies at `place`."""
+    return isinstance(place[0], Fixed) or any(kind in ("closure", "special") for kind, _ in place[1:])
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in NUMBERS or type(value) is Scalar
+
+
+def type_of(value: Any) -> Any:
+    """The class that Python would report."""
+    if isinstance(value, (Scalar, Container, Object)):
+        return value.type
+    if isinstance(value, Opaque):
+        raise value.reason
+    return (
+        value.kind if isinstance(value, Record) else np.ndarray if isinstance(value, Array) else type(value)
+    )
+
+
+def refusal(action: str, *values: Any) -> Unsupported:
+    """For doing `action` with `values`."""
+    kinds = " and ".join(type_of(value).__name__ for value in values)
+    return Unsupported(f"{action} {kinds} is not supported")
+
+
+def joined_type(first: Any, second: Any) -> Any:
+    return first if first is second else max(first, second, key=WIDE.index)
+
+
+def likeness(value: Any) -> Any:
+    """Equal for values that merge into one."""
+    if is_number(value):
+        return "number" if (kind := type_of(value)) in WIDE else kind
+    if type(value) is tuple:
+        return tuple, len(value)
+    if isinstance(value, Record):
+        return Record, value.kind, len(value.values)
+    if isinstance(value, Block):
+        is_wide = value.type in WIDE and not value.nodes.shape
+        return Block, value.nodes.shape, "number" if is_wide else value.type
+    return (type(value), value) if type(value) in (str, bytes, frozenset, range) else id(value)
+
+
+def merge(test: Node, yes: Any, no: Any) -> Any:
+    """The value that is `yes` where `test` holds, and else `no`."""
+    if yes is no or test.is_constant:
+        return yes if test.detail else no
+    if isinstance(yes, Node):
+        return test.select(yes, no)
+    if isinstance(yes, Union) or isinstance(no, Union) or likeness(yes) != likeness(no):
+        return _unite(test, yes, no)
+    if is_number(yes):
+        node = test.select(*(each.node if isinstance(each, Scalar) else float(each) for each in (yes, no)))
+        return scalar(node, joined_type(type_of(yes), type_of(no)))
+    if isinstance(yes, tuple):
+        return tuple(merge(test, *pair) for pair in zip(yes, no, strict=True))
+    if isinstance(yes, Record):
+        return Record(yes.kind, merge(test, yes.values, no.values))
+    if isinstance(yes, Block):
+        return Block(elementwise(test.select, yes.nodes, no.nodes), joined_type(yes.type, no.type))
+    return yes
+
+
+def _unite(test: Node, yes: Any, no: Any) -> Any:
+    options, labels, tags = dict[int, Any](), dict[Hashable, int](), []
+    for side in (no, yes):
+        union = side if isinstance(side, Union) else Union(test.graph.false, {0: side})
+        renamed = {}
+        for old, option in union.options.items():
+            renamed[old] = label = labels.setdefault(likeness(option), len(labels))
+            if label in options:
+                is_this = union.tag.equals(old)
+                option = merge(is_this if side is no else test & is_this, option, options[label])
+            options[label] = option
+        tag = union.tag
+        for old, label in renamed.items():
+            tag = tag if old == label else union.tag.equals(old).select(label, tag)
+        tags.append(tag)
+    return Union(test.select(tags[1], tags[0]), options) if len(options) > 1 else options[0]
+
+
+def scalar(node: Node, kind: Any) -> Any:
+    """A plain number, if `node` is constant."""
+    if isinstance(kind, Labels):
+        return kind.texts[int(node.detail)] if node.is_constant else Union(node, dict(enumerate(kind.texts)))
+    if node.is_constant and (kind in FLOATS or abs(node.detail) < 2**53):
+        return kind(node.detail)
+    return Scalar(node, kind)
+
+
+def elementwise(function: Callable[..., Any], *arrays: Any) -> Any:
+    """An array of `function` on the objects in `arrays`, which are broadcast."""
+    arrays = np.broadcast_arrays(*arrays)
+    result = np.empty(arrays[0].size, dtype=object)
+    for place, row in enumerate(zip(*(array.flat for array in arrays), strict=True)):
+        result[place] = function(*row)
+    return result.reshape(arrays[0].shape)
+
+
+def really(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a harmless function, whose errors are those of the traced code."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments, **keywords)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise Raised(type(error)) from error

@@ -1,0 +1,325 @@
+"""What a step reads of the live env. Tracing notes each read, and a `Reader` repeats them at every decision.
+
+Numbers become parameters, so they can change with no new compilation. Of all else, the reader checks that
+it is as it was. Reading runs none of the user's code.
+"""
+
+import logging
+import operator
+import random
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.envs.inspection.reach import attributes_of
+from stepswarm.envs.inspection.wrappers import Stack
+from stepswarm.envs.simulators.compiled.library import draws
+from stepswarm.envs.simulators.compiled.library.sequences import MOST_ITEMS, is_constant
+from stepswarm.envs.simulators.compiled.symbolic import layouts
+from stepswarm.envs.simulators.compiled.symbolic import values as v
+from stepswarm.envs.simulators.compiled.symbolic.layouts import Layout, Mismatch
+from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+
+CONTENT = ("content", None)  # The last step of the place of a container's cell.
+MOST_NUMBERS = 2**24
+GENERATORS = {
+    np.random.Generator: draws.GeneratorDraws,
+    np.random.RandomState: draws.RandomStateDraws,
+    random.Random: draws.PythonDraws,
+}
+DESCRIPTORS = (property, staticmethod, classmethod, types.MemberDescriptorType, types.ModuleType)
+LOGGER = v.Opaque(v.Unsupported("a logger is used for more than logging"))
+ANY, NUMBER, SAME, EQUAL, TYPE, INSTANCE, LAYER, ALIAS, CODE, LENGTH, KEYS, SHAPE, NUMBERS, TEXTS, STATE = (
+    range(15)
+)
+
+
+def member_of(kind: type, name: str) -> Any:
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return v.UNSET
+
+
+def _closure(function: Any, index: int) -> Any:
+    try:
+        return function.__closure__[index].cell_contents
+    except ValueError:
+        return v.UNSET
+
+
+STEPS: dict[str, Any] = {
+    "attribute": lambda owner, name: owner.__dict__.get(name, v.UNSET),
+    "slot": lambda owner, name: attributes_of(owner).get(name, v.UNSET),
+    "names": lambda owner, _: frozenset(attributes_of(owner)),
+    "member": member_of,
+    "global": lambda names, name: names.get(name, v.UNSET),
+    "item": operator.getitem,
+    "closure": _closure,
+    "special": getattr,
+    "content": lambda owner, _: owner,
+}
+
+
+class Read(NamedTuple):
+    """Apply `step` with `key` to an earlier value, or take `key` itself; then `check` against `detail`."""
+
+    parent: int
+    step: Any
+    key: Any
+    check: int
+    detail: Any
+
+
+class Reader(NamedTuple):
+    """The reads of one program.
+
+    Attributes:
+        kinds: The classes of the simulated layers.
+        size: Of the memory of parameters.
+        mutated: The first rows of the state's parts that change in place, and so must share nothing.
+    """
+
+    kinds: list[type]
+    reads: list[Read]
+    size: int
+    mutated: frozenset[int]
+
+    def read(self, stack: Stack) -> tuple[Any, list[Any]]:
+        """The parameters (size,) and the state's rows. Raises `Mismatch` if the env is of another form."""
+        if list(map(type, stack.simulated)) != self.kinds:
+            raise Mismatch
+        values, memory, rows = list(stack.simulated), np.zeros(self.size), list[Any]()
+        own, others = list[int](), list[int]()
+        for parent, step, key, check, detail in self.reads:
+            values.append(value := key if step is None else step(values[parent], key))
+            if check == NUMBER:
+                if not (fits := type(value) is detail[0] or (detail[0] is float and type(value) is int)):
+                    raise Mismatch
+                memory[detail[1]] = value
+            elif check == SAME:
+                fits = value is detail
+            elif check == STATE:
+                layouts.read(detail, value, rows, own if len(rows) in self.mutated else others)
+                continue
+            else:
+                fits = _fits(check, value, detail, values, stack, memory)
+                if self.mutated and check in (TYPE, SHAPE):
+                    others.append(layouts.holder_of(value))
+            if not fits:
+                raise Mismatch
+        if own and (len(set(own)) < len(own) or not set(own).isdisjoint(others)):
+            raise Mismatch("two attributes share a value that the step changes in place")
+        return memory, rows
+
+
+def _fits(check: int, value: Any, detail: Any, values: list[Any], stack: Stack, memory: Any) -> Any:
+    if check == CODE:
+        return getattr(value, "__code__", None) is detail[0] and value.__globals__ is detail[1]
+    if check == EQUAL:
+        return type(value) is type(detail) and value == detail
+    if check == TYPE:
+        return (
+            type(value) is detail[0] and getattr(value, "maxlen", None) == detail[1]
+            if detail[0] in layouts.SEQUENCES
+            else type(value) is detail[0]
+        )
+    if check == TEXTS:
+        return type(value) is np.ndarray and np.array_equal(value, detail)
+    if check == SHAPE:
+        return type(value) is np.ndarray and (value.shape, value.dtype) == detail
+    if check == NUMBERS:
+        kind, start, count = detail
+        if fits := kind is None or (len(value) == count and {*map(type, value)} == {kind}):
+            memory[start : start + count] = value.ravel() if kind is None else list(value)
+        return fits
+    if check in (LENGTH, KEYS):
+        return (
+            (type(value), len(value) if check == LENGTH else tuple(value)) == detail
+            if type(value) is detail[0]
+            else False
+        )
+    if check == LAYER:
+        return _position(stack, value) == detail
+    return check == ANY or (value is values[detail] if check == ALIAS else isinstance(value, detail))
+
+
+def _position(stack: Stack, value: Any) -> int | None:
+    """The simulated layer that `value` is, or that stands for it."""
+    position = 0
+    for layer in stack.layers:
+        if layer is value:
+            return position
+        position += layer is stack.simulated[position]
+    return None
+
+
+def draws_for(value: Any) -> Any:
+    """What stands in for a generator, or for one of the global generator's functions; or None."""
+    owner = (
+        getattr(value, "__self__", value)
+        if isinstance(value, (types.MethodType, types.BuiltinMethodType))
+        else value
+    )
+    for real, ours in GENERATORS.items():
+        if isinstance(owner, real) and not isinstance(owner, random.SystemRandom):
+            if owner is value:
+                return v.Object(ours)
+            if hasattr(ours, value.__name__):
+                return v.Bound(getattr(ours, value.__name__), v.Object(ours))
+    return None
+
+
+class Inputs:
+    """Gives traced values for places in the live env.
+
+    Args:
+        state: The layout of each place that steps change.
+
+    Attributes:
+        rows: The first row of each of those that has been read.
+    """
+
+    def __init__(self, machine: Machine, stack: Stack, state: dict[v.Place, Layout]) -> None:
+        self._machine, self._stack, self.state = machine, stack, state
+        self.layers = [v.Object(type(layer), (place,)) for place, layer in enumerate(stack.simulated)]
+        self.reads, self.rows, self.n_rows = list[Read](), dict[v.Place, int](), 0
+        self._reals: list[Any] = list(stack.simulated)
+        self._numbers: dict[v.Place, int] = {(place,): place for place in range(len(self._reals))}
+        self._values: dict[v.Place, Any] = {(place,): layer for place, layer in enumerate(self.layers)}
+        self._first: dict[int, v.Place] = {}
+
+    def reader(self) -> Reader:
+        mutated = frozenset(self.rows[place] for place in self._machine.mutated)
+        return Reader([each.type for each in self.layers], self.reads, len(self._machine.memory), mutated)
+
+    def real(self, place: v.Place) -> Any:
+        if place in self._numbers:
+            return self._reals[self._numbers[place]]
+        return place[0].value if len(place) == 1 else STEPS[place[-1][0]](self.real(place[:-1]), place[-1][1])
+
+    def _note(self, place: v.Place, check: int, detail: Any = None) -> None:
+        if len(place) > 1 and place[:-1] not in self._numbers:
+            self._note(place[:-1], ANY)
+        step: tuple[int, Any, Any] = (
+            (self._numbers[place[:-1]], STEPS[place[-1][0]], place[-1][1])
+            if len(place) > 1
+            else (0, None, place[0].value)
+        )
+        self.reads.append(Read(*step, check, detail))
+        self._reals.append(self.real(place))
+        self._numbers[place] = len(self._reals) - 1
+
+    def _store(self, numbers: Any) -> int:
+        memory = self._machine.memory
+        if len(memory) + len(numbers) > MOST_NUMBERS:
+            raise v.Unsupported(
+                f"it reads over {MOST_NUMBERS:,} numbers", "keep only the data of one episode"
+            )
+        memory.frombytes(np.asarray(numbers, dtype=np.float64).tobytes())
+        return len(memory) - len(numbers)
+
+    def cell(self, place: v.Place) -> v.Cell:
+        return v.Cell(place=place, load=lambda: self.value(place))
+
+    def value(self, place: v.Place) -> Any:
+        if place not in self._values:
+            self._values[place] = (
+                self._read_state(place) if place in self.state else self._read(place, self.real(place))
+            )
+        return self._values[place]
+
+    def _read_state(self, place: v.Place) -> Any:
+        layout, m = self.state[place], self._machine
+        self._note(place, STATE, layout)
+        self.rows[place], self.n_rows = self.n_rows, self.n_rows + layout.size
+        nodes = [m.graph.node("state", (), row) for row in range(self.rows[place], self.n_rows)]
+        return layouts.Packer(m).inflate(layout, nodes, place)
+
+    def _read(self, place: v.Place, real: Any) -> Any:
+        m = self._machine
+        kind: Any = type(real)
+        if place[-1] == CONTENT:
+            return self._read_content(place, real)
+        if kind in v.NUMBERS and (kind in v.FLOATS or abs(int(real)) < 2**53):
+            self._note(place, NUMBER, (kind, start := self._store([real])))
+            return v.Scalar(m.load(start).flag() if kind in (bool, np.bool_) else m.load(start), kind)
+        if (position := _position(self._stack, real)) is not None:
+            self._note(place, LAYER, position)
+            return self.layers[position]
+        if (stand_in := draws_for(real)) is not None:
+            # A simulation replaces the global generator's functions while it lasts.
+            self._note(
+                place,
+                *(
+                    (INSTANCE, next(g for g in GENERATORS if isinstance(real, g)))
+                    if isinstance(stand_in, v.Object)
+                    else (ANY,)
+                ),
+            )
+            return stand_in
+        if kind is types.FunctionType:
+            self._note(place, CODE, (real.__code__, real.__globals__))
+            return v.Function(real, place)
+        if kind is types.MethodType:
+            self._note(place, TYPE, (kind,))
+            return v.Bound(*(self.value((*place, ("special", name))) for name in ("__func__", "__self__")))
+        if (
+            kind in (str, bytes, range, frozenset, np.str_)
+            or isinstance(real, np.dtype)
+            or (kind is set and all(map(is_constant, real)))
+        ):
+            self._note(place, EQUAL, real.copy() if kind is set else real)
+            return frozenset(real) if kind is set else real
+        if (
+            isinstance(real, (*layouts.CONSTANTS, *DESCRIPTORS, logging.Logger))
+            or real is ...
+            or (callable(real) and not layouts.is_traceable(kind))
+        ):
+            self._note(place, SAME, real)
+            return LOGGER if isinstance(real, logging.Logger) else real
+        if kind is tuple or (isinstance(real, tuple) and hasattr(kind, "_fields")):
+            self._note(place, LENGTH, (kind, len(real)))
+            parts = self.value((*place, CONTENT))
+            return parts if kind is tuple else v.Record(kind, parts)
+        if id(real) in self._first:
+            self._note(place, ALIAS, self._numbers[self._first[id(real)]])
+            return self._values[self._first[id(real)]]
+        self._first[id(real)] = place
+        if kind is np.ndarray and real.dtype.type in v.NUMBERS:
+            self._note(place, SHAPE, (real.shape, real.dtype))
+            return v.Array(
+                self.cell((*place, CONTENT)), np.arange(real.size).reshape(real.shape), real.dtype.type
+            )
+        if kind is np.ndarray and real.dtype.kind in "US":
+            self._note(place, TEXTS, real.copy())
+            labels, codes = np.unique(real, return_inverse=True)
+            content = tuple(map(m.graph.constant, codes.flat))
+            cell = v.Cell(content, place=(v.Fixed(None),))  # It cannot be written.
+            return v.Array(cell, np.arange(real.size).reshape(real.shape), v.Labels(tuple(labels.tolist())))
+        maxlen = real.maxlen if kind is layouts.SEQUENCES[1] else None
+        self._note(place, TYPE, (kind, maxlen))
+        if kind in (*layouts.SEQUENCES, *layouts.DICTS):
+            return v.Container(self.cell((*place, CONTENT)), kind, maxlen)
+        if layouts.is_traceable(kind):
+            return v.Object(kind, place)
+        what = f"an array of {real.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
+        return v.Opaque(v.Unsupported(f"it uses {what}", "keep the data in numbers, arrays, lists or dicts"))
+
+    def _read_content(self, place: v.Place, real: Any) -> Any:
+        if isinstance(real, np.ndarray):
+            self._note(place, NUMBERS, (None, start := self._store(real.ravel()), real.size))
+            return v.Span(start, real.size)
+        if len(real) > MOST_ITEMS:
+            raise v.Unsupported(f"a {type(real).__name__} has over {MOST_ITEMS:,} items", "make it an array")
+        if isinstance(real, dict):
+            if not all(map(is_constant, real)):
+                raise v.Unsupported("a dict has keys that are not numbers, text or tuples")
+            self._note(place, KEYS, (type(real), tuple(real)))
+            return v.Record(tuple(real), tuple(self.value((*place[:-1], ("item", key))) for key in real))
+        if len(kinds := {*map(type, real)}) == 1 and (kind := kinds.pop()) in (*v.FLOATS, int, np.int64):
+            self._note(place, NUMBERS, (kind, start := self._store(list(real)), len(real)))
+            return tuple(v.Scalar(self._machine.load(start + at), kind) for at in range(len(real)))
+        self._note(place, LENGTH, (type(real), len(real)))
+        return tuple(self.value((*place[:-1], ("item", at))) for at in range(len(real)))

@@ -1,0 +1,136 @@
+"""Keeping a loop as a loop: its body is traced once, on variables that stand for all that it changes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stepswarm.envs.simulators.compiled.symbolic import values as v
+from stepswarm.envs.simulators.compiled.symbolic.graph import Loop, Node
+from stepswarm.envs.simulators.compiled.symbolic.layouts import Layout, Packer
+from stepswarm.envs.simulators.compiled.symbolic.machine import Exits, Machine, State
+
+MOST_TURNS = 100_000  # In one step, so that a kernel always returns.
+MOST_ATTEMPTS = 8
+GOES_ON, BREAKS, RETURNS = range(3)
+COUNT, FAULT, ENDING = range(3)  # A loop's first variables.
+
+
+def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, returns: Exits) -> bool:
+    """Trace all the remaining turns as one `Loop`; or return False and change nothing, if its values grow.
+
+    Args:
+        turn: Traces a turn, which may add to `breaks` and `returns`.
+        older: The lineage from before the first turn. What was made since is taken by its content.
+    """
+    entry, outer, layouts = m.state, (m.loop, m.fault, m.seed, m.draws), dict[v.Cell, Layout]()
+    returned, marks = v.Cell(birth=entry.birth, is_local=True), (len(breaks), len(returns), m.n_exits)
+    for _ in range(MOST_ATTEMPTS):
+        loop, before = Loop(m.loop), dict(layouts)
+        try:
+            _enter(m, loop, entry, layouts, older)
+            start = dict(m.state.cells)
+            _trace_turn(m, loop, turn, (breaks, returns), returned)
+            end = m.state
+            changed = [
+                cell
+                for cell, value in end.cells.items()
+                if cell.birth & entry.lineage and value is not start.get(cell, cell.initial)
+            ]
+            unread = [cell for cell in changed if m.peek(entry, cell) is v.UNREAD]
+            _widen(m, entry, [cell for cell in changed if cell not in unread], layouts, older)
+            if layouts == before:
+                loop.nexts += _flatten(m, layouts, older)
+                break
+        except (v.Unsupported, v.Raised):
+            layouts = before = {}
+            loop.nexts.clear()
+            break
+        finally:
+            loop.draws, (m.loop, m.fault, m.seed, m.draws), m.state = m.draws, outer, entry
+            del breaks[marks[0] :], returns[marks[1] :]
+            m.n_exits = marks[2]
+    if len(loop.nexts) != len(loop.variables) or not loop.nexts or layouts != before:
+        return False
+
+    whole = Node(m.graph, "loop", (), loop)
+    whole.loop = m.loop
+    m.draws += [whole] * bool(loop.draws)
+    results = [m.graph.node("result", (whole,), (loop, place)) for place in range(len(loop.variables))]
+    m.fault, entry.n_draws = results[FAULT], end.n_draws
+    _inflate(m, layouts, results, older)
+    entry.cells |= dict.fromkeys(unread, v.UNREAD)
+    if returned in layouts:
+        m.fork(results[ENDING].equals(RETURNS), lambda: m.leave(returns, m.get(returned)), lambda: None)
+    m.leave(breaks)
+    return True
+
+
+def _enter(m: Machine, loop: Loop, entry: State, layouts: dict[v.Cell, Layout], older: int) -> None:
+    m.state, graph = m.assuming(entry, m.graph.true), m.graph
+    loop.enters, loop.firsts = (
+        graph.all(entry.tests),
+        [graph.false, m.fault, graph.false, *_flatten(m, layouts, older)],
+    )
+    for place in range(len(loop.firsts)):
+        loop.variables.append(variable := graph.node("variable", (), (loop, place)))
+        variable.loop = loop
+    _inflate(m, layouts, loop.variables, older)
+    m.loop, m.fault, m.draws = loop, loop.variables[FAULT], []
+    m.seed = m.seed.apply("mix", loop.variables[COUNT])
+
+
+def _trace_turn(
+    m: Machine, loop: Loop, turn: Callable[[], None], exits: tuple[Exits, Exits], returned: v.Cell
+) -> None:
+    start, (n_breaks, n_returns) = m.state, map(len, exits)
+    m.require(loop.variables[COUNT] < MOST_TURNS, f"a loop runs over {MOST_TURNS:,} times")
+    turn()
+    ends: Exits = [(state, m.graph.constant(BREAKS)) for state, _ in exits[0][n_breaks:]]
+    for state, value in exits[1][n_returns:]:
+        state.cells[returned] = value
+        ends.append((state, m.graph.constant(RETURNS)))
+    if m.state is None or not ends:
+        raise v.Unsupported("a loop never ends, or never goes on")
+    ending = m.join([*ends, (m.state, m.graph.constant(GOES_ON))], start)
+    loop.goes_on, loop.nexts = (
+        ending.equals(GOES_ON) & m.fault.equals(0),
+        [loop.variables[COUNT] + 1, m.fault, ending],
+    )
+
+
+def _widen(m: Machine, entry: State, cells: list[v.Cell], layouts: dict[v.Cell, Layout], older: int) -> None:
+    """Make `layouts` fit what `cells` hold at the start of the loop, and after a turn."""
+    end = m.state
+    for state in (entry, end):
+        m.state = m.assuming(state, m.graph.true)
+        for cell in cells:
+            if (value := _value(m, cell)) is not v.UNSET or not cell.is_local:
+                layout = Packer(m, older).layout(value)
+                layouts[cell] = layouts[cell] | layout if cell in layouts else layout
+
+
+def _value(m: Machine, cell: v.Cell) -> Any:
+    value = m.peek(m.state, cell)
+    # An iterator or a local function is new in each turn, and seldom outlives it.
+    return v.UNSET if cell.is_local and type(value).__name__ in ("Lazy", "Closure") else value
+
+
+def _flatten(m: Machine, layouts: dict[v.Cell, Layout], older: int) -> list[Node]:
+    nodes, seen = list[Node](), set[Any]()
+    for cell, layout in layouts.items():
+        packer, value = Packer(m, older), _value(m, cell)
+        nodes += (
+            [m.graph.false] * layout.size
+            if value is v.UNSET and cell.is_local
+            else packer.flatten(layout, value)
+        )
+        if packer.is_shared or not seen.isdisjoint(packer.holders):
+            raise v.Unsupported("two variables share a value")
+        seen.update(packer.holders)
+    return nodes
+
+
+def _inflate(m: Machine, layouts: dict[v.Cell, Layout], nodes: list[Node], older: int) -> None:
+    start = ENDING + 1
+    for cell, layout in layouts.items():
+        m.state.cells[cell] = Packer(m, older).inflate(layout, nodes[start:])
+        start += layout.size

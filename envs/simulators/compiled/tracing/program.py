@@ -1,0 +1,315 @@
+"""From an env to a `Program`: the step is traced until it is clear which of its values are state."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stepswarm.envs.inspection.conventions import MASK, MASK_ATTRIBUTES
+from stepswarm.envs.inspection.wrappers import Stack
+from stepswarm.envs.simulators.compiled.library import arrays, prelude
+from stepswarm.envs.simulators.compiled.library.sequences import items, truth
+from stepswarm.envs.simulators.compiled.symbolic import layouts
+from stepswarm.envs.simulators.compiled.symbolic import values as v
+from stepswarm.envs.simulators.compiled.symbolic.graph import FLAGS, FOLDS, LIBRARY, Node, TooLarge, ancestors
+from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, Layout, Packer
+from stepswarm.envs.simulators.compiled.symbolic.machine import Restart
+from stepswarm.envs.simulators.compiled.tracing.inputs import CONTENT, Reader
+from stepswarm.envs.simulators.compiled.tracing.interpreter import Interpreter
+from stepswarm.planner.simulation.actions import ActionCodec, subspaces
+
+MOST_PASSES, MOST_OBSERVED = 64, 512
+SMOOTH = frozenset({*LIBRARY, "sin", "cos", "sqrt", "mix"})
+ROUNDING = frozenset({*FLAGS, "floor", "ceil", "trunc", "rint", "floor_divide"})
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """One step, as nodes.
+
+    Attributes:
+        n_read: The first rows of a state, which `reader` gives. The rest are only ever shown.
+        rows: The next state.
+        ends: Whether the episode ends, other than by `clocks`.
+        fault: 0, or one more than the place of what went wrong in `failures`.
+        shown, masks, key: Functions of the next state. The first is the observation, in `layout`.
+        clocks: By row, what the step counters that alone decide `truncated` grow by.
+        pins, draws, chances, is_exact: As in `Machine`.
+        has_singles: Whether it rounds anything to float32.
+    """
+
+    reader: Reader
+    codec: ActionCodec
+    n_read: int
+    rows: list[Node]
+    reward: Node
+    ends: Node
+    truncated: Node
+    fault: Node
+    failures: list[str]
+    shown: list[Node]
+    layout: Layout
+    masks: list[Node]
+    key: Node | None
+    clocks: dict[int, Node]
+    pins: dict[Node, float]
+    draws: list[Node]
+    chances: set[Node]
+    is_exact: bool
+    has_singles: bool
+
+    def __deepcopy__(self, memo: Any) -> "Program":
+        return self  # It never changes.
+
+
+def trace(stack: Stack, codec: ActionCodec) -> Program:
+    """Raises `Unsupported`, with the line at which tracing stopped."""
+    read, state = set[v.Place](), dict[v.Place, Layout]()
+    for _ in range(MOST_PASSES):
+        m = Interpreter(stack, read, dict(state))
+        try:
+            try:
+                outputs = _step(m, codec)
+            except Restart:
+                outputs = None
+            if _note_state(m, state, outputs is not None) and outputs is not None:
+                return _assemble(m, codec, *outputs)
+        except v.Unsupported as error:
+            reason = v.Unsupported(error.what, error.instead)
+            reason.site = error.site or m.site
+            raise reason from None
+        except Exception as error:  # Unusual code can fail in our stand-ins for libraries in any way.
+            reason = v.Unsupported("this is not supported")
+            if isinstance(error, v.Raised):
+                reason = v.Unsupported(f"it would always raise {error.kind.__name__}")
+            elif isinstance(error, (TooLarge, OverflowError, RecursionError)):
+                reason = v.Unsupported("the step is too long", "let it work on fewer numbers")
+            reason.site = m.site
+            raise reason from error
+    raise v.Unsupported("its state keeps changing its form", layouts.FIXED_SIZE)
+
+
+def _action(m: Interpreter, space: Any, columns: Any) -> Any:
+    """As `ActionCodec.decode`."""
+    if isinstance(space, (gym.spaces.Dict, gym.spaces.Tuple)):
+        parts = {key: _action(m, part, columns) for key, part in subspaces(space).items()}
+        is_dict = isinstance(space, gym.spaces.Dict)
+        return (
+            m.container(v.Record(tuple(parts), tuple(parts.values())), dict)
+            if is_dict
+            else tuple(parts.values())
+        )
+    nodes = v.elementwise(lambda _: next(columns), np.zeros(space.shape))
+    if space.dtype.type not in v.NUMBERS:
+        raise v.Unsupported(f"its actions are of the type {space.dtype}", "use float32, float64 or int64")
+    return (
+        v.scalar(nodes.item(), int)
+        if isinstance(space, gym.spaces.Discrete)
+        else m.array(nodes, space.dtype.type)
+    )
+
+
+def _step(m: Interpreter, codec: ActionCodec) -> tuple[Any, ...]:
+    """The observation, reward, terminated, truncated and masks."""
+    columns = [m.graph.node("action", (), column) for column in range(codec.width)]
+    for node, low, high, is_whole in zip(columns, codec.low, codec.high, codec.whole, strict=True):
+        if is_whole and high - low < 128:
+            node.limit(np.arange(low, high + 1))
+    step = m.attribute(m.inputs.layers[0], "step")
+    if isinstance(function := getattr(step, "function", None), v.Function):
+        m.site = f"{function.real.__code__.co_filename}, line {function.real.__code__.co_firstlineno}"
+    observation, reward, terminated, truncated, info = items(
+        m, m.call(step, _action(m, codec.space, iter(columns)))
+    )
+    reward = m.each(lambda found: found.nodes.item(), arrays.block(m, reward, np.float64))
+    terminated, truncated, masks = truth(m, terminated), truth(m, truncated), list[Node]()
+    if codec.n_choices:
+        m.fork(
+            terminated | truncated, lambda: None, lambda: masks.extend(_masks(m, codec, observation, info))
+        )
+    return observation, reward, terminated, truncated, masks
+
+
+def _masks(m: Interpreter, codec: ActionCodec, observation: Any, info: Any) -> Iterable[Node]:
+    """As `read_mask`."""
+
+    def entry(holder: Any) -> Any:
+        return (
+            m.call(prelude.get, holder, MASK)
+            if isinstance(holder, v.Container) and holder.type in DICTS
+            else None
+        )
+
+    def flatten(mask: Any) -> tuple[Node, ...]:
+        if mask is None:
+            return (m.graph.true,) * codec.n_choices
+        if isinstance(mask, v.Array) or v.is_number(mask):
+            return tuple(arrays.block(m, mask, np.bool_).nodes.flat)
+        return tuple(node for part in items(m, mask) for node in m.each(flatten, part))
+
+    mask = m.each(entry, info) or m.each(entry, observation)
+    for name in MASK_ATTRIBUTES:
+        for layer in m.inputs.layers if mask is None else ():
+            if (source := m.attribute(layer, name, None)) is not None:
+                mask = m.call(source) if isinstance(source, (v.Bound, v.Function)) else source
+                break
+    if mask is None:
+        return ()
+    flat = m.each(flatten, mask)
+    if (
+        not isinstance(codec.space, (gym.spaces.Discrete, gym.spaces.MultiDiscrete))
+        or len(flat) != codec.n_choices
+    ):
+        raise v.Unsupported(
+            "its action mask is not of a simple form", "use a Discrete or MultiDiscrete space"
+        )
+    return [node.flag() for node in flat]
+
+
+def _final(m: Interpreter, place: v.Place) -> Any:
+    """What `place` holds after the step."""
+    cell = next((cell for cell in m.written if cell.place == place), None)
+    return m.inputs.value(place) if cell is None else m.get(cell)
+
+
+def _note_state(m: Interpreter, state: dict[v.Place, Layout], is_complete: bool) -> bool:
+    """Add to `state` what steps both read and change. Returns whether it had all that already."""
+    changed = [cell.place for cell in m.written if cell.place in m.read]
+    for place in (place[:-1] if place[-1] == CONTENT else place for place in changed if place):
+        if not any(place[:stop] in state for stop in range(len(place) + 1)):
+            for inner in [other for other in state if other[: len(place)] == place]:
+                del state[inner]
+            state[place] = layouts.layout_of_real(m.inputs.real(place))
+    for place in list(m.inputs.rows) if is_complete else ():
+        if place in state:
+            try:
+                state[place] |= Packer(m).layout(_final(m, place))
+            except v.Unsupported as error:
+                raise v.Unsupported(f"in the attribute {place[-1][1]}, {error.what}", error.instead) from None
+    return state == m.inputs.state
+
+
+def _next_rows(m: Interpreter) -> list[Node]:
+    rows, holders, shared = list[Node](), dict[v.Place, set[Any]](), set[v.Place]()
+    for place in m.inputs.rows:
+        packer = Packer(m)
+        rows += packer.flatten(m.inputs.state[place], _final(m, place))
+        holders[place] = set(packer.holders)
+        shared |= {place} if packer.is_shared else set()
+    for place in m.mutated:
+        others = (cell for other, cells in holders.items() if other != place for cell in cells)
+        is_parameter = any(cell.place for cell in holders[place])
+        if place in shared or is_parameter or not holders[place].isdisjoint(others):
+            raise v.Unsupported(f"{place[-1][1]} changes in place, and is shared", "assign it a copy")
+    return rows
+
+
+def _rows_behind(nodes: list[Node], rows: list[Node]) -> list[int]:
+    """The rows of the state that `nodes` depend on, at this step or a later one."""
+    seen = dict[Node, None]()
+    while nodes:
+        found = [node for node in ancestors(nodes, seen) if node not in seen]
+        seen |= dict.fromkeys(found)
+        nodes = [rows[node.detail] for node in found if node.operation == "state"]
+    return sorted(node.detail for node in seen if node.operation == "state")
+
+
+def _find_clocks(truncated: Node, rows: list[Node]) -> dict[int, Node]:
+    clocks = {}
+    for node in ancestors([truncated]):
+        if node.operation == "state":
+            after = rows[node.detail]
+            if (
+                after.operation != "add"
+                or after.arguments[0] is not node
+                or not after.arguments[1].is_uniform
+            ):
+                return {}
+            clocks[node.detail] = after.arguments[1]
+        elif not (node.is_uniform or node.operation in FOLDS):
+            return {}
+    return clocks
+
+
+def _can_repeat(nodes: list[Node]) -> bool:
+    """False if any of `nodes` varies smoothly, as a position under gravity or a normal draw does."""
+    seen, waiting = set[Node](), list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node in seen or node.is_uniform or node.operation in ROUNDING:
+            continue
+        if node.operation in SMOOTH:
+            return False
+        seen.add(node)
+        if node.operation in ("variable", "result"):
+            waiting += [node.detail[0].firsts[node.detail[1]], node.detail[0].nexts[node.detail[1]]]
+        else:
+            waiting += node.arguments[node.operation == "select" :]
+    return True
+
+
+def _of_next_state(m: Interpreter, nodes: list[Node], rows: list[Node]) -> list[Node]:
+    """`nodes` as functions of the next state, so that they need not be computed at every step.
+
+    One that depends on more becomes a further row of the state.
+    """
+    known: dict[Node, Any] = {
+        node: m.graph.node("after", (), row) for row, node in enumerate(rows) if not node.is_uniform
+    }
+    for node in ancestors(nodes, known):
+        if node not in known:
+            arguments = [known[each] for each in node.arguments]
+            is_function = node.operation in (*FOLDS, "load", "residual") and None not in arguments
+            known[node] = (
+                node
+                if node.is_uniform
+                else m.graph.apply(node.operation, *arguments)
+                if is_function
+                else None
+            )
+    for node in nodes:
+        if known[node] is None:
+            known[node] = m.graph.node("after", (), len(rows))
+            rows.append(node)
+    return [known[node] for node in nodes]
+
+
+def _assemble(
+    m: Interpreter,
+    codec: ActionCodec,
+    observation: Any,
+    reward: Node,
+    terminated: Node,
+    truncated: Node,
+    masks: list[Node],
+) -> Program:
+    graph, rows = m.graph, _next_rows(m)
+    layout = Packer(m).layout(observation)
+    if layout.size > MOST_OBSERVED:
+        raise v.Unsupported(f"its observation has over {MOST_OBSERVED} numbers", "draw it in a wrapper")
+    observed = list(Packer(m).flatten(layout, observation))
+    ends = terminated | (
+        graph.all(~each for each in masks)
+        if isinstance(codec.space, gym.spaces.Discrete) and masks
+        else graph.false
+    )
+    for _, span in codec.mask_slices() if masks and codec.width > 1 else ():
+        ends |= graph.all(~each for each in masks[span])
+    clocks = _find_clocks(truncated, rows)
+    ends |= graph.false if clocks else truncated
+    relevant, key = _rows_behind([reward, ends, *masks], rows), None
+    if codec.all_whole and _can_repeat([rows[row] for row in relevant]):
+        key = m.load(0)
+        for row in relevant:
+            key = key.apply("mix", graph.node("after", (), row))
+    n_read = len(rows)
+    shown, masks = _of_next_state(m, observed, rows), _of_next_state(m, masks, rows)
+    fault = m.uniform_fault.flag().select(m.uniform_fault, m.fault)
+    outputs = ancestors([*rows, reward, ends])
+    is_exact = m.is_exact and not any(node.operation in SMOOTH - {"sqrt"} for node in outputs)
+    has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
+    step = rows or [graph.false], reward, ends, truncated, fault, list(m.failures)
+    facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles
+    return Program(m.inputs.reader(), codec, n_read, *step, shown, layout, masks, key, *facts)
