@@ -51,7 +51,7 @@ ENVS: dict[str, Callable[[], Env]] = {
     "popgym-PositionOnlyPendulumEasy-v0": partial(
         from_package, "popgym", "popgym-PositionOnlyPendulumEasy-v0"
     ),
-    "seals/MountainCar-v0": partial(from_package, "seals", "seals/MountainCar-v0"),
+    "seals/Parabola-v0": partial(from_package, "seals", "seals/Parabola-v0"),
 }
 
 

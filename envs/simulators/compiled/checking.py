@@ -14,6 +14,7 @@ from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.tracing.inputs import GENERATORS
 from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy.replica import Replica
 from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
 from stepswarm.planner import Root
 from stepswarm.planner.sampling.samplers import SpaceSampler, draw_sequences
@@ -70,7 +71,8 @@ class Checker:
         kinds = tuple(map(_replaying, dice.Dice.classes, GENERATORS.values()))
         self._dice = type("ReplayingDice", (dice.Dice,), {"classes": kinds})()
         self._stepper = Stepper(main.env, main.engine, main.codec, self._dice)
-        self._stepper.recipe.constants.locks = False
+        # Nothing is taken for a constant, so that one copy can be restored for each rollout.
+        self._stepper.recipe.constants.locks, self._stepper.recipe.changing = False, None
         self._rng, self._compiled_steps = np.random.default_rng(0), 0
 
     @property
@@ -83,9 +85,10 @@ class Checker:
         Raises `Differs` or `StepFailed`.
         """
         step, n_left = live.twin(), (n_steps := min(wanted, budget // 4))
+        replica = until_fresh(self._stepper.replicate)
         for actions, noise in self._rollouts(live, root, n_steps, budget - 2 * n_steps):
             if n_left > 0:
-                n_left -= self._replay(step, actions[:n_left], noise[:n_left])
+                n_left -= self._replay(step, replica, actions[:n_left], noise[:n_left])
         return n_steps - n_left
 
     def _rollouts(
@@ -127,10 +130,10 @@ class Checker:
         order += [int(rewards.max(axis=0).argmax()), int(rewards.min(axis=0).argmin()), *range(count)]
         return [(actions[: lengths[at], at], noise[: lengths[at], at]) for at in dict.fromkeys(order)]
 
-    def _replay(self, step: CompiledStep, actions: Floats, noise: Floats) -> int:
+    def _replay(self, step: CompiledStep, replica: Replica, actions: Floats, noise: Floats) -> int:
         """Each step starts from the copy's state, so that rounding does not add up."""
         stepper = self._stepper
-        replica = until_fresh(stepper.replicate)
+        replica.load(replica.root)
         stacks, n_taken = [Stack(replica.layers, replica.layers, [])], 0
         try:
             state = step.read(stacks)
