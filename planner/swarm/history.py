@@ -62,8 +62,8 @@ class History(NamedTuple):
         """The path of `walker` as it stood after moving in `epoch`, before it cloned."""
         most, width = self.starts[epoch + 1], self.actions.shape[1] // self.rewards.shape[1]
         actions, rewards = np.empty((most, width)), np.empty(most)
-        first = _trace(self, epoch, walker, actions, rewards)
-        return Path(actions[first:], rewards[first:], bool(self.ended[epoch, walker]))
+        first, ended = _trace(self, epoch, walker, actions, rewards)
+        return Path(actions[first:], rewards[first:], bool(ended))
 
 
 def new_history(
@@ -104,15 +104,15 @@ def log_moves(
 
 
 @in_place
-def _trace(history: History, epoch: int, walker: int, actions: Floats, rewards: Floats) -> int:
-    """Fill `actions` and `rewards` from the back, and return where the path starts."""
-    first, width = actions.shape
+def _trace(history: History, epoch: int, walker: int, actions: Floats, rewards: Floats) -> tuple[int, bool]:
+    """Fill `actions` and `rewards` from the back. Returns where the path starts, and whether it has ended."""
+    (first, width), ended = actions.shape, False
     while walker != NO_PARENT:
-        first -= history.steps[epoch, walker]
+        first, ended = first - history.steps[epoch, walker], ended | history.ended[epoch, walker]
         for step in range(history.steps[epoch, walker]):
             row = history.starts[epoch] + step
             rewards[first + step] = history.rewards[row, walker]
             for column in range(width):
                 actions[first + step, column] = history.actions[row, walker * width + column]
         epoch, walker = epoch - 1, history.parents[epoch, walker]
-    return int(first)
+    return int(first), ended

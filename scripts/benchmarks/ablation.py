@@ -19,8 +19,8 @@ TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Taxi": ("Taxi-v4", 20, {}),
     "Gamble": ("stepswarm.scripts.benchmarks.gamble:Gamble-v0", 5, {"drift": True}),
 }
-# At the default budget, every variant holds the pole up.
-SETTINGS: dict[str, dict[str, Any]] = {"CartPole": {"budget": 512}}
+# At the default budget, every variant holds the pole up. Compiled, the gamble's states would repeat.
+SETTINGS: dict[str, dict[str, Any]] = {"CartPole": {"budget": 512}, "Gamble": {"simulator": "copy"}}
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
     **{f"Without {part}": {"without": part} for part in ADDITIONS},

@@ -17,11 +17,9 @@ def share_right(trial: Trial) -> float:
     """The share of choices that have the higher expected payoff."""
     env, choices = Gamble(**trial.keywords), []
     for seed in trial.seeds:
-        agent, (observation, _), over = (
-            StepSwarmAgent(env, seed=seed, **trial.settings),
-            env.reset(seed=seed),
-            False,
-        )
+        # A compiled step would leave the drift out of its keys, and so its states would always repeat.
+        agent = StepSwarmAgent(env, seed=seed, simulator="copy", **trial.settings)
+        (observation, _), over = env.reset(seed=seed), False
         while not over:
             # The steps spent waiting need no plan.
             if env.choosing:

@@ -166,3 +166,10 @@ def test_a_simulator_that_breaks_the_contract_is_refused():
 def test_a_bad_setting_is_named(settings):
     with pytest.raises((TypeError, ValueError), match=next(iter(settings))):
         Settings(**settings)
+
+
+def test_a_path_that_ended_in_an_earlier_epoch_says_so():
+    line = Line(lambda position: 0 * position - 1, lambda position: position >= 2)
+    settings = Settings(budget=2000, without=("cloning",))
+    path = Swarm(line, line.root(steps_left=30), settings, seed=0).run()
+    assert (len(path.actions), path.ended) == (2, True)

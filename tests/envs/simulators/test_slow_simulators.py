@@ -16,6 +16,8 @@ from stepswarm.envs import SimulatorError
 from stepswarm.planner import Settings, StepSwarm
 from support import Line
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 
 def decisions(env, n_steps, **settings):
     agent, (observation, info) = StepSwarmAgent(env, seed=0, **settings), env.reset(seed=0)
