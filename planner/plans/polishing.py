@@ -142,10 +142,8 @@ def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> Comp
     if simulator is None or simulator.random or simulator.gives_masks or terminal_value(context) is not None:
         return None
     simulator.check_states(root.state)
-    here, batch = (
-        simulator.new_batch(root.state, np.empty(size, dtype=np.int64), np.zeros((n_steps, size)))
-        for size in (1, count)
-    )
+    here = simulator.new_batch(root.state, np.empty(1, np.int64), np.zeros((n_steps, 1)))
+    batch = simulator.new_batch(root.state, np.empty(count, np.int64), np.zeros((n_steps, count)))
     scoring, spent = read_scoring(context.settings), np.zeros(1, dtype=np.int64)
     kernel = simulator.address(batch), simulator.model
     return CompiledTrials(*kernel, here, batch, scoring, np.empty(count), spent)

@@ -159,10 +159,11 @@ class PlanSearch:
 
 def _break_tie(finalists: Finalists, value: NearStart) -> Finalists:
     """Where only survival pays, survivors tie and the choice would drift. `value` decides among them."""
-    values, ends = finalists.ballot.values.copy(), finalists.ends
+    ends = finalists.ends
     # An observation can change its length, and then says nothing about the start.
     if ends is None or len(ends) != len(value.start) or not finalists.coverage.n_endings:
         return finalists
+    values = finalists.ballot.values.copy()
     tied = (values == (top := values[values.argmax()])).nonzero()[0]
     if top > 0 and len(tied) > 1:
         best = int(tied[value(Leaves(features=ends.take(tied, axis=1))).argmax()])

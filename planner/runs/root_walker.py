@@ -123,9 +123,7 @@ class Drive:
                     bar.set_postfix(score=f"{self._walker.score:.6g}", time=self._walker.time, refresh=False)
                     bar.update(epochs - bar.n)
 
-        actions = np.concatenate(
-            [np.zeros((0, self._context.codec.width)), *(move[0] for move in self._moves)]
-        )
+        actions = np.vstack([np.zeros((0, self._context.codec.width)), *(move[0] for move in self._moves)])
         path = Path(actions, np.array(self._rewards), self._walker.ended)
         return Run(path, self._walker, epochs, self._simulated_steps, reason or "max_epochs", self._tree)
 

@@ -101,7 +101,8 @@ _ADDRESSES: dict[object, int] = {}
 
 def as_compiled(simulator: Simulator) -> CompiledSimulator | None:
     """`simulator`, if calling its kernel is all that stepping it means: nothing has replaced `advance`."""
-    simulator = simulator if "advance" in vars(simulator) else simulator.compiled or simulator
+    if simulator.compiled is not None and "advance" not in vars(simulator):
+        simulator = simulator.compiled
     if not isinstance(simulator, CompiledSimulator) or not simulator.callable_by_address:
         return None
     is_plain = getattr(simulator.advance, "__func__", None) is _ADVANCE

@@ -21,7 +21,7 @@ HALVES = np.uint64(0x0000FFFF0000FFFF)
 
 
 def new_stream(rng: np.random.Generator) -> Stream:
-    return np.array([rng.bit_generator.random_raw()], dtype=np.uint64)
+    return rng.bit_generator.random_raw(1)
 
 
 @inlined

@@ -104,10 +104,13 @@ def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, s
         # All companions stand the same random number of places on, so that memory is read in order.
         fill_uniform(stream, values[row, :1])
         shift = int(values[row, 0] * count)
-        for walker in range(count):
-            other = np.uint32(walker + shift - count * (walker + shift >= count))
-            source = other if old_values[other] > old_values[walker] else np.uint32(walker)
-            values[row, walker], sources[row, walker] = old_values[source], old_sources[source]
+        new_values, new_sources = values[row], sources[row]
+        for start, stop, offset in ((0, count - shift, shift), (count - shift, count, shift - count)):
+            for walker in range(start, stop):
+                own, other = np.uint64(walker), np.uint64(walker + offset)
+                kept, offered = old_sources[own], old_sources[other]
+                new_sources[own] = offered if old_values[other] > old_values[own] else kept
+                new_values[own] = max(old_values[own], old_values[other])
 
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
