@@ -129,6 +129,10 @@ class EnvSimulator(Simulator):
             return None
         return first_difference(expected.tolist(), found.tolist(), "the state", ROUNDING)
 
+    def has_changed_unseen(self) -> bool:
+        """Whether the env has changed since the last call, in a way that its roots do not show."""
+        return False
+
     def shown(self, states: States) -> Any:
         """For a batch of one, what the outermost simulated layer would show; or None if that is unknown."""
         return None

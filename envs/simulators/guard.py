@@ -188,12 +188,14 @@ class Guard:
         # Only whether it has been drawn from is read, which says nothing of its draws.
         mark = hash(repr(getattr(getattr(generator, "bit_generator", None), "state", None)))
         standing, self._standing = self._standing, (mark, copy.deepcopy(observation))
+        has_changed = simulator.has_changed_unseen()
         if standing is None:
             return
         is_new = first_difference(standing[1], observation, "") is not None
         # By chance, an env with no time limit may stay as it is at a step, and still show something new.
         may_stay = simulator.random and root.steps_left is None
-        if standing[0] != mark or (is_new and may_stay and not self._would_move(simulator, root, action)):
+        has_changed |= standing[0] != mark
+        if has_changed or (is_new and may_stay and not self._would_move(simulator, root, action)):
             self._has_moved, self._n_strange = True, 0
         else:
             self._n_strange += is_new

@@ -14,6 +14,8 @@ from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Mismatch
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
 from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.replica import Snapshot
+from stepswarm.envs.simulators.copy.stepper import until_fresh
 from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.envs.simulators.hidden.secrets import N_WORLDS
 from stepswarm.planner import Outcome, Root, Simulator
@@ -33,6 +35,7 @@ class CompilingSimulator(GeneralSimulator):
         self.name, self.default_budget = CompiledStep.name, CompiledStep.default_budget
         self._step: CompiledStep | None = None
         self._checker: Checker | None = None
+        self._standing: Snapshot | None = None
         self._n_decisions = self._n_compilations = self._n_changes = self._owed = 0
         self._has_secrets, self._digest = False, b""
 
@@ -189,6 +192,13 @@ class CompilingSimulator(GeneralSimulator):
             if states.dtype == object or self._step is None
             else self._step.observe(states)
         )
+
+    def has_changed_unseen(self) -> bool:
+        """A compiled state leaves out parameters, and what steps write and never read."""
+        if self.not_compiled is not None:
+            return False
+        before, self._standing = self._standing, until_fresh(self._stepper.replicate).root
+        return before is not None and before.replica.difference(before, self._standing) is not None
 
     def shown(self, states: States) -> Any:
         return super().shown(states) if states.dtype == object else None

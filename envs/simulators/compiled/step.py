@@ -69,7 +69,10 @@ class CompiledStep(CompiledSimulator):
             raise Unsupported("its secrets lie among too many numbers", "keep only the data of one episode")
         if loading.size_of(text := KernelWriter(program, len(stacks)).assembly()) > loading.MOST_INSTRUCTIONS:
             raise Unsupported("The step is too long", "let it work on fewer numbers")
-        address = loading.load(text, type(stacks[0].layers[-1]).__name__)
+        try:
+            address = loading.load(text, type(stacks[0].layers[-1]).__name__)
+        except RuntimeError as error:
+            raise Unsupported(f"LLVM has failed on it ({error!s:.200})", "try another machine") from error
         try:
             state = (step := cls(program, len(stacks), address)).read(stacks)
         except layouts.Mismatch as error:
@@ -94,8 +97,11 @@ class CompiledStep(CompiledSimulator):
     def read(self, stacks: list[Stack]) -> Floats:
         """Take on the parameters of `stacks`, and return the state (1, rows). Raises `Mismatch`."""
         program, state = self.program, np.full((1, self.n_rows), np.nan)
-        memory, rows = program.reader.read(stacks[0])
-        state[0, : len(rows)] = rows
+        try:
+            memory, rows = program.reader.read(stacks[0])
+            state[0, : len(rows)] = rows
+        except (LookupError, OverflowError, TypeError) as error:
+            raise layouts.Mismatch from error
         if self.n_worlds > 1:
             worlds = [np.concatenate(program.reader.read(stack)) for stack in stacks]
             memory, state[0, -1] = np.concatenate(worlds * (self.n_worlds // len(worlds))), -1

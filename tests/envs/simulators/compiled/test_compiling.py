@@ -251,6 +251,16 @@ def test_secrets_are_drawn_anew_for_a_compiled_step(tmp_path):
         assert is_right(episode.total_reward)
 
 
+def test_an_env_with_no_state_to_speak_of_is_not_taken_for_another(tmp_path):
+    env = generate(tmp_path, "self.x, self.t = a, 0")
+    agent, observation = StepSwarmAgent(env, seed=0, budget=256, simulator="compiled"), np.zeros(2)
+    for time in range(40):
+        agent.act(observation)
+        observation = env.step(time % 3)[0]
+    with pytest.raises(SimulatorError, match="belong to another env"):
+        [agent.act(np.full(2, time)) for time in range(40)]
+
+
 def test_threads_and_history_change_no_result():
     env, sizes = compiling.subclass("Pendulum-v1"), {"n_walkers": 5000, "step_epochs": 3}
     plain, shared, recorded = (
