@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.compiled.library import prelude
+from stepswarm.envs.simulators.compiled.library import numpy_prelude
 from stepswarm.envs.simulators.compiled.library.numbers import as_number, compute, convert, node_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, FIXED_SIZE, MOST_ROWS, nodes_of
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine, Restart
+
+SHORT = 32  # A slice of so short a sequence is traced for each place where it may start.
 
 
 def block(m: Machine, value: Any, kind: Any = None) -> Any:
@@ -90,19 +92,32 @@ def checked_index(m: Machine, index: v.Scalar, count: int) -> Node:
 
 def each_slice(m: Machine, key: v.Record, count: int, function: Callable[[slice], Any]) -> Any:
     """`function`, for each slice that `key` may turn out to be in a sequence of `count`."""
+    width = _window(m, key)
 
     def bound(value: Any) -> Any:
+        low = -count - 1 - (width or 0)
         if isinstance(value, v.Scalar) and not value.node.is_uniform and m.possible(value.node) is None:
             if count > 256:
                 raise v.Unsupported("a slice of a long array has a length that varies", FIXED_SIZE)
-            node, low = value.node, -count - 1
+            node = value.node
             value = v.Scalar((node > count).select(count, (node < low).select(low, node)), value.type)
-        return m.choices(value, -count - 1, count)
+        return m.choices(value, low, count)
 
     def run(*bounds: Any) -> Any:
-        return m.each(lambda *each: v.really(function, slice(*each)), *map(bound, bounds))
+        return m.each(lambda *each: function(slice(*each)), *map(bound, bounds))
 
+    if width is not None:
+        return m.each(lambda start: function(slice(start, start + width)), bound(key.values[0]))
     return m.each(run, *key.values)
+
+
+def long_window(m: Machine, key: v.Record, count: int) -> tuple[Node, int] | None:
+    """The start and length of a slice that moves along a long sequence, whose ends it must not pass."""
+    if count <= SHORT or (width := _window(m, key)) is None or width > count:
+        return None
+    start = key.values[0].node
+    m.require((start >= 0) & (start <= count - width), "a slice passes an end of its array")
+    return start.within(0, count - width), width
 
 
 def _terms(node: Node, sign: int, terms: Counter[Node]) -> Counter[Node]:
@@ -121,7 +136,8 @@ def _window(m: Machine, key: v.Record) -> int | None:
     terms = {node: n for node, n in _terms(stop.node, 1, _terms(start.node, -1, Counter())).items() if n}
     if start.node.is_uniform or not all(node.is_uniform for node in terms):
         return None
-    return max(0, int(sum(n * m.pin(node) for node, n in terms.items())))
+    width = int(sum(n * m.pin(node) for node, n in terms.items()))
+    return width if width >= 0 else None
 
 
 def concrete(m: Machine, value: Any) -> Any:
@@ -161,13 +177,9 @@ def _select(m: Machine, array: v.Array, parts: tuple[Any, ...], use: Callable[..
         if isinstance(part, v.Scalar) and part.type not in (bool, np.bool_):
             offset, room, part = checked_index(m, part, count), count, 0
         elif isinstance(part, v.Record) and part.kind is slice:
-            width = _window(m, part) if count > 32 else None
-            if width is None or width > count:
-                again = functools.partial(_with_slice, m, array, parts, place, use)
-                return each_slice(m, part, count, again)
-            start, room = part.values[0].node, count - width + 1
-            m.require((start >= 0) & (start < room), "a slice passes an end of its array")
-            offset, part = start.within(0, room - 1), slice(width)
+            if (window := long_window(m, part, count)) is None:
+                return each_slice(m, part, count, functools.partial(_with_slice, m, array, parts, place, use))
+            offset, room, part = window[0], count - window[1] + 1, slice(window[1])
         elif (part := concrete(m, part)) is v.UNSET:
             raise v.Unsupported("this kind of index is not supported", "index one element at a time")
         if offset is not None:
@@ -211,7 +223,7 @@ def _parts(key: Any) -> Any:
 def get_item(m: Machine, array: v.Array, key: Any) -> Any:
     parts = _parts(key)
     if len(parts) == 1 and (indices := _varying(m, parts[0])) is not None:
-        return m.call(prelude.gather, array, indices)
+        return m.call(numpy_prelude.gather, array, indices)
 
     def use(view: v.Array, is_copy: bool) -> Any:
         return result(m, nodes_of(m, view), array.type) if is_copy else view
@@ -222,7 +234,7 @@ def get_item(m: Machine, array: v.Array, key: Any) -> Any:
 def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
     parts = _parts(key)
     if len(parts) == 1 and (indices := _varying(m, parts[0])) is not None:
-        m.call(prelude.scatter, array, indices, value)
+        m.call(numpy_prelude.scatter, array, indices, value)
         return
     if isinstance(content := m.get(array.cell), v.Span):
         if content.size > MOST_ROWS:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from stepswarm.envs.simulators.compiled.library import arrays, numbers, prelude, sequences
+from stepswarm.envs.simulators.compiled.library import arrays, numbers, numpy_prelude, sequences
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 
@@ -240,16 +240,17 @@ INTRINSICS: dict[Any, Any] = {
 }
 AS_NAMED = _named("where argwhere nonzero flatnonzero count_nonzero clip mean argmax argmin argsort diff")
 AS_NAMED += _named("outer cross interp searchsorted array_equal isclose allclose")
+AS_NAMED += _named("pad insert take diag trace ptp average digitize isin nan_to_num")
 REWRITTEN: dict[Any, Any] = {
-    **{function: getattr(prelude, function.__name__) for function in AS_NAMED},
-    np.var: prelude.variance,
-    np.std: prelude.deviation,
-    np.sort: prelude.sorted_array,
-    np.linalg.norm: prelude.norm,
-    np.linalg.solve: prelude.solve,
-    np.linalg.inv: prelude.inverse,
+    **{function: getattr(numpy_prelude, function.__name__) for function in AS_NAMED},
+    np.var: numpy_prelude.variance,
+    np.std: numpy_prelude.deviation,
+    np.sort: numpy_prelude.sorted_array,
+    np.linalg.norm: numpy_prelude.norm,
+    np.linalg.solve: numpy_prelude.solve,
+    np.linalg.inv: numpy_prelude.inverse,
 }
-PURE = _named("arange linspace eye identity diag tril triu meshgrid unique median percentile ndindex dtype")
+PURE = _named("arange linspace eye identity tril triu meshgrid unique median percentile ndindex dtype")
 PURE += _named("can_cast issubdtype broadcast_shapes") + _named("cholesky pinv det matrix_power", np.linalg)
 AS_METHODS = "sum prod max min any all cumsum mean var std argmax argmin argsort clip dot round nonzero copy"
 METHODS: dict[str, Any] = {
@@ -264,8 +265,9 @@ METHODS: dict[str, Any] = {
         )
     ),
     "item": v.Intrinsic(_item),
-    "fill": prelude.fill,
-    "tolist": prelude.to_list,
+    "sort": numpy_prelude.sort_in_place,
+    "fill": numpy_prelude.fill,
+    "tolist": numpy_prelude.to_list,
 }
 
 

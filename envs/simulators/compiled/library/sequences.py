@@ -184,7 +184,9 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
         return m.each(lambda content: _get(m, content, key), items(m, owner))
 
     def cut(content: tuple[Any, ...]) -> Any:
-        return arrays.each_slice(m, key, len(content), lambda span: content[span])
+        if (window := arrays.long_window(m, key, len(content))) is not None:
+            return tuple(_get(m, content, v.scalar(window[0] + place, int)) for place in range(window[1]))
+        return arrays.each_slice(m, key, len(content), lambda span: v.really(content.__getitem__, span))
 
     found = m.each(cut, items(m, owner))
     return m.container(found) if kind is list else m.each("".join, found) if kind is str else found

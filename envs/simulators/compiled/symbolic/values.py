@@ -192,7 +192,9 @@ class Fixed(NamedTuple):
 
 def is_outside(place: Place) -> bool:
     """Whether copies of the env would share what lies at `place`."""
-    return isinstance(place[0], Fixed) or any(kind in ("closure", "special") for kind, _ in place[1:])
+    return isinstance(place[0], Fixed) or any(
+        kind in ("closure", "special", "column") for kind, _ in place[1:]
+    )
 
 
 def is_number(value: Any) -> bool:

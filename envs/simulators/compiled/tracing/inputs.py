@@ -7,14 +7,15 @@ it is as it was. Reading runs none of the user's code.
 import logging
 import operator
 import random
+import sys
 import types
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.inspection.reach import attributes_of
+from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.compiled.library import draws
+from stepswarm.envs.simulators.compiled.library import draws, frames
 from stepswarm.envs.simulators.compiled.library.sequences import MOST_ITEMS, is_constant
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic import values as v
@@ -49,6 +50,10 @@ def _closure(function: Any, index: int) -> Any:
         return v.UNSET
 
 
+def _numbered(table: Any) -> Any:
+    return sys.modules["pandas"].RangeIndex(len(table))
+
+
 STEPS: dict[str, Any] = {
     "attribute": lambda owner, name: owner.__dict__.get(name, v.UNSET),
     "slot": lambda owner, name: attributes_of(owner).get(name, v.UNSET),
@@ -58,6 +63,8 @@ STEPS: dict[str, Any] = {
     "item": operator.getitem,
     "closure": _closure,
     "special": getattr,
+    "columns": lambda table, _: (*getattr(table, "columns", ()), table.index.equals(_numbered(table))),
+    "column": lambda table, name: (table if name is None else table[name]).to_numpy(),
     "content": lambda owner, _: owner,
 }
 
@@ -286,7 +293,8 @@ class Inputs:
         if id(real) in self._first:
             self._note(place, ALIAS, self._numbers[self._first[id(real)]])
             return self._values[self._first[id(real)]]
-        self._first[id(real)] = place
+        if place[-1][0] != "column":  # That is a new view each time, whose id may be used again.
+            self._first[id(real)] = place
         if kind is np.ndarray and real.dtype.type in v.NUMBERS:
             self._note(place, SHAPE, (real.shape, real.dtype))
             return v.Array(
@@ -304,8 +312,22 @@ class Inputs:
             return v.Container(self.cell((*place, CONTENT)), kind, maxlen)
         if layouts.is_traceable(kind):
             return v.Object(kind, place)
+        if package_of(kind.__module__) == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+            return self._read_table(place, kind.__name__ == "Series")
         what = f"an array of {real.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
         return v.Opaque(v.Unsupported(f"it uses {what}", "keep the data in numbers, arrays, lists or dicts"))
+
+    def _read_table(self, place: v.Place, is_series: bool) -> Any:
+        *names, is_numbered = labels = self.real((*place, ("columns", None)))
+        self._note((*place, ("columns", None)), EQUAL, labels)
+        if not (is_numbered and is_constant(labels) and len(set(names)) == len(names)):
+            return v.Opaque(v.Unsupported("a table has an index of its own", "call reset_index()"))
+        arrays = tuple(self.value((*place, ("column", name))) for name in ([None] if is_series else names))
+        given = (
+            {"values": arrays[0], "iat": arrays[0]} if is_series else {"names": (*names,), "arrays": arrays}
+        )
+        cells = {name: v.Cell(value) for name, value in given.items()}
+        return v.Object(frames.Series if is_series else frames.Frame, cells=cells)
 
     def _read_content(self, place: v.Place, real: Any) -> Any:
         if isinstance(real, np.ndarray):

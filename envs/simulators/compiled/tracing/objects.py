@@ -17,7 +17,9 @@ from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.compiled.library import (
     arrays,
     draws,
+    frames,
     numpy_calls,
+    numpy_prelude,
     prelude,
     python_calls,
     sequences,
@@ -49,7 +51,7 @@ def is_library(module: str | None) -> bool:
 
 def is_ours(module: str | None) -> bool:
     """Whether it is one of the modules that stand in for libraries, which need no checks."""
-    return module in (prelude.__name__, draws.__name__)
+    return module in (prelude.__name__, numpy_prelude.__name__, draws.__name__, frames.__name__)
 
 
 class ObjectModel(Machine):
@@ -130,8 +132,10 @@ class ObjectModel(Machine):
             and not is_library(getattr(getattr(kind, name, None), "__module__", "builtins"))
         ) or isinstance(member_of(kind, name), property):
             return self._bind(self.member(kind, name), owner)
-        if (found := self._of_built_in(owner, kind, name)) is v.UNSET and hasattr(kind, name):
-            raise v.Unsupported(f"{kind.__name__}.{name} is not supported")
+        if (found := self._of_built_in(owner, kind, name)) is v.UNSET and (
+            hasattr(kind, name) or kind is frozenset
+        ):
+            raise v.Unsupported(f"{kind.__name__.removeprefix('frozen')}.{name} is not supported")
         return found
 
     def _of_built_in(self, owner: Any, kind: type, name: str) -> Any:
@@ -162,10 +166,11 @@ class ObjectModel(Machine):
                 return own
             if (shared := self.member(owner.type, name)) is not v.UNSET:
                 return self._bind(shared, owner)
+            if owner.type is frames.Frame and name in self.get(owner.cells["names"]):
+                return sequences.get_item(self, owner, name)
             if is_ours(owner.type.__module__):
-                raise v.Unsupported(
-                    f"the random draw {name} is not supported", "use normal, uniform or the like"
-                )
+                what = "a table's" if owner.type.__module__ == frames.__name__ else "the random draw"
+                raise v.Unsupported(f"{what} {name} is not supported")
             if (fallback := self.member(owner.type, "__getattr__")) is v.UNSET:
                 return v.UNSET
             return self.call(fallback, owner, name)
