@@ -515,12 +515,14 @@ class Trader(Counter):
 
 def test_large_constant_table_is_copied_once_and_an_edit_is_seen():
     env = started(Trader(pd.DataFrame(np.random.default_rng(0).normal(size=(250_000, 8)))))
-    simulator = make_simulator(env)
-    first, second = (simulator.capture().state[0].attributes[0]["prices"].to_numpy() for _ in range(2))
+    copy, default = make_simulator(env, simulator="copy"), make_simulator(env)
+    first, second = (copy.capture().state[0].attributes[0]["prices"].to_numpy() for _ in range(2))
     assert np.shares_memory(first, second)
     assert not np.shares_memory(first, env.prices.to_numpy())
+    default.capture()
     env.prices.iat[1, 0] = 7.0
-    assert simulate(simulator, simulator.capture().state, [1]).rewards.item() == 7
+    for simulator in (copy, default):
+        assert simulate(simulator, simulator.capture().state, [1]).rewards.item() == 7
 
 
 class Painter(Counter):
