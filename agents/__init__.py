@@ -5,7 +5,9 @@ from stepswarm.agents.baselines.learners.options import OptionsAgent
 from stepswarm.agents.baselines.learners.q_learning import QLearningAgent
 from stepswarm.agents.baselines.planners.cem import CEMAgent
 from stepswarm.agents.baselines.planners.mcts import MCTSAgent
+from stepswarm.agents.baselines.planners.model_based import ModelBasedAgent
 from stepswarm.agents.baselines.planners.mppi import MPPIAgent
+from stepswarm.agents.baselines.planners.rollout import RolloutAgent
 from stepswarm.agents.baselines.planners.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
@@ -26,12 +28,14 @@ __all__ = [
     "Episode",
     "MCTSAgent",
     "MPPIAgent",
+    "ModelBasedAgent",
     "NotApplicableError",
     "OptionsAgent",
     "PolicyAgent",
     "QLearningAgent",
     "RandomAgent",
     "RandomShootingAgent",
+    "RolloutAgent",
     "StepSwarmAgent",
     "ValueIterationAgent",
     "compare",

@@ -8,12 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from stepswarm.agents.base import Agent
+from stepswarm.agents.trained import read_advice
 from stepswarm.envs.inspection.conventions import MASK, read_mask
 from stepswarm.envs.inspection.wrappers import sampling_space
+from stepswarm.envs.simulators.advice import Adviser, Function
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, StaleRoot
 from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
-from stepswarm.envs.simulators.model import Function, ModelSimulator
+from stepswarm.envs.simulators.model import ModelSimulator
 from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer, check_seed
@@ -43,12 +45,10 @@ class PlanningAgent(Agent):
         seed: int | None,
         workers: int | None,
         model: Function | None,
-        value: Function | None = None,
-        policy: Function | None = None,
+        value: Any = None,
+        policy: Any = None,
     ) -> None:
         super().__init__(env)
-        if model is None and (value is not None or policy is not None):
-            raise ValueError("value and policy need model: they are called on the model's observations")
         if model is not None and (
             options.resample is not None or options.tolerance or options.simulator != "auto"
         ):
@@ -57,9 +57,11 @@ class PlanningAgent(Agent):
             )
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
+        policy, value = read_advice(policy, value, env)
+        options = dataclasses.replace(options, observes=policy is not None or value is not None)
         self.settings, self._options, self._workers = settings, options, workers
         self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
-        self._functions = None if model is None else (model, value, policy, options.tensors)
+        self._model, self._advice = model, (policy, value)
         self._build(seed)
 
     @property
@@ -74,8 +76,15 @@ class PlanningAgent(Agent):
         self._next_seed = int(np.random.SeedSequence(check_seed(seed)).generate_state(1)[0])
         self._simulator = (
             build_simulator(self.env, self._options, fast=self._is_fast)
-            if self._functions is None
-            else ModelSimulator(self.env, *self._functions)
+            if self._model is None
+            else ModelSimulator(self.env, self._model, self._options.tensors)
+        )
+        how = self._options.tensors, self._model is not None
+        self._simulator.take_advice(
+            *(
+                None if function is None else Adviser(function, self.env.observation_space, codec, *how)
+                for function, codec in zip(self._advice, (self._simulator.codec, None), strict=True)
+            )
         )
         self.sees = self._simulator.sees
         if self._workers is not None:
@@ -112,14 +121,14 @@ class PlanningAgent(Agent):
         simulator = self._simulator
         if not simulator.codec.describes(sampling_space(self.env)):
             return True
-        if self._functions is not None or simulator.compiled is not None:
+        if self._model is not None or simulator.compiled is not None:
             return False  # A compiled step notices any change by itself.
         return simulator_class(self.env, fast=self._is_fast) is not type(simulator)
 
     def _capture(self, obs: Any, info: Info | None, budget: int) -> tuple[Root, int]:
         """The env's present state, in a checked simulator; and the steps that the checks took."""
         simulator, guard = self._simulator, self._guard
-        spent = simulator.verify(budget, obs, info)
+        spent, simulator.root_observation = simulator.verify(budget, obs, info), obs
         root = simulator.capture(obs, info)
         try:
             guard.review(simulator, root, obs, info, budget - spent)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from stepswarm.agents.planning import PlanningAgent
+from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
-from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Settings, StepSwarm
 
 
@@ -17,8 +17,9 @@ class StepSwarmAgent(PlanningAgent):
         workers: Cores to use: processes for a copied env, and threads otherwise. It changes no result.
         model: (observations, actions) -> (next observations, rewards[, terminated]), for a batch, in NumPy
             or PyTorch. The agent then plans from the observation, and never copies `env`.
-        value: observations -> the return expected from there on. It is the search's terminal value.
-        policy: observations -> actions worth trying. It and `value` need `model`.
+        value: observation -> the return expected from there on. It is the search's terminal value.
+        policy: observation -> action. The agent plays no worse than it, beyond sampling error. Both take one
+            observation or a batch, and may be PyTorch modules. A Stable-Baselines3 model gives both.
         tensors: Call those three with PyTorch tensors. A `torch.nn.Module` always gets them.
         sees: "shown" keeps from the planner what `reset` drew and has not shown, and the rest of a recorded
             series. "state" grants it the env's whole state.
@@ -37,8 +38,8 @@ class StepSwarmAgent(PlanningAgent):
         seed: int | None = None,
         workers: int | None = None,
         model: Function | None = None,
-        value: Function | None = None,
-        policy: Function | None = None,
+        value: Any = None,
+        policy: Any = None,
         tensors: bool = False,
         sees: str = "shown",
         resample: Resample | None = None,

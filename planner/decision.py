@@ -38,7 +38,7 @@ class Decision:
         depth: The most steps that a walker got ahead, in the search whose plan won.
         ended_share: Of that search's walkers, the share that met the end of the episode. A walker that
             ended counts once, and so does the clone that took its place.
-        expected_return: What the action is expected to lead to, as far as the search could see.
+        expected_return: The return to expect, if the search's last rewards go on to the time limit.
         tree: That search's history, if the setting `history` asks for it.
     """
 

@@ -10,17 +10,20 @@ import numpy as np
 from stepswarm.planner import tuning
 from stepswarm.planner.decision import Decision, any_decision, rank_candidates
 from stepswarm.planner.graph.search import GraphSearch, action_menu
+from stepswarm.planner.learning.search import FeedbackSearch, can_learn
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plans.search import PlanSearch
 from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import Settings
-from stepswarm.planner.settings.sizing import decision_budget
+from stepswarm.planner.settings.sizing import decision_budget, plain_budget
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_flag
+from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.guide import FMCGuide
 from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.scaling import ActionScale
 from stepswarm.planner.swarm.search import Finalists, Search
 from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
@@ -44,7 +47,8 @@ class StepSwarm:
 
     def reset(self) -> None:
         """Forget the episode. `decide` does so itself when a root does not follow the last one."""
-        self._plans = PlanSearch(self._context)
+        self._plans, self._scale = PlanSearch(self._context), ActionScale(self._context)
+        self._feedback: FeedbackSearch | None = None
         self._graph: GraphSearch | None = None
         self._first_root: Root | None = None
         self._last_root: Root | None = None
@@ -83,7 +87,7 @@ class StepSwarm:
             raise ValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
         self._adopt(root, found, winner := int(sources[int(chosen)]))
 
-        expected, seen, codec = found.expected(winner), found.coverage, context.codec
+        expected, seen, codec = shown(found.expected(winner)), found.coverage, context.codec
         errors = found.errors if context.simulator.random else functools.partial(np.zeros, count)
         rank = functools.partial(rank_candidates, codec, ballot, settings.sign, winner, expected, errors)
         action, votes = codec.decode(ballot.first_actions[winner]), tally(closed, codec, int(chosen))
@@ -116,9 +120,9 @@ class StepSwarm:
         walker = start if isinstance(start, RootWalker) else RootWalker(start, start.observation)
         context.simulator, root = own.exact_twin(walker.root)
         try:
-            shown = walker.observation
-            shown = context.simulator.observe(root.state)[0] if shown is None else shown
-            walker = dataclasses.replace(walker, root=root, observation=shown)
+            seen = walker.observation
+            seen = context.simulator.observe(root.state)[0] if seen is None else seen
+            walker = dataclasses.replace(walker, root=root, observation=seen)
             self.reset()
             drive = Drive(context, walker, self._choose_move, self.reset, self._only_improving)
             return drive.run(max_epochs, reward_limit, show_pbar, report_interval, callback)
@@ -133,12 +137,15 @@ class StepSwarm:
     def _adopt(self, root: Root, found: Finalists, winner: int) -> None:
         """Keep the winner's plan as the next warm start, and mark it in the search's history."""
         tree = found.coverage.tree
-        if self._graph is None:
+        if self._feedback is not None and self._feedback.tail is not None:
+            self._plans.look_further()
+        if found.advice is None:
             self._path = found.path(winner)
             self._plans.keep(self._path)
+            self._scale.note(self._path.actions)
             if tree is not None:
                 tree.chosen = tree._follow(self._path.actions)
-        elif tree is not None:
+        elif tree is not None and self._graph is not None:
             tree.chosen = self._graph.route(root, found.ballot.first_actions[winner], tree)
 
     def _search(self, root: Root) -> Finalists:
@@ -147,13 +154,29 @@ class StepSwarm:
             search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
             search.finish()
             return search.finalists()
-        if self._graph is not None and (pooled := self._graph.search(root)) is not None:
-            return pooled
+        self._scale.adapt(root)
+        if not ((self._learns() or context.simulator.suggests) and context.settings.accumulate_rewards):
+            self._feedback = None
+            return self._search_plainly(root)
+        self._feedback = self._feedback or FeedbackSearch(context, root)
+        return self._feedback.search(root, self._search_plainly, self._learns)
+
+    def _learns(self) -> bool:
+        return can_learn(self._context) and not (self._graph is not None and self._graph.is_ample)
+
+    def _search_plainly(self, root: Root) -> Finalists:
+        """Over the graph while states repeat, and otherwise over plans."""
+        if self._graph is not None:
+            with self._context.limited(plain_budget(self._context)):
+                if (pooled := self._graph.search(root)) is not None:
+                    return pooled
         self._graph = None
         return self._plans.search(root)
 
     def _follow(self, root: Root) -> Finalists | None:
         """Reuse the last search, if `root` is a state that it foresaw."""
+        if self._feedback is not None and self._feedback.tail is not None:
+            return self._feedback.follow(root)
         return self._plans.follow(root) if self._graph is None else self._graph.follow(root)
 
     def _enter(self, root: Root) -> None:
@@ -175,7 +198,7 @@ class StepSwarm:
         # With no clock, a return to the start or a state never foreseen is taken for a new episode.
         if root.key is not None and root.key == first.key:
             return False
-        return self._graph is None or self._graph.knows(root)
+        return self._graph is None or self._feedback is not None or self._graph.knows(root)
 
 
 class StepToBest(StepSwarm):
@@ -197,7 +220,7 @@ class StepToBest(StepSwarm):
     ) -> None:
         settings = settings or Settings()
         # Pooled values belong to no walker's path, and a plan that is walked at once leaves nothing to keep.
-        without = (*settings.without, "pooling", "keeping")
+        without = (*settings.without, "pooling", "keeping", "actor", "critic")
         settings = dataclasses.replace(settings, root_model="best", without=without)
         super().__init__(simulator, settings, seed=seed)
         self._only_improving = check_flag("only_improving", only_improving)

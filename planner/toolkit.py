@@ -1,17 +1,23 @@
 """What other searches are built from. `envs` and `agents` reach `swarm` only through these names.
 
 To run a swarm of your own, make a `Context` and set its budget, subclass `Guide`, and call
-`Search(root, guide).step()`. To plan with no swarm, `replay` plans and `score` the result.
+`Search(root, guide).step()`. To plan with no swarm, `replay` plans and `score` the result; or `race`
+first actions, with a `Policy` as their `Tail`.
 """
 
+from stepswarm.planner.learning.race import Tail, race
+from stepswarm.planner.learning.rollouts import Course, Policy, user_value
+from stepswarm.planner.learning.trial import Given, Uniform
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.swarm.cloning import Group
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import NO_PARENT
 from stepswarm.planner.swarm.proposals import Adaptive
 from stepswarm.planner.swarm.rollouts import draw_plans, replay, roll_out, score
+from stepswarm.planner.swarm.scaling import ActionScale
 from stepswarm.planner.swarm.search import Search
 from stepswarm.planner.swarm.walkers import Walkers
 
 __all__ = ["NO_LIMIT", "NO_PARENT", "Adaptive", "Context", "Group", "Guide", "Search", "Walkers"]
+__all__ += ["ActionScale", "Course", "Given", "Policy", "Tail", "Uniform", "race", "user_value"]
 __all__ += ["draw_plans", "replay", "roll_out", "score"]

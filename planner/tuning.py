@@ -19,6 +19,7 @@ TIME_SHARE = 0.8  # Of `time_limit`, what a search is sized to fill, since speed
 LEADER = (0, 0, 0)  # One walker replays the warm start unchanged.
 FOLLOWERS = ((1, 0, 0), (1, 2, 0.5))  # Edits that pay late need no selection; small gains need much.
 EXPLORERS = ((1, 0, 1), (1, 1, 1))  # Where effort costs and the goal is far, score keeps walkers at home.
+REORDERERS, MOVE_PARTS = (12, 0, 0), 4  # A new order is judged whole. A move spans about a quarter of a plan.
 POLICY_FOLLOWERS = (1, 0, 0)  # A policy's rollouts are judged whole.
 GRAPH_GROUPS = ((1, 2, 0), (1, 0, 0))  # One clones towards rare states; one samples the greedy policy.
 
@@ -26,6 +27,8 @@ GRAPH_GROUPS = ((1, 2, 0), (1, 0, 0))  # One clones towards rare states; one sam
 SMALLEST_NUDGE, MOST_EDITS = 0.01, 3  # Finer changes are left to polishing, and coarser to fresh draws.
 STRETCH, EXTRA_STEPS = 1.1, 4  # A variation of a plan that ends may need a little longer to get there.
 TOLERATED_SHORTFALL = 0.05  # Of a plan's predicted rewards. Losing more brings the next search forward.
+FEWEST_ROUND_WALKERS, MASKED_ROUNDS = 48, 6  # Where paths end the episode, and the budget goes in rounds.
+EXHAUSTING_DRAWS = 16  # For each possible path. With so many, none is left untried.
 
 # Scouting
 SCOUT_EVERY, SCOUT_SHARE = 4, 0.75  # A far search needs most of a budget, so few decisions can have one.
@@ -59,3 +62,58 @@ TRIAL_SHARE = 0.25  # Of the first budget, to learn whether states repeat; the r
 MOST_DISCOVERIES = 0.4  # If more of the explorers' steps find a new state, a table pools too little.
 GREED = 0.8  # The chance that a follower takes the best known action, so that its rivals are sampled too.
 CURIOSITY = 1e-3  # Of the largest reward: an untried action wins ties, and no more.
+AMPLE_TRIES = 256  # Of the average action. With fewer, a policy that generalises may still be better.
+
+# The scale of actions
+SCALE_RATIO, SCALE_MARGIN = 4.0, 3.0  # Between two scales that are probed, and above the one asked for.
+NARROWEST_GAIN = 1 / 3  # A range that would keep more of the Box than this is not worth the risk.
+PROBE_EVERY, PROBE_SHARE = 16, 1 / 12  # Decisions, until the Box proves right; and the share of a budget.
+
+# Feedback: dividing a decision's budget
+LEAST_LEARNING_BUDGET, LEAST_TRIAL_BUDGET = 2048, 64  # With less, the rollouts are too few to tell anything.
+YOUNG_RIVAL_SHARE, RIVAL_SHARE = 0.3, 0.7  # For plans or the graph: while the learners are young, and later.
+INFANCY = 10_000  # The same steps, for a learner that trails the other.
+FIRST_RESTART = 20_000  # Steps of a winner's experience, before it is worth imitating.
+RETRIAL_SHARE = 0.1  # Of a large round of learning.
+LONGEST_PAUSE, YOUTH = 15, 100_000  # Decisions that a loser sits out; but no learner with fewer steps.
+POLICY_TRIAL_SHARE, TRIAL_TRIES = 0.1, (4, 512)  # Enough to see a difference of a few percent.
+LEARNING_SHARE, AMPLE_EXPERIENCE = 0.9, 600_000  # Of the rest, at first; and the steps that halve it.
+LOAN_SHARE, LARGEST_LOAN = 0.55, 1_500_000  # Of each later default budget, spent on the first; and in all.
+FOLLOWING_DIVISOR = 16  # Between two searches of `replan_every`.
+
+# Feedback: the race
+CAUTION, RACE_CAUTION = 2.0, 1.2  # Standard errors to displace a policy, and a learnt policy's action.
+YOUNG_CAUTION = 0.7  # For the rival, against a young learner.
+HOPE = 2.5  # An action that trails the incumbent by more standard errors drops out at once.
+RACE_DEPTH, UNVALUED_DEPTH = 16, 28  # Twice a branching's, to lean less on the critic; and with no critic.
+FEWEST_RIVALS, MOST_RIVALS, TRIES_A_RIVAL = 4, 24, 48  # With fewer tries, the noise decides.
+RACE_OFFSETS = (1 / 12, 1 / 4, 1 / 36, 0.75, 2)  # Of half the working range, the likeliest gain first.
+MOST_RACE_TRIES, RACE_WALKERS = 2048, 4096  # In a round, and in a batch that stays in the cache.
+
+# Feedback: branchings
+SIBLINGS, BRANCH_DEPTH = 4, 8  # Shallower ones lean on the critic too soon; deeper ones are too few.
+LEARNING_HORIZON, LONG_DISCOUNT = 128, 0.99  # How far ahead branchings start, and the discount beyond it.
+NEAR_BIAS = 1.3  # The power of a uniform draw that picks a branching's time.
+FIRST_WALKERS, FEWEST_BRANCHINGS = 192, 4  # Small batches learn sooner. They grow, as large ones are faster.
+MATURITY, OLDEST = (
+    50_000,
+    100,
+)  # Steps of experience to a unit of age. Past the oldest, nothing slows further.
+
+# Feedback: fitting
+UNITS, END_SCALES = 32, (2, 8)  # In a layer; and the steps over which the episode's end comes into view.
+WINDOW_SHARE, LEAST_WINDOW = 0.15, 256  # Of all samples, the newest that are fitted; and the fewest.
+GAUSSIAN_RATE, CATEGORICAL_RATE, CRITIC_RATE = 0.005, 0.015, 0.012  # Adam's, at first. Logits have far to go.
+ACTOR_AVERAGING, CRITIC_AVERAGING = 0.1, 0.03  # The critic's targets are the noisier.
+ACTOR_REUSE, CRITIC_REUSE, REUSE_DECAY = 24, 3, 0.25  # Fits to a sample, at first, and its power of age.
+IMITATION_FITS = 100_000  # Samples fitted when an actor restarts from another's actions.
+SHRINKAGE = 1.0  # Over a window, an actor's curves fade at this rate, so that rare events leave no bumps.
+FIRST_PENALTY, PENALTY_GROWTH = 20, 1.5  # A huge one, in ordinary rewards. It grows by this power of age.
+CRITIC_STEPS = 2  # The first of a branching, whose returns hold the most that was simulated.
+FIRST_SPREAD, SPREAD_DECAY = 0.25, 0.55  # Wide to explore; then narrow, or it keeps too far from a cliff.
+GAUSSIAN_STEP, STEP_GROWTH, NEWTON_SHARE = 3.0, 0.5, 0.2  # A longer window averages larger steps.
+CATEGORICAL_STEP, LOGIT_STEP_GROWTH, LOGIT_DECAY = 1.5, 0.2, 0.02  # The decay lets a loser come back.
+LARGEST_LAG = 10  # Behind the best logit. From further back, an action could never return.
+LIKELIHOOD_POWER = 0.3  # A sibling's weight is this power of its chance.
+LEVELS, FEW_LEVELS, MOST_LISTED = 17, 5, 64  # For an action of up to two numbers, and of more; or all values.
+SHARED_MOVE, SHARING_PARTS = 0.8, 8  # How much neighbouring levels share, and across what part of the range.

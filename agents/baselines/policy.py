@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.agents.base import Agent
-from stepswarm.agents.baselines.trained import Pipeline, Trained, is_model, outline
+from stepswarm.agents.trained import Pipeline, check_spaces, unpack
 from stepswarm.envs.inspection.conventions import mask_source, read_mask
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
 from stepswarm.planner.simulation.actions import ActionCodec
-from stepswarm.planner.support.checks import NotApplicableError, check_flag, check_seed
+from stepswarm.planner.support.checks import check_flag, check_seed
 
 
 class PolicyAgent(Agent):
@@ -30,18 +30,11 @@ class PolicyAgent(Agent):
     def __init__(self, env: Env, *, policy: Any, seed: int | None = None, deterministic: bool = True) -> None:
         super().__init__(env)
         check_seed(seed)
-        policy, stages = Trained(policy) if is_model(policy) else policy, []
-        if isinstance(policy, Trained):
-            if policy.problem is not None:
-                raise NotApplicableError(policy.problem)
-            policy, stages = policy.model, policy.stages
+        policy, stages = unpack(policy)
         if not (callable(policy) or hasattr(policy, "predict")):
             raise TypeError(f"policy must be a function or have a predict method, not {policy!r}")
         self._pipeline = Pipeline(stages, env.observation_space)
-        for name, needed in (("action_space", env.action_space), ("observation_space", self._pipeline.space)):
-            own = getattr(policy, name, None)
-            if isinstance(own, spaces.Space) and outline(own) != outline(needed):
-                raise NotApplicableError(f"the policy's {name} is {own}, but the env's is {needed}")
+        check_spaces(policy, env, self._pipeline)
         self._policy, self._deterministic = policy, check_flag("deterministic", deterministic)
         self._codec = ActionCodec(env.action_space) if _takes(policy, "predict", "action_masks") else None
         self.training_steps = int(getattr(policy, "num_timesteps", 0))

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stepswarm.agents.baselines.learners.base import LearningAgent
-from stepswarm.agents.baselines.trained import adopt_statistics
 from stepswarm.agents.evaluation.entries.agents import AgentEntry
 from stepswarm.agents.evaluation.entries.envs import EnvEntry
 from stepswarm.agents.evaluation.entries.histories import LONGEST_EPISODE
 from stepswarm.agents.evaluation.episodes import Episode, innermost_wrapper, run_episode
 from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_entropy, seeded_globals
+from stepswarm.agents.trained import adopt_statistics
 from stepswarm.envs.inspection.reach import package_of
 from stepswarm.envs.inspection.wrappers import has_limit, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, SimulatorError

@@ -15,10 +15,11 @@ from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.replaying import replay_twice
 from stepswarm.planner import Root, Simulator
 from stepswarm.planner.simulation.simulator import Stale
-from stepswarm.planner.support.arrays import States
+from stepswarm.planner.support.arrays import Flags, Floats, States
 from stepswarm.planner.support.checks import check_flag, check_real
 
 Resample = Callable[[Any, np.random.Generator], object]
+Advise = Callable[[list[Any], float, Flags | None], Floats]  # Of observations, noise and masks.
 SEES = ("shown", "state")
 METHODS = ("auto", "compiled", "copy")
 # What an agent saw, as a comparison reports it.
@@ -36,6 +37,7 @@ class Options:
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
         tensors: Whether the user's model, value and policy take PyTorch tensors.
         simulator: "compiled" or "copy" forces that choice.
+        observes: Whether `observe` must give just what the player would see, as a user's policy needs.
     """
 
     sees: str = "shown"
@@ -43,6 +45,7 @@ class Options:
     tolerance: float = 0.0
     tensors: bool = False
     simulator: str = "auto"
+    observes: bool = False
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
@@ -65,20 +68,58 @@ class EnvSimulator(Simulator):
     Attributes:
         exact: False if a simulated step can differ from a real one by more than rounding and chance.
         not_compiled: Why an ordinary env is copied, if it is.
+        observes_as_env: Whether `observe`, if the class writes it, gives the bare env's observations.
+        root_observation: What the env showed at the last root.
     """
 
     exact: bool = True
     not_compiled: str | None = None
+    observes_as_env = True
+    root_observation: Any = None
     options = Options()
 
     def __init__(self, env: Env) -> None:
         super().__init__(sampling_space(env))
         self.env = env
         self._verified = False
+        self._policy: Advise | None = None
+        self._value: Advise | None = None
 
     def configure(self, options: Options) -> None:
         """Take the user's options, before the first `capture`."""
         self.options, self.exact = options, self.exact and not options.tolerance
+
+    def take_advice(self, policy: Advise | None, value: Advise | None) -> None:
+        """Let `suggest` and `estimate` ask these about the observations of states."""
+        self._policy, self._value, self.suggests, self.estimates = (
+            policy,
+            value,
+            policy is not None,
+            value is not None,
+        )
+
+    def suggest(self, states: States, noise: float) -> Floats:
+        return self.suggest_allowed(states, None, noise)
+
+    def suggest_allowed(self, states: States, masks: Flags | None, noise: float) -> Floats:
+        if self._policy is None:
+            return (
+                super().suggest(states, noise)
+                if type(self).suggest is EnvSimulator.suggest
+                else self.suggest(states, noise)
+            )
+        return self.codec.snap(self._policy(self._observations(states), noise, masks))
+
+    def estimate(self, states: States) -> Floats:
+        return (
+            super().estimate(states)
+            if self._value is None
+            else self._value(self._observations(states), 0.0, None)[:, 0]
+        )
+
+    def _observations(self, states: States) -> list[Any]:
+        # Only at a root can a simulator fail to know what the env has shown.
+        return [self.root_observation if each is None else each for each in self.observe(states)]
 
     @property
     def sees(self) -> str:

@@ -64,6 +64,8 @@ class GeneralSimulator(EnvSimulator):
 
     def configure(self, options: Options) -> None:
         super().configure(options)
+        if options.observes:
+            self._stepper.engine.whole = self._stepper.engine.shows_observation = True
         self._secrets = Secrets(self._stepper, options)
         self._stepper.recipe.conceals = options.sees != "state"
 
@@ -228,7 +230,7 @@ class GeneralSimulator(EnvSimulator):
             self.random = bool(stepper.dice.used) or self._has_worlds
 
         keyed = self._keyed and n_steps == 1
-        states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [None] * count
+        states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [each.view for each in states]
         steps, ended, keys, room = [0] * count, [False] * count, [0] * count, self.most_states // 2
         masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
         for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):

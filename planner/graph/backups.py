@@ -9,6 +9,7 @@ from stepswarm.planner import tuning
 from stepswarm.planner.graph import graph as g
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.penalties import ordinary_size
 from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
 MAX_SWEEPS, N_RESAMPLES = 1024, 100
@@ -61,7 +62,7 @@ def back_up(
     rates = np.sort(rates[np.isfinite(rates)])
     median = (rates[(len(rates) - 1) // 2] + rates[len(rates) // 2]) / 2 if len(rates) else 0.0
     leaves = Leaves(rates=median, steps=np.arange(horizon + 1))
-    untried = SteadyReward(discount)(leaves) + tuning.CURIOSITY * (abs(part.rewards).max() or 1.0)
+    untried = SteadyReward(discount)(leaves) + tuning.CURIOSITY * (ordinary_size(part.rewards) or 1.0)
 
     values, best_pairs = _sweep(part, discount, untried)
     graph.nodes[part.nodes, g.POLICY] = np.where(best_pairs >= 0, part.actions[best_pairs] + 1, 0)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
-from stepswarm.planner.support.compiler import in_place, inlined
+from stepswarm.planner.support.compiler import in_place, inlined, kernel
 
 MAX_NODES, MAX_PAIRS, MAX_EDGES = 2**17, 2**19, 2**20
 UNKNOWN = 0  # The null node and the null edge, so that zeroed arrays are an empty graph.
@@ -91,6 +91,12 @@ def likely_route(graph: Graph, node: int, action: int) -> Iterator[tuple[int, in
 def locate(graph: Graph, key: int, add: bool) -> int:
     """The node of `key`, added if `add` and there is room; else UNKNOWN."""
     return node_of(graph, key, add)
+
+
+@kernel
+def locate_all(graph: Graph, keys: Integers) -> Integers:
+    """(walkers,) the node of each of `keys`, or UNKNOWN."""
+    return np.array([node_of(graph, key, False) for key in keys])
 
 
 @inlined

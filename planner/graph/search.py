@@ -13,7 +13,7 @@ from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import near_horizon
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import count_islands, run_islands, unite_coverages
 from stepswarm.planner.swarm.search import Coverage, Finalists, Search
@@ -45,8 +45,16 @@ class GraphSearch:
         self._entries = np.ascontiguousarray(context.codec.mask_entries(menu))
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
-        self._growing = True
+        self._growing, self._is_ample = True, context.simulator.n_states is not None
         self._coverage = Coverage(0, 0, 0)
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether it is a known table, or has so many tries of each action that no regression could help."""
+        if not self._is_ample and self._repeats:
+            tries = self._graph.pairs[: self._graph.sizes[graphs.NODES] + 1, :, graphs.TRIES]
+            self._is_ample = tries.sum() >= tuning.AMPLE_TRIES * np.count_nonzero(tries)
+        return self._is_ample
 
     def knows(self, root: Root) -> bool:
         """Whether any walker has been where `root` is."""
@@ -108,7 +116,14 @@ class GraphSearch:
         seats = ranking[np.arange(n_seats) % len(ranking)]
         ballot = Ballot(self._menu[actions[seats]], values[seats])
         expected = (self._context.settings.sign * ballot.values).item
-        return Finalists(ballot, _no_path, expected, coverage, errors=functools.partial(errors, seats))
+        return Finalists(
+            ballot, _no_path, expected, coverage, errors=functools.partial(errors, seats), advice=self._advise
+        )
+
+    def _advise(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
+        nodes = np.zeros(len(times), np.int64) if keys is None else graphs.locate_all(self._graph, keys)
+        choices = self._graph.nodes[nodes, graphs.POLICY] - 1
+        return self._menu[choices], choices >= 0
 
     def _sample(self, root: Root, budget: int, as_given: bool) -> tuple[int, float]:
         """Add to the graph. Returns the number of walkers, and the explorers' rate of discovery."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner import tuning
-from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.actions import nearest, read_grid
 from stepswarm.planner.support import chance
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.compiler import in_place, summing
@@ -18,7 +19,7 @@ class Evolution(NamedTuple):
     """The state of the strategy. A walker here is one variation.
 
     Attributes:
-        grid, centre: The codec's.
+        grid, centre: The codec's, and the context's.
         reach: (width,) the unit of variation: 0 for a component that is not continuous.
         trusts_best: If false, the span becomes the mean, because the best variation is also the luckiest.
         log_scale: (1,) that of the last generation's better variations.
@@ -40,14 +41,12 @@ class Evolution(NamedTuple):
     numbers: Floats
 
 
-def new_evolution(
-    codec: ActionCodec, n_steps: int, count: int, trusts_best: bool, rng: np.random.Generator
-) -> Evolution:
-    ranges = codec.high - codec.low
-    reach, shape = np.where(ranges < math.inf, ranges / 2, 1.0) * codec.ordered, (n_steps, codec.width)
+def new_evolution(context: Context, n_steps: int, count: int) -> Evolution:
+    codec, (low, high), stream = context.codec, context.span, chance.new_stream(context.rng)
+    reach, shape = (high - low) / 2 * codec.ordered, (n_steps, codec.width)
     means = np.empty(1), np.empty(shape), np.empty(shape)
     arrays = np.empty((n_steps, count, codec.width)), np.empty(count), np.empty((7, count))
-    return Evolution(codec.grid, codec.centre, reach, trusts_best, chance.new_stream(rng), *means, *arrays)
+    return Evolution(codec.grid, context.centre, reach, not context.retrying, stream, *means, *arrays)
 
 
 @in_place

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.plans.warm_start import WarmStart
+from stepswarm.planner.plans.warm_start import Reordering, WarmStart
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.compiler import with_methods
@@ -42,8 +42,17 @@ class PlanGuide(Guide):
 
     shares_noise = True  # So that cloning cannot favour a walker for being luckier than another.
 
-    def __init__(self, context: Context, n_walkers: int, horizon: int, stride: int, plan: Floats | None):
+    def __init__(
+        self,
+        context: Context,
+        n_walkers: int,
+        horizon: int,
+        stride: int,
+        plan: Floats | None,
+        is_masked: bool = False,
+    ):
         self.proposals = () if plan is None else (WarmStart(context, plan),)
+        self.proposals += (Reordering(context, plan),) if plan is not None and is_masked else ()
         self.proposals += (exploration(context), *([Policy(context)] if context.simulator.suggests else ()))
         groups = sum((proposal.groups for proposal in self.proposals), ())
         super().__init__(context, groups, n_walkers, math.ceil(horizon / stride), horizon)

@@ -32,7 +32,7 @@ def can_polish(context: Context, root: Root) -> bool:
 
 def polish(context: Context, root: Root, plan: Floats | None, length: int, budget: int, turn: int) -> Floats:
     """(length, width) `plan` with its last action held, or a better one that was found within `budget`."""
-    plan = context.codec.centre[None] if plan is None else plan
+    plan = context.centre[None] if plan is None else plan
     plan = plan[np.minimum(np.arange(length), len(plan) - 1)]
     scale = timescale(context)
     window = scale.windows[turn % len(scale.windows)] or length
@@ -46,7 +46,7 @@ def polish(context: Context, root: Root, plan: Floats | None, length: int, budge
         return plan
     generations = min(tuning.MOST_GENERATIONS, count // tuning.FEWEST_VARIATIONS)
 
-    evolution = new_evolution(context.codec, window, count // generations, not context.retrying, context.rng)
+    evolution = new_evolution(context, window, count // generations)
     polished = plan[:, None].copy()
     if (trials := _compiled_trials(context, root, evolution)) is None:
         _slide(Trials(context, root), evolution, polished, n_windows, shift, generations)

@@ -1,6 +1,7 @@
 """Deciding where states do not repeat: warm-start from the last plan, and sometimes look further."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import search_on_islands
 from stepswarm.planner.swarm.rollouts import replay, score
 from stepswarm.planner.swarm.search import Coverage, Finalists, Search
-from stepswarm.planner.swarm.values import Leaves, NearStart
+from stepswarm.planner.swarm.values import Leaves, NearStart, return_beyond
 from stepswarm.planner.vote.voting import Ballot
 
 
@@ -44,6 +45,10 @@ class PlanSearch:
         self._plan, self._plan_ends = path.actions[1:] if keeps else None, keeps and path.ended
         self._predicted = path.rewards[1:]
 
+    def look_further(self) -> None:
+        """Scout in the next search, since something else is taking care of what lies near."""
+        self._until_scout, self._n_polishes = 0, max(self._n_polishes, tuning.POLISHES_BEFORE_SCOUTING)
+
     def follow(self, root: Root) -> Finalists | None:
         """The last plan as the only finalist; or None if a rollout from `root` shows it going wrong."""
         context, plan = self._context, self._plan
@@ -63,9 +68,25 @@ class PlanSearch:
             float(context.settings.worth(rewards[:, 0, 0])),
         )
         coverage = Coverage(len(plan), int(path.ended), 0)
-        return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
+        return self._outlasting(
+            root, Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
+        )
 
     def search(self, root: Root) -> Finalists:
+        """The finalists, whose expected returns run to the episode's time limit."""
+        return self._outlasting(root, self._search(root))
+
+    def _outlasting(self, root: Root, found: Finalists) -> Finalists:
+        def expected(finalist: int) -> float:
+            context, path = self._context, found.path(finalist)
+            is_whole = path.ended or context.simulator.estimates
+            return found.expected(finalist) + (
+                0.0 if is_whole else return_beyond(context.settings, path.rewards, root.steps_left)
+            )
+
+        return Finalists(found.ballot, found.path, expected, *found[3:])
+
+    def _search(self, root: Root) -> Finalists:
         """Search with the whole budget; or while the plan is settled, with a little of it."""
         if not can_polish(self._context, root):
             return self._search_in_full(root)
@@ -99,7 +120,9 @@ class PlanSearch:
         self._until_scout = 0 if self._was_flat else wait - 1
         if scout_budget and context.remaining > least and not context.overdue:
             self._n_scouts += 1
-            far = self._run(root, min(scout_budget, context.remaining), reach, None)
+            # Effort that only costs nearby narrows the range of actions, and yet may reach a far goal.
+            with context.unscaled() if self._n_scouts % 2 else nullcontext():
+                far = self._run(root, min(scout_budget, context.remaining), reach, None)
             if self._was_flat and not context.retrying and not finalists.best_path().ended:
                 far = self._scout_again(root, far, reach)
             finalists = near_or_far(context, root, finalists, far, reach)
@@ -131,7 +154,38 @@ class PlanSearch:
             length = sizing.shape_search(context, root, budget - spare, horizon)[1]
             self._plan = polish(context, root, self._plan, length, spare, self._n_polishes)
             self._n_polishes += 1
-        return self._run(root, budget - (context.spent - before), horizon, self._plan)
+        return self._run_in_rounds(root, before + budget, horizon)
+
+    def _run_in_rounds(self, root: Root, stop_at: int, horizon: int) -> Finalists:
+        """One search; or where paths end the episode, several, each around the best path of the last.
+
+        Whole episodes leave nothing to find further on, and rounds of variations refine them fastest.
+        """
+        context, plan = self._context, self._plan
+        is_free = (
+            context.settings.n_walkers is context.settings.step_epochs is None
+            and context.settings.uses("keeping")
+        )
+        least = tuning.FEWEST_ROUND_WALKERS * horizon
+        # A mask turns each edit into a repair, so that progress comes in small steps.
+        n_rounds = tuning.MASKED_ROUNDS if is_free and root.mask is not None and self._plan_ends else 1
+        size = max(least, (stop_at - context.spent) // n_rounds)
+        found = first = self._run(root, min(size, stop_at - context.spent), horizon, plan)
+        while is_free and not context.overdue and not context.retrying:
+            (depth, _, n_survivors, _), left = found.coverage, stop_at - context.spent
+            is_over = (n_survivors == 0 or n_rounds > 1) and found.best_path().ended
+            if not is_over or left < max(context.budget // 16, depth):
+                break
+            if depth * math.log(context.codec.n_actions) < math.log(
+                found.coverage.n_endings / tuning.EXHAUSTING_DRAWS
+            ):
+                break
+            size = min(left, max(size * (n_rounds > 1), context.budget // tuning.MASKED_ROUNDS))
+            # Of equals, a variation takes over, so that the rounds can cross a plateau.
+            values = found.ballot.values
+            best = context.rng.choice(np.flatnonzero(values == values.max()))
+            found = self._run(root, size, depth, found.path(int(best)).actions)
+        return found if found is first else found._replace(starts=first.starts)
 
     def _scout_again(self, root: Root, far: Finalists, reach: int) -> Finalists:
         """A few far walkers can all end early. What they leave unspent goes on variations of the best."""
@@ -145,7 +199,7 @@ class PlanSearch:
         n_walkers, horizon, stride = sizing.shape_search(self._context, root, budget, horizon)
 
         def run_swarm(context: Context, count: int) -> Finalists:
-            search = Search(root, PlanGuide(context, count, horizon, stride, plan))
+            search = Search(root, PlanGuide(context, count, horizon, stride, plan, root.mask is not None))
             was_retrying, starts = context.retrying, None
             if self._home is None and search.step():
                 starts = search.walkers.features.copy()

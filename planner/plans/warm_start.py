@@ -23,6 +23,26 @@ CUT, HOLD = 0, 1  # Of four equally likely kinds of edit. The other two leave th
 OFF_PLAN = 2**30
 
 
+class Reordering(Proposal):
+    """Members play `plan` (steps, width) with an action or two moved elsewhere.
+
+    Where masks allow each action only so often, as in a schedule, any other edit breaks all that follows.
+    """
+
+    groups = (tuning.REORDERERS,)
+
+    def __init__(self, context: Context, plan: Floats) -> None:
+        self.context, self._plan = context, plan
+
+    def prepare(self, sequences: Floats) -> None:
+        rng, plan = self.context.rng, self._plan[: len(sequences)]
+        places = np.tile(np.arange(len(plan), dtype=np.float64), (sequences[:, self.members].shape[1], 1))
+        for _ in range(tuning.MOST_EDITS):
+            moved = rng.integers(len(plan), size=len(places))
+            places[np.arange(len(places)), moved] += rng.normal(0, len(plan) / tuning.MOVE_PARTS, len(places))
+        sequences[: len(plan), self.members] = plan[places.argsort(axis=1).T]
+
+
 class WarmStart(Proposal):
     """The first walker replays `plan` (steps, width), and the other members vary it. It must come first."""
 
@@ -37,7 +57,7 @@ class WarmStart(Proposal):
         smooth = codec.ordered & isinstance(context.sampler, SpaceSampler)
         scratch = np.empty((FIRST_EDIT + 3 * tuning.MOST_EDITS, self.members.stop))
         edits, stream = np.empty(scratch.shape, np.int32), new_stream(context.rng)
-        _vary(sequences, plan, smooth, (codec.centre, codec.grid), stream, scratch, edits)
+        _vary(sequences, plan, smooth, (context.centre, codec.grid), stream, scratch, edits)
 
 
 @in_place

@@ -24,27 +24,20 @@ class Sampler(Protocol):
 
 
 class SpaceSampler:
-    """The default: any action of the space, held for a log-uniform time.
+    """The default: any action within `span` (2, width), held for a log-uniform time.
 
-    A bounded Box component lands on each bound a fifth of the time, because the best controls often
-    saturate. An unbounded one is standard normal, folded where it has one bound.
+    A Box component lands on each of its own bounds a fifth of the time, because the best controls often
+    saturate. Where `span` ends before the Box does, draws pass it a little.
     """
 
-    def __init__(self, codec: ActionCodec) -> None:
-        self._codec = codec
-        unbounded = ~np.isfinite(codec.high - codec.low)
-        low, high = np.where(unbounded, 0.0, codec.low), np.where(unbounded, 0.0, codec.high)
+    def __init__(self, codec: ActionCodec, span: Floats | None = None) -> None:
+        self._codec, (low, high) = codec, codec.span if span is None else span
         margin = np.where(codec.whole, 0.5, tuning.OVERSHOOT * (high - low))
         self._ranges = np.column_stack([low - margin, high - low + 2 * margin])
-        self._unbounded = unbounded if unbounded.any() else None
 
     def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
-        codec, rows = self._codec, np.empty((count, self._codec.width))
-        _draw_rows(new_stream(rng), self._ranges, codec.grid, np.empty(count), rows)
-        if self._unbounded is not None:
-            normal = rng.standard_normal(rows.shape)
-            folded = np.where(np.isfinite(codec.low), codec.low + abs(normal), codec.high - abs(normal))
-            rows = codec.snap(np.where(self._unbounded, np.where(np.isfinite(folded), folded, normal), rows))
+        rows = np.empty((count, self._codec.width))
+        _draw_rows(new_stream(rng), self._ranges, self._codec.grid, np.empty(count), rows)
         return rows, draw_holds(count, longest_hold, rng)
 
 

@@ -3,6 +3,8 @@
 import copy
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer, check_seed
 from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.support.penalties import mark_forbidden
 
 NO_LIMIT = 2**62
 
@@ -23,6 +26,7 @@ class Context:
         rng: The planner's stream.
         noise: The simulator's stream.
         redraws: The planner's stream for replacing forbidden actions, which a compiled search never needs.
+        span, centre: (2, width) the working range of actions, which the sampler draws from, and its middle.
         spent: Steps simulated since the budget was last set.
         deadline: When searches must stop, on `time.perf_counter`.
     """
@@ -32,6 +36,7 @@ class Context:
         if isinstance(settings.sampler, AdaptiveSampler):
             settings.sampler.check(self.codec)
         own = settings.sampler
+        self.span, self.centre = self.codec.span, self.codec.centre
         self.sampler: Sampler = CheckedSampler(own, self.codec) if callable(own) else SpaceSampler(self.codec)
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
@@ -42,6 +47,30 @@ class Context:
     def set_budget(self, budget: int, spent: int = 0) -> None:
         self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
         self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
+
+    @contextmanager
+    def limited(self, steps: int) -> Iterator[None]:
+        """Within the block, at most `steps` remain."""
+        whole, self.budget = self.budget, min(self.budget, self.spent + steps)
+        try:
+            yield
+        finally:
+            self.budget = whole
+
+    @contextmanager
+    def unscaled(self) -> Iterator[None]:
+        """Within the block, actions are drawn from the whole space."""
+        span = self.span
+        try:
+            self.set_span(self.codec.span)
+            yield
+        finally:
+            self.set_span(span)
+
+    def set_span(self, span: Floats) -> None:
+        if span is not self.span:
+            self.span, self.sampler = span, SpaceSampler(self.codec, span)
+            self.centre = self.codec.centre if span is self.codec.span else self.codec.snap(span.mean(axis=0))
 
     def branches(self, budgets: list[int]) -> list["Context"]:
         """For each of `budgets`, a context with a budget and streams of its own."""
@@ -58,9 +87,13 @@ class Context:
         return time.perf_counter() > self.deadline
 
     @property
+    def luck_matters(self) -> bool:
+        return self.simulator.random and self.simulator.luck_matters
+
+    @property
     def retrying(self) -> bool:
         """Whether a plan must be judged by the mean of several rollouts."""
-        return self.simulator.random and self.simulator.luck_matters and self.settings.uses("retrying")
+        return self.luck_matters and self.settings.uses("retrying")
 
     @property
     def remaining(self) -> int:
@@ -89,6 +122,7 @@ class Context:
         if (taken := _count_steps(outcome.steps, lengths)) < 0:
             raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
         self.spent += taken
+        mark_forbidden(outcome.rewards, self.settings.sign)
         return outcome
 
 

@@ -19,7 +19,17 @@ MAX_BUDGET = 2**26
 ALGORITHMS = ("stepswarm", "fmc")
 HISTORIES = ("pruned", "full")
 SWARM_PARTS = ("cloning", "standardizing", "banking", "closing")
-ADDITIONS = (*SWARM_PARTS, "keeping", "scouting", "homing", "polishing", "resting", "pooling", "retrying")
+ADDITIONS: tuple[str, ...] = (
+    *SWARM_PARTS,
+    "keeping",
+    "scouting",
+    "homing",
+    "polishing",
+    "resting",
+    "pooling",
+    "retrying",
+)
+ADDITIONS += ("actor", "critic")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
+from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simulator
 
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
@@ -56,6 +57,28 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     polishes = simulator.codec.any_ordered and settings.uses("polishing")
     polishing = int(tuning.POLISH_SHARE * default) * polishes
     return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * tuning.STRIDE + polishing))
+
+
+def plain_budget(context: Context) -> int:
+    """The most for a search that learns no policy. A default above the usual one is meant for learning."""
+    return (
+        context.budget
+        if context.settings.budget or context.settings.least_budget > 1
+        else Simulator.default_budget
+    )
+
+
+def loan(context: Context, root: Root) -> tuple[int, int]:
+    """The steps that an episode's first decision may borrow for learning, and what each later one repays.
+
+    A limit that the user gave holds for every decision. Only a compiled step is fast enough not to stall.
+    """
+    settings, simulator = context.settings, context.simulator
+    if settings.budget or settings.time_limit or simulator.suggests or as_compiled(simulator) is None:
+        return 0, 0
+    n_later = min(root.steps_left or NO_LIMIT, tuning.LEARNING_HORIZON) - 1
+    instalment = min(int(tuning.LOAN_SHARE * context.budget), tuning.LARGEST_LOAN // max(1, n_later))
+    return n_later * instalment, instalment
 
 
 def near_horizon(budget: int) -> int:

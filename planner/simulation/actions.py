@@ -28,9 +28,11 @@ class ActionCodec:
         width: The length of a row.
         low, high: (width,) inclusive bounds, which may be infinite in a Box.
         centre: (width,) the middle of each range; of an infinite one, the value nearest to 0.
+        span: (2, width) the bounds; or in place of an infinite one, 1 from the centre.
         whole: (width,) the components that take whole numbers only.
         ordered: (width,) the components of a Box, where near values have near effects.
         all_whole, any_ordered: The last two, summed up.
+        n_actions: How many there are, or infinity.
         grid: (width, 4) what `nearest` needs to know of each component.
     """
 
@@ -50,6 +52,9 @@ class ActionCodec:
         self.grid = np.column_stack([self.low, self.high, self.whole, splitters])
         bounded = np.isfinite(self.high - self.low)
         self.centre = self.snap(np.where(bounded, self.low, 0) / 2 + np.where(bounded, self.high, 0) / 2)
+        bounds = np.array([self.low, self.high])
+        self.span = np.where(np.isfinite(bounds), bounds, self.centre + np.array([[-1], [1]]))
+        self.n_actions = math.prod((self.high - self.low + 1).tolist()) if self.all_whole else math.inf
         self._maskable = np.flatnonzero(~self.ordered)
         counts = (self.high - self.low + 1)[self._maskable].astype(np.int64)
         self._mask_edges = np.concatenate([[0], np.cumsum(counts)])
@@ -93,7 +98,7 @@ class ActionCodec:
 
     def all_rows(self, limit: int) -> Floats | None:
         """(actions, width) every action, or None if there are more than `limit`."""
-        if not self.all_whole or math.prod((self.high - self.low + 1).tolist()) > limit:
+        if self.n_actions > limit:
             return None
         ranges = [np.arange(low, high + 1) for low, high in zip(self.low, self.high, strict=True)]
         return np.array(list(itertools.product(*ranges)))

@@ -159,6 +159,10 @@ class Simulator(ABC):
         """(walkers, width) a promising action in each of `states`. `noise` seeds any randomness."""
         raise NotImplementedError
 
+    def suggest_allowed(self, states: States, masks: Flags | None, noise: float) -> Floats:
+        """`suggest`, for a policy that can heed `masks` (walkers, choices). A planner obeys them anyway."""
+        return self.suggest(states, noise)
+
     def check_batch(
         self, states: States, state_shape: tuple[int, ...], actions: Floats, lengths: Integers, noise: Floats
     ) -> None:

@@ -50,4 +50,7 @@ def check_seed(seed: object) -> int | None:
 def refuse_rewards(rewards: Floats) -> NoReturn:
     culprit = rewards.flat[np.nan_to_num(abs(rewards), nan=np.inf, posinf=np.inf).argmax()]
     shown = "NaN" if math.isnan(culprit) else culprit
-    raise ValueError(f"a simulated step gave a reward of {shown}: rewards and their sums must be finite")
+    raise ValueError(
+        f"a simulated step gave a reward of {shown}: rewards and their sums must be finite, "
+        "but for -inf, which marks a forbidden state"
+    )

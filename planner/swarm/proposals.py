@@ -73,7 +73,10 @@ class Policy(Proposal):
     def revise(self, actions: Floats, walkers: Walkers, time: int) -> None:
         context, due = self.context, self.members.start + np.flatnonzero(self._starts <= time)
         if len(due):
-            actions[0, due] = context.simulator.suggest(walkers.states[due], context.noise.random())
+            masks = None if walkers.masks is None else walkers.masks[due]
+            actions[0, due] = context.simulator.suggest_allowed(
+                walkers.states[due], masks, context.noise.random()
+            )
 
 
 def exploration(context: Context) -> Proposal:

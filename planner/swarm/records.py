@@ -9,6 +9,7 @@ from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.support.compiler import in_place, inlined
+from stepswarm.planner.support.penalties import mark_forbidden
 from stepswarm.planner.swarm.history import NO_PARENT
 
 EPOCH, SPENT, DEPTH, ENDINGS, SURVIVORS = range(5)  # Positions in `Records.counts`.
@@ -110,6 +111,7 @@ def absorb(records: Records, actions: Floats, rewards: Floats, steps: Integers, 
 @in_place
 def add_rewards(scoring: Scoring, scores: Floats, weights: Floats, rewards: Floats, steps: Integers) -> bool:
     """Add the first `steps` of `rewards` (steps, walkers) to `scores`. Returns whether all are finite."""
+    mark_forbidden(rewards, scoring.sign)
     for step in range(len(rewards)):
         for walker in range(len(scores)):
             score, weight, taken = scores[walker], weights[walker], step < steps[walker]

@@ -1,14 +1,14 @@
 """One swarm's search from one root, and what it puts to the vote."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from stepswarm.planner.settings.sizing import check_memory
 from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, run_compiled_epochs, run_epochs
 from stepswarm.planner.swarm.guide import Guide
@@ -34,6 +34,22 @@ class Coverage(NamedTuple):
         return self.n_endings / max(1, self.n_endings + self.n_survivors)
 
 
+class Advice(Protocol):
+    """What a search would do later on."""
+
+    def __call__(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
+        """For walkers so far from the root, in those states: (walkers, width) actions, and which it knows."""
+
+
+class Script(NamedTuple):
+    """The advice to take `actions` (steps, width) in order."""
+
+    actions: Floats
+
+    def __call__(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
+        return self.actions.take(times, axis=0, mode="clip"), times < len(self.actions)
+
+
 class Finalists(NamedTuple):
     """What a search puts to the vote, with a way to get the path behind each entry of the ballot.
 
@@ -42,6 +58,7 @@ class Finalists(NamedTuple):
         starts: (features, walkers) where the search's first epoch led, if that was asked for.
         ends: (features, finalists) where each path stands, unless it has ended.
         errors: Computes (finalists,) the standard errors of the ballot's values, if they were measured.
+        advice: From a search that has no paths.
     """
 
     ballot: Ballot
@@ -51,6 +68,7 @@ class Finalists(NamedTuple):
     starts: Floats | None = None
     ends: Floats | None = None
     errors: Callable[[], Floats] | None = None
+    advice: Advice | None = None
 
     @property
     def is_flat(self) -> bool:

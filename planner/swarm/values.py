@@ -5,7 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.compiler import in_place
@@ -51,6 +53,16 @@ class SteadyReward(NamedTuple):
         if self.discount < 1:
             steps = -np.expm1(steps * math.log(max(self.discount, 1e-300))) / (1 - self.discount)
         return np.asarray(rates * steps)
+
+
+def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -> float:
+    """What a path of `rewards` (steps,) adds to its return, if its last quarter goes on to the time limit."""
+    if steps_left is None or len(rewards) == 0 or not settings.accumulate_rewards:
+        return 0.0
+    last, discount = rewards[3 * len(rewards) // 4 :].tolist(), settings.discount
+    discount = discount if discount < tuning.MAX_DISCOUNT else 1.0
+    leaves = Leaves(rates=sum(last) / len(last), steps=steps_left - len(rewards))
+    return float(discount ** len(rewards) * SteadyReward(discount)(leaves))
 
 
 class NearStart(NamedTuple):

@@ -20,18 +20,26 @@ TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Gamble": ("stepswarm.scripts.benchmarks.gamble:Gamble-v0", 5, {"drift": True}),
 }
 # At the default budget, every variant holds the pole up. Compiled, the gamble's states would repeat.
-SETTINGS: dict[str, dict[str, Any]] = {"CartPole": {"budget": 512}, "Gamble": {"simulator": "copy"}}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "CartPole": {"budget": 512},
+    "Gamble": {"simulator": "copy", "without": ("actor", "critic")},
+}
+LEARNING = ("actor", "critic")  # The benchmark `chance` has their ablation.
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
-    **{f"Without {part}": {"without": part} for part in ADDITIONS},
+    **{f"Without {part}": {"without": (part,)} for part in ADDITIONS if part not in LEARNING},
     'algorithm="fmc"': {"algorithm": "fmc"},
 }
+
+
+def combine(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return first | second | {"without": (*first.get("without", ()), *second.get("without", ()))}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = option_parser(__doc__).parse_args(argv)
     trials = [
-        Trial(env, seeds(options, episodes), settings | SETTINGS.get(task, {}), keywords)
+        Trial(env, seeds(options, episodes), combine(settings, SETTINGS.get(task, {})), keywords)
         for settings in VARIANTS.values()
         for task, (env, episodes, keywords) in TASKS.items()
     ]

@@ -16,6 +16,7 @@ from stepswarm.scripts.cli.shared.arguments import (
     ENV_HELP,
     Parser,
     UsageError,
+    add_advice_options,
     add_env_options,
     add_keywords,
     add_recording_options,
@@ -60,6 +61,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
         parser, "--set", "an agent setting, such as discount=0.9, or cem.horizon=30 for one; repeatable"
     )
     add_simulator_options(parser)
+    add_advice_options(parser)
     parser.add_argument(
         "--budget", type=whole_number(1), nargs="+", action="extend", metavar="N",
         help="the most simulated steps a decision; one or several (default: set by the simulator)",

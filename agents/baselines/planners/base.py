@@ -2,17 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
 from stepswarm.agents.planning import PlanningAgent
+from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
-from stepswarm.envs.simulators.model import Function
 from stepswarm.planner import Decision, Root, Settings
 from stepswarm.planner.decision import any_decision
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer
-from stepswarm.planner.toolkit import NO_LIMIT, Context, draw_plans, replay, score
+from stepswarm.planner.toolkit import NO_LIMIT, ActionScale, Context, draw_plans, replay, score
 from stepswarm.planner.tuning import MAX_DISCOUNT
 
 MAX_HORIZON = 4096
@@ -47,9 +48,13 @@ class BaselinePlanner(ABC):
         if over:
             return any_decision(context, root)
         context.check_mask(root)
+        if context.settings.n_walkers is None:  # Sizes that the user gave are all that is spent.
+            self._scale.adapt(root)
         horizon = self._horizon or self._choose_horizon(root)
         affordable = max(1, context.remaining // (context.settings.n_walkers or 1))
-        return self.search(root, min(horizon, affordable, root.steps_left or NO_LIMIT))
+        decision = self.search(root, min(horizon, affordable, root.steps_left or NO_LIMIT))
+        self._scale.note(context.codec.encode(decision.action)[None])
+        return decision
 
     def _choose_horizon(self, root: Root) -> int:
         """The short one, until random rollouts show that only the long one sees what matters."""
@@ -73,7 +78,7 @@ class BaselinePlanner(ABC):
     def search(self, root: Root, horizon: int) -> Decision: ...
 
     def reset(self) -> None:
-        self._n_decisions, self._is_long = 0, False
+        self._n_decisions, self._is_long, self._scale = 0, False, ActionScale(self.context)
 
 
 class BaselineAgent(PlanningAgent):
@@ -87,6 +92,8 @@ class BaselineAgent(PlanningAgent):
         workers, model, value, tensors, sees, resample, tolerance, simulator: As for `StepSwarmAgent`.
     """
 
+    _policy: Any = None
+
     def __init__(
         self,
         env: Env,
@@ -97,7 +104,7 @@ class BaselineAgent(PlanningAgent):
         discount: float = 1.0,
         workers: int | None = None,
         model: Function | None = None,
-        value: Function | None = None,
+        value: Any = None,
         tensors: bool = False,
         sees: str = "shown",
         resample: Resample | None = None,
@@ -109,7 +116,9 @@ class BaselineAgent(PlanningAgent):
         self.horizon = horizon
         discount = min(Settings(discount=discount).discount, MAX_DISCOUNT)
         options = Options(sees, resample, tolerance, tensors, simulator)
-        super().__init__(env, self._settings(budget, discount), options, seed, workers, model, value)
+        super().__init__(
+            env, self._settings(budget, discount), options, seed, workers, model, value, self._policy
+        )
 
     def _settings(self, budget: int | None, discount: float) -> Settings:
         return Settings(budget=budget, discount=discount)

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.baselines.planners.gaussian import Coordinates, coloured_noise, shifted
-from stepswarm.agents.baselines.planners.sampling import SamplingAgent, SamplingPlanner
+from stepswarm.agents.baselines.planners.gaussian import GaussianAgent, GaussianPlanner, shifted
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.planner import Decision, Root
-from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_real
 from stepswarm.planner.toolkit import Context
 
@@ -21,41 +19,32 @@ KEPT_SHARE = 0.3  # Of the elites.
 MOMENTUM = 0.1
 
 
-class CEMPlanner(SamplingPlanner):
+class CEMPlanner(GaussianPlanner):
     def __init__(self, context: Context, agent: "CEMAgent") -> None:
         super().__init__(context, agent)
-        self._coordinates = Coordinates(context.codec)
-        self._elite_share, self._spread, self._colour = agent.elite_share, agent.noise_scale, agent.colour
-
-    def reset(self) -> None:
-        super().reset()
-        self._mean: Floats | None = None
-        self._kept: Floats | None = None
+        self._elite_share, self._kept = agent.elite_share, np.zeros(0)
 
     def search(self, root: Root, horizon: int) -> Decision:
-        coordinates, rng = self._coordinates, self.context.rng
-        mean = (
-            np.zeros((horizon, 1, coordinates.size)) if self._mean is None else shifted(self._mean, horizon)
-        )
-        kept = mean[:, :0] if self._kept is None else shifted(self._kept, horizon)
-        spread = np.full(mean.shape, self._spread)
+        mean, coordinates = self.warm_start(horizon), self.coordinates
+        kept = mean[:, :0] if self.mean is None else shifted(self._kept, horizon)
+        spread = np.full(mean.shape, self.spread)
         for count in self.batches(horizon, ITERATIONS, FEWEST_SAMPLES):
             n_elites = min(count, max(2, round(self._elite_share * count)))
-            points = mean + spread * coloured_noise((horizon, count, coordinates.size), self._colour, rng)
+            points = mean + spread * self.noise(horizon, count)
             known = np.concatenate([kept, mean], axis=1)[:, : count // 2]
             points[:, : known.shape[1]] = known
             values = self.returns(root, coordinates.rows(coordinates.clip(points), root.mask))
             # Where all score alike, the kept elites must not win for coming first, or nothing new is tried.
-            elites = points[:, np.lexsort((rng.random(count), -values))[:n_elites]]
+            elites = points[:, np.lexsort((self.context.rng.random(count), -values))[:n_elites]]
             mean = MOMENTUM * mean + (1 - MOMENTUM) * elites.mean(axis=1, keepdims=True)
             spread = MOMENTUM * spread + (1 - MOMENTUM) * elites.std(axis=1, keepdims=True)
             kept = elites[:, : max(1, round(KEPT_SHARE * n_elites))]
-        self._mean, self._kept = mean, kept
+        self.mean, self._kept = mean, kept
         # In a random simulator the best sequence is also the luckiest.
         return self.choose(coordinates.rows((mean if self.context.retrying else kept)[:1], root.mask)[0, 0])
 
 
-class CEMAgent(SamplingAgent):
+class CEMAgent(GaussianAgent):
     """The cross-entropy method. `BaselineAgent` has the other arguments.
 
     Args:
@@ -79,8 +68,7 @@ class CEMAgent(SamplingAgent):
     ) -> None:
         self._set_sizes(n_samples, iterations)
         self.elite_share = check_real("elite_share", elite_share, minimum=0, maximum=1)
-        self.noise_scale = check_real("noise_scale", noise_scale, minimum=0, maximum=1e6)
-        self.colour = check_real("colour", colour, minimum=0, maximum=10)
+        self._set_noise(noise_scale, colour)
         super().__init__(env, seed=seed, **options)
 
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> CEMPlanner:

@@ -4,9 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.agents.baselines.planners.sampling import SamplingAgent, SamplingPlanner
 from stepswarm.planner.support.arrays import Flags, Floats
-from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.checks import NotApplicableError, check_real
+from stepswarm.planner.toolkit import Context
 
 MAX_LOGITS = 1024
 
@@ -14,28 +15,29 @@ MAX_LOGITS = 1024
 class Coordinates:
     """Real numbers for actions, so that one Gaussian serves every space.
 
-    A bounded Box component runs from -1 to 1. A discrete one has a number for each of its values, and
-    takes the value whose number is the largest.
+    A Box component runs from -1 to 1 across the working range. A discrete one has a number for each of its
+    values, and takes the value whose number is the largest.
 
     Attributes:
         size: The numbers for one action.
+        span: That range.
     """
 
-    def __init__(self, codec: ActionCodec) -> None:
+    def __init__(self, context: Context) -> None:
+        codec, self.span = context.codec, context.span
         if codec.n_choices > MAX_LOGITS:
             raise NotApplicableError(
                 f"it handles at most {MAX_LOGITS:,} discrete choices, not {codec.n_choices:,}"
             )
         self._codec, self._n_ordered = codec, int(codec.ordered.sum())
         self.size = self._n_ordered + codec.n_choices
-        low, high = codec.low[codec.ordered], codec.high[codec.ordered]
-        bounded = np.isfinite(high - low)
-        self._reach = np.where(bounded, (high - low) / 2, 1.0)
-        self._centre = codec.centre[codec.ordered]
-        self._limits = np.concatenate([np.where(bounded, 1.0, np.inf), np.full(codec.n_choices, 2.0)])
+        low, high = context.span[:, codec.ordered]
+        self._centre, self._reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+        bounds = (np.array([codec.low, codec.high])[:, codec.ordered] - self._centre) / self._reach
+        self._limits = np.hstack([bounds, np.outer((-2, 2), np.ones(codec.n_choices))])
 
     def clip(self, points: Floats) -> Floats:
-        return np.clip(points, -self._limits, self._limits, out=points)
+        return np.clip(points, self._limits[0], self._limits[1], out=points)
 
     def rows(self, points: Floats, mask: Flags | None) -> Floats:
         """(steps, samples, width) the actions for `points` (steps, samples, size). `mask` binds the first."""
@@ -49,6 +51,40 @@ class Coordinates:
                 allowed = np.where(mask[entries], logits[0], -np.inf)
                 rows[0, :, column] = codec.low[column] + allowed.argmax(axis=1)
         return codec.snap(rows) if n_ordered else rows
+
+
+class GaussianAgent(SamplingAgent):
+    """Perturbs a mean sequence by coloured noise."""
+
+    def _set_noise(self, noise_scale: float, colour: float) -> None:
+        self.noise_scale = check_real("noise_scale", noise_scale, minimum=0, maximum=1e6)
+        self.colour = check_real("colour", colour, minimum=0, maximum=10)
+
+
+class GaussianPlanner(SamplingPlanner):
+    """Keeps a mean (steps, 1, size) from one decision to the next."""
+
+    def __init__(self, context: Context, agent: GaussianAgent) -> None:
+        super().__init__(context, agent)
+        self.coordinates, self.spread, self._colour = Coordinates(context), agent.noise_scale, agent.colour
+
+    def reset(self) -> None:
+        super().reset()
+        self.mean: Floats | None = None
+
+    def warm_start(self, horizon: int) -> Floats:
+        """The last mean, a step further on; or zeros, if there is none in the present coordinates."""
+        if self.coordinates.span is not self.context.span:
+            self.coordinates, self.mean = Coordinates(self.context), None
+        return (
+            np.zeros((horizon, 1, self.coordinates.size))
+            if self.mean is None
+            else shifted(self.mean, horizon)
+        )
+
+    def noise(self, horizon: int, count: int) -> Floats:
+        """(horizon, count, size) of variance 1."""
+        return coloured_noise((horizon, count, self.coordinates.size), self._colour, self.context.rng)
 
 
 def shifted(points: Floats, horizon: int) -> Floats:

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.baselines.planners.gaussian import Coordinates, coloured_noise, shifted
-from stepswarm.agents.baselines.planners.sampling import SamplingAgent, SamplingPlanner
+from stepswarm.agents.baselines.planners.gaussian import GaussianAgent, GaussianPlanner
 from stepswarm.envs.simulators.base import Env, EnvSimulator
 from stepswarm.planner import Decision, Root
 from stepswarm.planner.support.arrays import Floats
@@ -21,30 +20,22 @@ ITERATIONS, FEWEST_SAMPLES = 4, 64
 CLIFF = 10  # The ratio of a gap to the next smaller one that marks a penalty.
 
 
-class MPPIPlanner(SamplingPlanner):
+class MPPIPlanner(GaussianPlanner):
     def __init__(self, context: Context, agent: "MPPIAgent") -> None:
         super().__init__(context, agent)
-        self._coordinates = Coordinates(context.codec)
-        self._temperature, self._spread, self._colour = agent.temperature, agent.noise_scale, agent.colour
-
-    def reset(self) -> None:
-        super().reset()
-        self._mean: Floats | None = None
+        self._temperature = agent.temperature
 
     def search(self, root: Root, horizon: int) -> Decision:
-        coordinates, rng = self._coordinates, self.context.rng
-        mean = (
-            np.zeros((horizon, 1, coordinates.size)) if self._mean is None else shifted(self._mean, horizon)
-        )
+        mean, coordinates = self.warm_start(horizon), self.coordinates
         for count in self.batches(horizon, 1 if self._n_samples else ITERATIONS, FEWEST_SAMPLES):
-            noise = self._spread * coloured_noise((horizon, count, coordinates.size), self._colour, rng)
+            noise = self.spread * self.noise(horizon, count)
             noise[:, 0] *= count == 1
             points = coordinates.clip(mean + noise)
             values = self.returns(root, coordinates.rows(points, root.mask))
             gaps = values.max() - values
             weights = np.exp(-gaps / (_typical_gap(gaps) * self._temperature))
             mean = (weights / weights.sum() @ points)[:, None]
-        self._mean = mean
+        self.mean = mean
         return self.choose(coordinates.rows(mean[:1], root.mask)[0, 0])
 
 
@@ -57,7 +48,7 @@ def _typical_gap(gaps: Floats) -> float:
     return float(np.median(gaps) or gaps.max() or 1.0)
 
 
-class MPPIAgent(SamplingAgent):
+class MPPIAgent(GaussianAgent):
     """Model predictive path integral control. `BaselineAgent` has the other arguments.
 
     Args:
@@ -81,8 +72,7 @@ class MPPIAgent(SamplingAgent):
     ) -> None:
         self._set_sizes(n_samples, iterations)
         self.temperature = check_real("temperature", temperature, minimum=1e-9)
-        self.noise_scale = check_real("noise_scale", noise_scale, minimum=0, maximum=1e6)
-        self.colour = check_real("colour", colour, minimum=0, maximum=10)
+        self._set_noise(noise_scale, colour)
         super().__init__(env, seed=seed, **options)
 
     def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> MPPIPlanner:

@@ -16,11 +16,12 @@ from stepswarm.agents.baselines.learners.options import OptionsAgent
 from stepswarm.agents.baselines.learners.q_learning import QLearningAgent
 from stepswarm.agents.baselines.planners.cem import CEMAgent
 from stepswarm.agents.baselines.planners.mcts import MCTSAgent
+from stepswarm.agents.baselines.planners.model_based import ModelBasedAgent
 from stepswarm.agents.baselines.planners.mppi import MPPIAgent
+from stepswarm.agents.baselines.planners.rollout import RolloutAgent
 from stepswarm.agents.baselines.planners.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
-from stepswarm.agents.baselines.trained import Trained, is_model
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
 from stepswarm.agents.evaluation.entries.fingerprints import Digester
 from stepswarm.agents.evaluation.entries.model_files import ModelFile
@@ -28,6 +29,7 @@ from stepswarm.agents.evaluation.entries.notation import describe, labelled, loa
 from stepswarm.agents.evaluation.entries.policies import private_policy, reach_of
 from stepswarm.agents.planning import PlanningAgent
 from stepswarm.agents.swarm_agent import StepSwarmAgent
+from stepswarm.agents.trained import Trained, is_model
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner import Settings
@@ -39,6 +41,8 @@ AGENTS: dict[str, tuple[Any, str]] = {
     "cem": (CEMAgent, "the cross-entropy method, as in iCEM"),
     "mppi": (MPPIAgent, "model predictive path integral control"),
     "mcts": (MCTSAgent, "Monte Carlo tree search (UCT)"),
+    "rollout": (RolloutAgent, "one step of lookahead on a given policy, by rollouts"),
+    "model-based": (ModelBasedAgent, "value iteration on a table that is estimated from samples"),
     "value-iteration": (ValueIterationAgent, "the exact optimum, for an env with a table"),
     "q-learning": (QLearningAgent, "tabular Q-learning with replay, trained first"),
     "options": (OptionsAgent, "a hierarchy of subgoals, for mazes; trained first"),
@@ -98,6 +102,8 @@ class AgentEntry:
         )
 
     def takes(self, setting: str) -> bool:
+        if self.models and setting == "policy":
+            return False
         return not {setting, ANY_SETTING}.isdisjoint(_setting_names(self.builder()))
 
     @contextmanager
@@ -106,6 +112,11 @@ class AgentEntry:
         given = {"seed": seed} if self.takes("seed") else {}
         given |= ({} if budget is None else {"budget": budget}) | load_functions(self.settings)
         with ExitStack() as stack:
+            for name in sorted(given.keys() & {"policy", "value"}):
+                if isinstance(adviser := given[name], ModelFile):
+                    given[name] = adviser.policy(env)
+                elif adviser is not None and not is_model(adviser):
+                    given[name] = stack.enter_context(private_policy(adviser, seed))
             if not self.models:
                 agent = self.builder()(env, **given)
                 agent = agent if hasattr(agent, "act") else _play_policy(env, agent, {})

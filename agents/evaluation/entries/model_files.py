@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stepswarm.agents.baselines.trained import LOST_STATISTICS
+from stepswarm.agents.trained import LOST_STATISTICS
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.checks import NotApplicableError
 from stepswarm.planner.support.extras import import_extra

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from stepswarm.agents.evaluation.entries.model_files import ModelFile
 from stepswarm.envs.tabular.formats.archive import to_arrays
 from stepswarm.envs.tabular.mdp import MDP
 
@@ -96,9 +97,17 @@ def load(what: str, name: str) -> Any:
 
 
 def load_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`settings`, with the function in place of its name where one is given as "module:name"."""
-    is_named = isinstance(settings.get("resample"), str)
-    return {**settings, **({"resample": load("resample", settings["resample"])} if is_named else {})}
+    """`settings`, with the function in place of its name where one is given as "module:name" or a .zip."""
+    named = {
+        key: settings[key] for key in ("resample", "policy", "value") if isinstance(settings.get(key), str)
+    }
+    return {
+        **settings,
+        **{
+            key: ModelFile(name) if name.lower().endswith(".zip") else load(key, name)
+            for key, name in named.items()
+        },
+    }
 
 
 def describe(value: Any, depth: int = 6) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.baselines.trained import is_model
 from stepswarm.agents.evaluation.seeding import reseed
+from stepswarm.agents.trained import is_model
 from stepswarm.envs.inspection.reach import ATOMS, Binding, Reach, attributes_of, module_of, set_attribute
 
 ENTRIES = ("__init__", "__call__", "act", "predict", "reset")

@@ -22,6 +22,7 @@ from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
+LEARNING_BUDGET = 2**16  # Under chance, where each action needs many rollouts.
 CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
 EARLY_CHECKS = (8, 32, 96)
 COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copied.
@@ -57,7 +58,7 @@ class CompilingSimulator(GeneralSimulator):
 
     def _verify_first(self, budget: int, observation: Any, info: Info | None) -> int:
         """Check the copy, against which the compiled step is checked. It also finds the env's secrets."""
-        (stack := read_stack(self.env)).require_reset()
+        (stack := read_stack(self.env, whole=self._stepper.engine.whole)).require_reset()
         try:
             self._read([stack])
         except Unsupported as error:
@@ -102,7 +103,7 @@ class CompilingSimulator(GeneralSimulator):
             self.verify(self.default_budget // 4, observation, info)
         if self.not_compiled is not None or not self._verified:
             return super().capture(observation, info)
-        (stack := read_stack(self.env)).require_reset()
+        (stack := read_stack(self.env, whole=self._stepper.engine.whole)).require_reset()
         copied = super().capture(observation, info) if self._has_secrets else None
         try:
             step, state = self._read(self._worlds(copied) or [stack])
@@ -115,6 +116,7 @@ class CompilingSimulator(GeneralSimulator):
         limits = [limit for limit in (stack.steps_left, step.steps_left(state)) if limit is not None]
         elapsed = step.elapsed(state) if stack.elapsed is None else stack.elapsed
         key = step.key(state) if step.gives_keys else None
+        self.default_budget = LEARNING_BUDGET if step.random else CompiledStep.default_budget
         self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
@@ -145,7 +147,7 @@ class CompilingSimulator(GeneralSimulator):
 
     def _stands_at(self, root: Root) -> bool:
         """Whether the env is still in the state that `root` was read from."""
-        stack, step = read_stack(self.env), self._step
+        stack, step = read_stack(self.env, whole=self._stepper.engine.whole), self._step
         if step is None or stack.elapsed not in (None, root.elapsed):
             return False
         try:

@@ -175,7 +175,9 @@ class CompiledStep(CompiledSimulator):
 
     def observe(self, states: States) -> list[Any]:
         # At a root, what only a step would have shown is unknown.
-        rows = self.describe(states).features
+        rows, form = self.describe(states).features, self.program.layout.forms[0]
+        if len(self.program.layout.forms) == 1 and form.kind == layouts.ARRAY and not np.isnan(rows).any():
+            return list(rows.astype(form.type, order="C").reshape(len(rows), *form.detail))
         return [None if np.isnan(row).any() else layouts.build(self.program.layout, row) for row in rows]
 
     def step_logged(self, state: Floats, action: Floats, noise: float) -> tuple[Outcome, list[float]]:

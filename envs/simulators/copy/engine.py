@@ -25,7 +25,7 @@ class Engine:
         irrelevant: Attributes that change, but have no effect on what follows.
         repeats: Whether states can repeat, so that they are worth a key.
         resets: Whether a copy can be reset, as it must be to look for secrets.
-        shows_observation: Whether `features` is the observation.
+        shows_observation: Whether a step's result holds the observation, and not `features` in its place.
         whole: Whether wrappers that leave `step` alone are copied too.
     """
 
@@ -74,7 +74,7 @@ class Engine:
         return {}
 
     def complete(self, env: Any, is_alone: bool) -> None:
-        """Called when the contents of `env` are final. `is_alone` if no wrapper reads its observations."""
+        """Called when the contents of `env` are final. `is_alone` if nothing reads its observations."""
         return
 
     def regions(self, env: Any) -> list[Any]:

@@ -109,7 +109,7 @@ class Replica:
         self.concealed = engine.conceal(self.base) if recipe.conceals else {}
         if rewrite is not None:
             rewrite(self.layers)
-        engine.complete(self.base, len(self.layers) == 1)
+        engine.complete(self.base, len(self.layers) == 1 and not engine.shows_observation)
         self.mask_source = mask_source(self.layers[0])
 
         # `_values` writes constants out in full, and `_freezer` refers to them.

@@ -82,7 +82,7 @@ class Stepper:
         self, env: Env, engine: Engine, codec: ActionCodec, dice: Dice | None = None, *, whole: bool = False
     ):
         self.env, self.engine, self.codec, self.dice = env, engine, codec, dice or Dice()
-        self.writes, self._files, self._whole = Writes(), Files(), whole or engine.whole
+        self.writes, self._files, self._whole = Writes(), Files(), whole
         self.recipe = Recipe(
             engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
         )
@@ -90,7 +90,7 @@ class Stepper:
 
     def replicate(self, *, needs_reset: bool = True) -> Replica:
         """A copy of the env as it is now."""
-        stack = read_stack(self.env, whole=self._whole)
+        stack = read_stack(self.env, whole=self._whole or self.engine.whole)
         if needs_reset:
             stack.require_reset(self.engine.is_reset(self.env.unwrapped))
         self._survey(stack.simulated)
@@ -198,7 +198,10 @@ class Stepper:
                 if mask is not None:
                     self.masked, terminated = True, not codec.has_action(mask[None])[0]
                     break
-        return Move(rewards, self.engine.features(replica.base, observation), terminated, truncated, mask)
+        features = (
+            observation if self.engine.shows_observation else self.engine.features(replica.base, observation)
+        )
+        return Move(rewards, features, terminated, truncated, mask)
 
     def step(self, replica: Replica, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """One counted step of the copy."""

@@ -11,6 +11,7 @@ from stepswarm.envs.simulators.general import GeneralSimulator
 
 FIXED = ("wall", "floor", "goal", "lava")
 WHOLE_VIEWS = {"FullyObsWrapper", "RGBImgObsWrapper", "SymbolicObsWrapper"}
+HEADINGS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 
 
 class MiniGridEngine(Engine):
@@ -80,7 +81,11 @@ class MiniGridEngine(Engine):
 
     def features(self, env: Any, observation: Any) -> Any:
         doors = [thing.is_open for thing in env._movable if thing.type == "door"]
-        return [*env.agent_pos, env.agent_dir, env.carrying is not None, *doors]
+        # What lies ahead is all that a learnt policy needs to know of things that move.
+        (x, y), (across, down) = env.agent_pos, HEADINGS[env.agent_dir]
+        ahead = env.grid.grid[((y + down) * env.grid.width + x + across) % len(env.grid.grid)]
+        is_blocked = ahead is not None and not ahead.can_overlap()
+        return [x, y, across, down, is_blocked, env.carrying is not None, *doors]
 
 
 def _description(thing: Any) -> tuple[str, str]:

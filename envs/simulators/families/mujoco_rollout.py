@@ -95,6 +95,7 @@ class RolloutSimulator(EnvSimulator):
     name = "mujoco-rollout"
     random = False
     default_budget = 2048
+    observes_as_env = False
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

@@ -83,9 +83,15 @@ def add_simulator_options(parser: Parser) -> None:
     add("--simulator", choices=METHODS, help="force a compiled step, or a copy of the env (default: auto)")
 
 
+def add_advice_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--policy", metavar="MODULE:NAME", help="a policy for planners to improve on; or a model's .zip")
+    add("--value", metavar="MODULE:NAME", help="a value function for the end of planners' horizons")
+
+
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those of --set, and of the flags that are short for it."""
-    flags = {name: getattr(arguments, name) for name in SIMULATOR_OPTIONS}
+    flags = {name: getattr(arguments, name, None) for name in (*SIMULATOR_OPTIONS, "policy", "value")}
     return {name: value for name, value in flags.items() if value is not None} | dict(
         getattr(arguments, "set", ())
     )

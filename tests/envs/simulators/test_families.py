@@ -184,7 +184,9 @@ def test_minigrid_is_exact(name):
     for outcome, (_, reward, terminated, _, _) in paired_steps(env, 150, sees="state"):
         assert outcome.rewards.item() == reward
         assert outcome.ended[0] == terminated
-        assert list(outcome.features[0, :4]) == [*base.agent_pos, base.agent_dir, base.carrying is not None]
+        ahead = base.grid.get(*base.front_pos)
+        flags = ahead is not None and not ahead.can_overlap(), base.carrying is not None
+        assert list(outcome.features[0, :6]) == [*base.agent_pos, *base.dir_vec, *flags]
 
 
 def test_minigrid_is_solved():

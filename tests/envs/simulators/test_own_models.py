@@ -130,7 +130,7 @@ def test_a_random_model_is_repeatable_and_not_fooled():
         ({"model": lambda positions, actions: (positions, np.zeros(3))}, "rewards of shape"),
         ({"model": lambda positions, actions: (positions, positions * np.nan)}, "NaN"),
         ({"model": slide, "value": lambda positions: positions * np.nan}, "value returned NaN"),
-        ({"value": abs}, "need model"),
+        ({"model": slide, "value": 3}, "value must be a function"),
         ({"workers": 0}, "workers must be at least 1"),
         ({"time_limit": 0}, "time_limit"),
         ({"replan_every": 0}, "replan_every"),

@@ -31,7 +31,7 @@ SLOW = ("2048",)
 def test_everyday_problems_compile_and_are_left_unchanged(name):
     env = PROBLEMS[name]()
     observation, info = env.reset(seed=0)
-    agent, twin = StepSwarmAgent(env, seed=0, simulator="compiled"), copy.deepcopy(env)
+    agent, twin = StepSwarmAgent(env, seed=0, simulator="compiled", budget=32_768), copy.deepcopy(env)
     for _ in range(10):
         action = agent.act(observation, info)
         assert agent.last_decision.simulated_steps <= 32_768

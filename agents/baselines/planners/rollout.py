@@ -1,0 +1,46 @@
+"""The rollout algorithm (Bertsekas, Tsitsiklis and Wu, 1997): try first actions, and then follow a policy."""
+
+from typing import Any
+
+from stepswarm.agents.baselines.planners.base import LONG_HORIZON, BaselineAgent, BaselinePlanner
+from stepswarm.envs.simulators.base import Env, EnvSimulator
+from stepswarm.planner import Decision, Root
+from stepswarm.planner.decision import sole_decision
+from stepswarm.planner.toolkit import Course, Given, Policy, Tail, Uniform, race, user_value
+
+FEWEST_ROLLOUTS = 4
+
+
+class RolloutPlanner(BaselinePlanner):
+    def _choose_horizon(self, root: Root) -> int:
+        return LONG_HORIZON if self.context.simulator.suggests else super()._choose_horizon(root)
+
+    def search(self, root: Root, horizon: int) -> Decision:
+        context, course = self.context, Course(self.context, root)
+        course.enter(root)
+        policy: Policy = Given(context) if context.simulator.suggests else Uniform(context)
+        first = policy(course.start, context.rng.random(1))
+        first = first if root.mask is None else context.codec.obey(root.mask[None], first, context.rng)
+        depth = max(1, min(horizon, context.remaining // FEWEST_ROLLOUTS))
+        tail = Tail(
+            policy, depth, context.settings.discount, user_value(context), caution=context.simulator.suggests
+        )
+        standings = race(course, tail, first, context.remaining)
+        return sole_decision(context, first[0] if standings is None else standings.actions[standings.winner])
+
+
+class RolloutAgent(BaselineAgent):
+    """Races first actions on common random numbers, by successive halving, and learns nothing.
+
+    Args:
+        policy: What follows the first action, as for `StepSwarmAgent`; by default, random play. Its own
+            action is kept unless another is better by a standard error.
+        horizon: With a policy, 128 by default. `BaselineAgent` has the other arguments.
+    """
+
+    def __init__(self, env: Env, *, seed: int | None = None, policy: Any = None, **options: Any) -> None:
+        self._policy = policy
+        super().__init__(env, seed=seed, **options)
+
+    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> RolloutPlanner:
+        return RolloutPlanner(self._context(simulator, seed), self.horizon)

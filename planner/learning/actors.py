@@ -1,0 +1,234 @@
+"""Two kinds of learnt policy, which fail in different places.
+
+Each proposes the actions with which a walker's siblings branch, and moves its outputs along what their
+returns show. That move is linear in the returns, so luck averages out and a rare disaster counts in full.
+
+- `Gaussian` follows the gradient of an ordered action. It is precise, but stalls on a plateau.
+- `Categorical` weighs every value of a discrete action, or some levels of a continuous one. It is coarse,
+  but crosses plateaus and jumps between distant optima.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.regression import Regression
+from stepswarm.planner.learning.rollouts import Course, Positions
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.support.arrays import Floats, Integers, Singles
+from stepswarm.planner.support.chance import exponential
+from stepswarm.planner.support.compiler import kernel
+
+MOST_OUTPUTS = 1024
+BARRED = -1e9  # The logit of an action that a mask forbids.
+
+
+class Actor(ABC):
+    """A `Policy` that improves. `age` is 1 at first, and grows with experience.
+
+    Attributes:
+        n_members: The siblings in a branching.
+        rate: Adam's, at first.
+    """
+
+    n_members = tuning.SIBLINGS
+    rate: float
+    fit: Regression
+
+    def __init__(self, course: Course) -> None:
+        self._codec, self._rng, self._variance = course.context.codec, course.context.rng, 0.0
+
+    @abstractmethod
+    def __call__(self, positions: Positions, draws: Floats) -> Floats: ...
+
+    @abstractmethod
+    def favourite(self, position: Positions) -> Floats:
+        """(width,) the best action at a single position."""
+
+    @abstractmethod
+    def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
+        """(members, groups, width) actions to try at `positions`, and what `targets` needs to know."""
+
+    @abstractmethod
+    def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
+        """(outputs, groups) better outputs, given the `scores` (members, groups) of a branching."""
+
+    def _standardized(self, advantages: Floats, forgetting: float) -> Floats:
+        self._variance += (forgetting if self._variance else 1) * ((advantages**2).mean() - self._variance)
+        return np.asarray(advantages / (np.sqrt(self._variance) or 1.0))
+
+
+class Gaussian(Actor):
+    """Its outputs are the action, from -1 to 1 across the working range. Siblings come in mirrored pairs."""
+
+    rate = tuning.GAUSSIAN_RATE
+
+    def __init__(self, course: Course) -> None:
+        super().__init__(course)
+        codec, (low, high) = self._codec, course.context.span
+        self.fit = Regression(course.n_inputs, codec.width, self._rng, is_critic=False)
+        self._centre, self._reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+        self._limits = (np.array([codec.low, codec.high]) - self._centre) / self._reach
+        self._curvature = np.zeros(2)
+
+    @staticmethod
+    def suits(context: Context, is_masked: bool) -> bool:
+        """A discrete action with many values is usually a quantity."""
+        codec = context.codec
+        return not is_masked and bool((codec.ordered | (codec.high - codec.low >= tuning.LEVELS)).any())
+
+    def __call__(self, positions: Positions, draws: Floats) -> Floats:
+        return self._codec.snap(self._centre + self._reach * self.fit.network(positions.inputs.T).T)
+
+    def favourite(self, position: Positions) -> Floats:
+        return np.asarray(self(position, np.zeros(1))[0])
+
+    def imitate(self, inputs: Singles, actions: Floats) -> None:
+        """Fit `actions` (samples, width) at `inputs` (inputs, samples)."""
+        targets, reuse = ((actions - self._centre) / self._reach).T, tuning.IMITATION_FITS / len(actions)
+        self.fit.learn(inputs, targets, reuse, 2 * self.rate, tuning.ACTOR_AVERAGING)
+
+    def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
+        means = self.fit.network(positions.inputs.T).T.clip(*self._limits)
+        spread = tuning.FIRST_SPREAD * age**-tuning.SPREAD_DECAY
+        spreads = np.maximum(spread, self._codec.whole / self._reach)  # Less than a whole step would be lost.
+        noise = self._rng.standard_normal((self.n_members // 2, *means.shape))
+        noise = np.concatenate([noise, -noise])
+        return self._codec.snap(self._centre + self._reach * (means + spreads * noise)), (
+            means,
+            spreads,
+            noise,
+        )
+
+    def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
+        means, spreads, noise = tried
+        advantages, lengths = (
+            self._standardized(scores - scores.mean(axis=0), forgetting),
+            (noise**2).sum(axis=2),
+        )
+        # How much longer perturbations lose gives the curvature, and so the size of a Newton step.
+        lengths -= lengths.mean(axis=0)
+        self._curvature *= 1 - forgetting
+        self._curvature += -2 * (lengths * advantages).sum(), (lengths**2).sum()
+        newton = self._curvature[1] / self._curvature[0] if self._curvature[0] > 0 else np.inf
+        step = min(tuning.GAUSSIAN_STEP * age**tuning.STEP_GROWTH, tuning.NEWTON_SHARE * newton)
+        return np.asarray((means + step * spreads * (noise * advantages[..., None]).mean(axis=0)).T)
+
+
+class Categorical(Actor):
+    """Its outputs are a logit for each level of each component, and they move by mirror descent."""
+
+    rate = tuning.CATEGORICAL_RATE
+
+    def __init__(self, course: Course) -> None:
+        super().__init__(course)
+        codec, levels = self._codec, _levels(course.context, is_masked := course.root.mask is not None)
+        sizes, self._levels = list(map(len, levels)), np.concatenate(levels)
+        self.fit = Regression(course.n_inputs, len(self._levels), self._rng, is_critic=False)
+        self._edges, self.n_members = np.cumsum([0, *sizes]), min(tuning.SIBLINGS, max(2, *sizes))
+        maskable = (
+            [] if not is_masked else [np.arange(*self._edges[at : at + 2]) for at, _ in codec.mask_slices()]
+        )
+        self._maskable = np.concatenate([np.zeros(0, np.int64), *maskable])
+        # Neighbouring levels share a part of each move. Where they have no order, that only slows learning.
+        self._sharing = block_diag(*map(_sharing, sizes))
+
+    @staticmethod
+    def suits(context: Context, is_masked: bool) -> bool:
+        codec = context.codec
+        if codec.width > MOST_OUTPUTS or (is_masked and codec.n_choices > MOST_OUTPUTS):
+            return False
+        return sum(map(len, _levels(context, is_masked))) <= MOST_OUTPUTS
+
+    def _bar(self, logits: Any, positions: Positions) -> Any:
+        if positions.masks is not None and len(self._maskable):
+            logits[self._maskable] = np.where(positions.masks.T, logits[self._maskable], BARRED)
+        return logits
+
+    def __call__(self, positions: Positions, draws: Floats) -> Floats:
+        logits = self._bar(self.fit.network(positions.inputs.T), positions)
+        return _sample(logits, self._edges, self._levels, draws)
+
+    def favourite(self, position: Positions) -> Floats:
+        parts = np.split(self._bar(self.fit.network(position.inputs.T), position)[:, 0], self._edges[1:-1])
+        return np.asarray(self._levels[self._edges[:-1] + [part.argmax() for part in parts]])
+
+    def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
+        rng, width, count = self._rng, self._codec.width, len(positions.times)
+        logits = self.fit.network(positions.inputs.T).astype(np.float64)
+        # The largest of these are a draw without replacement.
+        keys, groups = self._bar(logits + rng.gumbel(size=logits.shape), positions), np.arange(count)
+        picks = np.empty((self.n_members, count, width), np.int64)
+        for column, part in enumerate(np.split(keys, self._edges[1:-1])):
+            # Siblings differ in about two components, or no return could be credited to any.
+            ranks = np.arange(self.n_members)[:, None] * (rng.random(count) < 2 / width)
+            ranks = rng.permuted(ranks, axis=0) % np.maximum(1, (part > BARRED).sum(axis=0))
+            picks[..., column] = self._edges[column] + np.argsort(-part, axis=0)[ranks, groups]
+        return self._levels[picks], (logits, picks)
+
+    def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
+        (logits, picks), groups = tried, np.arange(scores.shape[1])[:, None]
+        # An action that is known to be bad counts for less, so that it cannot drown the close calls.
+        joint = logits[picks, groups].sum(axis=2)
+        weights = np.exp(tuning.LIKELIHOOD_POWER * (joint - joint.max(axis=0)))
+        weights /= weights.sum(axis=0)
+        advantages = self._standardized(weights * (scores - (weights * scores).sum(axis=0)), forgetting)
+        places = (picks * len(groups) + groups).ravel()
+        moves = np.bincount(places, advantages.repeat(picks.shape[2]), logits.size).reshape(logits.shape)
+        # An action that fell further behind could not come back once the rest of the policy had improved.
+        floors = np.maximum.reduceat(logits, self._edges[:-1]) - tuning.LARGEST_LAG
+        logits = np.maximum(logits, floors.repeat(np.diff(self._edges), axis=0))
+        step = tuning.CATEGORICAL_STEP * age**tuning.LOGIT_STEP_GROWTH
+        return np.asarray(
+            (1 - tuning.LOGIT_DECAY) * logits + step * np.einsum("ij,jg->ig", self._sharing, moves)
+        )
+
+
+def _levels(context: Context, is_masked: bool) -> list[Floats]:
+    """For each component, all its values if they are few or may be masked, or else some of its range."""
+    codec, (low, high) = context.codec, context.span
+    count = tuning.LEVELS if codec.width <= 2 else tuning.FEW_LEVELS
+    rows, sizes = codec.snap(np.linspace(low, high, count)), codec.high - codec.low + 1
+    listed = np.where(
+        codec.ordered, codec.whole & (sizes <= count), is_masked | (sizes <= tuning.MOST_LISTED)
+    )
+    return [
+        np.arange(codec.low[at], codec.high[at] + 1) if listed[at] else np.unique(rows[:, at])
+        for at in range(codec.width)
+    ]
+
+
+def _sharing(size: int) -> Floats:
+    distances = (np.arange(size)[:, None] - np.arange(size)) * tuning.SHARING_PARTS / size
+    return np.asarray(
+        (1 - tuning.SHARED_MOVE) * np.eye(size) + tuning.SHARED_MOVE * np.exp(-(distances**2) / 2)
+    )
+
+
+@kernel
+def _sample(logits: Singles, edges: Integers, levels: Floats, draws: Floats) -> Floats:
+    """(walkers, width) by the inverse of each softmax, so that equal `draws` give near actions."""
+    count = logits.shape[1]
+    rows, sums, draws = np.empty((count, len(edges) - 1)), np.zeros((len(logits) + 1, count)), draws.copy()
+    tops, picks = np.empty(count, np.float32), np.empty(count, np.int64)
+    for column in range(len(edges) - 1):
+        first, stop = edges[column], edges[column + 1]
+        for walker in range(count):
+            tops[walker], picks[walker], sums[first, walker] = -np.inf, first, 0
+        for level in range(first, stop):
+            for walker in range(count):
+                tops[walker] = max(tops[walker], logits[level, walker])
+        for level in range(first, stop):
+            before, after, own = sums[level], sums[level + 1], logits[level]
+            for walker in range(count):
+                after[walker] = before[walker] + exponential(max(-40.0, own[walker] - tops[walker]))
+        for level in range(first + 1, stop):
+            for walker in range(count):
+                picks[walker] += sums[level, walker] < draws[walker] * sums[stop, walker]
+        for walker in range(count):
+            rows[walker, column] = levels[picks[walker]]
+            draws[walker] = (draws[walker] * 37 + 0.618) % 1  # The next component reads later digits.
+    return rows

@@ -1,0 +1,87 @@
+"""The learners of one episode, one for each kind of actor, and which of them leads."""
+
+from collections.abc import Callable
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.actors import Categorical, Gaussian
+from stepswarm.planner.learning.learner import Learner
+from stepswarm.planner.learning.rollouts import Course
+from stepswarm.planner.learning.trial import Trial
+
+
+class Turns:
+    """When to work on a contestant: at every decision while it leads, and ever more seldom while it loses."""
+
+    def __init__(self) -> None:
+        self._wait = self._pause = 0
+
+    def is_due(self) -> bool:
+        """Ask once at each decision."""
+        self._wait -= 1
+        return self._wait < 0
+
+    def note(self, leads: bool) -> None:
+        self._wait = 0 if leads else self._pause
+        self._pause = 0 if leads else min(2 * self._pause + 1, tuning.LONGEST_PAUSE)
+
+
+class League:
+    """The Gaussian actor, if there is one, leads at first. When it has lost, it restarts from the winner.
+
+    Attributes:
+        turns: For each learner. There are none where no actor suits the actions.
+        leader: The best, by the trials so far.
+    """
+
+    def __init__(self, course: Course) -> None:
+        self._context = context = course.context
+        kinds = [
+            kind for kind in (Gaussian, Categorical) if kind.suits(context, course.root.mask is not None)
+        ]
+        self.turns = {Learner(course, kind): Turns() for kind in kinds}
+        self.leader, self._restart_at = next(iter(self.turns), None), tuning.FIRST_RESTART
+
+    @property
+    def experience(self) -> int:
+        return max((learner.experience for learner in self.turns), default=0)
+
+    def due(self) -> list[Learner]:
+        """Those to train at this decision. Each is first given time to show what it can do."""
+        least = {
+            learner: tuning.YOUTH if learner is self.leader else tuning.INFANCY for learner in self.turns
+        }
+        return [each for each, turns in self.turns.items() if turns.is_due() or each.experience < least[each]]
+
+    def note(self, due: list[Learner], played: object) -> None:
+        for learner, turns in self.turns.items():
+            if learner in due or learner is played:
+                turns.note(learner is played)
+
+    def teach(self, due: list[Learner], trial: Trial, budget: int, retry: Callable[[int], Trial]) -> Trial:
+        """Spend `budget` in rounds that double the experience, and return the last trial.
+
+        `retry(steps)` holds a new one, which may take that many steps if they are more than usual.
+        """
+        context, stop_at, first = self._context, self._context.spent + budget, next(iter(self.turns))
+        while (leader := self.leader) is not None:
+            before = sum(learner.experience for learner in due)
+            size = min(max(before, tuning.YOUTH), stop_at - context.spent)
+            if is_last := 3 * size >= 2 * (stop_at - context.spent):
+                size = stop_at - context.spent
+            spare = int(tuning.RETRIAL_SHARE * size) * (size >= tuning.YOUTH)
+            if first in due and first is not leader and leader.experience >= self._restart_at:
+                first.imitate(leader, trial.rollouts.of(trial.walkers(leader)))
+                self._restart_at = 2 * leader.experience
+            for learner in due:
+                learner.train(trial.rollouts, trial.walkers(learner), (size - spare) // len(due))
+            if 2 * size > before and not context.overdue:
+                trial = retry(spare)
+            for learner in due:
+                # After a large trial, precision gets the benefit of the doubt.
+                caution = 0 if spare and learner is first else tuning.CAUTION
+                leader = learner if trial.margin(learner, leader, caution, leader.worst_gap) > 0 else leader
+            self.leader = leader
+            if is_last or context.overdue:
+                break
+            due = [each for each in due if each in (first, leader) or each.experience < tuning.YOUTH // 2]
+        return trial

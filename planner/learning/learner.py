@@ -1,0 +1,179 @@
+"""An actor and a critic, learnt from branchings.
+
+A walker clones into siblings. Each takes another action, and then follows the actor for some steps, all on
+the same noise. The actor moves towards the actions whose siblings did better. The critic is fitted to their
+returns, and stands for what lies beyond those steps:
+
+    value = baseline + trust * network
+
+The baseline is the user's value function, or else the mean reward for each step left.
+`trust` is how well the network has lately predicted differences between siblings that it had not yet seen.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.actors import Actor, Gaussian
+from stepswarm.planner.learning.regression import Regression
+from stepswarm.planner.learning.rollouts import Course, Positions, Rollouts, user_value
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.penalties import CLIFF, ordinary_size
+from stepswarm.planner.swarm.values import Leaves, SteadyReward
+
+
+class Learner:
+    """Improves an `actor` of one `kind`, for the episode of `course`.
+
+    Attributes:
+        experience: The simulated steps that it has learnt from.
+        worst_gap: The largest recent difference between siblings' returns, which a few rollouts may miss.
+    """
+
+    def __init__(self, course: Course, kind: type[Actor]) -> None:
+        self._course, self._context, self.actor = course, course.context, kind(course)
+        self._critic = Regression(course.n_inputs, 1, course.context.rng, is_critic=True)
+        self._rate = self._trust = self._ordinary = self.worst_gap = 0.0
+        self._agreement, self.experience = np.zeros(2), 0
+
+    def value(self, positions: Positions) -> Floats:
+        """(walkers,) the score to come, for walkers whose episode goes on."""
+        return np.asarray(
+            self._baseline(positions) + self._trust * self._critic.network(positions.inputs.T)[0]
+        )
+
+    def _baseline(self, positions: Positions) -> Floats:
+        if (value := user_value(self._context)) is not None:
+            return value(positions)
+        leaves = Leaves(rates=self._rate, steps=self._course.steps_left - positions.times)
+        return SteadyReward(self._course.discount)(leaves)
+
+    def imitate(self, other: "Learner", rollouts: Rollouts) -> None:
+        """Start a Gaussian actor afresh from the actions in `other`'s `rollouts`, and copy its critic."""
+        positions = [
+            self._course.start.take(np.zeros(rollouts.moved.shape[1], np.int64)),
+            *rollouts.track[:-1],
+        ]
+        inputs, moved = np.concatenate([each.inputs for each in positions]), rollouts.moved.ravel()
+        self.actor = actor = Gaussian(self._course)
+        actor.imitate(inputs[moved].T, np.concatenate(rollouts.actions)[moved])
+        self._critic = Regression(self._course.n_inputs, 1, self._context.rng, is_critic=True)
+        self._critic.network = copy.deepcopy(other._critic.network)
+        self._rate, self._trust, self._agreement = other._rate, other._trust, other._agreement
+
+    def train(self, trial: Rollouts, walkers: Integers, budget: int) -> None:
+        """Spend at most `budget` on branchings, from the root and the tracks of `walkers` in `trial`."""
+        context, course, n_members = self._context, self._course, self.actor.n_members
+        starts, stop_at = Starts(course, trial, walkers), context.spent + min(budget, context.remaining)
+        depth = min(tuning.BRANCH_DEPTH, course.steps_left)
+        while not context.overdue:
+            # A small lesson is still divided, until what it can add is small too.
+            most = min(
+                context.simulator.most_states, max(budget // tuning.FEWEST_BRANCHINGS, self.experience // 32)
+            )
+            wanted = int(tuning.FIRST_WALKERS * tuning.BRANCH_DEPTH * np.sqrt(self._age))
+            count = min(wanted, max(most, n_members * depth), stop_at - context.spent) // (n_members * depth)
+            if count == 0 or (count < 4 and 2 * (stop_at - context.spent) < budget):
+                return
+            self._branch(starts, count, depth)
+
+    @property
+    def _age(self) -> float:
+        return min(1 + self.experience / tuning.MATURITY, tuning.OLDEST)
+
+    def _branch(self, starts: "Starts", count: int, depth: int) -> None:
+        context, actor, before = self._context, self.actor, self._context.spent
+        age, origins = self._age, starts.draw(count)
+        actions, tried = actor.branch(origins, age)
+        rollouts = self._course.roll_out(origins, len(actions), actor, depth, actions, tracks=True)
+        self.experience += context.spent - before
+        forgetting = min(
+            1, 4 * (context.spent - before) / min(self.experience, tuning.OLDEST * tuning.MATURITY)
+        )
+        returns = self._returns(rollouts)
+        scores = returns[0].reshape(len(actions), count)
+        self.worst_gap = max((1 - forgetting) * self.worst_gap, np.ptp(scores, axis=0).max())
+        pace = age**-0.5
+        if context.settings.uses("actor"):
+            rates = pace * actor.rate, pace * tuning.ACTOR_AVERAGING
+            targets = actor.targets(tried, scores, age, forgetting)
+            actor.fit.learn(origins.inputs.T, targets, tuning.ACTOR_REUSE * age**-tuning.REUSE_DECAY, *rates)
+        if context.settings.uses("critic"):
+            self._fit_critic(rollouts, returns, len(actions), age)
+        starts.renew(rollouts, count * context.rng.integers(len(actions), size=count) + np.arange(count))
+
+    def _returns(self, rollouts: Rollouts) -> Floats:
+        """(steps + 1, walkers) the score from the start and after each step, with huge penalties softened."""
+        scores, lasts = self._context.settings.sign * rollouts.rewards, rollouts.lasts
+        if self.experience < tuning.MATURITY or scores.min() < -CLIFF * self._ordinary:
+            self._ordinary = max(self._ordinary, ordinary_size(scores))
+        # At its full size from the start, a huge penalty would drown all else that there is to learn.
+        ordinary, factor = self._ordinary or 1.0, tuning.FIRST_PENALTY * self._age**tuning.PENALTY_GROWTH
+        scores = np.where(scores < -CLIFF * ordinary, np.maximum(scores, -factor * ordinary), scores)
+        returns = np.concatenate([scores, np.zeros((1, scores.shape[1]))])
+        if lasts.any():
+            self._rate += (0.2 if self._rate else 1) * (scores[lasts].mean() - self._rate)
+        if lasts[-1].any():
+            returns[-1] = np.where(lasts[-1], self.value(rollouts.track[-1]), 0)
+        for step in reversed(range(len(scores))):
+            returns[step] += self._course.discount * returns[step + 1]
+        return returns
+
+    def _fit_critic(self, rollouts: Rollouts, returns: Floats, n_members: int, age: float) -> None:
+        def samples(step: int) -> tuple[Any, Floats]:
+            return rollouts.track[step].inputs.T, returns[step + 1] - self._baseline(rollouts.track[step])
+
+        (inputs, found), lasts = samples(0), rollouts.lasts
+        predicted, found = (
+            (self._critic.network(inputs)[0] * lasts[0]).reshape(n_members, -1),
+            found * lasts[0],
+        )
+        predicted = (predicted - predicted.mean(axis=0, dtype=np.float64)).ravel()
+        self._agreement = 0.9 * self._agreement + ((predicted * found).sum(), (predicted**2).sum())
+        self._trust = float(np.clip(self._agreement[0] / (self._agreement[1] or 1), 0, 1))
+
+        steps = range(min(tuning.CRITIC_STEPS, len(lasts)))
+        inputs, found = (np.concatenate(parts, axis=-1) for parts in zip(*map(samples, steps), strict=True))
+        kept, pace = lasts[: len(steps)].ravel(), age**-0.5
+        rates = pace * tuning.CRITIC_RATE, pace * tuning.CRITIC_AVERAGING
+        self._critic.learn(
+            inputs[:, kept], found[None, kept], tuning.CRITIC_REUSE * age**-tuning.REUSE_DECAY, *rates
+        )
+
+
+class Starts:
+    """States to branch from: a few for each time up to the horizon, renewed as the actor moves on."""
+
+    def __init__(self, course: Course, trial: Rollouts, walkers: Integers) -> None:
+        self._rng, self._width = (
+            course.context.rng,
+            max(len(walkers), min(64, course.context.simulator.most_states // tuning.LEARNING_HORIZON)),
+        )
+        self._horizon = min(course.steps_left, tuning.LEARNING_HORIZON)
+        self._positions = course.start.take(np.zeros(self._horizon * self._width, np.int64))
+        self._filled = np.arange(self._horizon * self._width) < len(walkers)
+        self.renew(trial, walkers)
+
+    def draw(self, count: int) -> Positions:
+        filled = np.flatnonzero(self._filled)
+        # The near future comes first: the rest can still be learnt at later decisions.
+        return self._positions.take(
+            filled[(len(filled) * self._rng.random(count) ** tuning.NEAR_BIAS).astype(np.int64)]
+        )
+
+    def renew(self, rollouts: Rollouts, walkers: Integers) -> None:
+        """Take in the states along the tracks of `walkers`."""
+        fields = zip(*rollouts.track, strict=True)
+        found = [
+            None if parts[0] is None else np.concatenate([part[walkers] for part in parts])
+            for parts in fields
+        ]
+        times: Any = found[2]
+        kept = np.flatnonzero(rollouts.lasts[:, walkers].ravel() & (times < self._horizon))
+        places = times[kept] * self._width + np.tile(walkers % self._width, len(rollouts.track))[kept]
+        self._filled[places] = True
+        for stored, fresh in zip(self._positions, found, strict=True):
+            if stored is not None and fresh is not None:
+                stored[places] = fresh[kept]

@@ -1,0 +1,190 @@
+"""A small neural network: a linear term, plus two layers of rectified units. Adam fits it by least squares.
+
+It answers with a moving average of its weights, which under noisy targets is far more precise than the last.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stepswarm.planner.learning.products import correlate, multiply
+from stepswarm.planner.support.arrays import Integers, Singles
+from stepswarm.planner.support.compiler import in_place, inlined, kernel
+
+BATCH = 144  # Samples at once. A multiple of `LANES` that is no power of two keeps them in the first cache.
+FARTHEST = 20  # Standard deviations. An input that lies further out counts as lying there.
+WEIGHTS, AVERAGE, MOMENTUM, SQUARES = range(4)  # Rows of `Network.numbers`.
+
+
+class Network:
+    """Its outputs start at 0, and it ignores its inputs until they have been standardized.
+
+    Attributes:
+        shape: The numbers of inputs with the constant one, of units in a layer, and of outputs.
+        numbers: (4, weights) the weights, their average, and Adam's two moments.
+        scaling: (2, inputs) what is taken off each input, and what it is then multiplied by.
+        unit: What the outputs are multiplied by.
+    """
+
+    def __init__(self, n_inputs: int, n_units: int, n_outputs: int, rng: np.random.Generator) -> None:
+        self.shape, self.n_updates = (n_inputs + 1, n_units, n_outputs), 0
+        size = n_units * (n_inputs + n_units + 2) + n_outputs * (n_units + n_inputs + 1)
+        self.numbers, self.scaling = np.zeros((4, size), np.float32), np.zeros((2, n_inputs), np.float32)
+        self.unit = 1.0
+        for layer in _layers(self.numbers[WEIGHTS], self.shape)[:2]:
+            layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
+        self.numbers[AVERAGE] = self.numbers[WEIGHTS]
+
+    def __call__(self, inputs: Singles) -> Singles:
+        """(outputs, samples) for `inputs` (inputs, samples)."""
+        assert len(inputs) == self.scaling.shape[1]
+        return _predict(
+            self.numbers[AVERAGE], self.shape, self.scaling, self.unit, np.ascontiguousarray(inputs)
+        )
+
+    def fit(self, inputs: Singles, targets: Singles, order: Integers, rate: float, averaging: float) -> None:
+        """Descend on the rows of `inputs` (samples, inputs) and `targets` (samples, outputs) in `order`."""
+        assert (inputs.shape[1], targets.shape[1]) == (self.scaling.shape[1], self.shape[2])
+        data, rates = (inputs, targets, order, self.scaling, self.unit), (rate, averaging)
+        self.n_updates = _fit(self.numbers, self.shape, self.n_updates, data, rates)
+
+    def shrink(self, factor: float) -> None:
+        """Scale down all but the linear term."""
+        _layers(self.numbers[WEIGHTS], self.shape)[2][:, : self.shape[1]] *= factor
+
+    def standardize(self, inputs: Singles, unit: float) -> None:
+        """Work in the units of `inputs` (samples, inputs) and in `unit`. No answer changes."""
+        (old_centre, old_gain), centre = self.scaling, inputs.mean(axis=0, dtype=np.float64)
+        spread = inputs.std(axis=0, dtype=np.float64)
+        varies = spread > 1e-5 * abs(centre) + 1e-30
+        gain = np.where(varies, 1 / np.where(varies, spread, 1), old_gain)
+        # An input that was ignored keeps its random first weights only while nothing has been learnt.
+        ratio = np.where(
+            old_gain > 0, old_gain / np.where(gain > 0, gain, 1), ~varies | (self.n_updates == 0)
+        )
+        for row in (WEIGHTS, AVERAGE):
+            first, _, last = _layers(self.numbers[row], self.shape)
+            for layer in (first, last[:, self.shape[1] :]):
+                layer[:, -1] += layer[:, :-1] @ ((centre - old_centre) * old_gain)
+                layer[:, :-1] *= ratio
+            last *= self.unit / unit
+        self.scaling[:], self.unit = (centre, gain), unit
+
+
+@kernel
+def _layers(weights: Singles, shape: tuple[int, int, int]) -> tuple[Singles, Singles, Singles]:
+    n_inputs, n_units, n_outputs = shape
+    second, last = n_units * n_inputs, n_units * (n_inputs + n_units + 1)
+    return (
+        weights[:second].reshape(n_units, n_inputs),
+        weights[second:last].reshape(n_units, n_units + 1),
+        weights[last:].reshape(n_outputs, n_units + n_inputs),
+    )
+
+
+@in_place
+def _forward(layers: Any, scaling: Singles, rows: Singles, outputs: Singles) -> None:
+    """`rows` holds the second layer's units, the inputs, 1, and the first layer's. Each layer reads a run."""
+    n_units, farthest = len(layers[0]), np.float32(FARTHEST)
+    for place in range(scaling.shape[1]):
+        row, centre, gain = rows[n_units + place], scaling[0, place], scaling[1, place]
+        for sample in range(len(row)):
+            row[sample] = max(-farthest, min(farthest, (row[sample] - centre) * gain))
+    multiply(layers[0], rows[n_units:-n_units], rows[-n_units:])
+    _rectify(rows[-n_units:])
+    multiply(layers[1], rows[-n_units - 1 :], rows[:n_units])
+    _rectify(rows[:n_units])
+    multiply(layers[2], rows[:-n_units], outputs)
+
+
+@inlined
+def _rectify(units: Singles) -> None:
+    flat = units.flat
+    for index in range(units.size):
+        flat[index] = max(flat[index], np.float32(0))
+
+
+@kernel
+def _predict(weights: Singles, shape: Any, scaling: Singles, unit: float, inputs: Singles) -> Singles:
+    (n_inputs, n_units, n_outputs), count = shape, inputs.shape[1]
+    rows = np.ones((2 * n_units + n_inputs, BATCH), np.float32)
+    block, outputs = np.empty((n_outputs, BATCH), np.float32), np.empty((n_outputs, count), np.float32)
+    layers = _layers(weights, shape)
+    for start in range(0, count, BATCH):
+        for row in range(len(inputs)):
+            _copy(inputs[row, start:], np.float32(1), rows[n_units + row])
+        _forward(layers, scaling, rows, block)
+        for row in range(n_outputs):
+            _copy(block[row], np.float32(unit), outputs[row, start:])
+    return outputs
+
+
+@inlined
+def _copy(source: Singles, factor: np.float32, target: Singles) -> None:
+    for index in range(min(len(source), len(target))):
+        target[index] = factor * source[index]
+
+
+@kernel
+def _fit(numbers: Singles, shape: Any, n_updates: int, data: Any, rates: tuple[float, float]) -> int:
+    (n_inputs, n_units, n_outputs), (inputs, targets, order, scaling, unit) = shape, data
+    rows, errors = (
+        np.ones((2 * n_units + n_inputs, BATCH), np.float32),
+        np.empty((n_outputs, BATCH), np.float32),
+    )
+    slopes, gradient = np.empty((2, n_units, BATCH), np.float32), np.empty(numbers.shape[1], np.float32)
+    layers, parts = _layers(numbers[WEIGHTS], shape), _layers(gradient, shape)
+    turned, shrink = np.empty((n_units, max(n_units, n_outputs)), np.float32), np.float32(1 / unit)
+    for start in range(0, len(order) - BATCH + 1, BATCH):
+        for place in range(BATCH):
+            sample = inputs[order[start + place]]
+            for row in range(len(sample)):
+                rows[n_units + row, place] = sample[row]
+        _forward(layers, scaling, rows, errors)
+        for place in range(BATCH):
+            sample = targets[order[start + place]]
+            for row in range(len(sample)):
+                errors[row, place] -= shrink * sample[row]
+        correlate(errors, rows[:-n_units], parts[2])
+        _backward(layers[2], 0, errors, rows[:n_units], slopes[0], turned)
+        correlate(slopes[0], rows[-n_units - 1 :], parts[1])
+        _backward(layers[1], 1, slopes[0], rows[-n_units:], slopes[1], turned)
+        correlate(slopes[1], rows[n_units:-n_units], parts[0])
+        n_updates += 1
+        _descend(
+            numbers, gradient, rates[0] * math.sqrt(1 - 0.99**n_updates) / (1 - 0.9**n_updates), rates[1]
+        )
+    return n_updates
+
+
+@in_place
+def _backward(
+    layer: Singles, first: int, errors: Singles, units: Singles, slopes: Singles, turned: Singles
+) -> None:
+    """Pass `errors` back to the `slopes` of `units`, whose weights start at the column `first` of `layer`."""
+    for unit in range(len(units)):
+        for row in range(len(layer)):
+            turned[unit, row] = layer[row, first + unit]
+    multiply(turned, errors, slopes)
+    signs, flat = units.flat, slopes.flat
+    for index in range(slopes.size):
+        slope = flat[index]
+        flat[index] = slope if signs[index] > 0 else np.float32(0)
+
+
+@inlined
+def _descend(numbers: Singles, gradient: Singles, rate: float, averaging: float) -> None:
+    weights, average, momentum, squares = (
+        numbers[WEIGHTS],
+        numbers[AVERAGE],
+        numbers[MOMENTUM],
+        numbers[SQUARES],
+    )
+    tiny = np.float32(1e-12)  # Moments that faded to subnormal numbers would be slow.
+    for index in range(len(gradient)):
+        momentum[index] += np.float32(0.1) * (gradient[index] + tiny - momentum[index])
+        squares[index] += np.float32(0.01) * (gradient[index] * gradient[index] + tiny - squares[index])
+    for index in range(len(gradient)):
+        weights[index] -= np.float32(rate) * momentum[index] / np.sqrt(squares[index])
+        average[index] += np.float32(averaging) * (weights[index] - average[index])

@@ -1,0 +1,50 @@
+"""A network with the samples that it is fitted to.
+
+Each target is the last fit plus a noisy correction. The fit is to the newest share of all samples, so the
+window grows with experience: early corrections take effect quickly, and late ones are averaged well.
+"""
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.network import BATCH, Network
+from stepswarm.planner.support.arrays import Floats, Integers, Singles
+
+MOST_NUMBERS, MOST_SAMPLES = 2**22, 2**16
+STANDARDIZED_ON = 1024
+
+
+class Regression:
+    """A critic's unit follows the size of its targets. An actor's should be near 1, and it is kept smooth."""
+
+    def __init__(self, n_inputs: int, n_outputs: int, rng: np.random.Generator, *, is_critic: bool) -> None:
+        self.network, self._rng = Network(n_inputs, tuning.UNITS, n_outputs, rng), rng
+        room = min(MOST_SAMPLES, MOST_NUMBERS // (n_inputs + n_outputs))
+        self._inputs, self._targets = (np.empty((room, size), np.float32) for size in (n_inputs, n_outputs))
+        self._is_critic, self._count, self._standardize_at = is_critic, 0, 0
+
+    def learn(self, inputs: Singles, targets: Floats, reuse: float, rate: float, averaging: float) -> None:
+        """Add `inputs` (inputs, samples) and `targets` (outputs, samples), and fit `reuse` times as many."""
+        if (count := inputs.shape[1]) == 0:
+            return
+        places = (self._count + np.arange(count)) % len(self._inputs)
+        self._inputs[places], self._targets[places] = inputs.T, targets.T
+        self._count += count
+        window = min(
+            len(self._inputs),
+            self._count,
+            max(count, tuning.LEAST_WINDOW, int(tuning.WINDOW_SHARE * self._count)),
+        )
+        if self._count >= self._standardize_at:
+            self._standardize_at, rows = self._count + 2 * window, self._recent(STANDARDIZED_ON, window)
+            size = float(np.sqrt(np.square(self._targets[rows], dtype=np.float64).mean()))
+            self.network.standardize(
+                self._inputs[rows], size if self._is_critic and size > 1e-30 else self.network.unit
+            )
+        order = self._recent(BATCH * (1 + int(reuse * count) // BATCH), window)
+        if not self._is_critic:
+            self.network.shrink(np.exp(-tuning.SHRINKAGE * count / window))
+        self.network.fit(self._inputs, self._targets, order, rate, averaging)
+
+    def _recent(self, count: int, window: int) -> Integers:
+        return (self._count - 1 - self._rng.integers(window, size=count)) % len(self._inputs)

@@ -1,0 +1,212 @@
+"""Closed-loop rollouts: walkers act on the state that they are in, and siblings share their noise.
+
+Walkers are laid out as (members, groups). The members of a group get the same noise at every step, so that
+their returns differ only by what they do: common random numbers.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States
+from stepswarm.planner.support.checks import refuse_rewards
+from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.swarm.values import Leaves, ModelValue
+
+LARGEST = 1e30  # An input must stay finite as a single.
+
+
+class Positions(NamedTuple):
+    """Where walkers stand. Each field's first axis is the walkers'.
+
+    Attributes:
+        inputs: (walkers, inputs) what a network sees: the simulator's features, and the time.
+        times: Steps since the root.
+        masks, keys: As in `Outcome`.
+    """
+
+    states: States
+    inputs: Singles
+    times: Integers
+    masks: Flags | None
+    keys: Integers | None
+
+    def take(self, walkers: Integers) -> "Positions":
+        parts: list[Any] = [None if part is None else part.take(walkers, axis=0) for part in self]
+        return Positions(*parts)
+
+    def part(self, walkers: slice) -> "Positions":
+        parts: list[Any] = [None if part is None else part[walkers] for part in self]
+        return Positions(*parts)
+
+
+class Policy(Protocol):
+    def __call__(self, positions: Positions, draws: Floats) -> Floats:
+        """(walkers, width) the actions to take. `draws` (walkers,) is uniform, and equal among siblings."""
+
+
+Value = Callable[[Positions], Floats]  # (walkers,) the score to come.
+
+
+class Rollouts(NamedTuple):
+    """What became of some walkers. There are as many steps as the longest-lived one took.
+
+    Attributes:
+        rewards, moved: (steps, walkers) each reward, and whether the step was taken.
+        lasts: (steps, walkers) whether the episode goes on after it.
+        actions: For each step, (walkers, width).
+        track: The positions after each step; or only after the last, unless all were asked for.
+    """
+
+    rewards: Floats
+    moved: Flags
+    lasts: Flags
+    actions: list[Floats]
+    track: list[Positions]
+
+    def of(self, walkers: Integers) -> "Rollouts":
+        """Those of some walkers."""
+        rewards, moved, lasts = self.rewards[:, walkers], self.moved[:, walkers], self.lasts[:, walkers]
+        return Rollouts(
+            rewards,
+            moved,
+            lasts,
+            [each[walkers] for each in self.actions],
+            [each.take(walkers) for each in self.track],
+        )
+
+
+class Course:
+    """Rolls walkers out from the roots of one episode, and describes every state in the same terms.
+
+    Attributes:
+        root, start: The present root, and the same as one walker's position.
+        steps_left: From there, or `NO_LIMIT`.
+        discount: The user's; or in a long episode, one that keeps values in reach of the rollouts.
+    """
+
+    def __init__(self, context: Context, root: Root) -> None:
+        self.context, self._n_roots, self._origin = context, 0, np.zeros(0)
+        is_long = (root.steps_left or NO_LIMIT) > tuning.LEARNING_HORIZON
+        self.discount = min(context.settings.discount, tuning.LONG_DISCOUNT if is_long else 1)
+
+    @property
+    def n_inputs(self) -> int:
+        return int(self.start.inputs.shape[1])
+
+    def enter(self, root: Root) -> None:
+        """Start from `root` from now on."""
+        context, self.root, self.steps_left = self.context, root, root.steps_left or NO_LIMIT
+        self._n_roots, times = self._n_roots + 1, np.zeros(1, np.int64)
+        features = context.advance(
+            root.state, context.codec.centre[None, None], times, np.zeros((1, 1))
+        ).features
+        if not np.isfinite(features).all() and np.size(root.observation) == features.size:
+            features = np.asarray(root.observation, dtype=np.float64).reshape(features.shape)
+        if self._n_roots == 1:
+            # Offsets from one state keep their precision as singles.
+            self._origin = np.nan_to_num(
+                features[0] if features.size else self._any_features(root), posinf=0, neginf=0
+            )
+        masks, keys = (
+            None if root.mask is None else root.mask[None],
+            None if root.key is None else np.full(1, root.key),
+        )
+        self.start = Positions(root.state, self._inputs(features, times), times, masks, keys)
+
+    def _any_features(self, root: Root) -> Floats:
+        """Those of the next state, where the simulator cannot describe one that no step has led to."""
+        context, rows = self.context, self.context.codec.centre[None]
+        rows = rows if root.mask is None else context.codec.obey(root.mask[None], rows, context.redraws)
+        return np.asarray(
+            context.advance(root.state, rows[None], np.ones(1, np.int64), np.zeros((1, 1))).features[0]
+        )
+
+    def _inputs(self, features: Floats, times: Integers) -> Singles:
+        columns = np.ascontiguousarray(features.T, dtype=np.float64)
+        left = np.minimum(self.steps_left - times, _NEARNESS.shape[1] - 1)
+        return _describe(columns, self._origin, _NEARNESS, left, times + self._n_roots).T
+
+    def roll_out(
+        self,
+        start: Positions,
+        n_members: int,
+        policy: Policy,
+        depth: int,
+        first: Floats | None = None,
+        *,
+        tracks: bool = False,
+    ) -> Rollouts:
+        """Take up to `depth` steps, with `n_members` siblings from each of the positions in `start`.
+
+        If `first` (members, groups or 1, width) is given, they begin with those actions.
+        """
+        context, codec, n_groups = self.context, self.context.codec, len(start.times)
+        groups = np.tile(np.arange(n_groups), n_members)
+        here, alive = start.take(groups), np.ones(len(groups), np.bool_)
+        rewards, (moved, lasts) = np.zeros((depth, len(groups))), np.zeros((2, depth, len(groups)), np.bool_)
+        actions, track = list[Floats](), list[Positions]()
+        for step in range(depth):
+            if step == 0 and first is not None:
+                rows = (
+                    np.broadcast_to(first, (n_members, n_groups, codec.width)).reshape(len(groups), -1).copy()
+                )
+            else:
+                rows = policy(here, context.rng.random(n_groups).take(groups))
+            if here.masks is not None:
+                rows = codec.obey(here.masks, rows, context.redraws)
+            noise = context.noise.random(n_groups).take(groups)[None]
+            outcome = context.advance(here.states, rows[None], alive.astype(np.int64), noise)
+            times, rewards[step], moved[step] = here.times + outcome.steps, outcome.rewards[0], alive
+            lasts[step] = alive = alive & ~outcome.ended & (times < self.steps_left)
+            here = Positions(
+                outcome.states, self._inputs(outcome.features, times), times, outcome.masks, outcome.keys
+            )
+            actions.append(rows)
+            track[len(track) if tracks else 0 :] = [here]
+            if not alive.any():
+                break
+        if not np.isfinite(rewards.sum()):
+            refuse_rewards(rewards)
+        return Rollouts(rewards[: len(actions)], moved[: len(actions)], lasts[: len(actions)], actions, track)
+
+    def scores(self, rollouts: Rollouts, discount: float, value: Value | None) -> Floats:
+        """(walkers,) of `rollouts`, with `value` where they stop before the episode does."""
+        weights, lasts = discount ** np.arange(len(rollouts.rewards)), rollouts.lasts[-1]
+        scores = self.context.settings.sign * np.einsum("s,sw->w", weights, rollouts.rewards)
+        if value is not None and lasts.any():
+            scores[lasts] += discount * weights[-1] * value(rollouts.track[-1].take(np.flatnonzero(lasts)))
+        return np.asarray(scores)
+
+
+def user_value(context: Context) -> Value | None:
+    """The terminal value that the simulator brings, if any."""
+    return (
+        (lambda positions: ModelValue(context)(Leaves(positions.states)))
+        if context.simulator.estimates
+        else None
+    )
+
+
+# (scales, steps left) how near the episode's end is, since that changes what is worth doing.
+_NEARNESS = np.exp(-np.arange(8 * max(tuning.END_SCALES)) / np.array(tuning.END_SCALES)[:, None])
+_NEARNESS[_NEARNESS < 1e-3] = 0
+
+
+@kernel
+def _describe(features: Floats, origin: Floats, nearness: Floats, left: Integers, times: Integers) -> Singles:
+    """(inputs, walkers). A feature that is missing, or not finite, counts as its value at `origin`."""
+    inputs = np.zeros((len(origin) + len(nearness) + 1, len(times)), np.float32)
+    for row in range(min(len(origin), len(features))):
+        for walker in range(len(times)):
+            offset = features[row, walker] - origin[row]
+            inputs[row, walker] = offset if abs(offset) < LARGEST else 0.0
+    for walker in range(len(times)):
+        for scale in range(len(nearness)):
+            inputs[len(origin) + scale, walker] = nearness[scale, left[walker]]
+        inputs[-1, walker] = times[walker]
+    return inputs

@@ -1,0 +1,211 @@
+"""Deciding with feedback: try the policies, improve the learnt ones, and race first actions.
+
+No fit is trusted. A `Trial` decides between the learnt policies, the user's, random play, and the advice of a
+rival search over plans or a graph. Whichever loses is worked on ever more seldom.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.league import League, Turns
+from stepswarm.planner.learning.learner import Learner
+from stepswarm.planner.learning.race import Standings, Tail, race
+from stepswarm.planner.learning.rollouts import Course, Policy, user_value
+from stepswarm.planner.learning.trial import Advised, Given, Trial, Uniform
+from stepswarm.planner.learning.verdict import finalists_of
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import loan, plain_budget
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.swarm.search import Advice, Finalists, Script
+
+# With the learners, the keys of a trial's policies.
+GIVEN, UNIFORM, ADVICE, START_OF_PLAN, LAST_PLAN = "given", "uniform", "advice", "start of plan", "last plan"
+
+
+def can_learn(context: Context) -> bool:
+    """Under chance, unless the user has shaped the swarm, or the budget is too small to learn from."""
+    settings = context.settings
+    is_wanted = context.luck_matters and (settings.uses("actor") or settings.uses("critic"))
+    is_free = settings.n_walkers is settings.step_epochs is None and isinstance(context.sampler, SpaceSampler)
+    return (
+        is_wanted
+        and is_free
+        and (settings.budget or context.simulator.default_budget) >= tuning.LEAST_LEARNING_BUDGET
+    )
+
+
+class FeedbackSearch:
+    """Searches at each step of one episode, and keeps what it has learnt between them.
+
+    Attributes:
+        tail: The key of the policy that the last race followed; or None if the rival's advice was played.
+    """
+
+    def __init__(self, context: Context, root: Root) -> None:
+        self._context, self._course, self._first_left = context, Course(context, root), root.steps_left
+        self._league: League | None = None
+        self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
+        self._script: Floats | None = None  # What is left of the plan that last beat the user's policy.
+        self.tail: Any = None
+        self._was_uniform = False
+
+    def search(self, root: Root, rival: Callable[[Root], Finalists], learns: Callable[[], bool]) -> Finalists:
+        """`rival` is a search of another kind. `learns()` says whether learning is still of use."""
+        context, suggests = self._context, self._context.simulator.suggests
+        self._enter(root)
+        self._league = (self._league or League(self._course)) if learns() else None
+        self._was_uniform, self.tail = self.tail is UNIFORM and self._league is not None, None
+        due, budget, found = self._league.due() if self._league else [], context.remaining, None
+        if not (due or suggests or self._was_uniform) or budget < tuning.LEAST_TRIAL_BUDGET:
+            return rival(root)
+        if self._rival_turns.is_due() or self._league is None:
+            share = tuning.YOUNG_RIVAL_SHARE if self._is_young else tuning.RIVAL_SHARE
+            with context.limited(
+                max(min(int(share * budget), plain_budget(context)), context.settings.least_budget)
+            ):
+                found = rival(root)
+            if (
+                8 * context.remaining < tuning.LEAST_TRIAL_BUDGET
+                or context.overdue
+                or not (learns() or suggests)
+            ):
+                return found
+        advice = {} if found is None else self._advice(found)
+        trial = (
+            self._learn(due, advice, budget)
+            if due
+            else self._try([], advice, context.remaining // (2 if suggests else 8))
+        )
+        return self._decide(trial, due, found, advice)
+
+    def follow(self, root: Root) -> Finalists | None:
+        """A race on the last one's policy, with a small part of the budget; or None if that is too little."""
+        self._enter(root)
+        if 8 * (budget := self._context.remaining // tuning.FOLLOWING_DIVISOR) < tuning.LEAST_TRIAL_BUDGET:
+            return None
+        with self._context.limited(budget):
+            return self._race(self._try([], {}, budget // 2), self.tail, [])
+
+    @property
+    def _is_young(self) -> bool:
+        return self._league is not None and self._league.experience < tuning.YOUTH
+
+    @property
+    def _worst_gap(self) -> float:
+        return self._league.leader.worst_gap if self._league and self._league.leader else 0.0
+
+    def _enter(self, root: Root) -> None:
+        context = self._context
+        context.check_mask(root)
+        self._course.enter(root)
+        repaid = min(self._debt, self._instalment, 2 * context.remaining // 3)
+        context.budget, self._debt = context.budget - repaid, self._debt - repaid
+
+    def _advice(self, found: Finalists) -> dict[str, Advice]:
+        if found.advice is not None:
+            return {ADVICE: found.advice}
+        plans = {ADVICE: found.best_path().actions}
+        if self._context.simulator.suggests:
+            # A plan's last steps are the least searched, and may leave the policy nothing to save.
+            plans[START_OF_PLAN] = plans[ADVICE][: 1 + len(plans[ADVICE]) // 4]
+            plans |= {} if self._script is None else {LAST_PLAN: self._script}
+        return {key: Script(plan) for key, plan in plans.items()}
+
+    def _try(self, due: list[Learner], advice: dict[str, Advice], budget: int) -> Trial:
+        context, leader = self._context, self._league and self._league.leader
+        policies: dict[Any, Policy] = {GIVEN: Given(context)} if context.simulator.suggests else {}
+        policies |= {learner: learner.actor for learner in (leader, *due) if learner}
+        if leader and (advice or self._was_uniform or self.tail is UNIFORM):
+            policies[UNIFORM] = Uniform(context)
+        policies |= {key: Advised(each, next(iter(policies.values()))) for key, each in advice.items()}
+        return Trial(self._course, policies, min(budget, context.remaining))
+
+    def _learn(self, due: list[Learner], advice: dict[str, Advice], budget: int) -> Trial:
+        """Learning pays at every later step, so it gets most at the start, and less once much is known."""
+        context, league, root = self._context, self._league, self._course.root
+        assert league is not None
+        usual = max(
+            min(int(tuning.POLICY_TRIAL_SHARE * budget), context.remaining // 4),
+            tuning.LEAST_TRIAL_BUDGET // 8,
+        )
+        trial = self._try(due, advice, usual)
+        left = min(1, (root.steps_left or 1) / self._first_left) if self._first_left else 1
+        share = tuning.LEARNING_SHARE * left / (1 + (league.experience / tuning.AMPLE_EXPERIENCE) ** 2)
+        if advice and self._is_young and league.experience and trial.margin(ADVICE, league.leader) > 0:
+            share = 1  # There will probably be no race.
+        lesson = int(share * max(0, context.remaining - usual * self._is_young))
+        if league.experience == 0:
+            self._debt, self._instalment = loan(context, root)
+            context.budget, lesson = context.budget + self._debt, lesson + self._debt
+
+        def retry(steps: int) -> Trial:
+            return self._try(due, advice, max(usual, steps)) if context.remaining >= usual else trial
+
+        return league.teach(due, trial, lesson, retry)
+
+    def _decide(
+        self, trial: Trial, due: list[Learner], found: Finalists | None, advice: dict[str, Advice]
+    ) -> Finalists:
+        best: Any = self._league and self._league.leader
+        if best and (advice or self._was_uniform):
+            caution = -tuning.CAUTION if self._was_uniform else tuning.CAUTION
+            best = UNIFORM if trial.margin(UNIFORM, best, caution) > 0 else best
+        if self._context.simulator.suggests and not (
+            best and trial.margin(best, GIVEN, tuning.CAUTION, self._worst_gap) > 0
+        ):
+            best = GIVEN
+        # The rival wins an exact tie, since it searches further for a first reward. A trial undersells its
+        # plan, which would be revised at each step, so against a young learner it needs less.
+        key = max(advice, key=lambda each: trial.margin(each, best), default=None)
+        caution = tuning.YOUNG_CAUTION if self._is_young and best is not GIVEN else tuning.CAUTION
+        key = key if key is not None and trial.margin(key, best, caution) >= 0 else None
+        if found is not None:
+            self._rival_turns.note(key is not None)
+        if self._league is not None:
+            self._league.note(due, key or best)
+        script = advice[key] if key else None
+        self._script = script.actions[1:] if isinstance(script, Script) and len(script.actions) > 1 else None
+        if found is not None and key is not None:
+            return self._report(trial, key) if key == LAST_PLAN else found
+        others = [learner.actor.favourite(self._course.start) for learner in due]
+        others += [] if found is None else [found.ballot.first_actions[found.ballot.values.argmax()]]
+        return self._race(trial, best, others)
+
+    def _race(self, trial: Trial, best: Any, others: list[Floats]) -> Finalists:
+        """Between the first action of the policy whose key is `best`, its variations, and `others`."""
+        context, course, self.tail = self._context, self._course, best
+        first, worst_gap = trial.rollouts.actions[0][trial.walkers(best)[0]], self._worst_gap
+        if isinstance(best, Learner):
+            depth, first = min(tuning.RACE_DEPTH, course.steps_left), best.actor.favourite(course.start)
+            tail = Tail(best.actor, depth, course.discount, best.value, tuning.RACE_CAUTION, worst_gap)
+        elif best is UNIFORM:
+            depth, gains = (
+                min(tuning.UNVALUED_DEPTH, course.steps_left),
+                context.settings.sign * trial.expected(best)[0] > 0,
+            )
+            tail = Tail(
+                Uniform(context), depth, course.discount, user_value(context), 0.0, shuns_stalls=gains
+            )
+        else:
+            tail = Tail(
+                Given(context),
+                trial.depth,
+                context.settings.discount,
+                user_value(context),
+                tuning.CAUTION,
+                worst_gap,
+            )
+        if (standings := race(course, tail, np.array([first, *others]), context.remaining)) is None:
+            return self._report(trial, best)
+        return finalists_of(course, standings, trial.expected(best), len(trial.rollouts.actions))
+
+    def _report(self, trial: Trial, key: Any) -> Finalists:
+        """The first action of one policy in `trial`, unopposed."""
+        rollouts, zero = trial.rollouts.of(trial.walkers(key)[:1]), np.zeros(1)
+        standings = Standings(rollouts.actions[0], zero, zero, 0, rollouts, np.zeros(1, np.int64))
+        return finalists_of(self._course, standings, trial.expected(key), len(rollouts.actions))
