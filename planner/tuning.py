@@ -19,7 +19,7 @@ TIME_SHARE = 0.8  # Of `time_limit`, what a search is sized to fill, since speed
 LEADER = (0, 0, 0)  # One walker replays the warm start unchanged.
 FOLLOWERS = ((1, 0, 0), (1, 2, 0.5))  # Edits that pay late need no selection; small gains need much.
 EXPLORERS = ((1, 0, 1), (1, 1, 1))  # Where effort costs and the goal is far, score keeps walkers at home.
-REORDERERS, MOVE_PARTS = (12, 0, 0), 4  # A new order is judged whole. A move spans about a quarter of a plan.
+REORDERERS, MOVE_PARTS = (12, 0, 0), 2  # A new order is judged whole. A move spans about half of a plan.
 POLICY_FOLLOWERS = (1, 0, 0)  # A policy's rollouts are judged whole.
 GRAPH_GROUPS = ((1, 2, 0), (1, 0, 0))  # One clones towards rare states; one samples the greedy policy.
 
@@ -27,7 +27,7 @@ GRAPH_GROUPS = ((1, 2, 0), (1, 0, 0))  # One clones towards rare states; one sam
 SMALLEST_NUDGE, MOST_EDITS = 0.01, 3  # Finer changes are left to polishing, and coarser to fresh draws.
 STRETCH, EXTRA_STEPS = 1.1, 4  # A variation of a plan that ends may need a little longer to get there.
 TOLERATED_SHORTFALL = 0.05  # Of a plan's predicted rewards. Losing more brings the next search forward.
-FEWEST_ROUND_WALKERS, MASKED_ROUNDS = 48, 6  # Where paths end the episode, and the budget goes in rounds.
+FEWEST_ROUND_WALKERS, MASKED_ROUNDS = 48, 10  # Where paths end the episode, and the budget goes in rounds.
 EXHAUSTING_DRAWS = 16  # For each possible path. With so many, none is left untried.
 
 # Scouting

@@ -162,29 +162,26 @@ class PlanSearch:
         Whole episodes leave nothing to find further on, and rounds of variations refine them fastest.
         """
         context, plan = self._context, self._plan
-        is_free = (
-            context.settings.n_walkers is context.settings.step_epochs is None
-            and context.settings.uses("keeping")
-        )
-        least = tuning.FEWEST_ROUND_WALKERS * horizon
+        settings, least = context.settings, tuning.FEWEST_ROUND_WALKERS * horizon
+        is_free = settings.n_walkers is settings.step_epochs is None and settings.uses("keeping")
+        is_whole = is_free and not context.retrying and (self._plan_ends or horizon == root.steps_left)
         # A mask turns each edit into a repair, so that progress comes in small steps.
-        n_rounds = tuning.MASKED_ROUNDS if is_free and root.mask is not None and self._plan_ends else 1
+        n_rounds = tuning.MASKED_ROUNDS if is_whole and root.mask is not None else 1
         size = max(least, (stop_at - context.spent) // n_rounds)
         found = first = self._run(root, min(size, stop_at - context.spent), horizon, plan)
         while is_free and not context.overdue and not context.retrying:
-            (depth, _, n_survivors, _), left = found.coverage, stop_at - context.spent
-            is_over = (n_survivors == 0 or n_rounds > 1) and found.best_path().ended
-            if not is_over or left < max(context.budget // 16, depth):
+            (depth, n_endings, n_survivors, _), left = found.coverage, stop_at - context.spent
+            if not (n_rounds > 1 or (n_survivors == 0 and found.best_path().ended)):
                 break
-            if depth * math.log(context.codec.n_actions) < math.log(
-                found.coverage.n_endings / tuning.EXHAUSTING_DRAWS
-            ):
+            n_paths_covered = (1 + n_endings) / tuning.EXHAUSTING_DRAWS
+            is_exhausted = depth * math.log(context.codec.n_actions) < math.log(n_paths_covered)
+            if is_exhausted or left < max(context.budget // 16, depth):
                 break
             size = min(left, max(size * (n_rounds > 1), context.budget // tuning.MASKED_ROUNDS))
             # Of equals, a variation takes over, so that the rounds can cross a plateau.
             values = found.ballot.values
             best = context.rng.choice(np.flatnonzero(values == values.max()))
-            found = self._run(root, size, depth, found.path(int(best)).actions)
+            found = self._run(root, size, horizon if n_rounds > 1 else depth, found.path(int(best)).actions)
         return found if found is first else found._replace(starts=first.starts)
 
     def _scout_again(self, root: Root, far: Finalists, reach: int) -> Finalists:
