@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from stepswarm.agents.advice import read_advice
 from stepswarm.agents.base import Agent
-from stepswarm.agents.trained import read_advice
 from stepswarm.envs.inspection.conventions import MASK, read_mask
 from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
@@ -79,12 +79,11 @@ class PlanningAgent(Agent):
             if self._model is None
             else ModelSimulator(self.env, self._model, self._options.tensors)
         )
+        (policy, value), space = self._advice, self.env.observation_space
         how = self._options.tensors, self._model is not None
         self._simulator.take_advice(
-            *(
-                None if function is None else Adviser(function, self.env.observation_space, codec, *how)
-                for function, codec in zip(self._advice, (self._simulator.codec, None), strict=True)
-            )
+            None if policy is None else Adviser(policy, space, self._simulator.codec, *how),
+            None if value is None else Adviser(value, space, None, *how),
         )
         self.sees = self._simulator.sees
         if self._workers is not None:

@@ -12,6 +12,7 @@ from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.vote.voting import Ballot, action_keys
 
@@ -86,7 +87,7 @@ def rank_candidates(
     values, keys, found = ballot.values, action_keys(ballot.first_actions, codec), dict[Hashable, Estimate]()
     returns, errors = expected + sign * (values - values[winner]), measure() if measure else values * np.nan
     for walker in np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]:
-        found.setdefault(keys[walker], Estimate(float(returns[walker]), float(errors[walker])))
+        found.setdefault(keys[walker], Estimate(shown(float(returns[walker])), float(errors[walker])))
     return found
 
 

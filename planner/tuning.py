@@ -95,10 +95,7 @@ SIBLINGS, BRANCH_DEPTH = 4, 8  # Shallower ones lean on the critic too soon; dee
 LEARNING_HORIZON, LONG_DISCOUNT = 128, 0.99  # How far ahead branchings start, and the discount beyond it.
 NEAR_BIAS = 1.3  # The power of a uniform draw that picks a branching's time.
 FIRST_WALKERS, FEWEST_BRANCHINGS = 192, 4  # Small batches learn sooner. They grow, as large ones are faster.
-MATURITY, OLDEST = (
-    50_000,
-    100,
-)  # Steps of experience to a unit of age. Past the oldest, nothing slows further.
+MATURITY, OLDEST = 50_000, 100  # Steps of experience to a unit of age; and where learning stops slowing.
 
 # Feedback: fitting
 UNITS, END_SCALES = 32, (2, 8)  # In a layer; and the steps over which the episode's end comes into view.

@@ -90,32 +90,20 @@ class EnvSimulator(Simulator):
         self.options, self.exact = options, self.exact and not options.tolerance
 
     def take_advice(self, policy: Advise | None, value: Advise | None) -> None:
-        """Let `suggest` and `estimate` ask these about the observations of states."""
-        self._policy, self._value, self.suggests, self.estimates = (
-            policy,
-            value,
-            policy is not None,
-            value is not None,
-        )
-
-    def suggest(self, states: States, noise: float) -> Floats:
-        return self.suggest_allowed(states, None, noise)
+        """Let `suggest_allowed` and `estimate` ask these about the observations of states."""
+        self._policy, self._value = policy, value
+        self.suggests |= policy is not None
+        self.estimates |= value is not None
 
     def suggest_allowed(self, states: States, masks: Flags | None, noise: float) -> Floats:
         if self._policy is None:
-            return (
-                super().suggest(states, noise)
-                if type(self).suggest is EnvSimulator.suggest
-                else self.suggest(states, noise)
-            )
+            return self.suggest(states, noise)
         return self.codec.snap(self._policy(self._observations(states), noise, masks))
 
     def estimate(self, states: States) -> Floats:
-        return (
-            super().estimate(states)
-            if self._value is None
-            else self._value(self._observations(states), 0.0, None)[:, 0]
-        )
+        if self._value is None:
+            return super().estimate(states)
+        return self._value(self._observations(states), 0.0, None)[:, 0]
 
     def _observations(self, states: States) -> list[Any]:
         # Only at a root can a simulator fail to know what the env has shown.

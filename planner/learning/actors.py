@@ -105,10 +105,8 @@ class Gaussian(Actor):
 
     def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
         means, spreads, noise = tried
-        advantages, lengths = (
-            self._standardized(scores - scores.mean(axis=0), forgetting),
-            (noise**2).sum(axis=2),
-        )
+        advantages = self._standardized(scores - scores.mean(axis=0), forgetting)
+        lengths = (noise**2).sum(axis=2)
         # How much longer perturbations lose gives the curvature, and so the size of a Newton step.
         lengths -= lengths.mean(axis=0)
         self._curvature *= 1 - forgetting

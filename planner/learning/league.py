@@ -15,6 +15,10 @@ class Turns:
     def __init__(self) -> None:
         self._wait = self._pause = 0
 
+    @property
+    def is_losing(self) -> bool:
+        return self._pause > 0
+
     def is_due(self) -> bool:
         """Ask once at each decision."""
         self._wait -= 1

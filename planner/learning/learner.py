@@ -126,10 +126,8 @@ class Learner:
             return rollouts.track[step].inputs.T, returns[step + 1] - self._baseline(rollouts.track[step])
 
         (inputs, found), lasts = samples(0), rollouts.lasts
-        predicted, found = (
-            (self._critic.network(inputs)[0] * lasts[0]).reshape(n_members, -1),
-            found * lasts[0],
-        )
+        predicted = (self._critic.network(inputs)[0] * lasts[0]).reshape(n_members, -1)
+        found = found * lasts[0]
         predicted = (predicted - predicted.mean(axis=0, dtype=np.float64)).ravel()
         self._agreement = 0.9 * self._agreement + ((predicted * found).sum(), (predicted**2).sum())
         self._trust = float(np.clip(self._agreement[0] / (self._agreement[1] or 1), 0, 1))
@@ -147,9 +145,9 @@ class Starts:
     """States to branch from: a few for each time up to the horizon, renewed as the actor moves on."""
 
     def __init__(self, course: Course, trial: Rollouts, walkers: Integers) -> None:
-        self._rng, self._width = (
-            course.context.rng,
-            max(len(walkers), min(64, course.context.simulator.most_states // tuning.LEARNING_HORIZON)),
+        self._rng = course.context.rng
+        self._width = max(
+            len(walkers), min(64, course.context.simulator.most_states // tuning.LEARNING_HORIZON)
         )
         self._horizon = min(course.steps_left, tuning.LEARNING_HORIZON)
         self._positions = course.start.take(np.zeros(self._horizon * self._width, np.int64))
@@ -175,5 +173,6 @@ class Starts:
         places = times[kept] * self._width + np.tile(walkers % self._width, len(rollouts.track))[kept]
         self._filled[places] = True
         for stored, fresh in zip(self._positions, found, strict=True):
-            if stored is not None and fresh is not None:
-                stored[places] = fresh[kept]
+            if stored is not None:
+                # A mask that the caller gave holds at the root alone.
+                stored[places] = True if fresh is None else fresh[kept]

@@ -129,10 +129,8 @@ def _copy(source: Singles, factor: np.float32, target: Singles) -> None:
 @kernel
 def _fit(numbers: Singles, shape: Any, n_updates: int, data: Any, rates: tuple[float, float]) -> int:
     (n_inputs, n_units, n_outputs), (inputs, targets, order, scaling, unit) = shape, data
-    rows, errors = (
-        np.ones((2 * n_units + n_inputs, BATCH), np.float32),
-        np.empty((n_outputs, BATCH), np.float32),
-    )
+    rows = np.ones((2 * n_units + n_inputs, BATCH), np.float32)
+    errors = np.empty((n_outputs, BATCH), np.float32)
     slopes, gradient = np.empty((2, n_units, BATCH), np.float32), np.empty(numbers.shape[1], np.float32)
     layers, parts = _layers(numbers[WEIGHTS], shape), _layers(gradient, shape)
     turned, shrink = np.empty((n_units, max(n_units, n_outputs)), np.float32), np.float32(1 / unit)
@@ -175,12 +173,10 @@ def _backward(
 
 @inlined
 def _descend(numbers: Singles, gradient: Singles, rate: float, averaging: float) -> None:
-    weights, average, momentum, squares = (
-        numbers[WEIGHTS],
-        numbers[AVERAGE],
-        numbers[MOMENTUM],
-        numbers[SQUARES],
-    )
+    weights = numbers[WEIGHTS]
+    average = numbers[AVERAGE]
+    momentum = numbers[MOMENTUM]
+    squares = numbers[SQUARES]
     tiny = np.float32(1e-12)  # Moments that faded to subnormal numbers would be slow.
     for index in range(len(gradient)):
         momentum[index] += np.float32(0.1) * (gradient[index] + tiny - momentum[index])

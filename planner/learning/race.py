@@ -58,22 +58,14 @@ class Standings(NamedTuple):
 def race(course: Course, tail: Tail, favourites: Floats, budget: int) -> Standings | None:
     """Race `favourites` (actions, width) and variations of the first; or None if `budget` is too small."""
     context, stop_at = course.context, course.context.spent + budget
-    is_random = context.simulator.random
-    affordable = budget // (tail.depth * (tuning.TRIES_A_RIVAL if is_random else 2))
-    count = min(max(affordable, tuning.FEWEST_RIVALS), tuning.MOST_RIVALS, budget // tail.depth)
-    actions = _allowed(course, np.concatenate([favourites, _variations(context, favourites[0])]))[:count]
-    actions = (
-        _without_stalls(course, actions)
-        if tail.shuns_stalls and budget >= 2 * STALL_TRIES * len(actions)
-        else actions
-    )
-    running, totals, found = np.arange(len(actions)), np.zeros((3, len(actions))), None
+    actions, is_random, found = _entrants(course, tail, favourites, budget), context.simulator.random, None
+    running, totals = np.arange(len(actions)), np.zeros((3, len(actions)))
     n_rounds = math.ceil(math.log2(max(2, len(actions)))) if is_random else 2
-    for rounds_left in range(n_rounds, 0, -1):
+    for rounds_left in range(n_rounds if len(actions) else 0, 0, -1):
         round_stop = context.spent + (stop_at - context.spent) // rounds_left
         most_tries = totals[0, 0] + (tuning.MOST_RACE_TRIES if is_random and len(running) > 1 else 1)
         # A batch is sized for the worst case. Walkers that end early leave room for another.
-        while len(running) and (cost := len(running) * tail.depth) <= stop_at - context.spent:
+        while (cost := len(running) * tail.depth) <= stop_at - context.spent:
             n_tries = max((round_stop - context.spent) // cost, int(totals[0, running].min() == 0))
             most = max(1, min(tuning.RACE_WALKERS, context.simulator.most_states) // len(running))
             if (n_tries := int(min(n_tries, most, most_tries - totals[0, 0]))) <= 0:
@@ -86,31 +78,39 @@ def race(course: Course, tail: Tail, favourites: Floats, budget: int) -> Standin
         if found is None or context.overdue or rounds_left == 1:
             break
         gains, errors = _summary(totals, is_random)
-        hopes = (gains + tuning.HOPE * errors)[running[1:]]
-        running = np.append(
-            0,
-            running[1:][
-                np.argsort(-(gains + errors)[running[1:]])[
-                    : min((hopes > 0).sum(), max(1, len(running) // 2 - 1))
-                ]
-            ],
-        )
+        running = _survivors(running, gains, errors)
         if rounds_left == n_rounds and (gains > errors).any():
-            fresh = _allowed(
-                course, np.concatenate([actions, _refinements(context, actions, gains - errors)])
-            )
-            running, actions = np.append(running, np.arange(len(actions), len(fresh))), fresh
-            totals = np.pad(totals, ((0, 0), (0, len(actions) - totals.shape[1])))
+            finer = _refinements(context, actions, gains - errors)
+            n_old, actions = len(actions), _allowed(course, np.concatenate([actions, finer]))
+            running = np.append(running, np.arange(n_old, len(actions)))
+            totals = np.pad(totals, ((0, 0), (0, len(actions) - n_old)))
         if len(running) == 1:
             break
     if found is None:
         return None
     (gains, errors), (rollouts, members), tried = _summary(totals, is_random), found, totals[0] > 0
     proven = (gains - tail.caution * np.hypot(errors, tail.worst_gap / np.maximum(1, totals[0])))[members]
-    proven[0] = 0
-    return Standings(
-        actions[tried], gains[tried], errors[tried], int(members[proven.argmax()]), rollouts, members
-    )
+    winner = int(members[proven.argmax()]) if proven.max() > 0 else 0
+    return Standings(actions[tried], gains[tried], errors[tried], winner, rollouts, members)
+
+
+def _entrants(course: Course, tail: Tail, favourites: Floats, budget: int) -> Floats:
+    """(actions, width) as many allowed ones as `budget` can tell apart, the incumbent first."""
+    context, masks = course.context, course.start.masks
+    if masks is not None:
+        favourites = context.codec.obey(masks.repeat(len(favourites), axis=0), favourites, context.redraws)
+    affordable = budget // (tail.depth * (tuning.TRIES_A_RIVAL if context.simulator.random else 2))
+    count = min(max(affordable, tuning.FEWEST_RIVALS), tuning.MOST_RIVALS, budget // tail.depth)
+    actions = _allowed(course, np.concatenate([favourites, _variations(context, favourites[0])]))[:count]
+    if tail.shuns_stalls and 0 < 2 * STALL_TRIES * len(actions) <= budget:
+        return _without_stalls(course, actions)
+    return actions
+
+
+def _survivors(running: Integers, gains: Floats, errors: Floats) -> Integers:
+    """The incumbent, and the better half of the rest, less any that cannot hope to beat it."""
+    rivals = running[1:][(gains + tuning.HOPE * errors)[running[1:]] > 0]
+    return np.append(0, rivals[np.argsort(-(gains + errors)[rivals])[: max(1, len(running) // 2 - 1)]])
 
 
 def _summary(totals: Floats, is_random: bool) -> tuple[Floats, Floats]:

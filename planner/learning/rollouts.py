@@ -112,10 +112,8 @@ class Course:
             self._origin = np.nan_to_num(
                 features[0] if features.size else self._any_features(root), posinf=0, neginf=0
             )
-        masks, keys = (
-            None if root.mask is None else root.mask[None],
-            None if root.key is None else np.full(1, root.key),
-        )
+        masks = None if root.mask is None else root.mask[None]
+        keys = None if root.key is None else np.full(1, root.key)
         self.start = Positions(root.state, self._inputs(features, times), times, masks, keys)
 
     def _any_features(self, root: Root) -> Floats:

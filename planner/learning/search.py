@@ -52,7 +52,7 @@ class FeedbackSearch:
         self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
         self._script: Floats | None = None  # What is left of the plan that last beat the user's policy.
         self.tail: Any = None
-        self._was_uniform = False
+        self._was_uniform, self._has_graph = False, root.key is not None
 
     def search(self, root: Root, rival: Callable[[Root], Finalists], learns: Callable[[], bool]) -> Finalists:
         """`rival` is a search of another kind. `learns()` says whether learning is still of use."""
@@ -61,10 +61,12 @@ class FeedbackSearch:
         self._league = (self._league or League(self._course)) if learns() else None
         self._was_uniform, self.tail = self.tail is UNIFORM and self._league is not None, None
         due, budget, found = self._league.due() if self._league else [], context.remaining, None
+        if suggests and 0 < budget < tuning.LEAST_TRIAL_BUDGET:
+            return self._report(self._try([], {}, budget), GIVEN)
         if not (due or suggests or self._was_uniform) or budget < tuning.LEAST_TRIAL_BUDGET:
             return rival(root)
         if self._rival_turns.is_due() or self._league is None:
-            share = tuning.YOUNG_RIVAL_SHARE if self._is_young else tuning.RIVAL_SHARE
+            share = tuning.YOUNG_RIVAL_SHARE if self._is_young and not self._has_graph else tuning.RIVAL_SHARE
             with context.limited(
                 max(min(int(share * budget), plain_budget(context)), context.settings.least_budget)
             ):
@@ -75,6 +77,7 @@ class FeedbackSearch:
                 or not (learns() or suggests)
             ):
                 return found
+        self._has_graph = self._has_graph if found is None else found.advice is not None
         advice = {} if found is None else self._advice(found)
         trial = (
             self._learn(due, advice, budget)
@@ -159,11 +162,7 @@ class FeedbackSearch:
             best and trial.margin(best, GIVEN, tuning.CAUTION, self._worst_gap) > 0
         ):
             best = GIVEN
-        # The rival wins an exact tie, since it searches further for a first reward. A trial undersells its
-        # plan, which would be revised at each step, so against a young learner it needs less.
-        key = max(advice, key=lambda each: trial.margin(each, best), default=None)
-        caution = tuning.YOUNG_CAUTION if self._is_young and best is not GIVEN else tuning.CAUTION
-        key = key if key is not None and trial.margin(key, best, caution) >= 0 else None
+        key = self._winning_advice(trial, advice, best)
         if found is not None:
             self._rival_turns.note(key is not None)
         if self._league is not None:
@@ -176,6 +175,20 @@ class FeedbackSearch:
         others += [] if found is None else [found.ballot.first_actions[found.ballot.values.argmax()]]
         return self._race(trial, best, others)
 
+    def _winning_advice(self, trial: Trial, advice: dict[str, Advice], best: Any) -> str | None:
+        """The key of the advice that is to be played in place of the policy `best`, if any."""
+        if (key := max(advice, key=lambda each: trial.margin(each, best), default=None)) is None:
+            return None
+        if best is GIVEN:
+            # A tie as far as the trial could see says nothing of what follows.
+            margin = trial.margin(key, best, tuning.CAUTION)
+            return key if margin > 0 or (margin == 0 and not trial.rollouts.lasts[-1].any()) else None
+        # A trial undersells a plan, which would be revised at each step. A graph is the incumbent.
+        caution = tuning.YOUNG_CAUTION if self._is_young else tuning.CAUTION
+        is_incumbent = not isinstance(advice[key], Script) and not self._rival_turns.is_losing
+        # The rival wins an exact tie, since it searches further for a first reward.
+        return key if trial.margin(key, best, -tuning.CAUTION if is_incumbent else caution) >= 0 else None
+
     def _race(self, trial: Trial, best: Any, others: list[Floats]) -> Finalists:
         """Between the first action of the policy whose key is `best`, its variations, and `others`."""
         context, course, self.tail = self._context, self._course, best
@@ -184,10 +197,8 @@ class FeedbackSearch:
             depth, first = min(tuning.RACE_DEPTH, course.steps_left), best.actor.favourite(course.start)
             tail = Tail(best.actor, depth, course.discount, best.value, tuning.RACE_CAUTION, worst_gap)
         elif best is UNIFORM:
-            depth, gains = (
-                min(tuning.UNVALUED_DEPTH, course.steps_left),
-                context.settings.sign * trial.expected(best)[0] > 0,
-            )
+            depth = min(tuning.UNVALUED_DEPTH, course.steps_left)
+            gains = context.settings.sign * trial.expected(best)[0] > 0
             tail = Tail(
                 Uniform(context), depth, course.discount, user_value(context), 0.0, shuns_stalls=gains
             )

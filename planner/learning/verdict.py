@@ -22,10 +22,8 @@ def finalists_of(
     # A rival that leads within the noise has lost.
     values = np.minimum(gains - gains[winner], -np.finfo(np.float64).tiny)
     values[winner] = 0
-    seats, n_tries = (
-        np.resize(np.argsort(-values), max(SEATS, len(values))),
-        rollouts.moved.shape[1] // len(members),
-    )
+    seats = np.resize(np.argsort(-values), max(SEATS, len(values)))
+    n_tries = rollouts.moved.shape[1] // len(members)
 
     def path(finalist: int) -> Path:
         """One rollout that began with this action, or else with the incumbent."""

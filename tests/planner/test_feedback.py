@@ -169,3 +169,11 @@ def test_moving_obstacles_are_dodged():
     pytest.importorskip("minigrid")
     env = gym.make("minigrid:MiniGrid-Dynamic-Obstacles-6x6-v0")
     assert run_episode(env, StepSwarmAgent(env, sees="state"), seed=0, max_steps=144).total_reward > 0.5
+
+
+def test_a_callers_mask_binds_the_race():
+    env = PROBLEMS["lost_sales"]()
+    (observation, _), agent = env.reset(seed=0), StepSwarmAgent(env, seed=0, budget=20_000)
+    agent.act(observation)
+    for allowed in (0, 15):
+        assert agent.act(observation, {"action_mask": np.arange(16) == allowed}) == allowed

@@ -59,18 +59,14 @@ class ModelBasedPlanner(BaselinePlanner):
     def _estimate(self, n_states: int, n_actions: int) -> Table:
         """A pair that has not been sampled stays where it is, for the lowest reward seen or else 0."""
         unseen = np.setdiff1d(np.arange(n_states * n_actions), self._codes // (2 * n_states))
-        codes, rewards = (
-            np.append(self._codes, (unseen * n_states + unseen // n_actions) * 2),
-            self._totals / self._counts,
-        )
+        codes = np.append(self._codes, (unseen * n_states + unseen // n_actions) * 2)
+        rewards = self._totals / self._counts
         order = codes.argsort()
         counts = np.append(self._counts, np.ones(len(unseen)))[order]
         rewards = np.append(rewards, np.full(len(unseen), rewards.min(initial=0)))[order]
         (pairs, reached), ends = np.divmod(codes[order] // 2, n_states), codes[order] % 2 == 1
-        starts, chances = (
-            np.append(0, np.bincount(pairs).cumsum()),
-            counts / np.bincount(pairs, counts)[pairs],
-        )
+        starts = np.append(0, np.bincount(pairs).cumsum())
+        chances = counts / np.bincount(pairs, counts)[pairs]
         return Table(
             n_states, n_actions, starts, chances, reached, rewards, ends, None, np.zeros(n_states, np.bool_)
         )
