@@ -2,36 +2,61 @@
 
 import copy
 import dataclasses
+import math
+import warnings
 from abc import abstractmethod
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from stepswarm.agents.advice import read_advice
 from stepswarm.agents.base import Agent
-from stepswarm.envs.inspection.conventions import MASK, read_mask
-from stepswarm.envs.inspection.wrappers import sampling_space
+from stepswarm.agents.twin import Sync, Twin
+from stepswarm.envs.inspection.conventions import COST, MASK, read_mask, read_number
+from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, StaleRoot
+from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info, Options, StaleRoot
 from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
+from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
 from stepswarm.envs.simulators.model import ModelSimulator
-from stepswarm.planner import Decision, Root, Settings
+from stepswarm.planner import Plan, Root, Settings, Simulator, tuning
+from stepswarm.planner.cost_limits import CostLimiter, Planner
+from stepswarm.planner.decision import Outlook
+from stepswarm.planner.forecast.plan import Limits
+from stepswarm.planner.limits.constraints import Constraints
+from stepswarm.planner.limits.wrappers import Constrained, Priced
 from stepswarm.planner.settings.sizing import decision_budget
-from stepswarm.planner.support.checks import check_integer, check_seed
+from stepswarm.planner.support.checks import check_integer, check_real, check_seed
+from stepswarm.planner.toolkit import Intention
 
-MAX_WORKERS = 256
+MAX_WORKERS, MAX_SCENARIOS, MAX_EVALUATED = 256, 10**5, 10**5
+PREDICTIONS = 16  # Of the next observation, under chance.
 
 
-class Planner(Protocol):
-    """Chooses actions at roots, as `StepSwarm` does."""
+@dataclasses.dataclass(frozen=True)
+class Plant:
+    """What a user has said about the real system: its limits, and how a twin follows it."""
+
+    constraints: Any = None
+    cost_limit: float | None = None
+    risk: float | None = None
+    sync: Sync | None = None
+    adapt: Mapping[str, tuple[float, float]] | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in (("cost_limit", math.inf), ("risk", 1)):
+            if getattr(self, name) is not None:
+                check_real(name, getattr(self, name), minimum=0, maximum=most)
+        if self.adapt is not None and self.sync is None:
+            raise ValueError(
+                "adapt changes the env that is planned on, so that must be a twin: give sync too"
+            )
 
     @property
-    def spent(self) -> int: ...
-
-    def decide(self, root: Root, *, spent: int = 0) -> Decision: ...
-
-    def reset(self) -> None: ...
+    def limits_costs(self) -> bool:
+        return self.cost_limit is not None or self.risk is not None
 
 
 class PlanningAgent(Agent):
@@ -42,6 +67,7 @@ class PlanningAgent(Agent):
         env: Env,
         settings: Settings,
         options: Options,
+        plant: Plant,
         seed: int | None,
         workers: int | None,
         model: Function | None,
@@ -58,11 +84,19 @@ class PlanningAgent(Agent):
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
         policy, value = read_advice(policy, value, env)
-        options = dataclasses.replace(options, observes=policy is not None or value is not None)
+        if model is not None and plant.sync is not None:
+            raise ValueError("sync is for a twin of the plant: a model plans from the observation as it is")
+        observes = any(each is not None for each in (policy, value, plant.sync)) or callable(
+            plant.constraints
+        )
+        options = dataclasses.replace(options, observes=observes, horizon=settings.horizon)
+        self._plant, self._twin = plant, None if plant.sync is None else Twin(env, plant.sync, plant.adapt)
         self.settings, self._options, self._workers = settings, options, workers
         self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
         self._model, self._advice = model, (policy, value)
         self._build(seed)
+        if self._twin is not None:
+            self._twin.reset(self._next_seed)
 
     @property
     def exact(self) -> bool:
@@ -70,7 +104,7 @@ class PlanningAgent(Agent):
         return self._simulator.exact
 
     @abstractmethod
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> Planner: ...
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> Planner: ...
 
     def _build(self, seed: int | None) -> None:
         self._next_seed = int(np.random.SeedSequence(check_seed(seed)).generate_state(1)[0])
@@ -85,35 +119,136 @@ class PlanningAgent(Agent):
             None if policy is None else Adviser(policy, space, self._simulator.codec, *how),
             None if value is None else Adviser(value, space, None, *how),
         )
-        self.sees = self._simulator.sees
+        is_blind = self._twin is not None and self._options.sees != "state"
+        self.sees = OBSERVATIONS if is_blind else self._simulator.sees
         if self._workers is not None:
             self._simulator.use_workers(self._workers)
-        self._planner = self._make_planner(self._simulator, seed)
+        self._limit(seed)
 
-    def act(self, obs: Any, info: Info | None = None) -> Any:
+    def _limit(self, seed: int | None) -> None:
+        """Make the planner, on the simulator as it is within the plant's limits."""
+        plant, sign = self._plant, self.settings.sign
+        limited: Simulator = self._simulator
+        if plant.constraints is not None:
+            limited.codec.constraints = constraints = Constraints(plant.constraints, limited.codec)
+            limited = Constrained(limited, constraints, sign)
+        self._limited = limited = Priced(limited, sign) if plant.limits_costs else limited
+        self._planner, self._limiter = self._make_planner(limited, seed), None
+        if isinstance(limited, Priced):
+            limits = Limits(cost=plant.cost_limit, risk=plant.risk)
+            self._limiter = CostLimiter(self._planner, limited, self.settings, limits, seed)
+
+    def act(self, obs: Any, info: Info | None = None, *, played: Any = None) -> Any:
+        """`played` is the action that a plant last took, if that was not the one advised."""
+        spent, facts = (0, {}) if self._twin is None and self._model is None else self._measure(obs, played)
         if self._is_outdated():
-            self.reset(self._next_seed)
-        budget = decision_budget(self.settings, self._simulator)
-        root, spent = self._capture(obs, info, min(budget // 4, budget - self.settings.least_budget))
-        simulator = self._simulator
+            self._rebuild(self._next_seed)
+        budget = decision_budget(self.settings, self._limited)
+        root, more = self._capture(
+            obs, info, max(0, min(budget // 4, budget - self.settings.least_budget) - spent)
+        )
+        simulator, limiter, spent = self._simulator, self._limiter, spent + more
+        planner: Planner = limiter or self._planner
+        if limiter is not None and info and math.isfinite(cost := read_number(info.get(COST, math.nan))):
+            limiter.note_cost(cost)
         while True:
-            budget = decision_budget(self.settings, simulator)
+            entered = root if limiter else self._limited.enter(root)
+            budget = decision_budget(self.settings, self._limited)
             # Checks that cannot be cut short may overrun a small budget, but they never leave no search.
             excess = max(0, spent - (budget - min(budget, max(budget // 4, self.settings.least_budget))))
             try:
-                decision = self._planner.decide(root, spent=spent - excess)
+                decision = planner.decide(entered, spent=spent - excess)
                 break
             except StaleRoot as stale:
-                spent = self._planner.spent + excess + stale.steps
+                spent = planner.spent + excess + stale.steps
                 self._planner.reset()
                 root = simulator.capture(obs, info)
-        if excess:
-            decision = dataclasses.replace(decision, simulated_steps=decision.simulated_steps + excess)
+        if excess or facts:
+            decision = dataclasses.replace(
+                decision, simulated_steps=decision.simulated_steps + excess, **facts
+            )
+        if limiter is not None and self._plant.cost_limit is not None and not limiter.has_seen_costs:
+            warnings.warn(
+                'cost_limit was given, but no simulated step has reported an info["cost"]', stacklevel=2
+            )
         self.last_decision = decision
         simulator.advised(decision.action)
         self._guard.advised(simulator, root, decision.action)
         # An env may change the action that it is given.
         return decision.action if type(decision.action) is int else copy.deepcopy(decision.action)
+
+    def _measure(self, obs: Any, played: Any) -> tuple[int, dict[str, Any]]:
+        """Compare `obs` with its prediction, and set any twin. Returns the steps, and facts to report."""
+        last, twin, error, spent = self.last_decision, self._twin, None, 0
+        action = None if last is None else last.action if played is None else played
+        budget = decision_budget(self.settings, self._limited)
+        spare = min(budget // 8, budget - self.settings.least_budget)
+        if last is not None and last._outlook is not None and (count := min(PREDICTIONS, spare)):
+            plan = self._what_if(last._outlook, [action]).plan(count)
+            predicted, measured = (
+                stack_features([each])[0] for each in ((plan.observations or [None])[0], obs)
+            )
+            spent = plan.simulated_steps
+            if predicted.shape == measured.shape and measured.size:
+                error = float(np.sqrt(np.mean((predicted - measured) ** 2)))
+        if twin is None:
+            return spent, {"prediction_error": error}
+        is_wrong = error is None or not error <= 1e-6 * abs(stack_features([obs])).max(initial=0)
+        spent += twin.follow(action, obs, spare - spent, is_wrong)
+        return spent, {"prediction_error": error, "parameters": twin.fit and dict(twin.fit.values)}
+
+    def evaluate(
+        self,
+        actions: Sequence[Any],
+        obs: Any = None,
+        info: Info | None = None,
+        *,
+        scenarios: int = tuning.PLAN_SCENARIOS,
+    ) -> Plan:
+        """What would follow if `actions` were played, as they are. It changes no later decision.
+
+        They start from the env's present state, which shows `obs` and `info`. With `sync`, or with a `model`
+        and no `obs`, they start where the last decision did.
+        """
+        check_integer("scenarios", scenarios, minimum=1, maximum=MAX_SCENARIOS)
+        outlook = None if self.last_decision is None else self.last_decision._outlook
+        if self._twin is not None and (outlook is None or obs is not None):
+            raise ValueError(
+                "with sync, evaluate() starts where the last decision did: call act() first, and give no obs"
+            )
+        elapsed = read_stack(self.env).elapsed
+        is_unknown = self._twin is not None or (obs is None and self._model is not None)
+        if obs is None and self._simulator.hidden and not is_unknown:
+            is_unknown = outlook is not None and elapsed is not None and elapsed == outlook.root.elapsed
+            if not is_unknown:
+                raise ValueError("the env has secrets, so evaluate() needs obs, to know what has been shown")
+        if outlook is None or not is_unknown:
+            self._simulator.root_observation = obs
+            root = self._simulator.capture(obs, info).within(self.settings.horizon)
+            simulator = self._limited.unconstrained().frozen()
+            outlook = Outlook(
+                simulator, simulator.enter(root), Intention(None, 0), outlook and outlook.limits
+            )
+        return self._what_if(outlook, actions).plan(scenarios)
+
+    def _what_if(self, outlook: Outlook, actions: Sequence[Any]) -> Outlook:
+        """`outlook`, for `actions` as they are, with no repair."""
+        codec, root = outlook.simulator.codec, outlook.root
+        most = MAX_EVALUATED if root.steps_left is None else root.steps_left
+        if not 1 <= len(actions) <= most:
+            raise ValueError(f"actions must be a list of 1 to {most:,} actions, not of {len(actions):,}")
+        rows = np.empty((len(actions), codec.width))
+        for step, action in enumerate(actions):
+            try:
+                rows[step] = codec.encode(action).reshape(codec.width)
+            except (TypeError, ValueError, LookupError):
+                rows[step] = np.nan
+            # A number typed by hand may pass a single's bound by rounding.
+            row = codec.snap(rows[step])
+            if not (codec.contains(row) and np.allclose(row, rows[step], 1e-6, 0)):
+                raise ValueError(f"action {step}, {action!r}, is not in {codec.space}")
+        simulator = outlook.simulator.unconstrained()
+        return outlook._replace(simulator=simulator, intention=Intention.of_actions(codec.snap(rows)))
 
     def _is_outdated(self) -> bool:
         """Whether the action space, or an option that decides the simulator, has been changed."""
@@ -133,9 +268,11 @@ class PlanningAgent(Agent):
             guard.review(simulator, root, obs, info, budget - spent)
         except WrongSimulator:
             self._is_fast, spent = False, spent + guard.steps
-            self.reset(self._next_seed)
+            self._rebuild(self._next_seed)
             root, more = self._capture(obs, info, max(0, budget - spent))
             return root, spent + more
+        if self._options.observes and root.observation is None:
+            root = dataclasses.replace(root, observation=obs)
         # A caller may forbid actions of an env that has no masks of its own.
         if info and MASK in info and (mask := read_mask(simulator.codec, None, info, None)) is not None:
             root = dataclasses.replace(root, mask=mask if root.mask is None else mask & root.mask)
@@ -145,10 +282,16 @@ class PlanningAgent(Agent):
         self.last_decision = None
         self._guard.forget()
         if seed is None:
-            self._planner.reset()
+            (self._limiter or self._planner).reset()
         else:
-            self._simulator.close()
-            self._build(seed)
+            self._rebuild(seed)
+        if self._twin is not None:
+            self._twin.reset(None if seed is None else self._next_seed)
+
+    def _rebuild(self, seed: int) -> None:
+        self._guard.forget()
+        self._simulator.close()
+        self._build(seed)
 
     def close(self) -> None:
         self._simulator.close()

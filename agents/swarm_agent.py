@@ -1,11 +1,13 @@
 """`StepSwarm` behind the agent interface."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from stepswarm.agents.planning import PlanningAgent
+from stepswarm.agents.planning import PlanningAgent, Plant
+from stepswarm.agents.twin import Sync
 from stepswarm.envs.simulators.advice import Function
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
-from stepswarm.planner import Settings, StepSwarm
+from stepswarm.envs.simulators.base import Env, Options, Resample
+from stepswarm.planner import Settings, Simulator, StepSwarm
 
 
 class StepSwarmAgent(PlanningAgent):
@@ -15,8 +17,8 @@ class StepSwarmAgent(PlanningAgent):
         env: The env to play. Its state is read afresh at each `act`.
         seed: Makes the agent's choices repeatable.
         workers: Cores to use: processes for a copied env, and threads otherwise. It changes no result.
-        model: (observations, actions) -> (next observations, rewards[, terminated]), for a batch, in NumPy
-            or PyTorch. The agent then plans from the observation, and never copies `env`.
+        model: (observations, actions) -> (next observations, rewards[, terminated[, costs]]), for a batch, in
+            NumPy or PyTorch. The agent then plans from the observation, and never copies `env`.
         value: observation -> the return expected from there on. It is the search's terminal value.
         policy: observation -> action. The agent plays no worse than it, beyond sampling error. Both take one
             observation or a batch, and may be PyTorch modules. A Stable-Baselines3 model gives both.
@@ -28,7 +30,14 @@ class StepSwarmAgent(PlanningAgent):
             relative and absolute. The simulator then counts as approximate.
         simulator: "auto" compiles the env's step if it can, and else steps a copy. "copy" forces the copy,
             and "compiled" raises `SimulatorError` rather than use it.
-        **settings: Any of `Settings`: `budget`, `n_walkers`, `step_epochs`, `root_model`, and so on.
+        constraints: SciPy's `LinearConstraint`, `NonlinearConstraint` or `Bounds` on an action's numbers, a
+            list of them, or a function of the observation that returns those. No other action is tried.
+        cost_limit: The most that an episode's `info["cost"]` may add up to, on average.
+        risk: The most that the chance may be of an episode with any cost, or with a bad ending.
+        sync: `(env, obs)` sets `env` from a measurement. `env` is then a twin of the plant, and the
+            agent's own: the agent resets it, and has it take each action that the plant takes.
+        adapt: With `sync`: attributes of the twin, with their bounds, to fit to the plant while playing.
+        **settings: Any of `Settings`: `budget`, `horizon`, `n_walkers`, `step_epochs`, and so on.
     """
 
     def __init__(
@@ -45,10 +54,18 @@ class StepSwarmAgent(PlanningAgent):
         resample: Resample | None = None,
         tolerance: float = 0.0,
         simulator: str = "auto",
+        constraints: Any = None,
+        cost_limit: float | None = None,
+        risk: float | None = None,
+        sync: Sync | None = None,
+        adapt: Mapping[str, tuple[float, float]] | None = None,
         **settings: Any,
     ) -> None:
         options = Options(sees, resample, tolerance, tensors, simulator)
-        super().__init__(env, Settings._from_keywords(settings), options, seed, workers, model, value, policy)
+        plant = Plant(constraints, cost_limit, risk, sync, adapt)
+        super().__init__(
+            env, Settings._from_keywords(settings), options, plant, seed, workers, model, value, policy
+        )
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> StepSwarm:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> StepSwarm:
         return StepSwarm(simulator, self.settings, seed=seed)

@@ -5,6 +5,7 @@ Importing this package registers the `stepswarm/...` ids with Gymnasium.
 
 import gymnasium as gym
 
+from stepswarm.envs.forecasts import SeriesResampler
 from stepswarm.envs.optimisation.minimize import minimize
 from stepswarm.envs.programs.tasks import FORMULAS
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
@@ -16,6 +17,7 @@ __all__ = [
     "MDP",
     "CheckReport",
     "EnvSimulator",
+    "SeriesResampler",
     "SimulatorError",
     "check_simulator",
     "make_simulator",

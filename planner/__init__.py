@@ -4,6 +4,7 @@ Start at `step_swarm.py`. It imports none of our other packages, which build sea
 """
 
 from stepswarm.planner.decision import Decision
+from stepswarm.planner.forecast.plan import Plan
 from stepswarm.planner.runs.root_walker import RootWalker, Run
 from stepswarm.planner.runs.swarm import Swarm
 from stepswarm.planner.sampling.cma_sampler import CMASampler
@@ -21,6 +22,7 @@ __all__ = [
     "Decision",
     "Outcome",
     "Path",
+    "Plan",
     "Root",
     "RootWalker",
     "Run",

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.planner import tuning
+from stepswarm.planner.forecast.plan import Limits, Plan
+from stepswarm.planner.forecast.scenarios import Intention, roll_scenarios
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import ActionCodec
-from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.vote.voting import Ballot, action_keys
@@ -26,9 +28,22 @@ class Estimate(NamedTuple):
     standard_error: float
 
 
+class Outlook(NamedTuple):
+    """All that is needed to predict what an `intention` leads to."""
+
+    simulator: Simulator
+    root: Root
+    intention: Intention
+    limits: Limits | None = None
+
+    def plan(self, count: int = tuning.PLAN_SCENARIOS) -> Plan:
+        limits = (self.limits or Limits())._replace(constraints=self.simulator.codec.constraints)
+        return Plan(roll_scenarios(self.simulator, self.root, self.intention, count, 0, tracks=True), limits)
+
+
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """An action, with its evidence. The last four are None where the agent cannot say.
+    """An action, with its evidence. Any but the first four is None where the agent cannot say.
 
     Attributes:
         action: A member of the action space.
@@ -41,6 +56,11 @@ class Decision:
             ended counts once, and so does the clone that took its place.
         expected_return: The return to expect, if the search's last rewards go on to the time limit.
         tree: That search's history, if the setting `history` asks for it.
+        expected_cost, risk: Under limits on them: the cost, and the chance of a violation, from here on.
+        within_limits: False if those limits cannot be met, so that the action is that of the least violation.
+        prediction_error: With `sync` or `model`: how far this observation is from its prediction, as the root
+            of the mean square over its numbers.
+        parameters: With `adapt`: the fitted values.
     """
 
     action: Any
@@ -52,6 +72,17 @@ class Decision:
     expected_return: float | None = None
     tree: Tree | None = field(default=None, repr=False)
     _rank: Callable[[], dict[Hashable, Estimate]] = field(default=dict, repr=False)
+    _outlook: Outlook | None = field(default=None, repr=False)
+    expected_cost: float | None = None
+    risk: float | None = None
+    within_limits: bool | None = None
+    prediction_error: float | None = None
+    parameters: dict[str, float] | None = None
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        """The actions that the planner means to take, with their results. It is simulated when first read."""
+        return None if self._outlook is None else self._outlook.plan()
 
     @cached_property
     def candidates(self) -> dict[Hashable, Estimate]:
@@ -62,6 +93,10 @@ class Decision:
         facts = [
             ("Action", self.action, ""),
             ("Expected return", self.expected_return, ".4g"),
+            ("Expected cost", self.expected_cost, ".4g"),
+            ("Risk", self.risk, ".1%"),
+            ("Within limits", self.within_limits, ""),
+            ("Prediction error", self.prediction_error, ".3g"),
             ("Depth", self.depth, ","),
             ("Ended walkers", self.ended_share, ".0%"),
             ("Simulated steps", self.simulated_steps, ","),
@@ -91,10 +126,19 @@ def rank_candidates(
     return found
 
 
-def sole_decision(context: Context, row: Floats) -> Decision:
-    """The decision for `row` (width,), with a single vote."""
-    votes = {action_keys(row[None], context.codec)[0]: 1}
-    return Decision(context.codec.decode(row), votes, context.spent, context.simulator.name)
+def sole_decision(context: Context, root: Root, intention: Intention) -> Decision:
+    """The decision for the first action of `intention`, with a single vote."""
+    simulator, codec = context.simulator, context.codec
+    assert intention.first is not None
+    rows = simulator.allowed(root, intention.first[None])
+    outlook = None if root.steps_left == 0 else Outlook(simulator.frozen(), root, intention)
+    return Decision(
+        codec.decode(rows[0]),
+        {action_keys(rows, codec)[0]: 1},
+        context.spent,
+        simulator.name,
+        _outlook=outlook,
+    )
 
 
 def any_decision(context: Context, root: Root) -> Decision:
@@ -102,4 +146,4 @@ def any_decision(context: Context, root: Root) -> Decision:
     rows = context.sampler(1, 1, context.rng)[0]
     if root.mask is not None:
         rows = context.codec.obey(root.mask[None], rows, context.rng)
-    return sole_decision(context, rows[0])
+    return sole_decision(context, root, Intention.of_actions(rows))

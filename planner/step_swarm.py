@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner import tuning
-from stepswarm.planner.decision import Decision, any_decision, rank_candidates
+from stepswarm.planner.decision import Decision, Outlook, any_decision, rank_candidates
+from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import GraphSearch, action_menu
 from stepswarm.planner.learning.search import FeedbackSearch, can_learn
 from stepswarm.planner.pace import Pace
@@ -24,7 +25,7 @@ from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.guide import FMCGuide
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.scaling import ActionScale
-from stepswarm.planner.swarm.search import Finalists, Search
+from stepswarm.planner.swarm.search import Finalists, Script, Search
 from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 
@@ -64,6 +65,7 @@ class StepSwarm:
         """Choose an action at `root`. `spent` steps of this decision's budget are already gone."""
         context, settings = self._context, self._context.settings
         context.set_budget(decision_budget(settings, context.simulator), spent)
+        root = root.within(settings.horizon)
         if root.steps_left == 0 or context.remaining == 0:
             self.reset()
             return any_decision(context, root)
@@ -79,7 +81,8 @@ class StepSwarm:
 
     def _vote(self, root: Root, found: Finalists) -> Decision:
         context, settings, ballot = self._context, self._context.settings, found.ballot
-        count = len(ballot.values)
+        count, rows = len(ballot.values), context.simulator.allowed(root, ballot.first_actions)
+        ballot = ballot if rows is ballot.first_actions else Ballot(rows, ballot.values)
         sources = close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(count)
         closed = Ballot(ballot.first_actions.take(sources, axis=0), ballot.values.take(sources))
         chosen: Any = self._root_model(closed, context.rng)
@@ -92,7 +95,18 @@ class StepSwarm:
         rank = functools.partial(rank_candidates, codec, ballot, settings.sign, winner, expected, errors)
         action, votes = codec.decode(ballot.first_actions[winner]), tally(closed, codec, int(chosen))
         search = seen.depth, seen.ended_share, expected, seen.tree
-        return Decision(action, votes, context.spent, context.simulator.name, *search, rank)
+        outlook = Outlook(context.simulator.frozen(), root, self._intention(found, rows[winner]))
+        return Decision(action, votes, context.spent, context.simulator.name, *search, rank, outlook)
+
+    def _intention(self, found: Finalists, first: Floats) -> Intention:
+        """To take `first`, and then what was found; under chance, with a policy in place of the rest."""
+        search, path = self._feedback, self._path if found.advice is None else None
+        feedback = search.feedback() if search is not None and self._context.simulator.random else None
+        if path is not None and feedback is None:
+            return Intention(first, len(path.actions), Script(path.actions))
+        # A plan is revised at each step, so all but its start says little of what will be done.
+        advice = found.advice if search is None or search.tail is None else None
+        return Intention(first, tuning.LEARNING_HORIZON, advice, feedback)
 
     def run(
         self,

@@ -5,9 +5,10 @@ To run a swarm of your own, make a `Context` and set its budget, subclass `Guide
 first actions, with a `Policy` as their `Tail`.
 """
 
+from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.learning.race import Tail, race
 from stepswarm.planner.learning.rollouts import Course, Policy, user_value
-from stepswarm.planner.learning.trial import Given, Uniform
+from stepswarm.planner.learning.trial import Feedback, Given, Uniform
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.swarm.cloning import Group
 from stepswarm.planner.swarm.guide import Guide
@@ -19,5 +20,5 @@ from stepswarm.planner.swarm.search import Search
 from stepswarm.planner.swarm.walkers import Walkers
 
 __all__ = ["NO_LIMIT", "NO_PARENT", "Adaptive", "Context", "Group", "Guide", "Search", "Walkers"]
-__all__ += ["ActionScale", "Course", "Given", "Policy", "Tail", "Uniform", "race", "user_value"]
-__all__ += ["draw_plans", "replay", "roll_out", "score"]
+__all__ += ["ActionScale", "Course", "Feedback", "Given", "Intention", "Policy", "Tail", "Uniform"]
+__all__ += ["draw_plans", "race", "replay", "roll_out", "score", "user_value"]

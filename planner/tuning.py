@@ -8,6 +8,7 @@ CYCLE_SECONDS = 1.1  # Where a step has a duration, the horizon covers a stride 
 HOLD_SECONDS = 0.11  # A joint that is driven one way for longer is mostly at its stop.
 FMC_LONGEST_HOLD = 16  # Plain Fractal Monte Carlo has no horizon to derive one from.
 ENDLESS_STEPS = 1000  # How far a run goes in an episode with no time limit.
+PLAN_SCENARIOS = 200  # Behind a plan's bands, so that ten lie beyond each.
 
 # Walkers
 FEWEST_EPISODE_WALKERS = 16  # Rather than go on with fewer, one long search stops short of the episode's end.
@@ -46,6 +47,11 @@ ELITE_SHARE = 0.25  # Variations that move the mean. It is half of CMA-ES's, as 
 RANKED_AMONG = 128  # Vector instructions rank a variation among so many faster than a sort does.
 SHRINKS, LEAPS = (0.3, 0.6, 1.0), (1.0, 2.0, 4.0)  # A line search: towards the centre, then along the move.
 
+# Editing
+START_LEVELS, SMALLEST_EDIT = 5, 0.004  # Plain actions that may start a plan; and a share of the range.
+EDIT_GENERATIONS, MOST_EDITED, MOST_MERGED = 16, 192, 32  # Many small generations gain more than a few large.
+LEAST_EDIT_SHARE = 0.03  # For each kind, so that one which has not gained lately is still tried.
+
 # Resting
 CALM_TOLERANCE = 1e-4  # Of the spread of scores. A smaller change is not worth a full search.
 CALM_BEFORE_REST, FULL_EVERY = 3, 6  # Each window of polishing has its turn first, and again now and then.
@@ -68,6 +74,8 @@ AMPLE_TRIES = 256  # Of the average action. With fewer, a policy that generalise
 SCALE_RATIO, SCALE_MARGIN = 4.0, 3.0  # Between two scales that are probed, and above the one asked for.
 NARROWEST_GAIN = 1 / 3  # A range that would keep more of the Box than this is not worth the risk.
 PROBE_EVERY, PROBE_SHARE = 16, 1 / 12  # Decisions, until the Box proves right; and the share of a budget.
+WIDE_ACTION, FEW_SURVIVORS = 3, 0.2  # With fewer numbers, or more survivors, cloning finds the safe region.
+SAFE_RATIO, OUTSIDE_LAG = 0.65, 5.0  # Between two ranges that are tried; and the first logit outside one.
 
 # Feedback: dividing a decision's budget
 LEAST_LEARNING_BUDGET, LEAST_TRIAL_BUDGET = 2048, 64  # With less, the rollouts are too few to tell anything.
@@ -114,3 +122,14 @@ LARGEST_LAG = 10  # Behind the best logit. From further back, an action could ne
 LIKELIHOOD_POWER = 0.3  # A sibling's weight is this power of its chance.
 LEVELS, FEW_LEVELS, MOST_LISTED = 17, 5, 64  # For an action of up to two numbers, and of more; or all values.
 SHARED_MOVE, SHARING_PARTS = 0.8, 8  # How much neighbouring levels share, and across what part of the range.
+
+# Limits on costs
+AUDIT_SHARE, MOST_AUDITS = 1 / 8, 512  # Of a budget, before and after planning; and the most rollouts.
+CALIBRATION_STEPS = 16  # Of random play, to find the size of an ordinary reward and cost.
+PRICING_ROUNDS, LEAST_ROUND_BUDGET = 32, 4096  # The first decision is repeated, while the prices settle.
+PRICE_LEVELS, PRICE_GRID = (-5.0, 8.0), 8  # Logarithms of a price, in those units. At the first, it is 0.
+FIRST_PRICE_GAIN, PRICE_COOLING = 1.0, 8  # A level's move for a relative excess; and rounds to halve that.
+PRICE_GAIN, PRICE_RESPONSE = 0.2, 0.5  # The same at a later decision; and a further move, for one decision.
+COST_MARGIN, LEAST_COST_SCALE = 0.03, 0.25  # Of a limit: what is kept in hand, and the unit of an excess.
+FINE = 1e5  # In ordinary rewards, for passing an allowance where there is no chance.
+DESPAIR = 2.0  # A limit that is still passed, at a level this near the highest, cannot be met.

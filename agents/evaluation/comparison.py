@@ -9,6 +9,7 @@ from typing import Any
 from stepswarm.agents.evaluation.entries.agents import find_label, read_agents
 from stepswarm.agents.evaluation.entries.envs import read_envs
 from stepswarm.agents.evaluation.episodes import Episode
+from stepswarm.agents.evaluation.metrics import read_metrics
 from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.runners import open_runner
 from stepswarm.agents.evaluation.schedule import Schedule
@@ -33,6 +34,8 @@ def compare(
     training_runs: int = TRAINING_RUNS,
     env_args: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    twin: Any = None,
+    metrics: str | Iterable[str] = (),
     baseline: str | None = None,
     out: str | os.PathLike[str] | None = None,
     jobs: int = 1,
@@ -52,6 +55,9 @@ def compare(
         training_runs: How many times a learner is trained. The runs take the episodes in turn.
         env_args: Keywords for every env.
         settings: For every agent that takes them; or, as "label.setting", for one.
+        twin: The env that each agent with the setting `sync` plans on. By default, another of the played one.
+        metrics: Keys of `info` to report beside the cost. Each is summed over an episode, unless it ends in
+            ":mean", ":min", ":max" or ":last".
         baseline: The agent that differences are taken from. By default, the first.
         out: A folder in which to store each episode, and from which to resume.
         jobs, ray: Local processes, or the address of a Ray cluster. Neither changes a return.
@@ -65,7 +71,11 @@ def compare(
     runs = check_integer("training_runs", training_runs, minimum=1)
     given = budgets if isinstance(budgets, Iterable) and not isinstance(budgets, str) else [budgets]
     sizes = sorted({Settings(budget=size).budget for size in given}, key=lambda size: size or 0) or [None]
-    env_entries, agent_entries = read_envs(envs, env_args or {}, limit), read_agents(agents, settings or {})
+    settings, metrics = (
+        {**({} if twin is None else {"twin": twin}), **(settings or {})},
+        read_metrics(metrics),
+    )
+    env_entries, agent_entries = read_envs(envs, env_args or {}, limit), read_agents(agents, settings)
     rival = next(iter(agent_entries)) if baseline is None else find_label(baseline, agent_entries)
     cells = [
         Cell(env, agent, budget)
@@ -86,11 +96,13 @@ def compare(
     }
     if runs != TRAINING_RUNS:
         description["training_runs"] = runs
+    if metrics:
+        description["metrics"] = list(metrics)
     for label, entry in agent_entries.items():
         if entry.n_models() > len(seeds):
             raise ValueError(f"{label!r} has {entry.n_models()} models, so episodes must be at least that")
     env_entries = {label: entry.examined(first) for label, entry in env_entries.items()}
-    schedule = Schedule(cells, seeds, runs, env_entries, agent_entries)
+    schedule = Schedule(cells, seeds, runs, env_entries, agent_entries, metrics)
     schedule.try_building()
 
     with ExitStack() as stack:

@@ -1,13 +1,15 @@
 """Playing one episode."""
 
 import math
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepswarm.agents.base import UNSTATED, Agent
+from stepswarm.agents.evaluation.metrics import Meter, read_metrics
 from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_globals
 from stepswarm.agents.planning import PlanningAgent
 from stepswarm.envs.inspection.conventions import reset_env, step_env
@@ -28,6 +30,8 @@ class Episode:
         sees: What the agent decided from: "observations", the "present state", or "secrets too".
         exact: False if the agent planned on a simulator that only approximates the env.
         training_run: In a comparison, which of a learner's runs, or of several models, played it.
+        metrics: The total of `info["cost"]`, and the `metrics` that were asked for, if steps gave them.
+        prediction_error: The mean of the decisions' own.
     """
 
     seed: int | None
@@ -42,17 +46,20 @@ class Episode:
     sees: str = UNSTATED
     exact: bool = True
     training_run: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)
+    prediction_error: float | None = None
 
 
 class Score(Onlooker):
     """Keeps the account of an episode, beneath any wrappers of the agent's own."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, metrics: tuple[str, ...] = ()) -> None:
         super().__init__(env)
+        self._metrics = metrics
         self._clear()
 
     def _clear(self) -> None:
-        self.actions, self.total_reward = list[Any](), 0.0
+        self.actions, self.total_reward, self.meter = list[Any](), 0.0, Meter(self._metrics)
         self.terminated = self.truncated = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
@@ -61,7 +68,8 @@ class Score(Onlooker):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         self.actions.append(plain_action(action))
-        _, reward, self.terminated, self.truncated, _ = outcome = step_env(self.env, action)
+        _, reward, self.terminated, self.truncated, info = outcome = step_env(self.env, action)
+        self.meter.note(info)
         self.total_reward += check_real(f"the reward of step {len(self.actions)}", reward)
         return outcome
 
@@ -73,16 +81,20 @@ def run_episode(
     seed: int | None = None,
     max_steps: int | None = None,
     on_step: Callable[[], object] | None = None,
+    metrics: str | Iterable[str] = (),
 ) -> Episode:
     """Reset `env` with `seed`, and play until the episode ends or `max_steps` have passed.
 
     The agent and the global generators get seeds derived from it. The agent is not told of `max_steps`: to
     have it plan for a limit, give the env a `TimeLimit`. If it was built on wrappers around `env`, it plays
-    through them, and the actions and rewards are still those of `env`.
+    through them, and the actions and rewards are still those of `env`. `metrics` are as for `compare`.
     """
     if max_steps is not None:
         check_integer("max_steps", max_steps, minimum=1)
-    score, simulated_steps, seconds, simulator = Score(env), 0, 0.0, "none"
+    if isinstance(agent, PlanningAgent) and agent._twin is not None and agent.env.unwrapped is env.unwrapped:
+        raise ValueError("an agent with sync sets its own env, so it must be built on a twin of the plant")
+    score, simulated_steps, seconds, simulator = Score(env, read_metrics(metrics)), 0, 0.0, "none"
+    errors: list[float] = []
     with ExitStack() as stack:
         stack.enter_context(seeded_globals(check_seed(seed)))
         played: Env = score
@@ -101,13 +113,16 @@ def run_episode(
             # A user's agent need not descend from `Agent`.
             if (decision := getattr(agent, "last_decision", None)) is not None:
                 simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
+                if (error := getattr(decision, "prediction_error", None)) is not None:
+                    errors += [error] * math.isfinite(error)
             observation, _, _, _, info = played.step(action)
             if on_step is not None:
                 on_step()
     outcome = score.total_reward, len(score.actions), score.terminated
     costs = simulated_steps, seconds, int(getattr(agent, "training_steps", 0))
     grounds = str(getattr(agent, "sees", UNSTATED)), not isinstance(agent, PlanningAgent) or agent.exact
-    return Episode(seed, *outcome, *costs, simulator, tuple(score.actions), *grounds)
+    measures = score.meter.summaries(), statistics.fmean(errors) if errors else None
+    return Episode(seed, *outcome, *costs, simulator, tuple(score.actions), *grounds, None, *measures)
 
 
 def innermost_wrapper(agent: Any, env: Env) -> Any:

@@ -19,6 +19,7 @@ from stepswarm.agents.evaluation.intervals import (
 from stepswarm.agents.evaluation.reports.report import format_html, save_report
 from stepswarm.agents.evaluation.reports.tables import Row, format_text
 from stepswarm.agents.evaluation.tasks import Cell, Failure
+from stepswarm.envs.inspection.conventions import COST
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.extras import import_extra
 
@@ -106,7 +107,9 @@ class Comparison:
         pandas = import_extra("pandas", "report")
         if episodes:
             return pandas.DataFrame(
-                cell._asdict() | vars(episode)
+                cell._asdict()
+                | {name: value for name, value in vars(episode).items() if name != "metrics"}
+                | {f"info.{name}": value for name, value in episode.metrics.items()}
                 for cell, result in self._results.items()
                 for episode in result.episodes.values()
             )
@@ -171,6 +174,7 @@ class Comparison:
             "training_steps": max((each.training_steps for each in episodes), default=None),
             "optimum": self._yardsticks[cell.env].optimum,
             "regret_per_decision": self._yardsticks[cell.env].regrets.get(cell),
+            **self._measures(result),
             "not_applicable": result.not_applicable,
             "failed_episodes": len(result.failures),
             "failures": [{"seed": seed, "reason": each.reason} for seed, each in result.failures.items()],
@@ -178,6 +182,23 @@ class Comparison:
             "returns": returns,
             "lengths": [each.steps for each in episodes],
         }
+
+    def _measures(self, result: Result) -> Row:
+        """Those of `info`, and the prediction error: each, if it was asked for or any row has it."""
+        played = [each for other in self._results.values() for each in other.episodes.values()]
+        row, episodes = dict[str, Any](), list(result.episodes.values())
+        has_costs = any(COST in each.metrics for each in played)
+        for name in dict.fromkeys([COST] * has_costs + self.settings.get("metrics", [])):
+            # An env may report a cost only when there is one.
+            found = [each for each in episodes if name in each.metrics or (name == COST and has_costs)]
+            values = [each.metrics.get(name, 0.0) for each in found]
+            mean = mean_of(values, [each.training_run for each in found])
+            row |= {f"info.{name}": mean.mean, f"info_low.{name}": mean.low, f"info_high.{name}": mean.high}
+            row |= {"risk": float(np.mean(np.greater(values, 0))) if found else None} if name == COST else {}
+        if any(each.prediction_error is not None for each in played):
+            errors = [each.prediction_error for each in episodes if each.prediction_error is not None]
+            row["prediction_error"] = float(np.mean(errors)) if errors else None
+        return row
 
     def _difference(self, cell: Cell, result: Result) -> Estimate:
         """From the baseline at the same budget, or else at its largest; on seeds that both played alike."""

@@ -30,14 +30,10 @@ class Schedule:
         training_runs: int,
         envs: Mapping[str, EnvEntry],
         agents: Mapping[str, AgentEntry],
+        metrics: tuple[str, ...],
     ) -> None:
-        self._cells, self._seeds, self._n_runs, self._envs, self._agents = (
-            cells,
-            seeds,
-            training_runs,
-            envs,
-            agents,
-        )
+        self._cells, self._seeds, self._n_runs = cells, seeds, training_runs
+        self._envs, self._agents, self._metrics = envs, agents, metrics
         self.outcomes: dict[tuple[Cell, int], Played | Failure] = {}
         self._refusals: dict[Cell, str] = {}
         self._name, self._packages = uuid.uuid4().hex, package_versions()
@@ -52,7 +48,7 @@ class Schedule:
                 for cell in self._cells:
                     if cell.env == label and self._agents[cell.agent].is_ours():
                         try:
-                            with self._agents[cell.agent].built(env, self._seeds[0], cell.budget):
+                            with self._agents[cell.agent].built(entry, env, self._seeds[0], cell.budget):
                                 pass
                         except (NotApplicableError, SimulatorError) as error:
                             self._refusals[cell] = str(error)
@@ -82,7 +78,7 @@ class Schedule:
         count, groups = agent.n_models() or self._n_runs, dict[int, list[int]]()
         for seed in missing:
             groups.setdefault(first + (seed - first) % count if may_train else seed, []).append(seed)
-        setup = self._envs[cell.env], agent, dict(REGISTERED)
+        setup = self._envs[cell.env], agent, dict(REGISTERED), self._metrics
         return [
             Task(
                 self._name,

@@ -25,7 +25,7 @@ TYPES = {
     **dict.fromkeys(("total_reward", "seconds"), int | float),
     **dict.fromkeys(("env", "agent", "simulator", "sees"), str),
     **dict.fromkeys(("budget", "training_run"), int | None),
-    **{"actions": list, "packages": dict},
+    **{"actions": list, "packages": dict, "metrics": dict, "prediction_error": int | float | None},
 }
 
 

@@ -69,6 +69,7 @@ class Task:
     env: EnvEntry
     agent: AgentEntry
     simulators: dict[type, type[EnvSimulator]]
+    metrics: tuple[str, ...]
 
 
 _refusals: dict[tuple[str, Cell], Failure | None] = {}  # For each cell that this process has warmed up.
@@ -99,7 +100,9 @@ def play(task: Task, on_step: Callable[[], object] | None = None) -> Iterator[Ou
 def _build(task: Task, env: Env, stack: ExitStack) -> Any:
     seed = derived_seed(task.agent_seed, AGENT)
     with seeded_globals(seed):
-        agent = stack.enter_context(task.agent.built(env, seed, task.cell.budget, task.training_run or 0))
+        agent = stack.enter_context(
+            task.agent.built(task.env, env, seed, task.cell.budget, task.training_run or 0)
+        )
         if isinstance(agent, LearningAgent):
             try:
                 agent.train()  # Here, so that no episode is charged for it.
@@ -124,7 +127,7 @@ def _episode(task: Task, agent: Any, home: Any, seed: int, on_step: Callable[[],
             holder.env = env
             stack.callback(setattr, holder, "env", home)
         limit = None if has_limit(env) else LONGEST_EPISODE
-        episode = run_episode(env, agent, seed=seed, max_steps=limit, on_step=on_step)
+        episode = run_episode(env, agent, seed=seed, max_steps=limit, on_step=on_step, metrics=task.metrics)
     if episode.steps == limit and not episode.terminated:
         raise ValueError(
             f"the env has no time limit, and did not end in {limit:,} steps: give max_steps (--max-steps)"
@@ -143,7 +146,7 @@ def _warm_up(task: Task) -> Failure | None:
         # Any other error is left for the episodes that it strikes.
         with suppress(Exception), closing(task.env.make(seed)) as env:
             try:
-                with task.agent.built(env, seed, task.cell.budget) as agent:
+                with task.agent.built(task.env, env, seed, task.cell.budget) as agent:
                     run_episode(env, agent, seed=seed, max_steps=WARM_UP_STEPS)
             except (NotApplicableError, SimulatorError) as error:
                 _refusals[key] = Failure(str(error), not_applicable=True)

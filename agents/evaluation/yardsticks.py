@@ -75,7 +75,7 @@ def measure_env(
     played = seeds if needs_random else seeds[: FEW_SAMPLES * (has_equals and is_random)]
     agent, cell, returns = AgentEntry("random", {}), Cell(label, "", None), []
     for seed in played:
-        ((_, outcome),) = tasks.play(Task("", cell, (seed,), seed, None, entry, agent, {}))
+        ((_, outcome),) = tasks.play(Task("", cell, (seed,), seed, None, entry, agent, {}, ()))
         returns += [outcome.total_reward] if isinstance(outcome, Episode) else []
     random = statistics.fmean(returns) if returns else None
     return Yardstick(random, None, {}, returns, is_random, entry.habits.is_repeatable)

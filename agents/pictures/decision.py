@@ -12,12 +12,13 @@ from stepswarm.agents.evaluation.reports.tables import format_number
 from stepswarm.agents.pictures import style
 from stepswarm.agents.pictures.choice import action_names, choose_view
 from stepswarm.agents.pictures.paths import draw_key, draw_search
+from stepswarm.agents.pictures.schedule import schedule_panels
 from stepswarm.agents.pictures.votes import chosen_key, draw_votes, name_action
 from stepswarm.envs.files import replacing
 from stepswarm.envs.inspection.conventions import require_env
 from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.base import Env
-from stepswarm.planner import Decision
+from stepswarm.planner import Decision, Plan
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_integer
 from stepswarm.planner.support.extras import import_extra
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 Coordinates = int | tuple[int, int] | None
 
-WIDTH, HEIGHT, DOTS_PER_INCH = 8.0, 4.5, 110
+WIDTH, HEIGHT, PANEL_HEIGHT, DOTS_PER_INCH = 8.0, 4.5, 1.3, 110
 LOWEST_FRAME, HIGHEST_FRAME = 90, 4320
 # Left, bottom, width and height. A layout engine would move the panels from one frame to the next.
 SEARCH_PANEL, TILED_PANEL = (0.1, 0.185, 0.59, 0.64), (0.02, 0.085, 0.68, 0.77)
@@ -38,16 +39,19 @@ NO_TREE = 'This decision kept no paths. To see them, use StepSwarmAgent(env, his
 
 
 def plot_decision(
-    decision: Decision,
+    decision: Decision | Plan,
     env: Env,
     path: str | os.PathLike[str] | None = None,
     *,
     coordinates: Coordinates = None,
 ) -> "Figure":
-    """Draw the walkers' paths, the chosen plan and the votes. It changes neither `env` nor pyplot's state.
+    """Draw the walkers' paths, the chosen plan and the votes; or a schedule against its limits.
+
+    It changes neither `env` nor pyplot's state.
 
     Args:
         decision: An agent's `last_decision`. It has paths if the agent was built with `history="full"`.
+            A `Plan` is drawn as a schedule, and so is a decision that has limits and no paths.
         env: The env that it was made for, which may have been stepped since.
         path: A file to save the picture in, such as "decision.png", ".svg" or ".pdf".
         coordinates: In place of the env's usual view, an index into the flattened observation, to draw
@@ -55,7 +59,10 @@ def plot_decision(
     """
     if not (path is None or isinstance(path, (str, os.PathLike))):
         raise TypeError(f"path must be the name of a file, not {path!r}")
-    figure = _draw(decision, env, coordinates, (WIDTH, HEIGHT), DOTS_PER_INCH, steady=False)
+    if isinstance(decision, Plan) or _shows_schedule(decision, coordinates):
+        figure = _draw_schedule(decision, env, coordinates)
+    else:
+        figure = _draw(decision, env, coordinates, (WIDTH, HEIGHT), DOTS_PER_INCH, steady=False)
     if path is not None:
         kinds = sorted(figure.canvas.get_supported_filetypes())
         if Path(path).suffix[1:].lower() not in kinds:
@@ -109,6 +116,43 @@ def _draw(
     action = name_action(chosen_key(decision, codec), names, 60)
     figure.text(0.02, 0.945, f"Action: {action}", size=style.FONT_SIZE + 2, weight="bold", parse_math=False)
     figure.text(0.02, 0.89, "  ·  ".join(_evidence(decision)), size=style.FONT_SIZE, gid="evidence")
+    return figure
+
+
+def _shows_schedule(decision: Decision, coordinates: Coordinates) -> bool:
+    if (outlook := getattr(decision, "_outlook", None)) is None or decision.tree is not None:
+        return False
+    has_limits = outlook.limits or outlook.simulator.codec.constraints or outlook.root.is_cut
+    return coordinates is None and bool(has_limits)
+
+
+def _draw_schedule(subject: Decision | Plan, env: Env, coordinates: Coordinates) -> "Picture":
+    if coordinates is not None:
+        raise ValueError("coordinates are for a decision's paths: a plan's schedule shows all its numbers")
+    if isinstance(subject, Decision):
+        _check(subject, env)
+    plan = subject if isinstance(subject, Plan) else subject.plan
+    assert plan is not None
+    import_extra("matplotlib", "pictures")
+    from stepswarm.agents.pictures.figure import Picture
+
+    panels = schedule_panels(plan)
+    figure = Picture((WIDTH, 0.9 + PANEL_HEIGHT * len(panels)), DOTS_PER_INCH)
+    figure.set_layout_engine("constrained")
+    figure.subplots(len(panels), sharex=True)
+    for (label, draw), axes in zip(panels, figure.axes, strict=True):
+        axes.use_sticky_edges = False
+        draw(axes)
+        axes.set(xlim=(0, len(plan)), ylabel=label, facecolor=style.FLOOR)
+        axes.tick_params(labelsize=style.FONT_SIZE - 1)
+    axes.set_xlabel("steps ahead")
+    axes.locator_params(axis="x", integer=True)
+    facts = [f"Plan: reward {format_number(plan.total_reward)}"]
+    facts += [] if plan.costs is None else [f"cost {format_number(plan.total_cost, 3)}"]
+    facts += [f"bands hold 90% of {plan.n_scenarios} scenarios"] * (plan.n_scenarios > 1)
+    facts += ["dashed lines are limits"] * bool(figure.findobj(lambda each: each.get_gid() == "limit"))
+    facts += ["the limits cannot be met"] * (getattr(subject, "within_limits", None) is False)
+    figure.suptitle("  ·  ".join(facts), size=style.FONT_SIZE, x=0.02, ha="left")
     return figure
 
 

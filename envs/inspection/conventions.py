@@ -14,7 +14,7 @@ from stepswarm.planner.support.arrays import Flags
 
 Env = gym.Env[Any, Any]
 Info = dict[str, Any]
-MASK = "action_mask"
+MASK, COST = "action_mask", "cost"
 MASK_ATTRIBUTES = ("action_masks", MASK)
 OLD_GYM = (
     "That is the old Gym interface: port the env to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
@@ -75,6 +75,14 @@ def _read_reward(reward: Any) -> float:
         raise InterfaceError(
             f"the reward must be one number, not {reward!r:.80}: combine its parts with TransformReward"
         ) from None
+
+
+def read_number(value: Any) -> float:
+    """An entry of `info` as a float; or NaN, if it is not one number."""
+    try:
+        return float(value if isinstance(value, (int, float)) else np.asarray(value, np.float64).item())
+    except (TypeError, ValueError):
+        return np.nan
 
 
 def mask_source(env: Env) -> Callable[[], Any] | None:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from stepswarm.envs.inspection.conventions import Env as Env
 from stepswarm.envs.inspection.conventions import Info as Info
 from stepswarm.envs.inspection.conventions import SimulatorError as SimulatorError
 from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.inspection.wrappers import sampling_space
+from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.replaying import replay_twice
 from stepswarm.planner import Root, Simulator
 from stepswarm.planner.simulation.simulator import Stale
@@ -38,6 +38,7 @@ class Options:
         tensors: Whether the user's model, value and policy take PyTorch tensors.
         simulator: "compiled" or "copy" forces that choice.
         observes: Whether `observe` must give just what the player would see, as a user's policy needs.
+        horizon: The most steps that a check may get ahead of the env.
     """
 
     sees: str = "shown"
@@ -46,6 +47,7 @@ class Options:
     tensors: bool = False
     simulator: str = "auto"
     observes: bool = False
+    horizon: int | None = None
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
@@ -110,6 +112,26 @@ class EnvSimulator(Simulator):
         return [self.root_observation if each is None else each for each in self.observe(states)]
 
     @property
+    def observes_as_player(self) -> bool:
+        """Whether `observe` gives what the outermost wrapper would show."""
+        return self.shows_player(self.env)
+
+    @classmethod
+    def shows_player(cls, env: Env) -> bool:
+        """`observes_as_player`, for a simulator that has been told nothing."""
+        is_bare = len(read_stack(env, whole=True).simulated) == 1
+        return is_bare and cls.observes_as_env and cls.observe is not EnvSimulator.observe
+
+    def observations(self, states: States) -> list[Any] | None:
+        return self._observations(states) if self.options.observes or self.observes_as_player else None
+
+    def frozen(self) -> Self:
+        # Each decision makes one, and `copy.copy` would show in the quickest.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    @property
     def sees(self) -> str:
         """What a planner knows through this simulator."""
         return SECRETS_TOO if self.options.sees == "state" else PRESENT_STATE
@@ -136,7 +158,7 @@ class EnvSimulator(Simulator):
         if self._verified:
             return 0
         steps, difference = replay_twice(
-            self, self.capture(observation, info), budget, self.options.tolerance
+            self, self.capture(observation, info).within(self.options.horizon), budget, self.options.tolerance
         )
         if difference is not None and (self.exact or self.options.tolerance):
             raise SimulatorError(

@@ -82,7 +82,7 @@ def allows_fast(env: Env, options: Options) -> bool:
     """False if the user wants a copy, or needs secrets or observations that a fast path cannot give."""
     if options.resample is not None or options.simulator == "copy":
         return False
-    if options.observes and not _observes_as_player(env):
+    if options.observes and not simulator_class(env).shows_player(env):
         return False
     # A fast path reads the env's parameters as they are, and a wrapper may draw them at each reset.
     resets = (type(layer).reset for layer in read_stack(env, whole=True).simulated[:-1])
@@ -95,11 +95,6 @@ def allows_fast(env: Env, options: Options) -> bool:
         return not draws_parameters(stepper, STATE_ATTRIBUTES)
     except Exception:  # The wrapper's own code may raise anything. The copy's survey will report it.
         return False
-
-
-def _observes_as_player(env: Env) -> bool:
-    kind, is_bare = simulator_class(env), len(read_stack(env, whole=True).simulated) == 1
-    return is_bare and kind.observes_as_env and kind.observe is not EnvSimulator.observe
 
 
 def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:

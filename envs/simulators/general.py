@@ -1,7 +1,7 @@
 """The general simulator."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -104,6 +104,7 @@ class GeneralSimulator(EnvSimulator):
 
         def attempt() -> list[Transition]:
             n_steps = min(CHECKED_STEPS, max(0, stop_at - self._steps) // STEPS_PER_TRANSITION)
+            n_steps = min(n_steps, self.options.horizon or n_steps)
             return verify(self._stepper, observation, info, n_steps, self.options.tolerance)
 
         return until_fresh(attempt)
@@ -195,6 +196,18 @@ class GeneralSimulator(EnvSimulator):
     def observe(self, states: States) -> list[Any]:
         return [snapshot.view for snapshot in states]
 
+    @property
+    def observes_as_player(self) -> bool:
+        engine, whole = self._stepper.engine, read_stack(self.env, whole=True).simulated
+        return engine.shows_observation and len(read_stack(self.env, whole=engine.whole).simulated) == len(
+            whole
+        )
+
+    def frozen(self) -> Self:
+        twin = super().frozen()
+        twin._n_workers, twin._workers = 1, None
+        return twin
+
     def shown(self, states: States) -> Any:
         return states[0].view if self._stepper.engine.shows_observation else None
 
@@ -233,6 +246,7 @@ class GeneralSimulator(EnvSimulator):
         states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [each.view for each in states]
         steps, ended, keys, room = [0] * count, [False] * count, [0] * count, self.most_states // 2
         masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
+        costs = np.zeros(count) if any(move.cost is not None for move, _ in results) else None
         for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
             steps[walker] = taken = len(move.rewards)
             states[walker], features[walker], snapshot.view = snapshot, move.features, move.features
@@ -241,6 +255,8 @@ class GeneralSimulator(EnvSimulator):
             ended[walker] = move.terminated or (
                 move.truncated and self._keys.steps_left(snapshot.attributes) != 0
             )
+            if costs is not None:
+                costs[walker] = move.cost or 0.0
             if masks is not None and move.mask is not None:
                 masks[walker] = move.mask
             if keyed and not ended[walker]:
@@ -252,7 +268,7 @@ class GeneralSimulator(EnvSimulator):
         for _, snapshot in results[-1:]:
             self.state_bytes = max(self.state_bytes, snapshot.replica.weigh(snapshot))
         arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
-        return Outcome(states, *arrays, np.array(keys) if keyed else None, masks)
+        return Outcome(states, *arrays, np.array(keys) if keyed else None, masks, costs)
 
     def advised(self, action: Any) -> None:
         self._stepper.engine.advised(action)

@@ -171,10 +171,11 @@ class Guard:
         miss, private = Miss(0, None), replica.layers[0]
         with stepper.sandbox(0.0), suppress(_NoVerdict), closing(type(simulator)(private)) as twin:
             twin.configure(Options("state", tolerance=simulator.options.tolerance, simulator="copy"))
+            twin.codec.constraints = simulator.codec.constraints
             miss = first_miss(
                 twin,
                 *(_reset(private) if is_copy else (observation, info)),
-                min(COMPARED_STEPS, budget // 4),
+                min(COMPARED_STEPS, budget // 4, simulator.options.horizon or budget),
                 stepper,
             )
         self.steps += miss.steps + stepper.steps
@@ -240,7 +241,7 @@ def first_miss(
     states, mask = root.state, root.mask
     is_viewed = len(read_stack(env, whole=True).simulated) > len(read_stack(env).simulated)
     for number in range(1, min(n_steps, n_steps if root.steps_left is None else root.steps_left) + 1):
-        action = random_action(codec, mask, rng)
+        action = random_action(codec, mask, observation, rng)
         try:
             outcome = simulator.advance(
                 states, codec.encode(action)[None, None], ONE_STEP, rng.random((1, 1))

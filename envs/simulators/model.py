@@ -19,12 +19,13 @@ class ModelSimulator(EnvSimulator):
     """A state is an observation. Of the env, only its spaces and its time limit are read.
 
     Args:
-        model: (observations, actions) -> (next observations, rewards), or those and `terminated`. It is
-            also given `rng=`, a NumPy generator, if it has a parameter of that name.
+        model: (observations, actions) -> (next observations, rewards), then `terminated` and costs
+            if it has them. It is also given `rng=`, a NumPy generator, if it has a parameter of that name.
         tensors: Whether it takes PyTorch tensors.
     """
 
     name = "model"
+    observes_as_player = True
     exact = False
     random = False
     default_budget = 16_384
@@ -61,12 +62,13 @@ class ModelSimulator(EnvSimulator):
         state = np.array([observation], dtype=space.dtype)
         # An env that only lends its spaces need never be reset.
         steps_left = None if stack.limits and stack.elapsed is None else stack.steps_left
-        return Root(state, steps_left, stack.elapsed, key=int(observation) if self._keyed else None)
+        key = int(observation) if self._keyed else None
+        return Root(state, steps_left, stack.elapsed, key=key, observation=observation)
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         model, space, dice = self._model, self.codec.space, self._dice
         keywords = {"rng": dice.generator} if "rng" in model.parameters else {}
-        states, rewards = states.copy(), np.zeros(noise.shape)
+        states, rewards, costs = states.copy(), np.zeros(noise.shape), None
         steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
         with dice.batch(noise[0, 0]):
             for step in range(len(actions)):
@@ -76,19 +78,21 @@ class ModelSimulator(EnvSimulator):
                 dice.roll(noise[step, 0])
                 controls = actions[step, moving].astype(space.dtype).reshape(-1, *(space.shape or ()))
                 result = model(states[moving], controls, **keywords)
-                if not isinstance(result, tuple) or len(result) not in (2, 3):
+                if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
                     raise ValueError(
-                        "model must return (next observations, rewards), or those and terminated"
+                        "model must return (next observations, rewards), and may add terminated, then costs"
                     )
                 shape = (len(moving), *states.shape[1:])
                 states[moving] = model.shaped("next observations", result[0], shape, states.dtype)
                 rewards[step, moving] = model.shaped("rewards", result[1], shape[:1], np.float64)
-                if len(result) == 3:
+                if len(result) == 4:
+                    costs = np.zeros(len(states)) if costs is None else costs
+                    costs[moving] = model.shaped("costs", result[3], shape[:1], np.float64)
+                if len(result) >= 3:
                     ended[moving] = model.shaped("terminated", result[2], shape[:1], np.bool_)
                 steps[moving] += 1
         self.random |= bool(dice.used)
         flat = states.reshape(len(states), -1)
         features = flat[:, :: 1 + (flat.shape[1] - 1) // MAX_FEATURES].astype(np.float64)
-        return Outcome(
-            states, rewards, steps, ended, features, states.astype(np.int64) if self._keyed else None
-        )
+        keys = states.astype(np.int64) if self._keyed else None
+        return Outcome(states, rewards, steps, ended, features, keys, None, costs)

@@ -20,7 +20,8 @@ def replay_twice(simulator: Simulator, root: Root, budget: int, tolerance: float
     states, masks = root.state, None if root.mask is None else root.mask[None]
     taken: list[tuple[Floats, Floats, Outcome]] = []
     for row in SpaceSampler(codec)(n_steps, 1, rng)[0]:
-        actions = (row[None] if masks is None else codec.obey(masks, row[None], rng))[None]
+        seen = None if codec.constraints is None else (simulator.observations(states) or [None])[0]
+        actions = codec.legalize(row, None if masks is None else masks[0], seen, rng)[None, None]
         noise = rng.random((1, 1))
         outcome = simulator.advance(states, actions, one, noise)
         taken.append((actions, noise, outcome._replace(features=outcome.features.copy())))

@@ -8,8 +8,9 @@ returns show. That move is linear in the returns, so luck averages out and a rar
   but crosses plateaus and jumps between distant optima.
 """
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -55,6 +56,13 @@ class Actor(ABC):
     @abstractmethod
     def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
         """(outputs, groups) better outputs, given the `scores` (members, groups) of a branching."""
+
+    def frozen(self) -> Self:
+        """A copy to act by, which further learning leaves as it is."""
+        twin = copy.copy(self)
+        twin.fit = copy.copy(self.fit)
+        twin.fit.network = copy.deepcopy(self.fit.network)
+        return twin
 
     def _standardized(self, advantages: Floats, forgetting: float) -> Floats:
         self._variance += (forgetting if self._variance else 1) * ((advantages**2).mean() - self._variance)
@@ -131,6 +139,8 @@ class Categorical(Actor):
             [] if not is_masked else [np.arange(*self._edges[at : at + 2]) for at, _ in codec.mask_slices()]
         )
         self._maskable = np.concatenate([np.zeros(0, np.int64), *maskable])
+        low, high = course.context.span.repeat(sizes, axis=1)
+        self._prior = -tuning.OUTSIDE_LAG * ((self._levels < low) | (self._levels > high))[:, None]
         # Neighbouring levels share a part of each move. Where they have no order, that only slows learning.
         self._sharing = block_diag(*map(_sharing, sizes))
 
@@ -142,6 +152,7 @@ class Categorical(Actor):
         return sum(map(len, _levels(context, is_masked))) <= MOST_OUTPUTS
 
     def _bar(self, logits: Any, positions: Positions) -> Any:
+        logits += self._prior
         if positions.masks is not None and len(self._maskable):
             logits[self._maskable] = np.where(positions.masks.T, logits[self._maskable], BARRED)
         return logits

@@ -58,6 +58,7 @@ class Rollouts(NamedTuple):
     Attributes:
         rewards, moved: (steps, walkers) each reward, and whether the step was taken.
         lasts: (steps, walkers) whether the episode goes on after it.
+        costs: (steps, walkers) or None, if the simulator gives none.
         actions: For each step, (walkers, width).
         track: The positions after each step; or only after the last, unless all were asked for.
     """
@@ -65,18 +66,16 @@ class Rollouts(NamedTuple):
     rewards: Floats
     moved: Flags
     lasts: Flags
+    costs: Floats | None
     actions: list[Floats]
     track: list[Positions]
 
     def of(self, walkers: Integers) -> "Rollouts":
         """Those of some walkers."""
         rewards, moved, lasts = self.rewards[:, walkers], self.moved[:, walkers], self.lasts[:, walkers]
+        actions, track = [each[walkers] for each in self.actions], [each.take(walkers) for each in self.track]
         return Rollouts(
-            rewards,
-            moved,
-            lasts,
-            [each[walkers] for each in self.actions],
-            [each.take(walkers) for each in self.track],
+            rewards, moved, lasts, None if self.costs is None else self.costs[:, walkers], actions, track
         )
 
 
@@ -89,6 +88,8 @@ class Course:
         discount: The user's; or in a long episode, one that keeps values in reach of the rollouts.
     """
 
+    root: Root
+
     def __init__(self, context: Context, root: Root) -> None:
         self.context, self._n_roots, self._origin = context, 0, np.zeros(0)
         is_long = (root.steps_left or NO_LIMIT) > tuning.LEARNING_HORIZON
@@ -98,16 +99,17 @@ class Course:
     def n_inputs(self) -> int:
         return int(self.start.inputs.shape[1])
 
-    def enter(self, root: Root) -> None:
-        """Start from `root` from now on."""
+    def enter(self, root: Root) -> bool:
+        """Start from `root` from now on. Returns False if that is the last root over again."""
+        is_new = self._n_roots == 0 or root.state is not self.root.state
         context, self.root, self.steps_left = self.context, root, root.steps_left or NO_LIMIT
-        self._n_roots, times = self._n_roots + 1, np.zeros(1, np.int64)
+        self._n_roots, times = self._n_roots + is_new, np.zeros(1, np.int64)
         features = context.advance(
-            root.state, context.codec.centre[None, None], times, np.zeros((1, 1))
+            root.state, np.array([[context.codec.centre]]), times, np.zeros((1, 1))
         ).features
         if not np.isfinite(features).all() and np.size(root.observation) == features.size:
             features = np.asarray(root.observation, dtype=np.float64).reshape(features.shape)
-        if self._n_roots == 1:
+        if self._n_roots == 1 and is_new:
             # Offsets from one state keep their precision as singles.
             self._origin = np.nan_to_num(
                 features[0] if features.size else self._any_features(root), posinf=0, neginf=0
@@ -115,10 +117,11 @@ class Course:
         masks = None if root.mask is None else root.mask[None]
         keys = None if root.key is None else np.full(1, root.key)
         self.start = Positions(root.state, self._inputs(features, times), times, masks, keys)
+        return is_new
 
     def _any_features(self, root: Root) -> Floats:
         """Those of the next state, where the simulator cannot describe one that no step has led to."""
-        context, rows = self.context, self.context.codec.centre[None]
+        context, rows = self.context, self.context.codec.centre[None].copy()
         rows = rows if root.mask is None else context.codec.obey(root.mask[None], rows, context.redraws)
         return np.asarray(
             context.advance(root.state, rows[None], np.ones(1, np.int64), np.zeros((1, 1))).features[0]
@@ -147,7 +150,9 @@ class Course:
         groups = np.tile(np.arange(n_groups), n_members)
         here, alive = start.take(groups), np.ones(len(groups), np.bool_)
         rewards, (moved, lasts) = np.zeros((depth, len(groups))), np.zeros((2, depth, len(groups)), np.bool_)
-        actions, track = list[Floats](), list[Positions]()
+        actions, track, costs = list[Floats](), list[Positions](), None
+        # Past the user's horizon, only the user's value function says anything.
+        end = self.steps_left + (self.root.is_cut and context.simulator.estimates)
         for step in range(depth):
             if step == 0 and first is not None:
                 rows = (
@@ -160,7 +165,11 @@ class Course:
             noise = context.noise.random(n_groups).take(groups)[None]
             outcome = context.advance(here.states, rows[None], alive.astype(np.int64), noise)
             times, rewards[step], moved[step] = here.times + outcome.steps, outcome.rewards[0], alive
-            lasts[step] = alive = alive & ~outcome.ended & (times < self.steps_left)
+            if outcome.costs is not None:
+                costs = np.zeros(rewards.shape) if costs is None else costs
+                costs[step] = np.where(alive, outcome.costs, 0)
+            lasts[step] = alive & ~outcome.ended & (times < end)
+            alive = lasts[step] & (times < self.steps_left)
             here = Positions(
                 outcome.states, self._inputs(outcome.features, times), times, outcome.masks, outcome.keys
             )
@@ -170,7 +179,15 @@ class Course:
                 break
         if not np.isfinite(rewards.sum()):
             refuse_rewards(rewards)
-        return Rollouts(rewards[: len(actions)], moved[: len(actions)], lasts[: len(actions)], actions, track)
+        taken = slice(len(actions))
+        return Rollouts(
+            rewards[taken],
+            moved[taken],
+            lasts[taken],
+            costs if costs is None else costs[taken],
+            actions,
+            track,
+        )
 
     def scores(self, rollouts: Rollouts, discount: float, value: Value | None) -> Floats:
         """(walkers,) of `rollouts`, with `value` where they stop before the episode does."""

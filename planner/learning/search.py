@@ -4,6 +4,7 @@ No fit is trusted. A `Trial` decides between the learnt policies, the user's, ra
 rival search over plans or a graph. Whichever loses is worked on ever more seldom.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from stepswarm.planner.learning.league import League, Turns
 from stepswarm.planner.learning.learner import Learner
 from stepswarm.planner.learning.race import Standings, Tail, race
 from stepswarm.planner.learning.rollouts import Course, Policy, user_value
-from stepswarm.planner.learning.trial import Advised, Given, Trial, Uniform
+from stepswarm.planner.learning.trial import Advised, Feedback, Given, Trial, Uniform
 from stepswarm.planner.learning.verdict import finalists_of
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
@@ -31,7 +32,7 @@ def can_learn(context: Context) -> bool:
     """Under chance, unless the user has shaped the swarm, or the budget is too small to learn from."""
     settings = context.settings
     is_wanted = context.luck_matters and (settings.uses("actor") or settings.uses("critic"))
-    is_free = settings.n_walkers is settings.step_epochs is None and isinstance(context.sampler, SpaceSampler)
+    is_free = not settings.is_shaped and isinstance(context.sampler, SpaceSampler)
     return (
         is_wanted
         and is_free
@@ -94,6 +95,15 @@ class FeedbackSearch:
         with self._context.limited(budget):
             return self._race(self._try([], {}, budget // 2), self.tail, [])
 
+    def feedback(self) -> Feedback | None:
+        """What the last decision was to be followed by, or else to fall back on, if there is any."""
+        leader = self._league.leader if self._league and self._league.experience else None
+        if self.tail is UNIFORM or not (leader or self._context.simulator.suggests):
+            return None
+        return Feedback(
+            copy.copy(self._course), leader.actor.frozen() if leader and self.tail is not GIVEN else None
+        )
+
     @property
     def _is_young(self) -> bool:
         return self._league is not None and self._league.experience < tuning.YOUTH
@@ -105,7 +115,8 @@ class FeedbackSearch:
     def _enter(self, root: Root) -> None:
         context = self._context
         context.check_mask(root)
-        self._course.enter(root)
+        if not self._course.enter(root):
+            return
         repaid = min(self._debt, self._instalment, 2 * context.remaining // 3)
         context.budget, self._debt = context.budget - repaid, self._debt - repaid
 

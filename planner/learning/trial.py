@@ -43,6 +43,16 @@ class Advised(NamedTuple):
         return rows if is_known.all() else np.where(is_known[:, None], rows, self.policy(positions, draws))
 
 
+class Feedback(NamedTuple):
+    """A policy that outlasts its decision: copies of a `course` and its actor, or None for the user's."""
+
+    course: Course
+    actor: Policy | None
+
+    def policy(self, context: Context) -> Policy:
+        return self.actor or Given(context)
+
+
 class Trial:
     """Rolls out each of `policies`, as far and as often as `budget` allows. They are known by their keys.
 

@@ -101,7 +101,7 @@ class Trials:
         context, here, n_steps = self._context, self._here, len(actions)
         noise = context.noise.random((n_steps, 1))
         outcome = context.advance(here.state, actions, np.full(1, n_steps), noise)
-        self._here = Root(outcome.states, here.steps_left and here.steps_left - n_steps)
+        self._here = Root(outcome.states, here.steps_left and here.steps_left - n_steps, is_cut=here.is_cut)
         return not outcome.ended[0] and outcome.masks is None
 
 

@@ -18,7 +18,7 @@ class Rest:
     def __init__(self, context: Context) -> None:
         self._context, self._n_calm = context, 0
         settings = context.settings
-        self._applies = settings.uses("resting") and settings.n_walkers is settings.step_epochs is None
+        self._applies = settings.uses("resting") and not settings.is_shaped
 
     def light_budget(self, horizon: int) -> int:
         """The budget of a light search, or 0 if a full one is due."""

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from stepswarm.planner import tuning
+from stepswarm.planner.plans.editing import Editor, can_edit
 from stepswarm.planner.plans.guide import PlanGuide
 from stepswarm.planner.plans.polishing import can_polish, polish
 from stepswarm.planner.plans.resting import Rest
@@ -31,7 +32,7 @@ class PlanSearch:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context, self._rest = context, Rest(context)
+        self._context, self._rest, self._editor = context, Rest(context), Editor(context)
         self._plan: Floats | None = None
         self._plan_ends = False
         self._predicted = np.zeros(0)
@@ -121,7 +122,7 @@ class PlanSearch:
         if scout_budget and context.remaining > least and not context.overdue:
             self._n_scouts += 1
             # Effort that only costs nearby narrows the range of actions, and yet may reach a far goal.
-            with context.unscaled() if self._n_scouts % 2 else nullcontext():
+            with context.within(context.codec.span) if self._n_scouts % 2 else nullcontext():
                 far = self._run(root, min(scout_budget, context.remaining), reach, None)
             if self._was_flat and not context.retrying and not finalists.best_path().ended:
                 far = self._scout_again(root, far, reach)
@@ -149,10 +150,15 @@ class PlanSearch:
 
     def _search_near(self, root: Root, budget: int, horizon: int) -> Finalists:
         context, before = self._context, self._context.spent
-        if can_polish(context, root) and not self._was_flat:
+        polishes, edits = can_polish(context, root), can_edit(context, root)
+        if (polishes or edits) and not self._was_flat:
             spare = sizing.polish_budget(context, root, budget, horizon)
             length = sizing.shape_search(context, root, budget - spare, horizon)[1]
-            self._plan = polish(context, root, self._plan, length, spare, self._n_polishes)
+            if edits:
+                self._plan = self._editor.improve(root, self._plan, length, spare // (1 + polishes))
+            if polishes:
+                left = before + spare - context.spent
+                self._plan = polish(context, root, self._plan, length, left, self._n_polishes)
             self._n_polishes += 1
         return self._run_in_rounds(root, before + budget, horizon)
 
@@ -163,7 +169,7 @@ class PlanSearch:
         """
         context, plan = self._context, self._plan
         settings, least = context.settings, tuning.FEWEST_ROUND_WALKERS * horizon
-        is_free = settings.n_walkers is settings.step_epochs is None and settings.uses("keeping")
+        is_free = not settings.is_shaped and settings.uses("keeping")
         is_whole = is_free and not context.retrying and (self._plan_ends or horizon == root.steps_left)
         # A mask turns each edit into a repair, so that progress comes in small steps.
         n_rounds = tuning.MASKED_ROUNDS if is_whole and root.mask is not None else 1

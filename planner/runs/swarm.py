@@ -33,6 +33,7 @@ class Swarm:
     ) -> None:
         simulator, self._root = simulator.exact_twin(root or simulator.capture())
         self._context = Context(simulator, settings or Settings(), seed)
+        self._root = self._root.within(self._context.settings.horizon)
         if self._root.steps_left == 0:
             raise ValueError("the root's episode is over: it has no steps left")
         self._search = Search(self._root, episode_guide(self._context, self._root))
@@ -71,7 +72,7 @@ class Swarm:
         try:
             return self._search.step()
         except Stale as stale:
-            self._root = context.simulator.renew(self._root)
+            self._root = context.simulator.renew(self._root).within(context.settings.horizon)
             self._search = Search(self._root, episode_guide(context, self._root, context.spent + stale.steps))
             return self.step()
 

@@ -58,14 +58,14 @@ class Context:
             self.budget = whole
 
     @contextmanager
-    def unscaled(self) -> Iterator[None]:
-        """Within the block, actions are drawn from the whole space."""
-        span = self.span
+    def within(self, span: Floats) -> Iterator[None]:
+        """Within the block, actions are drawn from `span`."""
+        usual = self.span
         try:
-            self.set_span(self.codec.span)
+            self.set_span(span)
             yield
         finally:
-            self.set_span(span)
+            self.set_span(usual)
 
     def set_span(self, span: Floats) -> None:
         if span is not self.span:
@@ -107,7 +107,10 @@ class Context:
                 raise ValueError("action_mask allows no action in the current state")
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        """`Simulator.advance`, counted. Every simulated step of a planner passes through here."""
+        """`Simulator.advance`, counted. Every simulated step of a planner passes through here.
+
+        Where the simulator repairs `actions`, they are changed in place, so that plans hold what was taken.
+        """
         outcome = self.simulator.advance(states, actions, lengths, noise)
         count = (len(states),)
         if not (
@@ -122,6 +125,8 @@ class Context:
         if (taken := _count_steps(outcome.steps, lengths)) < 0:
             raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
         self.spent += taken
+        if outcome.actions is not None:
+            actions[:] = outcome.actions
         mark_forbidden(outcome.rewards, self.settings.sign)
         return outcome
 

@@ -39,6 +39,7 @@ class Settings:
     Attributes:
         budget: The most simulated steps in one decision, or in one `Swarm`'s search.
         time_limit: The most seconds for one decision. With it, a seed no longer fixes the actions.
+        horizon: The most steps that any walker gets ahead of the root, as where a forecast ends.
         replan_every: Search at one step in this many, and follow the last search in between.
         n_walkers: Walkers in the swarm.
         step_epochs: Rounds of moving and cloning. Giving it fixes the horizon.
@@ -57,6 +58,7 @@ class Settings:
 
     budget: int | None = None
     time_limit: float | None = None
+    horizon: int | None = None
     replan_every: int = 1
     n_walkers: int | None = None
     step_epochs: int | None = None
@@ -75,6 +77,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, maximum in (
             ("budget", MAX_BUDGET),
+            ("horizon", MAX_BUDGET),
             ("n_walkers", MAX_WALKERS),
             ("step_epochs", MAX_BUDGET),
         ):
@@ -119,6 +122,11 @@ class Settings:
     def least_budget(self) -> int:
         """One step for each walker in each epoch."""
         return (self.n_walkers or 1) * (self.step_epochs or 1)
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether the user has given the swarm's width or depth."""
+        return not (self.n_walkers is self.step_epochs is None)
 
     @property
     def sign(self) -> float:

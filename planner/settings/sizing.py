@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from stepswarm.planner import tuning
+from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
-from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simulator
 
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
@@ -51,7 +51,7 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     if settings.budget is not None:
         return settings.budget
     default = simulator.default_budget
-    if settings.n_walkers is None and settings.step_epochs is None:
+    if not settings.is_shaped:
         return default
     epochs = settings.step_epochs or near_horizon(default) // tuning.STRIDE
     polishes = simulator.codec.any_ordered and settings.uses("polishing")
@@ -74,7 +74,11 @@ def loan(context: Context, root: Root) -> tuple[int, int]:
     A limit that the user gave holds for every decision. Only a compiled step is fast enough not to stall.
     """
     settings, simulator = context.settings, context.simulator
-    if settings.budget or settings.time_limit or simulator.suggests or as_compiled(simulator) is None:
+    # Under limits on costs, the whole first decision is repeated instead.
+    is_free = not (
+        settings.budget or settings.time_limit or simulator.suggests or isinstance(simulator, Priced)
+    )
+    if not (is_free and simulator.is_quick):
         return 0, 0
     n_later = min(root.steps_left or NO_LIMIT, tuning.LEARNING_HORIZON) - 1
     instalment = min(int(tuning.LOAN_SHARE * context.budget), tuning.LARGEST_LOAN // max(1, n_later))
@@ -91,7 +95,9 @@ def near_horizon(budget: int) -> int:
 
 
 def usual_horizon(context: Context) -> int:
-    """The near horizon; or one cycle of the motion, as far as the budget can afford it."""
+    """The near horizon; or as far as the budget can afford it, the user's or one cycle of the motion."""
+    if context.settings.horizon is not None:
+        return min(context.settings.horizon, far_horizon(context.budget))
     cycle, near = timescale(context).cycle, near_horizon(context.budget)
     if cycle is not None:
         return min(cycle, max(near, context.budget // 32))

@@ -6,7 +6,7 @@ mask has one entry for each value of each Discrete, MultiDiscrete or MultiBinary
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,10 @@ class ActionCodec:
         all_whole, any_ordered: The last two, summed up.
         n_actions: How many there are, or infinity.
         grid: (width, 4) what `nearest` needs to know of each component.
+        constraints: If the user gave any: from rows and their observations to the nearest feasible rows.
     """
+
+    constraints: Callable[[Floats, Sequence[Any]], Floats] | None = None
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -116,6 +119,11 @@ class ActionCodec:
     def has_action(self, masks: Flags) -> Flags:
         """(walkers,) whether each of `masks` (walkers, choices) allows any action."""
         return np.asarray(np.logical_or.reduceat(masks, self._mask_edges[:-1], axis=1).all(axis=1))
+
+    def legalize(self, row: Floats, mask: Flags | None, observation: Any, rng: np.random.Generator) -> Floats:
+        """`row` (width,), made to obey `mask`, and the `constraints` at `observation`."""
+        rows = row[None] if mask is None else self.obey(mask[None], row[None], rng)
+        return np.asarray((rows if self.constraints is None else self.constraints(rows, [observation]))[0])
 
     def obey(self, masks: Flags, rows: Floats, rng: np.random.Generator) -> Floats:
         """`rows` (walkers, width), with each forbidden component redrawn among its allowed values."""

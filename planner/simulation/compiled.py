@@ -53,6 +53,10 @@ class CompiledSimulator(Simulator):
     callable_by_address = True
     threads = 1
 
+    @property
+    def is_quick(self) -> bool:
+        return True
+
     def check_states(self, states: States) -> None:
         """Refuse states that would send the kernel out of bounds."""
         raise NotImplementedError

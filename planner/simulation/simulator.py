@@ -1,7 +1,7 @@
 """The contract between a planner and whatever it plans on."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -36,6 +36,7 @@ class Root:
         mask: (choices,) the allowed actions, or None if all are.
         key: The state's identity (see `Outcome.keys`), or None if the simulator gives no keys.
         observation: What the env showed in this state, if that is known.
+        is_cut: Whether `steps_left` is only the setting `horizon`, so that the episode goes on after it.
     """
 
     state: States
@@ -44,12 +45,24 @@ class Root:
     mask: Flags | None = None
     key: int | None = None
     observation: Any = None
+    is_cut: bool = False
 
     def __post_init__(self) -> None:
         if self.state.shape[:1] != (1,):
             raise ValueError(f"state must be a batch of one, with shape (1, ...), not {self.state.shape}")
         if self.steps_left is not None:
             check_integer("steps_left", self.steps_left, minimum=0)
+
+    @property
+    def end(self) -> int | None:
+        """Steps until nothing is left to value, if a search can get that far."""
+        return None if self.is_cut else self.steps_left
+
+    def within(self, horizon: int | None) -> "Root":
+        """This root, with at most `horizon` steps left."""
+        if horizon is None or (self.steps_left is not None and self.steps_left <= horizon):
+            return self
+        return replace(self, steps_left=horizon, is_cut=True)
 
 
 class Outcome(NamedTuple):
@@ -64,6 +77,8 @@ class Outcome(NamedTuple):
         keys: (walkers,) equal only for states whose futures follow the same law. May be None if the
             root has no key, or if more than one step was asked for.
         masks: (walkers, choices) the actions allowed next, or None if all are.
+        costs: (walkers,) the `info["cost"]` of each one's last step, or None if there are no costs.
+        actions: (steps, walkers, width) those taken, if they may differ from those given.
     """
 
     states: States
@@ -73,6 +88,8 @@ class Outcome(NamedTuple):
     features: Floats
     keys: Integers | None = None
     masks: Flags | None = None
+    costs: Floats | None = None
+    actions: Floats | None = None
 
 
 class Simulator(ABC):
@@ -113,6 +130,11 @@ class Simulator(ABC):
         """How many states a planner that chooses its own sizes may hold, with room for moving them."""
         return max(1, MAX_STATE_BYTES // 16 // max(1, self.state_bytes))
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether a million steps take no more than about a second."""
+        return self.compiled is not None
+
     @abstractmethod
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """Move each walker for `lengths` steps, or until its episode ends. No argument is modified.
@@ -135,6 +157,26 @@ class Simulator(ABC):
     def observe(self, states: States) -> list[Any]:
         """What the env would show in each of `states`."""
         return list(states.copy())
+
+    def observations(self, states: States) -> list[Any] | None:
+        """`observe`, as the player would see it; or None if the simulator cannot tell."""
+        return self.observe(states)
+
+    def enter(self, root: Root) -> Root:
+        """`root`, ready for a search. A simulator around another puts it in its own format."""
+        return root
+
+    def allowed(self, root: Root, rows: Floats) -> Floats:
+        """The actions that `advance` would take at `root` in place of `rows` (actions, width)."""
+        return rows
+
+    def unconstrained(self) -> "Simulator":
+        """This simulator, but taking each action as it is given."""
+        return self
+
+    def frozen(self) -> "Simulator":
+        """A simulator whose steps stay what they are now, even once this one has read another root."""
+        return self
 
     def exact_twin(self, root: Root) -> tuple["Simulator", Root]:
         """A simulator that follows the env to the last bit, with `root` in its format.

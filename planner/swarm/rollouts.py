@@ -44,21 +44,21 @@ def replay(
     actions, most = plans[:, None].repeat(n_tries, axis=1), context.simulator.most_states
     actions = actions.reshape(n_steps, count, -1)
     if count <= most:
-        rewards, steps = _play_from(context, root, actions, noise)
+        rewards, steps = play_from(context, root, actions, noise)
     else:
         spans = (slice(first, first + most) for first in range(0, count, most))
-        parts = [_play_from(context, root, actions[:, span], noise[:, span]) for span in spans]
+        parts = [play_from(context, root, actions[:, span], noise[:, span]) for span in spans]
         rewards, steps = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
     return rewards.reshape(n_steps, n_tries, n_plans), steps.reshape(n_tries, n_plans)
 
 
-def _play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> tuple[Floats, Integers]:
+def play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> tuple[Floats, Integers]:
     """The rewards (steps, walkers) and the steps taken (walkers,), for `actions` (steps, walkers, width)."""
     n_steps, count = noise.shape
     masks = None if root.mask is None else np.tile(root.mask, (count, 1))
     states, lengths = root.state.repeat(count, axis=0), np.full(count, n_steps)
     rewards, steps, states, ended = roll_out(context, states, masks, actions, lengths, noise)
-    if context.simulator.estimates and n_steps != root.steps_left and not ended.all():
+    if context.simulator.estimates and n_steps != root.end and not ended.all():
         weight = context.settings.sign * context.settings.discount
         rewards[-1, ~ended] += weight * ModelValue(context)(Leaves(states[~ended]))
     return rewards, steps

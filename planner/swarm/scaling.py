@@ -15,6 +15,7 @@ from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.rollouts import draw_plans, replay, score
+from stepswarm.planner.swarm.survival import safe_span
 
 N_SCALES, LARGEST_SCALE = 6, 1e9
 FEWEST, MOST_SEQUENCES, LONGEST = 6, 24, 12  # Sequences, and steps in each.
@@ -22,7 +23,7 @@ MOST_NUMBERS = 2**20  # In all the actions of a probe.
 
 
 class ActionScale:
-    """Sets `Context.span` for one episode. It narrows it once at most, and may widen it at any decision."""
+    """Sets `Context.span` for one episode. It scales it down once at most, and may widen it later."""
 
     def __init__(self, context: Context) -> None:
         self._context, codec = context, context.codec
@@ -30,7 +31,9 @@ class ActionScale:
         self._is_bounded = bool(np.isfinite(codec.high - codec.low).all())
         self._scale: float | None = None
         self._until_probe, self._applies = 0, codec.any_ordered and isinstance(context.sampler, SpaceSampler)
-        if self._applies:
+        self._may_die = codec.width >= tuning.WIDE_ACTION and isinstance(context.sampler, SpaceSampler)
+        self._is_cramped, self._until_survey = False, 0
+        if self._applies or self._may_die:
             context.set_span(self._whole)
 
     @functools.cached_property
@@ -39,8 +42,11 @@ class ActionScale:
 
     def adapt(self, root: Root) -> None:
         """Before a search, probe if that is due and the budget allows."""
-        self._until_probe -= 1
-        if not self._applies or self._until_probe > 0 or (self._is_bounded and (self._scale or 0) >= 1):
+        self._until_probe, self._until_survey = self._until_probe - 1, self._until_survey - 1
+        if self._may_die and self._until_survey <= 0:
+            self._seek_safety(root)
+        is_settled = self._is_cramped or (self._is_bounded and (self._scale or 0) >= 1)
+        if not self._applies or self._until_probe > 0 or is_settled:
             return
         self._until_probe, top = tuning.PROBE_EVERY, tuning.SCALE_RATIO * (self._scale or 1.0)
         wanted = self._probe(root, top := min(top, 1.0) if self._is_bounded else top)
@@ -52,6 +58,14 @@ class ActionScale:
         if wanted is not None and wanted > (self._scale or 0):
             scale = tuning.SCALE_MARGIN * wanted
             self._set(1.0 if self._scale is None and tuning.NARROWEST_GAIN < scale < 1 else scale)
+
+    def _seek_safety(self, root: Root) -> None:
+        """A safe region moves with the state, so once one is needed it is sought at each decision."""
+        span = safe_span(self._context, root)
+        if span is not None or self._is_cramped:
+            self._context.set_span(self._whole if span is None else span)
+            self._scale = None
+        self._is_cramped, self._until_survey = span is not None, tuning.PROBE_EVERY if span is None else 1
 
     def note(self, actions: Floats) -> None:
         """If the chosen `actions` (steps, width) lie well outside the range, widen that to hold them."""
@@ -85,7 +99,7 @@ class ActionScale:
         n_steps = (N_SCALES + 1) * length * count
         if 3 * n_steps > spare or n_steps * context.codec.width > MOST_NUMBERS:
             return None
-        with context.unscaled():
+        with context.within(self._whole):
             plans = draw_plans(context, length, count)
         scales = np.append(0, top * tuning.SCALE_RATIO ** np.arange(1.0 - N_SCALES, 1))
         rows = self._scaled(plans[:, :, None], scales[:, None]).reshape(length, -1, context.codec.width)

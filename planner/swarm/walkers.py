@@ -76,7 +76,7 @@ class Walkers:
         records, times, sign = self.records, self.times, self._context.settings.sign
         is_last = records.counts[EPOCH] == records.n_epochs or self._context.remaining == 0
         cut = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
-        if (cut := cut & (times != self._root.steps_left)).any():
+        if (cut := cut & (times != self._root.end)).any():
             rates = self.scores[cut] / times[cut]
             leaves = Leaves(self.states[cut], self.features[:, cut], rates, times[cut])
             records.scores[cut] += sign * records.weights[cut] * value(leaves)

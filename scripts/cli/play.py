@@ -19,6 +19,7 @@ from stepswarm.scripts.cli.shared.arguments import (
     add_advice_options,
     add_env_options,
     add_keywords,
+    add_plant_options,
     add_recording_options,
     add_simulator_options,
     env_keywords,
@@ -62,6 +63,11 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
     )
     add_simulator_options(parser)
     add_advice_options(parser)
+    add_plant_options(parser)
+    parser.add_argument(
+        "--metric", action="append", default=[], metavar="KEY",
+        help="report this number of info: its sum, or with :mean, :min, :max or :last; repeatable",
+    )  # fmt: skip
     parser.add_argument(
         "--budget", type=whole_number(1), nargs="+", action="extend", metavar="N",
         help="the most simulated steps a decision; one or several (default: set by the simulator)",
@@ -96,6 +102,7 @@ def play(arguments: argparse.Namespace) -> Answer:
         budgets=arguments.budget,
         env_args=env_keywords(arguments),
         settings=given_settings(arguments),
+        metrics=arguments.metric,
         **{
             name: getattr(arguments, name)
             for name in ("episodes", "seed", "max_steps", "training_runs", "baseline", "out", "jobs", "ray")

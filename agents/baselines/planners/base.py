@@ -1,15 +1,18 @@
 """What the baseline planners have in common: a horizon, and the swarm's account of steps."""
 
+import dataclasses
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.planning import PlanningAgent
+from stepswarm.agents.planning import PlanningAgent, Plant
+from stepswarm.agents.twin import Sync
 from stepswarm.envs.simulators.advice import Function
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
-from stepswarm.planner import Decision, Root, Settings
+from stepswarm.envs.simulators.base import Env, Options, Resample
+from stepswarm.planner import Decision, Root, Settings, Simulator
 from stepswarm.planner.decision import any_decision
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer
@@ -40,6 +43,7 @@ class BaselinePlanner(ABC):
     def decide(self, root: Root, *, spent: int = 0) -> Decision:
         context = self.context
         context.set_budget(decision_budget(context.settings, context.simulator), spent)
+        root = root.within(self._horizon)
         over = root.steps_left == 0 or context.remaining == 0
         # The count stands still in a twin whose state is set, so only a fall marks a new episode.
         if over or (root.elapsed or 0) < self._elapsed:
@@ -86,10 +90,10 @@ class BaselineAgent(PlanningAgent):
 
     Args:
         budget: The most simulated steps in one decision. By default, the same as the swarm's.
-        horizon: Steps to look ahead. By default 24; or up to 128, once random rollouts show that
-            rewards are flat nearby, or that a distant ending pays best.
+        horizon: Steps to look ahead, which nothing passes. By default 24; or up to 128, once random rollouts
+            show that rewards are flat nearby, or that a distant ending pays best.
         discount: The factor by which a reward shrinks for each step that it lies ahead.
-        workers, model, value, tensors, sees, resample, tolerance, simulator: As for `StepSwarmAgent`.
+        workers, model, value and the rest: As for `StepSwarmAgent`.
     """
 
     _policy: Any = None
@@ -110,18 +114,23 @@ class BaselineAgent(PlanningAgent):
         resample: Resample | None = None,
         tolerance: float = 0.0,
         simulator: str = "auto",
+        constraints: Any = None,
+        cost_limit: float | None = None,
+        risk: float | None = None,
+        sync: Sync | None = None,
+        adapt: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         if horizon is not None:
             check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
         self.horizon = horizon
         discount = min(Settings(discount=discount).discount, MAX_DISCOUNT)
         options = Options(sees, resample, tolerance, tensors, simulator)
-        super().__init__(
-            env, self._settings(budget, discount), options, seed, workers, model, value, self._policy
-        )
+        settings = dataclasses.replace(self._settings(budget, discount), horizon=horizon)
+        plant = Plant(constraints, cost_limit, risk, sync, adapt)
+        super().__init__(env, settings, options, plant, seed, workers, model, value, self._policy)
 
     def _settings(self, budget: int | None, discount: float) -> Settings:
         return Settings(budget=budget, discount=discount)
 
-    def _context(self, simulator: EnvSimulator, seed: int | None) -> Context:
+    def _context(self, simulator: Simulator, seed: int | None) -> Context:
         return Context(simulator, self.settings, seed)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.baselines.planners.gaussian import GaussianAgent, GaussianPlanner, shifted
-from stepswarm.envs.simulators.base import Env, EnvSimulator
-from stepswarm.planner import Decision, Root
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner import Decision, Root, Simulator
 from stepswarm.planner.support.checks import check_real
 from stepswarm.planner.toolkit import Context
 
@@ -41,7 +41,7 @@ class CEMPlanner(GaussianPlanner):
             kept = elites[:, : max(1, round(KEPT_SHARE * n_elites))]
         self.mean, self._kept = mean, kept
         # In a random simulator the best sequence is also the luckiest.
-        return self.choose(coordinates.rows((mean if self.context.retrying else kept)[:1], root.mask)[0, 0])
+        return self.choose(root, coordinates.rows(mean if self.context.retrying else kept, root.mask)[:, 0])
 
 
 class CEMAgent(GaussianAgent):
@@ -71,5 +71,5 @@ class CEMAgent(GaussianAgent):
         self._set_noise(noise_scale, colour)
         super().__init__(env, seed=seed, **options)
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> CEMPlanner:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> CEMPlanner:
         return CEMPlanner(self._context(simulator, seed), self)

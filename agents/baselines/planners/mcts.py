@@ -4,6 +4,7 @@ Simulations run in waves, so that the simulator gets batches. Where actions or o
 list, they are added as visits grow (double progressive widening). `tree.py` has the formulas.
 """
 
+import dataclasses
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -13,13 +14,14 @@ import numpy as np
 from stepswarm.agents.baselines.planners import tree as trees
 from stepswarm.agents.baselines.planners.base import BaselineAgent, BaselinePlanner
 from stepswarm.agents.baselines.planners.tree import ROOT
-from stepswarm.envs.simulators.base import Env, EnvSimulator
-from stepswarm.planner import Decision, Root
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner import Decision, Root, Simulator
+from stepswarm.planner.decision import sole_decision
 from stepswarm.planner.sampling.samplers import draw_sequences
 from stepswarm.planner.settings.sizing import longest_hold
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import check_real
-from stepswarm.planner.toolkit import Context, roll_out, score
+from stepswarm.planner.toolkit import Context, Intention, roll_out, score
 from stepswarm.planner.vote.voting import action_keys
 
 MOST_LISTED_ACTIONS, WIDENED_SLOTS = 128, 32
@@ -55,7 +57,7 @@ class MCTSPlanner(BaselinePlanner):
                 break
             self._run_wave(root, count, spans)
             idle = idle + 1 if context.spent == before else 0
-        return self._vote()
+        return self._vote(root)
 
     def _enter(self, root: Root) -> None:
         """Make `root` the top of the tree, keeping what lies below it if the last search foresaw it."""
@@ -164,22 +166,34 @@ class MCTSPlanner(BaselinePlanner):
         )
         beyond: Floats = score(context, rewards[:, None], steps[None])[0]
         living &= ~ended
-        if context.simulator.estimates and horizon != root.steps_left and living.any():
+        if context.simulator.estimates and horizon != root.end and living.any():
             beyond[living] += context.settings.discount ** steps[living] * context.simulator.estimate(
                 states[living]
             )
         return beyond
 
-    def _vote(self) -> Decision:
+    def _vote(self, root: Root) -> Decision:
         context, visits = self.context, self._tree.slots[ROOT, :, trees.VISITS]
         means = self._tree.totals[ROOT] / np.maximum(visits, 1)
         ranked = np.lexsort((context.rng.random(len(visits)), -means, -visits))[: np.count_nonzero(visits)]
-        rows, self._ranked = self._actions(ROOT, ranked), {}
+        rows, self._ranked = context.simulator.allowed(root, self._actions(ROOT, ranked)), {}
         for key, slot in zip(action_keys(rows, context.codec), ranked.tolist(), strict=True):
             # Widening may have drawn one action twice.
             self._ranked.setdefault(key, slot)
         votes = {key: int(visits[slot]) for key, slot in self._ranked.items()}
-        return Decision(context.codec.decode(rows[0]), votes, context.spent, context.simulator.name)
+        intention = Intention.of_actions(self._principal_variation(int(ranked[0])))
+        return dataclasses.replace(sole_decision(context, root, intention), votes=votes)
+
+    def _principal_variation(self, slot: int) -> Floats:
+        """(steps, width) from the root's `slot` on, the most visited action in the likeliest outcome."""
+        nodes, slots, node, rows = self._tree.nodes, self._tree.slots, ROOT, list[Floats]()
+        while len(rows) < len(self._spans) and slots[node, slot, trees.VISITS]:
+            rows.append(self._actions(node, np.array([slot]))[0])
+            node = child = slots[node, slot, trees.CHILD]
+            while (child := nodes[child, trees.SIBLING]) != trees.NONE:
+                node = child if nodes[child, trees.COUNT] > nodes[node, trees.COUNT] else node
+            slot = int(slots[node, :, trees.VISITS].argmax())
+        return np.array(rows)
 
     def action_values(self) -> dict[Hashable, float]:
         if not self._ranked:
@@ -210,5 +224,5 @@ class MCTSAgent(BaselineAgent):
         """
         return self._planner.action_values()
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> MCTSPlanner:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> MCTSPlanner:
         return MCTSPlanner(self._context(simulator, seed), self.horizon, self.exploration)

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.baselines.planners.base import MAX_HORIZON, BaselineAgent, BaselinePlanner
-from stepswarm.envs.simulators.base import EnvSimulator
+from stepswarm.agents.baselines.planners.base import LONG_HORIZON, MAX_HORIZON, BaselineAgent, BaselinePlanner
 from stepswarm.envs.simulators.families.tables import TableSimulator
 from stepswarm.envs.tabular.solvers.solve import optimal_policies
 from stepswarm.envs.tabular.table import Table
-from stepswarm.planner import Decision, Root
+from stepswarm.planner import Decision, Root, Simulator
 from stepswarm.planner.decision import sole_decision
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import NotApplicableError
-from stepswarm.planner.toolkit import Context
+from stepswarm.planner.toolkit import Context, Intention
 
 
 class ModelBasedPlanner(BaselinePlanner):
@@ -39,7 +39,16 @@ class ModelBasedPlanner(BaselinePlanner):
         allowed[state] &= True if root.mask is None else root.mask
         horizon = min(self._horizon or horizon, root.steps_left or MAX_HORIZON)
         policies = optimal_policies(self._estimate(*shape), allowed, horizon, self.context.settings.discount)
-        return sole_decision(self.context, np.full(1, float(policies[-1][state])))
+        offset, stages = self._version, np.array(policies[: -LONG_HORIZON - 1 : -1])
+
+        def advise(times: Integers, keys: Any) -> tuple[Floats, Flags]:
+            return stages[times.clip(0, len(stages) - 1), keys - offset, None] * 1.0, np.ones(
+                len(times), np.bool_
+            )
+
+        return sole_decision(
+            self.context, root, Intention(stages[0, [state]] * 1.0, min(horizon, LONG_HORIZON), advise)
+        )
 
     def _sample(self, pairs: Any, n_states: int, n_actions: int) -> None:
         """Spend the budget on `pairs`, each state * n_actions + action, in turn."""
@@ -79,7 +88,7 @@ class ModelBasedAgent(BaselineAgent):
     Gymnasium's toy text. `horizon` is the episode's rest by default. `BaselineAgent` has the other arguments.
     """
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> ModelBasedPlanner:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> ModelBasedPlanner:
         if not isinstance(simulator, TableSimulator):
             raise NotApplicableError(
                 f"it needs an env whose states are numbered in a table, not the {simulator.name} simulator"

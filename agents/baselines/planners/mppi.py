@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.baselines.planners.gaussian import GaussianAgent, GaussianPlanner
-from stepswarm.envs.simulators.base import Env, EnvSimulator
-from stepswarm.planner import Decision, Root
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner import Decision, Root, Simulator
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_real
 from stepswarm.planner.toolkit import Context
@@ -36,7 +36,7 @@ class MPPIPlanner(GaussianPlanner):
             weights = np.exp(-gaps / (_typical_gap(gaps) * self._temperature))
             mean = (weights / weights.sum() @ points)[:, None]
         self.mean = mean
-        return self.choose(coordinates.rows(mean[:1], root.mask)[0, 0])
+        return self.choose(root, coordinates.rows(mean, root.mask)[:, 0])
 
 
 def _typical_gap(gaps: Floats) -> float:
@@ -75,5 +75,5 @@ class MPPIAgent(GaussianAgent):
         self._set_noise(noise_scale, colour)
         super().__init__(env, seed=seed, **options)
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> MPPIPlanner:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> MPPIPlanner:
         return MPPIPlanner(self._context(simulator, seed), self)

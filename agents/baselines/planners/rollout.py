@@ -3,10 +3,20 @@
 from typing import Any
 
 from stepswarm.agents.baselines.planners.base import LONG_HORIZON, BaselineAgent, BaselinePlanner
-from stepswarm.envs.simulators.base import Env, EnvSimulator
-from stepswarm.planner import Decision, Root
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner import Decision, Root, Simulator
 from stepswarm.planner.decision import sole_decision
-from stepswarm.planner.toolkit import Course, Given, Policy, Tail, Uniform, race, user_value
+from stepswarm.planner.toolkit import (
+    Course,
+    Feedback,
+    Given,
+    Intention,
+    Policy,
+    Tail,
+    Uniform,
+    race,
+    user_value,
+)
 
 FEWEST_ROLLOUTS = 4
 
@@ -26,7 +36,9 @@ class RolloutPlanner(BaselinePlanner):
             policy, depth, context.settings.discount, user_value(context), caution=context.simulator.suggests
         )
         standings = race(course, tail, first, context.remaining)
-        return sole_decision(context, first[0] if standings is None else standings.actions[standings.winner])
+        row = first[0] if standings is None else standings.actions[standings.winner]
+        feedback = Feedback(course, None) if context.simulator.suggests else None
+        return sole_decision(context, root, Intention(row, depth, feedback=feedback))
 
 
 class RolloutAgent(BaselineAgent):
@@ -42,5 +54,5 @@ class RolloutAgent(BaselineAgent):
         self._policy = policy
         super().__init__(env, seed=seed, **options)
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> RolloutPlanner:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> RolloutPlanner:
         return RolloutPlanner(self._context(simulator, seed), self.horizon)

@@ -10,7 +10,7 @@ from stepswarm.planner.decision import sole_decision
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_integer
-from stepswarm.planner.toolkit import Context, replay, score
+from stepswarm.planner.toolkit import Context, Intention, replay, score
 
 MOST_BATCHES = 16
 TRIES, MOST_TRIES, FEWEST_AVERAGED = 8, 256, 12  # Under chance: tries of each sequence, and the sequences.
@@ -81,5 +81,6 @@ class SamplingPlanner(BaselinePlanner):
             scores.append(score(context, *replay(context, root, plans, n_tries)))
         return np.asarray(np.concatenate(scores).mean(axis=0))
 
-    def choose(self, row: Floats) -> Decision:
-        return sole_decision(self.context, row)
+    def choose(self, root: Root, plan: Floats) -> Decision:
+        """The decision for the first action of `plan` (steps, width)."""
+        return sole_decision(self.context, root, Intention.of_actions(plan))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.baselines.planners.sampling import SamplingAgent, SamplingPlanner
-from stepswarm.envs.simulators.base import Env, EnvSimulator
-from stepswarm.planner import Ballot, Decision, Root
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner import Ballot, Decision, Root, Simulator
 from stepswarm.planner.toolkit import draw_plans
 
 SAMPLES_FOR_A_MEAN = 4
@@ -22,8 +22,10 @@ class ShootingPlanner(SamplingPlanner):
             plans = draw_plans(context, horizon, count)
             if root.mask is not None:
                 plans[0] = context.codec.obey(np.tile(root.mask, (count, 1)), plans[0], context.rng)
-            batches.append((plans[0], self.returns(root, plans)))
-        firsts, values = map(np.concatenate, zip(*batches, strict=True))
+            batches.append((plans.swapaxes(0, 1), self.returns(root, plans)))
+        plans, values = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
+        firsts = context.simulator.allowed(root, np.ascontiguousarray(plans[:, 0]))
+        returns = values
         if context.retrying and context.codec.whole.all():
             # The best sequence would be the luckiest, so first actions are judged by their mean.
             parties = Ballot(firsts, values).parties
@@ -33,7 +35,8 @@ class ShootingPlanner(SamplingPlanner):
         best = np.flatnonzero(values == values.max())
         # Where many sequences tie, as while a pole stays up, the action that most of them share is safest.
         parties = Ballot(firsts[best], values[best]).parties
-        return self.choose(firsts[best[np.bincount(parties)[parties].argmax()]])
+        best = best[parties == parties[np.bincount(parties)[parties].argmax()]]
+        return self.choose(root, plans[best[returns[best].argmax()]].copy())
 
 
 class RandomShootingAgent(SamplingAgent):
@@ -45,5 +48,5 @@ class RandomShootingAgent(SamplingAgent):
         self._set_sizes(n_samples, None)
         super().__init__(env, seed=seed, **options)
 
-    def _make_planner(self, simulator: EnvSimulator, seed: int | None) -> ShootingPlanner:
+    def _make_planner(self, simulator: Simulator, seed: int | None) -> ShootingPlanner:
         return ShootingPlanner(self._context(simulator, seed), self)

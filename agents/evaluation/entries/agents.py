@@ -6,7 +6,7 @@ import glob
 import inspect
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,6 +23,7 @@ from stepswarm.agents.baselines.planners.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
+from stepswarm.agents.evaluation.entries.envs import EnvEntry, read_envs
 from stepswarm.agents.evaluation.entries.fingerprints import Digester
 from stepswarm.agents.evaluation.entries.model_files import ModelFile
 from stepswarm.agents.evaluation.entries.notation import describe, labelled, load, load_functions, split_call
@@ -30,6 +31,7 @@ from stepswarm.agents.evaluation.entries.policies import private_policy, reach_o
 from stepswarm.agents.planning import PlanningAgent
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.agents.trained import Trained, is_model
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner import Settings
@@ -57,11 +59,13 @@ class AgentEntry:
 
     Attributes:
         models: The policies that the source stands for, if it is no builder.
+        twin: The env that the setting of that name stands for.
     """
 
     source: Any
     settings: dict[str, Any]
     models: tuple[Any, ...] = ()
+    twin: EnvEntry | None = None
 
     @classmethod
     def read(cls, source: Any) -> "AgentEntry":
@@ -89,7 +93,7 @@ class AgentEntry:
 
     def __reduce__(self) -> Any:
         # A model in `source` would take its whole training env to each worker.
-        return AgentEntry, (None if self.models else self.source, self.settings, self.models)
+        return AgentEntry, (None if self.models else self.source, self.settings, self.models, self.twin)
 
     def builder(self) -> Any:
         """What to call with an env."""
@@ -104,14 +108,21 @@ class AgentEntry:
     def takes(self, setting: str) -> bool:
         if self.models and setting == "policy":
             return False
-        return not {setting, ANY_SETTING}.isdisjoint(_setting_names(self.builder()))
+        return not {"sync" if setting == "twin" else setting, ANY_SETTING}.isdisjoint(
+            _setting_names(self.builder())
+        )
 
     @contextmanager
-    def built(self, env: Env, seed: int, budget: int | None, number: int = 0) -> Iterator[Any]:
-        """A new agent, which is closed afterwards. `number` chooses among the `models`."""
+    def built(
+        self, plant: EnvEntry, env: Env, seed: int, budget: int | None, number: int = 0
+    ) -> Iterator[Any]:
+        """A new agent for `plant`'s `env`, closed afterwards. `number` chooses among the `models`."""
         given = {"seed": seed} if self.takes("seed") else {}
         given |= ({} if budget is None else {"budget": budget}) | load_functions(self.settings)
+        given.pop("twin", None)
         with ExitStack() as stack:
+            if given.get("sync") is not None:
+                env = stack.enter_context(closing(_make_twin(self.twin or plant, env, seed)))
             for name in sorted(given.keys() & {"policy", "value"}):
                 if isinstance(adviser := given[name], ModelFile):
                     given[name] = adviser.policy(env)
@@ -146,6 +157,7 @@ class AgentEntry:
         reach = reach_of(subject)
         digester.logs = reach.modified - reach.read
         found = {"agent": digester.digest(subject), **digester.code(reach)}
+        found |= {} if self.twin is None else {"twin": self.twin.fingerprint().encode()}
         return found | digester.contents()
 
     def is_ours(self) -> bool:
@@ -175,7 +187,24 @@ def read_agents(agents: Any, settings: Mapping[str, Any]) -> dict[str, AgentEntr
         for entry in targets.values():
             if entry.takes(name):
                 entry.settings.setdefault(name, settings[key])
+    twins = {label: each.settings["twin"] for label, each in entries.items() if each.settings.get("twin")}
+    if twins and not any(entries[label].settings.get("sync") for label in twins):
+        raise ValueError(
+            "a twin needs sync, a function (twin, obs) that sets it from each observation (--sync)"
+        )
+    for label, twin in twins.items():
+        entries[label] = dataclasses.replace(entries[label], twin=read_envs({label: twin}, {}, None)[label])
     return entries
+
+
+def _make_twin(entry: EnvEntry, plant: Env, seed: int) -> Env:
+    """It has the time limit of `plant`, and none of its draws."""
+    limits = [each._max_episode_steps for each in read_stack(plant).limits]
+    twin = dataclasses.replace(entry, max_steps=min(limits, default=None), first_seed=seed).make(seed)
+    if twin.action_space != plant.action_space:
+        twin.close()
+        raise ValueError(f"the twin's action space is {twin.action_space}, not {plant.action_space}")
+    return twin
 
 
 def find_label(name: str, entries: Mapping[str, AgentEntry]) -> str:

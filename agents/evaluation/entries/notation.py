@@ -19,6 +19,7 @@ from stepswarm.agents.evaluation.entries.model_files import ModelFile
 from stepswarm.envs.tabular.formats.archive import to_arrays
 from stepswarm.envs.tabular.mdp import MDP
 
+FUNCTIONS = ("resample", "policy", "value", "model", "sync", "constraints")
 SPELLINGS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -98,9 +99,7 @@ def load(what: str, name: str) -> Any:
 
 def load_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
     """`settings`, with the function in place of its name where one is given as "module:name" or a .zip."""
-    named = {
-        key: settings[key] for key in ("resample", "policy", "value") if isinstance(settings.get(key), str)
-    }
+    named = {key: settings[key] for key in FUNCTIONS if isinstance(settings.get(key), str)}
     return {
         **settings,
         **{
@@ -136,6 +135,8 @@ def describe(value: Any, depth: int = 6) -> Any:
         return describe([value.func, value.args, value.keywords], depth - 1)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [name, describe(vars(value), depth - 1)]
+    if type(value).__module__.startswith("scipy.optimize."):
+        return [name, describe({key: part for key, part in vars(value).items() if key != "hess"}, depth - 1)]
     if inspect.isfunction(value):
         code, captured = value.__code__, inspect.getclosurevars(value)
         # What a function assigns, and any list or dict, may be its own running record and no setting.

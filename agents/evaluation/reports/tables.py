@@ -52,6 +52,10 @@ def format_return(row: Row) -> str:
     return format_estimate(row["mean_return"], row["interval_low"], row["interval_high"])
 
 
+def metric_names(rows: Sequence[Row]) -> list[str]:
+    return [key.removeprefix("info.") for key in rows[0] if key.startswith("info.")]
+
+
 def results_grid(rows: Sequence[Row]) -> Grid:
     """A column that would be empty in every row is left out."""
     columns = {
@@ -68,6 +72,15 @@ def results_grid(rows: Sequence[Row]) -> Grid:
         f"vs {rows[0]['baseline']}": [
             format_estimate(row["difference"], row["difference_low"], row["difference_high"]) for row in rows
         ],
+        **{
+            f"info[{name}]": [
+                format_estimate(*(row[f"{key}.{name}"] for key in ("info", "info_low", "info_high")))
+                for row in rows
+            ]
+            for name in metric_names(rows)
+        },
+        "with any cost": ["-" if row.get("risk") is None else f"{row['risk']:.1%}" for row in rows],
+        "prediction error": [format_number(row.get("prediction_error"), 2) for row in rows],
         "optimum": [format_number(row["optimum"]) for row in rows],
         "regret/act": [format_number(row["regret_per_decision"], 2) for row in rows],
         "sim. steps/act": [format_number(row["simulated_steps_per_decision"]) for row in rows],
@@ -96,7 +109,8 @@ def scores_grid(scores: Sequence[Row]) -> Grid:
 
 def remarks(rows: Sequence[Row]) -> list[str]:
     """Why rows are empty, what qualifies their figures, and which episodes failed."""
-    lines = []
+    missing = (name for name in metric_names(rows) if all(row[f"info.{name}"] is None for row in rows))
+    lines = [f"No step reported a number for the metric {name!r} in its info" for name in missing]
     for row in rows:
         if row["not_applicable"]:
             lines.append(f"{row['agent']} is not applicable to {row['env']}: {row['not_applicable']}")

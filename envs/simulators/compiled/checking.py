@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import read_mask
+from stepswarm.envs.inspection.conventions import COST, read_mask, read_number
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.base import SimulatorError
@@ -96,7 +96,7 @@ class Checker:
     ) -> list[tuple[Floats, Floats]]:
         """The actions and noise of random rollouts, the most telling first: endings, and extreme rewards."""
         length = min(LONGEST_ROLLOUT, n_steps, root.steps_left or LONGEST_ROLLOUT)
-        count, codec, rng = min(SCREENED_SHARE * n_steps, budget) // length, step.codec, self._rng
+        count, codec, rng = min(SCREENED_SHARE * n_steps, budget) // length, self._stepper.codec, self._rng
         actions, noise = (
             draw_sequences(SpaceSampler(codec), length, count, max(1, length // 4), rng),
             rng.random((length, count)),
@@ -110,10 +110,13 @@ class Checker:
             None if root.mask is None else np.tile(root.mask, (count, 1)),
             np.zeros(count, np.int64),
         )
-        stride = length if masks is None else 1
+        stride = length if masks is None and codec.constraints is None else 1
         for time in range(0, length, stride):
             if masks is not None:
                 actions[time] = codec.obey(masks, actions[time], rng)
+            if codec.constraints is not None:
+                seen = step.observe(states[~ended]) if time else [root.observation]
+                actions[time, ~ended] = codec.constraints(actions[time, ~ended], seen) if seen else 0
             span = slice(time, time + stride)
             outcome = step.advance(states, actions[span], stride * ~ended, noise[span])
             states, masks, rewards[span], ended = (
@@ -176,6 +179,10 @@ def _compare(
     layouts.read(step.program.layout, observation, shown, [])
     pairs = {
         "the reward": (reward, outcome.rewards.item()),
+        "the cost": (
+            read_number((info or {}).get(COST, 0)),
+            0.0 if outcome.costs is None else outcome.costs.item(),
+        ),
         "whether the episode ends": (has_ended, bool(outcome.ended[0]) or times_out),
         "the state": (state[0, :n_read], outcome.states[0, :n_read]),
         "the observation": (np.array(shown, dtype=np.float64), outcome.features[0]),

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
 LEARNING_BUDGET = 2**16  # Under chance, where each action needs many rollouts.
+WIDEST = 8  # With no chance, each number of an action gets a budget of its own, up to so many.
 CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
 EARLY_CHECKS = (8, 32, 96)
 COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copied.
@@ -85,7 +86,7 @@ class CompilingSimulator(GeneralSimulator):
         checker = self._checker = self._checker or Checker(self._stepper)
         before = checker.steps
         try:
-            self._owed -= checker.check(self._step, root, self._owed, budget)
+            self._owed -= checker.check(self._step, root.within(self.options.horizon), self._owed, budget)
         except Differs as error:
             self._give_up(f"The compiled step differs from the env's: {error}.")
         except StepFailed as error:
@@ -116,7 +117,8 @@ class CompilingSimulator(GeneralSimulator):
         limits = [limit for limit in (stack.steps_left, step.steps_left(state)) if limit is not None]
         elapsed = step.elapsed(state) if stack.elapsed is None else stack.elapsed
         key = step.key(state) if step.gives_keys else None
-        self.default_budget = LEARNING_BUDGET if step.random else CompiledStep.default_budget
+        breadth = min(self.codec.width, WIDEST)
+        self.default_budget = LEARNING_BUDGET if step.random else CompiledStep.default_budget * breadth
         self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
@@ -181,7 +183,13 @@ class CompilingSimulator(GeneralSimulator):
             raise StaleRoot("the env's step has been compiled anew, or is now copied")
         outcome = self._step.advance(states, actions, lengths, noise)
         self.check_faults(outcome.steps)
-        return outcome
+        return self._step.with_costs(outcome)
+
+    def frozen(self) -> Self:
+        twin = super().frozen()
+        twin._step = copy.copy(self._step)
+        twin.compiled = self.compiled and twin._step
+        return twin
 
     def check_faults(self, steps: Any = 0) -> None:
         if self._step is not None and (failure := self._step.failure()) is not None:

@@ -150,6 +150,10 @@ class CompiledStep(CompiledSimulator):
         ):
             raise ValueError(f"an action is outside {self.codec.space}")
 
+    def with_costs(self, outcome: Outcome) -> Outcome:
+        row = self.program.cost_row
+        return outcome if row is None else outcome._replace(costs=outcome.states[:, row])
+
     def failure(self) -> str | None:
         """What has gone wrong in a step since the last call, if anything."""
         code, self._notes[assembly.FAULT] = int(self._notes[assembly.FAULT]), 0
@@ -190,4 +194,4 @@ class CompiledStep(CompiledSimulator):
             notes[assembly.IS_LOGGING] = 0
         if failure := self.failure():
             raise StepFailed(failure)
-        return outcome, notes[assembly.LOG :][: int(notes[assembly.N_LOGGED])].tolist()
+        return self.with_costs(outcome), notes[assembly.LOG :][: int(notes[assembly.N_LOGGED])].tolist()

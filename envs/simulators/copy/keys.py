@@ -144,6 +144,7 @@ class Keys:
         reached = replica.save()
         same = (
             (move.rewards, move.terminated) == (expected.rewards, expected.terminated)
+            and repr(move.cost) == repr(expected.cost)
             and (move.mask is None or np.array_equal(move.mask, np.asarray(expected.mask)))
             and clock.read(reached.attributes) == value + clock.tick
             and replica.identity(reached, {clock.place}) == replica.identity(after, {clock.place})

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from stepswarm.envs.inspection.conventions import InterfaceError, read_mask, step_env
+from stepswarm.envs.inspection.conventions import COST, InterfaceError, read_mask, read_number, step_env
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.reach import STEPPING, Reach
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
@@ -35,6 +35,7 @@ class Move(NamedTuple):
     terminated: bool
     truncated: bool
     mask: Flags | None
+    cost: float | None
 
 
 class Transition(NamedTuple):
@@ -201,7 +202,8 @@ class Stepper:
         features = (
             observation if self.engine.shows_observation else self.engine.features(replica.base, observation)
         )
-        return Move(rewards, features, terminated, truncated, mask)
+        cost = read_number(info[COST]) if info and COST in info else None
+        return Move(rewards, features, terminated, truncated, mask, cost)
 
     def step(self, replica: Replica, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """One counted step of the copy."""

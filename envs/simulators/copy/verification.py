@@ -36,12 +36,12 @@ def verify(
     mask = stepper.root_mask(replica, observation, info)
     # The first run finds out which generators are drawn from, and which attributes are changed in place.
     with stepper.sandbox(0.0):
-        _walk(stepper, replica, mask, n_steps)
+        _walk(stepper, replica, mask, observation, n_steps)
 
     transitions: list[Transition] = []
     replica, problem, size = stepper.replicate(), None, 0
     with stepper.sandbox(0.0) as written:
-        straight = _walk(stepper, replica, mask, n_steps)
+        straight = _walk(stepper, replica, mask, observation, n_steps)
         if straight and replica.engine.exact:
             # What a copy drops may be at its default until some steps have been taken.
             _compare_with_real(
@@ -71,26 +71,25 @@ def verify(
     return transitions
 
 
-def random_action(codec: ActionCodec, mask: Flags | None, rng: np.random.Generator) -> Any:
-    """One that `mask` allows."""
-    rows = SpaceSampler(codec)(1, 1, rng)[0]
-    return codec.decode((rows if mask is None else codec.obey(mask[None], rows, rng))[0])
+def random_action(codec: ActionCodec, mask: Flags | None, observation: Any, rng: np.random.Generator) -> Any:
+    """One that `mask` allows, and that is feasible at `observation`."""
+    return codec.decode(codec.legalize(SpaceSampler(codec)(1, 1, rng)[0][0], mask, observation, rng))
 
 
 def _walk(
-    stepper: Stepper, replica: Replica, mask: Flags | None, n_steps: int
+    stepper: Stepper, replica: Replica, mask: Flags | None, observation: Any, n_steps: int
 ) -> list[tuple[Any, float, Move]]:
     rng = np.random.default_rng(0)
     steps: list[tuple[Any, float, Move]] = []
     for _ in range(n_steps):
-        action, noise = random_action(stepper.codec, mask, rng), rng.random()
+        action, noise = random_action(stepper.codec, mask, observation, rng), rng.random()
         arguments = [copy.deepcopy(action)], [noise]
         move = stepper.go_on(replica, *arguments) if steps else stepper.play(replica.root, *arguments)
         # A later step may change it back.
         stepper.writes.places.update(replica.changed_constants())
         # An env may hand out the same array at every step.
         steps.append((action, noise, move._replace(features=stack_features([move.features]).copy())))
-        mask = move.mask
+        mask, observation = move.mask, move.features
         if move.terminated or move.truncated:
             break
     return steps

@@ -34,6 +34,7 @@ class Moment(NamedTuple):
     snapshot: Snapshot
     shown: Floats
     n_observed: int = 0
+    observation: Any = None
     mask: Flags | None = None
     reward: float = 0.0
     ended: bool = False
@@ -198,14 +199,14 @@ class Probe:
         mask = None if ended else read_mask(codec, observation, info, replica.mask_source)
         ended = ended or (mask is not None and not codec.has_action(mask[None])[0])
         shown = np.concatenate([observed, fields.flatten(info)])
-        return Moment(replica.save(), shown, len(observed), mask, reward, ended)
+        return Moment(replica.save(), shown, len(observed), observation, mask, reward, ended)
 
     def roll_out(self, start: Moment, n_steps: int, seed: int, noise_seed: int = 0) -> list[Step]:
         """Up to `n_steps` random steps, which end the episode only if other actions would too."""
         rng, steps = np.random.default_rng(seed), list[Step]()
         for noise in np.random.default_rng([noise_seed, 1]).random(n_steps).tolist():
             for _ in range(LASTING_TRIES):
-                action = random_action(self.stepper.codec, start.mask, rng)
+                action = random_action(self.stepper.codec, start.mask, start.observation, rng)
                 if (after := self.step(start, action, noise)) is not None and not after.ended:
                     break
             if after is not None:

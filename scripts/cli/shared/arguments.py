@@ -11,6 +11,7 @@ from stepswarm.envs.simulators.base import METHODS, SEES
 
 ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
 SIMULATOR_OPTIONS = ("sees", "resample", "tolerance", "simulator")
+AGENT_OPTIONS = ("policy", "value", "constraints", "cost_limit", "risk", "sync", "twin")
 
 
 class UsageError(Exception):
@@ -89,9 +90,22 @@ def add_advice_options(parser: Parser) -> None:
     add("--value", metavar="MODULE:NAME", help="a value function for the end of planners' horizons")
 
 
+def add_plant_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add(
+        "--constraints",
+        metavar="MODULE:NAME",
+        help="SciPy's constraints on an action, or a function for them",
+    )
+    add("--cost-limit", type=number(0, 1e300), metavar="C", help='the most info["cost"] in a mean episode')
+    add("--risk", type=number(0, 1), metavar="P", help="the highest chance of any cost, or of a bad ending")
+    add("--sync", metavar="MODULE:NAME", help="plan on a twin, which this function (twin, obs) sets")
+    add("--twin", metavar="ENV", help="the env for --sync (default: another of the one that is played)")
+
+
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those of --set, and of the flags that are short for it."""
-    flags = {name: getattr(arguments, name, None) for name in (*SIMULATOR_OPTIONS, "policy", "value")}
+    flags = {name: getattr(arguments, name, None) for name in (*SIMULATOR_OPTIONS, *AGENT_OPTIONS)}
     return {name: value for name, value in flags.items() if value is not None} | dict(
         getattr(arguments, "set", ())
     )

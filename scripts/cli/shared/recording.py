@@ -200,7 +200,10 @@ class Recorder:
 
         seed, picture, faithful = episode.seed or 0, None, True
         own_seed = derived_seed(seed, AGENT)
-        with closing(self._entry.make(seed)) as env, self._agent.built(env, own_seed, budget) as agent:
+        with (
+            closing(self._entry.make(seed)) as env,
+            self._agent.built(self._entry, env, own_seed, budget) as agent,
+        ):
             for moment in replay(env, seed, episode.actions):
                 if moment.steps == 0:
                     agent.reset(seed=own_seed)

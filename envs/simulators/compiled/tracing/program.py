@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import MASK, MASK_ATTRIBUTES
+from stepswarm.envs.inspection.conventions import COST, MASK, MASK_ATTRIBUTES
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.compiled.library import arrays, prelude
 from stepswarm.envs.simulators.compiled.library.sequences import items, truth
@@ -32,6 +32,7 @@ class Program:
     Attributes:
         n_read: The first rows of a state, which `reader` gives. The rest are only ever shown.
         rows: The next state.
+        cost_row: The one of those that holds `info["cost"]`, if the step gives any.
         ends: Whether the episode ends, other than by `clocks`.
         fault: 0, or one more than the place of what went wrong in `failures`.
         shown, masks, key: Functions of the next state. The first is the observation, in `layout`.
@@ -44,6 +45,7 @@ class Program:
     codec: ActionCodec
     n_read: int
     rows: list[Node]
+    cost_row: int | None
     reward: Node
     ends: Node
     truncated: Node
@@ -112,7 +114,7 @@ def _action(m: Interpreter, space: Any, columns: Any) -> Any:
 
 
 def _step(m: Interpreter, codec: ActionCodec) -> tuple[Any, ...]:
-    """The observation, reward, terminated, truncated and masks."""
+    """The observation, reward, terminated, truncated, masks and cost."""
     columns = [m.graph.node("action", (), column) for column in range(codec.width)]
     for node, low, high, is_whole in zip(columns, codec.low, codec.high, codec.whole, strict=True):
         if is_whole and high - low < 128:
@@ -129,18 +131,31 @@ def _step(m: Interpreter, codec: ActionCodec) -> tuple[Any, ...]:
         m.fork(
             terminated | truncated, lambda: None, lambda: masks.extend(_masks(m, codec, observation, info))
         )
-    return observation, reward, terminated, truncated, masks
+    return observation, reward, terminated, truncated, masks, _cost(m, info)
+
+
+def _entry(m: Interpreter, holder: Any, key: str) -> Any:
+    is_dict = isinstance(holder, v.Container) and holder.type in DICTS
+    return m.call(prelude.get, holder, key) if is_dict else None
+
+
+def _cost(m: Interpreter, info: Any) -> Node | None:
+    """As `read_number`, with 0 where there is none; or None if there never is."""
+
+    def number(found: Any) -> Node:
+        is_numeric = isinstance(found, v.Array) or v.is_number(found)
+        nodes = arrays.block(m, found if is_numeric else 0.0 if found is None else np.nan, np.float64).nodes
+        return nodes.item() if nodes.size == 1 else number("")
+
+    cost = m.each(lambda holder: _entry(m, holder, COST), info)
+    return None if cost is None else m.each(number, cost)
 
 
 def _masks(m: Interpreter, codec: ActionCodec, observation: Any, info: Any) -> Iterable[Node]:
     """As `read_mask`."""
 
     def entry(holder: Any) -> Any:
-        return (
-            m.call(prelude.get, holder, MASK)
-            if isinstance(holder, v.Container) and holder.type in DICTS
-            else None
-        )
+        return _entry(m, holder, MASK)
 
     def flatten(mask: Any) -> tuple[Node, ...]:
         if mask is None:
@@ -284,6 +299,7 @@ def _assemble(
     terminated: Node,
     truncated: Node,
     masks: list[Node],
+    cost: Node | None,
 ) -> Program:
     graph, rows = m.graph, _next_rows(m)
     layout = Packer(m).layout(observation)
@@ -299,17 +315,19 @@ def _assemble(
         ends |= graph.all(~each for each in masks[span])
     clocks = _find_clocks(truncated, rows)
     ends |= graph.false if clocks else truncated
-    relevant, key = _rows_behind([reward, ends, *masks], rows), None
+    costs = [] if cost is None else [cost]
+    relevant, key = _rows_behind([reward, ends, *masks, *costs], rows), None
     if codec.all_whole and _can_repeat([rows[row] for row in relevant]):
         key = m.load(0)
         for row in relevant:
             key = key.apply("mix", graph.node("after", (), row))
     n_read = len(rows)
     shown, masks = _of_next_state(m, observed, rows), _of_next_state(m, masks, rows)
+    cost_row, rows = None if cost is None else len(rows), rows + costs
     fault = m.uniform_fault.flag().select(m.uniform_fault, m.fault)
     outputs = ancestors([*rows, reward, ends])
     is_exact = m.is_exact and not any(node.operation in SMOOTH - {"sqrt"} for node in outputs)
     has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
-    step = rows or [graph.false], reward, ends, truncated, fault, list(m.failures)
+    step = rows or [graph.false], cost_row, reward, ends, truncated, fault, list(m.failures)
     facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles
     return Program(m.inputs.reader(), codec, n_read, *step, shown, layout, masks, key, *facts)

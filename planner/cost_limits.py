@@ -1,0 +1,226 @@
+"""Keeping an episode's expected cost, and its chance of any violation, within limits, with any planner.
+
+Costs get a price, which rises while rollouts of the planner's intention need more than is allowed. Under
+chance, the allowance is for the mean over all episodes, so luck is not charged to it. A decision is charged
+what it is expected to cost to the end, and at the next root, what its remainder is then expected to cost is
+given back. With no chance, real costs are charged, and passing the allowance is worse than any other loss.
+"""
+
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.decision import Decision
+from stepswarm.planner.forecast.plan import Limits
+from stepswarm.planner.forecast.scenarios import Intention, Scenarios, roll_scenarios
+from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
+from stepswarm.planner.settings.settings import Settings
+from stepswarm.planner.settings.sizing import decision_budget
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.penalties import ordinary_size
+
+
+class Planner(Protocol):
+    """Chooses actions at roots, as `StepSwarm` does."""
+
+    @property
+    def spent(self) -> int: ...
+
+    def decide(self, root: Root, *, spent: int = 0) -> Decision: ...
+
+    def reset(self) -> None: ...
+
+
+class Needs(NamedTuple):
+    """(2,) the cost and the risk to the episode's end, the simulated part of each, and their errors."""
+
+    whole: Floats
+    simulated: Floats
+    errors: Floats
+
+
+class CostLimiter:
+    """A `Planner` around one that plans on `simulator`. Its roots are those of the innermost simulator.
+
+    Attributes:
+        has_seen_costs: Whether the simulator has reported any, even of 0.
+    """
+
+    def __init__(
+        self, planner: Planner, simulator: Priced, settings: Settings, limits: Limits, seed: int | None
+    ) -> None:
+        self._planner, self._simulator, self._settings = planner, simulator, settings
+        self._limits = np.array([np.inf if each is None else each for each in (limits.cost, limits.risk)])
+        self._limits[VIOLATIONS] = np.inf if limits.risk == 1 else self._limits[VIOLATIONS]
+        self._given, self._rng = limits, np.random.default_rng(seed).spawn(4)[3]
+        self.has_seen_costs, self._spent, self._is_planning = False, 0, False
+        self.reset()
+
+    @property
+    def spent(self) -> int:
+        return self._spent + self._is_planning * (self._planner.spent - self._withheld)
+
+    def reset(self) -> None:
+        self._planner.reset()
+        self._allowances, self._charge, self._levels = self._limits.copy(), np.zeros(2), np.zeros(2)
+        self._last: Intention | None = None
+        self._elapsed, self._simulator.now, self._simulator.latest = 0, 0, 0
+
+    def note_cost(self, cost: float) -> None:
+        """Told what the last real step cost, where the env says so."""
+        if self._last is not None and not self._has_chance:
+            self._charge[COST] = cost
+
+    @property
+    def _has_chance(self) -> bool:
+        return self._simulator.random and self._simulator.luck_matters
+
+    def decide(self, root: Root, *, spent: int = 0) -> Decision:
+        if (root.elapsed or 0) < self._elapsed or root.steps_left == 0:
+            self.reset()
+        if root.steps_left == 0:
+            return self._planner.decide(self._simulator.enter(root), spent=spent)
+        self._spent, self._is_planning, self._seed = spent, False, int(self._rng.integers(2**62))
+        simulator, settings, self._left, key = self._simulator, self._settings, root.steps_left, root.key
+        root = simulator.enter(root).within(settings.horizon)
+        budget, allowances = decision_budget(settings, simulator), self._allowances - self._charge
+        self._audit_steps = max(0, int(tuning.AUDIT_SHARE * (budget - spent - settings.least_budget)))
+        if self._last is None:
+            self._calibrate(root)
+        elif self._has_chance:
+            allowances += self._needs(self._audit(root, self._last.remainder())).whole
+
+        n_rounds, each = self._rounds(budget)
+        for rounds_left in range(n_rounds, 0, -1):
+            self._set_terms(allowances)
+            root = simulator.priced_anew(root, key)
+            stop_at = self._spent + each if each else self._spent + (budget - self._spent) // rounds_left
+            decision = self._plan(root, budget, stop_at - self._spent - self._audit_steps)
+            outlook = decision._outlook
+            assert outlook is not None
+            # Prices that were tuned on one sample of noise must be judged on another.
+            self._seed += n_rounds > 1
+            scenarios = self._audit(root, outlook.intention, 4 if each and rounds_left == 1 else 1)
+            needs = self._needs(scenarios)
+            is_settled = self._steer(needs, allowances, n_rounds - rounds_left if n_rounds > 1 else None)
+            if is_settled and not self._has_chance:
+                break
+        assert outlook is not None
+        self._close(outlook.intention, scenarios, needs, allowances)
+        cost = None if self._given.cost is None else max(0.0, float(allowances[COST]))
+        outlook = outlook._replace(limits=self._given._replace(cost=cost))
+        return self._report(dataclasses.replace(decision, _outlook=outlook), scenarios, needs, allowances)
+
+    def _rounds(self, budget: int) -> tuple[int, int]:
+        """How often to decide, so as to find the prices first; and the steps for each, or 0 for a share."""
+        settings = self._settings
+        if self._last is not None or settings.time_limit:
+            return 1, 0
+        if settings.budget is None and self._simulator.is_quick:
+            return tuning.PRICING_ROUNDS, budget
+        least = max(tuning.LEAST_ROUND_BUDGET, 2 * settings.least_budget)
+        n_rounds = max(1, min(tuning.PRICING_ROUNDS, (budget - self._spent) // least))
+        self._audit_steps //= n_rounds
+        return n_rounds, 0
+
+    def _plan(self, root: Root, budget: int, steps: int) -> Decision:
+        self._withheld = budget - min(budget, max(steps, self._settings.least_budget))
+        self._is_planning = True
+        decision = self._planner.decide(root, spent=self._withheld)
+        self._spent, self._is_planning = self._spent + decision.simulated_steps - self._withheld, False
+        return decision
+
+    def _audit(self, root: Root, intention: Intention, size: int = 1) -> Scenarios:
+        """Rollouts of `intention`, on noise that the planner has not seen."""
+        steps = size * self._audit_steps
+        length = max(1, min(intention.length, root.steps_left or intention.length, steps))
+        count, free = min(steps // length, size * tuning.MOST_AUDITS), self._simulator.frozen()
+        scenarios = roll_scenarios(
+            free, root, intention._replace(length=length), count, self._seed, tracks=False
+        )
+        self._spent, self._simulator.latest = self._spent + scenarios.steps, free.latest
+        self.has_seen_costs |= scenarios.rollouts.costs is not None
+        return scenarios
+
+    def _calibrate(self, root: Root) -> None:
+        """Find the units of prices from random play: an ordinary reward for a cost or violation."""
+        rollouts = self._audit(root, Intention(None, tuning.CALIBRATION_STEPS)).rollouts
+        lasting = self._settings.sign * rollouts.rewards[rollouts.lasts]
+        size = ordinary_size(lasting) or ordinary_size(rollouts.rewards) or 1.0
+        lasting = lasting[abs(lasting) <= size]
+        self._simulator.usual = float(lasting.mean()) if len(lasting) else 0.0
+        costs = np.zeros(0) if rollouts.costs is None else rollouts.costs[rollouts.costs > 0]
+        self._units = size / np.array([np.median(costs) if len(costs) else 1.0, 1.0])
+        self._bases = np.full(2, 0.0 if self._has_chance else tuning.PRICE_LEVELS[0])
+        self._levels = self._bases.copy()
+
+    def _needs(self, scenarios: Scenarios) -> Needs:
+        """Past the end of the rollouts, costs and violations are taken to go on at their mean rates."""
+        samples, lasts = np.array([scenarios.costs, scenarios.violated]), scenarios.rollouts.lasts
+        simulated, length = samples.mean(axis=1), len(lasts)
+        goes_on = scenarios.rollouts.moved[-1] if scenarios.root.is_cut else lasts[-1]
+        repeats = goes_on.mean() * max(0, (self._left or 0) - length) / length
+        whole = np.array([simulated[COST] * (1 + repeats), 1 - (1 - simulated[VIOLATIONS]) ** (1 + repeats)])
+        return Needs(whole, simulated, samples.std(axis=1) / np.sqrt(samples.shape[1]))
+
+    def _set_terms(self, allowances: Floats) -> None:
+        simulator, applies = self._simulator, np.isfinite(self._limits)
+        # Prices lie on a grid, so that a graph of states can be used again.
+        prices = self._units * np.exp(np.round(tuning.PRICE_GRID * self._levels) / tuning.PRICE_GRID)
+        simulator.prices = np.where(applies & (self._levels > tuning.PRICE_LEVELS[0]), prices, 0)
+        if not self._has_chance:
+            slack = np.array([1 + 1e-9, 0])
+            simulator.allowances = np.where(applies, np.maximum(0, np.nan_to_num(allowances)) * slack, np.inf)
+        simulator.fines = tuning.FINE * self._units * (not self._has_chance)
+
+    def _steer(self, needs: Needs, allowances: Floats, turn: int | None) -> bool:
+        """Move the prices, in a `turn` of the first decision or after a later one. True if limits hold."""
+        applies = np.isfinite(self._limits)
+        limits, allowed = np.where(applies, self._limits, 1), np.where(applies, allowances, 1)
+        if self._has_chance:
+            wanted, allowed = needs.whole, allowed - tuning.COST_MARGIN * limits
+        else:
+            # What was simulated is held by the fines.
+            wanted = np.where(needs.whole > needs.simulated, needs.whole, 0) * (np.arange(2) == COST)
+        scales = np.maximum(np.maximum(wanted, allowed), tuning.LEAST_COST_SCALE * limits)
+        errors = np.clip((wanted - allowed) / np.where(scales > 0, scales, 1), -1, 1) * applies
+        gain = (
+            tuning.PRICE_GAIN if turn is None else tuning.FIRST_PRICE_GAIN / (1 + turn / tuning.PRICE_COOLING)
+        )
+        self._bases = np.clip(self._bases + gain * errors, *tuning.PRICE_LEVELS)
+        self._levels = np.clip(self._bases + tuning.PRICE_RESPONSE * errors, *tuning.PRICE_LEVELS)
+        return bool((errors <= 0).all())
+
+    def _close(self, intention: Intention, scenarios: Scenarios, needs: Needs, allowances: Floats) -> None:
+        rollouts, root = scenarios.rollouts, scenarios.root
+        first_cost = 0.0 if rollouts.costs is None else rollouts.costs[0].mean()
+        self._allowances, self._charge = (
+            allowances,
+            needs.whole if self._has_chance else np.array([first_cost, 0]),
+        )
+        self._last, self._elapsed, self._simulator.now = intention, root.elapsed or 0, self._simulator.now + 1
+        if not (rollouts.lasts[0].any() or root.is_cut) and not self._simulator.random:
+            self._elapsed = 2**62  # The episode ends here, whether or not it has a clock to say so.
+
+    def _report(self, decision: Decision, scenarios: Scenarios, needs: Needs, allowances: Floats) -> Decision:
+        if self._has_chance:
+            is_dear = self._levels >= tuning.PRICE_LEVELS[1] - tuning.DESPAIR
+            exceeds = is_dear & (needs.whole - 2 * needs.errors > allowances)
+        else:
+            exceeds = needs.simulated > allowances + 1e-9 * abs(self._limits)
+        expected = (
+            None
+            if decision.expected_return is None
+            else scenarios.expected_return(self._settings, self._left)
+        )
+        return dataclasses.replace(
+            decision,
+            simulated_steps=self._spent,
+            expected_return=expected,
+            expected_cost=float(needs.whole[COST]),
+            risk=float(needs.whole[VIOLATIONS]),
+            within_limits=not exceeds.any(),
+        )

@@ -1,0 +1,240 @@
+"""SciPy's constraints on an action's numbers, and the repair of actions that break them."""
+
+import functools
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stepswarm.planner.limits.projection import System, project
+from stepswarm.planner.simulation.actions import SPLITTER, ActionCodec
+from stepswarm.planner.support.arrays import Flags, Floats
+
+KINDS = "a LinearConstraint, NonlinearConstraint or Bounds of scipy.optimize, or a list of them"
+FINEST = 1e-9  # The relative rounding that is allowed for, even in doubles.
+CURVE_MARGIN, MOST_TANGENTS = 1e-6, 24
+STARTS, STARTS_IN_A_SEARCH = 256, 8  # Random ones, for an action that cannot be repaired.
+MOST_REMEMBERED = 4096
+
+
+class Constraints:
+    """What the user gave as `constraints=`: SciPy's, or a function of the observation that returns them.
+
+    Attributes:
+        fixed: The feasible set, unless it depends on the observation.
+    """
+
+    def __init__(self, given: Any, codec: ActionCodec) -> None:
+        self._function, self._codec, self._known = given, codec, dict[bytes, FeasibleSet]()
+        self.fixed = None if callable(given) else FeasibleSet(given, codec)
+        if self.fixed is not None:
+            self.fixed.require_an_action("")
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a repair calls none of the user's code."""
+        return self.fixed is not None and not self.fixed.curves
+
+    def forget(self) -> None:
+        """Ask the function afresh, since it may read limits that have been changed."""
+        self._known = {}
+
+    def at(self, observation: Any) -> "FeasibleSet":
+        if self.fixed is not None:
+            return self.fixed
+        if observation is None:
+            raise ValueError("constraints depend on the observation, so act() must be given one")
+        key = observation.tobytes() if type(observation) is np.ndarray else pickle.dumps(observation)
+        if key not in self._known:
+            self._known = self._known if len(self._known) < MOST_REMEMBERED else {}
+            given = self._function(observation.copy() if type(observation) is np.ndarray else observation)
+            self._known[key] = FeasibleSet(given, self._codec)
+        return self._known[key]
+
+    def repair(self, rows: Floats, observations: Sequence[Any]) -> tuple[Floats, Flags]:
+        """The feasible action nearest to each of `rows` (actions, width), and whether there is one.
+
+        `observations` has one for each, or one for all; or none, if the constraints are `fixed`.
+        """
+        sets = [self.fixed] if self.fixed is not None else list(map(self.at, observations))
+        places = {each: place for place, each in enumerate(dict.fromkeys(sets))}
+        choices = np.broadcast_to(np.array([places[each] for each in sets], np.int64), len(rows)).copy()
+        rows, sets = np.array(rows, dtype=np.float64, order="C"), list(places)
+        holds = project(rows, _stack(sets), choices, self._codec.grid, sets[0].precision)
+        holds &= np.array([not each.curves for each in sets])[choices]
+        for place in np.unique(choices[~holds]):
+            group = np.flatnonzero(~holds & (choices == place))
+            rows[group], holds[group] = sets[place].repair(rows[group], is_thorough=len(sets) == 1)
+        return rows, holds
+
+    def __call__(self, rows: Floats, observations: Sequence[Any]) -> Floats:
+        """For a check of the simulator, which may not know the observation at its start."""
+        is_blind = self.fixed is None and any(each is None for each in observations)
+        return rows if is_blind else self.repair(rows, observations)[0]
+
+
+class FeasibleSet:
+    """The actions that satisfy some of SciPy's constraints.
+
+    Attributes:
+        system: The linear ones.
+        curves: The others.
+        precision: The relative rounding in a sum of an action's numbers.
+    """
+
+    def __init__(self, given: Any, codec: ActionCodec) -> None:
+        from scipy import optimize, sparse
+
+        self._codec, self.curves, lines = codec, list[Curve](), [np.zeros((0, codec.width + 2))]
+        self.precision = max(FINEST, codec.grid[:, SPLITTER].max() * 2.0**-50)
+        for each in given if isinstance(given, (list, tuple)) else [] if given is None else [given]:
+            if isinstance(each, optimize.NonlinearConstraint):
+                self.curves.append(Curve(each))
+            elif isinstance(each, (optimize.LinearConstraint, optimize.Bounds)):
+                matrix: Any = np.eye(codec.width) if isinstance(each, optimize.Bounds) else each.A
+                if matrix.shape[1] != codec.width or each.lb.size not in (1, matrix.shape[0]):
+                    raise ValueError(
+                        f"constraints must have a column for each of the {codec.width} numbers of an action"
+                    )
+                lines.append(block := np.empty((matrix.shape[0], codec.width + 2)))
+                block[:, :-2] = matrix.toarray() if sparse.issparse(matrix) else matrix
+                block[:, -2], block[:, -1] = each.lb.ravel(), each.ub.ravel()
+            else:
+                raise TypeError(
+                    f"constraints must be {KINDS}; or a function that returns those. Got {each!r}"
+                )
+        table = np.concatenate(lines)
+        if np.isnan(table).any() or np.isinf(table[:, :-2]).any():
+            raise ValueError("constraints must have finite coefficients, and bounds that are not NaN")
+        self.system: System = table[:, :-2], table[:, -2], table[:, -1]
+
+    def require_an_action(self, where: str) -> None:
+        if len(self._spares) == 0:
+            verdict = "was found that satisfies" if self.curves else "satisfies"
+            raise ValueError(f"no feasible action: none in {self._codec.space} {verdict} constraints{where}")
+
+    def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
+        """What is constrained (actions, constraints) in `rows`, and its lower and upper bounds."""
+        parts = [(rows @ self.system[0].T, *self.system[1:]), *(each.measure(rows) for each in self.curves)]
+        values, lower, upper = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        return values, lower, upper
+
+    def repair(self, rows: Floats, *, is_thorough: bool) -> tuple[Floats, Flags]:
+        """As `Constraints.repair`. Where that fails, the nearest of some feasible actions stands in."""
+        rows, holds = self._follow_tangents(rows)
+        if not holds.all() and len(spares := self._spares if is_thorough else self._find(STARTS_IN_A_SEARCH)):
+            lost = rows[~holds]
+            distances = (spares**2).sum(axis=1) - 2 * np.nan_to_num(lost) @ spares.T
+            rows[~holds], holds[:] = spares[distances.argmin(axis=1)], True
+        return rows, holds
+
+    @functools.cached_property
+    def _spares(self) -> Floats:
+        return self._find(STARTS)
+
+    def _find(self, n_starts: int) -> Floats:
+        """(actions, width) some feasible ones. If all constraints are linear, none means that none exists."""
+        from scipy import optimize
+
+        codec = self._codec
+        if (self.system[1] > self.system[2]).any():
+            return np.zeros((0, codec.width))
+        draws = np.random.default_rng(0).uniform(codec.span[0], codec.span[1], (n_starts, codec.width))
+        rows, holds = self._follow_tangents(codec.snap(np.vstack([draws, np.zeros(codec.width)])))
+        if not holds.any() and len(self.system[0]) and (len(self.system[0]) > 1 or codec.whole.any()):
+            bounds, lines = optimize.Bounds(codec.low, codec.high), optimize.LinearConstraint(*self.system)
+            found = optimize.milp(
+                np.zeros(codec.width), constraints=lines, integrality=codec.whole, bounds=bounds
+            )
+            if found.x is not None:
+                rows, holds = self._follow_tangents(codec.snap(found.x[None]))
+        return rows[holds]
+
+    def _follow_tangents(self, rows: Floats) -> tuple[Floats, Flags]:
+        """Newton's method: project `rows` on the linear constraints and the others' tangents, repeatedly."""
+        grid, rows = self._codec.grid, rows.copy()
+        holds = project(rows, _stack([self]), np.zeros(len(rows), np.int64), grid, self.precision)
+        left, holds = np.flatnonzero(holds & bool(self.curves)), holds & (not self.curves)
+        is_inside = np.ones(len(left), np.bool_)
+        for _ in range(MOST_TANGENTS):
+            if len(left) == 0:
+                break
+            measures = [each.measure(rows[left]) for each in self.curves]
+            holds[left] = is_inside & np.all([_is_within(*each) for each in measures], axis=0)
+            points, is_left = rows[left[~holds[left]]], ~holds[left]
+            left = left[is_left]
+            parts = [tuple(np.broadcast_to(each, (len(left), *each.shape)) for each in self.system)]
+            for curve, (values, lower, upper) in zip(self.curves, measures, strict=True) if len(left) else ():
+                parts.append(curve.tangents(points, values[is_left], lower, upper, self._codec))
+            systems: Any = tuple(
+                np.ascontiguousarray(np.concatenate(each, axis=1)) for each in zip(*parts, strict=True)
+            )
+            is_inside = project(points, systems, np.arange(len(left)), grid, self.precision)
+            rows[left] = np.where(np.isfinite(points), self._codec.snap(points), rows[left])
+        return rows, holds
+
+
+class Curve:
+    """A `NonlinearConstraint`. If its function takes actions as columns too, it is given all at once."""
+
+    def __init__(self, given: Any) -> None:
+        self._given, self._takes_columns = given, True
+
+    def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
+        values = self._values(rows)
+        try:
+            lower, upper = (
+                np.broadcast_to(each, values.shape[1:]) for each in (self._given.lb, self._given.ub)
+            )
+        except ValueError:
+            raise ValueError(
+                f"a function in constraints returns {values.shape[1]} numbers, which its bounds do not fit"
+            ) from None
+        return values, lower.astype(np.float64), upper.astype(np.float64)
+
+    def _values(self, rows: Floats) -> Floats:
+        def singly(some: Floats) -> Floats:
+            return np.array([self._given.fun(row) for row in some.copy()], np.float64).reshape(len(some), -1)
+
+        with np.errstate(all="ignore"):
+            if self._takes_columns and len(rows) > max(16, rows.shape[1]):
+                expected = singly(rows[:: len(rows) // 4])
+                try:
+                    values = np.asarray(self._given.fun(rows.T.copy()), np.float64)
+                    values = values.reshape(expected.shape[1], len(rows)).T
+                    if np.allclose(values[:: len(rows) // 4], expected, 1e-12, 0, equal_nan=True):
+                        return values
+                except Exception:  # The user's code may raise anything when it is given a matrix.
+                    pass
+                self._takes_columns = False
+            return singly(rows)
+
+    def tangents(
+        self, rows: Floats, values: Floats, lower: Floats, upper: Floats, codec: ActionCodec
+    ) -> System:
+        """A system for each of `rows`. It lies a little inside, as a tangent to a convex set lies outside."""
+        steps = np.where(codec.whole, 1, 1e-6 * (1 + abs(rows))) * np.where(rows > codec.centre, -1, 1)
+        moved = self._values((rows[:, None] + steps[:, None] * np.eye(codec.width)).reshape(-1, codec.width))
+        slopes = (moved.reshape(len(rows), codec.width, -1) - values[:, None]) / steps[..., None]
+        slopes = np.nan_to_num(slopes.swapaxes(1, 2), posinf=0, neginf=0)
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        margin = CURVE_MARGIN * abs(values) + 0.01 * abs(values - values.clip(lower, upper))
+        margin = np.minimum(margin * (not codec.all_whole), (upper - lower) / 2)
+        offsets = np.einsum("acw,aw->ac", slopes, rows) - values
+        return slopes, lower + margin + offsets, upper - margin + offsets
+
+
+def _is_within(values: Floats, lower: Floats, upper: Floats) -> Flags:
+    slack = np.where(lower == upper, CURVE_MARGIN * (1 + abs(lower)), 0)
+    return np.asarray(((values >= lower - slack) & (values <= upper + slack)).all(axis=1))
+
+
+def _stack(sets: Sequence[FeasibleSet]) -> System:
+    """Their linear systems along a first axis, filled up with constraints that always hold."""
+    shape = len(sets), max(len(each.system[0]) for each in sets)
+    stacked = np.zeros((*shape, sets[0].system[0].shape[1])), np.full(shape, -np.inf), np.full(shape, np.inf)
+    for place, each in enumerate(sets):
+        for array, part in zip(stacked, each.system, strict=True):
+            array[place, : len(part)] = part
+    return stacked

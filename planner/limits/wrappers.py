@@ -1,0 +1,235 @@
+"""Simulators around another: one repairs every action, and one takes the price of costs off the rewards."""
+
+import copy
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from stepswarm.planner.limits.constraints import Constraints
+from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator, Stale
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+
+MIRRORED = (
+    *("name", "random", "default_budget", "state_bytes", "holds_help", "step_seconds", "response_steps"),
+    *("luck_matters", "estimates", "suggests", "codec"),
+)
+SLOW_BUDGET = 8192  # Where each step calls the user's constraints.
+MASKED = "constraints cannot be combined with an action mask: put them in the mask, or the mask in them"
+COST, VIOLATIONS = range(2)  # Columns of a tally.
+
+
+class Wrapper(Simulator):
+    """Passes all on to `inner`, a step at a time. A subclass writes `_step`."""
+
+    def __init__(self, inner: Simulator) -> None:
+        self.inner = inner
+        self._mirror()
+
+    @property
+    def is_quick(self) -> bool:
+        return self.inner.is_quick
+
+    def _mirror(self) -> None:
+        vars(self).update({name: getattr(self.inner, name) for name in MIRRORED})
+
+    def enter(self, root: Root) -> Root:
+        """The innermost simulator's `root`, in this one's format."""
+        root = self.inner.enter(root)
+        self._mirror()
+        return root
+
+    def frozen(self) -> Self:
+        twin = copy.copy(self)
+        twin.inner = self.inner.frozen()
+        return twin
+
+    def unconstrained(self) -> Simulator:
+        twin = copy.copy(self)
+        twin.inner = self.inner.unconstrained()
+        return twin
+
+    def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        """`advance` for one step."""
+        raise NotImplementedError
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        rewards, taken = np.zeros(noise.shape), actions.copy()
+        steps, ended = np.zeros(len(states), np.int64), np.zeros(len(states), np.bool_)
+        for time in range(len(actions)):
+            span, moving = slice(time, time + 1), (time < lengths) & ~ended
+            if time and not moving.any():
+                break
+            try:
+                outcome = self._step(states, actions[span], moving.astype(np.int64), noise[span])
+            except Stale as stale:
+                stale.steps += int(steps.sum())
+                raise
+            states, rewards[span] = outcome.states, outcome.rewards
+            steps, ended = steps + outcome.steps, ended | outcome.ended
+            taken[span] = actions[span] if outcome.actions is None else outcome.actions
+        self.random = self.inner.random
+        return outcome._replace(rewards=rewards, steps=steps, ended=ended, actions=taken)
+
+    def _inner_states(self, states: States) -> States:
+        return states
+
+    def observe(self, states: States) -> list[Any]:
+        return self.inner.observe(self._inner_states(states))
+
+    def observations(self, states: States) -> list[Any] | None:
+        return self.inner.observations(self._inner_states(states))
+
+    def allowed(self, root: Root, rows: Floats) -> Floats:
+        return self.inner.allowed(root, rows)
+
+    def estimate(self, states: States) -> Floats:
+        return self.inner.estimate(self._inner_states(states))
+
+    def suggest_allowed(self, states: States, masks: Flags | None, noise: float) -> Floats:
+        return self.inner.suggest_allowed(self._inner_states(states), masks, noise)
+
+
+class Constrained(Wrapper):
+    """Takes the feasible action nearest to each one given. A state that has none is forbidden.
+
+    Args:
+        sign: That of `Settings`.
+    """
+
+    def __init__(self, inner: Simulator, constraints: Constraints, sign: float) -> None:
+        self._constraints, self._sign = constraints, sign
+        super().__init__(inner)
+
+    def _mirror(self) -> None:
+        super()._mirror()
+        self.default_budget = min(self.default_budget, 2**62 if self._constraints.is_quick else SLOW_BUDGET)
+
+    @property
+    def is_quick(self) -> bool:
+        return self.inner.is_quick and self._constraints.is_quick
+
+    def enter(self, root: Root) -> Root:
+        if root.mask is not None:
+            raise ValueError(MASKED)
+        self._constraints.forget()
+        if root.steps_left != 0 and self._constraints.fixed is None:
+            self._constraints.at(root.observation).require_an_action(
+                f" at the observation {root.observation}"
+            )
+        return super().enter(root)
+
+    def unconstrained(self) -> Simulator:
+        return self.inner
+
+    def allowed(self, root: Root, rows: Floats) -> Floats:
+        return self._constraints.repair(rows, [root.observation])[0]
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        if self._constraints.fixed is None:
+            return super().advance(states, actions, lengths, noise)
+        taken = self._constraints.repair(actions.reshape(-1, self.codec.width), [])[0].reshape(actions.shape)
+        outcome = self.inner.advance(states, taken, lengths, noise)
+        self.random = self.inner.random
+        return self._checked(outcome, taken)
+
+    def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        taken, is_stuck = actions.copy(), np.zeros(len(states), np.bool_)
+        if len(moving := np.flatnonzero(lengths)):
+            seen = self.observations(states[moving]) or [None]
+            taken[0, moving], holds = self._constraints.repair(actions[0, moving], seen)
+            is_stuck[moving] = ~holds
+        outcome = self.inner.advance(states, taken, lengths * ~is_stuck, noise)
+        outcome.rewards[0, is_stuck] = -self._sign * np.inf
+        outcome = outcome._replace(steps=outcome.steps + is_stuck, ended=outcome.ended | is_stuck)
+        return self._checked(outcome, taken)
+
+    def _checked(self, outcome: Outcome, taken: Floats) -> Outcome:
+        if outcome.masks is not None:
+            raise ValueError(MASKED)
+        return outcome._replace(actions=taken)
+
+
+class Priced(Wrapper):
+    """A state is `inner`'s, with the time, and a tally of the cost and the violations since the root.
+
+    A violation is a step with any cost, or a bad ending. That is an ending which other walkers outlive, and
+    whose score is no more than twice the `usual` one: so a crash or a fall, but not a goal or a last day.
+
+    Attributes:
+        prices: (2,) the score that is lost for a unit of each kind.
+        allowances, fines: (2,) past the first, each unit loses the second too, and so does passing it at all.
+        usual: The mean score of a step that ends nothing.
+        now, latest: The root's time, and the latest at which a walker has gone on.
+        is_free: Whether rewards are left as they are.
+    """
+
+    is_free = False
+
+    def __init__(self, inner: Simulator, sign: float) -> None:
+        super().__init__(inner)
+        self._sign, self.usual, self.now, self.latest = sign, 0.0, 0, 0
+        self.prices, self.allowances, self.fines = np.zeros(2), np.full(2, np.inf), np.zeros(2)
+
+    def enter(self, root: Root) -> Root:
+        root = super().enter(root)
+        return self.priced_anew(
+            dataclasses.replace(root, state=self._pack(root.state, self.now, 0.0)), root.key
+        )
+
+    def priced_anew(self, root: Root, key: int | None) -> Root:
+        """`root`, whose innermost key is `key`, once prices or allowances have changed."""
+        return (
+            root
+            if key is None
+            else dataclasses.replace(root, key=int(self._keys(np.full(1, key), root.state)[0]))
+        )
+
+    def frozen(self) -> Self:
+        """It gives the env's own rewards."""
+        twin = super().frozen()
+        twin.is_free = True
+        return twin
+
+    def _inner_states(self, states: States) -> States:
+        return states["inner"]
+
+    def _pack(self, inner: States, times: Any, tallies: Any) -> States:
+        fields = [("inner", inner.dtype, inner.shape[1:]), ("time", np.int64), ("tally", np.float64, (2,))]
+        states = np.empty(len(inner), fields)
+        states["inner"], states["time"], states["tally"] = inner, times, tallies
+        return states
+
+    def _keys(self, keys: Integers, states: States) -> Integers:
+        """Rewards differ under other prices, and with what is left of an allowance."""
+        left = np.maximum(0, self.allowances - states["tally"]).round(9)
+        terms = np.column_stack([left, np.broadcast_to(self.prices + self.fines, left.shape)]).view(np.int64)
+        return np.asarray(keys ^ ((terms ^ terms >> 29) @ _MIXERS))
+
+    def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        outcome = self.inner.advance(states["inner"], actions, lengths, noise)
+        has_moved, times, added = (
+            outcome.steps > 0,
+            states["time"] + outcome.steps,
+            np.zeros((len(states), 2)),
+        )
+        if outcome.costs is not None:
+            added[:, COST] = np.where(has_moved, outcome.costs, 0)
+            if not (np.isfinite(added).all() and added.min(initial=0) >= 0):
+                raise ValueError('info["cost"] must be one finite number that is not negative')
+        self.latest = max(self.latest, int(times.max(initial=0, where=~outcome.ended & has_moved)))
+        scores = self._sign * outcome.rewards[0]
+        is_bad = outcome.ended & (times <= self.latest) & (scores <= 2 * self.usual)
+        added[:, VIOLATIONS] = is_bad | (added[:, COST] > 0) | (scores == -np.inf)
+        reached = self._pack(outcome.states, times, tallies := states["tally"] + added)
+        losses = np.zeros(len(states)) if self.is_free else added @ self.prices
+        if self.fines.any() and not self.is_free:
+            before, after = (np.maximum(0, each - self.allowances) for each in (states["tally"], tallies))
+            losses += (after - before) @ self.fines + ((before == 0) & (after > 0)).any(axis=1) * self.fines[
+                VIOLATIONS
+            ]
+        keys = None if outcome.keys is None else self._keys(outcome.keys, reached)
+        return outcome._replace(states=reached, rewards=outcome.rewards - self._sign * losses, keys=keys)
+
+
+_MIXERS = np.random.default_rng(0).integers(2**62, size=4) * 2 + 1

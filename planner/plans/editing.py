@@ -1,0 +1,140 @@
+"""Local search on a plan whose actions have several numbers, such as a schedule for many machines.
+
+Varying all its numbers at once nearly always breaks some limit, and hides the few changes that were good. So
+each variation makes one small edit. Those that gain are then tried together, and the best plan goes on.
+"""
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.swarm.rollouts import play_from, score
+from stepswarm.planner.swarm.survival import plain_actions
+
+SHIFT, HOLD, POSTPONE, TRADE, MOVE, SWAP, BLEND = range(7)  # Kinds of edit. `_edit` explains them.
+MOST_NUMBERS = 2**21  # In the plans of one generation.
+
+
+def can_edit(context: Context, root: Root) -> bool:
+    is_free = isinstance(context.sampler, SpaceSampler) and context.settings.uses("polishing")
+    is_schedule = context.codec.width > 1 and root.mask is None and not timescale(context).is_sustained
+    return is_free and is_schedule and not context.retrying
+
+
+class Editor:
+    """Improves the plans of one episode. It favours the kinds of edit that have lately gained."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._tallies = context, np.ones((2, BLEND + 1))
+
+    def improve(self, root: Root, plan: Floats | None, length: int, budget: int) -> Floats | None:
+        """(steps, width) `plan`, or a better one of up to `length` steps that was found within `budget`."""
+        context, stop_at = self._context, self._context.spent + budget
+        starts = np.tile(plain_actions(context, tuning.START_LEVELS), (length, 1, 1))
+        if plan is not None:
+            starts = np.concatenate([plan[np.minimum(np.arange(length), len(plan) - 1), None], starts], 1)
+        if budget < length * (starts.shape[1] + tuning.FEWEST_VARIATIONS):
+            return plan
+        scores, steps = self._try(root, starts)
+        # Steps that no episode gets to would only slow the search.
+        length = min(length, int(tuning.STRETCH * steps.max()) + tuning.EXTRA_STEPS * (steps.max() < length))
+        best = int(scores.argmax())
+        plan, top, n_steps = starts[:length, best], scores[best], min(length, int(steps[best]))
+        most = min(tuning.MOST_EDITED, MOST_NUMBERS // plan.size, context.simulator.most_states)
+        size = max(tuning.FEWEST_VARIATIONS, min(most, budget // (tuning.EDIT_GENERATIONS * length)))
+        while (count := min(size, (stop_at - context.spent) // length)) > 1 and not context.overdue:
+            shares = self._tallies[0] / self._tallies[1]
+            shares = shares / shares.sum() + tuning.LEAST_EDIT_SHARE
+            kinds = context.rng.choice(len(shares), count, p=shares / shares.sum())
+            plans = _edit(context, plan, n_steps, kinds)
+            scores, steps = self._try(root, plans)
+            gains = scores - top - 1e-12 * abs(top)
+            self._tallies = 0.9 * self._tallies + 0.1
+            self._tallies += [np.bincount(kinds, each, len(shares)) for each in (gains > 0, None)]
+            room = min(count // 4, (stop_at - context.spent) // length)
+            if (merged := _merge(context, plan, plans, gains, room)) is not None:
+                more = self._try(root, merged)
+                plans = np.hstack([plans, merged])
+                scores, steps = np.append(scores, more[0]), np.append(steps, more[1])
+            # Of equals, an edit takes over, so that the search can cross a plateau.
+            if scores[best := int(scores.argmax())] >= top:
+                plan, top, n_steps = plans[:, best].copy(), scores[best], int(steps[best])
+        return plan
+
+    def _try(self, root: Root, plans: Floats) -> tuple[Floats, Integers]:
+        """The scores and lengths (plans,) of `plans` (steps, plans, width), which are repaired in place."""
+        noise = self._context.noise.random((len(plans), 1)).repeat(plans.shape[1], axis=1)
+        rewards, steps = play_from(self._context, root, plans, noise)
+        return score(self._context, rewards, steps), steps
+
+
+def _edit(context: Context, plan: Floats, n_steps: int, kinds: Integers) -> Floats:
+    """(steps, edits, width) `plan`, each with one edit of its kind within the first `n_steps`.
+
+    - `SHIFT` changes one number, and `HOLD` keeps one at a new value for some steps.
+    - `POSTPONE` takes an amount from a number, and gives it to the same one at another step, earlier or
+      later. `TRADE` gives it to another number at that step. `MOVE` does the first for all of a step's.
+    - `SWAP` exchanges two steps, and `BLEND` moves one towards a plain action, another step or a fresh draw.
+    """
+    rng, codec, count, (low, high) = context.rng, context.codec, len(kinds), context.span
+    plans, walkers = plan[:, None].repeat(count, axis=1), np.arange(count)
+    times, later = rng.integers(n_steps, size=(2, count))
+    columns, others = rng.integers(codec.width, size=(2, count))
+    # There is most to take where a number is high.
+    weights = np.maximum(0, (plan[:n_steps] - low) / np.where(high > low, high - low, 1)).ravel() + 0.01
+    is_transfer = (kinds >= POSTPONE) & (kinds <= MOVE)
+    sources = np.searchsorted(weights.cumsum(), weights.sum() * rng.random(count)).clip(max=weights.size - 1)
+    times, columns = np.where(is_transfer, np.divmod(sources, codec.width), (times, columns))
+    shares = np.minimum(1, 2 * tuning.SMALLEST_EDIT ** rng.random(count))
+    amounts = shares * (high - low)[columns]
+    amounts = np.where(codec.whole[columns], np.maximum(1, np.rint(amounts)), amounts)
+    here = plan[times, columns]
+    signs = np.where(here <= codec.low[columns], 1, rng.choice((-1, 1), count))
+    shifted = here + amounts * np.where(here >= codec.high[columns], -1, signs)
+
+    spans = np.where(kinds == HOLD, np.exp(rng.random(count) * np.log(n_steps + 1)), kinds == SHIFT)
+    ahead = np.arange(len(plan))[:, None] - times
+    steps, edits = np.nonzero((ahead >= 0) & (ahead < spans))
+    plans[steps, edits, columns[edits]] = shifted[edits]
+
+    target = np.where(kinds == TRADE, times, later), np.where(kinds == TRADE, others, columns)
+    amounts = np.minimum(amounts, np.minimum(here - codec.low[columns], codec.high[target[1]] - plan[target]))
+    amounts *= (kinds == POSTPONE) | (kinds == TRADE)
+    plans[times, walkers, columns] -= amounts
+    plans[target[0], walkers, target[1]] += amounts
+
+    first, second = plan[times], plan[later]
+    goals = np.concatenate([plain_actions(context, 2), plan[rng.integers(n_steps, size=2)]])
+    goals = np.concatenate([goals, context.sampler(2, 1, rng)[0]])[rng.integers(len(goals) + 2, size=count)]
+    wholly = np.minimum(1, 2 * rng.random((count, 1)))
+    rooms = np.minimum(first - np.maximum(codec.low, np.minimum(low, first)), codec.high - second)
+    moves = np.select(
+        [kinds[:, None] == kind for kind in (MOVE, SWAP, BLEND)],
+        [wholly * rooms, first - second, wholly * (first - goals)],
+    )
+    moves = np.where(codec.whole, np.floor(moves + rng.random(moves.shape)), moves)
+    plans[times, walkers] -= moves
+    plans[later, walkers] += moves * (kinds != BLEND)[:, None]
+    return codec.snap(plans)
+
+
+def _merge(context: Context, plan: Floats, plans: Floats, gains: Floats, count: int) -> Floats | None:
+    """(steps, at most `count`, width) `plan` with several of the edits in `plans` that gained, or None."""
+    order = np.argsort(-gains)[: min(tuning.MOST_MERGED, int((gains > 0).sum()))]
+    if len(order) < 2 or count < 1:
+        return None
+    changes = plans[:, order] - plan[:, None]
+    # Edits at one step compete for its limits, so the first mix has only the best at each.
+    taken, is_apart = np.zeros(len(plan), np.bool_), np.zeros(len(order), np.bool_)
+    for edit, steps in enumerate(np.asarray(changes.any(axis=2)).T):
+        is_apart[edit] = not (taken & steps).any()
+        taken |= steps & is_apart[edit]
+    count = min(count, 2 * len(order) - 3)
+    chances = context.rng.random((count, 1)) * np.where(is_apart, 1.5, context.rng.random((count, 1)) ** 2)
+    chosen = context.rng.random(chances.shape) < chances
+    chosen[0], chosen[:, 0] = is_apart, True
+    return context.codec.snap(plan[:, None] + chosen.astype(np.float64) @ changes)

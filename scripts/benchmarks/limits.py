@@ -1,0 +1,140 @@
+"""Play plants with limits, and a twin with wrong physics. Each row is also shown as it comes."""
+
+import importlib
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import TimeLimit
+
+from stepswarm.agents import StepSwarmAgent
+from stepswarm.agents.evaluation.reports.tables import format_table
+from stepswarm.envs.simulators.base import Env, Info
+from stepswarm.scripts.benchmarks.chance import gain
+from stepswarm.scripts.benchmarks.plants import Canal, Depot, Masses, StockOuts
+from stepswarm.scripts.benchmarks.shared import option_parser, seeds, with_error
+from stepswarm.scripts.cli.shared.output import note
+
+Act = Callable[[Any, Info], Any]
+PERIODS = 50
+AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
+
+
+class Result(NamedTuple):
+    """Of one episode. `seconds` is the CPU time of a decision."""
+
+    total: float
+    cost: float
+    seconds: float
+
+
+def play(env: Env, act: Act, seed: int) -> Result:
+    observation, info = env.reset(seed=seed)
+    total = cost = seconds = 0.0
+    n_steps, is_over = 0, False
+    while not is_over:
+        started = time.process_time()
+        action = act(observation, info)
+        seconds += time.process_time() - started
+        observation, reward, terminated, truncated, info = env.step(action)
+        total, cost = total + float(reward), cost + info.get("cost", 0)
+        n_steps, is_over = n_steps + 1, terminated or truncated
+    return Result(total, cost, seconds / n_steps)
+
+
+def plan(env: Env, seed: int, **limits: Any) -> Result:
+    return play(env, StepSwarmAgent(env, seed=seed + AGENT_SEEDS, **limits).act, seed)
+
+
+def depot(is_declared: bool, seed: int) -> tuple[Result, Result]:
+    (env := Depot()).reset(seed=seed)
+    best = Result(env.optimum(), 0, np.nan)
+    return plan(env, seed, constraints=env.supply if is_declared else None), best
+
+
+def canal(is_declared: bool, seed: int) -> tuple[Result, Result]:
+    env = Canal(seed=seed)
+    found = plan(TimeLimit(env, env.days), seed, constraints=env.supply if is_declared else None)
+    return found, Result(env.optimum(), 0, np.nan)
+
+
+def stock(limit: dict[str, float], level: int, cap: int, seed: int) -> tuple[Result, Result]:
+    """Beside the best capped base-stock rule that keeps `limit`."""
+    env = TimeLimit(StockOuts(), PERIODS)
+    return plan(env, seed, **limit), play(env, lambda seen, _: int(np.clip(level - seen.sum(), 0, cap)), seed)
+
+
+def set_pendulum(twin: Any, observation: Any) -> None:
+    twin.unwrapped.state = np.array([np.arctan2(observation[1], observation[0]), observation[2]], np.float64)
+
+
+def pendulum(adapt: Any, seed: int) -> tuple[Result, Result]:
+    """Beside a twin with the plant's gravity. The cost is the relative error of the twin's, at the end."""
+    plant, results = gym.make("Pendulum-v1", g=12.0), []
+    for gravity, bounds in ((10.0, adapt), (12.0, None)):
+        twin: Any = gym.make("Pendulum-v1", g=gravity)
+        agent = StepSwarmAgent(twin, seed=seed + AGENT_SEEDS, sync=set_pendulum, adapt=bounds)
+        results.append(play(plant, agent.act, seed)._replace(cost=abs(twin.unwrapped.g / 12 - 1)))
+    return results[0], results[1]
+
+
+def masses(seed: int) -> tuple[Result, Result]:
+    """Beside model predictive control by CVXPY, which has the equations, and a horizon of a whole episode."""
+    cp: Any = importlib.import_module("cvxpy")
+
+    env, start = TimeLimit(plant := Masses(), Masses.steps), cp.Parameter(6)
+    states, forces = cp.Variable((6, plant.steps + 1)), cp.Variable((2, plant.steps))
+    rules = [states[:, 0] == start, states[:, 1:] == plant.A @ states[:, :-1] + plant.B @ forces]
+    rules += [cp.abs(forces) <= 1, cp.abs(plant.supply.A @ forces) <= plant.most_force]
+    rules += [cp.abs(states[3:, 1:]) <= plant.most_speed - 1e-6]
+    problem = cp.Problem(
+        cp.Minimize(cp.sum_squares(states[:, 1:]) + plant.effort * cp.sum_squares(forces)), rules
+    )
+
+    def solve(observation: Any, info: Info) -> Any:
+        start.value = observation
+        problem.solve(solver=cp.CLARABEL)
+        return forces[:, 0].value
+
+    solve(*env.reset(seed=seed))
+    return plan(env, seed, constraints=plant.supply, cost_limit=0), play(env, solve, seed)
+
+
+ROWS: dict[str, tuple[Callable[[int], tuple[Result, Result]], int]] = {
+    "depot": (partial(depot, False), 20),
+    "depot-declared": (partial(depot, True), 20),
+    "canal": (partial(canal, False), 10),
+    "canal-declared": (partial(canal, True), 10),
+    "stock-cost": (partial(stock, {"cost_limit": 2}, 33, 7), 200),
+    "stock-risk": (partial(stock, {"risk": 0.3}, 39, 9), 200),
+    "pendulum": (partial(pendulum, None), 20),
+    "pendulum-adapt": (partial(pendulum, {"g": (5, 15)}), 20),
+    "masses": (masses, 10),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = option_parser(__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    options, rows = parser.parse_args(argv), []
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for name in options.rows:
+            ours, theirs = np.array(list(pool.map(ROWS[name][0], seeds(options, ROWS[name][1])))).transpose(
+                1, 2, 0
+            )
+            returns = f"{ours[0].mean():.4g}", f"{theirs[0].mean():.4g}", gain(ours[0], theirs[0])
+            # The median leaves out compiling.
+            times = (f"{1000 * np.median(each[2]):.3g}".replace("nan", "-") for each in (ours, theirs))
+            costs = with_error(ours[1]), f"{(ours[1] > 0).mean():.1%}"
+            rows.append([name, str(ours.shape[1]), *returns, *costs, *times])
+            note(" | ".join(rows[-1]))
+    headings = ["Plant", "Episodes", "Mean return", "Reference", "Gain on it", "Mean cost", "With any"]
+    print(format_table([*headings, "ms a decision", "The reference's"], rows))
+
+
+if __name__ == "__main__":
+    main()
