@@ -16,6 +16,7 @@ from stepswarm.planner.decision import Decision
 from stepswarm.planner.forecast.plan import Limits
 from stepswarm.planner.forecast.scenarios import Intention, Scenarios, roll_scenarios
 from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
+from stepswarm.planner.settings.context import NO_LIMIT
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.simulation.simulator import Root
@@ -67,7 +68,7 @@ class CostLimiter:
         self._planner.reset()
         self._allowances, self._charge, self._levels = self._limits.copy(), np.zeros(2), np.zeros(2)
         self._last: Intention | None = None
-        self._elapsed, self._simulator.now, self._simulator.latest = 0, 0, 0
+        self._elapsed, self._simulator.now, self._simulator.latest, self._reach = 0, 0, 0, NO_LIMIT
 
     def note_cost(self, cost: float) -> None:
         """Told what the last real step cost, where the env says so."""
@@ -94,6 +95,9 @@ class CostLimiter:
             allowances += self._needs(self._audit(root, self._last.remainder())).whole
 
         n_rounds, each = self._rounds(budget)
+        if self._last is None:
+            # With few rounds, the prices must get there in longer steps.
+            self._haste, self._n_turns = np.sqrt(tuning.PRICING_ROUNDS / max(2, n_rounds)), 0
         for rounds_left in range(n_rounds, 0, -1):
             self._set_terms(allowances)
             root = simulator.priced_anew(root, key)
@@ -105,7 +109,7 @@ class CostLimiter:
             self._seed += n_rounds > 1
             scenarios = self._audit(root, outlook.intention, 4 if each and rounds_left == 1 else 1)
             needs = self._needs(scenarios)
-            is_settled = self._steer(needs, allowances, n_rounds - rounds_left if n_rounds > 1 else None)
+            is_settled = self._steer(needs, allowances)
             if is_settled and not self._has_chance:
                 break
         assert outlook is not None
@@ -119,8 +123,8 @@ class CostLimiter:
         settings = self._settings
         if self._last is not None or settings.time_limit:
             return 1, 0
-        if settings.budget is None and self._simulator.is_quick:
-            return tuning.PRICING_ROUNDS, budget
+        if settings.budget is None:
+            return tuning.PRICING_ROUNDS if self._simulator.is_quick else tuning.SLOW_PRICING_ROUNDS, budget
         least = max(tuning.LEAST_ROUND_BUDGET, 2 * settings.least_budget)
         n_rounds = max(1, min(tuning.PRICING_ROUNDS, (budget - self._spent) // least))
         self._audit_steps //= n_rounds
@@ -136,12 +140,15 @@ class CostLimiter:
     def _audit(self, root: Root, intention: Intention, size: int = 1) -> Scenarios:
         """Rollouts of `intention`, on noise that the planner has not seen."""
         steps = size * self._audit_steps
-        length = max(1, min(intention.length, root.steps_left or intention.length, steps))
+        length = max(1, min(intention.length, root.steps_left or intention.length, steps, self._reach))
         count, free = min(steps // length, size * tuning.MOST_AUDITS), self._simulator.frozen()
         scenarios = roll_scenarios(
             free, root, intention._replace(length=length), count, self._seed, tracks=False
         )
         self._spent, self._simulator.latest = self._spent + scenarios.steps, free.latest
+        # Where episodes end by themselves, shorter rollouts leave room for more of them.
+        lasts = scenarios.rollouts.lasts
+        self._reach = NO_LIMIT if lasts[-1].any() else len(lasts) + len(lasts) // 2 + 1
         self.has_seen_costs |= scenarios.rollouts.costs is not None
         return scenarios
 
@@ -176,20 +183,19 @@ class CostLimiter:
             simulator.allowances = np.where(applies, np.maximum(0, np.nan_to_num(allowances)) * slack, np.inf)
         simulator.fines = tuning.FINE * self._units * (not self._has_chance)
 
-    def _steer(self, needs: Needs, allowances: Floats, turn: int | None) -> bool:
-        """Move the prices, in a `turn` of the first decision or after a later one. True if limits hold."""
+    def _steer(self, needs: Needs, allowances: Floats) -> bool:
+        """Move the prices, by ever smaller steps. Returns whether the limits hold."""
         applies = np.isfinite(self._limits)
         limits, allowed = np.where(applies, self._limits, 1), np.where(applies, allowances, 1)
         if self._has_chance:
-            wanted, allowed = needs.whole, allowed - tuning.COST_MARGIN * limits
+            wanted, allowed = needs.whole, np.maximum(0, allowed - tuning.COST_MARGIN * limits)
         else:
             # What was simulated is held by the fines.
             wanted = np.where(needs.whole > needs.simulated, needs.whole, 0) * (np.arange(2) == COST)
         scales = np.maximum(np.maximum(wanted, allowed), tuning.LEAST_COST_SCALE * limits)
         errors = np.clip((wanted - allowed) / np.where(scales > 0, scales, 1), -1, 1) * applies
-        gain = (
-            tuning.PRICE_GAIN if turn is None else tuning.FIRST_PRICE_GAIN / (1 + turn / tuning.PRICE_COOLING)
-        )
+        gain = tuning.FIRST_PRICE_GAIN / (1 / self._haste + self._n_turns / tuning.PRICE_COOLING)
+        gain, self._n_turns = max(gain, tuning.PRICE_GAIN), self._n_turns + 1
         self._bases = np.clip(self._bases + gain * errors, *tuning.PRICE_LEVELS)
         self._levels = np.clip(self._bases + tuning.PRICE_RESPONSE * errors, *tuning.PRICE_LEVELS)
         return bool((errors <= 0).all())

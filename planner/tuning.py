@@ -52,6 +52,13 @@ START_LEVELS, SMALLEST_EDIT = 5, 0.004  # Plain actions that may start a plan; a
 EDIT_GENERATIONS, MOST_EDITED, MOST_MERGED = 16, 192, 32  # Many small generations gain more than a few large.
 LEAST_EDIT_SHARE = 0.03  # For each kind, so that one which has not gained lately is still tried.
 
+# Quasi-Newton steps
+EDIT_SHARE, DESCENT_SHARE = 0.5, 0.75  # Of what is to go on a plan, in turn; editing's is halved for descent.
+DIFFERENCE, STEP_LENGTHS = 3e-5, (1, 2, 4, 0.5, 0.2, 0.05, 0.01)  # Of a number's range; and of a step.
+FEWEST_ITERATIONS, MOST_FAILURES, LEAST_GAIN = 3, 1, 1e-6  # A step that gains a smaller share has failed.
+FIRST_CURVATURE = 0.1  # Of that along the slope, which is among the highest.
+OVERCORRECTION = 1.2  # Of the move that would just undo an excess cost, if that were linear.
+
 # Resting
 CALM_TOLERANCE = 1e-4  # Of the spread of scores. A smaller change is not worth a full search.
 CALM_BEFORE_REST, FULL_EVERY = 3, 6  # Each window of polishing has its turn first, and again now and then.
@@ -127,9 +134,10 @@ SHARED_MOVE, SHARING_PARTS = 0.8, 8  # How much neighbouring levels share, and a
 AUDIT_SHARE, MOST_AUDITS = 1 / 8, 512  # Of a budget, before and after planning; and the most rollouts.
 CALIBRATION_STEPS = 16  # Of random play, to find the size of an ordinary reward and cost.
 PRICING_ROUNDS, LEAST_ROUND_BUDGET = 32, 4096  # The first decision is repeated, while the prices settle.
+SLOW_PRICING_ROUNDS = 8  # On a simulator that is not compiled.
 PRICE_LEVELS, PRICE_GRID = (-5.0, 8.0), 8  # Logarithms of a price, in those units. At the first, it is 0.
 FIRST_PRICE_GAIN, PRICE_COOLING = 1.0, 8  # A level's move for a relative excess; and rounds to halve that.
-PRICE_GAIN, PRICE_RESPONSE = 0.2, 0.5  # The same at a later decision; and a further move, for one decision.
+PRICE_GAIN, PRICE_RESPONSE = 0.2, 0.5  # The least such move; and a further move, for one decision.
 COST_MARGIN, LEAST_COST_SCALE = 0.03, 0.25  # Of a limit: what is kept in hand, and the unit of an excess.
 FINE = 1e5  # In ordinary rewards, for passing an allowance where there is no chance.
 DESPAIR = 2.0  # A limit that is still passed, at a level this near the highest, cannot be met.

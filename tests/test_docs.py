@@ -64,13 +64,14 @@ def test_python_examples_run(page, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_commands_run(page, folder):
     (folder / "docs").mkdir()
     (folder / "my_module.py").write_text(MY_MODULE)
     (folder / "stock.py").write_text(
         next(each for each in blocks(PAGES[0], "python") if "class Stock" in each)
     )
+    (folder / "tanks.py").write_text(blocks(ROOT / "docs/plant.md", "python")[0])
     (folder / "commute.csv").write_text(blocks(ROOT / "docs/tabular.md", "text")[0])
     mass, speed = np.random.default_rng(0).uniform(1, 2, (2, 60))
     for name in ("data.csv", "new.csv"):

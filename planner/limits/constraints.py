@@ -120,6 +120,13 @@ class FeasibleSet:
         values, lower, upper = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         return values, lower, upper
 
+    def linearised(self, row: Floats) -> System:
+        """The linear constraints, and the others' tangents at `row` (width,)."""
+        tangents = (each.tangents(row[None], *each.measure(row[None]), self._codec) for each in self.curves)
+        parts = [self.system, *([each[0] for each in system] for system in tangents)]
+        matrix, lower, upper = map(np.concatenate, zip(*parts, strict=True))
+        return matrix, lower, upper
+
     def repair(self, rows: Floats, *, is_thorough: bool) -> tuple[Floats, Flags]:
         """As `Constraints.repair`. Where that fails, the nearest of some feasible actions stands in."""
         rows, holds = self._follow_tangents(rows)

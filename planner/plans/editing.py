@@ -7,6 +7,7 @@ each variation makes one small edit. Those that gain are then tried together, an
 import numpy as np
 
 from stepswarm.planner import tuning
+from stepswarm.planner.plans.polishing import held
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import timescale
@@ -36,7 +37,7 @@ class Editor:
         context, stop_at = self._context, self._context.spent + budget
         starts = np.tile(plain_actions(context, tuning.START_LEVELS), (length, 1, 1))
         if plan is not None:
-            starts = np.concatenate([plan[np.minimum(np.arange(length), len(plan) - 1), None], starts], 1)
+            starts = np.concatenate([held(context, plan, length)[:, None], starts], 1)
         if budget < length * (starts.shape[1] + tuning.FEWEST_VARIATIONS):
             return plan
         scores, steps = self._try(root, starts)

@@ -30,11 +30,15 @@ def can_polish(context: Context, root: Root) -> bool:
     return can_blend and root.mask is None and context.settings.uses("polishing")
 
 
-def polish(context: Context, root: Root, plan: Floats | None, length: int, budget: int, turn: int) -> Floats:
-    """(length, width) `plan` with its last action held, or a better one that was found within `budget`."""
+def held(context: Context, plan: Floats | None, length: int) -> Floats:
+    """(length, width) `plan`, with its last action held."""
     plan = context.centre[None] if plan is None else plan
-    plan = plan[np.minimum(np.arange(length), len(plan) - 1)]
-    scale = timescale(context)
+    return plan[np.minimum(np.arange(length), len(plan) - 1)]
+
+
+def polish(context: Context, root: Root, plan: Floats, budget: int, turn: int) -> Floats:
+    """(steps, width) `plan`, or a better one that was found within `budget`."""
+    length, scale = len(plan), timescale(context)
     window = scale.windows[turn % len(scale.windows)] or length
     window = tuning.RANDOM_WINDOW if context.retrying and not scale.is_sustained else window
     window = min(window, length) if context.settings.accumulate_rewards else length

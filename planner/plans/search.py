@@ -8,7 +8,8 @@ import numpy as np
 from stepswarm.planner import tuning
 from stepswarm.planner.plans.editing import Editor, can_edit
 from stepswarm.planner.plans.guide import PlanGuide
-from stepswarm.planner.plans.polishing import can_polish, polish
+from stepswarm.planner.plans.polishing import can_polish, held, polish
+from stepswarm.planner.plans.quasi_newton import QuasiNewton, can_descend
 from stepswarm.planner.plans.resting import Rest
 from stepswarm.planner.plans.retrying import race_finalists
 from stepswarm.planner.plans.scouting import near_or_far
@@ -32,7 +33,8 @@ class PlanSearch:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context, self._rest, self._editor = context, Rest(context), Editor(context)
+        self._context, self._rest = context, Rest(context)
+        self._editor, self._newton = Editor(context), QuasiNewton(context)
         self._plan: Floats | None = None
         self._plan_ends = False
         self._predicted = np.zeros(0)
@@ -150,17 +152,26 @@ class PlanSearch:
 
     def _search_near(self, root: Root, budget: int, horizon: int) -> Finalists:
         context, before = self._context, self._context.spent
-        polishes, edits = can_polish(context, root), can_edit(context, root)
-        if (polishes or edits) and not self._was_flat:
+        if (can_polish(context, root) or can_edit(context, root)) and not self._was_flat:
             spare = sizing.polish_budget(context, root, budget, horizon)
-            length = sizing.shape_search(context, root, budget - spare, horizon)[1]
-            if edits:
-                self._plan = self._editor.improve(root, self._plan, length, spare // (1 + polishes))
-            if polishes:
-                left = before + spare - context.spent
-                self._plan = polish(context, root, self._plan, length, left, self._n_polishes)
-            self._n_polishes += 1
+            self._refine(root, sizing.shape_search(context, root, budget - spare, horizon)[1], before + spare)
         return self._run_in_rounds(root, before + budget, horizon)
+
+    def _refine(self, root: Root, length: int, stop_at: int) -> None:
+        """Improve the plan by each kind of local search that suits its actions."""
+        context, plan = self._context, self._plan
+        polishes, descends = can_polish(context, root), can_descend(context, root)
+        if can_edit(context, root):
+            share = tuning.EDIT_SHARE / (1 + descends) if polishes else 1
+            plan = self._editor.improve(root, plan, length, int(share * (stop_at - context.spent)))
+        if descends:
+            plan = held(context, plan, length)
+            plan = self._newton.improve(root, plan, int(tuning.DESCENT_SHARE * (stop_at - context.spent)))
+        if polishes:
+            plan = polish(
+                context, root, held(context, plan, length), stop_at - context.spent, self._n_polishes
+            )
+        self._plan, self._n_polishes = plan, self._n_polishes + 1
 
     def _run_in_rounds(self, root: Root, stop_at: int, horizon: int) -> Finalists:
         """One search; or where paths end the episode, several, each around the best path of the last.

@@ -1,0 +1,251 @@
+"""Sequential quadratic programming on a plan of continuous actions, with slopes sampled from the simulator.
+
+Random variations stall in a narrow valley, and in a corner between limits, which is where a plant's best
+plan usually lies. Here a walker branches off the plan for each of its numbers, which gives the slopes of the
+score, the cost and the states. BFGS learns the curvature, and keeps it from one decision to the next. Each
+step is only a proposal: it is played at several lengths, and the true score decides.
+"""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.limits.constraints import Constraints
+from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
+from stepswarm.planner.plans.polishing import can_polish
+from stepswarm.planner.plans.quadratic import solve_quadratic
+from stepswarm.planner.plans.state_limits import StateLimits
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.swarm.rollouts import draw_plans, score
+from stepswarm.planner.swarm.values import Leaves, ModelValue
+
+MOST_NUMBERS, FEWEST_STEPS = 192, 8  # Of the part of a plan that is optimised.
+MOST_FEATURES = 256
+
+
+def can_descend(context: Context, root: Root) -> bool:
+    """With one number and no limits, polishing is as precise, and quicker."""
+    codec, simulator = context.codec, context.simulator
+    is_smooth = can_polish(context, root) and not (codec.whole.any() or simulator.random)
+    is_wanted = (codec.width > 1 or isinstance(simulator, Priced)) and not timescale(context).is_sustained
+    return is_smooth and is_wanted and FEWEST_STEPS * codec.width <= MOST_NUMBERS
+
+
+class Runs(NamedTuple):
+    """What some plans did.
+
+    Attributes:
+        scores, steps: (plans,)
+        costs, features: (steps, plans) and (steps, plans, features) after each step.
+        observations: Before each step of the first plan, where constraints depend on them.
+    """
+
+    scores: Floats
+    steps: Integers
+    costs: Floats
+    features: Floats
+    observations: list[object]
+
+
+class Slopes(NamedTuple):
+    """By a plan's numbers: (numbers,) those of its score and cost, and (steps, features, numbers)."""
+
+    score: Floats
+    cost: Floats
+    features: Floats
+
+
+class QuasiNewton:
+    """Improves the plans of one episode. It measures each number in units of its range."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._curvature = context, np.zeros((0, 0))
+        self._limits: StateLimits | None = None
+        self._state: object = None
+
+    def improve(self, root: Root, plan: Floats, budget: int) -> Floats:
+        """(steps, width) `plan`, or a better one that was found within `budget`."""
+        context, width, stop_at = self._context, plan.shape[1], self._context.spent + budget
+        window = min(len(plan), MOST_NUMBERS // width)
+        each = window * width * (len(plan) - (window - 1) // 2) + 2 * len(plan) * (
+            1 + len(tuning.STEP_LENGTHS)
+        )
+        if budget < tuning.FEWEST_ITERATIONS * each:
+            return plan
+        self._root, self._units = root, np.where((ranges := np.ptp(context.span, axis=0)) > 0, ranges, 1)
+        surveyed = draw_plans(context, len(plan), (self._limits is None) * window * width // 2 + 1)
+        plans = np.hstack([plan[:, None], surveyed])
+        runs = self._try(plans)
+        plan, top, window = plans[:, 0], runs.scores[0], min(window, int(runs.steps[0]))
+        self._shift(window * width, width * (root.state is not self._state))
+        self._state, n_failures = root.state, 0
+        last: tuple[Floats, Slopes] | None = None
+        while context.spent + each <= stop_at and n_failures < tuning.MOST_FAILURES and not context.overdue:
+            slopes, here = self._measure(plan, window, runs.observations)
+            if last is not None:
+                # The curvature is that of the Lagrangian, with a least-squares price on the cost.
+                price = max(0.0, float(slopes.score @ slopes.cost)) / float(slopes.cost @ slopes.cost or 1)
+                price *= 0 < self._allowance < 2 * here.costs[:, 0].sum()
+                self._learn(last[0], last[1].score - slopes.score - price * (last[1].cost - slopes.cost))
+            bounds = self._bounds()
+            if (move := self._solve(plan[:window], slopes, here, runs.observations)) is None:
+                break
+            plans = plan[:, None].repeat(1 + len(tuning.STEP_LENGTHS), axis=1)
+            plans[:window, 1:] += (
+                np.array(tuning.STEP_LENGTHS)[:, None] * self._units * move.reshape(-1, 1, width)
+            )
+            runs = self._try(plans := context.codec.snap(plans))
+            if (excess := runs.costs.sum(axis=0) - self._allowance).max() > 0 < self._allowance:
+                # A curved limit is passed by any step along it, so each is bent back.
+                back = self._units * slopes.cost.reshape(-1, 1, width) / (slopes.cost @ slopes.cost or 1)
+                plans[:window, 1:] -= tuning.OVERCORRECTION * np.maximum(0, excess[1:, None]) * back
+                runs = self._try(plans := context.codec.snap(plans))
+            best = int(runs.scores.argmax())
+            last = ((plans[:window, best] - plan[:window]) / self._units).ravel(), slopes
+            has_gained = runs.scores[best] - top > tuning.LEAST_GAIN * abs(top)
+            n_failures = 0 if has_gained else n_failures + np.array_equal(bounds, self._bounds())
+            plan, top = plans[:, best], runs.scores[best]
+        return plan
+
+    def _bounds(self) -> Floats:
+        return np.zeros(0) if self._limits is None else self._limits.bounds()
+
+    @property
+    def _allowance(self) -> float:
+        """The cost that a plan may have."""
+        simulator = self._context.simulator
+        if not isinstance(simulator, Priced):
+            return np.inf
+        return float(0 if simulator.allowances[VIOLATIONS] == 0 else simulator.allowances[COST])
+
+    def _try(self, plans: Floats) -> Runs:
+        """Play `plans` (steps, plans, width), and learn from those that fare worse than the first."""
+        runs = _play(self._context, self._root, plans, np.zeros(plans.shape[1], np.int64))
+        times, n_features = np.arange(len(plans))[:, None], runs.features.shape[2]
+        if self._limits is None or self._limits.n_features != n_features:
+            self._limits = StateLimits(n_features)
+        has_failed = (runs.steps < runs.steps[0]) & (runs.scores < runs.scores[0])
+        is_last = (times == runs.steps - 1) & (runs.steps < len(plans))
+        is_violation = (is_last & has_failed) | ((runs.costs > 0) & (self._allowance == 0))
+        is_known = (times < runs.steps) & (is_violation | ~is_last)
+        self._limits.note(runs.features[is_known], is_violation[is_known])
+        return runs
+
+    def _measure(self, plan: Floats, window: int, observations: list[object]) -> tuple[Slopes, Runs]:
+        """By forward differences, each taken away from the nearest constraints."""
+        context, width = self._context, plan.shape[1]
+        matrix, room = self._action_limits(plan[:window], observations)
+        pushes = (room < 4 * tuning.DIFFERENCE) @ matrix
+        times, columns = np.divmod(np.arange(window * width), width)
+        plans = plan[:, None].repeat(1 + len(times), axis=1)
+        plans[times, 1 + np.arange(len(times)), columns] += (
+            np.where(pushes > 0, -1, 1) * tuning.DIFFERENCE * self._units[columns]
+        )
+        # A fine has no slope.
+        plain = copy.copy(context)
+        plain.simulator = context.simulator.frozen()
+        runs = _play(plain, self._root, plans := context.codec.snap(plans), np.append(0, times))
+        context.spent = plain.spent
+        # A repair may have turned a difference, so those of each step are solved together.
+        moves = (plans[times, 1 + np.arange(len(times))] - plans[times, 0]) / self._units
+        inverses = np.linalg.pinv(moves.reshape(window, width, width), rtol=0.01)
+
+        def slopes(values: Floats) -> Floats:
+            changes = np.nan_to_num(values[..., 1:] - values[..., :1], posinf=0, neginf=0)
+            changes = (changes * (runs.steps[1:] == runs.steps[0])).reshape(*values.shape[:-1], window, width)
+            return np.asarray(
+                np.einsum("tij,...tj->...ti", inverses, changes).reshape(*changes.shape[:-2], -1)
+            )
+
+        return Slopes(*map(slopes, (runs.scores, runs.costs.sum(axis=0), runs.features.swapaxes(1, 2)))), runs
+
+    def _action_limits(self, rows: Floats, observations: list[object]) -> tuple[Floats, Floats]:
+        """`matrix @ move <= room` keeps `rows` (steps, width) within their bounds and constraints."""
+        from scipy.linalg import block_diag
+
+        codec, blocks, rooms = self._context.codec, [], []
+        for step, row in enumerate(rows):
+            matrix, lower, upper = np.eye(codec.width), codec.low, codec.high
+            if isinstance(codec.constraints, Constraints):
+                more = codec.constraints.at(observations[min(step, len(observations) - 1)]).linearised(row)
+                matrix, lower, upper = map(np.concatenate, zip((matrix, lower, upper), more, strict=True))
+            sizes = np.linalg.norm(matrix * self._units, axis=1) + 1e-300
+            blocks.append(np.vstack([matrix, -matrix]) * self._units / np.tile(sizes, 2)[:, None])
+            rooms.append(np.append(upper - matrix @ row, matrix @ row - lower) / np.tile(sizes, 2))
+        return block_diag(*blocks), np.maximum(0, np.concatenate(rooms))
+
+    def _solve(self, rows: Floats, slopes: Slopes, here: Runs, observations: list[object]) -> Floats | None:
+        """(numbers,) the best move of `rows` by the quadratic model, within the limits as they are sloped."""
+        if not (size := np.linalg.norm(slopes.score)) > 0:
+            return None
+        matrix, room = self._action_limits(rows, observations)
+        lived, bounds = slice(here.steps[0]), self._bounds()
+        sides = np.flatnonzero(np.isfinite(bounds))
+        signs, columns = np.divmod(sides, len(bounds) // 2 or 1)
+        lines = ((1 - 2 * signs)[:, None] * slopes.features[lived, columns]).reshape(-1, rows.size)
+        gaps = (bounds[sides] - (1 - 2 * signs) * here.features[lived, 0, columns]).ravel()
+        if 0 < self._allowance < np.inf:
+            lines = np.vstack([lines, slopes.cost])
+            gaps = np.append(gaps, (1 - 1e-4) * self._allowance - here.costs[:, 0].sum())
+        sizes = np.linalg.norm(lines, axis=1)
+        lines, gaps = lines[sizes > 0] / sizes[sizes > 0, None], gaps[sizes > 0] / sizes[sizes > 0]
+        curvature = self._curvature if self._curvature.any() else size * np.eye(rows.size)
+        # Limits that cannot all be met are at least not passed any further.
+        for wanted in (gaps, np.maximum(0, gaps)):
+            move = solve_quadratic(
+                curvature, slopes.score, np.vstack([matrix, lines]), np.append(room, wanted)
+            )
+            if move is not None:
+                return move
+        return None
+
+    def _learn(self, move: Floats, change: Floats) -> None:
+        """The BFGS update, with Powell's damping, for a `change` in the slopes of the loss."""
+        if not self._curvature.any() and move @ change > 0:
+            self._curvature = np.eye(len(move)) * tuning.FIRST_CURVATURE * (move @ change) / (move @ move)
+        if (expected := move @ (image := self._curvature @ move)) > 0 and abs(move).max() > tuning.DIFFERENCE:
+            if move @ change < 0.2 * expected:
+                change = image + (change - image) * 0.8 * expected / (expected - move @ change)
+            self._curvature += np.outer(change, change) / (move @ change) - np.outer(image, image) / expected
+
+    def _shift(self, size: int, n_played: int) -> None:
+        kept = self._curvature[n_played:, n_played:][:size, :size]
+        self._curvature = np.eye(size) * (np.diag(kept).min() if len(kept) else 0)
+        self._curvature[: len(kept), : len(kept)] = kept
+
+
+def _play(context: Context, root: Root, plans: Floats, starts: Integers) -> Runs:
+    """Each of `plans` (steps, plans, width) is repaired, and leaves the first at its one of `starts`."""
+    (length, count, _), constraints = plans.shape, context.codec.constraints
+    states, steps, alive = (
+        root.state.repeat(count, axis=0),
+        np.zeros(count, np.int64),
+        np.ones(count, np.bool_),
+    )
+    rewards, costs, features, seen = *np.zeros((2, length, count)), None, [root.observation]
+    for time in range(length):
+        moving, is_own = alive & (starts <= time), starts <= time
+        outcome = context.advance(
+            states, plans[time : time + 1], moving.astype(np.int64), np.zeros((1, count))
+        )
+        sources = np.where(is_own, np.arange(count), 0)
+        states, alive = outcome.states[sources], (moving & ~outcome.ended)[sources]
+        found = np.nan_to_num(outcome.features[sources, :MOST_FEATURES])
+        features = np.zeros((length, *found.shape)) if features is None else features
+        features[time, :, : found.shape[1]] = found[:, : features.shape[2]]
+        rewards[time], steps = outcome.rewards[0, sources], steps + moving[sources]
+        costs[time] = 0 if outcome.costs is None else np.where(moving, outcome.costs, 0)[sources]
+        if isinstance(constraints, Constraints) and constraints.fixed is None and alive[0]:
+            seen += context.simulator.observations(states[:1]) or []
+        if not alive.any():
+            break
+    if context.simulator.estimates and length != root.end and alive.any():
+        weight = context.settings.sign * context.settings.discount
+        rewards[-1, alive] += weight * ModelValue(context)(Leaves(states[alive]))
+    assert features is not None
+    return Runs(score(context, rewards, steps), steps, costs, features, seen)
