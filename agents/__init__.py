@@ -17,6 +17,7 @@ from stepswarm.agents.evaluation.datasets import export_minari
 from stepswarm.agents.evaluation.episodes import Episode, run_episode
 from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.yardsticks import regrets
+from stepswarm.agents.feedback_policy import FeedbackPolicy
 from stepswarm.agents.pictures import plot_decision
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.planner.support.checks import NotApplicableError
@@ -26,6 +27,7 @@ __all__ = [
     "CEMAgent",
     "Comparison",
     "Episode",
+    "FeedbackPolicy",
     "MCTSAgent",
     "MPPIAgent",
     "ModelBasedAgent",

@@ -19,11 +19,12 @@ class Agent(ABC):
 
     Attributes:
         last_decision: The last action with its evidence, or None before the first.
-        training_steps: The env steps that it learns from before it plays.
+        training_steps, training_seconds: What it spends on learning before it plays.
         sees: What it decides from: "observations", the env's "present state", or its "secrets too".
     """
 
     training_steps: int = 0
+    training_seconds: float = 0.0
     sees: str = UNSTATED
 
     def __init__(self, env: Env) -> None:
@@ -55,14 +56,10 @@ class Agent(ABC):
         if episode_start is not None and np.any(episode_start):
             self.reset()
         info = None if action_masks is None else {MASK: np.ravel(action_masks)}
-        space, part = self.env.observation_space, observation
-        while isinstance(space, (spaces.Dict, spaces.Tuple)):
-            key: Any = next(iter(space)) if isinstance(space, spaces.Dict) else 0
-            space, part = space[key], part[key]
-        if space.shape is None or np.ndim(part) == len(space.shape):
+        if (count := batch_size(self.env.observation_space, observation)) is None:
             return self.act(observation, info), None
-        if len(part) != 1:
-            raise ValueError(f"an agent plays one env, but predict() was given {len(part)} observations")
+        if count != 1:
+            raise ValueError(f"an agent plays one env, but predict() was given {count} observations")
         action = self.act(next(iterate(batch_space(self.env.observation_space, 1), observation)), info)
         batch: Any = create_empty_array(self.env.action_space)
         return concatenate(self.env.action_space, [action], batch), None
@@ -70,3 +67,11 @@ class Agent(ABC):
     def close(self) -> None:
         """Release whatever the agent holds. The env stays open."""
         return
+
+
+def batch_size(space: spaces.Space[Any], observation: Any) -> int | None:
+    """How many of `space` are in `observation`; or None, if it is a single one."""
+    while isinstance(space, (spaces.Dict, spaces.Tuple)):
+        key: Any = next(iter(space)) if isinstance(space, spaces.Dict) else 0
+        space, observation = space[key], observation[key]
+    return None if space.shape is None or np.ndim(observation) <= len(space.shape) else len(observation)

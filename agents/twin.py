@@ -68,6 +68,12 @@ class Twin:
             fit.note_start()
         return steps
 
+    def set(self, observation: Any) -> None:
+        """To a measurement, with no step."""
+        if not self._has_begun:
+            self._begin()
+        self._sync(self._env, copy.deepcopy(observation))
+
     def _begin(self) -> None:
         # A twin that the user has reset, perhaps with options, is left as it is.
         stack = read_stack(self._env)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 from numbers import Integral
 from typing import Any
 
@@ -14,12 +15,13 @@ from stepswarm.planner.graph.search import GraphSearch, action_menu
 from stepswarm.planner.learning.search import FeedbackSearch, can_learn
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plans.search import PlanSearch
+from stepswarm.planner.practice.search import PracticeSearch
 from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import Settings
-from stepswarm.planner.settings.sizing import decision_budget, plain_budget
+from stepswarm.planner.settings.sizing import decision_budget, plain_budget, usual_horizon
 from stepswarm.planner.simulation.simulator import Root, Simulator
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.support.checks import check_flag
 from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.guide import FMCGuide
@@ -30,7 +32,7 @@ from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, t
 
 
 class StepSwarm:
-    """Chooses an action for any root. Between the roots of one episode, it keeps what it has learnt."""
+    """Chooses an action for any root. It keeps what it learns from one root, and one episode, to the next."""
 
     _only_improving = False
 
@@ -44,12 +46,40 @@ class StepSwarm:
         pools = settings.uses("pooling") and settings.accumulate_rewards
         self._menu = action_menu(self._context) if pools else None
         self._pace = Pace(self._context)
+        self._restore({})
+
+    def _restore(self, stored: Stored) -> None:
+        """Start from what `_stored` gave. Raises `ValueError` or `LookupError` if it does not fit."""
+        self._practice, self._kept = PracticeSearch(self._context, part("skill", stored)), stored
+        self._feedback: FeedbackSearch | None = None
         self.reset()
 
+    def _stored(self) -> Stored:
+        """All that has been learnt, with the latest policy as the part "controller"."""
+        skill = self._practice.skill
+        practised = skill.stored() if skill is not None and skill.n_spans else {}
+        return self._kept | practised | (self._feedback.stored() if self._feedback else {})
+
+    def _train(self, root: Root, budget: int, seconds: float) -> int:
+        """Learn from `root`, with no decision. Returns the steps that were simulated."""
+        context, root = self._context, root.within(self._context.settings.horizon)
+        context.set_budget(budget)
+        context.deadline = time.perf_counter() + seconds
+        if self._last_root is None or root.state is not self._last_root.state:
+            self._enter(root)
+            self._scale.adapt(root)
+        if context.luck_matters:
+            self._feedback = self._feedback or FeedbackSearch(context, root, self._kept)
+            self._feedback.train(root)
+        else:
+            self._practice.train(root)
+        return context.spent
+
     def reset(self) -> None:
-        """Forget the episode. `decide` does so itself when a root does not follow the last one."""
+        """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""
         self._plans, self._scale = PlanSearch(self._context), ActionScale(self._context)
-        self._feedback: FeedbackSearch | None = None
+        self._kept, self._feedback = self._kept | (self._feedback.stored() if self._feedback else {}), None
+        self._practice.reset()
         self._graph: GraphSearch | None = None
         self._first_root: Root | None = None
         self._last_root: Root | None = None
@@ -168,11 +198,13 @@ class StepSwarm:
             search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
             search.finish()
             return search.finalists()
+        if self._practice.leads(root):
+            return self._practice.search(root)
         self._scale.adapt(root)
         if not ((self._learns() or context.simulator.suggests) and context.settings.accumulate_rewards):
             self._feedback = None
             return self._search_plainly(root)
-        self._feedback = self._feedback or FeedbackSearch(context, root)
+        self._feedback = self._feedback or FeedbackSearch(context, root, self._kept)
         return self._feedback.search(root, self._search_plainly, self._learns)
 
     def _learns(self) -> bool:
@@ -185,6 +217,8 @@ class StepSwarm:
                 if (pooled := self._graph.search(root)) is not None:
                     return pooled
         self._graph = None
+        if (plan := self._practice.suggest(root, usual_horizon(self._context))) is not None:
+            self._plans.offer(root, plan)
         return self._plans.search(root)
 
     def _follow(self, root: Root) -> Finalists | None:

@@ -93,6 +93,7 @@ RETRIAL_SHARE = 0.1  # Of a large round of learning.
 LONGEST_PAUSE, YOUTH = 15, 100_000  # Decisions that a loser sits out; but no learner with fewer steps.
 POLICY_TRIAL_SHARE, TRIAL_TRIES = 0.1, (4, 512)  # Enough to see a difference of a few percent.
 LEARNING_SHARE, AMPLE_EXPERIENCE = 0.9, 600_000  # Of the rest, at first; and the steps that halve it.
+KEPT_EXPERIENCE = 1_000_000  # The most that counts in a new episode, so that learning goes on.
 LOAN_SHARE, LARGEST_LOAN = 0.55, 1_500_000  # Of each later default budget, spent on the first; and in all.
 FOLLOWING_DIVISOR = 16  # Between two searches of `replan_every`.
 
@@ -141,3 +142,24 @@ PRICE_GAIN, PRICE_RESPONSE = 0.2, 0.5  # The least such move; and a further move
 COST_MARGIN, LEAST_COST_SCALE = 0.03, 0.25  # Of a limit: what is kept in hand, and the unit of an excess.
 FINE = 1e5  # In ordinary rewards, for passing an allowance where there is no chance.
 DESPAIR = 2.0  # A limit that is still passed, at a level this near the highest, cannot be met.
+
+# Practice. A pair of numbers is for a young skill and for an old one.
+LONG_EPISODE, LEAST_PRACTICE_BUDGET, LEAST_BEAM_BUDGET = 300, 512, 16  # With less, plans alone do better.
+SEGMENT_SECONDS, VALUE_SECONDS = 0.035, 1.4  # An action is held for the first; rewards fade over the second.
+VALUE_STEPS = 50  # The latter, where a step has no duration.
+ADOLESCENCE, AMPLE_PRACTICE = 500_000, 1_500_000  # Steps to half maturity; and to where practice tapers off.
+PRACTICE_UNITS, PRACTICE_RATE, PRACTICE_AVERAGING = 96, (2e-3, 5e-4), 0.05
+PRACTICE_WALKERS, CHILDREN, SPAN = 9, 5, 16  # With more children, too few states are seen.
+CHILD_SPREAD, SHARPNESS = (0.45, 0.22), 3.0  # Of half the range; and a child's log weight, for a deviation.
+TRACE_DECAY, VALUE_UNIT = 0.7, 0.3  # Peng's lambda; and the critic's unit, as a share of a typical value.
+REPLAYS, REPLAYED_SPANS, FITS = 2, 4, 2  # For each step of a segment: sets of spans, and passes over each.
+REPLAY_WINDOW, FEWEST_SPANS = 300, 24
+ENDING_LOSS = 0.6  # In typical values, for an old skill. A young one would settle for standing still.
+LIFE_HORIZONS, ROOT_SHARE = 6, 0.5  # A walker's mean life; and its chance to restart from the latest root.
+BEAM_SHARE, AMPLE_BEAM = (
+    (0.25, 0.1),
+    256,
+)  # Of a budget; and the segments that a search gets before any practice.
+BEAM_REACH, BEAM_ASPECT = (1.0, 0.5), (1, 8)  # The most depth, in horizons; and walkers for each epoch.
+BEAM_CHILDREN, BEAM_SPREAD, BEAM_LOSS = 4, 0.3, 1.0
+PREPARING_CHUNK = 2**17  # Steps between two looks at the clock and the progress bar, where steps are quick.

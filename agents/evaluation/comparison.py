@@ -54,7 +54,8 @@ def compare(
         max_steps: A time limit, in place of the env's own.
         training_runs: How many times a learner is trained. The runs take the episodes in turn.
         env_args: Keywords for every env.
-        settings: For every agent that takes them; or, as "label.setting", for one.
+        settings: For every agent that takes them; or, as "label.setting", for one. With "prepare", a number
+            of steps, the swarm first learns as a learner trains.
         twin: The env that each agent with the setting `sync` plans on. By default, another of the played one.
         metrics: Keys of `info` to report beside the cost. Each is summed over an episode, unless it ends in
             ":mean", ":min", ":max" or ":last".

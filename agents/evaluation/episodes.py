@@ -17,6 +17,8 @@ from stepswarm.envs.inspection.wrappers import Onlooker, read_stack
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner.support.checks import check_integer, check_real, check_seed
 
+MOST_FORECASTS = 64
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -32,6 +34,7 @@ class Episode:
         training_run: In a comparison, which of a learner's runs, or of several models, played it.
         metrics: The total of `info["cost"]`, and the `metrics` that were asked for, if steps gave them.
         prediction_error: The mean of the decisions' own.
+        forecasts: At some steps: the step, the return that the agent expected from there, and the real one.
     """
 
     seed: int | None
@@ -48,6 +51,8 @@ class Episode:
     training_run: int | None = None
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     prediction_error: float | None = None
+    training_seconds: float = 0.0
+    forecasts: list[list[float]] = field(default_factory=list, repr=False, hash=False)
 
 
 class Score(Onlooker):
@@ -94,7 +99,7 @@ def run_episode(
     if isinstance(agent, PlanningAgent) and agent._twin is not None and agent.env.unwrapped is env.unwrapped:
         raise ValueError("an agent with sync sets its own env, so it must be built on a twin of the plant")
     score, simulated_steps, seconds, simulator = Score(env, read_metrics(metrics)), 0, 0.0, "none"
-    errors: list[float] = []
+    errors, forecasts = list[float](), list[list[float]]()
     with ExitStack() as stack:
         stack.enter_context(seeded_globals(check_seed(seed)))
         played: Env = score
@@ -115,6 +120,8 @@ def run_episode(
                 simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
                 if (error := getattr(decision, "prediction_error", None)) is not None:
                     errors += [error] * math.isfinite(error)
+                if (hope := getattr(decision, "expected_return", None)) is not None and math.isfinite(hope):
+                    forecasts.append([len(score.actions), float(hope), score.total_reward])
             observation, _, _, _, info = played.step(action)
             if on_step is not None:
                 on_step()
@@ -122,7 +129,13 @@ def run_episode(
     costs = simulated_steps, seconds, int(getattr(agent, "training_steps", 0))
     grounds = str(getattr(agent, "sees", UNSTATED)), not isinstance(agent, PlanningAgent) or agent.exact
     measures = score.meter.summaries(), statistics.fmean(errors) if errors else None
-    return Episode(seed, *outcome, *costs, simulator, tuple(score.actions), *grounds, None, *measures)
+    # A power of two apart, so that episodes of other lengths share steps.
+    stride = 2 ** (len(forecasts) // MOST_FORECASTS).bit_length()
+    forecasts = [[step, hope, score.total_reward - before] for step, hope, before in forecasts[::stride]]
+    learning = float(getattr(agent, "training_seconds", 0)), forecasts
+    return Episode(
+        seed, *outcome, *costs, simulator, tuple(score.actions), *grounds, None, *measures, *learning
+    )
 
 
 def innermost_wrapper(agent: Any, env: Env) -> Any:

@@ -108,12 +108,18 @@ class Comparison:
         if episodes:
             return pandas.DataFrame(
                 cell._asdict()
-                | {name: value for name, value in vars(episode).items() if name != "metrics"}
+                | {
+                    name: value
+                    for name, value in vars(episode).items()
+                    if name not in ("metrics", "forecasts")
+                }
                 | {f"info.{name}": value for name, value in episode.metrics.items()}
                 for cell, result in self._results.items()
                 for episode in result.episodes.values()
             )
-        return pandas.DataFrame(self.rows()).drop(columns=["seeds", "returns", "lengths", "failures"])
+        return pandas.DataFrame(self.rows()).drop(
+            columns=["seeds", "returns", "lengths", "failures", "forecasts"]
+        )
 
     def to_rliable(self, *, normalise: bool = True) -> dict[str, Floats]:
         """(runs, tasks) scores for each agent that finished every episode, as rliable takes them.
@@ -172,6 +178,7 @@ class Comparison:
             "simulated_steps_per_decision": per_decision([each.simulated_steps for each in episodes]),
             "milliseconds_per_decision": per_decision([1000 * each.seconds for each in episodes]),
             "training_steps": max((each.training_steps for each in episodes), default=None),
+            "training_seconds": max((each.training_seconds for each in episodes), default=None),
             "optimum": self._yardsticks[cell.env].optimum,
             "regret_per_decision": self._yardsticks[cell.env].regrets.get(cell),
             **self._measures(result),
@@ -181,6 +188,7 @@ class Comparison:
             "seeds": list(result.episodes),
             "returns": returns,
             "lengths": [each.steps for each in episodes],
+            "forecasts": _mean_forecasts(episodes),
         }
 
     def _measures(self, result: Result) -> Row:
@@ -271,6 +279,12 @@ class Comparison:
             if all(each.episodes and not each.failures for each in results):
                 arrays[key] = np.array([each.returns for each in results]).T
         return arrays
+
+
+def _mean_forecasts(episodes: Sequence[Episode]) -> list[list[float]]:
+    """By step, over the episodes that have a forecast for it."""
+    table = np.reshape([each for episode in episodes for each in episode.forecasts], (-1, 3))
+    return [table[table[:, 0] == step].mean(axis=0).tolist() for step in np.unique(table[:, 0])]
 
 
 def _estimate(samples: Sequence[float], groups: Groups, possible: tuple[float, float] | None) -> Estimate:

@@ -22,10 +22,16 @@ FILE_NAME = "episodes.jsonl"
 LINE_START = b'{"format_version":'
 TYPES = {
     **dict.fromkeys(("seed", "steps", "simulated_steps", "training_steps"), int),
-    **dict.fromkeys(("total_reward", "seconds"), int | float),
+    **dict.fromkeys(("total_reward", "seconds", "training_seconds"), int | float),
     **dict.fromkeys(("env", "agent", "simulator", "sees"), str),
     **dict.fromkeys(("budget", "training_run"), int | None),
-    **{"actions": list, "packages": dict, "metrics": dict, "prediction_error": int | float | None},
+    **{
+        "actions": list,
+        "forecasts": list,
+        "packages": dict,
+        "metrics": dict,
+        "prediction_error": int | float | None,
+    },
 }
 
 

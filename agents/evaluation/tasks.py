@@ -3,6 +3,7 @@
 import dataclasses
 import dis
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, redirect_stdout, suppress
@@ -14,8 +15,9 @@ from stepswarm.agents.evaluation.entries.agents import AgentEntry
 from stepswarm.agents.evaluation.entries.envs import EnvEntry
 from stepswarm.agents.evaluation.entries.histories import LONGEST_EPISODE
 from stepswarm.agents.evaluation.episodes import Episode, innermost_wrapper, run_episode
-from stepswarm.agents.evaluation.seeding import AGENT, derived_seed, seeded_entropy, seeded_globals
+from stepswarm.agents.evaluation.seeding import AGENT, OWN, derived_seed, seeded_entropy, seeded_globals
 from stepswarm.agents.trained import adopt_statistics
+from stepswarm.envs.inspection.conventions import reset_env
 from stepswarm.envs.inspection.reach import package_of
 from stepswarm.envs.inspection.wrappers import has_limit, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, SimulatorError
@@ -103,11 +105,16 @@ def _build(task: Task, env: Env, stack: ExitStack) -> Any:
         agent = stack.enter_context(
             task.agent.built(task.env, env, seed, task.cell.budget, task.training_run or 0)
         )
+        started = time.perf_counter()
+        # Here, so that no episode is charged for it.
         if isinstance(agent, LearningAgent):
             try:
-                agent.train()  # Here, so that no episode is charged for it.
+                agent.train()
             except SimulatorError as error:
                 raise NotApplicableError(str(error)) from error
+            agent.training_seconds += time.perf_counter() - started
+        elif (steps := task.agent.settings.get("prepare")) and hasattr(agent, "prepare"):
+            agent.prepare(*reset_env(env, derived_seed(seed, OWN)), steps=steps, progress=False)
     return agent
 
 
@@ -123,9 +130,10 @@ def _episode(task: Task, agent: Any, home: Any, seed: int, on_step: Callable[[],
             env = stack.enter_context(closing(task.env.make(seed)))
             for layer, trained in zip(read_stack(env).layers, read_stack(home).layers, strict=False):
                 adopt_statistics(layer, trained)
-            holder = innermost_wrapper(agent, home) or agent
-            holder.env = env
-            stack.callback(setattr, holder, "env", home)
+            if not task.agent.settings.get("sync"):
+                holder = innermost_wrapper(agent, home) or agent
+                holder.env = env
+                stack.callback(setattr, holder, "env", home)
         limit = None if has_limit(env) else LONGEST_EPISODE
         episode = run_episode(env, agent, seed=seed, max_steps=limit, on_step=on_step, metrics=task.metrics)
     if episode.steps == limit and not episode.terminated:

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from stepswarm.planner import tuning
+from stepswarm.planner.learning.controller import Controller
 from stepswarm.planner.learning.regression import Regression
 from stepswarm.planner.learning.rollouts import Course, Positions
 from stepswarm.planner.settings.context import Context
@@ -33,6 +34,7 @@ class Actor(ABC):
     Attributes:
         n_members: The siblings in a branching.
         rate: Adam's, at first.
+        span: The working range of actions when it was made.
     """
 
     n_members = tuning.SIBLINGS
@@ -41,6 +43,7 @@ class Actor(ABC):
 
     def __init__(self, course: Course) -> None:
         self._codec, self._rng, self._variance = course.context.codec, course.context.rng, 0.0
+        self.span = course.context.span
 
     @abstractmethod
     def __call__(self, positions: Positions, draws: Floats) -> Floats: ...
@@ -56,6 +59,10 @@ class Actor(ABC):
     @abstractmethod
     def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
         """(outputs, groups) better outputs, given the `scores` (members, groups) of a branching."""
+
+    @abstractmethod
+    def controller(self, mixing: Floats) -> Controller:
+        """Its `favourite`, with inputs from `mixing` (inputs, features + 1)."""
 
     def frozen(self) -> Self:
         """A copy to act by, which further learning leaves as it is."""
@@ -93,6 +100,10 @@ class Gaussian(Actor):
 
     def favourite(self, position: Positions) -> Floats:
         return np.asarray(self(position, np.zeros(1))[0])
+
+    def controller(self, mixing: Floats) -> Controller:
+        outputs, width = np.column_stack([np.diag(self._reach), self._centre]), self._codec.width
+        return Controller.of(self.fit.network, mixing, outputs, np.arange(width + 1), np.full(width, np.nan))
 
     def imitate(self, inputs: Singles, actions: Floats) -> None:
         """Fit `actions` (samples, width) at `inputs` (inputs, samples)."""
@@ -150,6 +161,10 @@ class Categorical(Actor):
         if codec.width > MOST_OUTPUTS or (is_masked and codec.n_choices > MOST_OUTPUTS):
             return False
         return sum(map(len, _levels(context, is_masked))) <= MOST_OUTPUTS
+
+    def controller(self, mixing: Floats) -> Controller:
+        outputs = np.column_stack([np.eye(len(self._levels)), self._prior])
+        return Controller.of(self.fit.network, mixing, outputs, self._edges, self._levels)
 
     def _bar(self, logits: Any, positions: Positions) -> Any:
         logits += self._prior

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from stepswarm.planner import tuning
 from stepswarm.planner.learning.actors import Categorical, Gaussian
 from stepswarm.planner.learning.learner import Learner
 from stepswarm.planner.learning.rollouts import Course
 from stepswarm.planner.learning.trial import Trial
+from stepswarm.planner.support.arrays import Stored, part, under
 
 
 class Turns:
@@ -37,13 +40,25 @@ class League:
         leader: The best, by the trials so far.
     """
 
-    def __init__(self, course: Course) -> None:
-        self._context = context = course.context
+    def __init__(self, course: Course, stored: Stored) -> None:
+        self._course, self._context = course, (context := course.context)
         kinds = [
             kind for kind in (Gaussian, Categorical) if kind.suits(context, course.root.mask is not None)
         ]
         self.turns = {Learner(course, kind): Turns() for kind in kinds}
         self.leader, self._restart_at = next(iter(self.turns), None), tuning.FIRST_RESTART
+        for learner in self.turns:
+            if own := part(type(learner.actor).__name__.lower(), stored):
+                learner.restore(own)
+                self.leader = learner if own["leads"].any() else self.leader
+                self._restart_at = max(self._restart_at, 2 * learner.experience)
+
+    def stored(self) -> Stored:
+        found = {"origin": self._course.origin}
+        for learner in self.turns:
+            leads = {"leads": np.array([int(learner is self.leader)])}
+            found |= under(type(learner.actor).__name__.lower(), learner.stored() | leads)
+        return found
 
     @property
     def experience(self) -> int:

@@ -19,7 +19,7 @@ from stepswarm.planner import tuning
 from stepswarm.planner.learning.actors import Actor, Gaussian
 from stepswarm.planner.learning.regression import Regression
 from stepswarm.planner.learning.rollouts import Course, Positions, Rollouts, user_value
-from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.arrays import Floats, Integers, Stored, part, under
 from stepswarm.planner.support.penalties import CLIFF, ordinary_size
 from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
@@ -37,6 +37,23 @@ class Learner:
         self._critic = Regression(course.n_inputs, 1, course.context.rng, is_critic=True)
         self._rate = self._trust = self._ordinary = self.worst_gap = 0.0
         self._agreement, self.experience = np.zeros(2), 0
+
+    def stored(self) -> Stored:
+        facts = [self._rate, self._trust, self._ordinary, self.worst_gap, self.experience, *self._agreement]
+        networks = under("actor", self.actor.fit.network.stored()) | under(
+            "critic", self._critic.network.stored()
+        )
+        return networks | {"facts": np.array(facts), "span": self.actor.span}
+
+    def restore(self, stored: Stored) -> None:
+        """Its experience counts for only so much, since the env may have changed."""
+        with self._context.within(self._context.codec.snap(stored["span"].reshape(2, -1))):
+            self.actor = type(self.actor)(self._course)
+        self.actor.fit.restore(part("actor", stored))
+        self._critic.restore(part("critic", stored))
+        self._rate, self._trust, self._ordinary, self.worst_gap, experience = stored["facts"][:5].tolist()
+        self._agreement = stored["facts"][5:].reshape(2)
+        self.experience = int(np.clip(experience, 0, tuning.KEPT_EXPERIENCE))
 
     def value(self, positions: Positions) -> Floats:
         """(walkers,) the score to come, for walkers whose episode goes on."""

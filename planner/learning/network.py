@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.learning.products import correlate, multiply
-from stepswarm.planner.support.arrays import Integers, Singles
+from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
 from stepswarm.planner.support.compiler import in_place, inlined, kernel
 
 BATCH = 144  # Samples at once. A multiple of `LANES` that is no power of two keeps them in the first cache.
 FARTHEST = 20  # Standard deviations. An input that lies further out counts as lying there.
+MOST_UNITS = 1024
 WEIGHTS, AVERAGE, MOMENTUM, SQUARES = range(4)  # Rows of `Network.numbers`.
 
 
@@ -48,6 +49,27 @@ class Network:
         assert (inputs.shape[1], targets.shape[1]) == (self.scaling.shape[1], self.shape[2])
         data, rates = (inputs, targets, order, self.scaling, self.unit), (rate, averaging)
         self.n_updates = _fit(self.numbers, self.shape, self.n_updates, data, rates)
+
+    def layers(self) -> list[Floats]:
+        """The three matrices that it answers with. `_forward` gives their layout."""
+        return [layer.astype(np.float64) for layer in _layers(self.numbers[AVERAGE], self.shape)]
+
+    def stored(self) -> Stored:
+        facts = np.array([*self.shape, self.n_updates, self.unit], np.float64)
+        return {"numbers": self.numbers.copy(), "scaling": self.scaling.copy(), "facts": facts}
+
+    @classmethod
+    def restored(cls, stored: Stored, n_inputs: int, n_outputs: int) -> "Network":
+        """Raises `ValueError` unless `stored` is a network of that shape."""
+        *shape, n_updates, unit = stored["facts"].tolist()
+        if shape[::2] != [n_inputs + 1, n_outputs] or not (
+            0 < shape[1] <= MOST_UNITS and unit > 0 <= n_updates
+        ):
+            raise ValueError(f"a network does not have {n_inputs} inputs and {n_outputs} outputs")
+        network = cls(n_inputs, int(shape[1]), n_outputs, np.random.default_rng(0))
+        network.numbers[:], network.scaling[:] = stored["numbers"], stored["scaling"]
+        network.n_updates, network.unit = int(n_updates), unit
+        return network
 
     def shrink(self, factor: float) -> None:
         """Scale down all but the linear term."""

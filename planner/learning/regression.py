@@ -8,7 +8,7 @@ import numpy as np
 
 from stepswarm.planner import tuning
 from stepswarm.planner.learning.network import BATCH, Network
-from stepswarm.planner.support.arrays import Floats, Integers, Singles
+from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
 
 MOST_NUMBERS, MOST_SAMPLES = 2**22, 2**16
 STANDARDIZED_ON = 1024
@@ -45,6 +45,30 @@ class Regression:
         if not self._is_critic:
             self.network.shrink(np.exp(-tuning.SHRINKAGE * count / window))
         self.network.fit(self._inputs, self._targets, order, rate, averaging)
+
+    @property
+    def has_samples(self) -> bool:
+        return self._count > 0
+
+    def restore(self, stored: Stored) -> None:
+        """Go on from a stored network, whose units stay until enough new samples have been seen."""
+        self.network = Network.restored(stored, self._inputs.shape[1], self._targets.shape[1])
+        self._standardize_at = 8 * STANDARDIZED_ON * (self.network.n_updates > 0)
+
+    def mixing(self, origin: Floats) -> Floats:
+        """(inputs, features + 1) from features, which are the first inputs plus `origin`, to all inputs.
+
+        The others tell the time, and are predicted by least squares.
+        """
+        inputs = self._inputs[: min(self._count, len(self._inputs))][-4 * STANDARDIZED_ON :].astype(
+            np.float64
+        )
+        (centre, gain), size = self.network.scaling, len(origin)
+        slopes = np.linalg.lstsq(
+            (inputs - centre)[:, :size] * gain[:size], (inputs - centre)[:, size:], 1e-3
+        )[0]
+        matrix = np.vstack([np.eye(size), slopes.T * gain[:size]])
+        return np.column_stack([matrix, centre - matrix @ (origin + centre[:size])])
 
     def _recent(self, count: int, window: int) -> Integers:
         return (self._count - 1 - self._rng.integers(window, size=count)) % len(self._inputs)

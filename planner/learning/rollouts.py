@@ -84,14 +84,15 @@ class Course:
 
     Attributes:
         root, start: The present root, and the same as one walker's position.
+        origin: (features,) inputs are offsets from these, and so keep their precision as singles.
         steps_left: From there, or `NO_LIMIT`.
         discount: The user's; or in a long episode, one that keeps values in reach of the rollouts.
     """
 
     root: Root
 
-    def __init__(self, context: Context, root: Root) -> None:
-        self.context, self._n_roots, self._origin = context, 0, np.zeros(0)
+    def __init__(self, context: Context, root: Root, origin: Floats | None = None) -> None:
+        self.context, self._n_roots, self.origin = context, 0, np.zeros(0) if origin is None else origin
         is_long = (root.steps_left or NO_LIMIT) > tuning.LEARNING_HORIZON
         self.discount = min(context.settings.discount, tuning.LONG_DISCOUNT if is_long else 1)
 
@@ -104,33 +105,18 @@ class Course:
         is_new = self._n_roots == 0 or root.state is not self.root.state
         context, self.root, self.steps_left = self.context, root, root.steps_left or NO_LIMIT
         self._n_roots, times = self._n_roots + is_new, np.zeros(1, np.int64)
-        features = context.advance(
-            root.state, np.array([[context.codec.centre]]), times, np.zeros((1, 1))
-        ).features
-        if not np.isfinite(features).all() and np.size(root.observation) == features.size:
-            features = np.asarray(root.observation, dtype=np.float64).reshape(features.shape)
-        if self._n_roots == 1 and is_new:
-            # Offsets from one state keep their precision as singles.
-            self._origin = np.nan_to_num(
-                features[0] if features.size else self._any_features(root), posinf=0, neginf=0
-            )
+        features = root_features(context, root)
+        if self._n_roots == 1 and is_new and len(self.origin) == 0:
+            self.origin = np.nan_to_num(some_features(context, root, features), posinf=0, neginf=0)
         masks = None if root.mask is None else root.mask[None]
         keys = None if root.key is None else np.full(1, root.key)
         self.start = Positions(root.state, self._inputs(features, times), times, masks, keys)
         return is_new
 
-    def _any_features(self, root: Root) -> Floats:
-        """Those of the next state, where the simulator cannot describe one that no step has led to."""
-        context, rows = self.context, self.context.codec.centre[None].copy()
-        rows = rows if root.mask is None else context.codec.obey(root.mask[None], rows, context.redraws)
-        return np.asarray(
-            context.advance(root.state, rows[None], np.ones(1, np.int64), np.zeros((1, 1))).features[0]
-        )
-
     def _inputs(self, features: Floats, times: Integers) -> Singles:
         columns = np.ascontiguousarray(features.T, dtype=np.float64)
         left = np.minimum(self.steps_left - times, _NEARNESS.shape[1] - 1)
-        return _describe(columns, self._origin, _NEARNESS, left, times + self._n_roots).T
+        return _describe(columns, self.origin, _NEARNESS, left, times + self._n_roots).T
 
     def roll_out(
         self,
@@ -196,6 +182,24 @@ class Course:
         if value is not None and lasts.any():
             scores[lasts] += discount * weights[-1] * value(rollouts.track[-1].take(np.flatnonzero(lasts)))
         return np.asarray(scores)
+
+
+def root_features(context: Context, root: Root) -> Floats:
+    """(1, features) as far as the simulator can describe a state that no step has led to."""
+    actions, lengths = np.array([[context.codec.centre]]), np.zeros(1, np.int64)
+    features = context.advance(root.state, actions, lengths, np.zeros((1, 1))).features
+    if not np.isfinite(features).all() and np.size(root.observation) == features.size:
+        return np.asarray(root.observation, dtype=np.float64).reshape(features.shape)
+    return features
+
+
+def some_features(context: Context, root: Root, features: Floats) -> Floats:
+    """(features,) the root's `features`; or if it has none, those of a next state."""
+    if features.size == 0:
+        rows = context.codec.centre[None].copy()
+        rows = rows if root.mask is None else context.codec.obey(root.mask[None], rows, context.redraws)
+        features = context.advance(root.state, rows[None], np.ones(1, np.int64), np.zeros((1, 1))).features
+    return np.asarray(features[0])
 
 
 def user_value(context: Context) -> Value | None:

@@ -21,7 +21,7 @@ from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import loan, plain_budget
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.arrays import Floats, Stored, part, under
 from stepswarm.planner.swarm.search import Advice, Finalists, Script
 
 # With the learners, the keys of a trial's policies.
@@ -43,12 +43,15 @@ def can_learn(context: Context) -> bool:
 class FeedbackSearch:
     """Searches at each step of one episode, and keeps what it has learnt between them.
 
+    It starts from what was `stored`.
+
     Attributes:
         tail: The key of the policy that the last race followed; or None if the rival's advice was played.
     """
 
-    def __init__(self, context: Context, root: Root) -> None:
-        self._context, self._course, self._first_left = context, Course(context, root), root.steps_left
+    def __init__(self, context: Context, root: Root, stored: Stored) -> None:
+        self._context, self._stored, self._first_left = context, part("league", stored), root.steps_left
+        self._course = Course(context, root, self._stored.get("origin"))
         self._league: League | None = None
         self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
         self._script: Floats | None = None  # What is left of the plan that last beat the user's policy.
@@ -59,7 +62,7 @@ class FeedbackSearch:
         """`rival` is a search of another kind. `learns()` says whether learning is still of use."""
         context, suggests = self._context, self._context.simulator.suggests
         self._enter(root)
-        self._league = (self._league or League(self._course)) if learns() else None
+        self._league = (self._league or League(self._course, self._stored)) if learns() else None
         self._was_uniform, self.tail = self.tail is UNIFORM and self._league is not None, None
         due, budget, found = self._league.due() if self._league else [], context.remaining, None
         if suggests and 0 < budget < tuning.LEAST_TRIAL_BUDGET:
@@ -86,6 +89,29 @@ class FeedbackSearch:
             else self._try([], advice, context.remaining // (2 if suggests else 8))
         )
         return self._decide(trial, due, found, advice)
+
+    def train(self, root: Root) -> None:
+        """Spend what is left of the budget on learning."""
+        context = self._context
+        self._course.enter(root)
+        league = self._league = self._league or League(self._course, self._stored)
+        usual, due = context.remaining // 32, league.due() or list(league.turns)
+        if due and usual >= tuning.LEAST_TRIAL_BUDGET // 8:
+            trial = self._try(due, {}, usual)
+
+            def retry(steps: int) -> Trial:
+                return self._try(due, {}, max(usual, steps)) if context.remaining >= usual else trial
+
+            league.teach(due, trial, context.remaining - usual, retry)
+            league.note(due, league.leader)
+
+    def stored(self) -> Stored:
+        """What has been learnt since it started, if anything."""
+        leader = self._league and self._league.leader
+        if not (self._league and leader and leader.actor.fit.has_samples):
+            return {}
+        controller = leader.actor.controller(leader.actor.fit.mixing(self._course.origin))
+        return under("league", self._league.stored()) | under("controller", controller._asdict())
 
     def follow(self, root: Root) -> Finalists | None:
         """A race on the last one's policy, with a small part of the budget; or None if that is too little."""

@@ -35,6 +35,8 @@ class Editor:
     def improve(self, root: Root, plan: Floats | None, length: int, budget: int) -> Floats | None:
         """(steps, width) `plan`, or a better one of up to `length` steps that was found within `budget`."""
         context, stop_at = self._context, self._context.spent + budget
+        if tuning.FEWEST_VARIATIONS * length * context.codec.width > MOST_NUMBERS:
+            return plan
         starts = np.tile(plain_actions(context, tuning.START_LEVELS), (length, 1, 1))
         if plan is not None:
             starts = np.concatenate([held(context, plan, length)[:, None], starts], 1)

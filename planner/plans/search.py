@@ -48,6 +48,14 @@ class PlanSearch:
         self._plan, self._plan_ends = path.actions[1:] if keeps else None, keeps and path.ended
         self._predicted = path.rewards[1:]
 
+    def offer(self, root: Root, plan: Floats) -> None:
+        """Start from `plan` (steps, width), if it does better than the one that was kept."""
+        context = self._context
+        if self._plan is not None and 8 * (length := max(len(plan), len(self._plan))) <= context.remaining:
+            plans = np.stack([held(context, each, length) for each in (self._plan, plan)], axis=1)
+            plan = plans[:, score(context, *replay(context, root, plans[: root.steps_left], 1)).argmax()]
+        self._plan = plan
+
     def look_further(self) -> None:
         """Scout in the next search, since something else is taking care of what lies near."""
         self._until_scout, self._n_polishes = 0, max(self._n_polishes, tuning.POLISHES_BEFORE_SCOUTING)

@@ -20,3 +20,14 @@ Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 States = NDArray[Any]
 Places = NDArray[np.uint32]  # Indices with no sign, which a kernel need not test for wrapping around.
+Stored = dict[str, NDArray[Any]]  # What has been learnt, by dotted names.
+
+
+def under(prefix: str, stored: Stored) -> Stored:
+    """`stored`, with `prefix` before each name."""
+    return {f"{prefix}.{name}": array for name, array in stored.items()}
+
+
+def part(prefix: str, stored: Stored) -> Stored:
+    """The inverse of `under`."""
+    return {name[len(prefix) + 1 :]: array for name, array in stored.items() if name.startswith(f"{prefix}.")}

@@ -13,6 +13,7 @@ from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.rollouts import draw_plans, replay, score
 
 LENGTH, N_DRAWS, N_LEVELS, N_SURVIVORS, N_SPANS = 4, 12, 9, 4, 10
+WIDEST = 4096
 
 
 def plain_actions(context: Context, n_levels: int) -> Floats:
@@ -25,7 +26,8 @@ def safe_span(context: Context, root: Root) -> Floats | None:
     """(2, width) a range of actions in which most walkers last; or None, if none is needed or found."""
     codec, length = context.codec, min(LENGTH, root.steps_left or NO_LIMIT)
     most = (length + 1) * (N_DRAWS * (1 + N_SPANS) + 1 + N_LEVELS + N_SURVIVORS)
-    if length < 2 or root.mask is not None or 2 * most > context.remaining - context.settings.least_budget:
+    is_dear = 2 * most > context.remaining - context.settings.least_budget or codec.width > WIDEST
+    if length < 2 or root.mask is not None or is_dear:
         return None
 
     def play(plans: Floats) -> tuple[Floats, Floats]:

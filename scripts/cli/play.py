@@ -19,6 +19,7 @@ from stepswarm.scripts.cli.shared.arguments import (
     add_advice_options,
     add_env_options,
     add_keywords,
+    add_learning_options,
     add_plant_options,
     add_recording_options,
     add_simulator_options,
@@ -64,6 +65,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
     add_simulator_options(parser)
     add_advice_options(parser)
     add_plant_options(parser)
+    add_learning_options(parser)
     parser.add_argument(
         "--metric", action="append", default=[], metavar="KEY",
         help="report this number of info: its sum, or with :mean, :min, :max or :last; repeatable",

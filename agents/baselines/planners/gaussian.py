@@ -5,52 +5,10 @@ from functools import lru_cache
 import numpy as np
 
 from stepswarm.agents.baselines.planners.sampling import SamplingAgent, SamplingPlanner
-from stepswarm.planner.support.arrays import Flags, Floats
-from stepswarm.planner.support.checks import NotApplicableError, check_real
+from stepswarm.planner.sampling.coordinates import Coordinates
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import check_real
 from stepswarm.planner.toolkit import Context
-
-MAX_LOGITS = 1024
-
-
-class Coordinates:
-    """Real numbers for actions, so that one Gaussian serves every space.
-
-    A Box component runs from -1 to 1 across the working range. A discrete one has a number for each of its
-    values, and takes the value whose number is the largest.
-
-    Attributes:
-        size: The numbers for one action.
-        span: That range.
-    """
-
-    def __init__(self, context: Context) -> None:
-        codec, self.span = context.codec, context.span
-        if codec.n_choices > MAX_LOGITS:
-            raise NotApplicableError(
-                f"it handles at most {MAX_LOGITS:,} discrete choices, not {codec.n_choices:,}"
-            )
-        self._codec, self._n_ordered = codec, int(codec.ordered.sum())
-        self.size = self._n_ordered + codec.n_choices
-        low, high = context.span[:, codec.ordered]
-        self._centre, self._reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
-        bounds = (np.array([codec.low, codec.high])[:, codec.ordered] - self._centre) / self._reach
-        self._limits = np.hstack([bounds, np.outer((-2, 2), np.ones(codec.n_choices))])
-
-    def clip(self, points: Floats) -> Floats:
-        return np.clip(points, self._limits[0], self._limits[1], out=points)
-
-    def rows(self, points: Floats, mask: Flags | None) -> Floats:
-        """(steps, samples, width) the actions for `points` (steps, samples, size). `mask` binds the first."""
-        codec, n_ordered = self._codec, self._n_ordered
-        rows = np.empty((*points.shape[:2], codec.width))
-        rows[..., codec.ordered] = self._centre + self._reach * points[..., :n_ordered]
-        for column, entries in codec.mask_slices():
-            logits = points[..., n_ordered:][..., entries]
-            rows[..., column] = codec.low[column] + logits.argmax(axis=2)
-            if mask is not None:
-                allowed = np.where(mask[entries], logits[0], -np.inf)
-                rows[0, :, column] = codec.low[column] + allowed.argmax(axis=1)
-        return codec.snap(rows) if n_ordered else rows
 
 
 class GaussianAgent(SamplingAgent):
@@ -66,7 +24,11 @@ class GaussianPlanner(SamplingPlanner):
 
     def __init__(self, context: Context, agent: GaussianAgent) -> None:
         super().__init__(context, agent)
-        self.coordinates, self.spread, self._colour = Coordinates(context), agent.noise_scale, agent.colour
+        self.coordinates, self.spread, self._colour = (
+            Coordinates(context.codec, context.span),
+            agent.noise_scale,
+            agent.colour,
+        )
 
     def reset(self) -> None:
         super().reset()
@@ -75,7 +37,7 @@ class GaussianPlanner(SamplingPlanner):
     def warm_start(self, horizon: int) -> Floats:
         """The last mean, a step further on; or zeros, if there is none in the present coordinates."""
         if self.coordinates.span is not self.context.span:
-            self.coordinates, self.mean = Coordinates(self.context), None
+            self.coordinates, self.mean = Coordinates(self.context.codec, self.context.span), None
         return (
             np.zeros((horizon, 1, self.coordinates.size))
             if self.mean is None

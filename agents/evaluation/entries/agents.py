@@ -35,6 +35,7 @@ from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner import Settings
+from stepswarm.planner.support.checks import check_integer
 
 AGENTS: dict[str, tuple[Any, str]] = {
     "stepswarm": (StepSwarmAgent, "the swarm planner"),
@@ -51,6 +52,7 @@ AGENTS: dict[str, tuple[Any, str]] = {
     "random": (RandomAgent, "uniformly random actions"),
 }
 ANY_SETTING = "**"
+COMPANIONS = {"twin": "sync", "prepare": "load"}  # A comparison's own settings, for agents that take these.
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,7 @@ class AgentEntry:
     def takes(self, setting: str) -> bool:
         if self.models and setting == "policy":
             return False
-        return not {"sync" if setting == "twin" else setting, ANY_SETTING}.isdisjoint(
-            _setting_names(self.builder())
-        )
+        return not {COMPANIONS.get(setting, setting), ANY_SETTING}.isdisjoint(_setting_names(self.builder()))
 
     @contextmanager
     def built(
@@ -119,7 +119,7 @@ class AgentEntry:
         """A new agent for `plant`'s `env`, closed afterwards. `number` chooses among the `models`."""
         given = {"seed": seed} if self.takes("seed") else {}
         given |= ({} if budget is None else {"budget": budget}) | load_functions(self.settings)
-        given.pop("twin", None)
+        given = {name: value for name, value in given.items() if name not in COMPANIONS}
         with ExitStack() as stack:
             if given.get("sync") is not None:
                 env = stack.enter_context(closing(_make_twin(self.twin or plant, env, seed)))
@@ -187,6 +187,9 @@ def read_agents(agents: Any, settings: Mapping[str, Any]) -> dict[str, AgentEntr
         for entry in targets.values():
             if entry.takes(name):
                 entry.settings.setdefault(name, settings[key])
+    for entry in entries.values():
+        if entry.settings.get("prepare") is not None:
+            entry.settings["prepare"] = check_integer("prepare", entry.settings["prepare"], minimum=1)
     twins = {label: each.settings["twin"] for label, each in entries.items() if each.settings.get("twin")}
     if twins and not any(entries[label].settings.get("sync") for label in twins):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""A comparison's charts: for each env, returns with intervals, and return against budget and time."""
+"""A comparison's charts: for each env, returns, return against budget and time, and forecasts."""
 
 import textwrap
 from collections.abc import Sequence
@@ -11,15 +11,16 @@ LONGEST_LABEL = 32
 
 
 def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
-    """A matplotlib figure with a row of three charts for each of `envs`. It touches no global state."""
+    """A matplotlib figure with a row of charts for each of `envs`. It touches no global state."""
     agents = list(dict.fromkeys(row["agent"] for row in rows))
     colours = {agent: f"C{index % 10}" for index, agent in enumerate(agents)}
     height = max(3.0, 1.0 + 0.22 * sum(row["env"] == envs[0] for row in rows))
+    n_charts = 3 + any(row["forecasts"] for row in rows if row["env"] in envs)
     figure = import_extra("matplotlib.figure", "report").Figure(
-        (13, height * len(envs)), layout="constrained"
+        (4.3 * n_charts, height * len(envs)), layout="constrained"
     )
-    for env, (returns, budgets, times) in zip(
-        envs, figure.subplots(len(envs), 3, squeeze=False), strict=True
+    for env, (returns, budgets, times, *others) in zip(
+        envs, figure.subplots(len(envs), n_charts, squeeze=False), strict=True
     ):
         played = [row for row in rows if row["env"] == env and row["episodes"]]
         _draw_returns(returns, played, colours)
@@ -27,7 +28,9 @@ def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
         planned = [row | {"budget": row["budget"] or row["simulated_steps_per_decision"]} for row in played]
         _draw_curves(budgets, planned, "budget", "budget (simulated steps a decision)", colours)
         _draw_curves(times, played, "milliseconds_per_decision", "milliseconds a decision", colours)
-        for axes in (returns, budgets, times):
+        for axes in others:
+            _draw_forecasts(axes, played, colours)
+        for axes in (returns, budgets, times, *others):
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
     return figure
@@ -54,6 +57,15 @@ def _draw_returns(axes: Any, rows: Sequence[Row], colours: dict[str, str]) -> No
     axes.set_xlabel("mean return, with 95% interval" + ("" if optimum is None else "; dashed: optimum"))
     if optimum is not None:
         axes.axvline(optimum, color="black", linestyle="--", linewidth=1)
+
+
+def _draw_forecasts(axes: Any, rows: Sequence[Row], colours: dict[str, str]) -> None:
+    """As an agent learns, what it expects should come to meet what it gets."""
+    for agent, row in {row["agent"]: row for row in rows if row["forecasts"]}.items():
+        steps, predicted, realised = zip(*row["forecasts"], strict=True)
+        axes.plot(steps, realised, color=colours[agent])
+        axes.plot(steps, predicted, color=colours[agent], linestyle=":", marker=".", markersize=3)
+    axes.set(xlabel="step; dotted: predicted, solid: realised", ylabel="mean return from there on")
 
 
 def _draw_curves(axes: Any, rows: Sequence[Row], key: str, label: str, colours: dict[str, str]) -> None:

@@ -86,6 +86,7 @@ def results_grid(rows: Sequence[Row]) -> Grid:
         "sim. steps/act": [format_number(row["simulated_steps_per_decision"]) for row in rows],
         "ms/act": [format_number(row["milliseconds_per_decision"], 3) for row in rows],
         "training steps": [format_number(row["training_steps"] or None) for row in rows],
+        "training s": [format_number(row["training_seconds"] or None, 3) for row in rows],
         "training runs": [format_number(row["training_runs"]) for row in rows],
         "sees": [row["sees"] or "-" for row in rows],
     }

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.planner.support.arrays import Floats
 
-MAX_FEATURES = 256  # An image is sampled down to about this many numbers.
+MAX_FEATURES = 512  # An image is sampled down to about this many numbers.
 
 
 def stack_features(observations: list[Any]) -> Floats:

@@ -172,7 +172,17 @@ class RolloutSimulator(EnvSimulator):
             states[moving], motion = self._move(states[moving], actions[step, moving])
             rewards[step, moving], ended[moving] = self._task(self._base, motion)
             steps[moving] += 1
-        return Outcome(states, rewards, steps, ended, states[:, 1 : 1 + model.nq + model.nv].copy())
+        return Outcome(states, rewards, steps, ended, self._features(states))
+
+    def _features(self, states: Floats) -> Floats:
+        """(walkers, numbers) the bare env's observations. The force of a joint's limit is taken to be 0."""
+        base, model = self._base, self._model
+        positions, speeds = np.hsplit(states[:, 1 : 1 + model.nq + model.nv], [model.nq])
+        speeds = speeds.clip(-10, 10) if self._task in (_run_upright, _balance_two) else speeds
+        if self._task is _balance_two:
+            angles = positions[:, 1:]
+            return np.hstack([positions[:, :1], np.sin(angles), np.cos(angles), speeds, 0 * speeds[:, :1]])
+        return np.hstack([positions[:, model.nq + model.nv - base.observation_space.shape[0] :], speeds])
 
     def _move(self, states: Floats, controls: Floats) -> tuple[Floats, Motion]:
         model, frames, n_speeds = self._model, self._base.frame_skip, self._model.nv

@@ -11,7 +11,7 @@ from stepswarm.envs.simulators.base import METHODS, SEES
 
 ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
 SIMULATOR_OPTIONS = ("sees", "resample", "tolerance", "simulator")
-AGENT_OPTIONS = ("policy", "value", "constraints", "cost_limit", "risk", "sync", "twin")
+AGENT_OPTIONS = ("policy", "value", "constraints", "cost_limit", "risk", "sync", "twin", "prepare", "load")
 
 
 class UsageError(Exception):
@@ -88,6 +88,12 @@ def add_advice_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--policy", metavar="MODULE:NAME", help="a policy for planners to improve on; or a model's .zip")
     add("--value", metavar="MODULE:NAME", help="a value function for the end of planners' horizons")
+
+
+def add_learning_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--prepare", type=whole_number(1), metavar="STEPS", help="let the swarm learn first, as its training")
+    add("--load", metavar="FILE", help="start the swarm from what an agent's save() wrote")
 
 
 def add_plant_options(parser: Parser) -> None:

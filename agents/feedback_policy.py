@@ -1,0 +1,111 @@
+"""The policy that an agent has learnt, by itself."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from stepswarm.agents.base import batch_size
+from stepswarm.envs.inspection.conventions import MASK, read_mask
+from stepswarm.envs.simulators.copy.features import stack_features
+from stepswarm.planner.learning.controller import Controller
+from stepswarm.planner.learning.network import FARTHEST
+from stepswarm.planner.limits.constraints import Constraints
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.extras import import_extra
+
+
+class FeedbackPolicy:
+    """A small network from an observation to an action. `StepSwarmAgent.to_policy()` makes one.
+
+    It needs no simulator, and keeps to the agent's `constraints`.
+    """
+
+    def __init__(
+        self,
+        controller: Controller,
+        observations: spaces.Space[Any],
+        actions: spaces.Space[Any],
+        constraints: Any,
+    ) -> None:
+        self._controller, self._observations, self._codec = controller, observations, ActionCodec(actions)
+        self._constraints = None if constraints is None else Constraints(constraints, self._codec)
+        columns = np.arange(self._codec.width).repeat(np.diff(controller.edges))
+        # For each output, the entry of a mask that must allow it, or -1.
+        self._entries = np.full(len(columns), -1)
+        for column, entries in self._codec.mask_slices():
+            levels = np.nan_to_num(controller.levels[columns == column]) - self._codec.low[column]
+            self._entries[columns == column] = entries.start + levels.clip(
+                0, entries.stop - entries.start - 1
+            )
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        codec, controller, features = self._codec, self._controller, stack_features([observation])
+        if features.shape[1] != controller.standard.shape[1] - 1 or np.isnan(features).any():
+            raise ValueError(f"the observation must be one of {self._observations}, with no NaN")
+        mask = read_mask(codec, observation, {MASK: action_mask}, None)
+        allowed = None if mask is None else np.append(mask, True)[self._entries]
+        rows = codec.snap(
+            controller(np.nan_to_num(features) if np.isinf(features).any() else features, allowed)
+        )
+        if mask is not None:
+            rows = codec.obey(mask[None], rows, np.random.default_rng(0))
+        if self._constraints is not None:
+            self._constraints.forget()
+            self._constraints.at(observation).require_an_action(" at this observation")
+            rows = self._constraints.repair(rows, [observation])[0]
+        return codec.decode(rows[0])
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, None]:
+        """As Stable-Baselines3 calls it, for one observation or a batch."""
+        if (count := batch_size(self._observations, observation)) is None:
+            return self(observation, action_masks), None
+        each = iterate(batch_space(self._observations, count), observation)
+        actions = list(map(self, each, [None] * count if action_masks is None else action_masks))
+        return concatenate(self._codec.space, actions, create_empty_array(self._codec.space, count)), None
+
+    def to_torch(self) -> Any:
+        """A `torch.nn.Module` from flat observations (..., numbers) to flat actions, in single precision."""
+        if self._constraints is not None:
+            raise ValueError("a module could not keep to the agent's constraints: call this policy itself")
+        torch, codec, controller = import_extra("torch", "torch"), self._codec, self._controller
+        edges, is_choice = controller.edges.tolist(), (~np.isnan(controller.levels)).tolist()
+
+        class Policy(torch.nn.Module):  # type: ignore[name-defined,misc]
+            def __init__(self) -> None:
+                super().__init__()
+                self.layers = torch.nn.ModuleList(
+                    torch.nn.Linear(*each[:, :-1].T.shape) for each in controller[:4]
+                )
+                for layer, matrix in zip(self.layers, controller[:4], strict=True):
+                    weights = torch.tensor(matrix, dtype=torch.float32)
+                    layer.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
+                arrays = {"levels": np.nan_to_num(controller.levels), "low": codec.low, "high": codec.high}
+                for name, values in arrays.items():
+                    self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+                self.register_buffer("whole", torch.tensor(codec.whole))
+
+            def forward(self, observations: Any) -> Any:
+                standard, first, second, last = self.layers
+                inputs = standard(observations.to(self.low.dtype)).clamp(-FARTHEST, FARTHEST)
+                outputs = last(torch.cat([second(first(inputs).relu()).relu(), inputs], -1))
+                columns = [
+                    self.levels[start + outputs[..., start:stop].argmax(-1)]
+                    if is_choice[start]
+                    else outputs[..., start]
+                    for start, stop in itertools.pairwise(edges)
+                ]
+                rows = torch.stack(columns, -1).clamp(self.low, self.high)
+                return torch.where(self.whole, rows.round(), rows)
+
+        with torch.random.fork_rng(devices=[]):
+            return Policy().eval()

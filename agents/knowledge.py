@@ -1,0 +1,86 @@
+"""What an agent has learnt, as `.npz`, format version 1. docs/learning.md describes it."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from stepswarm.envs.files import replacing
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner.support.arrays import Stored
+
+FORMAT, VERSION = "stepswarm-knowledge", 1
+MAX_BYTES = 2**28  # Unpacked.
+
+
+class Knowledge(NamedTuple):
+    """A planner's `arrays`, for an env with these `spaces`.
+
+    Attributes:
+        steps: Those that `prepare` has simulated.
+        is_observed: Whether the networks' inputs are what the player sees.
+    """
+
+    arrays: Stored
+    spaces: dict[str, Any]
+    steps: int = 0
+    is_observed: bool = True
+
+
+def describe_spaces(env: Env) -> dict[str, Any]:
+    """As JSON data. An observation's bounds are left out, since they may change with the physics."""
+    return {
+        "action": _describe(env.action_space, True),
+        "observation": _describe(env.observation_space, False),
+    }
+
+
+def _describe(space: Any, with_bounds: bool) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {str(key): _describe(part, with_bounds) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_describe(part, with_bounds) for part in space]
+    names = ("n", "nvec", "start", *("low", "high") * with_bounds)
+    facts = {name: np.ravel(getattr(space, name)).tolist() for name in names if hasattr(space, name)}
+    return f"{type(space).__name__}{space.shape}" + "".join(f" {name}={each}" for name, each in facts.items())
+
+
+def save(path: str | os.PathLike[str], knowledge: Knowledge) -> None:
+    if Path(path).suffix.lower() != ".npz":
+        raise ValueError(f"knowledge is saved to a file that ends in .npz, not {str(path)!r}")
+    header = {"format": FORMAT, "version": VERSION, **knowledge._asdict()}
+    arrays = header.pop("arrays")
+    with replacing(path) as draft:
+        np.savez(draft, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def load(path: str | os.PathLike[str], env: Env) -> Knowledge:
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as members:
+                if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
+                    raise ValueError(f"it unpacks to over {MAX_BYTES >> 20} MB")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as arrays:
+                return _read(dict(arrays), describe_spaces(env))
+        except Exception as error:  # Zip, zlib, JSON and NumPy raise many kinds at damaged bytes.
+            raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def _read(arrays: Stored, wanted: dict[str, Any]) -> Knowledge:
+    header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise ValueError("an agent's save() did not write it")
+    if header["version"] != VERSION:
+        raise ValueError(f"it has format version {header['version']!r}, and this release reads {VERSION}")
+    for kind, space in wanted.items():
+        if (stored := header["spaces"][kind]) != space:
+            raise ValueError(f"it is for the {kind} space {str(stored)[:200]}, and not {str(space)[:200]}")
+    for name, array in arrays.items():
+        if array.dtype.kind not in "fi" or not (name == "controller.levels" or np.isfinite(array).all()):
+            raise ValueError(f"{name} must hold finite numbers")
+    return Knowledge(arrays, wanted, int(header["steps"]), bool(header["is_observed"]))

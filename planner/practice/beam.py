@@ -1,0 +1,104 @@
+"""The swarm of a decision: walkers branch around the actor, and clone on score plus the critic's value."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.practice.skill import Children, Places, Skill
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Integers
+from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.records import scores_after
+from stepswarm.planner.swarm.search import Coverage, Finalists
+from stepswarm.planner.swarm.tree import ROOT, Tree
+from stepswarm.planner.swarm.values import Leaves, SteadyReward
+from stepswarm.planner.vote.voting import Ballot
+
+
+class Epoch(NamedTuple):
+    """Its children, and (children,) which of the last epoch's each descends from."""
+
+    children: Children
+    parents: Integers
+
+
+def beam_search(context: Context, skill: Skill, root: Root, place: Places, budget: int) -> Finalists:
+    """The finalists are the last children, and the best of those that stopped sooner."""
+    n_moves, n_left = budget // skill.hold, -(-int(place.left[0]) // skill.hold)
+    deepest = skill.aged(*tuning.BEAM_REACH) / (1 - skill.discount)
+    depth = max(1, int(min(deepest, np.sqrt(n_moves / skill.aged(*tuning.BEAM_ASPECT)), n_left)))
+    size = max(1, min(n_moves // depth, context.simulator.most_states // (depth * skill.hold)))
+    walkers, totals, parents, epochs = place, np.zeros(1), np.zeros(1, np.int64), list[Epoch]()
+    tips: list[tuple[float, int, int]] = []
+    for epoch in range(depth):
+        count, weight = size // len(totals), skill.discount**epoch
+        children, totals = skill.branch(context, walkers, count, tuning.BEAM_SPREAD), totals.repeat(count)
+        epochs.append(Epoch(children, parents.repeat(count)))
+        # A young critic is not believed if it finds going on worse than an ending.
+        loss = tuning.BEAM_LOSS * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended
+        worths = skill.worth(children.scores, children.ended, children.places.inputs) - loss
+        is_over = children.places.left == 0
+        values = totals + weight * np.where(is_over, children.scores, worths)
+        order, stops = np.argsort(-values), children.ended | is_over | (epoch == depth - 1) | context.overdue
+        tips += [(values[each], epoch, each) for each in order[stops[order]].tolist()]
+        parents = order[~stops[order]][: max(1, size // tuning.BEAM_CHILDREN)]
+        if len(parents) == 0:
+            break
+        walkers, totals = children.places.take(parents), (totals + weight * children.scores)[parents]
+    return _finalists(context, skill, root, epochs, sorted(tips, reverse=True)[:size])
+
+
+def _finalists(
+    context: Context, skill: Skill, root: Root, epochs: list[Epoch], tips: list[tuple[float, int, int]]
+) -> Finalists:
+    """`tips` are the value, the epoch and the child of each."""
+    values, lasts, walkers = map(np.array, zip(*tips, strict=True))
+    lineages = np.empty((len(epochs), len(tips)), np.int64)
+    for epoch in reversed(range(len(epochs))):
+        lineages[epoch] = walkers
+        walkers = np.where(lasts >= epoch, epochs[epoch].parents.take(walkers, mode="clip"), walkers)
+
+    def path(finalist: int) -> Path:
+        moves = [(epochs[at].children, lineages[at, finalist]) for at in range(lasts[finalist] + 1)]
+        rows = [each.rows[None, child].repeat(each.steps[child], axis=0) for each, child in moves]
+        rewards = [each.rewards[: each.steps[child], child] for each, child in moves]
+        return Path(np.concatenate(rows), np.concatenate(rewards), bool(moves[-1][0].ended[moves[-1][1]]))
+
+    def expected(finalist: int) -> float:
+        """The critic's value, taken as a steady rate, stands for the rest of the episode."""
+        found, settings, (_, epoch, child) = path(finalist), context.settings, tips[finalist]
+        value = skill.critic(epochs[epoch].children.places.inputs[child, :, None]).item()
+        left = 0 if found.ended or root.steps_left is None else root.steps_left - len(found.rewards)
+        rest = Leaves(rates=settings.sign * value * (1 - skill.discount) / skill.hold, steps=left)
+        beyond = settings.discount ** len(found.rewards) * SteadyReward(settings.discount)(rest)
+        return float(settings.worth(found.rewards) + beyond)
+
+    n_endings, last = sum(int(each.children.ended.sum()) for each in epochs), epochs[-1].children
+    depth = (len(epochs) - 1) * skill.hold + int(last.steps.max())
+    tree = _record(context, root, epochs) if context.settings.history else None
+    coverage = Coverage(depth, n_endings, int((~last.ended).sum()), tree)
+    return Finalists(Ballot(epochs[0].children.rows[lineages[0]], values), path, expected, coverage)
+
+
+def _record(context: Context, root: Root, epochs: list[Epoch]) -> Tree:
+    tree, nodes, time = Tree(context.simulator, root), np.full(1, ROOT), 0
+    for children, parents in epochs:
+        if time:
+            counts = np.bincount(parents, minlength=len(nodes))
+            tree.copied[nodes], tree.replaced[nodes] = counts > 1, (counts == 0) & ~tree.ended[nodes]
+        nodes = nodes[parents]
+        for step, states in enumerate(children.track):
+            moved = np.flatnonzero(step < children.steps)
+            rewards, ones = children.rewards[step, moved], np.ones(len(moved), np.int64)
+            nodes[moved] = tree._add(
+                parents=nodes[moved],
+                actions=children.rows[moved],
+                rewards=rewards,
+                states=states[moved],
+                scores=scores_after(context.settings, tree.scores[nodes[moved]], time, rewards[None], ones),
+                times=(time := time + 1),
+                ended=children.ended[moved] & (step + 1 == children.steps[moved]),
+            )
+    return tree

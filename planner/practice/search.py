@@ -1,0 +1,106 @@
+"""Deciding with a skill, and practising with what is left of each budget."""
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.rollouts import root_features
+from stepswarm.planner.limits.wrappers import Priced
+from stepswarm.planner.practice.beam import beam_search
+from stepswarm.planner.practice.skill import Places, Skill
+from stepswarm.planner.practice.walkers import Practice
+from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats, Stored
+from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.search import Finalists
+from stepswarm.planner.vote.voting import Ballot
+
+
+class PracticeSearch:
+    """Keeps one skill through all episodes. It has none until it practises, unless one was `stored`."""
+
+    def __init__(self, context: Context, stored: Stored) -> None:
+        self._context, self.skill = context, Skill.restored(stored, context) if stored else None
+        self._practice: Practice | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._held: tuple[Finalists, Path, int] | None = None
+        self._is_long: bool | None = None
+        self._elapsed: int | None = None
+        if self._practice is not None:
+            self._practice.forget_roots()
+
+    def leads(self, root: Root) -> bool:
+        """For a long, sustained motion with no chance, unless the user has asked for another search."""
+        context, simulator, settings = self._context, self._context.simulator, self._context.settings
+        if not timescale(context).is_sustained:
+            return False
+        if self._is_long is None:
+            self._is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= tuning.LONG_EPISODE
+        is_led = settings.is_shaped or settings.horizon or simulator.suggests or simulator.estimates
+        is_plain = isinstance(context.sampler, SpaceSampler) and not (context.luck_matters or is_led)
+        is_ready = self.skill is not None or (
+            self._is_long and context.budget >= tuning.LEAST_PRACTICE_BUDGET
+        )
+        is_wanted = settings.uses("actor") and settings.uses("critic") and settings.accumulate_rewards
+        has_room = context.remaining >= tuning.LEAST_BEAM_BUDGET and not isinstance(simulator, Priced)
+        return is_plain and is_ready and is_wanted and has_room
+
+    def train(self, root: Root) -> None:
+        """Spend what is left of the budget on practice."""
+        self._enter(root)[1].train(self._context.remaining)
+
+    def search(self, root: Root) -> Finalists:
+        """One decision in each segment searches. All practise, though less as experience grows."""
+        context, (skill, practice, place) = self._context, self._enter(root)
+        found, spare = self._hold(root), context.remaining
+        wanted = (
+            0 if found else max(tuning.AMPLE_BEAM, int(skill.aged(*tuning.BEAM_SHARE) * spare)) * skill.hold
+        )
+        practice.train(int(max(0, spare - wanted) / max(1, skill.experience / tuning.AMPLE_PRACTICE) ** 2))
+        if found is not None:
+            return found
+        found = beam_search(context, skill, root, place, min(wanted, context.remaining))
+        self._held = found, found.best_path(), 0
+        self._elapsed = root.elapsed
+        return found
+
+    def suggest(self, root: Root, length: int) -> Floats | None:
+        """(steps, width) what the actor would do from `root`, if there is one and the budget allows."""
+        context, skill, rows = self._context, self.skill, list[Floats]()
+        if skill is None or 4 * (length + skill.hold) > context.remaining - context.settings.least_budget:
+            return None
+        place = self._place(skill, root)
+        while len(rows) < length and place.left[0]:
+            child = skill.branch(context, place, 1, 0.0)
+            rows, place = rows + [child.rows[0]] * int(child.steps[0]), child.places
+            if child.ended[0]:
+                break
+        return np.array(rows[:length])
+
+    def _hold(self, root: Root) -> Finalists | None:
+        """The last search's action, while its segment lasts and the clock shows that the episode goes on."""
+        if self._held is None or self.skill is None or root.elapsed is None:
+            return None
+        found, path, age = self._held
+        if (age := age + 1) >= min(self.skill.hold, len(path.actions)) or root.elapsed - age != self._elapsed:
+            return None
+        self._held, rest = (found, path, age), Path(path.actions[age:], path.rewards[age:], path.ended)
+        expected = found.expected(int(found.ballot.values.argmax())) - path.rewards[:age].sum()
+        return Finalists(
+            Ballot(rest.actions[:1], np.zeros(1)), lambda _: rest, lambda _: expected, found.coverage
+        )
+
+    def _place(self, skill: Skill, root: Root) -> Places:
+        left, masks = np.full(1, root.steps_left or NO_LIMIT), None if root.mask is None else root.mask[None]
+        return Places(root.state, skill.inputs(root_features(self._context, root)), left, masks)
+
+    def _enter(self, root: Root) -> tuple[Skill, Practice, Places]:
+        context = self._context
+        self.skill = self.skill or Skill.new(context, root)
+        self._practice = self._practice or Practice(context, self.skill)
+        self._practice.add_root(place := self._place(self.skill, root))
+        return self.skill, self._practice, place

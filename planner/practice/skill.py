@@ -1,0 +1,151 @@
+"""A policy and a value of the observation, and the branchings that they steer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.controller import Controller
+from stepswarm.planner.learning.network import Network
+from stepswarm.planner.learning.rollouts import LARGEST, root_features, some_features
+from stepswarm.planner.sampling.coordinates import Coordinates
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States, Stored, part, under
+from stepswarm.planner.support.checks import refuse_rewards
+
+LONGEST_HOLD = 16
+
+
+class Places(NamedTuple):
+    """Where walkers stand: their states, (walkers, inputs) what they see, the steps left, and any masks."""
+
+    states: States
+    inputs: Singles
+    left: Integers
+    masks: Flags | None
+
+    def take(self, walkers: Integers) -> "Places":
+        masks = None if self.masks is None else self.masks[walkers]
+        return Places(self.states[walkers], self.inputs[walkers], self.left[walkers], masks)
+
+
+class Children(NamedTuple):
+    """Where a branching led. Children lie along the first axis, with those of one parent together.
+
+    Attributes:
+        rows: (children, width) the action that each held.
+        rewards, steps: (steps, children) as the simulator gave them, and (children,).
+        scores, ended: (children,) the sum of those rewards as a score, and whether the episode has ended.
+        track: The states after each step.
+    """
+
+    places: Places
+    rows: Floats
+    rewards: Floats
+    steps: Integers
+    scores: Floats
+    ended: Flags
+    track: list[States]
+
+
+@dataclass
+class Skill:
+    """Time goes in segments, through each of which one action is held.
+
+    Attributes:
+        hold, discount: The steps in a segment, and the factor by which a score shrinks for each segment.
+        rate: The mean score of a segment, lately.
+        experience, n_spans: The simulated steps that it has learnt from, and the spans that those formed.
+    """
+
+    coordinates: Coordinates
+    actor: Network
+    critic: Network
+    hold: int
+    discount: float
+    rate: float = 0.0
+    experience: int = 0
+    n_spans: int = 0
+
+    @classmethod
+    def new(cls, context: Context, root: Root) -> "Skill":
+        n_inputs = len(some_features(context, root, root_features(context, root)))
+        coordinates, seconds = Coordinates(context.codec, context.span), context.simulator.step_seconds
+        hold = (
+            1 if seconds is None else int(np.clip(round(tuning.SEGMENT_SECONDS / seconds), 1, LONGEST_HOLD))
+        )
+        reach = tuning.VALUE_STEPS if seconds is None else max(2, tuning.VALUE_SECONDS / (hold * seconds))
+        actor, critic = (
+            Network(n_inputs, tuning.PRACTICE_UNITS, n, context.rng) for n in (coordinates.size, 1)
+        )
+        return cls(coordinates, actor, critic, hold, min(1 - 1 / reach, context.settings.discount**hold))
+
+    def stored(self) -> Stored:
+        facts = np.array([self.hold, self.discount, self.rate, self.experience, self.n_spans])
+        networks = under("actor", self.actor.stored()) | under("critic", self.critic.stored())
+        size = self.actor.scaling.shape[1]
+        controller = Controller.of(self.actor, np.eye(size, size + 1), *self.coordinates.readout())
+        own = networks | {"facts": facts, "span": self.coordinates.span}
+        return under("skill", own) | under("controller", controller._asdict())
+
+    @classmethod
+    def restored(cls, stored: Stored, context: Context) -> "Skill":
+        """From the part "skill" of what was stored."""
+        coordinates = Coordinates(context.codec, context.codec.snap(stored["span"].reshape(2, -1)))
+        hold, discount, rate, experience, n_spans = stored["facts"].tolist()
+        if not (1 <= hold <= LONGEST_HOLD and 0 <= discount < 1 and min(experience, n_spans) >= 0):
+            raise ValueError("the skill's hold, discount or experience is out of range")
+        size = stored["actor.scaling"].shape[-1]
+        actor = Network.restored(part("actor", stored), size, coordinates.size)
+        critic = Network.restored(part("critic", stored), size, 1)
+        experience = min(experience, tuning.AMPLE_PRACTICE)  # The env may have changed.
+        return cls(coordinates, actor, critic, int(hold), discount, rate, int(experience), int(n_spans))
+
+    @property
+    def maturity(self) -> float:
+        """From 0 towards 1. A young skill is bold, or it would settle for standing still."""
+        return 1 - 1 / (1 + (self.experience / tuning.ADOLESCENCE) ** 2)
+
+    def aged(self, young: float, old: float) -> float:
+        return young + self.maturity * (old - young)
+
+    def inputs(self, features: Floats) -> Singles:
+        """(walkers, inputs) for `features` (walkers, features). One that is missing or not finite is 0."""
+        inputs = np.zeros((len(features), self.actor.scaling.shape[1]), np.float32)
+        known = features[:, : inputs.shape[1]]
+        inputs[:, : known.shape[1]] = np.where(abs(known) < LARGEST, known, 0)
+        return inputs
+
+    def worth(self, scores: Floats, ended: Flags, inputs: Singles) -> Floats:
+        """(...) segments' `scores`, with the value of the `inputs` (..., inputs) that they led to."""
+        values = self.critic(inputs.reshape(-1, inputs.shape[-1]).T)[0].reshape(scores.shape)
+        # An ending forfeits the rest of a long episode, of which a discounted value holds only the start.
+        loss = tuning.ENDING_LOSS * self.maturity * max(0.0, self.rate) / (1 - self.discount)
+        return np.asarray(scores + self.discount * np.where(ended, -loss, values))
+
+    def branch(self, context: Context, parents: Places, n_children: int, spread: float) -> Children:
+        """The first child of each parent takes the actor's action, and the others take it with noise."""
+        coordinates, count = self.coordinates, len(parents.left) * n_children
+        noise = context.rng.standard_normal((len(parents.left), n_children, coordinates.size))
+        noise[:, 0] = 0
+        noise[:, 2::2] = -noise[:, 1:-1:2]
+        means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64))
+        points = (means[:, None] + spread * noise).reshape(1, count, -1)
+        start = parents.take(np.arange(count) // n_children)
+        actions, states, track = coordinates.rows(points, start.masks), start.states, []
+        rewards, steps, ended = (
+            np.zeros((self.hold, count)),
+            np.zeros(count, np.int64),
+            np.zeros(count, np.bool_),
+        )
+        for step in range(self.hold):
+            lengths = (~ended & (step < start.left)).astype(np.int64)
+            outcome = context.advance(states, actions, lengths, np.full((1, count), context.noise.random()))
+            states, rewards[step] = outcome.states, outcome.rewards[0]
+            steps, ended, track = steps + outcome.steps, ended | outcome.ended, [*track, states]
+        if not np.isfinite(scores := context.settings.sign * rewards.sum(axis=0)).all():
+            refuse_rewards(rewards)
+        places = Places(states, self.inputs(outcome.features), start.left - steps, outcome.masks)
+        return Children(places, actions[0], rewards, steps, scores, ended, track)

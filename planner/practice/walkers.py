@@ -1,0 +1,78 @@
+"""Walkers that practise: each branches, becomes its best child, and in time restarts from a root."""
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.practice.replay import Replay, Span
+from stepswarm.planner.practice.skill import Places, Skill
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.support.arrays import Integers
+
+MOST_ROOTS = 1024
+
+
+class Practice:
+    """Goes on from one decision to the next, so that its walkers get far ahead of any root."""
+
+    def __init__(self, context: Context, skill: Skill) -> None:
+        self._context, self._skill, self._replay = context, skill, Replay(context.rng)
+        self.forget_roots()
+
+    def forget_roots(self) -> None:
+        self._roots, self._records = list[Places](), list[Span]()
+        self._walkers: Places | None = None
+        self._lives = np.zeros(0, np.int64)
+
+    def add_root(self, root: Places) -> None:
+        if len(self._roots) >= min(MOST_ROOTS, self._context.simulator.most_states):
+            del self._roots[1::2]
+        self._roots.append(root)
+
+    def train(self, budget: int) -> None:
+        context, skill = self._context, self._skill
+        stop_at, cost = context.spent + budget, tuning.PRACTICE_WALKERS * tuning.CHILDREN * skill.hold
+        while context.spent + cost <= stop_at and not context.overdue:
+            self._records.append(self._branch())
+            if len(self._records) == tuning.SPAN:
+                self._replay.learn(skill, Span(*map(np.stack, zip(*self._records, strict=True))))
+                self._records = []
+
+    def _branch(self) -> Span:
+        context, skill, before, count = (
+            self._context,
+            self._skill,
+            self._context.spent,
+            tuning.PRACTICE_WALKERS,
+        )
+        if self._walkers is None:
+            self._walkers, self._lives = (
+                self._roots[-1].take(np.zeros(count, np.int64)),
+                self._new_lives(count),
+            )
+        parents, shape = self._walkers, (count, tuning.CHILDREN)
+        children = skill.branch(context, parents, tuning.CHILDREN, skill.aged(*tuning.CHILD_SPREAD))
+        worths = skill.worth(children.scores, children.ended, children.places.inputs).reshape(shape)
+        best = tuning.CHILDREN * np.arange(count) + worths.argmax(axis=1)
+        self._walkers = walkers = children.places.take(best)
+        self._lives -= 1
+        goes_on = ~children.ended[best] & (self._lives > 0) & (walkers.left > 0)
+        for walker in np.flatnonzero(~goes_on):
+            is_latest = context.rng.random() < tuning.ROOT_SHARE
+            root = self._roots[-1 if is_latest else int(len(self._roots) * context.rng.random() ** 2)]
+            for own, fresh in zip(walkers, root, strict=True):
+                if own is not None:
+                    own[walker] = True if fresh is None else fresh[0]
+            self._lives[walker] = self._new_lives(1)[0]
+        skill.rate += (0.02 if skill.experience else 1) * (float(children.scores[best].mean()) - skill.rate)
+        skill.experience += context.spent - before
+        points = skill.coordinates.points(children.rows).astype(np.float32).reshape(*shape, -1)
+        scores, ended = children.scores.astype(np.float32).reshape(shape), children.ended.reshape(shape)
+        return Span(
+            parents.inputs, points, scores, ended, children.places.inputs.reshape(*shape, -1), goes_on
+        )
+
+    def _new_lives(self, count: int) -> Integers:
+        """In segments."""
+        return 1 + self._context.rng.integers(
+            int(2 * tuning.LIFE_HORIZONS / (1 - self._skill.discount)), size=count
+        )
