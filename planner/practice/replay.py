@@ -49,7 +49,7 @@ class Replay:
             return
         if len(self._spans) >= min(skill.n_spans, room) and skill.n_spans & (skill.n_spans - 1) == 0:
             self._standardize(skill)
-        for _ in range(tuning.REPLAYS * skill.hold):
+        for _ in range(1 + span.scores.size * skill.hold // tuning.STEPS_A_REPLAY):
             picks = self._rng.integers(len(self._spans), size=tuning.REPLAYED_SPANS - 1)
             spans = [span, *(self._spans[each] for each in picks)]
             self._fit(skill, Span(*(np.concatenate(parts, axis=1) for parts in zip(*spans, strict=True))))

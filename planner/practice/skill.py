@@ -55,7 +55,7 @@ class Skill:
     """Time goes in segments, through each of which one action is held.
 
     Attributes:
-        hold, discount: The steps in a segment, and the factor by which a score shrinks for each segment.
+        hold, final_discount: The steps in a segment, and an old skill's `discount`.
         rate: The mean score of a segment, lately.
         experience, n_spans: The simulated steps that it has learnt from, and the spans that those formed.
     """
@@ -64,7 +64,7 @@ class Skill:
     actor: Network
     critic: Network
     hold: int
-    discount: float
+    final_discount: float
     rate: float = 0.0
     experience: int = 0
     n_spans: int = 0
@@ -83,7 +83,7 @@ class Skill:
         return cls(coordinates, actor, critic, hold, min(1 - 1 / reach, context.settings.discount**hold))
 
     def stored(self) -> Stored:
-        facts = np.array([self.hold, self.discount, self.rate, self.experience, self.n_spans])
+        facts = np.array([self.hold, self.final_discount, self.rate, self.experience, self.n_spans])
         networks = under("actor", self.actor.stored()) | under("critic", self.critic.stored())
         size = self.actor.scaling.shape[1]
         controller = Controller.of(self.actor, np.eye(size, size + 1), *self.coordinates.readout())
@@ -107,6 +107,11 @@ class Skill:
     def maturity(self) -> float:
         """From 0 towards 1. A young skill is bold, or it would settle for standing still."""
         return 1 - 1 / (1 + (self.experience / tuning.ADOLESCENCE) ** 2)
+
+    @property
+    def discount(self) -> float:
+        """The factor by which a score shrinks for each segment."""
+        return float(self.final_discount ** self.aged(tuning.IMPATIENCE, 1))
 
     def aged(self, young: float, old: float) -> float:
         return young + self.maturity * (old - young)

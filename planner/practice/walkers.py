@@ -1,5 +1,7 @@
 """Walkers that practise: each branches, becomes its best child, and in time restarts from a root."""
 
+from collections import deque
+
 import numpy as np
 
 from stepswarm.planner import tuning
@@ -16,12 +18,14 @@ class Practice:
 
     def __init__(self, context: Context, skill: Skill) -> None:
         self._context, self._skill, self._replay = context, skill, Replay(context.rng)
+        # The actor's own action, and mirrored pairs.
+        self._n_children = int(np.clip(3 + 2 * (skill.coordinates.size // 2), *tuning.CHILDREN))
         self.forget_roots()
 
     def forget_roots(self) -> None:
         self._roots, self._records = list[Places](), list[Span]()
         self._walkers: Places | None = None
-        self._lives = np.zeros(0, np.int64)
+        self._lives, self._trail = np.zeros(0, np.int64), deque[Places](maxlen=tuning.RETRY_SEGMENTS[1])
 
     def add_root(self, root: Places) -> None:
         if len(self._roots) >= min(MOST_ROOTS, self._context.simulator.most_states):
@@ -30,7 +34,7 @@ class Practice:
 
     def train(self, budget: int) -> None:
         context, skill = self._context, self._skill
-        stop_at, cost = context.spent + budget, tuning.PRACTICE_WALKERS * tuning.CHILDREN * skill.hold
+        stop_at, cost = context.spent + budget, tuning.PRACTICE_WALKERS * self._n_children * skill.hold
         while context.spent + cost <= stop_at and not context.overdue:
             self._records.append(self._branch())
             if len(self._records) == tuning.SPAN:
@@ -49,20 +53,18 @@ class Practice:
                 self._roots[-1].take(np.zeros(count, np.int64)),
                 self._new_lives(count),
             )
-        parents, shape = self._walkers, (count, tuning.CHILDREN)
-        children = skill.branch(context, parents, tuning.CHILDREN, skill.aged(*tuning.CHILD_SPREAD))
+        parents, shape = self._walkers, (count, self._n_children)
+        children = skill.branch(context, parents, self._n_children, skill.aged(*tuning.CHILD_SPREAD))
         worths = skill.worth(children.scores, children.ended, children.places.inputs).reshape(shape)
-        best = tuning.CHILDREN * np.arange(count) + worths.argmax(axis=1)
+        best = self._n_children * np.arange(count) + worths.argmax(axis=1)
         self._walkers = walkers = children.places.take(best)
         self._lives -= 1
+        self._trail.append(parents)
         goes_on = ~children.ended[best] & (self._lives > 0) & (walkers.left > 0)
         for walker in np.flatnonzero(~goes_on):
-            is_latest = context.rng.random() < tuning.ROOT_SHARE
-            root = self._roots[-1 if is_latest else int(len(self._roots) * context.rng.random() ** 2)]
-            for own, fresh in zip(walkers, root, strict=True):
+            for own, fresh in zip(walkers, self._restart(walker, children.ended[best[walker]]), strict=True):
                 if own is not None:
                     own[walker] = True if fresh is None else fresh[0]
-            self._lives[walker] = self._new_lives(1)[0]
         skill.rate += (0.02 if skill.experience else 1) * (float(children.scores[best].mean()) - skill.rate)
         skill.experience += context.spent - before
         points = skill.coordinates.points(children.rows).astype(np.float32).reshape(*shape, -1)
@@ -70,6 +72,17 @@ class Practice:
         return Span(
             parents.inputs, points, scores, ended, children.places.inputs.reshape(*shape, -1), goes_on
         )
+
+    def _restart(self, walker: int, has_ended: bool) -> Places:
+        """Just before an ending, where there is most to learn; or else at a root."""
+        rng = self._context.rng
+        if has_ended and self._lives[walker] > 0 and rng.random() < tuning.RETRY_SHARE:
+            back = min(len(self._trail), int(rng.integers(*tuning.RETRY_SEGMENTS)))
+            return self._trail[-back].take(np.full(1, walker))
+        self._lives[walker] = self._new_lives(1)[0]
+        return self._roots[
+            -1 if rng.random() < tuning.ROOT_SHARE else int(len(self._roots) * rng.random() ** 2)
+        ]
 
     def _new_lives(self, count: int) -> Integers:
         """In segments."""
