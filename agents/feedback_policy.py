@@ -10,11 +10,10 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from stepswarm.agents.base import batch_size
 from stepswarm.envs.inspection.conventions import MASK, read_mask
 from stepswarm.envs.simulators.copy.features import stack_features
-from stepswarm.planner.learning.controller import Controller
-from stepswarm.planner.learning.network import FARTHEST
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.extras import import_extra
+from stepswarm.planner.toolkit import FARTHEST, Controller
 
 
 class FeedbackPolicy:
@@ -71,7 +70,8 @@ class FeedbackPolicy:
             return self(observation, action_masks), None
         each = iterate(batch_space(self._observations, count), observation)
         actions = list(map(self, each, [None] * count if action_masks is None else action_masks))
-        return concatenate(self._codec.space, actions, create_empty_array(self._codec.space, count)), None
+        batch: Any = create_empty_array(self._codec.space, count)
+        return concatenate(self._codec.space, actions, batch), None
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` from flat observations (..., numbers) to flat actions, in single precision."""

@@ -19,11 +19,10 @@ from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, Info, Options, Resample, StaleRoot
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.planner import Root, Settings, Simulator, StepSwarm, tuning
-from stepswarm.planner.learning.controller import Controller
-from stepswarm.planner.learning.rollouts import root_features
 from stepswarm.planner.support.arrays import part
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
 from stepswarm.planner.support.progress import progress_bar
+from stepswarm.planner.toolkit import Controller, root_features
 
 
 class StepSwarmAgent(PlanningAgent):

@@ -19,7 +19,7 @@ class Span(NamedTuple):
     Attributes:
         inputs: (..., inputs) of the parent.
         points, scores, ended, reached: (..., children, ...) each child's action, score, ending and inputs.
-        goes_on: Whether the walker's next parent is one of these children.
+        goes_on: Whether the walker's next parent is the best of these children.
     """
 
     inputs: Singles

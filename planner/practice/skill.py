@@ -123,7 +123,7 @@ class Skill:
         inputs[:, : known.shape[1]] = np.where(abs(known) < LARGEST, known, 0)
         return inputs
 
-    def worth(self, scores: Floats, ended: Flags, inputs: Singles) -> Floats:
+    def worth(self, scores: Floats | Singles, ended: Flags, inputs: Singles) -> Floats:
         """(...) segments' `scores`, with the value of the `inputs` (..., inputs) that they led to."""
         values = self.critic(inputs.reshape(-1, inputs.shape[-1]).T)[0].reshape(scores.shape)
         # An ending forfeits the rest of a long episode, of which a discounted value holds only the start.
@@ -137,9 +137,11 @@ class Skill:
         noise[:, 0] = 0
         noise[:, 2::2] = -noise[:, 1:-1:2]
         means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64))
-        points = (means[:, None] + spread * noise).reshape(1, count, -1)
+        points = (
+            means[:, None] + np.where(coordinates.is_choice, tuning.CHOICE_SPREAD, spread) * noise
+        ).reshape(1, count, -1)
         start = parents.take(np.arange(count) // n_children)
-        actions, states, track = coordinates.rows(points, start.masks), start.states, []
+        actions, states, track = coordinates.rows(points, start.masks), start.states, list[States]()
         rewards, steps, ended = (
             np.zeros((self.hold, count)),
             np.zeros(count, np.int64),

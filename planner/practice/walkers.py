@@ -8,6 +8,7 @@ from stepswarm.planner import tuning
 from stepswarm.planner.practice.replay import Replay, Span
 from stepswarm.planner.practice.skill import Places, Skill
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.support.arrays import Integers
 
 MOST_ROOTS = 1024
@@ -24,6 +25,7 @@ class Practice:
 
     def forget_roots(self) -> None:
         self._roots, self._records = list[Places](), list[Span]()
+        self._straying = np.zeros(tuning.PRACTICE_WALKERS, np.int64)
         self._walkers: Places | None = None
         self._lives, self._trail = np.zeros(0, np.int64), deque[Places](maxlen=tuning.RETRY_SEGMENTS[1])
 
@@ -56,12 +58,14 @@ class Practice:
         parents, shape = self._walkers, (count, self._n_children)
         children = skill.branch(context, parents, self._n_children, skill.aged(*tuning.CHILD_SPREAD))
         worths = skill.worth(children.scores, children.ended, children.places.inputs).reshape(shape)
-        best = self._n_children * np.arange(count) + worths.argmax(axis=1)
+        strays, self._straying = self._straying > 0, self._straying - 1
+        worst = np.where(children.ended.reshape(shape), np.inf, worths).argmin(axis=1)
+        best = self._n_children * np.arange(count) + np.where(strays, worst, worths.argmax(axis=1))
         self._walkers = walkers = children.places.take(best)
         self._lives -= 1
         self._trail.append(parents)
         goes_on = ~children.ended[best] & (self._lives > 0) & (walkers.left > 0)
-        for walker in np.flatnonzero(~goes_on):
+        for walker in np.flatnonzero(~goes_on).tolist():
             for own, fresh in zip(walkers, self._restart(walker, children.ended[best[walker]]), strict=True):
                 if own is not None:
                     own[walker] = True if fresh is None else fresh[0]
@@ -70,7 +74,12 @@ class Practice:
         points = skill.coordinates.points(children.rows).astype(np.float32).reshape(*shape, -1)
         scores, ended = children.scores.astype(np.float32).reshape(shape), children.ended.reshape(shape)
         return Span(
-            parents.inputs, points, scores, ended, children.places.inputs.reshape(*shape, -1), goes_on
+            parents.inputs,
+            points,
+            scores,
+            ended,
+            children.places.inputs.reshape(*shape, -1),
+            goes_on & ~strays,
         )
 
     def _restart(self, walker: int, has_ended: bool) -> Places:
@@ -80,6 +89,9 @@ class Practice:
             back = min(len(self._trail), int(rng.integers(*tuning.RETRY_SEGMENTS)))
             return self._trail[-back].take(np.full(1, walker))
         self._lives[walker] = self._new_lives(1)[0]
+        # A body strays enough by stumbling.
+        if not timescale(self._context).is_sustained and rng.random() < tuning.STRAY_SHARE:
+            self._straying[walker] = rng.random() / (1 - self._skill.discount)
         return self._roots[
             -1 if rng.random() < tuning.ROOT_SHARE else int(len(self._roots) * rng.random() ** 2)
         ]

@@ -17,6 +17,7 @@ class Coordinates:
 
     Attributes:
         size: The numbers for one action.
+        is_choice: (size,) those that stand for a discrete value.
         span: That range.
     """
 
@@ -28,6 +29,7 @@ class Coordinates:
             )
         self._codec, self._n_ordered = codec, int(codec.ordered.sum())
         self.size = self._n_ordered + codec.n_choices
+        self.is_choice = np.arange(self.size) >= self._n_ordered
         low, high = span[:, codec.ordered]
         self._centre, self._reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
         bounds = (np.array([codec.low, codec.high])[:, codec.ordered] - self._centre) / self._reach

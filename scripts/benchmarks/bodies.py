@@ -28,9 +28,8 @@ HEADINGS = {
 
 def first(name: str, settings: dict[str, Any], seed: int) -> list[float]:
     env, started = gym.make(name), time.process_time()
-    episode = run_episode(
-        env, StepSwarmAgent(env, **{"budget": FIRST_BUDGET, "workers": 1} | settings), seed=seed
-    )
+    settings = {"budget": FIRST_BUDGET, "workers": 1} | settings
+    episode = run_episode(env, StepSwarmAgent(env, **settings), seed=seed)
     return [episode.total_reward, episode.steps, episode.simulated_steps / 1e6, time.process_time() - started]
 
 

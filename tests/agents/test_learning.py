@@ -1,0 +1,154 @@
+"""Preparing, keeping, storing and exporting what is learnt."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.optimize import LinearConstraint
+
+from stepswarm.agents import PolicyAgent, StepSwarmAgent, compare, run_episode
+from stepswarm.envs import make_simulator
+from stepswarm.scripts.benchmarks.problems import PROBLEMS
+from stepswarm.scripts.benchmarks.rules import RULES
+from support import DATA, simulate
+
+
+def prepared(env, steps, **settings):
+    agent = StepSwarmAgent(env, seed=0, **settings)
+    agent.prepare(*env.reset(seed=0), steps=steps, progress=False)
+    return agent
+
+
+def returns(env, policy, count=10):
+    return np.mean(
+        [run_episode(env, PolicyAgent(env, policy=policy), seed=n).total_reward for n in range(count)]
+    )
+
+
+@pytest.fixture(scope="module")
+def balancer():
+    return prepared(gym.make("CartPole-v1"), 150_000, budget=256)
+
+
+def test_a_prepared_policy_balances_alone_and_the_env_was_not_touched(balancer):
+    assert balancer.env._elapsed_steps == 0
+    assert 140_000 < balancer.training_steps <= 150_000
+    assert returns(gym.make("CartPole-v1"), balancer.to_policy(), 3) > 300
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["regulator", "lost_sales"])
+def test_a_policy_learnt_under_chance_nears_the_reference_and_survives_a_file(name, tmp_path):
+    env = PROBLEMS[name]()
+    prepared(env, 800_000).save(tmp_path / "learnt.npz")
+    agent = StepSwarmAgent(env, load=tmp_path / "learnt.npz", budget=4096)
+    best = returns(env, rule := RULES[name].reference(env))
+    assert returns(env, agent.to_policy()) > 1.15 * best
+    assert np.mean([run_episode(env, agent, seed=n).total_reward for n in range(2)]) > 1.15 * returns(
+        env, rule, 2
+    )
+
+
+def test_play_is_kept_until_a_seed_is_given():
+    env = gym.wrappers.TimeLimit(PROBLEMS["regulator"](), 3)
+    agent, probe = prepared(env, 20_000, budget=8192), env.reset(seed=1)[0]
+    before, first = agent.to_policy()(probe), run_episode(env, agent, seed=0)
+    agent.reset()
+    assert not np.array_equal(agent.to_policy()(probe), before)
+    assert run_episode(env, agent, seed=0).actions == first.actions
+    agent.reset(seed=5)
+    assert np.array_equal(agent.to_policy()(probe), before)
+
+
+def test_ctrl_c_keeps_what_was_learnt(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tqdm.std.tqdm.update", interrupt)
+    agent = prepared(gym.make("Pendulum-v1"), 10**9)
+    assert 0 < agent.training_steps < 10**6
+    assert agent.to_policy()(np.array([1, 0, 0.0])) in agent.env.action_space
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_a_module_and_a_batch_agree_with_the_policy(name):
+    torch, env = pytest.importorskip("torch"), gym.make(name)
+    policy = prepared(env, 10_000).to_policy()
+    seen = np.random.default_rng(0).normal(size=(50, *env.observation_space.shape)).astype(np.float32)
+    expected = np.array([policy(each) for each in seen])
+    assert len(np.unique(expected)) > 1
+    assert np.array_equal(policy.predict(seen)[0], expected)
+    assert np.allclose(policy.to_torch()(torch.tensor(seen)).detach(), expected.reshape(50, 1), atol=1e-3)
+
+
+def test_a_policy_keeps_to_masks_and_constraints(balancer):
+    assert [balancer.to_policy()(np.zeros(4), mask) for mask in ([1, 0], [0, 1])] == [0, 1]
+    policy = prepared(gym.make("Pendulum-v1"), 5000, constraints=LinearConstraint([1], 0.5, 0.6)).to_policy()
+    assert all(0.5 <= policy(seen)[0] <= 0.6 for seen in np.random.default_rng(0).normal(size=(20, 3)))
+
+
+def test_what_cannot_be_given_is_refused():
+    env = gym.make("Pendulum-v1")
+    with pytest.raises(ValueError, match="no policy yet"):
+        StepSwarmAgent(env).to_policy()
+    with pytest.raises(TypeError, match="steps or seconds"):
+        StepSwarmAgent(env).prepare()
+    with pytest.raises(ValueError, match="wrappers"):
+        prepared(gym.wrappers.TransformObservation(env, lambda seen: 3 * seen, None), 5000).to_policy()
+
+
+def test_the_stored_sample_still_swings_up():
+    env = gym.make("Pendulum-v1")
+    agent = StepSwarmAgent(env, load=DATA / "knowledge_v1.npz", budget=512)
+    assert returns(env, agent.to_policy(), 3) > -400
+    assert run_episode(env, agent, seed=0).total_reward > -400
+
+
+def test_a_file_that_does_not_fit_is_refused_with_the_cause(tmp_path):
+    sample, path = dict(np.load(DATA / "knowledge_v1.npz")), tmp_path / "other.npz"
+    with pytest.raises(ValueError, match="action space Box"):
+        StepSwarmAgent(gym.make("CartPole-v1"), load=DATA / "knowledge_v1.npz")
+    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 2}).encode()
+    for changes, message in (
+        ({"header": np.frombuffer(newer, np.uint8)}, "version 2"),
+        ({"skill.actor.numbers": np.zeros((4, 7))}, "damaged"),
+        ({"controller.first": np.zeros((4, 7))}, "damaged"),
+        ({"skill.facts": np.full(5, np.nan)}, "finite"),
+        ({"skill.span": np.array([print])}, "pickle"),
+    ):
+        np.savez(path, **sample | changes)
+        with pytest.raises(ValueError, match=message):
+            StepSwarmAgent(gym.make("Pendulum-v1"), load=path)
+
+
+def test_compare_counts_preparing_as_training_and_draws_forecasts(tmp_path):
+    found = compare(
+        "Pendulum-v1", "stepswarm(prepare=5000)", budgets=512, episodes=2, max_steps=20, progress=False
+    )
+    (row,) = found.rows()
+    assert 4000 < row["training_steps"] <= 5000
+    assert row["training_seconds"] > 0
+    assert row["forecasts"][0][::2] == [0, pytest.approx(row["mean_return"])]
+    assert row["forecasts"][-1][1] == pytest.approx(row["forecasts"][-1][2], abs=1e-3)
+    found.save(tmp_path / "report.png")
+
+
+@pytest.mark.parametrize("name", ["HalfCheetah", "Hopper", "Walker2d", "Swimmer", "InvertedDoublePendulum"])
+def test_a_bodys_features_are_its_observations(name):
+    pytest.importorskip("mujoco")
+    (env := gym.make(f"{name}-v5")).reset(seed=0)
+    simulator, action = make_simulator(env), env.action_space.high / 2
+    features = simulate(simulator, simulator.capture().state, [action]).features[0]
+    assert np.allclose(features, env.step(action)[0], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_cheetah_learns_to_run_in_its_first_episode():
+    pytest.importorskip("mujoco")
+    env = gym.make("HalfCheetah-v5")
+    agent = StepSwarmAgent(env, budget=4096, workers=1)
+    episode = run_episode(env, agent, seed=0, max_steps=80)
+    assert episode.simulated_steps <= 80 * 4096
+    assert episode.total_reward > 200
+    assert returns(gym.make("HalfCheetah-v5", max_episode_steps=200), agent.to_policy(), 3) > 400
