@@ -136,13 +136,13 @@ class StepSwarmAgent(PlanningAgent):
             while spent < most and (left := deadline - time.perf_counter()) > 0:
                 budget = int(min(chunk, most - spent))
                 try:
-                    more = self._swarm._train(self._limited.enter(root), budget, left)
+                    self._swarm._train(self._limited.enter(root), budget, left)
                 except StaleRoot as stale:
-                    more, root = self._swarm.spent + stale.steps, self._simulator.capture(obs, info)
+                    spent, root = spent + stale.steps, self._simulator.capture(obs, info)
                     self._swarm.reset()
-                spent += more
+                finally:
+                    spent, self._last_seen = spent + (more := self._swarm.spent), (root, obs)
                 bar.update(more)
-                self._last_seen = root, obs
                 if more == 0 or 2 * more < budget < chunk:
                     break
         self._swarm.reset()

@@ -60,8 +60,8 @@ class StepSwarm:
         practised = skill.stored() if skill is not None and skill.n_spans else {}
         return self._kept | practised | (self._feedback.stored() if self._feedback else {})
 
-    def _train(self, root: Root, budget: int, seconds: float) -> int:
-        """Learn from `root`, with no decision. Returns the steps that were simulated."""
+    def _train(self, root: Root, budget: int, seconds: float) -> None:
+        """Learn from `root`, with no decision."""
         context, root = self._context, root.within(self._context.settings.horizon)
         context.set_budget(budget)
         context.deadline = time.perf_counter() + seconds
@@ -73,7 +73,6 @@ class StepSwarm:
             self._feedback.train(root)
         else:
             self._practice.train(root)
-        return context.spent
 
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""

@@ -44,17 +44,10 @@ class Practice:
                 self._records = []
 
     def _branch(self) -> Span:
-        context, skill, before, count = (
-            self._context,
-            self._skill,
-            self._context.spent,
-            tuning.PRACTICE_WALKERS,
-        )
+        context, skill, count = self._context, self._skill, tuning.PRACTICE_WALKERS
         if self._walkers is None:
-            self._walkers, self._lives = (
-                self._roots[-1].take(np.zeros(count, np.int64)),
-                self._new_lives(count),
-            )
+            self._walkers = self._roots[-1].take(np.zeros(count, np.int64))
+            self._lives = self._new_lives(count)
         parents, shape = self._walkers, (count, self._n_children)
         children = skill.branch(context, parents, self._n_children, skill.aged(*tuning.CHILD_SPREAD))
         worths = skill.worth(children.scores, children.ended, children.places.inputs).reshape(shape)
@@ -70,17 +63,11 @@ class Practice:
                 if own is not None:
                     own[walker] = True if fresh is None else fresh[0]
         skill.rate += (0.02 if skill.experience else 1) * (float(children.scores[best].mean()) - skill.rate)
-        skill.experience += context.spent - before
+        skill.experience += int(children.steps.sum())
         points = skill.coordinates.points(children.rows).astype(np.float32).reshape(*shape, -1)
         scores, ended = children.scores.astype(np.float32).reshape(shape), children.ended.reshape(shape)
-        return Span(
-            parents.inputs,
-            points,
-            scores,
-            ended,
-            children.places.inputs.reshape(*shape, -1),
-            goes_on & ~strays,
-        )
+        reached = children.places.inputs.reshape(*shape, -1)
+        return Span(parents.inputs, points, scores, ended, reached, goes_on & ~strays)
 
     def _restart(self, walker: int, has_ended: bool) -> Places:
         """Just before an ending, where there is most to learn; or else at a root."""
@@ -92,12 +79,12 @@ class Practice:
         # A body strays enough by stumbling.
         if not timescale(self._context).is_sustained and rng.random() < tuning.STRAY_SHARE:
             self._straying[walker] = rng.random() / (1 - self._skill.discount)
-        return self._roots[
-            -1 if rng.random() < tuning.ROOT_SHARE else int(len(self._roots) * rng.random() ** 2)
-        ]
+        if rng.random() < tuning.ROOT_SHARE:
+            return self._roots[-1]
+        # Early roots come first, or the start would be forgotten.
+        return self._roots[int(len(self._roots) * rng.random() ** 2)]
 
     def _new_lives(self, count: int) -> Integers:
         """In segments."""
-        return 1 + self._context.rng.integers(
-            int(2 * tuning.LIFE_HORIZONS / (1 - self._skill.discount)), size=count
-        )
+        longest = int(2 * tuning.LIFE_HORIZONS / (1 - self._skill.discount))
+        return 1 + self._context.rng.integers(longest, size=count)
