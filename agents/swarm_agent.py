@@ -85,6 +85,8 @@ class StepSwarmAgent(PlanningAgent):
         super().__init__(
             env, Settings._from_keywords(settings), options, plant, seed, workers, model, value, policy
         )
+        if load is not None and plant.limits_costs:
+            raise ValueError("load cannot be combined with cost_limit or risk, whose prices come from play")
         if load is not None:
             self._prepared = knowledge.load(load, env)
             try:

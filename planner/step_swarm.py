@@ -13,6 +13,7 @@ from stepswarm.planner.decision import Decision, Outlook, any_decision, rank_can
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import GraphSearch, action_menu
 from stepswarm.planner.learning.search import FeedbackSearch, can_learn
+from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plans.search import PlanSearch
 from stepswarm.planner.practice.search import PracticeSearch
@@ -77,7 +78,10 @@ class StepSwarm:
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""
         self._plans, self._scale = PlanSearch(self._context), ActionScale(self._context)
-        self._kept, self._feedback = self._kept | (self._feedback.stored() if self._feedback else {}), None
+        # Each episode finds its own prices for costs, and an old policy would be slow to follow them.
+        if self._feedback is not None and not isinstance(self._context.simulator, Priced):
+            self._kept = self._kept | self._feedback.stored()
+        self._feedback = None
         self._practice.reset()
         self._graph: GraphSearch | None = None
         self._first_root: Root | None = None

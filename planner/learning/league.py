@@ -1,6 +1,7 @@
 """The learners of one episode, one for each kind of actor, and which of them leads."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -49,8 +50,10 @@ class League:
         self.leader, self._restart_at = next(iter(self.turns), None), tuning.FIRST_RESTART
         for learner in self.turns:
             if own := part(type(learner.actor).__name__.lower(), stored):
-                learner.restore(own)
-                self.leader = learner if own["leads"].any() else self.leader
+                # A mask that has come or gone changes an actor's shape. It then starts afresh.
+                with suppress(LookupError, ValueError):
+                    learner.restore(own)
+                    self.leader = learner if own["leads"].any() else self.leader
                 self._restart_at = max(self._restart_at, 2 * learner.experience)
 
     def stored(self) -> Stored:

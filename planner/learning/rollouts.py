@@ -92,7 +92,11 @@ class Course:
     root: Root
 
     def __init__(self, context: Context, root: Root, origin: Floats | None = None) -> None:
-        self.context, self._n_roots, self.origin = context, 0, np.zeros(0) if origin is None else origin
+        self.context, self._n_roots, self.origin = (
+            context,
+            0,
+            np.array(() if origin is None else origin, float).ravel(),
+        )
         is_long = (root.steps_left or NO_LIMIT) > tuning.LEARNING_HORIZON
         self.discount = min(context.settings.discount, tuning.LONG_DISCOUNT if is_long else 1)
 

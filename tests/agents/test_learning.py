@@ -105,6 +105,13 @@ def test_the_stored_sample_still_swings_up():
     assert run_episode(env, agent, seed=0).total_reward > -400
 
 
+def test_stale_knowledge_is_not_trusted_over_the_simulator():
+    env = gym.make("Pendulum-v1", g=-10.0)
+    agent = StepSwarmAgent(env, load=DATA / "knowledge_v1.npz", budget=2048)
+    fresh = run_episode(env, StepSwarmAgent(env, budget=2048), seed=3, max_steps=60).total_reward
+    assert run_episode(env, agent, seed=3, max_steps=60).total_reward > 1.1 * fresh
+
+
 def test_a_file_that_does_not_fit_is_refused_with_the_cause(tmp_path):
     sample, path = dict(np.load(DATA / "knowledge_v1.npz")), tmp_path / "other.npz"
     with pytest.raises(ValueError, match="action space Box"):

@@ -222,6 +222,8 @@ class Recorder:
 
 
 def _keeping_history(agent: AgentEntry) -> AgentEntry:
+    if agent.settings.get("prepare"):
+        raise UsageError("--explain makes each decision again, so it cannot take --prepare: use --load")
     builder = agent.builder()
     kind = getattr(builder, "func", builder)
     if not (isinstance(kind, type) and issubclass(kind, StepSwarmAgent)):

@@ -169,6 +169,7 @@ class Feeder(gym.Env):
         return np.full(1, self.other), -100.0 if trips else float(action.sum()), trips, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", [Box(0, 3, (16,)), MultiDiscrete([4] * 16)])
 def test_a_small_safe_region_is_found_under_chance(space):
     env = gym.wrappers.TimeLimit(Feeder(space), 10)

@@ -61,6 +61,7 @@ def test_a_limit_that_cannot_be_met_gets_the_least_violation_and_a_word():
     assert first_decision(Offers(0.5, rent=1.0), cost_limit=3).within_limits is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "limit", "best"), [(Offers(0.5), {"cost_limit": 1.5}, 18), (Ledge(0.05), {"risk": 0.15}, 16.3)]
 )

@@ -79,7 +79,9 @@ def test_rollout_agrees_with_the_env(name, options):
     assert make_simulator(env).name == "mujoco-rollout"
     for outcome, (_, reward, terminated, _, _) in paired_steps(env, 30):
         assert (outcome.rewards.item(), outcome.ended[0]) == (pytest.approx(reward, abs=1e-5), terminated)
-        np.testing.assert_allclose(outcome.features[0], env.unwrapped.state_vector(), atol=1e-5)
+        np.testing.assert_allclose(
+            simulator.observe(outcome.states)[0], env.unwrapped.state_vector(), atol=1e-5
+        )
 
 
 def test_threads_change_no_result():
