@@ -201,8 +201,8 @@ class StepSwarm:
             search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
             search.finish()
             return search.finalists()
-        if self._practice.leads(root):
-            return self._practice.search(root)
+        if self._practice.applies(root) and (found := self._practice.search(root)) is not None:
+            return found
         self._scale.adapt(root)
         if not ((self._learns() or context.simulator.suggests) and context.settings.accumulate_rewards):
             self._feedback = None

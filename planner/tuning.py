@@ -145,9 +145,11 @@ DESPAIR = 2.0  # A limit that is still passed, at a level this near the highest,
 
 # Practice. A pair of numbers is for a young skill and for an old one.
 LONG_EPISODE, LEAST_PRACTICE_BUDGET, LEAST_BEAM_BUDGET = 300, 512, 16  # With less, plans alone do better.
+READY_EXPERIENCE, READY_HAZARD = 100_000, 0.8  # Steps, and endings in a horizon. Until then, plans lead.
+YOUNG_PRACTICE_SHARE, HAZARD_AVERAGING = 0.25, 0.005  # The least, meanwhile; and for each branching.
 SEGMENT_SECONDS, VALUE_SECONDS = 0.035, 1.4  # An action is held for the first; rewards fade over the second.
 VALUE_STEPS = 50  # The latter, where a step has no duration.
-ADOLESCENCE, AMPLE_PRACTICE = 500_000, 1_500_000  # Steps to half maturity; and to where practice tapers off.
+ADOLESCENCE, AMPLE_PRACTICE = 500_000, 2_000_000  # Steps to half maturity; and to where practice tapers off.
 PRACTICE_UNITS, PRACTICE_RATE, PRACTICE_AVERAGING = 96, (2e-3, 5e-4), 0.05
 PRACTICE_WALKERS, SPAN = 12, 16  # Walkers, and the segments whose targets are computed together.
 CHILDREN = (5, 13)  # The fewest and most. With more than an action's numbers need, too few states are seen.
@@ -165,6 +167,7 @@ BEAM_SHARE, AMPLE_BEAM = (
     (0.25, 0.1),
     256,
 )  # Of a budget; and the segments that a search gets before any practice.
+BLIND_BEAM, WARY_SEGMENTS = 200, 8  # For each number of an action; and of plans, once a fall is foreseen.
 BEAM_REACH, BEAM_ASPECT = (1.0, 0.5), (1, 8)  # The most depth, in horizons; and walkers for each epoch.
 BEAM_CHILDREN, BEAM_SPREAD, BEAM_LOSS = 4, 0.3, 1.0
 PREPARING_CHUNK = 2**17  # Steps between two looks at the clock and the progress bar, where steps are quick.

@@ -30,10 +30,11 @@ class PracticeSearch:
         self._held: tuple[Finalists, Path, int] | None = None
         self._is_long: bool | None = None
         self._elapsed: int | None = None
+        self._leads, self._wariness = False, 0
         if self._practice is not None:
             self._practice.forget_roots()
 
-    def leads(self, root: Root) -> bool:
+    def applies(self, root: Root) -> bool:
         """For a long, sustained motion with no chance, unless the user has asked for another search."""
         context, simulator, settings = self._context, self._context.simulator, self._context.settings
         if not timescale(context).is_sustained:
@@ -42,36 +43,47 @@ class PracticeSearch:
             self._is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= tuning.LONG_EPISODE
         is_led = settings.is_shaped or settings.horizon or simulator.suggests or simulator.estimates
         is_plain = isinstance(context.sampler, SpaceSampler) and not (context.luck_matters or is_led)
-        is_ready = self.skill is not None or (
-            self._is_long and context.budget >= tuning.LEAST_PRACTICE_BUDGET
-        )
+        is_due = self.skill is not None or (self._is_long and context.budget >= tuning.LEAST_PRACTICE_BUDGET)
         is_wanted = settings.uses("actor") and settings.uses("critic") and settings.accumulate_rewards
         has_room = context.remaining >= tuning.LEAST_BEAM_BUDGET and not isinstance(simulator, Priced)
-        return is_plain and is_ready and is_wanted and has_room
+        return is_plain and is_due and is_wanted and has_room
 
     def train(self, root: Root) -> None:
         """Spend what is left of the budget on practice."""
         self._enter(root)[1].train(self._context.remaining)
 
-    def search(self, root: Root) -> Finalists:
-        """One decision in each segment searches. All practise, though less as experience grows."""
+    def search(self, root: Root) -> Finalists | None:
+        """One decision in each segment searches. All practise, though less as experience grows.
+
+        Returns None where a search over plans is safer, and leaves it a usual budget.
+        """
         context, (skill, practice, place) = self._context, self._enter(root)
-        found, spare = self._hold(root), context.remaining
-        wanted = (
-            0 if found else max(tuning.AMPLE_BEAM, int(skill.aged(*tuning.BEAM_SHARE) * spare)) * skill.hold
-        )
-        practice.train(int(max(0, spare - wanted) / max(1, skill.experience / tuning.AMPLE_PRACTICE) ** 2))
-        if found is not None:
-            return found
-        found = beam_search(context, skill, root, place, min(wanted, context.remaining))
-        self._held = found, found.best_path(), 0
-        self._elapsed = root.elapsed
+        settings, usual, spare = context.settings, context.simulator.default_budget, context.remaining
+        n_segments = max(tuning.AMPLE_BEAM, int(skill.aged(*tuning.BEAM_SHARE) * spare))
+        # A large search needs little of the critic.
+        self._leads |= skill.is_ready or n_segments >= tuning.BLIND_BEAM * context.codec.width
+        self._wariness, found = self._wariness - 1, self._hold(root)
+        if found is None and self._leads and self._wariness < 0:
+            found = beam_search(context, skill, root, place, min(n_segments * skill.hold, spare))
+            self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
+            if found.best_path().ended and skill.rate > 0 and not skill.is_ready:
+                self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
+                found = found if 4 * context.remaining < usual else None
+        if found is None:
+            context.budget += usual * (settings.budget is settings.time_limit is None)
+            practice.train(
+                max(context.remaining - usual, int(tuning.YOUNG_PRACTICE_SHARE * context.remaining))
+            )
+        else:
+            practice.train(int(context.remaining / max(1, skill.experience / tuning.AMPLE_PRACTICE) ** 2))
         return found
 
     def suggest(self, root: Root, length: int) -> Floats | None:
         """(steps, width) what the actor would do from `root`, if there is one and the budget allows."""
         context, skill, rows = self._context, self.skill, list[Floats]()
         if skill is None or 4 * (length + skill.hold) > context.remaining - context.settings.least_budget:
+            return None
+        if timescale(context).is_sustained and not skill.is_ready:
             return None
         place = self._place(skill, root)
         while len(rows) < length and place.left[0]:

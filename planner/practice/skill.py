@@ -56,7 +56,7 @@ class Skill:
 
     Attributes:
         hold, final_discount: The steps in a segment, and an old skill's `discount`.
-        rate: The mean score of a segment, lately.
+        rate, hazard: Lately, a practising walker's mean score in a segment, and its chance to end in one.
         experience, n_spans: The simulated steps that it has learnt from, and the spans that those formed.
     """
 
@@ -68,6 +68,7 @@ class Skill:
     rate: float = 0.0
     experience: int = 0
     n_spans: int = 0
+    hazard: float = 0.0
 
     @classmethod
     def new(cls, context: Context, root: Root) -> "Skill":
@@ -83,7 +84,9 @@ class Skill:
         return cls(coordinates, actor, critic, hold, min(1 - 1 / reach, context.settings.discount**hold))
 
     def stored(self) -> Stored:
-        facts = np.array([self.hold, self.final_discount, self.rate, self.experience, self.n_spans])
+        facts = np.array(
+            [self.hold, self.final_discount, self.rate, self.experience, self.n_spans, self.hazard]
+        )
         networks = under("actor", self.actor.stored()) | under("critic", self.critic.stored())
         size = self.actor.scaling.shape[1]
         controller = Controller.of(self.actor, np.eye(size, size + 1), *self.coordinates.readout())
@@ -94,19 +97,27 @@ class Skill:
     def restored(cls, stored: Stored, context: Context) -> "Skill":
         """From the part "skill" of what was stored."""
         coordinates = Coordinates(context.codec, context.codec.snap(stored["span"].reshape(2, -1)))
-        hold, discount, rate, experience, n_spans = stored["facts"].tolist()
+        hold, discount, rate, experience, n_spans, hazard = stored["facts"].tolist()
         if not (1 <= hold <= LONGEST_HOLD and 0 <= discount < 1 and min(experience, n_spans) >= 0):
             raise ValueError("the skill's hold, discount or experience is out of range")
         size = stored["actor.scaling"].shape[-1]
         actor = Network.restored(part("actor", stored), size, coordinates.size)
         critic = Network.restored(part("critic", stored), size, 1)
         experience = min(experience, tuning.AMPLE_PRACTICE)  # The env may have changed.
-        return cls(coordinates, actor, critic, int(hold), discount, rate, int(experience), int(n_spans))
+        return cls(
+            coordinates, actor, critic, int(hold), discount, rate, int(experience), int(n_spans), hazard
+        )
 
     @property
     def maturity(self) -> float:
         """From 0 towards 1. A young skill is bold, or it would settle for standing still."""
         return 1 - 1 / (1 + (self.experience / tuning.ADOLESCENCE) ** 2)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether its walkers outlast the critic's horizon, so that a search may lean on it."""
+        is_safe = self.hazard < tuning.READY_HAZARD * (1 - self.final_discount)
+        return is_safe and self.experience >= tuning.READY_EXPERIENCE
 
     @property
     def discount(self) -> float:

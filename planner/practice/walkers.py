@@ -63,6 +63,7 @@ class Practice:
                 if own is not None:
                     own[walker] = True if fresh is None else fresh[0]
         skill.rate += (0.02 if skill.experience else 1) * (float(children.scores[best].mean()) - skill.rate)
+        skill.hazard += tuning.HAZARD_AVERAGING * (float(children.ended[best].mean()) - skill.hazard)
         skill.experience += int(children.steps.sum())
         points = skill.coordinates.points(children.rows).astype(np.float32).reshape(*shape, -1)
         scores, ended = children.scores.astype(np.float32).reshape(shape), children.ended.reshape(shape)

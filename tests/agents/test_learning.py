@@ -121,7 +121,7 @@ def test_a_file_that_does_not_fit_is_refused_with_the_cause(tmp_path):
         ({"header": np.frombuffer(newer, np.uint8)}, "version 2"),
         ({"skill.actor.numbers": np.zeros((4, 7))}, "damaged"),
         ({"controller.first": np.zeros((4, 7))}, "damaged"),
-        ({"skill.facts": np.full(5, np.nan)}, "finite"),
+        ({"skill.facts": np.full(6, np.nan)}, "finite"),
         ({"skill.span": np.array([print])}, "pickle"),
     ):
         np.savez(path, **sample | changes)
@@ -159,3 +159,10 @@ def test_a_cheetah_learns_to_run_in_its_first_episode():
     assert episode.simulated_steps <= 80 * 4096
     assert episode.total_reward > 200
     assert returns(gym.make("HalfCheetah-v5", max_episode_steps=200), agent.to_policy(), 3) > 400
+
+
+@pytest.mark.slow
+def test_a_body_stays_up_while_its_critic_is_young():
+    pytest.importorskip("mujoco")
+    env = gym.make("InvertedDoublePendulum-v5")
+    assert not run_episode(env, StepSwarmAgent(env, workers=1), seed=0, max_steps=30).terminated

@@ -76,7 +76,8 @@ def test_mujoco_is_exact(name):
 def test_rollout_agrees_with_the_env(name, options):
     env = start(make("mujoco", f"{name}-v5", **options), 2)
     env.unwrapped.model.opt.gravity[2] = -7
-    assert make_simulator(env).name == "mujoco-rollout"
+    simulator = make_simulator(env)
+    assert simulator.name == "mujoco-rollout"
     for outcome, (_, reward, terminated, _, _) in paired_steps(env, 30):
         assert (outcome.rewards.item(), outcome.ended[0]) == (pytest.approx(reward, abs=1e-5), terminated)
         np.testing.assert_allclose(
