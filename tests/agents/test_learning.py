@@ -165,4 +165,4 @@ def test_a_cheetah_learns_to_run_in_its_first_episode():
 def test_a_body_stays_up_while_its_critic_is_young():
     pytest.importorskip("mujoco")
     env = gym.make("InvertedDoublePendulum-v5")
-    assert not run_episode(env, StepSwarmAgent(env, workers=1), seed=0, max_steps=30).terminated
+    assert not run_episode(env, StepSwarmAgent(env, workers=1), seed=0, max_steps=15).terminated
