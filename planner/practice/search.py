@@ -60,8 +60,10 @@ class PracticeSearch:
         context, (skill, practice, place) = self._context, self._enter(root)
         settings, usual, spare = context.settings, context.simulator.default_budget, context.remaining
         n_segments = max(tuning.AMPLE_BEAM, int(skill.aged(*tuning.BEAM_SHARE) * spare))
-        # A large search needs little of the critic.
-        self._leads |= skill.is_ready or n_segments >= tuning.BLIND_BEAM * context.codec.width
+        # Plans drive a body that can fall too hard, and a large search needs little of the critic.
+        self._leads |= skill.is_ready or (
+            skill.hazard > 0 and n_segments >= tuning.BLIND_BEAM * context.codec.width
+        )
         self._wariness, found = self._wariness - 1, self._hold(root)
         if found is None and self._leads and self._wariness < 0:
             found = beam_search(context, skill, root, place, min(n_segments * skill.hold, spare))

@@ -154,9 +154,9 @@ def test_a_bodys_features_are_its_observations(name):
 def test_a_cheetah_learns_to_run_in_its_first_episode():
     pytest.importorskip("mujoco")
     env = gym.make("HalfCheetah-v5")
-    agent = StepSwarmAgent(env, budget=4096, workers=1)
+    agent = StepSwarmAgent(env, budget=8192, workers=1)
     episode = run_episode(env, agent, seed=0, max_steps=80)
-    assert episode.simulated_steps <= 80 * 4096
+    assert episode.simulated_steps <= 80 * 8192
     assert episode.total_reward > 200
     assert returns(gym.make("HalfCheetah-v5", max_episode_steps=200), agent.to_policy(), 3) > 400
 

@@ -175,6 +175,6 @@ for _module in (builtins, io):
 for _name in EDITS:
     PATCHES.add(Binding(vars(os), _name), _edit)
 PATCHES.add(Binding(vars(os), "open"), _open_descriptor)
-PATCHES.add(Binding(vars(builtins), "print"), _print)
+PATCHES.add(Binding(vars(builtins), "print"), _print, follows=True)  # Ray replaces it.
 PATCHES.add(Binding(vars(sqlite3), "connect"), _connect)
 PATCHES.add(Binding(logging.Logger, "callHandlers"), lambda *_: None)

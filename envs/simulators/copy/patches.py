@@ -23,10 +23,19 @@ class Patches:
         self._shims: dict[int, tuple[Any, Any]] = {}
         self._homes: list[tuple[Binding, Any, Any]] = []
         self._applied: list[tuple[Binding, Any, Any]] = []
+        self._followed: list[tuple[int, Callable[..., Any]]] = []
         self._n_users = 0
 
-    def add(self, home: Binding, replacement: Callable[..., Any]) -> None:
-        """Have calls of the function or class at `home` go to `replacement(context, original, ...)`."""
+    def add(self, home: Binding, replacement: Callable[..., Any], *, follows: bool = False) -> None:
+        """Have calls of the function or class at `home` go to `replacement(context, original, ...)`.
+
+        If it `follows`, so do calls of whatever another library later puts there.
+        """
+        if follows:
+            self._followed.append((len(self._homes), replacement))
+        self._homes.append(self._patch(home, replacement))
+
+    def _patch(self, home: Binding, replacement: Callable[..., Any]) -> tuple[Binding, Any, Any]:
         original, local = home.get(), self.local
 
         def shim(*arguments: Any, **keywords: Any) -> Any:
@@ -35,7 +44,7 @@ class Patches:
             return replacement(local.context, original, *arguments, **keywords)
 
         made = _as_class(original, shim) if isinstance(original, type) else functools.wraps(original)(shim)
-        self._homes.append((home, *self._shims.setdefault(id(original), (original, made))))
+        return home, *self._shims.setdefault(id(original), (original, made))
 
     @contextmanager
     def applied(self, context: Any, aliases: Iterable[Binding] = ()) -> Iterator[None]:
@@ -44,6 +53,10 @@ class Patches:
         outer, self.local.context = self.local.context, context
         with _LOCK:
             self._n_users += 1
+            for place, replacement in self._followed if self._n_users == 1 else ():
+                home, original, _ = self._homes[place]
+                if home.get() is not original:
+                    self._homes[place] = self._patch(home, replacement)
             for patch in self._homes + others if self._n_users == 1 else others:
                 if _swap(*patch):
                     self._applied.append(patch)

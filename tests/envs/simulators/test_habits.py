@@ -146,7 +146,10 @@ def test_only_real_steps_reach_a_log(write, kind, monkeypatch):
     assert [path.name for path in Path().iterdir()] == ["log"]
 
 
-def test_only_real_steps_print(capsys):
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_only_real_steps_print(is_replaced, capsys, monkeypatch):
+    if is_replaced:
+        monkeypatch.setattr("builtins.print", lambda *values, own=print, **options: own(*values, **options))
     env = Logged(gym.make("CartPole-v1"), lambda wrapper: print("row"))
     run_episode(env, StepSwarmAgent(env, budget=64), seed=0, max_steps=3)
     assert capsys.readouterr().out == "row\n" * 3
