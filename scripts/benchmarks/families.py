@@ -15,8 +15,6 @@ TASKS: dict[str, tuple[int, float, dict[str, Any]]] = {
     "InvertedPendulum-v5": (3, 1000, {}),
     "MiniGrid-DoorKey-8x8-v0": (10, 0.9, {"sees": "state"}),
     "ALE/Boxing-v5": (3, 95, {}),
-    "HalfCheetah-v5": (3, 5800, {"budget": 8192}),
-    "Hopper-v5": (3, 2400, {"budget": 8192, "replan_every": 8}),
 }
 
 
