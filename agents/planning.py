@@ -29,6 +29,7 @@ from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.limits.wrappers import Constrained, Priced
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer, check_real, check_seed
+from stepswarm.planner.support.progress import Watch
 from stepswarm.planner.toolkit import Intention
 
 MAX_WORKERS, MAX_SCENARIOS, MAX_EVALUATED = 256, 10**5, 10**5
@@ -93,7 +94,7 @@ class PlanningAgent(Agent):
         self._plant, self._twin = plant, None if plant.sync is None else Twin(env, plant.sync, plant.adapt)
         self.settings, self._options, self._workers = settings, options, workers
         self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
-        self._model, self._advice = model, (policy, value)
+        self._model, self._advice, self._watch = model, (policy, value), Watch()
         self._build(seed)
         if self._twin is not None:
             self._twin.reset(self._next_seed)
@@ -140,6 +141,12 @@ class PlanningAgent(Agent):
 
     def act(self, obs: Any, info: Info | None = None, *, played: Any = None) -> Any:
         """`played` is the action that a plant last took, if that was not the one advised."""
+        if self._limited.is_quick or self.settings.time_limit is not None:
+            return self._act(obs, info, played)
+        with self._watch.decision():
+            return self._act(obs, info, played)
+
+    def _act(self, obs: Any, info: Info | None, played: Any) -> Any:
         spent, facts = (0, {}) if self._twin is None and self._model is None else self._measure(obs, played)
         if self._is_outdated():
             self._rebuild(self._next_seed)
@@ -169,7 +176,7 @@ class PlanningAgent(Agent):
             )
         if limiter is not None and self._plant.cost_limit is not None and not limiter.has_seen_costs:
             warnings.warn(
-                'cost_limit was given, but no simulated step has reported an info["cost"]', stacklevel=2
+                'cost_limit was given, but no simulated step has reported an info["cost"]', stacklevel=3
             )
         self.last_decision = decision
         simulator.advised(decision.action)

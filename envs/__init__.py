@@ -6,6 +6,7 @@ Importing this package registers the `stepswarm/...` ids with Gymnasium.
 import gymnasium as gym
 
 from stepswarm.envs.forecasts import SeriesResampler
+from stepswarm.envs.jax_env import JaxEnv
 from stepswarm.envs.optimisation.minimize import minimize
 from stepswarm.envs.programs.tasks import FORMULAS
 from stepswarm.envs.simulators.base import EnvSimulator, SimulatorError
@@ -17,6 +18,7 @@ __all__ = [
     "MDP",
     "CheckReport",
     "EnvSimulator",
+    "JaxEnv",
     "SeriesResampler",
     "SimulatorError",
     "check_simulator",

@@ -16,8 +16,10 @@ from stepswarm.envs.simulators.families.minigrid import MiniGridSimulator
 from stepswarm.envs.simulators.families.mujoco import MujocoSimulator
 from stepswarm.envs.simulators.families.mujoco_rollout import RolloutSimulator
 from stepswarm.envs.simulators.families.programs import ProgramSimulator
+from stepswarm.envs.simulators.families.pymunk import PymunkSimulator
 from stepswarm.envs.simulators.families.tables import TabularSimulator, ToyTextSimulator
 from stepswarm.envs.simulators.families.toy_text import BlackjackSimulator, GridSimulator, TaxiSimulator
+from stepswarm.envs.simulators.functional.simulator import JaxSimulator
 from stepswarm.envs.simulators.general import GeneralSimulator, HookedSimulator
 from stepswarm.envs.simulators.hidden.secrets import draws_parameters
 from stepswarm.planner.simulation.actions import ActionCodec
@@ -31,11 +33,13 @@ FAST: tuple[type[EnvSimulator], ...] = (
     ProgramSimulator,
     FunctionSimulator,
     RolloutSimulator,
+    JaxSimulator,
 )
 COPIES: tuple[type[GeneralSimulator], ...] = (
     MujocoSimulator,
     AtariSimulator,
     Box2DSimulator,
+    PymunkSimulator,
     MiniGridSimulator,
     GridSimulator,
     TaxiSimulator,
@@ -99,7 +103,9 @@ def allows_fast(env: Env, options: Options) -> bool:
 
 def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:
     simulator = simulator_class(env, fast=fast)(env)
-    if options.simulator == "compiled" and not isinstance(simulator, (CompiledSimulator, CompilingSimulator)):
+    if options.simulator == "compiled" and not isinstance(
+        simulator, (CompiledSimulator, CompilingSimulator, JaxSimulator)
+    ):
         raise SimulatorError(f"the env's step cannot be compiled: it needs the {simulator.name} simulator")
     simulator.configure(options)
     return simulator

@@ -15,6 +15,7 @@ from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer, check_seed
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.penalties import mark_forbidden
+from stepswarm.planner.support.progress import WATCH
 
 NO_LIMIT = 2**62
 
@@ -111,7 +112,7 @@ class Context:
 
         Where the simulator repairs `actions`, they are changed in place, so that plans hold what was taken.
         """
-        outcome = self.simulator.advance(states, actions, lengths, noise)
+        started, outcome = time.perf_counter(), self.simulator.advance(states, actions, lengths, noise)
         count = (len(states),)
         if not (
             outcome.rewards.shape == noise.shape
@@ -125,6 +126,8 @@ class Context:
         if (taken := _count_steps(outcome.steps, lengths)) < 0:
             raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
         self.spent += taken
+        if (watch := WATCH.get()) is not None:
+            watch.note(taken, time.perf_counter() - started, self.spent, self.budget)
         if outcome.actions is not None:
             actions[:] = outcome.actions
         mark_forbidden(outcome.rewards, self.settings.sign)

@@ -30,13 +30,20 @@ from stepswarm.envs.tabular.mdp import MDP
 from stepswarm.planner.support.extras import install_message
 
 ENTRIES = ("__init__", "reset", *STEPPING)
-STOCK_PACKAGES = ("ale_py", "gymnasium", "minigrid", "stepswarm")
+STOCK_PACKAGES = ("ale_py", "gymnasium", "gymnax", "minigrid", "stepswarm")
 REWARD_SCALERS = ("NormalizeReward", "ClipReward", "ClipRewardEnv")
 # Gymnasium knows these ids only once their package is imported.
 PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
-TABULAR = "stepswarm/Tabular-v0"
+TABULAR, GYMNAX = "stepswarm/Tabular-v0", "gymnax:"
 MDP_SUFFIXES = (".csv", ".npz", ".tab", ".tsv", ".txt")
-EXTRAS = {"ale_py": "atari", "minigrid": "minigrid", "mujoco": "mujoco", "Box2D": "box2d"}
+EXTRAS = {
+    "ale_py": "atari",
+    "minigrid": "minigrid",
+    "mujoco": "mujoco",
+    "Box2D": "box2d",
+    "jax": "jax",
+    "flax": "jax",
+}
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,8 @@ class EnvEntry:
         if ":" in name:
             search_current_folder()
         try:
+            if name.startswith(GYMNAX):
+                return _make_gymnax(name.removeprefix(GYMNAX), self.keywords)
             for prefix, package in PACKAGES.items():
                 if name.startswith(prefix):
                     importlib.import_module(package)
@@ -126,6 +135,18 @@ class EnvEntry:
         is_tabular = self.source == TABULAR
         keywords = {name: _unpacked(value) if is_tabular else value for name, value in self.keywords.items()}
         return describe({"source": self.source, "keywords": keywords})
+
+
+def _make_gymnax(name: str, keywords: dict[str, Any]) -> Env:
+    """gymnax keeps a registry of its own. A keyword is one of the env's parameters, or else for `make`."""
+    gymnax, wrappers = map(importlib.import_module, ("gymnax", "gymnax.wrappers.gym"))
+    known = gymnax.make(name)[1]
+    pure, parameters = gymnax.make(
+        name, **{key: each for key, each in keywords.items() if not hasattr(known, key)}
+    )
+    changes = {key: each for key, each in keywords.items() if hasattr(known, key)}
+    env: Env = wrappers.GymnaxToGymWrapper(pure, parameters.replace(**changes))
+    return env
 
 
 def is_stock(env: Env) -> bool:

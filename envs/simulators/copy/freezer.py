@@ -37,7 +37,8 @@ SHARED = (
     Sink,
 )
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
-PYGAME_DISPLAY = ("Surface", "Clock", "Font", "Sound", "Window")
+# No step needs these. A copied Pymunk space makes its own handlers.
+DROPPED = {"pygame": ("Surface", "Clock", "Font", "Sound", "Window"), "pymunk": ("CollisionHandler",)}
 
 
 class Freezer:
@@ -102,7 +103,7 @@ class Freezer:
         if kind in LOCKS:
             return self.pin(value, threading.RLock() if kind is LOCKS[1] else threading.Lock(), id(value))
         package = package_of(module_of(value))
-        if package == "matplotlib" or (package == "pygame" and kind.__name__ in PYGAME_DISPLAY):
+        if package == "matplotlib" or kind.__name__ in DROPPED.get(package, ()):
             return self.pin(value, None, id(None))
         return None
 

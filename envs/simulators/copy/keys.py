@@ -63,9 +63,8 @@ class Keys:
             if len(self._numbers) >= MAX_KEYS:
                 self._numbers.clear()
                 self._seen.clear()
-            identity = snapshot.replica.identity(
-                snapshot, self.ignored | {clock.place for clock in self.clocks}
-            )
+            ignored = self.ignored | {clock.place for clock in self.clocks} if self.clocks else self.ignored
+            identity = snapshot.replica.identity(snapshot, ignored)
             snapshot.key = self._numbers.setdefault(identity, next(self._next_number))
         return snapshot.key
 

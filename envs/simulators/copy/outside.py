@@ -11,6 +11,8 @@ import types
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import gymnasium as gym
@@ -38,6 +40,14 @@ class Outside:
 
     def __init__(self, reach: Reach) -> None:
         self._bindings = [binding for binding in reach.bindings if not isinstance(binding.get(), CODE)]
+        self._readers = [
+            each.get
+            if type(each.owner) is types.CellType
+            else partial(
+                (vars(each.owner) if isinstance(each.owner, type) else each.owner).get, each.name, MISSING
+            )
+            for each in self._bindings
+        ]
         self.functions = [binding for binding in reach.bindings if callable(binding.get())]
         self.outputs = [binding for binding in self._bindings if is_output(binding.get())]
         self.generators: list[Any] = []
@@ -86,10 +96,14 @@ class Outside:
         self.outputs += [Binding(own, key) for key, part in own.items() if is_output(part)]
         return list(attributes.values())
 
+    def _values(self) -> list[Any]:
+        """Those of the bindings. A large package has thousands, and they are read twice for each batch."""
+        return list(map(operator.call, self._readers))
+
     @contextmanager
     def restored(self, written: set[str]) -> Iterator[None]:
         """Put back whatever changes inside this block, and add its name to `written`."""
-        values = [binding.get() for binding in self._bindings]
+        values = self._values()
         contents = [_content(part) for _, part in self._parts]
         # Locking a large array is cheaper than comparing it.
         locked = [value for _, value in self._large if value.flags.writeable]
@@ -100,10 +114,11 @@ class Outside:
         finally:
             for value in sorted(locked, key=lambda value: value.base is not None):
                 value.flags.writeable = True
-            for binding, value in zip(self._bindings, values, strict=True):
-                if binding.get() is not value:
-                    binding.set(value)
-                    written.add(str(binding))
+            for binding, value in compress(
+                zip(self._bindings, values, strict=True), map(operator.is_not, self._values(), values)
+            ):
+                binding.set(value)
+                written.add(str(binding))
             for (name, part), content in zip(self._parts, contents, strict=True):
                 if not _is_same(content, _content(part)):
                     _restore(part, content)

@@ -5,15 +5,17 @@ snapshots. Small arrays and flat containers are copied on restoring. Anything la
 the root is taken to be constant and shared, and is watched: once a step changes it, it is copied too.
 """
 
+import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from itertools import compress, repeat
 from typing import Any
 
 import gymnasium as gym
 
 from stepswarm.envs.inspection.conventions import mask_source
 from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.inspection.reach import ATOMS, Reach, attributes_of, set_attribute, slots_of
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, Reach, attributes_of, set_attribute, slots_of
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.base import SimulatorError
 from stepswarm.envs.simulators.copy.buffers import Constants
@@ -52,6 +54,7 @@ class Snapshot:
 
     Attributes:
         attributes: For each layer, its attribute dictionary.
+        changed: For each layer, the names whose values may not be the very ones that the root shares.
         simple: The places whose values need a shallow copy on restoring.
         tangled, frozen: Other places that need a copy, and their values frozen together.
         engine_state: From `Engine.save`.
@@ -63,6 +66,7 @@ class Snapshot:
 
     __slots__ = (
         "attributes",
+        "changed",
         "engine_state",
         "frozen",
         "key",
@@ -75,6 +79,7 @@ class Snapshot:
     )
     replica: "Replica"
     attributes: list[dict[str, Any]]
+    changed: list[list[str]]
     simple: list[Place]
     tangled: list[Place]
     frozen: bytes
@@ -128,7 +133,14 @@ class Replica:
         for value, frozen in zip(self._constants.values(), self._watched, strict=True):
             self._marks[id(value)] = flat_mark(value) or hash(frozen)
         self._enclosed = self._freeze_closures()
+        self._steady: list[dict[str, Any]] = [{} for _ in self.layers]
         self.root = self.save()
+        moving = {*self.root.simple, *self.root.tangled}
+        self._steady = [
+            {name: MISSING if (index, name) in moving else value for name, value in values.items()}
+            for index, values in enumerate(self.root.attributes)
+        ]
+        self._steady_marks: list[dict[str, Hashable]] = []
         self._wire = self._freezer.sealed()
         setup = engine.setup(self.base)
         self.setup = None if setup is None else (setup, self._watched, frozenset(self._freezer.stand_ins))
@@ -262,10 +274,11 @@ class Replica:
         snapshot.replica, snapshot.key, snapshot.packed, snapshot.view = self, None, None, None
         snapshot.attributes, snapshot.worlds = attributes, None
         simple, identities, is_simple = [], set(), True
-        for index, values in enumerate(attributes):
-            for name in [name for name, value in values.items() if type(value) not in ATOMS]:
-                value = values[name]
-                if id(value) in shared or (type(value) is tuple and is_immutable(value)):
+        snapshot.changed = list(map(_changed, attributes, self._steady))
+        for index, names in enumerate(snapshot.changed):
+            for name in names:
+                kind = type(value := attributes[index][name])
+                if kind in ATOMS or id(value) in shared or (kind is tuple and is_immutable(value)):
                     continue
                 simple.append((index, name))
                 is_simple = is_simple and id(value) not in identities and is_flat(value)
@@ -326,7 +339,7 @@ class Replica:
     def digest(self, value: Any) -> Hashable:
         """Equal for equal values, whatever they hold."""
         try:
-            return value if type(value) in ATOMS else self._mark(value)
+            return self._mark(value)
         except Exception:  # What lies outside the env need not be picklable.
             return id(value)
 
@@ -347,15 +360,34 @@ class Replica:
 
     def identity(self, snapshot: Snapshot, ignored: set[Place]) -> Hashable:
         """A value that is equal for snapshots with equal attributes, apart from the `ignored` ones."""
-        parts: list[Hashable] = [self.engine.identity(snapshot.engine_state)]
-        ignored = ignored | self._irrelevant
-        for index, values in enumerate(snapshot.attributes):
-            if ignored:
-                values = {name: value for name, value in values.items() if (index, name) not in ignored}
-            parts += [value if type(value) in ATOMS else self._mark(value) for value in values.values()]
-        return tuple(parts)
+        if not self._steady_marks:
+            self._steady_marks = [
+                {name: value is MISSING or self._mark(value) for name, value in values.items()}
+                for values in self._steady
+            ]
+        layers = []
+        for values, names, steady in zip(
+            snapshot.attributes, snapshot.changed, self._steady_marks, strict=True
+        ):
+            layers.append(marks := steady.copy() if len(names) < len(values) else {})
+            for name in names:
+                marks[name] = self._mark(values[name])
+        for index, name in (*ignored, *self._irrelevant):
+            layers[index].pop(name, None)
+        return self.engine.identity(snapshot.engine_state), *[tuple(marks.values()) for marks in layers]
 
     def _mark(self, value: Any) -> Hashable:
+        if type(value) in ATOMS:
+            return value  # type: ignore[no-any-return]
         if id(value) in self._marks:
             return self._marks[id(value)]
         return flat_mark(value) or hash(self._values.freeze(value))
+
+
+def _changed(values: dict[str, Any], steady: dict[str, Any]) -> list[str]:
+    """Most attributes are still the root's, and this passes over them at the speed of C."""
+    if len(values) != len(steady):
+        return list(values)
+    return list(
+        compress(values, map(operator.is_not, values.values(), map(steady.get, values, repeat(MISSING))))
+    )

@@ -1,25 +1,31 @@
-"""Any MuJoCo env, through its own `step`. mujoco_rollout.py is a faster way for six of them."""
+"""Any env that holds MuJoCo data, through its own `step`. mujoco_rollout.py is faster for six of them."""
 
 import copy
-import functools
 import importlib
 import operator
 import re
+from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.inspection.reach import Reach
+from stepswarm.envs.inspection.holdings import OURS, holdings, holds
+from stepswarm.envs.inspection.reach import STEPPING, Reach, attributes_of, module_of, package_of
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, region_of
-from stepswarm.envs.simulators.copy.engine import Engine, family_of
+from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.general import GeneralSimulator
 
 # An env may read these before it steps. They lag behind `qpos`, so they cannot be recomputed from it.
 POSITIONS = ("data.xpos", "data.xipos", "data.site_xpos", "data.geom_xpos", "data.subtree_com")
 STRUCTURES = ("model", "data", "model.opt")
 ACCESSOR = re.compile(r"_Mj(Data|Model)(\w+)Views")  # The class of `data.body("torso")` and its like.
+NOT_COPIED = ("MjModel", "MjData", "MujocoRenderer", "Renderer")
+GOAL_BUDGET = 4096
 
 
 class MujocoEngine(Engine):
@@ -27,26 +33,108 @@ class MujocoEngine(Engine):
 
     name = "mujoco"
     default_budget = 1024
-    attributes = ("model", "data", "mujoco_renderer")
     repeats = False
 
     def __init__(self, wrapped: Env) -> None:
         super().__init__(wrapped)
-        self.step_seconds = float(wrapped.get_wrapper_attr("dt"))
+        base, space = wrapped.unwrapped, wrapped.unwrapped.observation_space
         self._mujoco: Any = importlib.import_module("mujoco")
-        # Unlike `qpos` and `qvel` alone, this includes the solver's warm start.
-        self._contents = self._mujoco.mjtState.mjSTATE_INTEGRATION
+        self.attributes = tuple(name for name, value in attributes_of(base).items() if _is_engines(value))
+        if isinstance(space, gym.spaces.Dict) and "desired_goal" in space.spaces:
+            self.default_budget = (
+                GOAL_BUDGET  # A goal is to be searched for, which a gait's horizon would not do.
+            )
+        elif isinstance(seconds := getattr(base, "dt", None), Real):
+            self.step_seconds = float(seconds)
+        self._fields: dict[int, list[str]] = {}
+        self._inner: Reach | None = None
 
     @classmethod
     def applies(cls, wrapped: Env) -> bool:
-        return family_of(wrapped, "gymnasium.envs.mujoco.mujoco_env")
+        base = wrapped.unwrapped
+        is_usual = type(getattr(base, "__dict__", {}).get("data")).__name__ == "MjData"
+        return holds(base, "mujoco", "MjData") and (is_usual or not HookedEngine.applies(wrapped))
 
-    @functools.cached_property
-    def _fields(self) -> list[str]:
+    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
+        chains = holdings(real, self._mujoco.MjData)
+        owners = [each for chain in chains for each in chain[:-1] if hasattr(each, "__dict__")]
+        if self._inner is None:
+            # The code of a library that the env only adapts, such as dm_control, names fields too.
+            self._inner = Reach(owners, STEPPING)
+        names, objects, parts = reach.names | self._inner.names, Reach([real], ()).objects, []
+        for number, chain in enumerate(chains):
+            parts.append(own := Physics(self._mujoco, chain[-1], freezer))
+            if number not in self._fields:
+                self._fields[number] = own.fields()
+            own.choose(self._fields[number], names, objects, freezer)
+        for value in [part for owner in owners for part in attributes_of(owner).values()]:
+            if _is_engines(value) and id(value) not in freezer.labels:
+                freezer.pin(
+                    value, copy.copy(value) if isinstance(value, self._mujoco.MjModel) else None, id(value)
+                )
+        for name in self.attributes:
+            setattr(env, name, freezer.stand_ins.get(freezer.label(getattr(real, name))))
+        setattr(env, OURS, parts)
+
+    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+        chains = holdings(env, self._mujoco.MjData)
+        for own in getattr(env, OURS):
+            chain = next((chain for chain in chains if chain[-1] is own.data), [])
+            # These rebuild themselves around the data when they are copied, slowly, and may recompute it.
+            own.shells = [
+                each
+                for each in chain[1:-1]
+                if hasattr(each, "__setstate__") and not isinstance(each, gym.Env)
+            ]
+            own.finish()
+
+    def owns(self, real: Any) -> set[str]:
+        return {*self.attributes, OURS}
+
+    def managed(self, env: Any) -> list[Any]:
+        parts = getattr(env, OURS)
+        return [parts, *(each for own in parts for each in (*own.kept, *own.arrays, *own.shells))]
+
+    def regions(self, env: Any) -> list[Any]:
+        return [array for own in getattr(env, OURS) for array in own.arrays]
+
+    def save(self, env: Any) -> Any:
+        return [own.save() for own in getattr(env, OURS)]
+
+    def load(self, env: Any, state: Any) -> None:
+        for own, saved in zip(getattr(env, OURS), state, strict=True):
+            own.load(saved)
+
+    def parameters(self, env: Any) -> dict[str, Any]:
+        return {
+            path + f" of physics {number + 1}" * (number > 0): _read(own, path)
+            for number, own in enumerate(getattr(env, OURS))
+            for path in own.paths
+            if path.startswith("model.")
+        }
+
+
+class Physics:
+    """A copy of one model and its data, with the parts that attributes may refer to, or steps change."""
+
+    def __init__(self, mujoco: Any, original: Any, freezer: Freezer) -> None:
+        self._mujoco, self._original = mujoco, SimpleNamespace(model=original.model, data=original)
+        self.model = freezer.stand_ins.get(freezer.labels.get(id(original.model))) or copy.copy(
+            original.model
+        )
+        self.data = mujoco.MjData(self.model)
+        mujoco.mj_copyData(self.data, self.model, original)
+        self.kept, self.shells = [_read(self, path) for path in STRUCTURES], list[Any]()
+        for path, own in zip(STRUCTURES, self.kept, strict=True):
+            freezer.pin(_read(self._original, path), own, id(own))
+        # Unlike `qpos` and `qvel` alone, this includes the solver's warm start.
+        self._contents = mujoco.mjtState.mjSTATE_INTEGRATION
+        self._size = mujoco.mj_stateSize(self.model, self._contents)
+
+    def fields(self) -> list[str]:
         """The paths of all arrays of a fixed size, and of the options' numbers."""
-        env: Any = self.wrapped.unwrapped
         # A new `MjData` has no room yet for contacts, whose arrays come and go.
-        owners = {"model": env.model, "data": self._mujoco.MjData(env.model), "model.opt": env.model.opt}
+        owners = {"model": self.model, "data": self._mujoco.MjData(self.model), "model.opt": self.model.opt}
         return [
             f"{path}.{name}"
             for path, owner in owners.items()
@@ -54,79 +142,78 @@ class MujocoEngine(Engine):
             if not name.startswith("_") and _is_field(getattr(owner, name), path)
         ]
 
-    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
-        env.model, env.mujoco_renderer = copy.copy(real.model), None
-        env.data = self._mujoco.MjData(env.model)
-        self._mujoco.mj_copyData(env.data, env.model, real.data)
-        kept = [_read(env, path) for path in STRUCTURES]
-        for path, own in zip(STRUCTURES, kept, strict=True):
-            freezer.pin(_read(real, path), own, id(own))
-        paths = dict.fromkeys([*POSITIONS, *(path for path in self._fields if _is_named(path, reach))])
-        for value in Reach([real], ()).objects:
-            if match := ACCESSOR.fullmatch(type(value).__name__):
-                kept.append(getattr(_read(env, match[1].lower()), match[2].lower())(value.id))
-                freezer.pin(value, kept[-1], id(value))
-            elif isinstance(value, np.ndarray) and value.base is not None and value.size:
-                paths |= {
-                    path: None for path in self._fields if region_of(value, [_read(real, path)]) is not None
-                }
-        arrays = {path: array for path in paths if isinstance(array := _read(env, path), np.ndarray)}
+    def choose(self, fields: list[str], names: set[str], objects: list[Any], freezer: Freezer) -> None:
+        """Keep those of `fields` that the code `names`, or of which one of the env's `objects` is a view."""
+        real, paths = (
+            self._original,
+            dict.fromkeys([*POSITIONS, *(path for path in fields if _is_named(path, names))]),
+        )
+        for value in objects:
+            if (match := ACCESSOR.fullmatch(type(value).__name__)) and id(value) not in freezer.labels:
+                self.kept.append(getattr(_read(self, match[1].lower()), match[2].lower())(value.id))
+                freezer.pin(value, self.kept[-1], id(value))
+            elif (
+                isinstance(value, np.ndarray)
+                and value.size
+                and value.base is not None
+                and not _is_pythons(value)
+            ):
+                paths |= {path: None for path in fields if region_of(value, [_read(real, path)]) is not None}
+        arrays = {path: array for path in paths if isinstance(array := _read(self, path), np.ndarray)}
         for path, array in arrays.items():
             freezer.regions.append(_read(real, path))
             freezer.pin(freezer.regions[-1], array, id(array))
-        env._physics = _Physics(kept, list(paths), arrays)
-
-    def owns(self, real: Any) -> set[str]:
-        return {*self.attributes, "_physics"}
-
-    def managed(self, env: Any) -> list[Any]:
-        return [env._physics, *env._physics.kept, *env._physics.arrays]
-
-    def regions(self, env: Any) -> list[Any]:
-        return list(env._physics.arrays)
-
-    def save(self, env: Any) -> Any:
-        state, physics = np.empty(self._mujoco.mj_stateSize(env.model, self._contents)), env._physics
-        self._mujoco.mj_getState(env.model, env.data, state, self._contents)
-        options = [getattr(env.model.opt, name) for name in physics.options]
-        return state, [array.copy() for array in physics.saved], options
-
-    def load(self, env: Any, state: Any) -> None:
-        self._mujoco.mj_setState(env.model, env.data, state[0], self._contents)
-        for array, saved in zip(env._physics.saved, state[1], strict=True):
-            array[...] = saved
-        for name, value in zip(env._physics.options, state[2], strict=True):
-            setattr(env.model.opt, name, value)
-
-    def parameters(self, env: Any) -> dict[str, Any]:
-        return {path: _read(env, path) for path in env._physics.paths if path.startswith("model.")}
-
-
-class _Physics:
-    """The parts of a copy's model and data that its attributes may refer to, or its steps change."""
-
-    def __init__(self, kept: list[Any], paths: list[str], arrays: dict[str, Any]) -> None:
-        self.kept, self.arrays = kept, list(arrays.values())
-        self.options = [path.rpartition(".")[2] for path in paths if path not in arrays]
+        self.arrays = list(arrays.values())
+        self._options = [path.rpartition(".")[2] for path in paths if path not in arrays]
         # Textures and meshes are large, and `data` is as much the name of one as of the env's attribute.
         self.paths = [path for path in paths if path not in arrays or arrays[path].nbytes <= LARGE_BYTES]
-        self.saved = [arrays[path] for path in self.paths if path in arrays and arrays[path].flags.writeable]
+        self._saved = [arrays[path] for path in self.paths if path in arrays and arrays[path].flags.writeable]
+        # A step that begins with its second half needs all that the first half leaves.
+        self._is_split = "mj_step2" in names
+
+    def finish(self) -> None:
+        """Undo whatever copying the shells did to the data, and let go of the original."""
+        if self.shells:
+            self._mujoco.mj_copyData(self.data, self.model, self._original.data)
+        del self._original
+
+    def save(self) -> Any:
+        self._mujoco.mj_getState(self.model, self.data, state := np.empty(self._size), self._contents)
+        options = [getattr(self.model.opt, name) for name in self._options]
+        return state, [array.copy() for array in self._saved], options
+
+    def load(self, state: Any) -> None:
+        self._mujoco.mj_setState(self.model, self.data, state[0], self._contents)
+        for array, saved in zip(self._saved, state[1], strict=True):
+            array[...] = saved
+        for name, value in zip(self._options, state[2], strict=True):
+            setattr(self.model.opt, name, value)
+        if self._is_split:
+            self._mujoco.mj_step1(self.model, self.data)
 
 
-def _read(env: Any, path: str) -> Any:
-    return operator.attrgetter(path)(env)
+def _is_engines(value: Any) -> bool:
+    return type(value).__name__ in NOT_COPIED and package_of(module_of(value)) in ("mujoco", "gymnasium")
+
+
+def _is_pythons(array: Any) -> bool:
+    return isinstance(array.base, np.ndarray) and array.base.flags.owndata
+
+
+def _read(owner: Any, path: str) -> Any:
+    return operator.attrgetter(path)(owner)
 
 
 def _is_field(value: Any, owner: str) -> bool:
     return value.size > 0 if isinstance(value, np.ndarray) else owner == "model.opt" and not callable(value)
 
 
-def _is_named(path: str, reach: Reach) -> bool:
+def _is_named(path: str, names: set[str]) -> bool:
     """Whether the env's code mentions a field: by its name, or as `model.body("torso").mass` does."""
     name = path.rpartition(".")[2]
     kind, _, part = name.partition("_")
     kinds = ("joint",) if kind in ("jnt", "dof") else (kind,)
-    return name in reach.names or (part in reach.names and not reach.names.isdisjoint(kinds))
+    return name in names or (part in names and not names.isdisjoint(kinds))
 
 
 class MujocoSimulator(GeneralSimulator):

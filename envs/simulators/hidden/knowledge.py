@@ -13,7 +13,7 @@ import numpy as np
 from stepswarm.envs.simulators.hidden.fields import Table
 from stepswarm.envs.simulators.hidden.laws import Law, Secret
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step
-from stepswarm.envs.simulators.hidden.resets import FAINT
+from stepswarm.envs.simulators.hidden.resets import FAINT, sorted_rows
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 TRACKED = (Law.SEPARATE, Law.WALK, Law.SHUFFLED, Law.WHOLE)
@@ -63,7 +63,16 @@ class Knowledge:
     def move_to(self, table: Table, rewritten: Flags | None = None) -> None:
         """Follow the field to a later state. Entries that a step has `rewritten` are state, and so known."""
         length, secret = len(table.codes), self.secret
-        if table.codes.shape[1:] != self.known.shape[1:] or length > 2 * len(self.known) + FEW_ENTRIES:
+        is_whole = secret.law is Law.SHUFFLED and table.codes.shape == self.known.shape and length > 1
+        if (
+            table.codes.shape[1:] != self.known.shape[1:]
+            or length > 2 * len(self.known) + FEW_ENTRIES
+            or (
+                is_whole
+                and self.table.differs(table).mean() >= 0.5
+                and sorted_rows([self.table]) == sorted_rows([table])
+            )
+        ):
             self.known = self.used = np.zeros(table.codes.shape, dtype=np.bool_)  # As when a deck is renewed.
         self.known = secret.fitted(self.known, length, len(secret.revealed) <= FEW_ENTRIES).copy()
         self.used = secret.fitted(self.used, length).copy()

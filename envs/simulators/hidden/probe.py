@@ -41,9 +41,13 @@ class Moment(NamedTuple):
 
     def effect(self, other: "Moment | None") -> Floats:
         """How far each number that `other` shows is from ours. None stands for a step that failed."""
-        if other is None or other.shown.shape != self.shown.shape:
-            return np.full(self.shown.shape, np.inf)
-        return np.abs(other.shown - self.shown)
+        if other is not None and other.shown.shape == self.shown.shape:
+            return np.abs(other.shown - self.shown)
+        gaps, count = np.full(self.shown.shape, np.inf), self.n_observed
+        # An info of another length, as with a text in it, says nothing of the observation.
+        if other is not None and other.n_observed == count:
+            gaps[:count] = np.abs(other.shown[:count] - self.shown[:count])
+        return gaps
 
     def is_like(self, other: "Moment | None") -> bool:
         return other is not None and other[-2:] == self[-2:] and np.array_equal(other.shown, self.shown)

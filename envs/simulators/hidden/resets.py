@@ -215,7 +215,16 @@ class Experiment:
         n_missed = sum(any(self._is_marked_change(path, trial) for path in trial.changed) for trial in unseen)
         if self.tape.kinds[site] == SHUFFLE:
             # An item changes places with any other, which may be shown when it is not, or hidden when it is.
-            return len(trials) - len(unseen) > max(n_missed, len(trials) // 3)
+            if len(trials) - len(unseen) <= max(n_missed, len(trials) // 3):
+                return False
+            # Where most are shown, only a change of places with a neighbour finds the few that are not.
+            pairs = [
+                (site, low, low + 2)
+                for low in (index - 1, index)
+                if 0 <= low <= len(self.tape.draws[site]) - 2
+            ]
+            swaps = ([each for each in self.trials([pair], TRIES) if each.changed] for pair in pairs)
+            return not any(found and not any(each.effect.any() for each in found) for found in swaps)
         return len(unseen) < len(trials) and n_missed == 0
 
     def _is_marked_change(self, path: Path, trial: Trial) -> bool:

@@ -212,7 +212,7 @@ class Survey:
                     site: [
                         path
                         for path in found
-                        if tables[path].values.ravel().tolist() == other.draws.get(site)
+                        if _is_equal(tables[path].values.ravel().tolist(), other.draws.get(site))
                     ]
                     for site, found in pins.items()
                 }
@@ -366,3 +366,10 @@ def _is_rewritten(history: list[Table]) -> bool:
         return False
     changed = np.any([history[0].differs(table) for table in history], axis=0)
     return bool(changed.size <= 2 * N_STEPS or changed.mean() >= 0.5)
+
+
+def _is_equal(entries: list[Any], draws: list[Any] | None) -> bool:
+    try:
+        return entries == draws
+    except ValueError:  # A vector among the entries, compared with a number.
+        return False

@@ -1,0 +1,88 @@
+"""Passing a planner's batches to a program, and its results back."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from stepswarm.envs.simulators.functional.pool import SIZES, Pool, padded
+from stepswarm.envs.simulators.functional.program import MOST_STEPS, Program
+from stepswarm.planner import Outcome
+from stepswarm.planner.support.arrays import Floats, Integers, States
+
+
+class Device:
+    """A program with its parameters and its states.
+
+    Args:
+        by_state: Whether features are the state's small arrays, in place of the observation.
+    """
+
+    def __init__(self, program: Program, parameters: Any, by_state: bool, pool: Pool | None) -> None:
+        self.program, self._parameters, self._by_state = program, parameters, by_state
+        self.pool = pool or Pool(len(program.layout.owners), program.layout.word)
+        self._real = jax.dtypes.canonicalize_dtype(np.float64)
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        """As `Simulator.advance`."""
+        slots = states.astype(np.int64)
+        with self.pool.lock:
+            for root in np.intersect1d(list(self.pool.worlds), slots).tolist() if self.pool.worlds else []:
+                walkers, worlds = np.flatnonzero(slots == root), self.pool.worlds[root]
+                slots[walkers] = worlds[(noise[0, walkers] * len(worlds)).astype(np.int64)]
+            handles, targets = self.pool.allocate(len(slots))
+            orders = np.stack([slots, targets, lengths], axis=1, dtype=np.int32)
+            found = self._epoch(orders, actions[:MOST_STEPS], noise[:MOST_STEPS])
+            rewards, steps, ended = [found["rewards"]], found["steps"].astype(np.int64), found["ended"].copy()
+            costs = found["costs"].astype(np.float64) if self.program.has_costs else None
+            for first in range(MOST_STEPS, int(lengths.max(initial=0)), MOST_STEPS):
+                orders[:, 0], orders[:, 2] = targets, np.where(ended, 0, np.maximum(0, lengths - first))
+                found = self._epoch(
+                    orders, actions[first : first + MOST_STEPS], noise[first : first + MOST_STEPS]
+                )
+                rewards, steps, ended = (
+                    [*rewards, found["rewards"]],
+                    steps + found["steps"],
+                    ended | found["ended"],
+                )
+                costs = None if costs is None else np.where(found["steps"] > 0, found["costs"], costs)
+        paid, taken = np.zeros(noise.shape), np.concatenate(rewards, axis=1).T[: len(noise)]
+        paid[: len(taken)] = taken
+        # A root that has not moved is still the root, with all its worlds.
+        handles[lengths == 0] = states[lengths == 0]
+        keys, masks = found["hashes"].copy().view(np.int64)[:, 0], found.get("masks")
+        features = found["features"].astype(np.float64)
+        return Outcome(
+            handles, paid, steps, ended, features, keys, None if masks is None else masks.copy(), costs
+        )
+
+    def _epoch(self, orders: Any, actions: Floats, noise: Floats) -> dict[str, Any]:
+        count, (n_steps, _, width) = len(orders), actions.shape
+        if count > SIZES[-1]:
+            spans = [slice(first, first + SIZES[-1]) for first in range(0, count, SIZES[-1])]
+            parts = [self._epoch(orders[span], actions[:, span], noise[:, span]) for span in spans]
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        whole = padded(orders)
+        whole[count:, 2], whole[:count, 2] = -1, np.minimum(orders[:, 2], MOST_STEPS)
+        rows, draws = (
+            np.zeros((len(whole), MOST_STEPS, width), self._real),
+            np.zeros((len(whole), MOST_STEPS, 1)),
+        )
+        rows[:count, :n_steps], draws[:count, :n_steps, 0] = actions.swapaxes(0, 1), noise.T
+        self.pool.words, found = self.program.advance(
+            self.pool.words, whole, rows, draws.view(np.uint32), self._parameters, by_state=self._by_state
+        )
+        return {name: np.asarray(each)[:count] for name, each in found.items()}
+
+    def observe(self, states: States) -> list[Any]:
+        words = padded(self.pool.get(states))
+        # Noise in an observation is the same for the same state.
+        bits = np.stack(
+            [words.sum(axis=1, dtype=np.uint32), np.bitwise_xor.reduce(words, axis=1).astype(np.uint32)],
+            axis=1,
+        )
+        leaves, tree = jax.tree.flatten(self.program.looks(words, bits, self._parameters))
+        return [
+            tree.unflatten(each)
+            for each in zip(*(np.array(leaf)[: len(states)] for leaf in leaves), strict=True)
+        ]

@@ -1,0 +1,213 @@
+"""A system's functions, traced once and compiled for batches."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from stepswarm.envs.inspection.conventions import COST, MASK, SimulatorError
+from stepswarm.envs.simulators.copy.features import MAX_FEATURES
+from stepswarm.envs.simulators.functional.layout import Layout
+from stepswarm.envs.simulators.functional.systems import System
+
+MOST_STEPS = 4  # In one call: an epoch.
+CHUNK = 64  # Walkers that a CPU steps together. It skips the chunks that are only padding.
+FEW_FEATURES = 64
+NO_KEY = np.zeros(2, np.uint32)
+
+
+class Traced:
+    """A function as it is now: later changes to what it reads have no effect."""
+
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+        self._jaxpr, self.result = jax.make_jaxpr(function, return_shape=True)(*examples)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return jax.tree.structure(self.result).unflatten(
+            jaxpr_as_fun(self._jaxpr)(*jax.tree.leaves(arguments))
+        )
+
+    def needs(self, outputs: list[bool]) -> list[bool]:
+        """For each array among the arguments, whether the marked ones of the result depend on it."""
+        return list(dce_jaxpr(self._jaxpr.jaxpr, outputs)[1])
+
+
+class Program:
+    """Keys are given as pairs of words, and actions as rows of numbers.
+
+    Attributes:
+        is_random: Whether a step or an observation depends on its key.
+        is_picture: Whether the observation is an image or a grid, which makes poor features.
+    """
+
+    def __init__(self, system: System, space: Any) -> None:
+        action = np.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
+        self.layout = layout = Layout(system, action)
+        self._extras: list[str] = []
+
+        def move(arrays: list[Any], bits: Any, row: Any, parameters: Any) -> Any:
+            key, control = jax.random.wrap_key_data(bits), row.reshape(action.shape).astype(action.dtype)
+            state, reward, ended, info = system.step(layout.state(arrays, key), control, key, parameters)
+            self._extras = [name for name in (COST, MASK) if name in info]
+            numbers = [jnp.asarray(each, float).reshape(()) for each in (reward, info.get(COST, 0))]
+            return layout.arrays(state), *numbers, jnp.asarray(ended, bool).reshape(())
+
+        def look(arrays: list[Any], bits: Any, parameters: Any) -> Any:
+            key = jax.random.wrap_key_data(bits)
+            return system.observe(layout.state(arrays, key), key, parameters)
+
+        def start(bits: Any, parameters: Any) -> Any:
+            return layout.pack(layout.arrays(system.reset(jax.random.wrap_key_data(bits), parameters)))
+
+        row, parameters = jnp.zeros(action.size), self.parameters(system)
+        self._move = Traced(move, layout.shapes, NO_KEY, row, parameters)
+        self._look, self._start = (
+            Traced(look, layout.shapes, NO_KEY, parameters),
+            Traced(start, NO_KEY, parameters),
+        )
+        if MASK in self._extras:
+            raise SimulatorError(f"a JAX env must give its {MASK!r} in a dict observation, and not in info")
+        seen, self.has_costs = self._look.result, COST in self._extras
+        self.has_masks = isinstance(seen, Mapping) and MASK in seen
+        self.is_picture = any(each.ndim > 1 and each.size > FEW_FEATURES for each in jax.tree.leaves(seen))
+        self._relevant, self.is_random = self._dependence()
+        self._examples = layout.shapes, NO_KEY, row, parameters
+
+        self.words = jax.jit(lambda state: layout.pack(layout.arrays(state)))
+        self.advance = jax.jit(self._advance, static_argnames="by_state", donate_argnums=0)
+        self.starts = jax.jit(jax.vmap(self._start, (0, None)))
+        self.looks = jax.jit(jax.vmap(self._look_at, (0, 0, None)))
+        self.moves = jax.jit(jax.vmap(self._move_from, (0, 0, 0, None)))
+
+    @staticmethod
+    def parameters(system: System) -> Any:
+        """As arrays on the device. They are arguments, so that a change to one compiles nothing."""
+        return jax.device_put(system.parameters)
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        def whole(arrays: Any, bits: Any, row: Any, parameters: Any) -> Any:
+            return (
+                self._move(arrays, bits, row, parameters),
+                self._look(arrays, bits, parameters),
+                self._start(bits, parameters),
+            )
+
+        # Unlike a jaxpr's text, this holds the values of all constants.
+        text = jax.jit(whole, keep_unused=True).lower(*self._examples).as_text()
+        return hashlib.sha256(
+            f"{text}{jax.tree.structure(self._look.result)}{self._extras}".encode()
+        ).digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and (self._digest, self.layout) == (other._digest, other.layout)
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def _dependence(self) -> tuple[list[bool], bool]:
+        """Which arrays can ever affect a reward, an ending or a mask, as a mere count of steps cannot."""
+        count, seen = len(self.layout.shapes), self._look.result
+        shown = self._look.needs([True] * len(jax.tree.leaves(seen)))
+        relevant, known = shown[:count] if self.has_masks else [False] * count, None
+        while relevant != known:
+            known, needed = relevant, self._move.needs([*relevant, True, True, True])
+            relevant = [old or new for old, new in zip(known, needed, strict=False)]
+        return relevant, shown[count] or self._move.needs([True] * (count + 3))[count]
+
+    def _look_at(self, words: Any, bits: Any, parameters: Any) -> Any:
+        return self._look(self.layout.unpack(words), bits, parameters)
+
+    def _move_from(self, words: Any, bits: Any, row: Any, parameters: Any) -> Any:
+        arrays, *rest = self._move(self.layout.unpack(words), bits, row, parameters)
+        return self.layout.pack(arrays), *rest
+
+    def _describe(self, arrays: list[Any], bits: Any, parameters: Any, by_state: bool) -> dict[str, Any]:
+        seen = self._look(arrays, bits, parameters)
+        relevant = [each for each, matters in zip(arrays, self._relevant, strict=True) if matters]
+        parts = [each for each in relevant if by_state and each.size <= FEW_FEATURES] or jax.tree.leaves(seen)
+        flat = [
+            each.ravel()[:: 1 + (each.size - 1) // MAX_FEATURES].astype(float) for each in parts if each.size
+        ]
+        words = self.layout.pack(relevant or [jnp.zeros(1)]).view(np.uint32)
+        salts = np.random.default_rng(0).integers(2**32, size=(2, len(words)), dtype=np.uint32)
+        found = {
+            "features": jnp.concatenate(flat),
+            "hashes": _mix(words + salts).sum(axis=1, dtype=np.uint32),
+        }
+        return found | ({"masks": seen[MASK].astype(bool).ravel()} if self.has_masks else {})
+
+    def _walk(self, words: Any, lengths: Any, rows: Any, bits: Any, parameters: Any, by_state: bool) -> Any:
+        """Some walkers. `rows` and `bits` are (walkers, MOST_STEPS, ...)."""
+
+        def step(time: Any, carried: Any) -> Any:
+            arrays, found = carried
+            moved, rewards, costs, ended = jax.vmap(self._move, (0, 0, 0, None))(
+                arrays, bits[:, time], rows[:, time], parameters
+            )
+            moves = (time < lengths) & ~found["ended"]
+            return [
+                jnp.where(moves.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+                for new, old in zip(moved, arrays, strict=True)
+            ], {
+                "rewards": found["rewards"].at[:, time].set(jnp.where(moves, rewards, 0)),
+                "costs": jnp.where(moves, costs, found["costs"]),
+                "steps": found["steps"] + moves,
+                "ended": found["ended"] | (moves & ended),
+            }
+
+        found = {
+            "rewards": jnp.zeros((len(words), MOST_STEPS)),
+            "costs": jnp.zeros(len(words)),
+            "steps": jnp.zeros_like(lengths),
+            "ended": jnp.zeros(len(words), bool),
+        }
+        arrays, found = jax.lax.fori_loop(
+            0, lengths.max(), step, (jax.vmap(self.layout.unpack)(words), found)
+        )
+        last = bits[jnp.arange(len(words)), jnp.maximum(0, found["steps"] - 1)]
+        describe = functools.partial(self._describe, parameters=parameters, by_state=by_state)
+        return jax.vmap(self.layout.pack)(arrays), found | jax.vmap(describe)(arrays, last)
+
+    def _advance(self, pool: Any, orders: Any, rows: Any, bits: Any, parameters: Any, by_state: bool) -> Any:
+        """Step the states in `pool` (slots, words), and return it with what was found for each walker.
+
+        `orders` is (walkers, 3): the slot to start from, the slot to write to, and the steps to take.
+        Padding comes last, and has -1 steps.
+        """
+        size = min(len(orders), CHUNK) if jax.default_backend() == "cpu" else len(orders)
+
+        def walk(pool: Any, first: Any) -> Any:
+            own, *inputs = (jax.lax.dynamic_slice_in_dim(each, first, size) for each in (orders, rows, bits))
+            words, found = self._walk(pool[own[:, 0]], own[:, 2], *inputs, parameters, by_state)
+            return pool.at[own[:, 1]].set(words), found
+
+        def chunk(number: Any, carried: Any) -> Any:
+            pool, found = walk(carried[0], number * size)
+            place = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=number * size, axis=0)
+            return pool, jax.tree.map(place, carried[1], found)
+
+        if size == len(orders):
+            return walk(pool, 0)
+        shapes = jax.eval_shape(walk, pool, 0)[1]
+        empty = jax.tree.map(lambda each: jnp.zeros((len(orders), *each.shape[1:]), each.dtype), shapes)
+        return jax.lax.fori_loop(0, -(-(orders[:, 2] >= 0).sum() // size), chunk, (pool, empty))
+
+
+def _mix(words: Any) -> Any:
+    """MurmurHash3's finaliser."""
+    words = (words ^ (words >> 16)) * np.uint32(0x85EBCA6B)
+    words = (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)
+    return words ^ (words >> 16)
+
+
+@functools.lru_cache(maxsize=8)
+def shared(program: Program) -> Program:
+    """An earlier one that is equal, so that a new env of the same kind compiles nothing."""
+    return program
