@@ -60,6 +60,8 @@ def test_python_examples_run(page, folder):
     for example in blocks(page, "python"):
         if "export_minari" in example:
             pytest.importorskip("minari")
+        if "import jax" in example:
+            pytest.importorskip("jax")
         exec(example, names)
 
 

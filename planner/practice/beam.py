@@ -28,13 +28,16 @@ def beam_search(context: Context, skill: Skill, root: Root, place: Places, budge
     """The finalists are the last children, and the best of those that stopped sooner."""
     n_moves, n_left = budget // skill.hold, -(-int(place.left[0]) // skill.hold)
     deepest = skill.aged(*tuning.BEAM_REACH) / (1 - skill.discount)
-    depth = max(1, int(min(deepest, np.sqrt(n_moves / skill.aged(*tuning.BEAM_ASPECT)), n_left)))
+    aspect, spread = skill.aged(*tuning.BEAM_ASPECT), tuning.BEAM_SPREAD
+    if skill.hazard > 0:
+        aspect, spread = tuning.WARY_ASPECT, skill.aged(*tuning.WARY_SPREAD)
+    depth = max(1, int(min(deepest, np.sqrt(n_moves / aspect), n_left)))
     size = max(1, min(n_moves // depth, context.simulator.most_states // (depth * skill.hold)))
     walkers, totals, parents, epochs = place, np.zeros(1), np.zeros(1, np.int64), list[Epoch]()
     tips: list[tuple[float, int, int]] = []
     for epoch in range(depth):
         count, weight = size // len(totals), skill.discount**epoch
-        children, totals = skill.branch(context, walkers, count, tuning.BEAM_SPREAD), totals.repeat(count)
+        children, totals = skill.branch(context, walkers, count, spread), totals.repeat(count)
         epochs.append(Epoch(children, parents.repeat(count)))
         # A young critic is not believed if it finds going on worse than an ending.
         loss = tuning.BEAM_LOSS * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended

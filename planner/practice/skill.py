@@ -122,7 +122,9 @@ class Skill:
     @property
     def discount(self) -> float:
         """The factor by which a score shrinks for each segment."""
-        return float(self.final_discount ** self.aged(tuning.IMPATIENCE, 1))
+        # A body that can fall first finds a leap by looking no further, and else a stand or a slow dive.
+        haste = 1 + (self.hazard > 0) / (1 + (self.experience / tuning.HASTE) ** 4)
+        return float(self.final_discount ** (haste * self.aged(tuning.IMPATIENCE, 1)))
 
     def aged(self, young: float, old: float) -> float:
         return young + self.maturity * (old - young)

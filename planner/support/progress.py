@@ -10,12 +10,13 @@ from typing import Any
 SLOW_SECONDS = 5
 
 
-def progress_bar(shown: bool, total: int | None, unit: str, *, leave: bool = True) -> Any:
+def progress_bar(shown: bool | None, total: int | None, unit: str, *, leave: bool = True) -> Any:
+    """If `shown` is None, it is shown on a screen and not in a log."""
     # Imported late: in Jupyter this loads the widgets, and warns if they are not installed.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
-    return tqdm(total=total, unit=unit, disable=not shown, leave=leave)
+    return tqdm(total=total, unit=unit, disable=None if shown is None else not shown, leave=leave)
 
 
 class Watch:
@@ -54,7 +55,7 @@ class Watch:
                     f"on this env. budget={affordable} or time_limit=1 would take one second.",
                     stacklevel=2,
                 )
-            self._bar = progress_bar(True, budget, "step", leave=False)
+            self._bar = progress_bar(None, budget, "step", leave=False)
         self._bar.total = max(self._bar.total, budget)
         self._bar.update(spent - self._bar.n)
 

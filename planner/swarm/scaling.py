@@ -12,6 +12,7 @@ import numpy as np
 from stepswarm.planner import tuning
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.rollouts import draw_plans, replay, score
@@ -42,6 +43,8 @@ class ActionScale:
 
     def adapt(self, root: Root) -> None:
         """Before a search, probe if that is due and the budget allows."""
+        if self._is_bounded and timescale(self._context).is_sustained:
+            return  # Random moves only hurt a body, which yet needs its whole strength for a gait.
         self._until_probe, self._until_survey = self._until_probe - 1, self._until_survey - 1
         if self._may_die and self._until_survey <= 0:
             self._seek_safety(root)

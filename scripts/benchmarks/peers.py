@@ -20,7 +20,6 @@ from stepswarm.scripts.cli.shared.arguments import whole_number
 # The env, the peer, and the most decisions to time in an episode: gymcts takes a tenth of a second for one.
 MATCHES: dict[str, tuple[str, Callable[[Env], Player], int | None]] = {
     "gymcts": ("CartPole-v1", rivals.gymcts, 10),
-    "mctx": ("CartPole-v1", rivals.mctx, None),
     "jax-shooting": ("CartPole-v1", rivals.jax_shooting, None),
     "pytorch-mppi": ("Pendulum-v1", rivals.pytorch_mppi, None),
 }
@@ -34,8 +33,8 @@ class Timed(NamedTuple):
     total_reward: float
 
 
-def step_swarm(env: Env) -> Player:
-    agent = StepSwarmAgent(env, seed=0)
+def step_swarm(env: Env, budget: int | None = None) -> Player:
+    agent = StepSwarmAgent(env, seed=0, budget=budget)
 
     def play(observation: object) -> tuple[object, int]:
         action = agent.act(observation)

@@ -16,7 +16,7 @@ from stepswarm.envs.simulators.base import Env
 
 Player = Callable[[Any], tuple[Any, int]]
 SHOTS, SHOT_LENGTH = 1024, 32
-MCTX_SIMULATIONS, GYMCTS_SIMULATIONS = 16, 64  # With more or fewer, mctx simulates more slowly.
+GYMCTS_SIMULATIONS = 64
 SAMPLES, SAMPLE_LENGTH = 256, 20
 
 
@@ -68,23 +68,6 @@ def jax_shooting(env: Env) -> Player:
         return plans[0, jax.lax.scan(step, start, plans)[1].sum(axis=0).argmax()]
 
     return _jitted(choose, SHOTS * SHOT_LENGTH)
-
-
-def mctx(env: Env) -> Player:
-    """CartPole, with no priors and no value function."""
-    search, numpy = import_peer("mctx"), import_peer("jax.numpy")
-    priors, values = numpy.zeros((1, 2)), numpy.zeros(1)
-
-    def step(parameters: None, key: Any, actions: Any, states: Any) -> tuple[Any, Any]:
-        moved, upright = jax_cart_pole(states.T, actions)
-        known = {"reward": numpy.ones(1), "discount": 1.0 * upright, "prior_logits": priors, "value": values}
-        return search.RecurrentFnOutput(**known), moved.T
-
-    def choose(key: Any, state: Any) -> Any:
-        root = search.RootFnOutput(prior_logits=priors, value=values, embedding=state[None])
-        return search.muzero_policy(None, key, root, step, MCTX_SIMULATIONS).action[0]
-
-    return _jitted(choose, MCTX_SIMULATIONS)
 
 
 class _Counted(gym.Wrapper[Any, Any, Any, Any]):

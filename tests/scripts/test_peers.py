@@ -11,7 +11,7 @@ from stepswarm.agents import MPPIAgent, run_episode
 from stepswarm.scripts.benchmarks import peers, rivals, scaling
 
 pytestmark = pytest.mark.slow
-MODULES = {"gymcts": "gymcts", "mctx": "mctx", "jax-shooting": "jax", "pytorch-mppi": "pytorch_mppi"}
+MODULES = {"gymcts": "gymcts", "jax-shooting": "jax", "pytorch-mppi": "pytorch_mppi"}
 
 
 def apart(module, function, *arguments):
@@ -67,10 +67,8 @@ def peer_return(peer, seeds, max_steps=None):
     return np.mean([peers.time_episode(env, player, seed, max_steps).total_reward for seed in seeds])
 
 
-# Random play lasts 22 steps. mctx, with 16 simulations and no values, is no better; a constant gets 9.
-@pytest.mark.parametrize(
-    ("peer", "max_steps", "floor"), [("gymcts", 40, 35), ("jax-shooting", None, 150), ("mctx", None, 15)]
-)
+# Random play lasts 22 steps.
+@pytest.mark.parametrize(("peer", "max_steps", "floor"), [("gymcts", 40, 35), ("jax-shooting", None, 150)])
 def test_each_peer_really_plays(peer, max_steps, floor):
     assert apart(MODULES[peer], peer_return, peer, range(3), max_steps) > floor
 

@@ -25,7 +25,7 @@ POSITIONS = ("data.xpos", "data.xipos", "data.site_xpos", "data.geom_xpos", "dat
 STRUCTURES = ("model", "data", "model.opt")
 ACCESSOR = re.compile(r"_Mj(Data|Model)(\w+)Views")  # The class of `data.body("torso")` and its like.
 NOT_COPIED = ("MjModel", "MjData", "MujocoRenderer", "Renderer")
-GOAL_BUDGET = 4096
+GOAL_WALKERS, GOAL_BUDGET = 16, 4096
 
 
 class MujocoEngine(Engine):
@@ -41,9 +41,9 @@ class MujocoEngine(Engine):
         self._mujoco: Any = importlib.import_module("mujoco")
         self.attributes = tuple(name for name, value in attributes_of(base).items() if _is_engines(value))
         if isinstance(space, gym.spaces.Dict) and "desired_goal" in space.spaces:
-            self.default_budget = (
-                GOAL_BUDGET  # A goal is to be searched for, which a gait's horizon would not do.
-            )
+            # A goal is to be searched for, as far off as an episode lasts. A gait's horizon would not do.
+            steps = (wrapped.spec and wrapped.spec.max_episode_steps) or GOAL_BUDGET
+            self.default_budget = int(np.clip(GOAL_WALKERS * steps, self.default_budget, GOAL_BUDGET))
         elif isinstance(seconds := getattr(base, "dt", None), Real):
             self.step_seconds = float(seconds)
         self._fields: dict[int, list[str]] = {}

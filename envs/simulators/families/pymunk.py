@@ -6,7 +6,7 @@ the solver's memory of its last impulses.
 
 import functools
 import sys
-from typing import Any
+from typing import Any, cast
 
 from stepswarm.envs.inspection.holdings import OURS, holdings, holds
 from stepswarm.envs.inspection.reach import Reach
@@ -29,10 +29,8 @@ class PymunkEngine(Engine):
 
     @classmethod
     def applies(cls, wrapped: Env) -> bool:
-        base: Any = wrapped.unwrapped
-        return (
-            holds(base, "pymunk", "Space") and not HookedEngine.applies(wrapped) and _only_moves(type(base))
-        )
+        base, kind = wrapped.unwrapped, cast(Any, type(wrapped.unwrapped))
+        return holds(base, "pymunk", "Space") and not HookedEngine.applies(wrapped) and _only_moves(kind)
 
     def for_resets(self) -> Engine:
         return Engine(self.wrapped)

@@ -43,7 +43,8 @@ class Layout:
             return True
 
         self._kept = [place for place in range(len(names)) if not is_key(place)]
-        self.names, self.shapes = ([each[place] for place in self._kept] for each in (names, self._all))
+        self.names = [names[place] for place in self._kept]
+        self.shapes = [self._all[place] for place in self._kept]
         self.word = jax.dtypes.canonicalize_dtype(np.uint64)
         self.owners = np.repeat(np.arange(len(self.shapes)), [leaf.size for leaf in self.shapes])
 

@@ -48,8 +48,9 @@ class Pool:
     def allocate(self, count: int) -> tuple[States, Integers]:
         """(count,) handles, and their slots."""
         if count > len(self._free):
-            self._free = FIRST_SLOT + np.flatnonzero(self._holders()[FIRST_SLOT:] == self._unheld)
-            for slot in np.intersect1d(list(self.worlds), self._free).tolist():
+            holders = self._holders()
+            self._free = FIRST_SLOT + np.flatnonzero(holders[FIRST_SLOT:] == self._unheld)
+            for slot in [slot for slot in self.worlds if holders[slot] == self._unheld]:
                 del self.worlds[slot]
             while len(self._free) < count + len(self._handles) // 4:
                 more = np.arange(len(self._handles), 2 * len(self._handles))

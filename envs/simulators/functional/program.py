@@ -137,9 +137,10 @@ class Program:
         ]
         words = self.layout.pack(relevant or [jnp.zeros(1)]).view(np.uint32)
         salts = np.random.default_rng(0).integers(2**32, size=(2, len(words)), dtype=np.uint32)
+        mixed = _mix(words + salts[0])
         found = {
             "features": jnp.concatenate(flat),
-            "hashes": _mix(words + salts).sum(axis=1, dtype=np.uint32),
+            "hashes": jnp.stack([mixed.sum(dtype=np.uint32), (mixed * salts[1]).sum(dtype=np.uint32)]),
         }
         return found | ({"masks": seen[MASK].astype(bool).ravel()} if self.has_masks else {})
 
@@ -184,8 +185,10 @@ class Program:
         size = min(len(orders), CHUNK) if jax.default_backend() == "cpu" else len(orders)
 
         def walk(pool: Any, first: Any) -> Any:
-            own, *inputs = (jax.lax.dynamic_slice_in_dim(each, first, size) for each in (orders, rows, bits))
-            words, found = self._walk(pool[own[:, 0]], own[:, 2], *inputs, parameters, by_state)
+            own, actions, draws = (
+                jax.lax.dynamic_slice_in_dim(each, first, size) for each in (orders, rows, bits)
+            )
+            words, found = self._walk(pool[own[:, 0]], own[:, 2], actions, draws, parameters, by_state)
             return pool.at[own[:, 1]].set(words), found
 
         def chunk(number: Any, carried: Any) -> Any:

@@ -149,7 +149,8 @@ class JaxSimulator(EnvSimulator):
         rows = self._device.pool.get(np.concatenate([expected, found]))
         for owner in np.unique(layout.owners[rows[0] != rows[1]]):
             first, second = (layout.unpack(row)[owner] for row in rows)
-            if not np.allclose(first, second, *[margin * (first.dtype.kind == "f")] * 2, equal_nan=True):
+            allowed = margin * (first.dtype.kind == "f")
+            if not np.allclose(first, second, allowed, allowed, equal_nan=True):
                 return f"state{layout.names[owner]} is {second.tolist()!s:.200}, not {first.tolist()!s:.200}"
         return None
 
