@@ -201,7 +201,9 @@ class FeedbackSearch:
             best = GIVEN
         key = self._winning_advice(trial, advice, best)
         if found is not None:
-            self._rival_turns.note(key is not None)
+            # While the learnt policy only waits, a rival that has seen a prize shows it where to learn.
+            is_needed = isinstance(best, Learner) and trial.is_idle(best) and found.ballot.values.max() > 0
+            self._rival_turns.note(key is not None or bool(is_needed))
         if self._league is not None:
             self._league.note(due, key or best)
         script = advice[key] if key else None

@@ -1,6 +1,9 @@
 """Preparing, keeping, storing and exporting what is learnt."""
 
+import itertools
 import json
+import time
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -166,3 +169,27 @@ def test_a_body_stays_up_while_its_critic_is_young():
     pytest.importorskip("mujoco")
     env = gym.make("InvertedDoublePendulum-v5")
     assert not run_episode(env, StepSwarmAgent(env, workers=1), seed=0, max_steps=15).terminated
+
+
+@pytest.mark.parametrize(("name", "seed"), [("Hopper-v5", 0), ("Walker2d-v5", 1)])
+def test_a_body_practises_with_its_whole_strength(name, seed):
+    """From these starts, random moves of any size do worse than tiny ones."""
+    pytest.importorskip("mujoco")
+    agent = StepSwarmAgent(env := gym.make(name), seed=seed, workers=1)
+    agent.prepare(*env.reset(seed=seed), steps=16_400, progress=False)
+    assert (agent._swarm._practice.skill.coordinates.span[1] == 1).all()
+
+
+def test_a_slow_decision_is_explained_once_and_is_the_same(monkeypatch):
+    ticks, actions = itertools.count(), []
+    for is_slow in (False, True):
+        agent = StepSwarmAgent(env := gym.make("Pendulum-v1"), seed=0, budget=256, simulator="copy")
+        observation, _ = env.reset(seed=0)
+        monkeypatch.setattr(
+            time, "perf_counter", lambda is_slow=is_slow: next(ticks) * (10.0 if is_slow else 1e-9)
+        )
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            actions.append([agent.act(observation).item() for _ in range(2)])
+        assert sum("time_limit=1 would take one second" in str(each.message) for each in caught) == is_slow
+    assert actions[0] == actions[1]

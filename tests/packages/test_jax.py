@@ -1,12 +1,14 @@
 """JAX envs, against their own steps and against answers known by other means."""
 
+from contextlib import nullcontext
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.entries.envs import EnvEntry
-from stepswarm.envs import JaxEnv, make_simulator
+from stepswarm.envs import JaxEnv, SimulatorError, make_simulator
 from stepswarm.scripts.benchmarks import minatar, peers
 from stepswarm.scripts.main import main
 
@@ -123,9 +125,8 @@ def test_masks_costs_and_a_users_policy_are_heeded(jax):
         run_episode(env, StepSwarmAgent(env, budget=512, policy=lambda obs: 0), seed=0).actions == (3, 2) * 3
     )
     env.reset(seed=0)
-    assert advance(
-        simulator := make_simulator(env), simulator.capture().state.repeat(2), [[1, 2]]
-    ).costs.tolist() == [0, 1]
+    simulator = make_simulator(env)
+    assert advance(simulator, simulator.capture().state.repeat(2), [[1, 2]]).costs.tolist() == [0, 1]
 
 
 def test_a_state_that_is_held_outlives_many_others(jax):
@@ -175,3 +176,16 @@ def test_mctx_really_plays():
     pytest.importorskip("mctx")
     env = make("gymnax:Breakout-MinAtar")
     assert peers.time_episode(env, minatar.gumbel(env, 32, 4, 10), 0, 60).total_reward >= 4
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_recorded_series_is_refused_and_a_tariff_is_not(jax, is_recorded):
+    entries = np.random.default_rng(0).normal(size=120)
+    prices = jax.numpy.array(entries if is_recorded else np.tile(entries[:24], 5))
+
+    def step(day, action, key):
+        return day + 1, action * prices[day + 1], day >= 110
+
+    env = JaxEnv(lambda key: 0, step, gym.spaces.Discrete(2), lambda day: prices[day])
+    with pytest.raises(SimulatorError, match="recorded series") if is_recorded else nullcontext():
+        assert StepSwarmAgent(env, budget=8192).act(*env.reset(seed=0)) == (entries[1] > 0)

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +21,7 @@ from stepswarm.envs.simulators.functional.systems import System
 MOST_STEPS = 4  # In one call: an epoch.
 CHUNK = 64  # Walkers that a CPU steps together. It skips the chunks that are only padding.
 FEW_FEATURES = 64
+TABLE = re.compile(r'constant dense<["\[].*> : tensor<([\dx]+)x\w+>')
 NO_KEY = np.zeros(2, np.uint32)
 
 
@@ -43,6 +46,7 @@ class Program:
 
     Attributes:
         is_random: Whether a step or an observation depends on its key.
+        largest_table: The most entries in any constant, parameter or array of the state.
         is_picture: Whether the observation is an image or a grid, which makes poor features.
     """
 
@@ -77,7 +81,12 @@ class Program:
         self.has_masks = isinstance(seen, Mapping) and MASK in seen
         self.is_picture = any(each.ndim > 1 and each.size > FEW_FEATURES for each in jax.tree.leaves(seen))
         self._relevant, self.is_random = self._dependence()
-        self._examples = layout.shapes, NO_KEY, row, parameters
+        text = self._lowered(layout.shapes, NO_KEY, row, parameters)
+        self._digest = hashlib.sha256(f"{text}{jax.tree.structure(seen)}{self._extras}".encode()).digest()
+        sizes = [math.prod(map(int, shape.split("x"))) for shape in TABLE.findall(text)]
+        self.largest_table = max(
+            sizes + [np.size(each) for each in jax.tree.leaves((parameters, system.state))]
+        )
 
         self.words = jax.jit(lambda state: layout.pack(layout.arrays(state)))
         self.advance = jax.jit(self._advance, static_argnames="by_state", donate_argnums=0)
@@ -90,8 +99,9 @@ class Program:
         """As arrays on the device. They are arguments, so that a change to one compiles nothing."""
         return jax.device_put(system.parameters)
 
-    @functools.cached_property
-    def _digest(self) -> bytes:
+    def _lowered(self, *examples: Any) -> str:
+        """All three functions as text. Unlike a jaxpr's, it holds the values of their constants."""
+
         def whole(arrays: Any, bits: Any, row: Any, parameters: Any) -> Any:
             return (
                 self._move(arrays, bits, row, parameters),
@@ -99,11 +109,7 @@ class Program:
                 self._start(bits, parameters),
             )
 
-        # Unlike a jaxpr's text, this holds the values of all constants.
-        text = jax.jit(whole, keep_unused=True).lower(*self._examples).as_text()
-        return hashlib.sha256(
-            f"{text}{jax.tree.structure(self._look.result)}{self._extras}".encode()
-        ).digest()
+        return str(jax.jit(whole, keep_unused=True).lower(*examples).as_text())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and (self._digest, self.layout) == (other._digest, other.layout)

@@ -9,13 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from stepswarm.envs.inspection.conventions import SimulatorError
 from stepswarm.envs.simulators.functional.pool import SIZES, padded
 from stepswarm.envs.simulators.functional.program import Program
+from stepswarm.envs.simulators.hidden.series import follows_a_rule
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 MOST_RESETS, MOST_WORDS, RESETS_A_WORLD = 4096, 2**22, 8
+SERIES_STEPS, FEWEST_RECORDS = 96, 16  # Enough for four days of hours; and distinct values among them.
 TRIES, WATCHED, WATCHED_STEPS = 8, 16, 8
 
 
@@ -35,6 +38,8 @@ class Secrets:
         self._drawn = np.flatnonzero((self._resets != self._resets[0]).any(axis=0))
         self.places = self._unmoved(self._unshown())
         self._values: Any = None  # (worlds, secrets)
+        if program.largest_table >= FEWEST_RECORDS and not program.is_picture:
+            self._refuse_series()
 
     @property
     def names(self) -> list[str]:
@@ -105,6 +110,22 @@ class Secrets:
                     is_kept[own] &= 2 * np.isin(after[places[own]], before[places[own]]).mean() > 1
             words = np.where(ended[:, None], words, moved)
         return np.asarray(places[is_kept])
+
+    def _refuse_series(self) -> None:
+        """A recorded series shows as a number that follows no rule, nor the actions, chance or secrets."""
+        words, sampler, shown = self._resets[[0, 0]], SpaceSampler(self._codec), list[Floats]()
+        words[1, self.places] = self._resets[1, self.places]
+        for _ in range(SERIES_STEPS):
+            words, _, _, ended = self._move(words, sampler(2, 1, self._rng)[0])
+            if ended.any():
+                break
+            shown.append(self._look(words))
+        for number, (line, other) in enumerate(np.transpose(shown) if shown else []):
+            if np.array_equal(line, other) and len(set(line)) >= FEWEST_RECORDS and not follows_a_rule(line):
+                raise SimulatorError(
+                    f"number {number} of the observation follows a recorded series, whose future a "
+                    'planner would know. Draw each entry from the key, or grant them with sees="state".'
+                )
 
     def begin(self, present: Any) -> None:
         """Take the secrets of the resets that are most like `present` (words,) in all else."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from stepswarm.envs.simulators.hidden.fields import Path, Table, other_entries
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step
+from stepswarm.planner.support.arrays import Floats
 
 FEWEST_ENTRIES = 5
 N_STEPS = 26  # Enough for a daily figure to change in an env of hourly steps.
@@ -152,10 +153,15 @@ class Runs:
 
 
 def _is_timetable(table: Table, first: int, last: int) -> bool:
-    """Whether the line through two entries follows a rule: a few periods that may recur, or a formula."""
+    """Whether the line through two entries follows a rule."""
     start, end = (np.unravel_index(index, table.codes.shape) for index in (first, last))
     axis = int(np.argmax(np.abs(np.subtract(start, end))))
     line = np.nan_to_num(table.codes[(*end[:axis], slice(None), *end[axis + 1 :])].astype(float))
+    return follows_a_rule(line, table.is_numeric)
+
+
+def follows_a_rule(line: Floats, is_numeric: bool = True) -> bool:
+    """Whether `line` (entries,) is a few periods that may recur, or a formula."""
     periods = (
         period
         for period in range(2, min(len(line) // 3, 336) + 1)
@@ -167,7 +173,7 @@ def _is_timetable(table: Table, first: int, last: int) -> bool:
         len(edges) < MOST_PERIODS and len(cycle) >= 4 * len(edges) and (np.diff(edges) > 1).all()
     ):
         return True
-    if len(line) < 3 * LONGEST_RECURRENCE or not table.is_numeric:
+    if len(line) < 3 * LONGEST_RECURRENCE or not is_numeric:
         return bool(np.ptp(np.diff(line)) <= 1e-6 * np.ptp(line))
     windows = np.lib.stride_tricks.sliding_window_view(line[:4096], LONGEST_RECURRENCE + 1)
     weights = np.linalg.lstsq(windows[:, :-1], windows[:, -1])[0]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from plain_envs import Opaque
+from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import EnvSimulator, SimulatorError, check_simulator, register_simulator
 from stepswarm.planner import Outcome, Root
 from support import first_decision, mean_return
@@ -191,3 +192,20 @@ def test_the_check_leaves_the_env_alone():
     before = env.unwrapped.np_random.bit_generator.state
     assert check_simulator(env).random
     assert (env.unwrapped.s, env.unwrapped.np_random.bit_generator.state) == (0, before)
+
+
+def test_a_model_in_training_mode_keeps_its_batch_statistics():
+    torch = pytest.importorskip("torch")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.BatchNorm1d(3)
+
+        def forward(self, observations, actions):
+            return self.norm(observations) + actions, -actions[:, 0].abs()
+
+    env, model = gym.make("Pendulum-v1"), Model()
+    StepSwarmAgent(env, model=model, budget=256).act(*env.reset(seed=0))
+    assert model.norm.training
+    assert model.norm.num_batches_tracked == 0

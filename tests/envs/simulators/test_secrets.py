@@ -267,3 +267,20 @@ def test_mistakes_are_named(options, message):
 def test_looking_for_secrets_edits_no_function_of_a_library():
     env = gym.wrappers.TransformReward(toy()(), np.negative)
     assert (first_decision(env, budget=64).action, np.negative.__module__) == (0, "numpy")
+
+
+def test_a_series_is_found_behind_an_info_whose_length_follows_the_action():
+    class Trader(gym.Env):
+        action_space, observation_space = gym.spaces.Discrete(2), gym.spaces.Box(-9, 9, (1,), float)
+
+        def reset(self, *, seed=None, options=None):
+            self.gains, self.day = RECORD, 0
+            return self.gains[[0]], {}
+
+        def step(self, action):
+            self.day += 1
+            info = {"bought": 1} if action else {}
+            return self.gains[[self.day]], action * self.gains[self.day], self.day == 99, False, info
+
+    with pytest.raises(SimulatorError, match="gains is a recorded series"):
+        StepSwarmAgent(env := Trader()).act(*env.reset(seed=0))
