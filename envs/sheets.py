@@ -1,143 +1,54 @@
-"""Tables as people save them: any common separator, a title above the header, decimal commas, comments.
+"""Tables as people save them: workbooks, compressed files, any common separator, titles and comments.
 
-The caller knows some of the column names, so the header is the line that has them.
+pandas opens and parses them. The caller knows some of the column names, so the header is the line with those.
 """
 
 import codecs
 import contextlib
 import csv
-import functools
 import io
+import lzma
 import os
 import re
-import unicodedata
+import tarfile
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.envs.cells import Sheet, fold, to_number
 from stepswarm.planner.support.extras import import_extra
 
 SEPARATORS = (",", ";", "\t", "|", " ")
+WORKBOOKS = (".xlsx", ".xlsm")
 HEADER_LINES = 100
 SPARE_COLUMNS = 16
 MAX_BYTES = 2**30
-TRUTHS = {"true": "1", "false": "0"}
-GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+LONGEST_LINE = 2**20
 # A spreadsheet's error values, such as #N/A and #DIV/0!, are bad cells and no comments.
 COMMENT = re.compile(r"^[ \t]*#(?!N/A|[A-Z/0]+[!?]).*", re.MULTILINE)
-MARKED = r"[+-]?\d*[{0}]\d+(?:[eE][+-]?\d+)?"
+DAMAGED = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tarfile.TarError)
 
 
-@dataclass(frozen=True, eq=False)
-class Sheet:
-    """The cells of a file as text, in a data frame indexed by row number, with no empty rows.
+class _Body(io.TextIOBase):
+    """The lines `head` and the rest of `file`, up to the size limit, with comment lines left empty.
 
-    Attributes:
-        decimal: The decimal mark, or None if each column has to show its own.
-        known: The names that the caller may ask for.
+    pandas' `comment` would cut a cell such as "C#".
     """
 
-    path: str
-    cells: Any
-    separator: str
-    decimal: str | None
-    known: Sequence[str]
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.cells.columns)
-
-    def find(self, name: str) -> str | None:
-        """The column called `name`, or the only one that is, apart from case and spacing."""
-        if name in self.cells.columns:
-            return name
-        alike = [each for each in self.names if _fold(each) == _fold(name)]
-        has_twin = any(other != name and _fold(other) == _fold(name) for other in self.known)
-        return alike[0] if len(alike) == 1 and not has_twin else None
-
-    def require(self, name: str) -> str:
-        if (found := self.find(name)) is None:
-            shown = ", ".join(map(repr, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
-            raise ValueError(f"{self.path} has no column {name!r}; its columns are {shown}")
-        return found
-
-    def texts(self, name: str) -> Any:
-        """(rows,) a column's cells, none of which may be empty."""
-        column = self.cells[name]
-        if (empty := column == "").any():
-            raise ValueError(f"{self.where(empty, name)} is empty")
-        return column
-
-    def has_numbers(self, name: str) -> bool:
-        """Whether at least half of a column's cells start as numbers do."""
-        return bool(self.texts(name).str.match(r"\W{0,2}\d").mean() >= 0.5)
-
-    def numbers(self, name: str, hint: str = "", *, minus_infinity: bool = False) -> Floats:
-        """(rows,) a column's finite numbers. `hint` is added to the message for a column of text."""
-        texts = self.texts(name)
-        # Most columns are plain, and need none of the slow work below.
-        if self.decimal != "," and self.separator != ";":
-            with contextlib.suppress(ValueError):
-                if np.isfinite(values := texts.to_numpy(dtype=np.float64)).all():
-                    return np.asarray(values)
-        texts = texts.str.replace("\u2212", "-")
-        if (self.decimal or self._decimal_mark(name)) == ",":
-            wrong, grouped = (
-                texts.str.contains(".", regex=False),
-                texts.str.fullmatch(GROUPED.format(".") + r"(?:,\d*)?"),
-            )
-            texts = (
-                texts.mask(grouped, texts.str.replace(".", ""))
-                .mask(wrong & ~grouped, "")
-                .str.replace(",", ".")
-            )
-        elif texts.str.contains(",").any():
-            texts = texts.mask(
-                texts.str.fullmatch(GROUPED.format(",") + r"(?:\.\d*)?"), texts.str.replace(",", "")
-            )
-        values = np.array([_number(text) for text in texts.tolist()])
-        if not (good := np.isfinite(values) | (minus_infinity & (values == -np.inf))).all():
-            cell = self.cells[name].iloc[good.argmin()]
-            raise ValueError(
-                f"{self.where(~good, name)} is {cell!r}, not a finite number{'' if good.any() else hint}"
-            )
-        return values
-
-    def _decimal_mark(self, name: str) -> str:
-        """A column's own evidence comes first, and then that of the others."""
-        column = self.cells[name]
-        # Only files with semicolons come from places where 1.234 is a thousand.
-        doubtful = column.str.contains("[,.]" if self.separator == ";" else ",")
-        if not doubtful.any():
-            return "."
-        for cells in (column, self.cells.head(2000).stack()):
-            counts = {mark: _shows_mark(cells, mark, other).sum() for mark, other in (".,", ",.")}
-            if any(counts.values()):
-                return max(counts, key=counts.__getitem__)
-        if not (doubtful := column.str.fullmatch(GROUPED.format(",."))).any():
-            return "."
-        raise ValueError(
-            f"{self.where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark "
-            "or a thousands separator: give --decimal , or --decimal ."
-        )
-
-    def where(self, flags: Any, name: str) -> str:
-        return f"{self.path}, row {self.cells.index[np.argmax(flags)]}, column {name!r}"
-
-
-class _Uncommented(io.TextIOBase):
-    """A text file with its comment lines left empty. pandas' `comment` would cut a cell such as "C#"."""
-
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    def __init__(self, path: object, head: list[str], file: TextIO, has_comments: bool) -> None:
+        self._path, self._head, self._file, self._has_comments = path, "".join(head), file, has_comments
+        self._count = 0
 
     def read(self, size: int | None = -1, /) -> str:
-        return COMMENT.sub("", self._file.read(size or -1) + self._file.readline())
+        text = self._head + self._file.read(size or -1) + self._file.readline(LONGEST_LINE)
+        self._head, self._count = "", self._count + len(text)
+        _check_size(self._path, self._count)
+        return COMMENT.sub("", text) if self._has_comments else text
 
 
 def read_sheet(path: str | os.PathLike[str], known: Sequence[str], **options: Any) -> Sheet:
@@ -152,42 +63,106 @@ def read_sheets(
     *,
     decimal: str | None = None,
     encoding: str = "utf-8",
+    worksheet: str | None = None,
+    skip_rows: int = 0,
+    header: Sequence[str] | None = None,
     check_width: Callable[[int], None] = lambda n_columns: None,
 ) -> Iterator[Sheet]:
-    """`read_sheet`, in pieces of at most `n_rows`. `check_width` may refuse before any row is read."""
-    if Path(path).stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
+    """`read_sheet`, in pieces of at most `n_rows`.
+
+    Args:
+        header: Names for a file that has none. If it is empty, they are x1, x2 and so on.
+        check_width: May refuse before any row is read.
+    """
     pandas, is_empty = import_extra("pandas", "csv"), True
+    with _open(path, encoding, worksheet, decimal) as file:
+        for _ in zip(range(skip_rows), file, strict=False):
+            pass
+        head = [file.readline(LONGEST_LINE) for _ in range(HEADER_LINES)]
+        lines = [line.rstrip("\r\n") for line in head]
+        n_above, separator, names = (
+            _find_header(path, lines, known) if header is None else _name_columns(path, lines, header)
+        )
+        check_width(sum(map(bool, names)))
+        # Where every row starts with #, as with labels #1 and #2, those are no comments.
+        has_plain_row = any(line.strip() and not COMMENT.match(line) for line in lines[n_above + 1 :])
+        # pandas takes the width from its first line, so that one is blank.
+        body = _Body(path, ["\n", *head[n_above + 1 :]], file, has_plain_row)
+        try:
+            for cells in pandas.read_csv(
+                body, sep=r"\s+" if separator == " " else separator, names=range(len(names) + SPARE_COLUMNS),
+                dtype=object, na_filter=False, skip_blank_lines=False, skipinitialspace=separator != "\t",
+                chunksize=n_rows,
+            ):  # fmt: skip
+                cells.index += skip_rows + n_above + 1
+                if not (cells := _tidy(cells, names, path, separator)).empty:
+                    is_empty = False
+                    yield Sheet(str(path), cells, separator, decimal, known)
+        except pandas.errors.ParserError as error:
+            raise ValueError(f"{path} is not a table with {len(names)} columns: {error}") from None
+    if is_empty:
+        raise ValueError(f"{path} has no rows below its header")
+
+
+@contextlib.contextmanager
+def _open(
+    path: str | os.PathLike[str], encoding: str, worksheet: str | None, decimal: str | None
+) -> Iterator[TextIO]:
+    """The file as text: decompressed by its suffix, or a worksheet with tabs between its cells."""
+    _check_size(path, Path(path).stat().st_size)
     try:
         codec = codecs.lookup(encoding).name
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known encoding") from None
     try:
-        with Path(path).open(encoding="utf-8-sig" if codec == "utf-8" else codec) as file:
-            lines = [file.readline().rstrip("\n") for _ in range(HEADER_LINES)]
-            n_above, separator, names = _find_header(path, lines, known)
-            check_width(sum(map(bool, names)))
-            file.seek(0)
-            for _ in range(n_above):
-                file.readline()
-            # Where every row starts with #, as with labels #1 and #2, those are no comments.
-            has_plain_row = any(line.strip() and not COMMENT.match(line) for line in lines[n_above + 1 :])
-            for cells in pandas.read_csv(
-                _Uncommented(file) if has_plain_row else file, sep=r"\s+" if separator == " " else separator,
-                names=range(len(names) + SPARE_COLUMNS), dtype=object, na_filter=False,
-                skip_blank_lines=False, skipinitialspace=separator != "\t", chunksize=n_rows,
-            ):  # fmt: skip
-                cells.index += n_above + 1
-                cells = _tidy(cells.loc[n_above + 2 :], names, path, separator)
-                if not cells.empty:
-                    is_empty = False
-                    yield Sheet(str(path), cells, separator, decimal, known)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                _check_size(path, sum(member.file_size for member in archive.infolist()))
+        if Path(path).suffix.lower() in WORKBOOKS:
+            yield io.StringIO(_worksheet_text(path, worksheet, decimal or "."))
+        elif worksheet is not None:
+            raise ValueError(f"--sheet is for a workbook, and {path} is none")
+        else:
+            # An absolute path is never taken for a URL.
+            with import_extra("pandas.io.common", "csv").get_handle(
+                Path(path).absolute(), "rb", compression="infer", is_text=False
+            ) as opened:
+                yield io.TextIOWrapper(opened.handle, "utf-8-sig" if codec == "utf-8" else codec)
     except UnicodeError:
         raise ValueError(f"{path} is not {encoding} text: save it as CSV UTF-8, or give --encoding") from None
-    except pandas.errors.ParserError as error:
-        raise ValueError(f"{path} is not a table with {len(names)} columns: {error}") from None
-    if is_empty:
-        raise ValueError(f"{path} has no rows below its header")
+    except DAMAGED as error:
+        raise ValueError(f"{path} is damaged, or is not what its suffix says: {error}") from None
+
+
+def _worksheet_text(path: str | os.PathLike[str], worksheet: str | None, decimal: str) -> str:
+    import_extra("openpyxl", "csv")
+    cells = import_extra("pandas", "csv").read_excel(
+        Path(path).absolute(), worksheet or 0, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
+    texts = cells.map(lambda cell: str(cell).replace(".", decimal) if isinstance(cell, float) else str(cell))
+    return str(texts.replace(r"\s+", " ", regex=True).to_csv(sep="\t", header=False, index=False))
+
+
+def _check_size(path: object, size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
+
+
+def _name_columns(path: object, lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
+    """As `_find_header`, for a file with none. The separator is one that leaves numbers in the first row."""
+    if (first := next((line for line in lines if line.strip() and not COMMENT.match(line)), None)) is None:
+        raise ValueError(f"{path} is empty")
+
+    def rank(separator: str) -> tuple[float, int]:
+        found = [np.isfinite(to_number(cell.replace(",", "."))) for cell in _split(first, separator) if cell]
+        return (sum(found) / len(found), len(found)) if len(found) > 1 else (0, 0)
+
+    if rank(separator := max(SEPARATORS, key=rank))[0] == 0:
+        raise ValueError(f"{path} starts with {first[:60]!r}, which is no row of numbers: give --skip-rows")
+    width = len(_split(first.rstrip(separator), separator))
+    if 0 < len(names) < width:
+        raise ValueError(f"{path} has {width} columns, and --no-header names {len(names)}")
+    return -1, separator, list(names) or [f"x{place + 1}" for place in range(width)]
 
 
 def _tidy(cells: Any, names: list[str], path: object, separator: str) -> Any:
@@ -213,7 +188,7 @@ def _tidy(cells: Any, names: list[str], path: object, separator: str) -> Any:
 
 def _find_header(path: object, lines: list[str], known: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number of lines above the header, its separator, and its names."""
-    wanted, options = set(map(_fold, known)), []
+    wanted, options = set(map(fold, known)), []
     is_comment = [bool(COMMENT.match(line)) for line in lines]
     # `numpy.savetxt` writes its header as a comment. But # alone may name a column of row numbers.
     lines = [re.sub(r"^\s*#+(?: +(?![ ,;|])|(?=\w))", "", line) for line in lines]
@@ -222,10 +197,10 @@ def _find_header(path: object, lines: list[str], known: Sequence[str]) -> tuple[
         for number in reversed(range(len(lines))):
             if not any(cells := _split(lines[number], separator)):
                 continue
-            found = len(wanted & set(map(_fold, cells)))
+            found = len(wanted & set(map(fold, cells)))
             # A title can have the wanted words too, but not the shape of the row below it.
             n_names, fits = sum(map(bool, cells)), abs(len(below) - len(cells)) <= (separator != " ")
-            is_heading = n_names > 1 and all(np.isnan(_number(cell.replace(",", "."))) for cell in cells)
+            is_heading = n_names > 1 and all(np.isnan(to_number(cell.replace(",", "."))) for cell in cells)
             rank = (found, is_heading, fits, not is_comment[number], separator != " ", n_names, -number)
             options.append((rank, (number, separator, cells)))
             below = below if is_comment[number] else cells
@@ -242,22 +217,3 @@ def _split(line: str, separator: str) -> list[str]:
         ]
     except csv.Error:
         return []
-
-
-def _shows_mark(cells: Any, mark: str, other: str) -> Any:
-    """(rows,) whether a cell is a number only if `mark` is the decimal mark."""
-    cells = cells.str.replace("\u2212", "-")
-    alone = cells.str.fullmatch(MARKED.format(mark)) & ~cells.str.fullmatch(GROUPED.format(mark))
-    return alone | cells.str.fullmatch(GROUPED.format(other) + rf"(?:[{mark}]\d+|[{other}]\d{{3}})")
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return float(TRUTHS.get(text.lower(), "nan"))
-
-
-@functools.lru_cache(maxsize=2**14)
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())

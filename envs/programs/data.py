@@ -24,6 +24,7 @@ class Data(NamedTuple):
         columns: (columns, rows)
         targets: (1, rows); or with classes, (classes, rows), with a single 1 in each row.
         classes: The labels in order, or None for regression.
+        weights: (rows,) what each row's error is multiplied by, if not all by 1.
     """
 
     names: tuple[str, ...]
@@ -31,13 +32,38 @@ class Data(NamedTuple):
     columns: Floats
     targets: Floats
     classes: tuple[Label, ...] | None
+    weights: Floats | None = None
+
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
 
     @property
     def n_rows(self) -> int:
         return len(self.targets[0])
 
     def take(self, rows: Integers) -> "Data":
-        return self._replace(columns=self.columns.take(rows, axis=1), targets=self.targets.take(rows, axis=1))
+        columns, targets = self.columns.take(rows, axis=1), self.targets.take(rows, axis=1)
+        weights = None if self.weights is None else self.weights[rows]
+        return self._replace(columns=columns, targets=targets, weights=weights)
+
+    def weighted(self, sample_weight: Any) -> "Data":
+        """With each squared error multiplied by `sample_weight` (rows,). Rows of weight 0 are left out."""
+        weights = as_numbers("sample_weight", sample_weight)
+        weights = np.full(self.n_rows, weights) if weights.ndim == 0 else weights
+        if weights.shape != (self.n_rows,):
+            raise ValueError(f"sample_weight must have shape ({self.n_rows},), not {weights.shape}")
+        if weights.min() < 0:
+            raise ValueError(f"sample_weight[{weights.argmin()}] is {weights.min():g}: none may be negative")
+        if np.count_nonzero(weights) < 2:
+            raise ValueError("sample_weight must be above zero in at least 2 rows")
+        return self._replace(weights=np.sqrt(weights)).take(np.flatnonzero(weights))
+
+    def n_independent(self) -> int:
+        """Its rows. Where equal inputs always have equal targets, repeats are copies, and count once."""
+        n_distinct = len(np.unique(self.originals()))
+        n_inputs = len(np.unique(self._replace(targets=0 * self.targets).originals()))
+        return n_distinct if n_distinct == n_inputs else self.n_rows
 
     def originals(self) -> Integers:
         """(rows,) the first row that equals each."""
@@ -47,10 +73,16 @@ class Data(NamedTuple):
         )
         return firsts[kinds]
 
-    def split(self, held_out: float, rng: np.random.Generator) -> tuple["Data", "Data"]:
-        """The training rows, and the share `held_out` of each class's distinct rows, rounded down."""
+    def split(self, held_out: float, rng: np.random.Generator | None) -> tuple["Data", "Data"]:
+        """The training rows, and the share `held_out` of each class's distinct rows, rounded down.
+
+        With no `rng`, that share of all rows is taken from the end.
+        """
         if check_real("held_out", held_out, minimum=0, maximum=0.9) == 0:
             return self, self.take(np.arange(0))
+        if rng is None:
+            edge = self.n_rows - math.floor(held_out * self.n_rows)
+            return self.take(np.arange(edge)), self.take(np.arange(edge, self.n_rows))
         held, groups = np.zeros(self.n_rows, dtype=np.bool_), self.targets.argmax(axis=0)
         originals = self.originals()
         for group in range(len(self.targets)):

@@ -1,31 +1,37 @@
 """The best program of each size, and the choice among them. Only training rows are used."""
 
 import math
-import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.programs.admission import is_sound
+from stepswarm.envs.programs.criterion import TIE, Complexity
 from stepswarm.envs.programs.data import Data
+from stepswarm.envs.programs.estimation import estimate
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
-from stepswarm.envs.programs.fitting.heads import NEWTON_STEPS, fit_logits
+from stepswarm.envs.programs.fitting.heads import fit_head
+from stepswarm.envs.programs.fitting.units import with_scales
 from stepswarm.envs.programs.fitting.views import View, look
 from stepswarm.envs.programs.listing import Listing, is_simple
+from stepswarm.envs.programs.noise import Noise, likeliest_noise
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.envs.programs.program import Program, row_losses, spread
 from stepswarm.planner.support.arrays import Floats
 
 LEAST_PRICE = 0.001
-FRAGILE_SIZE = 4  # Counted against a program that is undefined, or wild, right next to the data.
+MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
+FRAGILE_LENGTH = 20.0  # Counted against a program that is undefined, or wild, right next to the data.
 N_PROBES = 2048
-QUICK_NEWTON = 2e7  # Multiplications in a step of Newton's method, below which the clock is not read.
+NEW_WEIGHTS = 0.1  # The scatter in ln(weight) at which a change of the weights is worth rating all again.
 
 
 class Candidate(NamedTuple):
     """A program with its loss on the training rows.
 
     Attributes:
-        loss: The share of variance that it leaves unexplained, or its cross-entropy.
+        loss: The share of weighted variance that it leaves unexplained, or its cross-entropy.
     """
 
     program: Program
@@ -33,11 +39,17 @@ class Candidate(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """`n_even` is how many rows of evenly sized errors would tell as much as its own."""
+    """
+    Attributes:
+        n_even: How many rows of evenly sized errors would tell as much as its own.
+        deviance: With classes, that of its head.
+    """
 
     program: Program
     loss: float
     n_even: float
+    complexity: Complexity
+    deviance: float = 0.0
     fragile: bool = False
 
     @property
@@ -46,127 +58,189 @@ class Entry(NamedTuple):
 
 
 class Front:
-    """Rates listings on `data`, and keeps those that no smaller one matches.
+    """Rates listings on `data`, and keeps the best of each size by the criterion.
 
     Args:
         everywhere: (columns, rows) on which a program has to be defined.
+        admits: Whether a listing keeps to the user's limits.
 
     Attributes:
+        data: With the weights that `noise` gives the rows.
         deadline: On `time.perf_counter`. After it, a fit of classes stops where it is.
     """
 
-    def __init__(self, data: Data, everywhere: Floats, max_size: int, rng: np.random.Generator) -> None:
-        self.data, self._everywhere, self._max_size = data, everywhere, max_size
+    def __init__(
+        self, data: Data, everywhere: Floats, admits: Callable[[Listing], bool], rng: np.random.Generator
+    ) -> None:
+        self._given, self._everywhere, self._admits = data, everywhere, admits
         self._entries: dict[int, Entry] = {}
-        self.deadline = math.inf
+        self.deadline, self.noise = math.inf, Noise()
+        self._weigh(data.row_weights)
+        self.n_independent = min(
+            data.take(np.arange(min(data.n_rows, 2 * MOST_EVIDENCE))).n_independent(), MOST_EVIDENCE
+        )
         # Points between rows, and a little beyond them. A column of few values has nothing in between.
         first, second = (data.columns[:, rng.integers(data.n_rows, size=N_PROBES)] for _ in range(2))
-        probes = (first + 0.3 * rng.random(N_PROBES) * (second - first)) * rng.uniform(
-            0.85, 1.15, first.shape
-        )
+        probes = first + 0.3 * rng.random(N_PROBES) * (second - first)
+        reach = np.minimum(0.15 * abs(probes), 0.25 * np.ptp(data.columns, axis=1, keepdims=True))
         discrete = [len(np.unique(column[:N_PROBES])) <= 3 for column in data.columns]
-        self._probes = np.where(np.array(discrete)[:, None], first, probes)
+        self._probes = np.where(
+            np.array(discrete)[:, None], first, probes + reach * rng.uniform(-1, 1, first.shape)
+        )
 
     @property
     def entries(self) -> list[Entry]:
-        """From the smallest to the most accurate."""
-        return [self._entries[size] for size in sorted(self._entries)]
+        """From the smallest up: those that no smaller one matches, the choice, and its ties."""
+        favoured = [self.chosen(), *self.ties()]
+        return [
+            entry
+            for size, entry in sorted(self._entries.items())
+            if _beats(entry.loss, self.bar(size - 1)) or any(entry is each for each in favoured)
+        ]
+
+    @property
+    def n_even(self) -> float:
+        return min(self._entries.values(), key=lambda entry: entry.loss).n_even
 
     @property
     def price(self) -> float:
         """What a unit of size must buy, in deviance a row, to be more than luck."""
-        n_even = self.entries[-1].n_even
-        return max(LEAST_PRICE, (math.log(n_even) + 2) / n_even)
+        return max(LEAST_PRICE, (math.log(self.n_even) + 2) / self.n_even)
 
-    def best(self, price: float | None = None) -> Entry:
-        price, n_rows = price or self.price, self.data.n_rows
+    def cost(self, entry: Entry) -> float:
+        """The criterion: a description length, in deviance."""
+        complexity, fragility = entry.complexity, FRAGILE_LENGTH * entry.fragile
+        if self.data.classes is None:
+            return complexity.description_length(entry.loss, min(self.n_independent, self.n_even)) + fragility
+        n_inner = complexity.n_constants - len(entry.listing.terms)
+        return entry.deviance + complexity.length + n_inner * math.log(self.data.n_rows) + fragility
+
+    def chosen(self) -> Entry:
+        """By the criterion; but of exact fits, the smallest."""
+        entries = [entry for _, entry in sorted(self._entries.items())]
+        best = min(entries, key=self.cost)
+        if best.loss >= EXACT or self.data.classes is not None:
+            return best
+        return next(entry for entry in entries if entry.loss < EXACT and self.cost(entry) < math.inf)
+
+    def ties(self) -> list[Entry]:
+        """The other entries that the data supports about as well as the choice."""
+        best = self.chosen()
+        others = (
+            entry
+            for _, entry in sorted(self._entries.items())
+            if abs(entry.loss / (best.loss + EXACT) - 1) > 1e-4
+        )
+        return [entry for entry in others if best.loss >= EXACT and self.cost(entry) < self.cost(best) + TIE]
+
+    def cheapest(self, price: float) -> Entry:
+        """The best if each unit of size costs `price`, in deviance a row."""
 
         def cost(entry: Entry) -> float:
-            size = entry.program.size
             deviance = math.log(entry.loss + EXACT) if self.data.classes is None else 2 * entry.loss
-            # With nearly as many parts as there are rows, anything fits.
-            return deviance + price * (size + FRAGILE_SIZE * entry.fragile) * n_rows / max(
-                n_rows - size, 1e-9
-            )
+            return deviance + price * (entry.program.size + 4 * entry.fragile)
 
-        return min(self.entries, key=cost)
+        return min(self._entries.values(), key=cost)
 
     def bar(self, size: int) -> float:
         """The loss to beat at `size`."""
         return min((entry.loss for other, entry in self._entries.items() if other <= size), default=math.inf)
 
     def offer(self, listing: Listing) -> None:
-        size = listing.size
-        if size > self._max_size or (entry := rate(listing, self.data, self.deadline)) is None:
+        if not self._admits(listing) or (entry := rate(listing, self.data, self.deadline)) is None:
             return
-        # The margin keeps rounding from passing for progress.
-        if not (entry.loss + EXACT) * (1 + 1e-3) < self.bar(size) + EXACT:
+        rival = self._entries.get(listing.size)
+        if rival is not None and not self._outranks(entry, rival):
             return
-        registers = range(listing.n_columns, listing.n_columns + len(listing.instructions))
-        if not all(
-            abs(values).max() < LARGEST
-            for values in listing._replace(terms=tuple(registers)).run(self._everywhere)
+        # The first, a constant, is always there to fall back on.
+        if self._entries and not (
+            _beats(entry.loss, self.bar(listing.size)) or self.cost(entry) < self.cost(self.chosen()) + TIE
         ):
             return
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
-        self._entries = {
-            other: kept
-            for other, kept in self._entries.items()
-            if other < size or (other > size and kept.loss < entry.loss)
-        } | {size: entry._replace(fragile=not abs(outputs).max() <= bound)}
+        entry = entry._replace(fragile=not abs(outputs).max() <= bound * (1 + 1e-9))
+        if (rival is None or self._outranks(entry, rival)) and is_sound(listing, self._everywhere):
+            self._entries[listing.size] = entry
+
+    def review_noise(self, loss: str) -> bool:
+        """Weigh the rows as the chosen formula's errors suggest. Returns whether that changed the weights."""
+        given, targets = self._given.row_weights, self._given.targets[0]
+        predictions = self.chosen().program._outputs(self.data.columns)[0]
+        noise = likeliest_noise(loss, predictions, targets, given)
+        weights = noise.weights(predictions, targets, given)
+        if np.log(weights / self.data.row_weights).std() < NEW_WEIGHTS:
+            return False
+        self.noise, entries, self._entries = noise, sorted(self._entries.items()), {}
+        self._weigh(weights)
+        for _, entry in entries:
+            self.offer((fit_constants(entry.listing, self.view) or entry).listing)
+        return True
+
+    def _weigh(self, weights: Floats) -> None:
+        self.data = self._given._replace(weights=weights / weights.max())
+        self.view = look("sum", self.data.columns, self.data.targets, weights=self.data.weights)
+
+    def _outranks(self, entry: Entry, rival: Entry) -> bool:
+        # The margin keeps rounding from passing for progress.
+        return self.cost(entry) < self.cost(rival) - 0.01
+
+
+def _beats(loss: float, bar: float) -> bool:
+    return (loss + EXACT) * (1 + 1e-3) < bar + EXACT
 
 
 def rate(listing: Listing, data: Data, deadline: float, start: Program | None = None) -> Entry | None:
     """`listing` with the best readout for `data`, or None if it is undefined there.
 
-    With classes, the fit goes from the logits of `start` until it converges or `deadline` has passed.
+    With classes, the fit goes from the weights of `start` until it converges or `deadline` has passed.
     """
-    design = View("sum", data.columns, data.targets, np.ones(data.n_rows)).design(listing)
-    solution = solve(design, data.targets)
-    if solution is not None and data.classes is not None:
-        basis, entropy = np.ascontiguousarray(solution.basis), math.inf
-        if len(basis) == 0:
-            return None
-        logits = np.zeros_like(data.targets) if start is None else start._outputs(data.columns)
-        at_once = NEWTON_STEPS if data.n_rows * (len(basis) * len(logits)) ** 2 < QUICK_NEWTON else 1
-        for _ in range(NEWTON_STEPS // at_once):
-            before, (logits, entropy) = entropy, fit_logits(basis, data.targets, logits, at_once)
-            if abs(before - entropy) < 1e-6 or time.perf_counter() > deadline:
-                break
-        solution = solve(design, logits)
-    if solution is None:
+    design = View("sum", data.columns, data.targets, data.row_weights).design(listing)
+    if (solution := solve(design, data.targets * data.row_weights)) is None:
         return None
-    program = Program(data.names, data.target, data.classes, listing, solution.weights)
+    head = None
+    if data.classes is not None:
+        head = fit_head(design, data.targets, deadline, None if start is None else start._weights)
+    program = Program(data.names, data.target, data.classes, listing, (head or solution).weights)
+    complexity = Complexity.of(listing)
+    if head is not None:
+        loss = float(row_losses(head.weights.T @ design, data).mean())
+        return Entry(program, loss, data.n_rows, complexity, head.deviance)
     with np.errstate(all="ignore"):
-        losses = row_losses(solution.weights.T @ design, data)
-        if data.classes is not None:
-            return Entry(program, float(losses.mean()), data.n_rows)
+        losses = np.square(solution.weights.T @ design - data.targets * data.row_weights)
         n_even = np.nan_to_num(3 / np.square(losses / losses.sum()).sum(), nan=data.n_rows)
-    return Entry(program, float(losses.mean()) / spread(data), min(data.n_rows, max(50.0, float(n_even))))
+    loss = float(losses.mean()) / spread(data)
+    # An inexact fit gains nothing by the luck of its units.
+    if loss >= EXACT:
+        complexity = max(complexity, Complexity.of(with_scales(listing)))
+    return Entry(program, loss, min(data.n_rows, max(50.0, float(n_even))), complexity)
 
 
-def refit(program: Program, data: Data, deadline: float = math.inf) -> Candidate:
+def refit(program: Program, data: Data, loss: str, deadline: float = math.inf) -> Program:
     """The same formula, with its numbers fitted to `data`. It must be defined on all of those rows."""
-    listing = program._listing
-    if data.classes is None and (fit := fit_constants(listing, look("sum", data.columns, data.targets))):
-        listing = fit.listing
-    entry = rate(listing, data, deadline, program)
+    if data.classes is None:
+        return estimate(program, data, loss)
+    entry = rate(program._listing, data, deadline, program)
     assert entry is not None
-    return with_few_digits(entry, data)
+    return with_few_digits(entry.program, data).program
 
 
-def with_few_digits(entry: Entry, data: Data) -> Candidate:
-    """Round every number as far as the loss allows, so that the printed formula is the program itself."""
-    program, listing = entry.program, entry.listing
+def score(program: Program, data: Data) -> Candidate:
     unit = spread(data) if data.classes is None else 1.0
+    return Candidate(program, float(row_losses(program._outputs(data.columns), data).mean()) / unit)
+
+
+def with_few_digits(program: Program, data: Data) -> Candidate:
+    """Round every number as far as the loss allows, so that the printed formula is the program itself."""
+    listing, most = program._listing, 1.0005 * score(program, data).loss + 1e-3 * EXACT
     for digits in (*range(4, 16), 17):
         constants = [
             value if is_simple(value) else float(f"{value:.{digits}g}") for value in listing.constants
         ]
         weights = np.array([[float(f"{value:.{digits}g}") for value in row] for row in program._weights])
-        rounded = Program(data.names, data.target, data.classes, listing.with_constants(constants), weights)
-        loss = float(row_losses(rounded._outputs(data.columns), data).mean()) / unit
-        if loss <= 1.0005 * entry.loss + 1e-3 * EXACT:
+        rounded = score(
+            Program(data.names, data.target, data.classes, listing.with_constants(constants), weights), data
+        )
+        if rounded.loss <= most:
             break
-    return Candidate(rounded, loss)
+    return rounded

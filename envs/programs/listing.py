@@ -96,7 +96,8 @@ class Builder:
             operands = tuple(sorted(operands, key=lambda operand: (isinstance(operand, float), operand)))
         # As text, since register 1 would equal the constant 1.0.
         key = (operation.name, repr(operands))
-        if key not in self._registers:
+        # Two constants that are yet to be drawn are not the same.
+        if key not in self._registers or "nan" in key[1]:
             self._registers[key] = self._n_columns + len(self.instructions)
             self.instructions.append(Instruction(operation, operands))
         return self._registers[key]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, stdtrit
 
 from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.programs.data import Data, Label
@@ -14,7 +14,9 @@ from stepswarm.envs.programs.export import formulas as exports
 from stepswarm.envs.programs.export import saving
 from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.operations import Repertoire
+from stepswarm.envs.programs.uncertainty import Constant, Model, Uncertainty
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.checks import check_real
 from stepswarm.planner.support.extras import import_extra
 
 
@@ -33,6 +35,7 @@ class Program:
     classes: tuple[Label, ...] | None
     _listing: Listing
     _weights: Floats  # (terms, outputs)
+    _uncertainty: Uncertainty | None = None
 
     @property
     def size(self) -> int:
@@ -43,6 +46,49 @@ class Program:
     def inputs(self) -> tuple[str, ...]:
         """The columns that it reads."""
         return tuple(self.columns[index] for index in self._listing.used_columns)
+
+    @property
+    def constants(self) -> dict[str, Constant]:
+        """The fitted numbers of `form`, by name, as named tuples (value, error). Snapped ones are left out."""
+        known = self._known()
+        return dict(
+            zip(known.names, map(Constant, self._model.values.tolist(), known.errors.tolist()), strict=True)
+        )
+
+    @property
+    def form(self) -> str:
+        """The formula's right-hand side with the names of its `constants`, to give as `form=`."""
+        names = [None if place < 0 else self._known().names[place] for place in self._known().places]
+        return exports.to_text(self._listing, self._weights, self.columns, names)[0]
+
+    @property
+    def noise(self) -> str:
+        """How the errors grow with the value: "absolute", "relative", or "mixed" for both."""
+        return self._known().noise.kind
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, sample_weight: Any = None
+    ) -> tuple[Floats, Floats]:
+        """(rows,) twice: the bounds within which a new measurement falls with the chance `level`.
+
+        They allow for the noise and for the constants' errors, and take the form to be right.
+
+        Args:
+            sample_weight: (rows,) of the new rows, if the fit had some. By default, a typical one.
+        """
+        known, columns = self._known(), self._read(X)
+        chance = (1 + check_real("level", level, minimum=0, maximum=1)) / 2
+        weights = as_numbers(
+            "sample_weight", known.typical_weight if sample_weight is None else sample_weight
+        )
+        if weights.shape not in ((), columns.shape[1:]) or weights.min(initial=1) <= 0:
+            raise ValueError(f"sample_weight must have {columns.shape[1]} numbers above zero")
+        values = self._outputs(columns)[0]
+        with np.errstate(all="ignore"):
+            noise = known.scatter * known.noise.sizes(values) * np.sqrt(known.typical_weight / weights)
+            doubt = np.linalg.norm(self._model.slopes(columns) @ known.factor, axis=1)
+            half = stdtrit(max(known.freedom, 1), chance) * np.hypot(noise, doubt)
+            return values - half, values + half
 
     def predict(self, X: Any) -> Any:
         """(rows,) numbers or labels. A number is NaN or infinite where the formula is undefined.
@@ -87,7 +133,9 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON. Your own functions are stored by name alone."""
-        saving.save(path, self.columns, self.target, self.classes, self._listing, self._weights)
+        saving.save(
+            path, self.columns, self.target, self.classes, self._listing, self._weights, self._uncertainty
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, operations: Repertoire = ()) -> "Program":
@@ -102,6 +150,24 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program of size {self.size} for {self.target!r} from {list(self.inputs)}>"
+
+    @property
+    def _model(self) -> Model:
+        return Model(self._listing, np.append(self._listing.constants, self._weights), self._known().places)
+
+    def _known(self) -> Uncertainty:
+        if self._uncertainty is None:
+            raise ValueError(
+                "this program has no standard errors: only the chosen formula of a regression has"
+            )
+        return self._uncertainty
+
+    def _weigh(self, data: Data) -> Data:
+        """`data` with the weights that this program's noise gives its rows."""
+        if self._uncertainty is None or data.n_rows == 0:
+            return data
+        predictions, noise = self._outputs(data.columns)[0], self._uncertainty.noise
+        return data._replace(weights=noise.weights(predictions, data.targets[0], data.row_weights))
 
     def _read(self, X: Any) -> Floats:
         """(columns, rows)"""
@@ -132,24 +198,28 @@ class Program:
 
 
 def row_losses(outputs: Floats, data: Data) -> Floats:
-    """(rows,) squared errors or cross-entropies of `outputs` (outputs, rows); infinite where undefined."""
+    """(rows,) weighted squared errors or cross-entropies of `outputs` (outputs, rows); inf if undefined."""
     with np.errstate(all="ignore"):
         if data.classes is None:
-            losses = np.square(outputs[0] - data.targets[0])
+            losses = np.square((outputs[0] - data.targets[0]) * data.row_weights)
         else:
             losses = -(log_softmax(outputs, axis=0) * data.targets).sum(axis=0)
     return np.where(np.isnan(losses), np.inf, losses)
 
 
 def measure(outputs: Floats, data: Data, training: Data) -> dict[str, float]:
-    """Cross-entropy and accuracy; or mean squared error over the variance in `training`, and the RMSE."""
+    """Cross-entropy and accuracy; or weighted squared error over the variance in `training`, and the RMSE."""
     loss = float(row_losses(outputs, data).mean())
     if data.classes is None:
-        return {"loss": loss / spread(training), "rmse": loss**0.5}
+        return {
+            "loss": loss / spread(training),
+            "rmse": float(row_losses(outputs, data._replace(weights=None)).mean()) ** 0.5,
+        }
     right = (outputs.argmax(axis=0) == data.targets.argmax(axis=0)) & np.isfinite(outputs).all(axis=0)
     return {"loss": loss, "accuracy": float(right.mean())}
 
 
 def spread(data: Data) -> float:
-    """The variance of the target, or 1 if it is constant."""
-    return float(data.targets.var()) if np.ptp(data.targets) > 0 else 1.0
+    """The mean loss of the best constant, or 1 if the target is constant."""
+    mean = np.average(data.targets, axis=1, weights=np.square(data.row_weights), keepdims=True)
+    return (float(row_losses(mean, data).mean()) or 1.0) if np.ptp(data.targets) > 0 else 1.0

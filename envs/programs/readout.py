@@ -14,6 +14,7 @@ import numpy as np
 
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.fitting.heads import NEWTON_STEPS, fit_logits
+from stepswarm.envs.programs.fitting.vectors import dot, remove
 from stepswarm.envs.programs.machine import Machine, Registers, pack, unpack
 from stepswarm.envs.programs.operations import Operation
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
@@ -56,8 +57,8 @@ class Rules:
             outputs = data.targets.copy()
             _orthonormalize(outputs[0], basis[:1], basis[:0])
             for direction in basis:
-                _remove(outputs[0], direction)
-            loss = _dot(outputs[0], outputs[0])
+                remove(outputs[0], direction)
+            loss = dot(outputs[0], outputs[0])
         else:
             outputs, loss = fit_logits(basis, data.targets, np.zeros_like(data.targets), NEWTON_STEPS)
         registers = self.machine.blank()
@@ -106,37 +107,21 @@ def _extend(basis: Floats, registers: Registers, readout: Readout, walkers: Inte
         _orthonormalize(direction, basis, readout.directions[walker, :last])
         if regress:
             residual = readout.outputs[walker, 0]
-            _remove(residual, direction)
-            readout.losses[walker] = _dot(residual, residual)
+            remove(residual, direction)
+            readout.losses[walker] = dot(residual, residual)
 
 
 @kernel
 def _orthonormalize(vector: Floats, basis: Floats, more_basis: Floats) -> None:
     """Keep only what is new in `vector`, at length 1; or zero it, if nothing is."""
-    before = math.sqrt(_dot(vector, vector))
+    before = math.sqrt(dot(vector, vector))
     # A second pass removes what rounding left behind in the first.
     for _ in range(2):
         for direction in basis:
-            _remove(vector, direction)
+            remove(vector, direction)
         for direction in more_basis:
-            _remove(vector, direction)
-    length = math.sqrt(_dot(vector, vector))
+            remove(vector, direction)
+    length = math.sqrt(dot(vector, vector))
     factor = 1 / length if length > DEPENDENT * before else 0.0
     for row in range(len(vector)):
         vector[row] *= factor
-
-
-@kernel
-def _remove(vector: Floats, direction: Floats) -> float:
-    amount = _dot(vector, direction)
-    for row in range(len(vector)):
-        vector[row] -= amount * direction[row]
-    return amount
-
-
-@kernel
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for row in range(len(first)):
-        total += first[row] * second[row]
-    return total

@@ -1,22 +1,21 @@
 """How many Feynman formulas are recovered, on one core each. The rivals need gplearn and pyoperon."""
 
 import argparse
-import ast
 import csv
 import functools
-import operator
 import time
 import warnings
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.programs.data import read_data
+from stepswarm.envs.programs.forms import read_form
 from stepswarm.envs.programs.search.synthesis import Synthesis
 from stepswarm.planner import Settings
 from stepswarm.planner.support.arrays import Floats
@@ -26,11 +25,6 @@ from stepswarm.scripts.cli.shared.arguments import number, whole_number
 N_ROWS, N_FRESH = 500, 2000
 WIDER = 0.25  # Half of the fresh points come from ranges stretched upwards by this share.
 RECOVERED, EXACT = 1e-10, 1e-18
-OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.Pow: operator.pow, ast.USub: operator.neg,
-}  # fmt: skip
-NAMES = {name: getattr(np, name) for name in ("pi", "exp", "sqrt", "sin", "cos", "tanh", "arcsin", "arccos")}
 Fitted = tuple[Callable[[Floats], Floats], int]  # A predictor and its size, in the method's own units.
 
 
@@ -43,25 +37,8 @@ class Formula(NamedTuple):
         """Points (rows, variables) and their values (rows,), where the formula has one."""
         low, high = np.array(list(self.ranges.values())).T
         points = rng.uniform(low, high + wider * (high - low), (count, len(low)))
-        names = NAMES | {"ln": np.log} | dict(zip(self.ranges, points.T, strict=True))
-        with np.errstate(all="ignore"):
-            values = _evaluate(ast.parse(self.text, mode="eval").body, names)
+        values = read_form(self.text, tuple(self.ranges), "").evaluate(points.T)
         return points[np.isfinite(values)], values[np.isfinite(values)]
-
-
-def _evaluate(node: ast.expr, names: dict[str, Any]) -> Any:
-    match node:
-        case ast.Constant(int() | float() as value):
-            return float(value)
-        case ast.Name(name) if name in names:
-            return names[name]
-        case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
-            return OPERATORS[type(sign)](_evaluate(operand, names))
-        case ast.BinOp(left, sign, right) if type(sign) in OPERATORS:
-            return OPERATORS[type(sign)](_evaluate(left, names), _evaluate(right, names))
-        case ast.Call(function, [operand]):
-            return _evaluate(function, names)(_evaluate(operand, names))
-    raise ValueError(f"a formula cannot contain {ast.unparse(node)!r}")
 
 
 def read_formulas(path: Path) -> list[Formula]:

@@ -4,6 +4,7 @@ import argparse
 import csv
 import io
 import math
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,23 +15,24 @@ from tqdm import tqdm
 
 from stepswarm.agents.evaluation.entries.notation import split_commas
 from stepswarm.agents.evaluation.reports.report import inert
-from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.files import replacing, write_file
-from stepswarm.envs.programs.data import TASKS, Data, check_width, read_data
+from stepswarm.envs.programs.data import TASKS, Data
 from stepswarm.envs.programs.front import Candidate, refit
+from stepswarm.envs.programs.noise import LOSSES, likeliest_noise
 from stepswarm.envs.programs.operations import GROUPS
 from stepswarm.envs.programs.program import Program, measure
+from stepswarm.envs.programs.search.requests import Request, find
 from stepswarm.envs.programs.search.synthesis import GRACE, MAX_SIZE, OPERATIONS, Findings, Synthesis
-from stepswarm.envs.sheets import Sheet, read_sheet
 from stepswarm.planner.support.extras import import_extra
 from stepswarm.scripts.cli.shared.arguments import Parser, UsageError, add_file_options, number, whole_number
+from stepswarm.scripts.cli.shared.findings import format_findings
+from stepswarm.scripts.cli.shared.measurements import complete_rows, open_sheet, read_measurements
 from stepswarm.scripts.cli.shared.output import Answer, catching_interrupt, note
 from stepswarm.scripts.cli.shared.plots import draw_fit
 
 DEFAULT_SECONDS = 30.0
-FEWEST_ROWS = 3
+HELD_OUT = 0.25
 FEWEST_TO_SPLIT = 8
-LONGEST_SHOWN = 90
 WRITERS: dict[str, Callable[[Program], str]] = {
     ".py": Program.to_python,
     ".tex": lambda program: program.to_latex() + "\n",
@@ -40,7 +42,7 @@ SUFFIXES = {"save": (), "export": tuple(WRITERS), "plot": (".png", ".svg", ".pdf
 
 def add_flags(parser: Parser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="a CSV file with a header")
+    add("file", metavar="FILE", help="a table: CSV, compressed or not, or .xlsx")
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--target", metavar="COLUMN", help="the column to explain")
     mode.add_argument("--apply", metavar="PROGRAM", help="print a saved program's predictions, as CSV")
@@ -53,7 +55,21 @@ def add_flags(parser: Parser) -> None:
     ):
         add(flag, nargs="+", action="extend", default=[], metavar=metavar, help=text)
     add("--max-size", type=whole_number(1), default=MAX_SIZE, metavar="N", help=f"(default: {MAX_SIZE})")
-    add("--held-out", type=number(0, 0.9), default=0.25, metavar="SHARE", help="of rows (default: 0.25)")
+    add(
+        "--nesting", nargs="+", action="extend", default=[], metavar="OUTER:INNER=N", help="such as sin:sin=0"
+    )
+    add("--loss", choices=LOSSES, default="auto", help="how errors count (default: auto, by likelihood)")
+    add("--sigma", metavar="COLUMN", help="the target's error bars")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--form", metavar="FORMULA", help="fit the constants of a formula, such as 'a*x/(b + x)'")
+    form("--initial-form", metavar="FORMULA", help="search, starting from this formula")
+    add(
+        "--guess", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="for a form's constants"
+    )
+    add("--warm-start", action="append", default=[], metavar="PROGRAM", help="search on from a saved program")
+    add("--jobs", type=whole_number(1), default=1, metavar="N", help="processes that search (default: 1)")
+    add("--ordered", action="store_true", help="the rows are in time order: hold out the last")
+    add("--held-out", type=number(0, 0.9), metavar="SHARE", help="of rows (default: 0.25; with --form, 0)")
     add("--seed", type=whole_number(0), default=0, metavar="N", help="for split and search (default: 0)")
     for flag, text in (
         ("--save", "write the program as JSON, for --apply"),
@@ -61,6 +77,15 @@ def add_flags(parser: Parser) -> None:
         ("--plot", "draw the fit as .png, .svg or .pdf"),
     ):
         add(flag, type=Path, action="append", default=[], metavar="FILE", help=text)
+    add("--drop-missing", action="store_true", help="leave out rows with a missing value, and count them")
+    add(
+        "--no-header",
+        nargs="*",
+        metavar="NAME",
+        help="the file has none: name its columns (default: x1 x2 ...)",
+    )
+    add("--skip-rows", type=whole_number(0), default=0, metavar="N", help="rows to pass over at the top")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first)")
     add_file_options(parser)
 
 
@@ -68,24 +93,50 @@ def synthesize(arguments: argparse.Namespace) -> Answer:
     if arguments.apply is not None:
         return _apply(arguments)
     _check_outputs(arguments)
-    data = _read_data(arguments)
-    if (n_distinct := len(np.unique(data.originals()))) < FEWEST_TO_SPLIT:
-        rows_meant = "rows" if n_distinct == data.n_rows else "distinct rows"
-        note(f"With only {n_distinct} {rows_meant} none is held out, so nothing tests the formula.")
-    share = arguments.held_out if n_distinct >= FEWEST_TO_SPLIT else 0.0
-    training, held = data.split(share, np.random.default_rng(arguments.seed))
-    (chosen, front), interrupted = _search(arguments, training, data)
+    data, n_dropped = read_measurements(arguments)
+    training, held = _split(arguments, data)
+    (chosen, front, ties), interrupted = _search(arguments, training, data)
 
-    rows = [_describe(candidate, training, held) for candidate in front]
+    rows = [_describe(candidate, chosen.program, training, held) for candidate in front]
     summary, final = rows[front.index(chosen)], chosen.program
     if held.n_rows:
-        final = refit(final, data, time.perf_counter() + GRACE * (_seconds(arguments) or math.inf)).program
-    failed = not _write_outputs(arguments, final, lambda: draw_fit(chosen.program, training, held, rows))
+        deadline = time.perf_counter() + GRACE * (_seconds(arguments) or math.inf)
+        if arguments.form is None:
+            final = refit(final, data, arguments.loss, deadline)
+        else:
+            guesses = {name: constant.value for name, constant in final.constants.items()}
+            final = find(data, _request(arguments)._replace(guesses=guesses))[0].chosen.program
+    if arguments.form is not None and arguments.loss == "auto":
+        _note_noise(final, data)
+    failed = not _write_outputs(
+        arguments, final, lambda: draw_fit(final, training, held, rows, summary["size"])
+    )
     result = {"target": data.target, "classes": data.classes, **summary}
     result |= {"formula": str(final), "latex": final.to_latex(), "size": final.size}
-    result |= {"training_rows": training.n_rows, "held_out_rows": held.n_rows, "interrupted": interrupted}
-    text = _format(final, summary, rows, training, held)
+    result |= {"training_rows": training.n_rows, "held_out_rows": held.n_rows, "dropped_rows": n_dropped}
+    result |= {"tied_sizes": [each.program.size for each in ties], "interrupted": interrupted}
+    if final._uncertainty is not None:
+        constants = {name: _finite(each._asdict()) for name, each in final.constants.items()}
+        result |= {"form": final.form, "constants": constants, "noise": final.noise}
+    text = format_findings(final, summary, rows, result["tied_sizes"], training, held)
     return Answer(_finite(result) | {"front": list(map(_finite, rows))}, text, int(failed))
+
+
+def _split(arguments: argparse.Namespace, data: Data) -> tuple[Data, Data]:
+    """A given form involves no choice to test, so by default it is fitted on all rows at once."""
+    is_searched = arguments.form is None or arguments.ordered
+    share = HELD_OUT * is_searched if arguments.held_out is None else arguments.held_out
+    if share and (n_distinct := len(np.unique(data.originals()))) < FEWEST_TO_SPLIT:
+        rows_meant = "rows" if n_distinct == data.n_rows else "distinct rows"
+        note(f"With only {n_distinct} {rows_meant} none is held out, so nothing tests the formula.")
+        share = 0.0
+    return data.split(share, None if arguments.ordered else np.random.default_rng(arguments.seed))
+
+
+def _note_noise(program: Program, data: Data) -> None:
+    predictions = program._outputs(data.columns)[0]
+    if likeliest_noise("auto", predictions, data.targets[0], data.row_weights).kind != "absolute":
+        note("This is ordinary least squares. The errors grow with the value: see --loss relative.")
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -101,61 +152,36 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
                 raise UsageError(f"--{flag} {str(path)!r} is a folder")
 
 
-def _read_sheet(arguments: argparse.Namespace, known: list[str], **options: Any) -> Sheet:
-    return read_sheet(
-        arguments.file, known, decimal=arguments.decimal, encoding=arguments.encoding, **options
-    )
-
-
-def _read_data(arguments: argparse.Namespace) -> Data:
-    named = list(dict.fromkeys([arguments.target, *arguments.ignore]))
-    sheet = _read_sheet(arguments, named, check_width=lambda count: check_width(count - len(named)))
-    target, *ignored = map(sheet.require, named)
-    names = [name for name in sheet.names if name != target and name not in ignored]
-    if not names:
-        raise UsageError(f"{sheet.path} has no column to build a formula from, besides {target!r}")
-    if len(sheet.cells) < FEWEST_ROWS:
-        raise UsageError(
-            f"a formula needs at least {FEWEST_ROWS} rows, and {sheet.path} has {len(sheet.cells)}"
-        )
-    task = arguments.task or ("regression" if sheet.has_numbers(target) else "classification")
-    table = np.column_stack([sheet.numbers(name, "; --ignore leaves a column out") for name in names])
-    values = (
-        sheet.numbers(target) if task == "regression" else _labels(sheet, target, arguments.task is not None)
-    )
-    data = read_data(table, values, task)._replace(names=tuple(names), target=target)
-    if constant := [name for name, column in zip(names, data.columns, strict=True) if np.ptp(column) == 0]:
-        note(f"Constant, and so of no use: {', '.join(map(repr, constant))}")
-    if not np.ptp(data.targets, axis=1).any():
-        note(f"{target!r} is the same in every row, so there is nothing to search for.")
-    return data
-
-
-def _labels(sheet: Sheet, name: str, as_written: bool) -> Any:
-    """Unless `as_written`, words that differ only in case are refused: one may be a slip for the other."""
-    labels, first = sheet.texts(name), dict[str, str]()
-    for label in () if as_written else labels.value_counts().index:
-        if len(label) > 1 and (twin := first.setdefault(label.casefold(), label)) != label:
-            raise UsageError(
-                f"{sheet.where(labels == label, name)} is {label!r}, which differs from {twin!r} only in "
-                "case. If they are one class, spell them alike; if they are two, give --task classification."
-            )
-    return labels.to_numpy(dtype=object)
-
-
 def _seconds(arguments: argparse.Namespace) -> float | None:
     return arguments.time_limit or (DEFAULT_SECONDS if arguments.max_rounds is None else None)
 
 
+def _request(arguments: argparse.Namespace) -> Request:
+    nesting: dict[str, dict[str, int]] = {}
+    for entry in _entries(arguments.nesting):
+        if not (match := re.fullmatch(r"(\w+):(\w+)=(\d+)", entry)):
+            raise UsageError(f"--nesting takes OUTER:INNER=N, such as sin:sin=0, not {entry!r}")
+        nesting.setdefault(match[1], {})[match[2]] = int(match[3])
+    guesses = {}
+    for entry in _entries(arguments.guess):
+        name, _, value = entry.partition("=")
+        try:
+            guesses[name.strip()] = float(value)
+        except ValueError:
+            raise UsageError(f"--guess takes NAME=VALUE, such as b=4.5, not {entry!r}") from None
+    return Request(
+        _seconds(arguments), arguments.max_rounds, _entries(arguments.operations) or OPERATIONS,
+        arguments.max_size, nesting, arguments.jobs, arguments.seed, arguments.loss, arguments.form,
+        arguments.initial_form, guesses,
+    )  # fmt: skip
+
+
+def _entries(given: list[str]) -> list[str]:
+    return [part for entry in given for part in split_commas(entry)]
+
+
 def _search(arguments: argparse.Namespace, training: Data, data: Data) -> tuple[Findings, bool]:
-    operations = [name for entry in arguments.operations for name in split_commas(entry)] or OPERATIONS
-    search = Synthesis(
-        training,
-        operations=operations,
-        max_size=arguments.max_size,
-        seed=arguments.seed,
-        everywhere=data.columns,
-    )
+    request, earlier = _request(arguments), list(map(Program.load, arguments.warm_start))
     seconds = _seconds(arguments)
     layout = "{l_bar}{bar}| {n:.0f}/{total:g} " + ("s" if seconds else "rounds") + "{postfix}"
     with (
@@ -166,22 +192,26 @@ def _search(arguments: argparse.Namespace, training: Data, data: Data) -> tuple[
             bar_format=layout,
             leave=False,
             mininterval=0.5,
+            disable=arguments.form is not None,
         ) as bar,
     ):
 
-        def report(elapsed: float) -> None:
-            best = search.front.best()
+        def report(search: Synthesis, elapsed: float) -> None:
+            best = search.front.chosen()
             bar.set_postfix_str(f"loss {best.loss:.3g} at size {best.program.size}", refresh=False)
             bar.update((min(elapsed, seconds) if seconds else search.n_rounds) - bar.n)
 
-        findings = search.run(seconds, arguments.max_rounds, stop=interrupt.is_set, report=report)
+        findings, _ = find(
+            training, request, earlier, everywhere=data.columns, stop=interrupt.is_set, report=report
+        )
     if interrupt.is_set():
         note("Interrupted: this is the best so far.")
     return findings, interrupt.is_set()
 
 
-def _describe(candidate: Candidate, training: Data, held: Data) -> dict[str, Any]:
-    program = candidate.program
+def _describe(candidate: Candidate, chosen: Program, training: Data, held: Data) -> dict[str, Any]:
+    """All candidates are measured with the weights that the `chosen` one's noise gives the rows."""
+    program, training, held = candidate.program, chosen._weigh(training), chosen._weigh(held)
     row: dict[str, Any] = {"formula": str(program), "size": program.size, "inputs": program.inputs}
     for prefix, data in (("", training), ("held_out_", held)):
         if data.n_rows:
@@ -198,50 +228,6 @@ def _finite(row: dict[str, Any]) -> dict[str, Any]:
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in row.items()
     }
-
-
-def _format(
-    final: Program, summary: dict[str, Any], rows: list[dict[str, Any]], training: Data, held: Data
-) -> str:
-    def cell(row: dict[str, Any], key: str) -> str:
-        if key.endswith("accuracy"):
-            return f"{row[key]:.1%}"
-        return f"{row[key]:.3g}" if row[key] < math.inf else "undefined"
-
-    def brief(row: dict[str, Any]) -> str:
-        text = (
-            row["formula"].removeprefix(f"{training.target} = ")
-            if training.classes is None
-            else "of " + ", ".join(row["inputs"] or ["nothing"])
-        )
-        return str(text if len(text) <= LONGEST_SHOWN else text[: LONGEST_SHOWN - 3] + "...")
-
-    lines = [str(final), ""]
-    if held.n_rows:
-        lines.append("Its numbers are fitted on all rows. The figures below are from before that.")
-    for prefix, part, data in (("", "Training", training), ("held_out_", "Held-out", held)):
-        if data.n_rows:
-            other = "rmse" if training.classes is None else "accuracy"
-            scores = ", ".join(f"{name} {cell(summary, prefix + name)}" for name in ("loss", other))
-            lines.append(f"{part} {scores}, on {data.n_rows:,} rows")
-    keys = [key for key in ("loss", "held_out_loss", "held_out_accuracy") if key in summary]
-    headings = ["formula", "size", *(key.replace("held_out_", "held-out ") for key in keys)]
-    cells = [
-        [brief(row), "* " * (row is summary) + str(row["size"]), *(cell(row, key) for key in keys)]
-        for row in rows
-    ]
-    loss = (
-        "the mean squared error over the target's variance" if training.classes is None else "cross-entropy"
-    )
-    return "\n".join(
-        [
-            *lines,
-            "",
-            format_table(headings, cells),
-            "",
-            f"Loss is {loss}. * is the choice, made on the training rows alone.",
-        ]
-    )
 
 
 def _write_outputs(arguments: argparse.Namespace, program: Program, draw: Callable[[], Any]) -> bool:
@@ -273,7 +259,8 @@ def _apply(arguments: argparse.Namespace) -> Answer:
     if arguments.save or arguments.export or arguments.plot:
         raise UsageError("--apply prints predictions, and takes none of --save, --export and --plot")
     program = Program.load(arguments.apply)
-    sheet = _read_sheet(arguments, [*program.columns, program.target])
+    sheet = open_sheet(arguments, [*program.columns, program.target])
+    sheet = complete_rows(sheet, list(map(sheet.require, program.inputs)), arguments.drop_missing)
     columns = np.zeros((len(program.columns), len(sheet.cells)))
     for name in program.inputs:
         columns[program.columns.index(name)] = sheet.numbers(sheet.require(name))

@@ -24,8 +24,14 @@ LATEX_ESCAPES = {character: "\\" + character for character in "#$%&_{}"} | {
 }
 
 
-def to_sympy(listing: Listing, weights: Floats, names: Sequence[str]) -> list[Any]:
-    """One expression for each output."""
+def to_sympy(
+    listing: Listing, weights: Floats, names: Sequence[str], labels: Sequence[str | None] = ()
+) -> list[Any]:
+    """One expression for each output. `labels` may name the constants, and then the weights of one output.
+
+    SymPy would multiply numbers into brackets and take them out of exponentials, where they then overflow
+    or cancel. So it simplifies with a symbol for each, and the numbers are put in afterwards.
+    """
     sympy = import_extra("sympy", "programs")
     lengths = listing.run([1] * len(names), [1] * len(listing.constants), lambda _, *parts: 1 + sum(parts))
     if sum(lengths) > LONGEST_FORMULA:
@@ -67,18 +73,54 @@ def to_sympy(listing: Listing, weights: Floats, names: Sequence[str]) -> list[An
             lambdify = import_extra("sympy.utilities.lambdify", "programs")
             return lambdify.implemented_function(operation.name, operation.function)(*map(exact, operands))
 
-    terms = listing.run(map(sympy.Symbol, names), apply=apply)
-    return [
-        sympy.Add(*(exact(weight) * exact(term) for weight, term in zip(column, terms, strict=True)))
-        for column in weights.T.tolist()
-    ]
+    values: dict[Any, Any] = {}
+
+    def stand_in(value: float, label: str | None = None) -> Any:
+        if label is not None:
+            return sympy.Symbol(label)
+        if is_simple(value):
+            return exact(value)
+        # One symbol for equal sizes, so that a shared part stays shared.
+        symbol = next((key for key in values if values[key] == exact(abs(value))), sympy.Dummy())
+        values[symbol] = exact(abs(value))
+        return symbol if value > 0 else -symbol
+
+    def fill(expression: Any) -> Any:
+        if expression.free_symbols <= set(values):
+            return expression.xreplace(values)
+        parts = list(map(fill, expression.args))
+        if expression.is_Add or expression.is_Mul:
+            number = expression.func(*(part for part in parts if part.is_number))
+            parts = [number] * (number != expression.identity) + [
+                part for part in parts if not part.is_number
+            ]
+        return expression.func(*parts, evaluate=False) if parts else expression
+
+    count = len(listing.constants)
+    named = labels or [None] * (count + len(weights))
+    with import_extra("sympy.core.parameters", "programs").distribute(False):
+        terms = listing.run(map(sympy.Symbol, names), map(stand_in, listing.constants, named), apply)
+        return [
+            fill(
+                sympy.Add(
+                    *(
+                        weight * exact(term)
+                        for weight, term in zip(map(stand_in, column, named[count:]), terms, strict=True)
+                    )
+                )
+            )
+            for column in weights.T.tolist()
+        ]
 
 
-def to_text(listing: Listing, weights: Floats, names: Sequence[str]) -> list[str]:
+def to_text(
+    listing: Listing, weights: Floats, names: Sequence[str], labels: Sequence[str | None] = ()
+) -> list[str]:
     """A name that could be read as more than a name is put in backticks."""
     shown = [name if name.isidentifier() else f"`{name}`" for name in names]
     sympy = import_extra("sympy", "programs")
-    return [sympy.sstr(expression, full_prec=False) for expression in to_sympy(listing, weights, shown)]
+    with import_extra("sympy.core.parameters", "programs").distribute(False):
+        return [sympy.sstr(each, full_prec=False) for each in to_sympy(listing, weights, shown, labels)]
 
 
 def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None) -> str:
@@ -95,7 +137,8 @@ def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: S
     words = {sympy.Symbol(name): text(name) for name in names if not is_symbol(name)}
     # Words that stand side by side would run together.
     options = {"symbol_names": words, "mul_symbol": "dot" if words else None}
-    formulas = [sympy.latex(expression, **options) for expression in to_sympy(listing, weights, names)]
+    with import_extra("sympy.core.parameters", "programs").distribute(False):
+        formulas = [sympy.latex(expression, **options) for expression in to_sympy(listing, weights, names)]
     if classes is None:
         return str(formulas[0])
     lines = [f"z_{{{text(label)}}} &= {formula}" for label, formula in zip(classes, formulas, strict=True)]

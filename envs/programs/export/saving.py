@@ -11,13 +11,15 @@ import numpy as np
 from stepswarm.envs.files import write_file
 from stepswarm.envs.programs.data import MAX_CLASSES, MAX_COLUMNS, Label
 from stepswarm.envs.programs.listing import Instruction, Listing, Operand
+from stepswarm.envs.programs.noise import Noise
 from stepswarm.envs.programs.operations import BUILT_IN, Network, Operation, Repertoire, read_operations
+from stepswarm.envs.programs.uncertainty import FIXED, Uncertainty
 from stepswarm.planner.support.arrays import Floats
 
 FORMAT, VERSION = "stepswarm-program", 1
 MAX_BYTES = 2**24
 MAX_INSTRUCTIONS = 10_000
-Parts = tuple[tuple[str, ...], str, tuple[Label, ...] | None, Listing, Floats]
+Parts = tuple[tuple[str, ...], str, tuple[Label, ...] | None, Listing, Floats, Uncertainty | None]
 
 
 def save(
@@ -27,12 +29,13 @@ def save(
     classes: tuple[Label, ...] | None,
     listing: Listing,
     weights: Floats,
+    uncertainty: Uncertainty | None,
 ) -> None:
     def operand(value: Operand) -> dict[str, Operand]:
         return {"register" if isinstance(value, int) else "constant": value}
 
     used = [operation for operation, _ in listing.instructions]
-    document = {
+    document: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "columns": columns,
@@ -51,6 +54,13 @@ def save(
             for term, row in zip(listing.terms, weights.tolist(), strict=True)
         ],
     }
+    if uncertainty is not None:
+        document["uncertainty"] = uncertainty._asdict() | {
+            "errors": list(map(_finite, uncertainty.errors.tolist())),
+            "factor": uncertainty.factor.tolist(),
+            "noise": {"floor": _finite(uncertainty.noise.floor), "robust": uncertainty.noise.robust},
+            "scatter": _finite(uncertainty.scatter),
+        }
     write_file(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
 
 
@@ -96,13 +106,33 @@ def _read(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
     weights = _numbers(
         [entry["weights"] for entry in entries], 1 if classes is None else len(classes), "terms"
     )
-    return (
-        columns,
-        str(document["target"]),
-        classes,
-        Listing(len(columns), tuple(instructions), terms),
-        weights,
+    listing, stored = Listing(len(columns), tuple(instructions), terms), document.get("uncertainty")
+    uncertainty = None if stored is None else _read_uncertainty(stored, len(listing.constants) + weights.size)
+    return columns, str(document["target"]), classes, listing, weights, uncertainty
+
+
+def _read_uncertainty(entry: dict[str, Any], n_numbers: int) -> Uncertainty:
+    def number(value: float | None) -> float:
+        return math.inf if value is None else float(value)
+
+    names, places = _list(entry, "names", str, n_numbers), _list(entry, "places", int, n_numbers)
+    errors, factor = (
+        np.array(list(map(number, entry["errors"]))),
+        np.array(entry["factor"], dtype=np.float64, ndmin=2),
     )
+    factor = factor if names else np.zeros((0, 0))
+    if (len(places), set(places) - {FIXED}, len(errors), factor.shape[:-1]) != (
+        n_numbers, set(range(len(names))), len(names), (len(names),)
+    ):  # fmt: skip
+        raise ValueError("its 'uncertainty' does not match its constants")
+    noise = Noise(number(entry["noise"]["floor"]), bool(entry["noise"]["robust"]))
+    figures = number(entry["scatter"]), float(entry["typical_weight"]), int(entry["freedom"])
+    return Uncertainty(names, places, errors, factor, noise, *figures)
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no infinity."""
+    return value if math.isfinite(value) else None
 
 
 def _list(document: dict[str, Any], key: str, kind: Any, longest: int) -> tuple[Any, ...]:

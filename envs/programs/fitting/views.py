@@ -56,9 +56,11 @@ class View(NamedTuple):
             return design * self.weights
 
 
-def look(link: str, columns: Floats, targets: Floats, *, relative: bool = False) -> View:
-    """A view whose errors match those of y to first order; or with `relative`, those of ln |y|."""
-    size = np.abs(targets[0])
+def look(
+    link: str, columns: Floats, targets: Floats, *, weights: Floats | None = None, relative: bool = False
+) -> View:
+    """A view whose errors match those of y times `weights` to first order; or with `relative`, of ln |y|."""
+    size, given = np.abs(targets[0]), 1.0 if weights is None else weights
     with np.errstate(all="ignore"):
         if link == "product":
             targets, weights = np.log(size)[None], size
@@ -69,6 +71,8 @@ def look(link: str, columns: Floats, targets: Floats, *, relative: bool = False)
             targets, weights = targets**power, size ** (1 - power)
         if relative:
             weights = weights / (size if link == "product" else size + 0.1 * np.median(size))
+        else:
+            weights = weights * given
         weights = weights / weights.max()
         centred = weights * (targets - np.average(targets, axis=1, weights=weights**2, keepdims=True))
         weights = weights / (np.linalg.norm(centred) or 1.0)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.programs.fitting.vectors import dot, remove
 from stepswarm.envs.programs.machine import Registers
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import summing_kernel
@@ -128,21 +129,21 @@ def consider(
             continue
         novelty = length
         for direction in range(len(basis)):
-            dot = 0.0
+            overlap = 0.0
             for row in range(n_rows):
-                dot += features[place, row] * basis[direction, row]
-            novelty -= dot * dot
+                overlap += features[place, row] * basis[direction, row]
+            novelty -= overlap * overlap
         for term in range(count):
-            dot = 0.0
+            overlap = 0.0
             for row in range(n_rows):
-                dot += features[place, row] * directions[walker, term, row]
-            novelty -= dot * dot
+                overlap += features[place, row] * directions[walker, term, row]
+            novelty -= overlap * overlap
         novelty = max(novelty, 0.0) + 1e-15 * length
         for output in range(n_outputs):
-            dot = 0.0
+            overlap = 0.0
             for row in range(n_rows):
-                dot += features[place, row] * residuals[walker, output, row]
-            overlaps[output] = dot
+                overlap += features[place, row] * residuals[walker, output, row]
+            overlaps[output] = overlap
 
         lowest, chosen = -1e-4, -1
         # Replacing the term past the last one is adding.
@@ -194,8 +195,8 @@ def _adopt(
     features, terms, needs = selection.features[walker], selection.terms[walker], selection.needs[walker]
     for _ in range(2):
         for direction in goal.basis:
-            _remove(new, direction)
-    _scale(features[term], new, 1 / math.sqrt(_dot(new, new)))
+            remove(new, direction)
+    _scale(features[term], new, 1 / math.sqrt(dot(new, new)))
     while True:
         count = selection.n_terms[walker]
         loss = _refit(goal, selection, walker)
@@ -210,7 +211,7 @@ def _adopt(
                 size = rest
                 continue
             loads = selection.loads[walker, left_out]
-            change = math.log1p(_dot(loads, loads) / loss) + goal.price * (rest - size)
+            change = math.log1p(dot(loads, loads) / loss) + goal.price * (rest - size)
             if change < lowest and left_out != term:
                 lowest, dropped = change, left_out
         selection.losses[walker], selection.sizes[walker] = loss, size
@@ -232,8 +233,8 @@ def _refit(goal: Goal, selection: Selection, walker: int) -> float:
         _scale(directions[term], features[term], 1.0)
         for _ in range(2):
             for earlier in range(term):
-                triangle[earlier, term] += _remove(directions[term], directions[earlier])
-        triangle[term, term] = math.sqrt(_dot(directions[term], directions[term])) + 1e-100
+                triangle[earlier, term] += remove(directions[term], directions[earlier])
+        triangle[term, term] = math.sqrt(dot(directions[term], directions[term])) + 1e-100
         _scale(directions[term], directions[term], 1 / triangle[term, term])
     for term in range(count - 1, -1, -1):
         _scale(duals[term], directions[term], 1 / triangle[term, term])
@@ -242,15 +243,15 @@ def _refit(goal: Goal, selection: Selection, walker: int) -> float:
             for row in range(duals.shape[1]):
                 duals[term, row] -= factor * duals[later, row]
     for term in range(count):
-        _scale(duals[term], duals[term], 1 / math.sqrt(_dot(duals[term], duals[term])))
+        _scale(duals[term], duals[term], 1 / math.sqrt(dot(duals[term], duals[term])))
     loss = LEAST_LOSS
     for output, target in enumerate(goal.targets):
         residual = selection.residuals[walker, output]
         _scale(residual, target, 1.0)
         for term in range(count):
-            selection.loads[walker, term, output] = _dot(duals[term], target)
-            _remove(residual, directions[term])
-        loss += _dot(residual, residual)
+            selection.loads[walker, term, output] = dot(duals[term], target)
+            remove(residual, directions[term])
+        loss += dot(residual, residual)
     return loss
 
 
@@ -284,19 +285,3 @@ def remove_dead(n_columns: int, registers: Registers, selection: Selection, walk
 def _scale(out: Floats, vector: Floats, factor: float) -> None:
     for row in range(len(out)):
         out[row] = factor * vector[row]
-
-
-@summing_kernel
-def _remove(vector: Floats, direction: Floats) -> float:
-    amount = _dot(vector, direction)
-    for row in range(len(vector)):
-        vector[row] -= amount * direction[row]
-    return amount
-
-
-@summing_kernel
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for row in range(len(first)):
-        total += first[row] * second[row]
-    return total

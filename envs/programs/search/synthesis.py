@@ -1,23 +1,28 @@
 """The search for a formula: round after round of the swarm, each in another view of a few rows.
 
 A round starts from nothing or from one of the best programs so far. What it finds has its constants
-fitted on more rows, is cut down to what pays, and is offered to the front.
+fitted on more rows, is cut down to what pays, and is offered to the front. Between those, rounds of
+`refinement` mutate formulas with all their constants fitted.
 """
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from stepswarm.envs.programs.admission import Nesting, is_sound, nests_within, read_nesting
 from stepswarm.envs.programs.data import Data, unit_rows
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, fit_readout, loosen, simplify
 from stepswarm.envs.programs.fitting.views import NEEDS, View, look, write_out
-from stepswarm.envs.programs.front import Candidate, Front, refit, with_few_digits
-from stepswarm.envs.programs.listing import INTERCEPT, Listing
-from stepswarm.envs.programs.operations import Repertoire, read_operations
+from stepswarm.envs.programs.front import Candidate, Front, refit, score, with_few_digits
+from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing
+from stepswarm.envs.programs.noise import check_loss
+from stepswarm.envs.programs.operations import BUILT_IN, Repertoire, read_operations
+from stepswarm.envs.programs.program import Program
+from stepswarm.envs.programs.search.refinement import Refinement
 from stepswarm.envs.programs.search.rounds import Rounds
 from stepswarm.envs.programs.search.simulator import CAPACITY
 from stepswarm.planner import Settings
@@ -36,13 +41,17 @@ LINK_SHARES = {"sum": 3.0, "product": 4.0, "root": 0.7, "reciprocal": 0.7}
 PRICES = (0.1, 0.6)  # The range of a round's price for size.
 SEEDED_SHARE = 0.4
 RELATIVE_SHARE = 0.6  # Of rounds that weigh errors relative to y, so that small values count too.
+REFINED_ROWS = 200
+REFINED_SHARES = {1: 0.9, 2: 0.65, 3: 0.4}  # Of rounds, by the number of columns. With more, fewer.
+WIDE_SHARE = 0.25
 
 
 class Findings(NamedTuple):
-    """`front` has the best program of each size, from the smallest up. `chosen` is one of them."""
+    """`front` has the best program of each size, from the smallest up. `chosen` and `ties` are among them."""
 
     chosen: Candidate
     front: list[Candidate]
+    ties: list[Candidate]
 
 
 class Synthesis:
@@ -61,6 +70,8 @@ class Synthesis:
         *,
         operations: Repertoire = OPERATIONS,
         max_size: int = MAX_SIZE,
+        nesting: Nesting | None = None,
+        loss: str = "auto",
         seed: int | None = None,
         settings: Settings | None = None,
         everywhere: Floats | None = None,
@@ -68,16 +79,36 @@ class Synthesis:
         self._data, self._rng = data, np.random.default_rng(check_seed(seed))
         self._max_size = check_integer("max_size", max_size, minimum=1, maximum=200)
         repertoire = tuple({each.name: each for each in read_operations(operations)}.values())
+        self._operations = BUILT_IN | {operation.name: operation for operation in repertoire}
         self._names = {operation.name for operation in repertoire}
+        self._nesting, self._loss = read_nesting(nesting, set(self._operations)), check_loss(loss, data)
         self._rounds = Rounds(repertoire, settings or Settings(), self._rng)
         self._sample = data.take(np.sort(self._rng.permutation(data.n_rows)[:RATED_ROWS]))
-        self._plain = look("sum", self._sample.columns, self._sample.targets)
         self._varied = np.flatnonzero(np.ptp(self._sample.columns, axis=1) > 0)
         self._links = self._usable_links()
         self._everywhere = data.columns if everywhere is None else everywhere
-        self.front = Front(self._sample, self._everywhere, self._max_size, self._rng)
+        self.front = Front(self._sample, self._everywhere, self._admits, self._rng)
         self.front.offer(Listing(len(data.columns), (), (INTERCEPT,)))
-        self.n_rounds = self._n_exact_rounds = 0
+        self._refinement: Refinement | None = None
+        self._adopted: set[Program] = set()
+        self._reviewed: Program | None = None
+        self.n_rounds = self._n_exact_rounds = self._n_refined = 0
+        self._grace = 0.0
+        self._review_noise()
+
+    def adopt(self, listings: Iterable[Listing]) -> None:
+        """Go on from programs of another search, if this one has their operations."""
+        for listing in listings:
+            if all(operation.name in self._operations for operation, _ in listing.instructions):
+                builder = Builder(listing.n_columns)
+                own = builder.copy(
+                    listing,
+                    lambda operation, *read, write=builder.write: write(
+                        self._operations[operation.name], *read
+                    ),
+                )
+                self._offer(builder.finish(own), lambda: False)
+        self._review_noise()
 
     def run(
         self,
@@ -87,6 +118,19 @@ class Synthesis:
         stop: Callable[[], bool] = lambda: False,
         report: Callable[[float], None] = lambda seconds: None,
     ) -> Findings:
+        """`search`, and then `conclude`."""
+        self.search(time_limit, max_rounds, stop=stop, report=report)
+        with threadpool_limits(1):
+            return self.conclude()
+
+    def search(
+        self,
+        time_limit: float | None,
+        max_rounds: int | None = None,
+        *,
+        stop: Callable[[], bool] = lambda: False,
+        report: Callable[[float], None] = lambda seconds: None,
+    ) -> None:
         """Search until a limit is reached, `stop()` is true, or there is nothing left to gain."""
         if time_limit is None and max_rounds is None:
             raise ValueError("time_limit and max_rounds cannot both be None")
@@ -95,8 +139,10 @@ class Synthesis:
         # The matrices are small, and threads would only wait for each other.
         with threadpool_limits(1):
             self._rounds.compile()
+            if self._sample.classes is None:
+                Refinement.compile()
             start = time.perf_counter()
-            self.front.deadline = start + seconds
+            self.front.deadline, self._grace = start + seconds, GRACE * seconds
 
             def is_over() -> bool:
                 return time.perf_counter() > start + seconds or stop()
@@ -106,11 +152,23 @@ class Synthesis:
             while self.n_rounds < most and not self._is_done() and not is_over():
                 self._run_round(is_over)
                 report(time.perf_counter() - start)
-            return self._conclude(start + (1 + GRACE) * seconds)
+
+    @property
+    def is_exact(self) -> bool:
+        return self._sample.classes is None and self.front.chosen().loss < EXACT
+
+    def _admits(self, listing: Listing) -> bool:
+        return listing.size <= self._max_size and all(nests_within(listing, *rule) for rule in self._nesting)
+
+    def _review_noise(self) -> None:
+        if self._sample.classes is None and self.front.chosen().program is not self._reviewed:
+            if self.front.review_noise(self._loss) and self._refinement is not None:
+                self._refinement.look_at(*self._refined_view())
+            self._reviewed = self.front.chosen().program
 
     def _is_done(self) -> bool:
         """An exact fit ends the search, after some tries at a shorter one: the more, the longer it is."""
-        best = self.front.best()
+        best = self.front.chosen()
         if best.loss < EXACT and self._n_exact_rounds >= best.program.size**2 // 8:
             return True
         return len(self._varied) == 0 or not np.ptp(self._sample.targets, axis=1).any()
@@ -134,7 +192,7 @@ class Synthesis:
         columns = self._likely_columns(min(LINEAR_COLUMNS, self._sample.n_rows // 2 + 1), None)
         listing = Listing(len(self._data.columns), (), (INTERCEPT, *columns.tolist()))
         listings = []
-        while len(listing.terms) > 0 and (fit := fit_readout(listing, self._plain)) is not None:
+        while len(listing.terms) > 0 and (fit := fit_readout(listing, self.front.view)) is not None:
             listings.append(listing)
             weakest = int((np.square(fit.solution.weights).sum(axis=1) / fit.solution.variances).argmin())
             listing = listing._replace(terms=listing.terms[:weakest] + listing.terms[weakest + 1 :])
@@ -148,7 +206,7 @@ class Synthesis:
         """Those that `seed` reads, and then those that go with the errors of `seed`, up to `count`."""
         if len(self._varied) <= count:
             return self._varied
-        fit = fit_readout(seed or Listing(len(self._data.columns), (), (INTERCEPT,)), self._plain)
+        fit = fit_readout(seed or Listing(len(self._data.columns), (), (INTERCEPT,)), self.front.view)
         assert fit is not None
         columns = self._sample.columns[self._varied]
         centred = columns - columns.mean(axis=1, keepdims=True)
@@ -163,21 +221,64 @@ class Synthesis:
         return np.sort(self._varied[np.argsort(~needed * 1e6 - ranks)[: max(count, needed.sum() + 2)]])
 
     def _run_round(self, is_over: Callable[[], bool]) -> None:
-        rng, best = self._rng, self.front.best()
+        was_exact, n_swarms = self.is_exact, self.n_rounds - self._n_refined
+        # The swarm has the first rounds, since it finds most exact laws at once.
+        refines = (
+            self._sample.classes is None and "multiply" in self._names and n_swarms >= 2 and not was_exact
+        )
+        if refines and self._rng.random() < REFINED_SHARES.get(len(self._varied), WIDE_SHARE):
+            self._refine(is_over)
+            self._n_refined += 1
+        else:
+            self._run_swarm(n_swarms, is_over)
+        self._review_noise()
+        self.n_rounds += 1
+        self._n_exact_rounds += was_exact
+
+    def _refined_view(self) -> tuple[View, float]:
+        count = min(REFINED_ROWS, self._sample.n_rows)
+        part = self.front.data.take(np.linspace(0, self._sample.n_rows - 1, count).astype(np.int64))
+        return look("sum", part.columns, part.targets, weights=part.weights), min(
+            count, self.front.n_independent
+        )
+
+    def _refine(self, is_over: Callable[[], bool]) -> None:
+        best = self.front.chosen().listing
+        if self._refinement is None or not set(best.used_columns) <= set(self._refinement.columns):
+            self._adopted.clear()
+            self._refinement = Refinement(
+                len(self._data.columns), self._likely_columns(ROUND_COLUMNS, best).tolist(), self._names,
+                lambda listing: self._admits(listing) and is_sound(listing, self._sample.columns), self._rng,
+            )  # fmt: skip
+            self._refinement.look_at(*self._refined_view())
+        for entry in self.front.entries:
+            if entry.program not in self._adopted:
+                self._adopted.add(entry.program)
+                self._refinement.adopt(entry.listing)
+        for listing in self._refinement.run(is_over):
+            self._offer(listing, is_over)
+
+    def _offer(self, listing: Listing, is_over: Callable[[], bool]) -> None:
+        """Offer it with its constants fitted on all rated rows, and cut down if it is then exact."""
+        if self._sample.classes is None and (fit := fit_constants(listing, self.front.view)) is not None:
+            listing = (
+                simplify(fit, self.front.view, 0.1, is_over) if fit.solution.loss < EXACT else fit
+            ).listing
+        self.front.offer(listing)
+
+    def _run_swarm(self, number: int, is_over: Callable[[], bool]) -> None:
+        rng, best = self._rng, self.front.chosen()
         shares = np.array([LINK_SHARES[link] for link in self._links])
         opening = self._links[:2][::-1]
-        link = (
-            opening[self.n_rounds]
-            if self.n_rounds < len(opening)
-            else rng.choice(self._links, p=shares / shares.sum())
-        )
+        link = opening[number] if number < len(opening) else rng.choice(self._links, p=shares / shares.sum())
         relative = self._sample.classes is None and rng.random() < RELATIVE_SHARE and len(self._links) > 1
-        seed = self.front.best(self.front.price * 20 ** rng.random()).listing
+        relative = relative and self._data.weights is None and self._loss != "robust"
+        seed = self.front.cheapest(self.front.price * 20 ** rng.random()).listing
         is_seeded = rng.random() < SEEDED_SHARE and len(seed.instructions) <= CAPACITY
         columns = self._likely_columns(ROUND_COLUMNS, seed if is_seeded else None, luck=1.0)
 
         # A few rows show an exact law. What is left in noisy data shows only in many.
-        noisy = self.n_rounds > 3 and rng.random() < (0.6 if best.loss > 0.02 else 0.12)
+        noisy = number > 3 and rng.random() < (0.6 if best.loss > 0.02 else 0.12)
         n_rows = (ROUND_ROWS + 8 * (len(columns) // 5)) * (rng.choice((4, 12)) if noisy else 1)
         rows = rng.permutation(self._sample.n_rows)
         rows = rows if link == "sum" else rows[self._sample.targets[0, rows] != 0]
@@ -187,12 +288,10 @@ class Synthesis:
         )
         for listing in self._rounds.run(few, columns, price, seed if is_seeded else None, is_over):
             self._polish(listing, more, is_over)
-        self.n_rounds += 1
-        self._n_exact_rounds += best.loss < EXACT
 
     def _look(self, link: str, rows: Integers, relative: bool) -> View:
-        part = self._sample.take(rows)
-        return look(link, part.columns, part.targets, relative=relative)
+        part = self.front.data.take(rows)
+        return look(link, part.columns, part.targets, weights=part.weights, relative=relative)
 
     def _polish(self, listing: Listing, view: View, is_over: Callable[[], bool]) -> None:
         """Fit and cut `listing` in its own view, and again as a formula for y if it looks good enough."""
@@ -208,34 +307,42 @@ class Synthesis:
         listing = write_out(
             fit.listing, view.link, fit.solution.weights[:, 0], self._sample.columns, self._names
         )
-        if (fit := fit_readout(listing, self._plain)) is None:
+        if (fit := fit_readout(listing, self.front.view)) is None:
             return
         self.front.offer(listing)
         if self._data.classes is None and fit.solution.loss > 1.5 * self.front.bar(listing.size) + EXACT:
             return
-        fit = fit_constants(listing, self._plain) or fit
+        fit = fit_constants(listing, self.front.view) or fit
         # Dearer and dearer size fills in the smaller end of the front.
         for price in self.front.price * np.array([0.5, 2, 8, 32]):
-            before, fit = fit, simplify(fit, self._plain, min(price, 2.0), is_over)
+            before, fit = fit, simplify(fit, self.front.view, min(price, 2.0), is_over)
             if fit is not before or price < self.front.price:
                 self.front.offer(fit.listing)
 
-    def _conclude(self, deadline: float) -> Findings:
-        front, data = self.front, self._data
+    def conclude(self) -> Findings:
+        front, data, deadline = self.front, self._data, self.front.deadline + self._grace
         if data.n_rows > self._sample.n_rows and data.classes is None:
-            front = Front(data, self._everywhere, self._max_size, np.random.default_rng(0))
+            front = Front(data, self._everywhere, self._admits, np.random.default_rng(0))
             for entry in self.front.entries:
                 front.offer(entry.listing)
-        candidates = {entry.program: with_few_digits(entry, front.data) for entry in front.entries}
-        best = front.best().program
-        # Classes are slow to fit, so only the chosen program sees all rows, or as many as there is time for.
-        if data.n_rows > front.data.n_rows:
+            front.review_noise(self._loss)
+        best = front.chosen().program
+        candidates = {entry.program: with_few_digits(entry.program, front.data) for entry in front.entries}
+        if data.classes is None:
+            final = score(refit(best, data, self._loss), front.data)
+            candidates[best] = final if self._admits(final.program._listing) else candidates[best]
+        elif data.n_rows > front.data.n_rows:
+            # Classes are slow to fit, so only the choice sees all rows, or as many as there is time for.
             cost = (len(best._weights) * len(data.targets)) ** 2 / NEWTON_RATE
             count = int(np.clip((deadline - time.perf_counter()) / cost, 0, data.n_rows))
             if count > front.data.n_rows:
-                rows = np.random.default_rng(0).permutation(data.n_rows)[:count]
-                candidates[best] = refit(best, data.take(np.sort(rows)), deadline)
-        return Findings(candidates[best], list(candidates.values()))
+                part = data.take(np.sort(np.random.default_rng(0).permutation(data.n_rows)[:count]))
+                candidates[best] = score(refit(best, part, self._loss, deadline), part)
+        # Snapping may have made the choice smaller.
+        by_size = {each.program.size: each for each in [*candidates.values(), candidates[best]]}
+        kept = [by_size[size] for size in sorted(by_size)]
+        ties = [candidates[entry.program] for entry in front.ties()]
+        return Findings(candidates[best], kept, [each for each in ties if each in kept])
 
 
 def _association(first: Floats, second: Floats) -> Floats:

@@ -8,7 +8,8 @@ from unicodedata import normalize
 
 import numpy as np
 
-from stepswarm.envs.sheets import Sheet, read_sheets
+from stepswarm.envs.cells import Sheet
+from stepswarm.envs.sheets import read_sheets
 from stepswarm.envs.tabular.table import TOLERANCE, Outcomes, check_size
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 

@@ -10,16 +10,26 @@ from stepswarm.planner.support.extras import import_extra
 
 MOST_POINTS = 3000
 LEAST_SHOWN = 1e-24
+DECADES = 300  # Values that differ by more than this factor get a logarithmic axis.
 
 
-def draw_fit(program: Program, training: Data, held: Data, front: list[dict[str, Any]]) -> Any:
-    """A matplotlib figure: the fit, and beside it loss against size, from the rows of `front`."""
-    figure = import_extra("matplotlib.figure", "programs").Figure((11, 4.6), layout="constrained")
-    fit, sizes = figure.subplots(1, 2)
+def draw_fit(program: Program, training: Data, held: Data, front: list[dict[str, Any]], size: int) -> Any:
+    """A matplotlib figure: the fit and its residuals, and loss against size from the rows of `front`."""
+    figure = import_extra("matplotlib.figure", "programs").Figure((11, 5.6), layout="constrained")
+    grid = figure.add_gridspec(2, 1 + (len(front) > 1), height_ratios=(5, 2))
     if program.classes is None:
-        _draw_points(fit, program, {"training": training, "held out": held})
+        fit = figure.add_subplot(grid[0, 0])
+        residuals = figure.add_subplot(grid[1, 0], sharex=fit)
+        _draw_points(fit, residuals, program, {"training": training, "held out": held})
     else:
-        _draw_confusion(fit, program, *(("held-out", held) if held.n_rows else ("training", training)))
+        part = ("held-out", held) if held.n_rows else ("training", training)
+        _draw_confusion(figure.add_subplot(grid[:, 0]), program, *part)
+    if len(front) > 1:
+        _draw_front(figure.add_subplot(grid[:, 1]), program, front, size)
+    return figure
+
+
+def _draw_front(sizes: Any, program: Program, front: list[dict[str, Any]], size: int) -> None:
     for key, label in (("loss", "training"), ("held_out_loss", "held out")):
         if key in front[0]:
             sizes.plot(
@@ -28,30 +38,50 @@ def draw_fit(program: Program, training: Data, held: Data, front: list[dict[str,
                 "o-",
                 label=label,
             )
-    sizes.axvline(program.size, color="black", linestyle="--", linewidth=1, label="chosen")
+    sizes.axvline(size, color="black", linestyle="--", linewidth=1, label="chosen")
     measure = "share of variance left unexplained" if program.classes is None else "cross-entropy"
     sizes.set(xlabel="size", ylabel=measure, yscale="log", title="The best program of each size")
     sizes.xaxis.get_major_locator().set_params(integer=True)
     sizes.legend()
-    return figure
 
 
-def _draw_points(axes: Any, program: Program, parts: dict[str, Data]) -> None:
-    """The curve itself if the formula has one input, or else predictions against the truth."""
+def _draw_points(axes: Any, below: Any, program: Program, parts: dict[str, Data]) -> None:
+    """The curve itself if the formula has one input, or else the truth against predictions."""
     column = program.columns.index(program.inputs[0]) if len(program.inputs) == 1 else None
+    known, seen, dots = program._uncertainty, [], {"s": 14, "alpha": 0.6, "linewidths": 0}
     for label, data in parts.items():
         if data.n_rows:
             shown = data.take(np.linspace(0, data.n_rows - 1, min(data.n_rows, MOST_POINTS)).astype(np.int64))
-            across = program._outputs(shown.columns)[0] if column is None else shown.columns[column]
-            axes.scatter(across, shown.targets[0], s=14, alpha=0.6, linewidths=0, label=label)
-    across = np.linspace(axes.dataLim.xmin, axes.dataLim.xmax, 400)
+            predictions, targets = program._outputs(shown.columns)[0], shown.targets[0]
+            across, errors = predictions if column is None else shown.columns[column], targets - predictions
+            if known is not None and 0 < known.scatter < np.inf:
+                sizes = known.scatter * known.noise.sizes(predictions) * known.typical_weight**0.5
+                errors = np.divide(errors * shown.row_weights, sizes, out=0 * errors, where=sizes > 0)
+            axes.scatter(across, targets, label=label, **dots)
+            below.scatter(across, errors, **dots)
+            seen.append(np.vstack([across, targets, shown.columns]))
+    points = np.hstack(seen)
+    points = points[:, points[0].argsort()]
+    across, columns = points[0], points[2:]
+    is_wide = [0 < DECADES * values.min() < values.max() for values in points[:2]]
+    axes.set(xscale="log" if is_wide[0] else "linear", yscale="log" if is_wide[1] else "linear")
+    axes.autoscale_view()
     axes.set_ylim(axes.get_ylim())
-    curve = across if column is None else program._outputs(np.tile(across, (len(program.columns), 1)))[0]
-    axes.plot(
-        across, curve, color="black", linewidth=1, label="a perfect fit" if column is None else "formula"
-    )
-    axes.set_xlabel(f"predicted {program.target}" if column is None else program.inputs[0], parse_math=False)
+    if column is not None:
+        across = (np.geomspace if is_wide[0] else np.linspace)(across[0], across[-1], 400)
+        columns = np.tile(across, (len(program.columns), 1))
+    label = "a perfect fit" if column is None else "formula"
+    axes.plot(across, program._outputs(columns)[0], color="black", linewidth=1, label=label)
+    if known is not None:
+        bounds = program.predict_interval(columns.T)
+        axes.fill_between(
+            across, *bounds, color="0.87", linewidth=0, zorder=0, label="95% prediction interval"
+        )
+    below.axhline(0, color="black", linewidth=1)
+    below.set_xlabel(f"predicted {program.target}" if column is None else program.inputs[0], parse_math=False)
+    below.set_ylabel("residual" + " / its s.d." * (known is not None and 0 < known.scatter < np.inf))
     axes.set_ylabel(program.target, parse_math=False)
+    axes.tick_params(which="both", labelbottom=False)
     axes.set_title("The chosen formula")
     axes.legend()
 

@@ -1,0 +1,99 @@
+"""The constants that a formula needs if its columns may be in any units.
+
+exp(x) and x + x**2 fit only by the luck of x's unit. Written as exp(c*x) and x + c*x**2 they fit in any,
+and show the number that they cost.
+
+A register's dimension is one number: each column has its own, and a product has the sum of its factors'.
+It is NaN where a free constant can take up any unit.
+"""
+
+import math
+
+from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand, is_simple
+from stepswarm.envs.programs.operations import Operation
+
+FRESH = math.nan  # A constant that is yet to be drawn.
+SUMS = ("add", "subtract")
+PLAIN_OPERAND = {"sin", "cos", "tan", "arcsin", "arctan", "tanh", "exp", "log"}
+
+
+def is_free(operand: Operand) -> bool:
+    return isinstance(operand, float) and not is_simple(operand)
+
+
+class _Scaler(Builder):
+    def __init__(self, n_columns: int) -> None:
+        super().__init__(n_columns)
+        self._dimensions: dict[int, float] = {}
+
+    def dimension(self, operand: Operand) -> float:
+        if isinstance(operand, float):
+            return 0.0 if is_simple(operand) else math.nan
+        # No small whole multiples of these logarithms cancel.
+        return self._dimensions.get(operand, math.log(math.pi + operand))
+
+    def put(self, operation: Operation | str, dimension: float, *operands: Operand) -> Operand:
+        result = self.simplified(operation, *operands)
+        if isinstance(result, int) and result >= self._n_columns:
+            self._dimensions.setdefault(result, dimension)
+        return result
+
+    def scaled(self, operand: Operand) -> Operand:
+        if isinstance(operand, float):
+            return FRESH
+        return self.put("multiply", math.nan, self.bare(operand), FRESH)
+
+    def bare(self, operand: Operand) -> Operand:
+        """`operand` without its constant factors."""
+        while (source := self.source(operand)) and source.operation.name in ("multiply", "divide"):
+            first, second = source.operands
+            if isinstance(first, float) and source.operation.name == "divide":
+                return self.put("divide", -self.dimension(second), 1.0, second)
+            if not isinstance(second, float):
+                break
+            operand = first
+        return operand
+
+    def apply(self, operation: Operation, *operands: Operand) -> Operand:
+        name, first, second = operation.name, operands[0], operands[-1]
+        if isinstance(first, float) and isinstance(second, float):
+            return self.simplified(operation, *operands)
+        left, right = self.dimension(first), self.dimension(second)
+        if name in (*SUMS, "min", "max"):
+            source = self.source(first)
+            if is_free(second) and source and source.operation.name in SUMS and is_free(source.operands[1]):
+                return first
+            if abs(left - right) > 1e-9:
+                if isinstance(first, float):
+                    return self.put(operation, right, FRESH, second)
+                return self.put(operation, left, first, self.scaled(second))
+            return self.put(operation, right if math.isnan(left) else left, first, second)
+        if name in ("multiply", "divide"):
+            if is_free(second) and math.isnan(left):
+                return first
+            return self.put(operation, left + right if name == "multiply" else left - right, first, second)
+        if name == "power" and isinstance(second, float):
+            return self.put(operation, left * (second if is_simple(second) else math.e), first, second)
+        if name in ("square", "sqrt", "abs"):
+            return self.put(operation, left * {"square": 2, "sqrt": 0.5, "abs": 1}[name], first)
+        if name in PLAIN_OPERAND or name == "power":
+            operands = tuple(
+                self.scaled(each) if abs(self.dimension(each)) > 1e-9 else each for each in operands
+            )
+        return self.put(operation, 0.0, *operands)
+
+    def summands(self, term: Operand) -> list[Operand]:
+        """Parts of `term` for the readout to weigh, in place of constants that did the same."""
+        term = self.bare(term)
+        source = self.source(term)
+        parts = source.operands if source and source.operation.name in SUMS else ()
+        if any(math.isnan(self.dimension(each)) for each in parts):
+            return [part for each in parts for part in self.summands(each)]
+        return [term if isinstance(term, int) else INTERCEPT]
+
+
+def with_scales(listing: Listing) -> Listing:
+    """`listing` with a FRESH constant wherever units clash, and without constants that repeat others."""
+    scaler = _Scaler(listing.n_columns)
+    terms = [part for term in scaler.copy(listing, scaler.apply) for part in scaler.summands(term)]
+    return scaler.finish(list({repr(term): term for term in terms}.values()))

@@ -1,0 +1,142 @@
+"""Random changes to a formula. New constants are FRESH, and `with_scales` adds those that units call for."""
+
+import random
+from collections.abc import Callable, Collection
+
+from stepswarm.envs.programs.fitting.units import FRESH, is_free, with_scales
+from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand
+from stepswarm.envs.programs.operations import Operation
+
+ITSELF = None
+# One operation on a value, with how often it is drawn.
+STEPS: dict[tuple[str, tuple[float | None, ...]], float] = {
+    ("add", (ITSELF, FRESH)): 6.0,
+    ("add", (ITSELF, 1.0)): 1.0,
+    ("subtract", (1.0, ITSELF)): 2.0,
+    ("divide", (1.0, ITSELF)): 4.0,
+    ("multiply", (ITSELF, FRESH)): 0.7,
+    ("power", (ITSELF, FRESH)): 2.5,
+    ("power", (ITSELF, 3.0)): 0.4,
+    ("square", (ITSELF,)): 3.0,
+    ("sqrt", (ITSELF,)): 1.0,
+    ("exp", (ITSELF,)): 5.0,
+    ("log", (ITSELF,)): 1.2,
+    ("sin", (ITSELF,)): 0.5,
+    ("cos", (ITSELF,)): 0.3,
+    ("tanh", (ITSELF,)): 0.2,
+    ("arctan", (ITSELF,)): 0.15,
+    ("abs", (ITSELF,)): 0.7,
+    ("min", (ITSELF, FRESH)): 0.7,
+    ("max", (ITSELF, FRESH)): 0.7,
+}
+JOINS = {"multiply": 3.0, "divide": 3.0, "add": 2.0, "subtract": 1.0}
+
+
+class Mutator:
+    """Changes listings over `n_columns`, with the operations `names`, among which is multiply."""
+
+    def __init__(self, n_columns: int, names: Collection[str], seed: int) -> None:
+        self._n_columns, self._random = n_columns, random.Random(seed)
+        self._steps = [step for step in STEPS if step[0] in names]
+        self._step_shares = [STEPS[step] for step in self._steps]
+        self._joins = [name for name in JOINS if name in names]
+        self._join_shares = [JOINS[name] for name in self._joins]
+        self._builder = Builder(n_columns)
+
+    def invent(self) -> Listing:
+        """A small formula from nothing."""
+        self._builder = Builder(self._n_columns)
+        term = self._grow(self._column(), self._random.randint(1, 4))
+        term = self._join(term) if self._sometimes(0.35) else term
+        return with_scales(self._builder.finish([term, INTERCEPT] if self._sometimes(0.25) else [term]))
+
+    def mutate(self, listing: Listing) -> Listing:
+        self._builder = builder = Builder(self._n_columns)
+        if self._sometimes(0.25):
+            return with_scales(builder.finish(self._change_terms(listing)))
+        countdown = self._random.randrange(
+            sum(len(operands) for _, operands in listing.instructions) + len(listing.terms)
+        )
+
+        def visit(operand: Operand) -> Operand:
+            nonlocal countdown
+            countdown -= 1
+            return self._change(operand) if countdown == -1 else operand
+
+        terms = builder.copy(
+            listing, lambda operation, *operands: builder.write(operation, *map(visit, operands))
+        )
+        return with_scales(builder.finish(list(map(visit, terms))))
+
+    def _change(self, operand: Operand) -> Operand:
+        source, draw = self._builder.source(operand), self._random.random()
+        if isinstance(operand, float):
+            if draw < 0.3:
+                return self._piece()
+            if not is_free(operand):
+                return FRESH
+            return (
+                round(2 * operand) / 2
+                if abs(operand) < 6 and draw < 0.8
+                else self._random.choice((1.0, -1.0))
+            )
+        if source is not None and draw < 0.35:
+            inner = self._random.choice(
+                [each for each in source.operands if isinstance(each, int)] or [operand]
+            )
+            return self._grow(inner, self._random.choice((0, 0, 1, 1, 2)))
+        if draw < 0.45:
+            return self._piece()
+        return self._join(operand) if draw < 0.7 else self._grow(operand, self._random.choice((1, 1, 2, 3)))
+
+    def _change_terms(self, listing: Listing) -> list[Operand]:
+        builder, draw = self._builder, self._random.random()
+        terms = builder.copy(listing)
+        place = self._random.randrange(len(terms))
+        if draw < 0.25 and len(terms) > 1:
+            return terms[:place] + terms[place + 1 :]
+        if draw < 0.5 and len(terms) > 1 and "add" in self._joins:
+            # Two terms become one, with equal weights or inside something more.
+            first, second = terms.pop(place), terms.pop(self._random.randrange(len(terms)))
+            if "subtract" in self._joins and self._sometimes(0.4):
+                return [*terms, builder.write("subtract", first, second)]
+            total = builder.write("add", first, self._scaled(second))
+            return [*terms, self._join(total) if self._sometimes(0.5) else self._grow(total, 1)]
+        if draw < 0.65:
+            return [*terms, builder.copy(listing, self._afresh(builder.write))[place]]
+        return [*terms, INTERCEPT if draw < 0.75 else self._piece()]
+
+    @staticmethod
+    def _afresh(write: Callable[..., Operand]) -> Callable[..., Operand]:
+        def rewrite(operation: Operation, *operands: Operand) -> Operand:
+            return write(operation, *(FRESH if is_free(each) else each for each in operands))
+
+        return rewrite
+
+    def _scaled(self, operand: Operand) -> Operand:
+        return FRESH if isinstance(operand, float) else self._builder.write("multiply", operand, FRESH)
+
+    def _join(self, operand: Operand) -> Operand:
+        name, other = self._random.choices(self._joins, self._join_shares)[0], self._piece()
+        if name == "add":
+            other = self._scaled(other)
+        swapped = name == "divide" and self._sometimes(0.3)
+        return self._builder.write(name, *((other, operand) if swapped else (operand, other)))
+
+    def _piece(self) -> Operand:
+        """A column or a part of the formula, after a few steps."""
+        n_written = len(self._builder.instructions)
+        if n_written and self._sometimes(0.15):
+            return self._grow(self._n_columns + self._random.randrange(n_written), self._random.randint(0, 1))
+        return self._grow(self._column(), self._random.choice((0, 0, 0, 1, 1, 1, 2, 2, 3)))
+
+    def _grow(self, operand: Operand, count: int) -> Operand:
+        for name, pattern in self._random.choices(self._steps, self._step_shares, k=count):
+            operand = self._builder.write(name, *(operand if each is ITSELF else each for each in pattern))
+        return operand
+
+    def _column(self) -> int:
+        return self._random.randrange(self._n_columns)
+
+    def _sometimes(self, chance: float) -> bool:
+        return self._random.random() < chance

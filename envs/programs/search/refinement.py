@@ -1,0 +1,170 @@
+"""Rounds that judge each formula with all of its constants fitted.
+
+The swarm tries instructions far faster, but with their constants as drawn, so it cannot see a law whose
+shape hangs on one: a peak's centre, or a half-saturation. Here each candidate is a mutation of an earlier
+one, fitted from several starts and ranked by the criterion.
+"""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepswarm.envs.programs.criterion import Complexity
+from stepswarm.envs.programs.fitting.solver import CODES, COS, SIN, fit_tape, record
+from stepswarm.envs.programs.fitting.units import is_free, with_scales
+from stepswarm.envs.programs.fitting.views import View, look
+from stepswarm.envs.programs.listing import Builder, Listing
+from stepswarm.envs.programs.search.mutations import Mutator
+
+CANDIDATES = 400  # In a round.
+PARENTS = 40
+INVENTED_SHARE = 0.2
+STARTS, STEPS = 6, 10
+MOST_KEPT = 40  # For each number of constants.
+MOST_CONSTANTS = 14
+PROMISING = 15.0  # A candidate this near the best with as many constants is fitted to the end.
+
+
+@dataclass
+class Member:
+    listing: Listing
+    loss: float
+    cost: float
+    n_children: int = 0
+    is_new: bool = True
+
+
+class Refinement:
+    """A pool of formulas over some of the data's columns.
+
+    Args:
+        columns: Those that formulas may read, of `n_columns`.
+        admits: Whether a listing over all the columns may be a result.
+    """
+
+    def __init__(
+        self,
+        n_columns: int,
+        columns: list[int],
+        names: Collection[str],
+        admits: Callable[[Listing], bool],
+        rng: np.random.Generator,
+    ) -> None:
+        self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
+        self._mutator = Mutator(len(columns), names, int(rng.integers(2**62)))
+        self._pool: dict[int, list[Member]] = defaultdict(list)
+        self._tries: Counter[bytes] = Counter()
+
+    @staticmethod
+    def compile() -> None:
+        """Run the solver once, so that compiling or loading it takes no time from a search."""
+        line, view = record(Listing(1, (), (0,)), []), look("sum", np.ones((1, 2)), np.ones((1, 2)))
+        fit_tape(line, view, np.zeros((1, 1, 0)), np.random.default_rng(0), 1, 1.0)
+
+    def look_at(self, view: View, n_rows: float) -> None:
+        """Judge in `view` from now on, where the rows are worth `n_rows`."""
+        self._view, self._n_rows = view._replace(columns=view.columns[self.columns]), n_rows
+        members = [member for group in self._pool.values() for member in group]
+        self._pool.clear()
+        self._tries = Counter(dict.fromkeys(self._tries, 1))
+        for member in members:
+            self._judge(member.listing, member.n_children)
+
+    def adopt(self, listing: Listing) -> None:
+        """Add a listing over all the columns, if the solver can take it."""
+        known = all(operation.name in CODES for operation, _ in listing.instructions)
+        if known and set(listing.used_columns) <= set(self.columns):
+            places = {column: place for place, column in enumerate(self.columns)}
+            builder = Builder(len(self.columns))
+            terms = listing.run(map(places.get, range(self._n_columns)), apply=builder.write)
+            self._try(with_scales(builder.finish(terms)))
+
+    def run(self, is_over: Callable[[], bool]) -> list[Listing]:
+        """One round. Returns the new leaders among the formulas with each number of constants."""
+        for _ in range(CANDIDATES // PARENTS):
+            if is_over():
+                break
+            for parent in self._parents():
+                if parent is None:
+                    self._try(self._mutator.invent())
+                else:
+                    parent.n_children += 1
+                    self._try(self._mutator.mutate(parent.listing))
+        lowest, leaders = math.inf, []
+        for count in sorted(self._pool):
+            for member in self._pool[count][:2]:
+                if member.is_new and member.cost < lowest + PROMISING:
+                    leaders.append(self._widened(member.listing))
+                    member.is_new = False
+                lowest = min(lowest, member.cost)
+        return leaders
+
+    def _parents(self) -> list[Member | None]:
+        """The best are likeliest, overall and among their like, and less so with each child."""
+        members = [(rank, each) for group in self._pool.values() for rank, each in enumerate(group)]
+        if not members:
+            return [None] * PARENTS
+        ranks, costs, counts = np.array([(rank, each.cost, each.n_children) for rank, each in members]).T
+        sizes = np.array([size for size, group in self._pool.items() for _ in group])
+        beyond = np.maximum(sizes - sizes[costs.argmin()], 0)
+        shares = (1 / (2 + costs.argsort().argsort()) + 0.3 * 0.4**beyond / (2 + ranks)) / (1 + counts / 40)
+        chosen = self._rng.choice(len(members), PARENTS, p=shares / shares.sum())
+        invented = self._rng.random(PARENTS) < INVENTED_SHARE
+        return [None if fresh else members[index][1] for index, fresh in zip(chosen, invented, strict=True)]
+
+    def _try(self, listing: Listing) -> None:
+        self._judge(listing, None)
+
+    def _judge(self, listing: Listing, n_children: int | None) -> None:
+        """Fit and rank a candidate; or with `n_children`, a member again, from where it was."""
+        complexity, constants = Complexity.of(listing), listing.constants
+        if (
+            complexity.n_constants > MOST_CONSTANTS
+            or complexity.description_length(1, self._n_rows) == math.inf
+        ):
+            return
+        free = [place for place, value in enumerate(constants) if is_free(value)]
+        tape = record(
+            listing, [free.index(place) if place in free else -1 for place in range(len(constants))]
+        )
+        start = tape.numbers[: len(free)]
+        if n_children is None:
+            key = tape.code.tobytes() + tape.terms.tobytes() + tape.numbers[len(free) :].tobytes()
+            # Another try may draw a better start, but less and less often.
+            if self._rng.random() * 4 ** self._tries[key] > 1:
+                return
+            self._tries[key] += 1 if free else 9
+            # A frequency has many more local minima than other constants.
+            waves = ((tape.code[:, 0] == SIN) | (tape.code[:, 0] == COS)).any()
+            starts = np.full((2, STARTS * (5 if waves else 1) if free else 1, len(free)), np.nan)
+            starts[0] = start
+        else:
+            starts = start[None, None].copy()
+        loss, found, _ = fit_tape(tape, self._view, starts, self._rng, STEPS, 1e-2)
+        group, cost = self._pool[complexity.n_constants], complexity.description_length(loss, self._n_rows)
+        if not loss < math.inf or (len(group) == MOST_KEPT and cost > group[-1].cost + PROMISING):
+            return
+        loss, found, _ = fit_tape(tape, self._view, found[None, None], self._rng, 4 * STEPS, 1e-6)
+        for place, value in zip(free, found.tolist(), strict=True):
+            constants[place] = value
+        cost = complexity.description_length(loss, self._n_rows)
+        member = Member(listing.with_constants(constants), loss, cost, n_children or 0)
+        if len(group) == MOST_KEPT and cost > group[-1].cost:
+            return
+        # The same loss means the same function, however it is written.
+        twins = [
+            each for others in self._pool.values() for each in others if abs(each.loss - loss) <= 1e-4 * loss
+        ]
+        if any(each.cost < cost + 0.1 for each in twins) or not self._admits(self._widened(member.listing)):
+            return
+        for others in self._pool.values() if twins else ():
+            others[:] = [each for each in others if not any(each is twin for twin in twins)]
+        group[:] = heapq.nsmallest(MOST_KEPT, [*group, member], key=lambda each: each.cost)
+
+    def _widened(self, listing: Listing) -> Listing:
+        builder = Builder(self._n_columns)
+        return builder.finish(listing.run(self.columns, apply=builder.write))
