@@ -2,10 +2,11 @@
 
 For n rows, k constants and a share L of the variance left unexplained, a regression takes
 
-    n ln(L / (n - k)) + k ln(max(n, F)) + the length of its structure,    F = ((1 - L) / k) / (L / (n - k))
+    n ln L + k (ln n * max(1.5, n / (n - k - 1)) + 0.4 ln(max(1, F / 1000))) + the length of its structure
 
-This is the gMDL of Hansen and Yu (2001), with BIC's price for a constant as its floor. A constant costs more
-as the data pins it more closely, which keeps a few precise rows from buying many.
+That is BIC, raised since a search tries many formulas, and as AICc is for few rows.
+F = ((1 - L) / k) / (L / (n - k)) makes a constant dearer where the data is very precise, as in
+the gMDL of Hansen and Yu (2001).
 """
 
 import math
@@ -16,11 +17,17 @@ from stepswarm.envs.programs.listing import Listing, is_simple
 
 # Operations that laws seldom have cost more.
 LENGTHS = {"add": 2.0, "subtract": 2.0, "multiply": 2.0, "divide": 2.0, "exp": 2.0, "square": 3.0}
-LENGTHS |= {"sqrt": 4.0, "power": 3.0, "log": 5.0, "sin": 9.0, "cos": 9.0, "tanh": 9.0}
+LENGTHS |= {"sqrt": 3.0, "power": 3.0, "log": 5.0, "sin": 9.0, "cos": 9.0, "tanh": 9.0}
 LENGTHS |= {"arctan": 11.0, "tan": 13.0, "arcsin": 13.0}
 OTHER_LENGTH = 5.0  # Of an operation that the user has asked for.
 COLUMN_LENGTH = 1.5  # Each time that a column is read, besides saying which.
-TERM_LENGTH = 1.0
+TERM_LENGTH = 2.0
+NESTING_LENGTH = 2.0  # For each transcendental function within another.
+TRANSCENDENTAL = {"exp", "log", "sin", "cos", "tan", "tanh", "arctan", "arcsin"}
+REUSE_LENGTH = 4.0  # Each further time that a result is read.
+BASE_LENGTH, EXPONENT_LENGTH = 2.0, 6.0  # For a power of more than a column, and to more than a number.
+# Of an exponent. A search would else pick the luckiest of the 24 for next to nothing.
+SIMPLE_LENGTHS, OTHER_SIMPLE_LENGTH = {1.0: 0.0, 2.0: 1.0, 0.5: 3.0, 3.0: 3.0, 1.5: 4.0, 4.0: 4.0}, 8.0
 TIE = 6.0  # A smaller difference is no strong evidence (Kass and Raftery, 1995).
 
 
@@ -37,22 +44,36 @@ class Complexity(NamedTuple):
         # Columns that are terms cost only the choice of that subset, so the full linear model is cheap.
         length = 2 * math.log(math.comb(width, min(n_plain, width)))
         length += TERM_LENGTH * (len(listing.terms) - n_plain)
+        # Beside other terms they are dearer, or a slope would be the cheapest patch for any flaw.
+        length += (TERM_LENGTH + COLUMN_LENGTH) * bool(n_plain and listing.instructions)
+        read, depths = set(), [0] * width
         for operation, operands in listing.instructions:
             scales = operation.name == "multiply" and isinstance(operands[1], float)
             length += 0.0 if scales else LENGTHS.get(operation.name, OTHER_LENGTH)
+            if operation.name == "power":
+                length += BASE_LENGTH * (isinstance(operands[0], float) or operands[0] >= width)
+                length += EXPONENT_LENGTH * isinstance(operands[1], int)
+            depth = max((depths[each] for each in operands if isinstance(each, int)), default=0)
+            depths.append(depth + (operation.name in TRANSCENDENTAL))
+            length += NESTING_LENGTH * depth * (operation.name in TRANSCENDENTAL)
             for operand in operands:
-                if isinstance(operand, int):
-                    length += COLUMN_LENGTH + 2 * math.log(width) if operand < width else 0.0
-                elif not is_simple(operand):
-                    n_constants += 1
-                elif operand != 1:
-                    length += 1.0 if operand == 2 else 3.0
+                if isinstance(operand, float):
+                    if is_simple(operand):
+                        length += SIMPLE_LENGTHS.get(abs(operand), OTHER_SIMPLE_LENGTH)
+                    else:
+                        n_constants += 1
+                elif operand < width:
+                    length += COLUMN_LENGTH + 2 * math.log(width)
+                else:
+                    length += REUSE_LENGTH * (operand in read)
+                    read.add(operand)
         return cls(n_constants, length)
 
     def description_length(self, loss: float, n_rows: float) -> float:
         count = self.n_constants
         if count >= n_rows and count > 1:
             return math.inf
-        variance = (loss + EXACT) / max(n_rows - count, 1)
-        ratio = (1 - loss) / count / variance
-        return n_rows * math.log(variance) + count * math.log(max(n_rows, ratio)) + self.length
+        ratio = (1 - loss) / count * max(n_rows - count, 1) / (loss + EXACT)
+        price = math.log(n_rows) * max(1.5, n_rows / max(n_rows - count - 1, 0.2))
+        price += 0.4 * math.log(max(1, ratio / 1000))
+        return n_rows * math.log(loss + EXACT) + count * price + self.length

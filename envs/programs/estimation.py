@@ -141,7 +141,7 @@ def estimate(program: Program, data: Data, loss: str) -> Program:
 def _simple_value(value: float, error: float, critical: float, is_exponent: bool) -> float | None:
     """The simplest value within `critical` errors, if such values are too far apart to be met by chance."""
     half = round(2 * value) / 2
-    options = [(half, 0.25 if is_exponent else 0.05)] if 0 < abs(half) <= 6 else []
+    options = [(half, 0.25 if is_exponent else 0.01)] if 0 < abs(half) <= 6 else []
     options += [(math.copysign(each, value), 0.02 if is_exponent else 1e-4) for each in FRACTIONS]
     options += [(math.copysign(each, value), 1e-3 * each) for each in MULTIPLES_OF_PI if not is_exponent]
     options += [(float(round(value)), 1e-4)] if round(value) else []

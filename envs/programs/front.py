@@ -149,6 +149,8 @@ class Front:
     def offer(self, listing: Listing) -> None:
         if not self._admits(listing) or (entry := rate(listing, self.data, self.deadline)) is None:
             return
+        if entry.complexity.n_constants >= max(2, self.n_independent):
+            return
         rival = self._entries.get(listing.size)
         if rival is not None and not self._outranks(entry, rival):
             return

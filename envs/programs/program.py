@@ -49,7 +49,7 @@ class Program:
 
     @property
     def constants(self) -> dict[str, Constant]:
-        """The fitted numbers of `form`, by name, as named tuples (value, error). Snapped ones are left out."""
+        """The fitted numbers of `form`, by name, as tuples (value, error). Snapped ones are left out."""
         known = self._known()
         return dict(
             zip(known.names, map(Constant, self._model.values.tolist(), known.errors.tolist()), strict=True)

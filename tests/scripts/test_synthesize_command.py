@@ -52,7 +52,7 @@ def test_words_are_classified_and_stay_text(run):
 def test_the_search_never_sees_the_held_out_rows(run, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "stepswarm.scripts.cli.synthesize.Synthesis",
+        "stepswarm.envs.programs.search.requests.Synthesis",
         lambda data, **options: seen.append(data) or Synthesis(data, **options),
     )
     assert run(CLEAN, "--target E --json")["held_out_rows"] == len(ROWS) - seen[0].n_rows == 4

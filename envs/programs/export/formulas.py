@@ -64,7 +64,7 @@ def to_sympy(
     def exact(value: Any) -> Any:
         if not isinstance(value, float):
             return value
-        return sympy.Integer(value) if value.is_integer() and abs(value) < 1e15 else sympy.Float(repr(value))
+        return sympy.Integer(value) if value.is_integer() and abs(value) < 1e6 else sympy.Float(repr(value))
 
     def apply(operation: Operation, *operands: Any) -> Any:
         try:
@@ -100,17 +100,33 @@ def to_sympy(
     named = labels or [None] * (count + len(weights))
     with import_extra("sympy.core.parameters", "programs").distribute(False):
         terms = listing.run(map(sympy.Symbol, names), map(stand_in, listing.constants, named), apply)
-        return [
-            fill(
-                sympy.Add(
-                    *(
-                        weight * exact(term)
-                        for weight, term in zip(map(stand_in, column, named[count:]), terms, strict=True)
-                    )
-                )
-            )
+        sums = [
+            sympy.Add(*map(operator.mul, map(stand_in, column, named[count:]), map(exact, terms)))
             for column in weights.T.tolist()
         ]
+        return [fill(sympy.bottom_up(total, _with_fewer_minuses)) for total in sums]
+
+
+def _with_fewer_minuses(expression: Any) -> Any:
+    """(-x - a)**2 as (x + a)**2, and -a*(-1 + x) as a*(1 - x)."""
+
+    def minuses(total: Any) -> float:
+        """The share of a sum's terms that are negative."""
+        return sum(term.as_coeff_Mul()[0].is_negative for term in total.args) / len(total.args)
+
+    def negated(total: Any) -> Any:
+        return total.func(*(-term for term in total.args))
+
+    if expression.is_Pow and expression.base.is_Add and expression.exp.is_Integer:
+        if minuses(expression.base) == 1:
+            return (-1) ** expression.exp * negated(expression.base) ** expression.exp
+    elif expression.is_Mul:
+        for factor in expression.args:
+            base, power = factor.as_base_exp()
+            least = 0.5 if expression.as_coeff_Mul()[0].is_negative else 1
+            if base.is_Add and power.is_Integer and power.is_odd and minuses(base) >= least:
+                return _with_fewer_minuses(-(expression / factor) * negated(base) ** power)
+    return expression
 
 
 def to_text(
@@ -118,9 +134,9 @@ def to_text(
 ) -> list[str]:
     """A name that could be read as more than a name is put in backticks."""
     shown = [name if name.isidentifier() else f"`{name}`" for name in names]
-    sympy = import_extra("sympy", "programs")
+    printer = import_extra("sympy", "programs").StrPrinter({"full_prec": False, "min": -5, "max": 7})
     with import_extra("sympy.core.parameters", "programs").distribute(False):
-        return [sympy.sstr(each, full_prec=False) for each in to_sympy(listing, weights, shown, labels)]
+        return list(map(printer.doprint, to_sympy(listing, weights, shown, labels)))
 
 
 def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None) -> str:

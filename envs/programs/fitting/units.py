@@ -21,6 +21,12 @@ def is_free(operand: Operand) -> bool:
     return isinstance(operand, float) and not is_simple(operand)
 
 
+def _freed(operand: Operand) -> Operand:
+    """Outside an exponent, a simple number other than 1 is a fitted constant that has been lucky."""
+    is_lucky = isinstance(operand, float) and is_simple(operand) and abs(operand) not in (0, 1)
+    return operand * (1 + 1e-9) if is_lucky else operand
+
+
 class _Scaler(Builder):
     def __init__(self, n_columns: int) -> None:
         super().__init__(n_columns)
@@ -43,6 +49,12 @@ class _Scaler(Builder):
             return FRESH
         return self.put("multiply", math.nan, self.bare(operand), FRESH)
 
+    def times(self, operand: Operand, factor: float) -> Operand:
+        source = self.source(operand)
+        if source and source.operation.name == "multiply" and isinstance(source.operands[1], float):
+            operand, factor = source.operands[0], factor * source.operands[1]
+        return self.put("multiply", math.nan, operand, _freed(factor))
+
     def bare(self, operand: Operand) -> Operand:
         """`operand` without its constant factors."""
         while (source := self.source(operand)) and source.operation.name in ("multiply", "divide"):
@@ -55,9 +67,18 @@ class _Scaler(Builder):
         return operand
 
     def apply(self, operation: Operation, *operands: Operand) -> Operand:
-        name, first, second = operation.name, operands[0], operands[-1]
-        if isinstance(first, float) and isinstance(second, float):
+        if all(isinstance(each, float) for each in operands):
             return self.simplified(operation, *operands)
+        if operation.name != "power":
+            operands = tuple(map(_freed, operands))
+        name, first, second = operation.name, operands[0], operands[-1]
+        exponent = {"square": 2.0, "sqrt": 0.5, "power": second}.get(name)
+        if (
+            isinstance(exponent, float)
+            and (inner := self.source(self.bare(first)))
+            and inner[0].name == "exp"
+        ):
+            return self.apply(inner.operation, self.times(inner.operands[0], exponent))
         left, right = self.dimension(first), self.dimension(second)
         if name in (*SUMS, "min", "max"):
             source = self.source(first)
@@ -76,6 +97,11 @@ class _Scaler(Builder):
             return self.put(operation, left * (second if is_simple(second) else math.e), first, second)
         if name in ("square", "sqrt", "abs"):
             return self.put(operation, left * {"square": 2, "sqrt": 0.5, "abs": 1}[name], first)
+        # exp(z + c) only has a factor.
+        if name == "exp" and (source := self.source(first)) and source.operation.name in SUMS:
+            inner, shift = source.operands
+            if isinstance(shift, float) and isinstance(inner, int):
+                return self.scaled(self.apply(operation, inner))
         if name in PLAIN_OPERAND or name == "power":
             operands = tuple(
                 self.scaled(each) if abs(self.dimension(each)) > 1e-9 else each for each in operands

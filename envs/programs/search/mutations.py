@@ -75,11 +75,8 @@ class Mutator:
                 return self._piece()
             if not is_free(operand):
                 return FRESH
-            return (
-                round(2 * operand) / 2
-                if abs(operand) < 6 and draw < 0.8
-                else self._random.choice((1.0, -1.0))
-            )
+            nearest = round(2 * operand) / 2 if abs(operand) < 6 else 1.0
+            return nearest if draw < 0.7 else self._random.choice((1.0, -1.0))
         if source is not None and draw < 0.35:
             inner = self._random.choice(
                 [each for each in source.operands if isinstance(each, int)] or [operand]

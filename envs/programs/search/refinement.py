@@ -6,6 +6,7 @@ one, fitted from several starts and ranked by the criterion.
 """
 
 import heapq
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
@@ -24,7 +25,9 @@ CANDIDATES = 400  # In a round.
 PARENTS = 40
 INVENTED_SHARE = 0.2
 STARTS, STEPS = 6, 10
-MOST_KEPT = 40  # For each number of constants.
+# Formulas compete with those of as many constants and a like length. On precise data, contrived ones would
+# else crowd out the plain ones from which the law is one step away.
+MOST_KEPT, LIKE_LENGTH = 10, 5.0
 MOST_CONSTANTS = 14
 PROMISING = 15.0  # A candidate this near the best with as many constants is fitted to the end.
 
@@ -56,7 +59,7 @@ class Refinement:
     ) -> None:
         self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
         self._mutator = Mutator(len(columns), names, int(rng.integers(2**62)))
-        self._pool: dict[int, list[Member]] = defaultdict(list)
+        self._pool: dict[tuple[int, int], list[Member]] = defaultdict(list)
         self._tries: Counter[bytes] = Counter()
 
     @staticmethod
@@ -95,8 +98,9 @@ class Refinement:
                     parent.n_children += 1
                     self._try(self._mutator.mutate(parent.listing))
         lowest, leaders = math.inf, []
-        for count in sorted(self._pool):
-            for member in self._pool[count][:2]:
+        for _, keys in itertools.groupby(sorted(self._pool), key=lambda key: key[0]):
+            alike = [member for key in keys for member in self._pool[key]]
+            for member in heapq.nsmallest(2, alike, key=lambda each: each.cost):
                 if member.is_new and member.cost < lowest + PROMISING:
                     leaders.append(self._widened(member.listing))
                     member.is_new = False
@@ -109,9 +113,11 @@ class Refinement:
         if not members:
             return [None] * PARENTS
         ranks, costs, counts = np.array([(rank, each.cost, each.n_children) for rank, each in members]).T
-        sizes = np.array([size for size, group in self._pool.items() for _ in group])
+        sizes, lengths = np.array([key for key, group in self._pool.items() for _ in group]).T
         beyond = np.maximum(sizes - sizes[costs.argmin()], 0)
-        shares = (1 / (2 + costs.argsort().argsort()) + 0.3 * 0.4**beyond / (2 + ranks)) / (1 + counts / 40)
+        plain = 0.4**beyond * 0.55 ** np.maximum(lengths - 1, 0) / (2 + ranks)
+        best = 1 / (2 + costs.argsort().argsort()) ** 1.2
+        shares = (best / best.sum() + plain / plain.sum()) / (1 + counts / 40)
         chosen = self._rng.choice(len(members), PARENTS, p=shares / shares.sum())
         invented = self._rng.random(PARENTS) < INVENTED_SHARE
         return [None if fresh else members[index][1] for index, fresh in zip(chosen, invented, strict=True)]
@@ -145,7 +151,8 @@ class Refinement:
         else:
             starts = start[None, None].copy()
         loss, found, _ = fit_tape(tape, self._view, starts, self._rng, STEPS, 1e-2)
-        group, cost = self._pool[complexity.n_constants], complexity.description_length(loss, self._n_rows)
+        group = self._pool[complexity.n_constants, int(complexity.length / LIKE_LENGTH)]
+        cost = complexity.description_length(loss, self._n_rows)
         if not loss < math.inf or (len(group) == MOST_KEPT and cost > group[-1].cost + PROMISING):
             return
         loss, found, _ = fit_tape(tape, self._view, found[None, None], self._rng, 4 * STEPS, 1e-6)
@@ -156,9 +163,8 @@ class Refinement:
         if len(group) == MOST_KEPT and cost > group[-1].cost:
             return
         # The same loss means the same function, however it is written.
-        twins = [
-            each for others in self._pool.values() for each in others if abs(each.loss - loss) <= 1e-4 * loss
-        ]
+        low, high = (1 - 1e-4) * loss, (1 + 1e-4) * loss
+        twins = [each for others in self._pool.values() for each in others if low <= each.loss <= high]
         if any(each.cost < cost + 0.1 for each in twins) or not self._admits(self._widened(member.listing)):
             return
         for others in self._pool.values() if twins else ():

@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from stepswarm.envs.programs import Program, ProgramClassifier, ProgramRegressor, front
+from stepswarm.envs.programs import Program, ProgramClassifier, ProgramRegressor
+from stepswarm.envs.programs.fitting import heads
 from stepswarm.envs.programs.fitting.constants import fit_constants, loosen
 from stepswarm.envs.programs.fitting.views import look
 from stepswarm.envs.programs.listing import INTERCEPT, Builder
@@ -237,9 +238,9 @@ def test_a_damaged_program_is_refused(tmp_path, change, message):
 
 
 def test_a_classifier_that_is_out_of_time_fits_no_more_than_its_sample(monkeypatch):
-    sizes, fit = [], front.fit_logits
+    sizes, fit = [], heads.fit_weights
     monkeypatch.setattr(
-        front, "fit_logits", lambda basis, *rest: sizes.append(basis.shape[1]) or fit(basis, *rest)
+        heads, "fit_weights", lambda basis, *rest: sizes.append(basis.shape[1]) or fit(basis, *rest)
     )
     X = np.random.default_rng(0).uniform(1, 3, (20_000, 2))
     for limit, most in ((1e-6, 4096), (None, len(X))):
