@@ -51,10 +51,7 @@ class Sheet:
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:
             shown = ", ".join(map(repr, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
-            hint = ". If that is a row of data, give --no-header" * bool(
-                all(np.isfinite(to_number(each.replace(",", "."))) for each in self.names)
-            )
-            raise ValueError(f"{self.path} has no column {name!r}; its columns are {shown}{hint}")
+            raise ValueError(f"{self.path} has no column {name!r}; its columns are {shown}")
         return found
 
     def missing(self, names: Sequence[str]) -> Any:

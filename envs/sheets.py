@@ -31,6 +31,7 @@ MAX_BYTES = 2**30
 LONGEST_LINE = 2**20
 # A spreadsheet's error values, such as #N/A and #DIV/0!, are bad cells and no comments.
 COMMENT = re.compile(r"^[ \t]*#(?!N/A|[A-Z/0]+[!?]).*", re.MULTILINE)
+NUMBERS = re.compile(r"[\d\s,;|.eE+-]*\d[\s,;|]*")
 DAMAGED = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tarfile.TarError)
 
 
@@ -206,7 +207,12 @@ def _find_header(path: object, lines: list[str], known: Sequence[str]) -> tuple[
             below = below if is_comment[number] else cells
     if not options:
         raise ValueError(f"{path} is empty")
-    return max(options, key=lambda option: option[0])[1]
+    rank, header = max(options, key=lambda option: option[0])
+    if not rank[0] and NUMBERS.fullmatch(lines[header[0]]):
+        raise ValueError(
+            f"{path} has no header with {', '.join(map(repr, known))}: add one, or give --no-header"
+        )
+    return header
 
 
 def _split(line: str, separator: str) -> list[str]:

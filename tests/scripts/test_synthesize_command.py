@@ -2,6 +2,7 @@ import json
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from stepswarm.envs.programs.search.synthesis import Synthesis
@@ -178,3 +179,76 @@ def test_names_that_differ_in_case_are_never_merged(run):
 def test_comments_are_skipped_and_a_spreadsheets_errors_are_not(run):
     assert run("# made by hand\n# " + CLEAN + "# 1,2,3\n", "--target E --json")["held_out_loss"] < 1e-20
     assert "'#DIV/0!', not a finite number" in run(CLEAN + "#DIV/0!,1,1\n", "--target E", 2)
+
+
+FORM = "--target E --form a*mass*`é%`**b --json"
+TIGHT = CLEAN.replace("é %", "é%")
+
+
+def values(result):
+    return {name: each["value"] for name, each in result["constants"].items()}
+
+
+@pytest.mark.parametrize("suffix", [".csv.gz", ".csv.zip", ".csv.bz2", ".csv.xz", ".xlsx"])
+def test_workbooks_and_compressed_files_are_read(tmp_path, suffix):
+    frame, path = pd.DataFrame(np.array(ROWS) / 3, columns=["m", "v", "E"]), tmp_path / f"data{suffix}"
+    if suffix == ".xlsx":
+        frame.to_excel(path, index=False, startrow=2, startcol=1)
+    else:
+        frame.to_csv(path, index=False)
+    sheet = read_sheet(path, ["E"])
+    np.testing.assert_allclose(sheet.numbers("E"), frame["E"], rtol=1e-15)
+    assert sheet.cells.index[0] == (4 if suffix == ".xlsx" else 2)
+    path.write_bytes(path.read_bytes()[:60])
+    with pytest.raises(ValueError, match="is damaged"):
+        read_sheet(path, ["E"])
+
+
+def test_the_size_limit_holds_after_decompression(tmp_path, monkeypatch):
+    monkeypatch.setattr("stepswarm.envs.sheets.MAX_BYTES", 5000)
+    pd.DataFrame({"a": np.ones(5000), "b": 2}).to_csv(tmp_path / "data.csv.gz", index=False)
+    with pytest.raises(ValueError, match="over the limit"):
+        read_sheet(tmp_path / "data.csv.gz", ["a"])
+
+
+@pytest.mark.parametrize("marks", [",.", ";,", " .", "\t,"])
+def test_a_file_with_no_header_keeps_its_first_row(run, marks):
+    text = CLEAN.split("\n", 1)[1].translate(str.maketrans(",.", marks))
+    assert "--no-header" in run(text, "--target x3", 2)
+    result = run(text, "--no-header --target x3 --form a*x1*x2**2 --json")
+    assert (result["training_rows"], values(result)) == (len(ROWS), {"a": 0.5})
+    assert "--skip-rows" in run("A title\n" + text, "--no-header m v E --target E", 2)
+    assert run("A title\n" + text, "--skip-rows 1 --no-header m v E --target E").startswith("E = 0.5*m*v**2")
+
+
+def test_missing_values_are_dropped_on_request_and_counted(run):
+    text = TIGHT + "1,,2\n2,3,NA\n#N/A,1,1\n"
+    assert "row 18, column 'é%' is empty; --drop-missing" in run(text, FORM, 2)
+    result = run(text, FORM + " --drop-missing")
+    assert (result["dropped_rows"], values(result)) == (3, {"a": 0.5, "b": 2})
+
+
+def test_ordered_rows_are_held_out_from_the_end(run):
+    text = "t,y\n" + "".join(f"{t},{2 * t + 100 * (t > 15)}\n" for t in range(1, 21))
+    result = run(text, "--target y --ordered --max-rounds 1 --json")
+    assert (result["rmse"], result["held_out_rmse"]) == pytest.approx((0, 100), abs=1e-9)
+
+
+def test_error_bars_weigh_the_rows_and_are_no_input(run, tmp_path):
+    text = "x,y,s\n1,2.1,0.1\n2,3.9,0.1\n3,6,0.1\n4,80,1000\n"
+    assert values(run(text, "--target y --sigma s --form a*x --plot p.png --json")) == {
+        "a": pytest.approx(27.9 / 14, rel=1e-5)
+    }
+    assert "standard error" in run(text, "--target y --sigma s --form a*x")
+    assert "row 5, column 's' is 0" in run(text.replace("1000", "0"), "--target y --sigma s", 2)
+
+
+def test_sizes_that_fit_equally_well_are_named(run):
+    rng = np.random.default_rng(0)
+    text = "x,y\n" + "".join(f"{x},{x**1.2 + rng.normal(0, 0.3)}\n" for x in np.linspace(1, 4, 16))
+    assert "fit about equally well" in run(text, "--target y --max-rounds 4")
+
+
+def test_a_saved_program_is_a_warm_start(run):
+    run(TIGHT, FORM + " --save p.json")
+    assert run(TIGHT, "--target E --warm-start p.json --time-limit 0.001 --json")["loss"] < 1e-20

@@ -98,13 +98,18 @@ def to_sympy(
 
     count = len(listing.constants)
     named = labels or [None] * (count + len(weights))
-    with import_extra("sympy.core.parameters", "programs").distribute(False):
-        terms = listing.run(map(sympy.Symbol, names), map(stand_in, listing.constants, named), apply)
-        sums = [
-            sympy.Add(*map(operator.mul, map(stand_in, column, named[count:]), map(exact, terms)))
-            for column in weights.T.tolist()
-        ]
-        return [fill(sympy.bottom_up(total, _with_fewer_minuses)) for total in sums]
+    terms = listing.run(map(sympy.Symbol, names), map(stand_in, listing.constants, named), apply)
+    sums = [
+        sympy.Add(*map(operator.mul, map(stand_in, column, named[count:]), map(exact, terms)))
+        for column in weights.T.tolist()
+    ]
+    sums = [sympy.bottom_up(total, _with_fewer_minuses) for total in sums]
+    with _keeping_brackets():
+        return list(map(fill, sums))
+
+
+def _keeping_brackets() -> Any:
+    return import_extra("sympy.core.parameters", "programs").distribute(False)
 
 
 def _with_fewer_minuses(expression: Any) -> Any:
@@ -135,8 +140,9 @@ def to_text(
     """A name that could be read as more than a name is put in backticks."""
     shown = [name if name.isidentifier() else f"`{name}`" for name in names]
     printer = import_extra("sympy", "programs").StrPrinter({"full_prec": False, "min": -5, "max": 7})
-    with import_extra("sympy.core.parameters", "programs").distribute(False):
-        return list(map(printer.doprint, to_sympy(listing, weights, shown, labels)))
+    expressions = to_sympy(listing, weights, shown, labels)
+    with _keeping_brackets():
+        return list(map(printer.doprint, expressions))
 
 
 def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None) -> str:
@@ -153,8 +159,9 @@ def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: S
     words = {sympy.Symbol(name): text(name) for name in names if not is_symbol(name)}
     # Words that stand side by side would run together.
     options = {"symbol_names": words, "mul_symbol": "dot" if words else None}
-    with import_extra("sympy.core.parameters", "programs").distribute(False):
-        formulas = [sympy.latex(expression, **options) for expression in to_sympy(listing, weights, names)]
+    expressions = to_sympy(listing, weights, names)
+    with _keeping_brackets():
+        formulas = [sympy.latex(expression, **options) for expression in expressions]
     if classes is None:
         return str(formulas[0])
     lines = [f"z_{{{text(label)}}} &= {formula}" for label, formula in zip(classes, formulas, strict=True)]

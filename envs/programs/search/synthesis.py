@@ -226,7 +226,7 @@ class Synthesis:
         refines = (
             self._sample.classes is None and "multiply" in self._names and n_swarms >= 2 and not was_exact
         )
-        if refines and self._rng.random() < REFINED_SHARES.get(len(self._varied), WIDE_SHARE):
+        if refines and self._n_refined < self.n_rounds * REFINED_SHARES.get(len(self._varied), WIDE_SHARE):
             self._refine(is_over)
             self._n_refined += 1
         else:
