@@ -161,18 +161,14 @@ STEPS_A_REPLAY, REPLAYED_SPANS, FITS = 480, 4, 2  # Simulated steps for each set
 REPLAY_WINDOW, FEWEST_SPANS = 150, 24  # In spans: the most that are kept, and the fewest to fit to.
 ENDING_LOSS = 0.6  # In typical values, for an old skill. A young one would settle for standing still.
 IMPATIENCE = 2.0  # For the same reason, its rewards fade so many times as fast.
+TRIAL_EXPERIENCE = 4000  # Steps with no ending, after which a body is taken to be one that cannot fall.
+PATIENCE = 30  # The most steps for which a young body that cannot fall rests, and only practises.
 HASTE = 60_000  # Steps for which they fade twice as fast again, if it can fall.
 RETRY_SHARE, RETRY_SEGMENTS = 0.6, (4, 20)  # A walker that ends may go back so far, and try again.
 LIFE_HORIZONS, ROOT_SHARE = 6, 0.5  # A walker's mean life; and its chance to restart from the latest root.
-BEAM_SHARE, AMPLE_BEAM = (
-    (0.25, 0.1),
-    256,
-)  # Of a budget; and the segments that a search gets before any practice.
+BEAM_SHARE, AMPLE_BEAM = (0.25, 0.1), 256  # Of a budget; and the segments searched before any practice.
 BLIND_BEAM, WARY_SEGMENTS = 200, 8  # For each number of an action; and of plans, once a fall is foreseen.
 BEAM_REACH, BEAM_ASPECT = (1.0, 0.5), (1, 8)  # The most depth, in horizons; and walkers for each epoch.
 BEAM_CHILDREN, BEAM_SPREAD, BEAM_LOSS = 4, 0.3, 1.0
-WARY_ASPECT, WARY_SPREAD = (
-    1,
-    (0.3, 0.12),
-)  # For a body that can fall, which a critic's errors would lead astray.
+WARY_ASPECT, WARY_SPREAD = 1, (0.3, 0.12)  # For a body that can fall, which a critic's errors mislead.
 PREPARING_CHUNK = 2**17  # Steps between two looks at the clock and the progress bar, where steps are quick.

@@ -24,7 +24,9 @@ class Epoch(NamedTuple):
     parents: Integers
 
 
-def beam_search(context: Context, skill: Skill, root: Root, place: Places, budget: int) -> Finalists:
+def beam_search(
+    context: Context, skill: Skill, root: Root, place: Places, budget: int, rests: bool = False
+) -> Finalists:
     """The finalists are the last children, and the best of those that stopped sooner."""
     n_moves, n_left = budget // skill.hold, -(-int(place.left[0]) // skill.hold)
     deepest = skill.aged(*tuning.BEAM_REACH) / (1 - skill.discount)
@@ -37,7 +39,7 @@ def beam_search(context: Context, skill: Skill, root: Root, place: Places, budge
     tips: list[tuple[float, int, int]] = []
     for epoch in range(depth):
         count, weight = size // len(totals), skill.discount**epoch
-        children, totals = skill.branch(context, walkers, count, spread), totals.repeat(count)
+        children, totals = skill.branch(context, walkers, count, spread, rests), totals.repeat(count)
         epochs.append(Epoch(children, parents.repeat(count)))
         # A young critic is not believed if it finds going on worse than an ending.
         loss = tuning.BEAM_LOSS * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended

@@ -30,7 +30,7 @@ class PracticeSearch:
         self._held: tuple[Finalists, Path, int] | None = None
         self._is_long: bool | None = None
         self._elapsed: int | None = None
-        self._leads, self._wariness = False, 0
+        self._leads, self._wariness, self._patience = False, 0, tuning.PATIENCE
         if self._practice is not None:
             self._practice.forget_roots()
 
@@ -65,6 +65,17 @@ class PracticeSearch:
             skill.hazard > 0 and n_segments >= tuning.BLIND_BEAM * context.codec.width
         )
         self._wariness, found = self._wariness - 1, self._hold(root)
+        # With no ending to warn them, plans lunge, and may leave the body on its back for good. It can wait.
+        if (
+            found is None
+            and skill.hazard == 0 < skill.experience
+            and not skill.is_ready
+            and self._patience > 0
+        ):
+            self._patience -= skill.hold
+            context.budget += usual * (settings.budget is settings.time_limit is None)
+            found = beam_search(context, skill, root, place, skill.hold, rests=True)
+            self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
         if found is None and self._leads and self._wariness < 0:
             found = beam_search(context, skill, root, place, min(n_segments * skill.hold, spare))
             self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed

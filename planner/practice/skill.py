@@ -122,6 +122,9 @@ class Skill:
     @property
     def discount(self) -> float:
         """The factor by which a score shrinks for each segment."""
+        # With no fall to fear, a short view would only make a somersault look like a stride.
+        if self.hazard == 0 and self.experience >= tuning.TRIAL_EXPERIENCE:
+            return self.final_discount
         # A body that can fall first finds a leap by looking no further, and else a stand or a slow dive.
         haste = 1 + (self.hazard > 0) / (1 + (self.experience / tuning.HASTE) ** 4)
         return float(self.final_discount ** (haste * self.aged(tuning.IMPATIENCE, 1)))
@@ -143,13 +146,15 @@ class Skill:
         loss = tuning.ENDING_LOSS * self.maturity * max(0.0, self.rate) / (1 - self.discount)
         return np.asarray(scores + self.discount * np.where(ended, -loss, values))
 
-    def branch(self, context: Context, parents: Places, n_children: int, spread: float) -> Children:
-        """The first child of each parent takes the actor's action, and the others take it with noise."""
+    def branch(
+        self, context: Context, parents: Places, n_children: int, spread: float, rests: bool = False
+    ) -> Children:
+        """The first child of each parent takes the actor's action, or `rests`, and the others add noise."""
         coordinates, count = self.coordinates, len(parents.left) * n_children
         noise = context.rng.standard_normal((len(parents.left), n_children, coordinates.size))
         noise[:, 0] = 0
         noise[:, 2::2] = -noise[:, 1:-1:2]
-        means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64))
+        means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64) * (not rests))
         points = (
             means[:, None] + np.where(coordinates.is_choice, tuning.CHOICE_SPREAD, spread) * noise
         ).reshape(1, count, -1)
