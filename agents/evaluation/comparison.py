@@ -4,10 +4,14 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from stepswarm.agents.evaluation.entries.agents import find_label, read_agents
 from stepswarm.agents.evaluation.entries.envs import read_envs
+from stepswarm.agents.evaluation.entries.notation import labelled
+from stepswarm.agents.evaluation.entries.sweeps import Sweep, read_sweep
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.metrics import read_metrics
 from stepswarm.agents.evaluation.results import Comparison
@@ -34,6 +38,8 @@ def compare(
     training_runs: int = TRAINING_RUNS,
     env_args: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    env_sweep: Sweep | None = None,
+    sweep: Sweep | None = None,
     twin: Any = None,
     metrics: str | Iterable[str] = (),
     baseline: str | None = None,
@@ -56,6 +62,8 @@ def compare(
         env_args: Keywords for every env.
         settings: For every agent that takes them; or, as "label.setting", for one. With "prepare", a number
             of steps, the swarm first learns as a learner trains.
+        env_sweep, sweep: As `env_args` and `settings`, with a list of values for each. Every combination is
+            played. A sweep of "training_steps" or "prepare" gives learning curves.
         twin: The env that each agent with the setting `sync` plans on. By default, another of the played one.
         metrics: Keys of `info` to report beside the cost. Each is summed over an episode, unless it ends in
             ":mean", ":min", ":max" or ":last".
@@ -76,8 +84,22 @@ def compare(
         {**({} if twin is None else {"twin": twin}), **(settings or {})},
         read_metrics(metrics),
     )
-    env_entries, agent_entries = read_envs(envs, env_args or {}, limit), read_agents(agents, settings)
-    rival = next(iter(agent_entries)) if baseline is None else find_label(baseline, agent_entries)
+    envs, agents = labelled("envs", envs), labelled("agents", agents)
+    env_entries, env_variants = read_sweep(
+        "env_sweep",
+        env_sweep,
+        env_args or {},
+        partial(read_envs, envs, max_steps=limit),
+        attrgetter("keywords"),
+    )
+    agent_entries, variants = read_sweep(
+        "sweep", sweep, settings, partial(read_agents, agents), attrgetter("settings")
+    )
+    # A swept agent's own label stands for its first variant.
+    rivals = {each.base: label for label, each in reversed(variants.items())} | {
+        each: each for each in variants
+    }
+    rival = next(iter(variants)) if baseline is None else rivals[find_label(baseline, rivals)]
     cells = [
         Cell(env, agent, budget)
         for env in env_entries
@@ -130,7 +152,7 @@ def compare(
             label: measure_env(label, entry, seeds, results, len(env_entries) > 1)
             for label, entry in env_entries.items()
         }
-    return Comparison(results, yardsticks, rival, description)
+    return Comparison(results, yardsticks, rival, description, {"env": env_variants, "agent": variants})
 
 
 class _Progress:

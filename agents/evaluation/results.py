@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.agents.evaluation.entries.sweeps import Variant
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.intervals import (
     Estimate,
@@ -16,6 +17,7 @@ from stepswarm.agents.evaluation.intervals import (
     mean_of_equals,
     numbered,
 )
+from stepswarm.agents.evaluation.reports.papers import format_latex, format_markdown
 from stepswarm.agents.evaluation.reports.report import format_html, save_report
 from stepswarm.agents.evaluation.reports.tables import Row, format_text
 from stepswarm.agents.evaluation.tasks import Cell, Failure
@@ -77,9 +79,10 @@ class Comparison:
         yardsticks: Mapping[str, Yardstick],
         baseline: str,
         settings: dict[str, Any],
+        variants: Mapping[str, Mapping[str, Variant]],
     ) -> None:
         self._results, self._yardsticks, self._baseline = dict(results), dict(yardsticks), baseline
-        self.settings = settings
+        self.settings, self._variants = settings, variants
 
     def __str__(self) -> str:
         return format_text(self.rows(), self.scores())
@@ -107,7 +110,7 @@ class Comparison:
         pandas = import_extra("pandas", "report")
         if episodes:
             return pandas.DataFrame(
-                cell._asdict()
+                self._labels(cell)
                 | {
                     name: value
                     for name, value in vars(episode).items()
@@ -120,6 +123,14 @@ class Comparison:
         return pandas.DataFrame(self.rows()).drop(
             columns=["seeds", "returns", "lengths", "failures", "forecasts"]
         )
+
+    def to_latex(self) -> str:
+        """A `tabular` of the returns by env and agent, with each env's best in bold. It needs booktabs."""
+        return format_latex(self.rows())
+
+    def to_markdown(self) -> str:
+        """The table of `to_latex`, as Markdown."""
+        return format_markdown(self.rows())
 
     def to_rliable(self, *, normalise: bool = True) -> dict[str, Floats]:
         """(runs, tasks) scores for each agent that finished every episode, as rliable takes them.
@@ -138,7 +149,7 @@ class Comparison:
         return list(self._scales() if normalised else self._yardsticks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a report: a self-contained page (.html), its charts (.png) or its table (.csv)."""
+        """Write a report: a page (.html), charts (.png, .pdf, .svg) or a table (.csv, .tex, .md)."""
         save_report(path, self.rows(), self.scores(), self.settings)
 
     def _tracebacks(self) -> list[str]:
@@ -148,6 +159,16 @@ class Comparison:
             for result in self._results.values()
         )
         return list(dict.fromkeys(found[0] for found in traces if found))
+
+    def _labels(self, cell: Cell) -> Row:
+        """The cell; and in a sweep, the labels as they were given and a column for each parameter."""
+        bases, values = {}, {}
+        for kind, label in (("env", cell.env), ("agent", cell.agent)):
+            variants = self._variants[kind]
+            bases[f"base_{kind}"] = variants[label].base
+            for name in dict.fromkeys(name for each in variants.values() for name in each.parameters):
+                values[f"{kind}.{name}"] = variants[label].parameters.get(name)
+        return cell._asdict() | (bases | values if values else {})
 
     def _row(self, cell: Cell, result: Result) -> Row:
         episodes = list(result.episodes.values())
@@ -160,7 +181,7 @@ class Comparison:
         def per_decision(amounts: Sequence[float]) -> float | None:
             return sum(amounts) / decisions if decisions else None
 
-        return cell._asdict() | {
+        return self._labels(cell) | {
             "simulator": episodes[-1].simulator if episodes else None,
             "sees": ", ".join(dict.fromkeys(each.sees for each in episodes)) or None,
             "exact": all(each.exact for each in episodes) if episodes else None,

@@ -56,3 +56,20 @@ def is_sound(listing: Listing, columns: Floats) -> bool:
 
     listing.run(columns, apply=apply)
     return bool(sound)
+
+
+def has_pole(listing: Listing, columns: Floats) -> bool:
+    """Whether some divisor changes its sign among the rows of `columns` (columns, rows)."""
+    found = False
+
+    def apply(operation: Operation, *operands: Floats) -> Floats:
+        nonlocal found
+        is_inverse = operation.name == "power" and np.min(operands[1]) < 0
+        if operation.name == "divide" or is_inverse:
+            divisor = operands[not is_inverse]
+            found = found or bool(np.min(divisor) < 0 < np.max(divisor))
+        values: Floats = operation.function(*operands)
+        return values
+
+    listing.run(columns, apply=apply)
+    return found

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.programs.admission import is_sound
+from stepswarm.envs.programs.admission import has_pole, is_sound
 from stepswarm.envs.programs.criterion import TIE, Complexity
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.estimation import estimate
@@ -22,7 +22,7 @@ from stepswarm.planner.support.arrays import Floats
 
 LEAST_PRICE = 0.001
 MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
-FRAGILE_LENGTH = 20.0  # Counted against a program that is undefined, or wild, right next to the data.
+FRAGILE_LENGTH = 20.0  # Against a program that is undefined, or wild, among or next to the data.
 N_PROBES = 2048
 NEW_WEIGHTS = 0.1  # The scatter in ln(weight) at which a change of the weights is worth rating all again.
 
@@ -161,7 +161,8 @@ class Front:
             return
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
-        entry = entry._replace(fragile=not abs(outputs).max() <= bound * (1 + 1e-9))
+        is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
+        entry = entry._replace(fragile=not is_tame or has_pole(listing, self.data.columns))
         if (rival is None or self._outranks(entry, rival)) and is_sound(listing, self._everywhere):
             self._entries[listing.size] = entry
 

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 from pathlib import Path
+from typing import Any
 
 from stepswarm.agents import compare
 from stepswarm.agents.evaluation.comparison import TRAINING_RUNS
@@ -25,6 +26,7 @@ from stepswarm.scripts.cli.shared.arguments import (
     add_simulator_options,
     env_keywords,
     given_settings,
+    keyword_values,
     whole_number,
 )
 from stepswarm.scripts.cli.shared.output import Answer, note
@@ -38,7 +40,7 @@ def add_run_flags(parser: Parser) -> None:
     parser.add_argument(
         "--agent", dest="agents", nargs=1, default=["stepswarm"], metavar="AGENT", help=AGENTS_HELP
     )
-    parser.set_defaults(baseline=None)
+    parser.set_defaults(baseline=None, sweep=[], env_sweep=[])
     _add_play_options(parser, episodes=1)
     add_recording_options(parser)
     parser.add_argument(
@@ -54,6 +56,13 @@ def add_compare_flags(parser: Parser) -> None:
         help=f"{AGENTS_HELP} (default: stepswarm random)",
     )  # fmt: skip
     parser.add_argument("--baseline", metavar="AGENT", help="take differences from it (default: the first)")
+    for flag, text in (
+        ("--sweep", "an agent setting to play at each value, such as horizon=12,48; repeatable"),
+        ("--env-sweep", "a keyword for gym.make to play at each value, such as g=5,10; repeatable"),
+    ):
+        parser.add_argument(
+            flag, type=keyword_values, action="append", default=[], metavar="NAME=A,B", help=text
+        )
     _add_play_options(parser, episodes=5)
 
 
@@ -89,7 +98,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="write a .html, .png or .csv; repeatable",
+        help="write a .html page, charts as .png, .pdf or .svg, or a table as .csv, .tex or .md; repeatable",
     )
 
 
@@ -104,6 +113,8 @@ def play(arguments: argparse.Namespace) -> Answer:
         budgets=arguments.budget,
         env_args=env_keywords(arguments),
         settings=given_settings(arguments),
+        sweep=_joined(arguments.sweep),
+        env_sweep=_joined(arguments.env_sweep),
         metrics=arguments.metric,
         **{
             name: getattr(arguments, name)
@@ -136,6 +147,12 @@ def play(arguments: argparse.Namespace) -> Answer:
         takes = [Take(each, cell.budget) for cell, result in results for each in result.episodes.values()]
         exit_code = recorder.record(takes, agents[0]) or exit_code
     return Answer({"results": rows, "scores": comparison.scores()}, str(comparison), exit_code)
+
+
+def _joined(given: list[tuple[str, list[Any]]]) -> dict[str, list[Any]]:
+    return {
+        name: [value for other, values in given if other == name for value in values] for name, _ in given
+    }
 
 
 def _recorder(arguments: argparse.Namespace, agents: list[str]) -> Recorder | None:

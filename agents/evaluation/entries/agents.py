@@ -210,7 +210,7 @@ def _make_twin(entry: EnvEntry, plant: Env, seed: int) -> Env:
     return twin
 
 
-def find_label(name: str, entries: Mapping[str, AgentEntry]) -> str:
+def find_label(name: str, entries: Mapping[str, Any]) -> str:
     for label in (name, *entries):
         if label in entries and _plain(label) == _plain(name):
             return label

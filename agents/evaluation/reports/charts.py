@@ -36,7 +36,7 @@ def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
     return figure
 
 
-def _margins(rows: Sequence[Row]) -> list[list[float]]:
+def margins(rows: Sequence[Row]) -> list[list[float]]:
     """(2, rows) how far each interval reaches down, and up."""
     ends = ("interval_low", "interval_high")
     return [[0.0 if row[end] is None else abs(row[end] - row["mean_return"]) for row in rows] for end in ends]
@@ -45,7 +45,7 @@ def _margins(rows: Sequence[Row]) -> list[list[float]]:
 def _draw_returns(axes: Any, rows: Sequence[Row], colours: dict[str, str]) -> None:
     for place, row in enumerate(rows):
         axes.errorbar(
-            row["mean_return"], place, xerr=_margins([row]), fmt="o", capsize=3, color=colours[row["agent"]]
+            row["mean_return"], place, xerr=margins([row]), fmt="o", capsize=3, color=colours[row["agent"]]
         )
     labels = [
         row["agent"][:LONGEST_LABEL] + (f" @ {format_number(row['budget'])}" if row["budget"] else "")
@@ -73,7 +73,7 @@ def _draw_curves(axes: Any, rows: Sequence[Row], key: str, label: str, colours: 
         points = sorted((row for row in rows if row["agent"] == agent and row[key]), key=lambda row: row[key])
         if points:
             costs, means = ([row[name] for row in points] for name in (key, "mean_return"))
-            axes.errorbar(costs, means, yerr=_margins(points), marker="o", capsize=3, color=colour)
+            axes.errorbar(costs, means, yerr=margins(points), marker="o", capsize=3, color=colour)
             axes.set_xscale("log")
     costs = sorted({row[key] for row in rows if row[key]})
     if costs and costs[-1] < 100 * costs[0]:

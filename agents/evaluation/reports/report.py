@@ -13,16 +13,20 @@ from typing import Any
 from stepswarm.agents.evaluation.entries.fingerprints import package_versions
 from stepswarm.agents.evaluation.reports import tables
 from stepswarm.agents.evaluation.reports.charts import draw_charts
+from stepswarm.agents.evaluation.reports.papers import format_latex, format_markdown
+from stepswarm.agents.evaluation.reports.sweep_charts import draw_sweeps
 from stepswarm.agents.evaluation.reports.tables import Grid, Row
 from stepswarm.envs.files import write_file
 from stepswarm.planner.support.extras import import_extra
 
+NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((".html", ".png", ".pdf", ".svg"), ("matplotlib",))
+NEEDS |= {".csv": (), ".tex": ("pandas", "jinja2"), ".md": ("pandas", "tabulate")}
 HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>StepSwarm comparison</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 78em; margin: 2em auto; padding: 0 1em; color: #222 }
-div { overflow-x: auto } img { width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
+div { overflow-x: auto } img { max-width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; text-align: right; white-space: nowrap; border-bottom: 1px solid #e4e4e4 }
 th, tr.first td { border-top: 2px solid #999 } pre { white-space: pre-wrap }
@@ -32,28 +36,35 @@ th, tr.first td { border-top: 2px solid #999 } pre { white-space: pre-wrap }
 def check_report_path(path: str | os.PathLike[str]) -> str:
     """The kind of report that `path` asks for, if it can be made."""
     suffix = Path(path).suffix.lower()
-    if suffix not in (".html", ".png", ".csv"):
-        raise ValueError(f"a report must end in .html, .png or .csv, not {str(path)!r}")
+    if suffix not in NEEDS:
+        raise ValueError(f"a report must end in {', '.join(NEEDS)}, not {str(path)!r}")
     if Path(path).is_dir():
         raise ValueError(f"the report {str(path)!r} is a folder")
-    if suffix != ".csv":
-        import_extra("matplotlib", "report")
+    for module in NEEDS[suffix]:
+        import_extra(module, "report")
     return suffix
 
 
 def save_report(path: str | os.PathLike[str], rows: list[Row], scores: list[Row], settings: Any) -> None:
     suffix, envs = check_report_path(path), list(dict.fromkeys(row["env"] for row in rows))
-    if suffix == ".png":
-        content = _png(rows, envs)
+    writers = {".csv": _csv, ".tex": format_latex, ".md": lambda rows: format_markdown(rows) + "\n"}
+    if suffix == ".html":
+        content = _page(rows, scores, envs, settings).encode()
+    elif suffix in writers:
+        content = writers[suffix](rows).encode()
     else:
-        content = (_csv(rows) if suffix == ".csv" else _page(rows, scores, envs, settings)).encode()
+        content = _image(
+            draw_sweeps(rows) if tables.parameter_keys(rows) else draw_charts(rows, envs), suffix
+        )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     write_file(path, content)
 
 
-def _png(rows: Sequence[Row], envs: Sequence[str]) -> bytes:
+def _image(figure: Any, suffix: str) -> bytes:
     buffer = io.BytesIO()
-    draw_charts(rows, envs).savefig(buffer, format="png", dpi=110)
+    # Many journals refuse matplotlib's default Type 3 fonts.
+    with import_extra("matplotlib", "report").rc_context({"pdf.fonttype": 42}):
+        figure.savefig(buffer, format=suffix[1:], dpi=110)
     return buffer.getvalue()
 
 
@@ -97,9 +108,15 @@ def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], setti
         "</ul>",
         "<h2>Charts</h2>",
     ]
+
+    def show(figure: Any, text: str) -> None:
+        image, width = base64.b64encode(_image(figure, ".png")).decode(), round(110 * figure.get_figwidth())
+        parts.append(f'<img alt="{escape(text)}" width="{width}" src="data:image/png;base64,{image}">')
+
+    if tables.parameter_keys(rows):
+        show(draw_sweeps(rows), "Return against each parameter")
     for env in envs:
-        image = base64.b64encode(_png(rows, [env])).decode()
-        parts.append(f'<img alt="Returns on {escape(env)}" src="data:image/png;base64,{image}">')
+        show(draw_charts(rows, [env]), f"Returns on {env}")
     details = json.dumps({"settings": settings, "packages": package_versions()}, indent=2, ensure_ascii=False)
     parts.append(f"<details><summary>Settings and versions</summary><pre>{escape(details)}</pre></details>")
     return "\n".join([HEAD, *parts, "</html>\n"])

@@ -56,11 +56,19 @@ def metric_names(rows: Sequence[Row]) -> list[str]:
     return [key.removeprefix("info.") for key in rows[0] if key.startswith("info.")]
 
 
+def parameter_keys(rows: Sequence[Row]) -> list[str]:
+    """Of a sweep, such as "env.g" and "agent.horizon"."""
+    return [key for key in rows[0] if key.startswith(("env.", "agent."))]
+
+
 def results_grid(rows: Sequence[Row]) -> Grid:
     """A column that would be empty in every row is left out."""
+    labels = {kind: [row.get(f"base_{kind}", row[kind]) for row in rows] for kind in ("env", "agent")}
+    labels |= {
+        key: ["-" if row[key] is None else str(row[key]) for row in rows] for key in parameter_keys(rows)
+    }
     columns = {
-        "env": [row["env"] for row in rows],
-        "agent": [row["agent"] for row in rows],
+        **labels,
         "budget": [format_number(row["budget"]) for row in rows],
         "episodes": [
             f"{row['episodes']} of {row['episodes'] + row['failed_episodes']}"
@@ -90,10 +98,8 @@ def results_grid(rows: Sequence[Row]) -> Grid:
         "training runs": [format_number(row["training_runs"]) for row in rows],
         "sees": [row["sees"] or "-" for row in rows],
     }
-    shown = {
-        name: cells for name, cells in columns.items() if name in ("env", "agent") or set(cells) != {"-"}
-    }
-    return Grid(list(shown), list(zip(*shown.values(), strict=True)), 2)
+    shown = {name: cells for name, cells in columns.items() if name in labels or set(cells) != {"-"}}
+    return Grid(list(shown), list(zip(*shown.values(), strict=True)), len(labels))
 
 
 def scores_grid(scores: Sequence[Row]) -> Grid:

@@ -99,9 +99,10 @@ class Mutator:
                 return [*terms, builder.write("subtract", first, second)]
             total = builder.write("add", first, self._scaled(second))
             return [*terms, self._join(total) if self._sometimes(0.5) else self._grow(total, 1)]
-        if draw < 0.65:
-            return [*terms, builder.copy(listing, self._afresh(builder.write))[place]]
-        return [*terms, INTERCEPT if draw < 0.75 else self._piece()]
+        if draw < 0.75:
+            copies = range(self._random.choice((1, 1, 2)))
+            return [*terms, *(builder.copy(listing, self._afresh(builder.write))[place] for _ in copies)]
+        return [*terms, INTERCEPT if draw < 0.82 else self._piece()]
 
     @staticmethod
     def _afresh(write: Callable[..., Operand]) -> Callable[..., Operand]:

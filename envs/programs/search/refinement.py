@@ -140,8 +140,8 @@ class Refinement:
         start = tape.numbers[: len(free)]
         if n_children is None:
             key = tape.code.tobytes() + tape.terms.tobytes() + tape.numbers[len(free) :].tobytes()
-            # Another try may draw a better start, but less and less often.
-            if self._rng.random() * 4 ** self._tries[key] > 1:
+            # Another try may draw a better start: the likelier, the more constants there are.
+            if self._rng.random() * (1 + 6 / (1 + len(free))) ** self._tries[key] > 1:
                 return
             self._tries[key] += 1 if free else 9
             # A frequency has many more local minima than other constants.

@@ -2,11 +2,12 @@
 
 import argparse
 import contextlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from stepswarm.agents.evaluation.entries.notation import literal
+from stepswarm.agents.evaluation.entries.notation import literal, split_commas
 from stepswarm.envs.simulators.base import METHODS, SEES
 
 ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
@@ -54,6 +55,13 @@ def keyword(text: str) -> tuple[str, Any]:
     if not (equals and name.rpartition(".")[2].isidentifier()):
         raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
     return name, literal(value)
+
+
+def keyword_values(text: str) -> tuple[str, list[Any]]:
+    """NAME=VALUE,VALUE,... Whole numbers may be written as 1e4."""
+    parts = split_commas(text.partition("=")[2])
+    values = [(literal(part), bool(re.fullmatch(r"\d+[eE]\d\d?", part))) for part in parts]
+    return keyword(text)[0], [int(value) if is_whole else value for value, is_whole in values]
 
 
 def add_recording_options(parser: Parser) -> None:
