@@ -113,7 +113,8 @@ class Front:
         if self.data.classes is None:
             return complexity.description_length(entry.loss, min(self.n_independent, self.n_even)) + fragility
         n_inner = complexity.n_constants - len(entry.listing.terms)
-        return entry.deviance + complexity.length + n_inner * math.log(self.data.n_rows) + fragility
+        # Near-separable classes leave a search much room for luck, so structure counts twice.
+        return entry.deviance + 2 * complexity.length + n_inner * math.log(self.data.n_rows) + fragility
 
     def chosen(self) -> Entry:
         """By the criterion; but of exact fits, the smallest."""

@@ -7,7 +7,7 @@ from typing import Any
 from stepswarm.agents.evaluation.reports.tables import Row, format_number, format_return
 from stepswarm.planner.support.extras import import_extra
 
-MOST_COLUMNS = 6
+PAGE_WIDTH, CELL_WIDTH = 90, 14  # In characters.
 # pandas escapes the rest. These come out as other signs in LaTeX's default font encoding.
 LATEX_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
 LATEX_NUMBERS = str.maketrans({"±": r"\pm", ",": "{,}"})
@@ -58,7 +58,11 @@ def _frame(rows: Sequence[Row], number: Callable[[str, bool], str]) -> Any:
         cells.setdefault(agent, {})[row["env"]] = text
     frame = import_extra("pandas", "report").DataFrame(cells)
     frame = frame.rename(index=_one_line, columns=_one_line)
-    return frame.T if frame.shape[1] > max(MOST_COLUMNS, len(frame)) else frame
+    return frame.T if _width(frame) > max(PAGE_WIDTH, _width(frame.T)) else frame
+
+
+def _width(frame: Any) -> int:
+    return max(map(len, frame.index)) + sum(max(CELL_WIDTH, len(label)) for label in frame.columns)
 
 
 def _one_line(label: str) -> str:

@@ -21,6 +21,10 @@ def is_free(operand: Operand) -> bool:
     return isinstance(operand, float) and not is_simple(operand)
 
 
+def _is_one(operand: Operand) -> bool:
+    return isinstance(operand, float) and operand == 1
+
+
 def _freed(operand: Operand) -> Operand:
     """Outside an exponent, a simple number other than 1 is a fitted constant that has been lucky."""
     is_lucky = isinstance(operand, float) and is_simple(operand) and abs(operand) not in (0, 1)
@@ -72,12 +76,10 @@ class _Scaler(Builder):
         if operation.name != "power":
             operands = tuple(map(_freed, operands))
         name, first, second = operation.name, operands[0], operands[-1]
-        exponent = {"square": 2.0, "sqrt": 0.5, "power": second}.get(name)
-        if (
-            isinstance(exponent, float)
-            and (inner := self.source(self.bare(first)))
-            and inner[0].name == "exp"
-        ):
+        exponent, base = {"square": 2.0, "sqrt": 0.5, "power": second}.get(name), first
+        if name == "divide" and _is_one(first):
+            exponent, base = -1.0, second
+        if isinstance(exponent, float) and (inner := self.source(self.bare(base))) and inner[0].name == "exp":
             return self.apply(inner.operation, self.times(inner.operands[0], exponent))
         left, right = self.dimension(first), self.dimension(second)
         if name in (*SUMS, "min", "max"):
@@ -89,6 +91,10 @@ class _Scaler(Builder):
                     return self.put(operation, right, FRESH, second)
                 return self.put(operation, left, first, self.scaled(second))
             return self.put(operation, right if math.isnan(left) else left, first, second)
+        if name == "multiply":
+            for factor, other in (operands, operands[::-1]):
+                if (source := self.source(factor)) and source[0].name == "divide" and _is_one(source[1][0]):
+                    return self.apply(source.operation, other, source.operands[1])
         if name in ("multiply", "divide"):
             if is_free(second) and math.isnan(left):
                 return first
@@ -102,6 +108,9 @@ class _Scaler(Builder):
             inner, shift = source.operands
             if isinstance(shift, float) and isinstance(inner, int):
                 return self.scaled(self.apply(operation, inner))
+        # No law's rate is 1 but by luck.
+        if name == "exp" and abs(left) <= 1e-9:
+            operands = (self.times(first, 1 + 1e-9),)
         if name in PLAIN_OPERAND or name == "power":
             operands = tuple(
                 self.scaled(each) if abs(self.dimension(each)) > 1e-9 else each for each in operands

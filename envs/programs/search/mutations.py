@@ -7,12 +7,14 @@ from stepswarm.envs.programs.fitting.units import FRESH, is_free, with_scales
 from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand
 from stepswarm.envs.programs.operations import Operation
 
+Step = tuple[str, tuple[float | None, ...]]
 ITSELF = None
+REDRAWS = 20
 # One operation on a value, with how often it is drawn.
-STEPS: dict[tuple[str, tuple[float | None, ...]], float] = {
+STEPS: dict[Step, float] = {
     ("add", (ITSELF, FRESH)): 6.0,
     ("add", (ITSELF, 1.0)): 1.0,
-    ("subtract", (1.0, ITSELF)): 2.0,
+    ("subtract", (1.0, ITSELF)): 3.0,
     ("divide", (1.0, ITSELF)): 4.0,
     ("multiply", (ITSELF, FRESH)): 0.7,
     ("power", (ITSELF, FRESH)): 2.5,
@@ -20,7 +22,7 @@ STEPS: dict[tuple[str, tuple[float | None, ...]], float] = {
     ("square", (ITSELF,)): 3.0,
     ("sqrt", (ITSELF,)): 1.0,
     ("exp", (ITSELF,)): 5.0,
-    ("log", (ITSELF,)): 1.2,
+    ("log", (ITSELF,)): 2.0,
     ("sin", (ITSELF,)): 0.5,
     ("cos", (ITSELF,)): 0.3,
     ("tanh", (ITSELF,)): 0.2,
@@ -41,14 +43,24 @@ class Mutator:
         self._step_shares = [STEPS[step] for step in self._steps]
         self._joins = [name for name in JOINS if name in names]
         self._join_shares = [JOINS[name] for name in self._joins]
-        self._builder = Builder(n_columns)
+        self._builder, self._chains = Builder(n_columns), set[tuple[int, tuple[Step, ...], bool]]()
 
     def invent(self) -> Listing:
         """A small formula from nothing."""
         self._builder = Builder(self._n_columns)
-        term = self._grow(self._column(), self._random.randint(1, 4))
-        term = self._join(term) if self._sometimes(0.35) else term
-        return with_scales(self._builder.finish([term, INTERCEPT] if self._sometimes(0.25) else [term]))
+        is_joined = self._sometimes(0.35)
+        # A chain of steps that has been tried alone is drawn again.
+        for _ in range(REDRAWS):
+            steps = self._random.choices(
+                self._steps, self._step_shares, k=self._random.choice((1, 2, 3, 3, 4))
+            )
+            chain = (self._column(), tuple(steps), self._sometimes(0.25))
+            if is_joined or chain not in self._chains:
+                break
+        self._chains.update([] if is_joined else [chain])
+        term = self._follow(chain[0], steps)
+        term = self._join(term) if is_joined else term
+        return with_scales(self._builder.finish([term, INTERCEPT] if chain[2] else [term]))
 
     def mutate(self, listing: Listing) -> Listing:
         self._builder = builder = Builder(self._n_columns)
@@ -77,14 +89,16 @@ class Mutator:
                 return FRESH
             nearest = round(2 * operand) / 2 if abs(operand) < 6 else 1.0
             return nearest if draw < 0.7 else self._random.choice((1.0, -1.0))
-        if source is not None and draw < 0.35:
+        if source is not None and draw < 0.3:
             inner = self._random.choice(
                 [each for each in source.operands if isinstance(each, int)] or [operand]
             )
             return self._grow(inner, self._random.choice((0, 0, 1, 1, 2)))
-        if draw < 0.45:
+        if draw < 0.36:
             return self._piece()
-        return self._join(operand) if draw < 0.7 else self._grow(operand, self._random.choice((1, 1, 2, 3)))
+        return (
+            self._join(operand) if draw < 0.55 else self._grow(operand, self._random.choice((1, 1, 1, 1, 2)))
+        )
 
     def _change_terms(self, listing: Listing) -> list[Operand]:
         builder, draw = self._builder, self._random.random()
@@ -129,8 +143,15 @@ class Mutator:
         return self._grow(self._column(), self._random.choice((0, 0, 0, 1, 1, 1, 2, 2, 3)))
 
     def _grow(self, operand: Operand, count: int) -> Operand:
-        for name, pattern in self._random.choices(self._steps, self._step_shares, k=count):
+        return self._follow(operand, self._random.choices(self._steps, self._step_shares, k=count))
+
+    def _follow(self, operand: Operand, steps: list[Step]) -> Operand:
+        for name, pattern in steps:
+            # A sum of reciprocals is as common as a plain one, and no single step leads towards it.
+            in_reciprocal = name in ("add", "subtract") and "divide" in self._joins and self._sometimes(0.4)
+            operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand
             operand = self._builder.write(name, *(operand if each is ITSELF else each for each in pattern))
+            operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand
         return operand
 
     def _column(self) -> int:
