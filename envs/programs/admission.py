@@ -49,13 +49,13 @@ def is_sound(listing: Listing, columns: Floats) -> bool:
         nonlocal sound
         if sound and operation.name in HALF_PERIODS:
             gaps = np.diff(np.unique(operands[0]))
-            sound = len(gaps) == 0 or np.quantile(gaps, 0.75) <= HALF_PERIODS[operation.name]
+            sound = len(gaps) == 0 or bool(np.quantile(gaps, 0.75) <= HALF_PERIODS[operation.name])
         values: Floats = operation.function(*operands)
-        sound = sound and np.abs(values).max() < LARGEST
+        sound = sound and bool(np.abs(values).max() < LARGEST)
         return values
 
     listing.run(columns, apply=apply)
-    return bool(sound)
+    return sound
 
 
 def has_pole(listing: Listing, columns: Floats) -> bool:

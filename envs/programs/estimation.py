@@ -122,7 +122,7 @@ class Estimator:
         return Program(self._data.names, self._data.target, None, model.listing, model.weights, known)
 
     def _residuals(self, model: Model) -> Floats:
-        return self._weights * (model.predict(self._data.columns) - self._targets)
+        return np.asarray(self._weights * (model.predict(self._data.columns) - self._targets))
 
     def _slopes(self, model: Model) -> Floats:
         return np.nan_to_num(self._weights[:, None] * model.slopes(self._data.columns), posinf=0, neginf=0)

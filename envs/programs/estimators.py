@@ -24,6 +24,7 @@ class _ProgramEstimator(BaseEstimator):  # type: ignore[misc]
     nesting: Nesting | None = None
     n_jobs: int | None = None
     warm_start = False
+    n_rounds_: int
 
     def __init__(
         self,

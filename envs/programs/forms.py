@@ -192,7 +192,7 @@ def _leaves(tree: Tree) -> Iterator[Tree]:
 
 def _split(tree: Tree) -> tuple[list[Tree], dict[str, Tree]]:
     """Summands as they stand, and by name those that a constant only multiplies, with 1 in its place."""
-    leaves, given, weighed = list(_leaves(tree)), [], {}
+    leaves, given, weighed = list(_leaves(tree)), list[Tree](), dict[str, Tree]()
 
     def without_factor(part: Tree) -> tuple[str, Tree] | None:
         if isinstance(part, str) and leaves.count(part) == 1:
@@ -234,4 +234,4 @@ def _write(terms: Sequence[Tree], names: Sequence[str], n_columns: int) -> tuple
         return n_columns + len(instructions) - 1
 
     written = tuple(map(write, terms))
-    return Listing(n_columns, tuple(instructions), written), places  # type: ignore[arg-type]
+    return Listing(n_columns, tuple(instructions), written), places

@@ -67,7 +67,7 @@ def copy_speed(name: str, seed: int) -> list[float]:
     physics = np.empty(mujoco.mj_stateSize(base.model, mujoco.mjtState.mjSTATE_FULLPHYSICS))
     for _ in range(12):
         actions, states = (
-            rng.uniform(*simulator.codec.span, (4, 64, base.model.nu)),
+            rng.uniform(simulator.codec.span[0], simulator.codec.span[1], (4, 64, base.model.nu)),
             simulator.capture().state.repeat(64),
         )
         mujoco.mj_getState(base.model, base.data, physics, mujoco.mjtState.mjSTATE_FULLPHYSICS)

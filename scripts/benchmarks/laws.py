@@ -6,7 +6,7 @@ A law is kept if the formula is within 5% of it everywhere, on a range half agai
 import argparse
 import functools
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -106,7 +106,7 @@ def attempt(method: str, seconds: float, seed: int, law: Law) -> tuple[float, st
         if method == "pyoperon":
             predict = METHODS[method](X, y, seconds, seed)[0]
         else:
-            options = {"form": law.form, "loss": "relative"} if method == "true-form" else {}
+            options: dict[str, Any] = {"form": law.form, "loss": "relative"} if method == "true-form" else {}
             model = ProgramRegressor(seconds, random_state=seed, **options).fit(X, y)
             predict, text = model.predict, str(model.program_)
         error = abs(predict(fresh[:, None]) / law.truth(fresh) - 1).max()

@@ -1,5 +1,6 @@
 """Returns by env and agent, as a table for a paper. Labels stay text."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,7 +38,7 @@ def format_markdown(rows: Sequence[Row]) -> str:
     frame = _frame(rows, lambda text, is_best: f"**{text}**" if is_best else text)
     alignment = ["left", *["right"] * frame.shape[1]]
     return str(
-        frame.rename(index=label, columns=label).to_markdown(disable_numparse=True, colalign=alignment)
+        frame.rename(index=label, columns=label).to_markdown(disable_numparse=True, colalign=alignment) + "\n"
     )
 
 
@@ -47,7 +48,7 @@ def _frame(rows: Sequence[Row], number: Callable[[str, bool], str]) -> Any:
     for row in rows:
         budgets.setdefault(row["agent"], set()).add(row["budget"])
         if row["episodes"] and not row["failed_episodes"]:
-            best[row["env"]] = max(best.get(row["env"], row["mean_return"]), row["mean_return"])
+            best[row["env"]] = max(best.get(row["env"], -math.inf), row["mean_return"])
     cells: dict[str, dict[str, str]] = {}
     for row in rows:
         agent = row["agent"] + f" @ {format_number(row['budget'])}" * (len(budgets[row["agent"]]) > 1)

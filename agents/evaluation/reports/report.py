@@ -47,7 +47,7 @@ def check_report_path(path: str | os.PathLike[str]) -> str:
 
 def save_report(path: str | os.PathLike[str], rows: list[Row], scores: list[Row], settings: Any) -> None:
     suffix, envs = check_report_path(path), list(dict.fromkeys(row["env"] for row in rows))
-    writers = {".csv": _csv, ".tex": format_latex, ".md": lambda rows: format_markdown(rows) + "\n"}
+    writers = {".csv": _csv, ".tex": format_latex, ".md": format_markdown}
     if suffix == ".html":
         content = _page(rows, scores, envs, settings).encode()
     elif suffix in writers:

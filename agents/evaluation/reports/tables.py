@@ -63,11 +63,13 @@ def parameter_keys(rows: Sequence[Row]) -> list[str]:
 
 def results_grid(rows: Sequence[Row]) -> Grid:
     """A column that would be empty in every row is left out."""
-    labels = {kind: [row.get(f"base_{kind}", row[kind]) for row in rows] for kind in ("env", "agent")}
+    labels: dict[str, list[str]] = {
+        kind: [row.get(f"base_{kind}") or row[kind] for row in rows] for kind in ("env", "agent")
+    }
     labels |= {
         key: ["-" if row[key] is None else str(row[key]) for row in rows] for key in parameter_keys(rows)
     }
-    columns = {
+    columns: dict[str, list[str]] = {
         **labels,
         "budget": [format_number(row["budget"]) for row in rows],
         "episodes": [

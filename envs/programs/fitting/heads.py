@@ -39,9 +39,9 @@ def fit_head(design: Floats, targets: Floats, deadline: float, start: Floats | N
     sizes = np.sqrt(np.square(change @ design).mean(axis=1, keepdims=True))
     change /= np.where(sizes > 1e-12 * abs(design).max(axis=1, keepdims=True), sizes, 1.0)
     basis, ridge = change @ design, len(design) / LOGIT_VARIANCE
-    weights = (
-        np.zeros((len(targets), len(basis))) if start is None else np.linalg.solve(change.T, start).T.copy()
-    )
+    weights: Floats = np.zeros((len(targets), len(basis)))
+    if start is not None:
+        weights[:] = np.linalg.solve(change.T, start).T
     is_quick, entropy = design.shape[1] * weights.size**2 < QUICK_NEWTON, math.inf
     for update in range(1 + RIDGE_UPDATES if is_quick else NEWTON_STEPS):
         before = entropy

@@ -205,12 +205,13 @@ def _slope(kind: int, a: float, out: float) -> float:
 @summing_kernel
 def _draw(code: Integers, values: Floats, place: int, side: int, luck: Floats) -> float:
     kind, other, written = code[place, 0], values[code[place, 2 - side]], len(values) - len(code)
-    sample, factor = other[int(luck[0] * len(other))], (luck[1] / (1 - luck[1])) ** 0.9
+    sample: float = other[int(luck[0] * len(other))]
+    factor: float = (luck[1] / (1 - luck[1])) ** 0.9
     sign = 1.0 if luck[2] < 0.5 else -1.0
     if math.isnan(sample) or (kind == POWER and side == 0):
         return factor if luck[2] < 0.75 else -factor
     if kind == POWER:
-        return sign * factor**0.6
+        return sign * math.pow(factor, 0.6)
     low, high, size = sample, sample, 0.0
     for value in other:
         low, high, size = min(low, value), max(high, value), size + abs(value) / len(other)

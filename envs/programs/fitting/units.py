@@ -105,9 +105,9 @@ class _Scaler(Builder):
             return self.put(operation, left * {"square": 2, "sqrt": 0.5, "abs": 1}[name], first)
         # exp(z + c) only has a factor.
         if name == "exp" and (source := self.source(first)) and source.operation.name in SUMS:
-            inner, shift = source.operands
-            if isinstance(shift, float) and isinstance(inner, int):
-                return self.scaled(self.apply(operation, inner))
+            part, shift = source.operands
+            if isinstance(shift, float) and isinstance(part, int):
+                return self.scaled(self.apply(operation, part))
         # No law's rate is 1 but by luck.
         if name == "exp" and abs(left) <= 1e-9:
             operands = (self.times(first, 1 + 1e-9),)
