@@ -22,6 +22,7 @@ LENGTHS |= {"arctan": 11.0, "tan": 13.0, "arcsin": 13.0}
 OTHER_LENGTH = 5.0  # Of an operation that the user has asked for.
 COLUMN_LENGTH = 1.5  # Each time that a column is read, besides saying which.
 TERM_LENGTH = 2.0
+SCALE_LENGTH = 0.2  # So that of two ways to write a law, x - c is preferred to 1 - x/c.
 NESTING_LENGTH = 2.0  # For each transcendental function within another.
 TRANSCENDENTAL = {"exp", "log", "sin", "cos", "tan", "tanh", "arctan", "arcsin"}
 REUSE_LENGTH = 4.0  # Each further time that a result is read.
@@ -49,7 +50,7 @@ class Complexity(NamedTuple):
         read, depths = set(), [0] * width
         for operation, operands in listing.instructions:
             scales = operation.name == "multiply" and isinstance(operands[1], float)
-            length += 0.0 if scales else LENGTHS.get(operation.name, OTHER_LENGTH)
+            length += SCALE_LENGTH if scales else LENGTHS.get(operation.name, OTHER_LENGTH)
             if operation.name == "power":
                 length += BASE_LENGTH * (isinstance(operands[0], float) or operands[0] >= width)
                 length += EXPONENT_LENGTH * isinstance(operands[1], int)
