@@ -11,6 +11,7 @@ from numba import extending
 from numba.core import boxing
 
 from stepswarm.planner.support.cache import KernelCache
+from stepswarm.planner.support.pipeline import CalleePipeline, Kernel, KernelPipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
@@ -18,7 +19,8 @@ Record = TypeVar("Record", bound=type)
 # Without its runtime Numba cannot allocate, but need not count references, which outweighs a short loop.
 _LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
 # Each wrapper that is left out makes the first run start sooner.
-_INLINED = _LEAN | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_CALLEE = _LEAN | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": CalleePipeline}
+_INLINED = _CALLEE | {"forceinline": True}
 # Sums may be reordered, so that they use vector instructions. NaN keeps its meaning.
 _ANY_ORDER = {"reassoc", "contract"}
 _METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
@@ -29,7 +31,11 @@ _hooks: Any = extending
 
 def _compile(function: Function, **options: Any) -> Function:
     options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options
-    dispatcher = _njit(**options)(function)
+    if options.get("_nrt", True) or vars(numba.config)["DISABLE_JIT"]:
+        dispatcher = _njit(**options)(function)
+    else:
+        dispatcher = Kernel(function, {}, options | {"nopython": True}, KernelPipeline)
+        dispatcher.callee = _njit(**_CALLEE)(function)
     # Where no folder can be written, each process compiles for itself.
     with suppress(RuntimeError):
         dispatcher._cache = KernelCache(function)
