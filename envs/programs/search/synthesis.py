@@ -42,8 +42,8 @@ PRICES = (0.1, 0.6)  # The range of a round's price for size.
 SEEDED_SHARE = 0.4
 RELATIVE_SHARE = 0.6  # Of rounds that weigh errors relative to y, so that small values count too.
 REFINED_ROWS = 200
-REFINED_SHARES = {1: 0.9, 2: 0.65, 3: 0.4}  # Of rounds, by the number of columns. With more, fewer.
-WIDE_SHARE = 0.25
+REFINED_SHARES = {1: 0.9, 2: 0.6, 3: 0.25}  # Of rounds, by the number of columns. With more, fewer.
+WIDE_SHARE = 0.08
 
 
 class Findings(NamedTuple):
@@ -226,7 +226,9 @@ class Synthesis:
         refines = (
             self._sample.classes is None and "multiply" in self._names and n_swarms >= 2 and not was_exact
         )
-        if refines and self._n_refined < self.n_rounds * REFINED_SHARES.get(len(self._varied), WIDE_SHARE):
+        if refines and self._n_refined + 1 <= self.n_rounds * REFINED_SHARES.get(
+            len(self._varied), WIDE_SHARE
+        ):
             self._refine(is_over)
             self._n_refined += 1
         else:
