@@ -168,10 +168,19 @@ class Front:
             self._entries[listing.size] = entry
 
     def review_noise(self, loss: str) -> bool:
-        """Weigh the rows as the chosen formula's errors suggest. Returns whether that changed the weights."""
+        """Weigh the rows as the best formulas' errors suggest. Returns whether that changed the weights.
+
+        The ties have a say, since a formula that neglects the small values makes its errors look even.
+        """
         given, targets = self._given.row_weights, self._given.targets[0]
-        predictions = self.chosen().program._outputs(self.data.columns)[0]
-        noise = likeliest_noise(loss, predictions, targets, given)
+
+        def judged(entry: Entry) -> tuple[float, Noise, Floats]:
+            predictions = entry.program._outputs(self.data.columns)[0]
+            noise = likeliest_noise(loss, predictions, targets, given)
+            deviance = noise.deviance(predictions, targets, given) + noise.price
+            return deviance + entry.complexity.length + TIE * entry.complexity.n_constants, noise, predictions
+
+        _, noise, predictions = min(map(judged, [self.chosen(), *self.ties()]), key=lambda each: each[0])
         weights = noise.weights(predictions, targets, given)
         if np.log(weights / self.data.row_weights).std() < NEW_WEIGHTS:
             return False

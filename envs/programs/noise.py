@@ -25,6 +25,10 @@ class Noise(NamedTuple):
     def kind(self) -> str:
         return "absolute" if self.floor == math.inf else "mixed" if self.floor else "relative"
 
+    @property
+    def price(self) -> float:
+        return {"absolute": 0.0, "relative": RELATIVE_PRICE, "mixed": RELATIVE_PRICE + FLOOR_PRICE}[self.kind]
+
     def sizes(self, values: Floats) -> Floats:
         return np.ones(len(values)) if self.floor == math.inf else np.hypot(values, self.floor)
 
@@ -68,10 +72,9 @@ def likeliest_noise(loss: str, predictions: Floats, targets: Floats, given: Floa
         return plain
     if (abs(targets - predictions) <= PRECISE * abs(targets) + 1e-12 * sizes.max()).all():
         return plain
-    prices = {plain: 0.0} | ({plain._replace(floor=0.0): RELATIVE_PRICE} if targets.all() else {})
-    for floor in np.geomspace(max(sizes.min(), 1e-12 * sizes.max()), sizes.max(), 12).tolist():
-        prices[plain._replace(floor=floor)] = RELATIVE_PRICE + FLOOR_PRICE
-    return min(prices, key=lambda noise: noise.deviance(predictions, targets, given) + prices[noise])
+    floors = np.geomspace(max(sizes.min(), 1e-12 * sizes.max()), sizes.max(), 12).tolist()
+    options = [plain._replace(floor=floor) for floor in (math.inf, *[0.0] * bool(targets.all()), *floors)]
+    return min(options, key=lambda noise: noise.deviance(predictions, targets, given) + noise.price)
 
 
 def _scatter(errors: Floats) -> float:

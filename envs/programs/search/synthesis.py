@@ -91,7 +91,7 @@ class Synthesis:
         self.front.offer(Listing(len(data.columns), (), (INTERCEPT,)))
         self._refinement: Refinement | None = None
         self._adopted: set[Program] = set()
-        self._reviewed: Program | None = None
+        self._reviewed: list[Program] = []
         self.n_rounds = self._n_exact_rounds = self._n_refined = 0
         self._grace = 0.0
         self._review_noise()
@@ -161,10 +161,13 @@ class Synthesis:
         return listing.size <= self._max_size and all(nests_within(listing, *rule) for rule in self._nesting)
 
     def _review_noise(self) -> None:
-        if self._sample.classes is None and self.front.chosen().program is not self._reviewed:
+        def leaders() -> list[Program]:
+            return [entry.program for entry in (self.front.chosen(), *self.front.ties())]
+
+        if self._sample.classes is None and leaders() != self._reviewed:
             if self.front.review_noise(self._loss) and self._refinement is not None:
                 self._refinement.look_at(*self._refined_view())
-            self._reviewed = self.front.chosen().program
+            self._reviewed = leaders()
 
     def _is_done(self) -> bool:
         """An exact fit ends the search, after some tries at a shorter one: the more, the longer it is."""
