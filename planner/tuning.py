@@ -152,6 +152,7 @@ VALUE_STEPS = 50  # The latter, where a step has no duration.
 ADOLESCENCE, AMPLE_PRACTICE = 500_000, 2_000_000  # Steps to half maturity; and to where practice tapers off.
 PRACTICE_UNITS, PRACTICE_RATE, PRACTICE_AVERAGING = 96, (2e-3, 5e-4), 0.05
 PRACTICE_WALKERS, SPAN = 12, 16  # Walkers, and the segments whose targets are computed together.
+UNGUIDED_WALKERS = 8  # Of those, in `prepare` and for an old skill: so many follow the actor alone.
 CHILDREN = (5, 13)  # The fewest and most. With more than an action's numbers need, too few states are seen.
 CHILD_SPREAD, SHARPNESS = (0.45, 0.22), 3.0  # Of half the range; and a child's log weight, for a deviation.
 CHOICE_SPREAD = 0.9  # For a discrete value, whose rivals lie 1 behind.

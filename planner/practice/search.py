@@ -50,7 +50,11 @@ class PracticeSearch:
 
     def train(self, root: Root) -> None:
         """Spend what is left of the budget on practice."""
-        self._enter(root)[1].train(self._context.remaining)
+        skill, practice, _ = self._enter(root)
+        # A body that can fall meets trouble enough, and tries it again.
+        is_due = timescale(self._context).is_sustained and skill.hazard == 0
+        n_unguided = int(is_due * skill.maturity * tuning.UNGUIDED_WALKERS)
+        practice.train(self._context.remaining, n_unguided)
 
     def search(self, root: Root) -> Finalists | None:
         """One decision in each segment searches. All practise, though less as experience grows.

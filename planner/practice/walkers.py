@@ -34,16 +34,17 @@ class Practice:
             del self._roots[1::2]
         self._roots.append(root)
 
-    def train(self, budget: int) -> None:
+    def train(self, budget: int, n_unguided: int = 0) -> None:
+        """So many walkers take the actor's own action, and so show it the trouble that it gets into alone."""
         context, skill = self._context, self._skill
         stop_at, cost = context.spent + budget, tuning.PRACTICE_WALKERS * self._n_children * skill.hold
         while context.spent + cost <= stop_at and not context.overdue:
-            self._records.append(self._branch())
+            self._records.append(self._branch(n_unguided))
             if len(self._records) == tuning.SPAN:
                 self._replay.learn(skill, Span(*map(np.stack, zip(*self._records, strict=True))))
                 self._records = []
 
-    def _branch(self) -> Span:
+    def _branch(self, n_unguided: int) -> Span:
         context, skill, count = self._context, self._skill, tuning.PRACTICE_WALKERS
         if self._walkers is None:
             self._walkers = self._roots[-1].take(np.zeros(count, np.int64))
@@ -53,7 +54,10 @@ class Practice:
         worths = skill.worth(children.scores, children.ended, children.places.inputs).reshape(shape)
         strays, self._straying = self._straying > 0, self._straying - 1
         worst = np.where(children.ended.reshape(shape), np.inf, worths).argmin(axis=1)
-        best = self._n_children * np.arange(count) + np.where(strays, worst, worths.argmax(axis=1))
+        taken = np.where(strays, worst, worths.argmax(axis=1))
+        strays[:n_unguided] |= taken[:n_unguided] != 0
+        taken[:n_unguided] = 0
+        best = self._n_children * np.arange(count) + taken
         self._walkers = walkers = children.places.take(best)
         self._lives -= 1
         self._trail.append(parents)
