@@ -32,6 +32,7 @@ def can_learn(context: Context) -> bool:
     """Under chance, unless the user has shaped the swarm, or the budget is too small to learn from."""
     settings = context.settings
     is_wanted = context.luck_matters and (settings.uses("actor") or settings.uses("critic"))
+    is_wanted = is_wanted and context.simulator.learning_helps
     is_free = not settings.is_shaped and isinstance(context.sampler, SpaceSampler)
     return (
         is_wanted

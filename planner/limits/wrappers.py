@@ -12,7 +12,7 @@ from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 
 MIRRORED = (
     *("name", "random", "default_budget", "state_bytes", "holds_help", "step_seconds", "response_steps"),
-    *("luck_matters", "estimates", "suggests", "codec"),
+    *("luck_matters", "learning_helps", "estimates", "suggests", "codec"),
 )
 SLOW_BUDGET = 8192  # Where each step calls the user's constraints.
 MASKED = "constraints cannot be combined with an action mask: put them in the mask, or the mask in them"

@@ -102,6 +102,7 @@ class Simulator(ABC):
         n_states: How many states there are, if that is known and finite.
         state_bytes: The memory that a state holds outside its row of an array, as an object does.
         holds_help: False where repeating an action achieves nothing.
+        learning_helps: False where states look too intricate to learn a policy from within an episode.
         step_seconds: For a sustained motion, such as a gait, the simulated time of one step.
         response_steps: The shortest horizon in which the effect of a continuous action shows.
         luck_matters: False where chance only jitters a path, so that repeated rollouts would waste steps.
@@ -115,6 +116,7 @@ class Simulator(ABC):
     n_states: int | None = None
     state_bytes: int = 0
     holds_help: bool = True
+    learning_helps: bool = True
     step_seconds: float | None = None
     response_steps: int = 18
     luck_matters: bool = True

@@ -164,8 +164,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = option_parser(__doc__)
     parser.add_argument("kind", choices=("speed", "play"))
     parser.add_argument("envs", nargs="*", metavar="ENV")
-    parser.add_argument("--budget", type=whole_number(1), default=8192, help="StepSwarm's, for play")
-    parser.add_argument("--max-steps", type=whole_number(1), default=400)
+    parser.add_argument("--budget", type=whole_number(1), default=4096, help="StepSwarm's, for play")
+    parser.add_argument("--max-steps", type=whole_number(1), default=250)
     options = parser.parse_args(argv)
     if options.kind == "speed":
         rows = list(map(speeds, options.envs or [*GAMES, "CartPole-v1"]))

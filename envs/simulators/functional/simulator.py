@@ -78,6 +78,7 @@ class JaxSimulator(EnvSimulator):
             self._steps += 0 if secrets is None else secrets.steps
             self._secrets, self._last = secrets if secrets and len(secrets.places) else None, None
             pool = self._device.pool if is_same else None
+            self.learning_helps = not program.is_picture
             self._device = Device(program, parameters, program.is_picture and self._secrets is None, pool)
             self.random = program.is_random or self._secrets is not None
             self.state_bytes = max(2048, self._device.pool.words[0].nbytes)
