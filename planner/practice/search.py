@@ -52,7 +52,7 @@ class PracticeSearch:
         """Spend what is left of the budget on practice."""
         skill, practice, _ = self._enter(root)
         # A body that can fall meets trouble enough, and tries it again.
-        is_due = timescale(self._context).is_sustained and skill.hazard == 0
+        is_due = skill.is_body and skill.hazard == 0
         n_unguided = int(is_due * skill.maturity * tuning.UNGUIDED_WALKERS)
         practice.train(self._context.remaining, n_unguided)
 

@@ -11,6 +11,7 @@ from stepswarm.planner.learning.network import Network
 from stepswarm.planner.learning.rollouts import LARGEST, root_features, some_features
 from stepswarm.planner.sampling.coordinates import Coordinates
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States, Stored, part, under
 from stepswarm.planner.support.checks import refuse_rewards
@@ -56,6 +57,7 @@ class Skill:
 
     Attributes:
         hold, final_discount: The steps in a segment, and an old skill's `discount`.
+        is_body: Whether its task is a sustained motion.
         rate, hazard: Lately, a practising walker's mean score in a segment, and its chance to end in one.
         experience, n_spans: The simulated steps that it has learnt from, and the spans that those formed.
     """
@@ -65,6 +67,7 @@ class Skill:
     critic: Network
     hold: int
     final_discount: float
+    is_body: bool
     rate: float = 0.0
     experience: int = 0
     n_spans: int = 0
@@ -81,7 +84,8 @@ class Skill:
         actor, critic = (
             Network(n_inputs, tuning.PRACTICE_UNITS, n, context.rng) for n in (coordinates.size, 1)
         )
-        return cls(coordinates, actor, critic, hold, min(1 - 1 / reach, context.settings.discount**hold))
+        discount = min(1 - 1 / reach, context.settings.discount**hold)
+        return cls(coordinates, actor, critic, hold, discount, timescale(context).is_sustained)
 
     def stored(self) -> Stored:
         facts = np.array(
@@ -105,8 +109,9 @@ class Skill:
         critic = Network.restored(part("critic", stored), size, 1)
         experience = min(experience, tuning.AMPLE_PRACTICE)  # The env may have changed.
         return cls(
-            coordinates, actor, critic, int(hold), discount, rate, int(experience), int(n_spans), hazard
-        )
+            coordinates, actor, critic, int(hold), discount, timescale(context).is_sustained, rate,
+            int(experience), int(n_spans), hazard,
+        )  # fmt: skip
 
     @property
     def maturity(self) -> float:
@@ -123,10 +128,10 @@ class Skill:
     def discount(self) -> float:
         """The factor by which a score shrinks for each segment."""
         # With no fall to fear, a short view would only make a somersault look like a stride.
-        if self.hazard == 0 and self.experience >= tuning.TRIAL_EXPERIENCE:
+        if self.is_body and self.hazard == 0 and self.experience >= tuning.TRIAL_EXPERIENCE:
             return self.final_discount
         # A body that can fall first finds a leap by looking no further, and else a stand or a slow dive.
-        haste = 1 + (self.hazard > 0) / (1 + (self.experience / tuning.HASTE) ** 4)
+        haste = 1 + (self.is_body and self.hazard > 0) / (1 + (self.experience / tuning.HASTE) ** 4)
         return float(self.final_discount ** (haste * self.aged(tuning.IMPATIENCE, 1)))
 
     def aged(self, young: float, old: float) -> float:

@@ -78,7 +78,7 @@ def test_kept_processes_follow_a_change_of_folder(capsys, tmp_path, monkeypatch)
         ("compare CartPole-v1 Nothing-v0", "Nothing"),
         ("compare CartPole-v1 --agents swarm", "unknown agent 'swarm'"),
         ("run CartPole-v1 --agent value-iteration", "no transition table"),
-        ("run CartPole-v1 --report out.pdf", ".html, .png or .csv"),
+        ("run CartPole-v1 --report out.doc", ".html, .png, .pdf"),
         ("run CartPole-v1 --episode 3", "--episode"),
         ("run CartPole-v1 --episodes 0", "--episodes"),
         ("run CartPole-v1 --budget many", "--budget"),

@@ -147,6 +147,9 @@ class Mutator:
 
     def _follow(self, operand: Operand, steps: list[Step]) -> Operand:
         for name, pattern in steps:
+            # Far from zero, a square shows nothing new until it has a centre.
+            if name == "square" and "add" in self._joins and self._sometimes(0.5):
+                operand = self._builder.write("add", operand, FRESH)
             # A sum of reciprocals is as common as a plain one, and no single step leads towards it.
             in_reciprocal = name in ("add", "subtract") and "divide" in self._joins and self._sometimes(0.4)
             operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand

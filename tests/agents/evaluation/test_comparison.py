@@ -144,8 +144,8 @@ def test_reports_keep_text_as_text(tmp_path):
     assert (tmp_path / "new/report.png").read_bytes().startswith(b"\x89PNG")
     row = next(csv.DictReader((tmp_path / "new/report.CSV").read_text().splitlines()))
     assert (row["agent"], float(row["mean_return"])) == (f"'{label}", found.rows()[0]["mean_return"])
-    with pytest.raises(ValueError, match=r"\.html, \.png or \.csv"):
-        found.save(tmp_path / "report.pdf")
+    with pytest.raises(ValueError, match=r"\.html, \.png, \.pdf"):
+        found.save(tmp_path / "report.doc")
 
 
 @pytest.mark.parametrize("package", ["matplotlib", "pandas", "ray"])
