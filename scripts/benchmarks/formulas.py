@@ -61,11 +61,11 @@ def _swarm(X: Floats, y: Floats, seconds: float, seed: int, without: tuple[str, 
     return program.predict, program.size
 
 
-def _operon(X: Floats, y: Floats, seconds: float, seed: int) -> Fitted:
+def operon(X: Floats, y: Floats, seconds: float, seed: int, **options: Any) -> Fitted:
     model = import_module("pyoperon.sklearn").SymbolicRegressor(
         allowed_symbols="add,sub,mul,div,square,sqrt,sin,cos,asin,tanh,exp,log,constant,variable",
         optimizer_iterations=10, population_size=500, generations=10**6, max_evaluations=10**12,
-        epsilon=1e-13, max_time=max(1, round(seconds)), n_threads=1, random_state=seed,
+        epsilon=1e-13, max_time=max(1, round(seconds)), n_threads=1, random_state=seed, **options,
     ).fit(X, y)  # fmt: skip
     return model.predict, model.stats_["model_length"]
 
@@ -90,7 +90,7 @@ def _gplearn(X: Floats, y: Floats, seconds: float, seed: int) -> Fitted:
 METHODS: dict[str, Callable[[Floats, Floats, float, int], Fitted]] = {
     "stepswarm": _swarm,
     "no-cloning": functools.partial(_swarm, without=("cloning",)),
-    "pyoperon": _operon,
+    "pyoperon": operon,
     "gplearn": _gplearn,
 }
 

@@ -15,7 +15,7 @@ from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.programs import ProgramRegressor
 from stepswarm.envs.programs.forms import read_form
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.scripts.benchmarks.formulas import METHODS
+from stepswarm.scripts.benchmarks.formulas import operon
 from stepswarm.scripts.benchmarks.shared import run_all
 from stepswarm.scripts.cli.shared.arguments import number, whole_number
 
@@ -104,12 +104,13 @@ def attempt(method: str, seconds: float, seed: int, law: Law) -> tuple[float, st
     fresh, text = law.points(np.linspace(0, 1, 400), WIDER), ""
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         if method == "pyoperon":
-            predict = METHODS[method](X, y, seconds, seed)[0]
+            # It takes no weights, so it is given the logarithm, and told the size of the noise there.
+            values = np.exp(operon(X, np.log(y), seconds, seed, uncertainty=[NOISE])[0](fresh[:, None]))
         else:
             options: dict[str, Any] = {"form": law.form, "loss": "relative"} if method == "true-form" else {}
             model = ProgramRegressor(seconds, random_state=seed, **options).fit(X, y)
-            predict, text = model.predict, str(model.program_)
-        error = abs(predict(fresh[:, None]) / law.truth(fresh) - 1).max()
+            values, text = model.predict(fresh[:, None]), str(model.program_)
+        error = abs(values / law.truth(fresh) - 1).max()
     return float(np.nan_to_num(error, nan=np.inf)), text
 
 
