@@ -95,13 +95,7 @@ class League:
                 first.imitate(leader, trial.rollouts.of(trial.walkers(leader)))
                 self._restart_at = 2 * leader.experience
             for learner in due:
-                # An idle policy's own states teach it nothing. Other policies may have been nearer a prize.
-                walkers = (
-                    np.arange(trial.rollouts.moved.shape[1])
-                    if trial.is_idle(learner)
-                    else trial.walkers(learner)
-                )
-                learner.train(trial.rollouts, walkers, (size - spare) // len(due))
+                learner.train(trial.rollouts, trial.walkers(learner), (size - spare) // len(due))
             if 2 * size > before and not context.overdue:
                 trial = retry(spare)
             for learner in due:

@@ -202,9 +202,7 @@ class FeedbackSearch:
             best = GIVEN
         key = self._winning_advice(trial, advice, best)
         if found is not None:
-            # While the learnt policy only waits, a rival that has seen a prize shows it where to learn.
-            is_needed = isinstance(best, Learner) and trial.is_idle(best) and found.ballot.values.max() > 0
-            self._rival_turns.note(key is not None or bool(is_needed))
+            self._rival_turns.note(key is not None)
         if self._league is not None:
             self._league.note(due, key or best)
         script = advice[key] if key else None

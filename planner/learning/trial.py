@@ -89,11 +89,6 @@ class Trial:
         """Those of `rollouts` that followed one policy."""
         return self._members.index(key) * self._n_tries + np.arange(self._n_tries)
 
-    def is_idle(self, key: Hashable) -> bool:
-        """Whether a policy never gains, and in most tries meets no reward at all, as by only waiting."""
-        scores = self._course.context.settings.sign * self.rollouts.rewards[:, self.walkers(key)]
-        return bool(scores.max() <= 0 and scores.any(axis=0).mean() < 0.5)
-
     def margin(
         self, key: Hashable, incumbent: Hashable, caution: float = 0.0, worst_gap: float = 0.0
     ) -> float:
