@@ -64,7 +64,7 @@ def canal(is_declared: bool, seed: int) -> tuple[Result, Result]:
 
 def stock(limit: dict[str, float], level: int, cap: int, seed: int) -> tuple[Result, Result]:
     """Beside the best capped base-stock rule that keeps `limit`."""
-    env = TimeLimit(StockOuts(), PERIODS)
+    env: gym.Env[Any, Any] = TimeLimit(StockOuts(), PERIODS)
     return plan(env, seed, **limit), play(env, lambda seen, _: int(np.clip(level - seen.sum(), 0, cap)), seed)
 
 
@@ -86,7 +86,8 @@ def masses(seed: int) -> tuple[Result, Result]:
     """Beside model predictive control by CVXPY, which has the equations, and a horizon of a whole episode."""
     cp: Any = importlib.import_module("cvxpy")
 
-    env, start = TimeLimit(plant := Masses(), Masses.steps), cp.Parameter(6)
+    env: gym.Env[Any, Any] = TimeLimit(plant := Masses(), Masses.steps)
+    start = cp.Parameter(6)
     states, forces = cp.Variable((6, plant.steps + 1)), cp.Variable((2, plant.steps))
     rules = [states[:, 0] == start, states[:, 1:] == plant.A @ states[:, :-1] + plant.B @ forces]
     rules += [cp.abs(forces) <= 1, cp.abs(plant.supply.A @ forces) <= plant.most_force]

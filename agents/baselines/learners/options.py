@@ -50,12 +50,12 @@ class OptionsAgent(LearningAgent):
             raise NotApplicableError("it needs Discrete observations and actions")
         self._maze = base if isinstance(base, MazeEnv) and base.observation_space is observations else None
         n_places = int(observations.n) if self._maze is None else len(self._maze.cells)
-        if n_places > MAX_PLACES or actions.n > MAX_ACTIONS:
+        if n_places > MAX_PLACES or int(actions.n) > MAX_ACTIONS:
             raise NotApplicableError(f"it needs at most {MAX_PLACES:,} places and {MAX_ACTIONS} actions")
         self._first_place, self._first_action = int(observations.start), int(actions.start)
         self._policy = OptionPolicy(n_places, int(actions.n))
         self._endings = np.full(n_places, -np.inf)  # The best reward for ending at each place.
-        self._every_action = np.ones(actions.n, dtype=np.bool_)
+        self._every_action = np.ones(int(actions.n), dtype=np.bool_)
         self._run: Run | None = None
         self._play_rng = np.random.default_rng(seed)
 
