@@ -13,6 +13,7 @@ import math
 from typing import NamedTuple
 
 from stepswarm.envs.programs.fitting.constants import EXACT
+from stepswarm.envs.programs.fitting.units import TRANSCENDENTAL
 from stepswarm.envs.programs.listing import Listing, is_simple
 
 # Operations that laws seldom have cost more.
@@ -24,7 +25,6 @@ COLUMN_LENGTH = 1.5  # Each time that a column is read, besides saying which.
 TERM_LENGTH = 2.0
 SCALE_LENGTH = 0.2  # So that of two ways to write a law, x - c is preferred to 1 - x/c.
 NESTING_LENGTH = 2.0  # For each transcendental function within another.
-TRANSCENDENTAL = {"exp", "log", "sin", "cos", "tan", "tanh", "arctan", "arcsin"}
 REUSE_LENGTH = 4.0  # Each further time that a result is read.
 BASE_LENGTH, EXPONENT_LENGTH = 2.0, 6.0  # For a power of more than a column, and to more than a number.
 # Of an exponent. A search would else pick the luckiest of the 24 for next to nothing.

@@ -9,7 +9,7 @@ from stepswarm.agents import compare
 from stepswarm.agents.evaluation.comparison import TRAINING_RUNS
 from stepswarm.agents.evaluation.entries.agents import AGENTS, read_agents
 from stepswarm.agents.evaluation.entries.envs import read_envs
-from stepswarm.agents.evaluation.entries.notation import split_commas
+from stepswarm.agents.evaluation.entries.notation import split_entries
 from stepswarm.agents.evaluation.reports.report import check_report_path
 from stepswarm.agents.evaluation.reports.tables import remarks
 from stepswarm.planner.support.extras import install_message
@@ -105,7 +105,7 @@ def _add_play_options(parser: Parser, episodes: int) -> None:
 def play(arguments: argparse.Namespace) -> Answer:
     for path in arguments.report:
         check_report_path(path)
-    agents = [name for entry in arguments.agents for name in split_commas(entry)]
+    agents = split_entries(arguments.agents)
     recorder = _recorder(arguments, agents) if arguments.command == "run" else None
     comparison = compare(
         arguments.envs,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from stepswarm.agents.evaluation.entries.notation import split_commas
+from stepswarm.agents.evaluation.entries.notation import split_entries
 from stepswarm.agents.evaluation.reports.report import inert
 from stepswarm.envs.files import replacing, write_file
 from stepswarm.envs.programs.data import TASKS, Data
@@ -158,26 +158,22 @@ def _seconds(arguments: argparse.Namespace) -> float | None:
 
 def _request(arguments: argparse.Namespace) -> Request:
     nesting: dict[str, dict[str, int]] = {}
-    for entry in _entries(arguments.nesting):
+    for entry in split_entries(arguments.nesting):
         if not (match := re.fullmatch(r"(\w+):(\w+)=(\d+)", entry)):
             raise UsageError(f"--nesting takes OUTER:INNER=N, such as sin:sin=0, not {entry!r}")
         nesting.setdefault(match[1], {})[match[2]] = int(match[3])
     guesses = {}
-    for entry in _entries(arguments.guess):
+    for entry in split_entries(arguments.guess):
         name, _, value = entry.partition("=")
         try:
             guesses[name.strip()] = float(value)
         except ValueError:
             raise UsageError(f"--guess takes NAME=VALUE, such as b=4.5, not {entry!r}") from None
     return Request(
-        _seconds(arguments), arguments.max_rounds, _entries(arguments.operations) or OPERATIONS,
+        _seconds(arguments), arguments.max_rounds, split_entries(arguments.operations) or OPERATIONS,
         arguments.max_size, nesting, arguments.jobs, arguments.seed, arguments.loss, arguments.form,
         arguments.initial_form, guesses,
     )  # fmt: skip
-
-
-def _entries(given: list[str]) -> list[str]:
-    return [part for entry in given for part in split_commas(entry)]
 
 
 def _search(arguments: argparse.Namespace, training: Data, data: Data) -> tuple[Findings, bool]:

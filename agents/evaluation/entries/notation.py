@@ -58,6 +58,11 @@ def split_commas(text: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def split_entries(entries: Iterable[str]) -> list[str]:
+    """The parts of each of `entries`, as one list."""
+    return [part for entry in entries for part in split_commas(entry)]
+
+
 def labelled(what: str, given: Any) -> dict[str, Any]:
     """One item, several, or a mapping from labels to items, as the last."""
     if isinstance(given, Mapping):

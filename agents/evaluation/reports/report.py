@@ -21,6 +21,7 @@ from stepswarm.planner.support.extras import import_extra
 
 NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((".html", ".png", ".pdf", ".svg"), ("matplotlib",))
 NEEDS |= {".csv": (), ".tex": ("pandas", "jinja2"), ".md": ("pandas", "tabulate")}
+DPI = 110
 HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>StepSwarm comparison</title>
@@ -64,7 +65,7 @@ def _image(figure: Any, suffix: str) -> bytes:
     buffer = io.BytesIO()
     # Many journals refuse matplotlib's default Type 3 fonts.
     with import_extra("matplotlib", "report").rc_context({"pdf.fonttype": 42}):
-        figure.savefig(buffer, format=suffix[1:], dpi=110)
+        figure.savefig(buffer, format=suffix[1:], dpi=DPI)
     return buffer.getvalue()
 
 
@@ -110,7 +111,7 @@ def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], setti
     ]
 
     def show(figure: Any, text: str) -> None:
-        image, width = base64.b64encode(_image(figure, ".png")).decode(), round(110 * figure.get_figwidth())
+        image, width = base64.b64encode(_image(figure, ".png")).decode(), round(DPI * figure.get_figwidth())
         parts.append(f'<img alt="{escape(text)}" width="{width}" src="data:image/png;base64,{image}">')
 
     if tables.parameter_keys(rows):

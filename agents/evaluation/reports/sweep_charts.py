@@ -10,10 +10,8 @@ from stepswarm.planner.support.extras import import_extra
 
 TRAINING = ("agent.training_steps", "agent.prepare")
 MARKERS = "osD^vP"
-LOGARITHMIC, MOST_TICKS = (
-    15,
-    7,
-)  # The ratio of the largest value to the smallest; values that get a tick each.
+LOGARITHMIC = 15  # The ratio of the largest value to the smallest, above which the axis is so.
+MOST_TICKS = 7  # Up to so many values get a tick each.
 
 
 def draw_sweeps(rows: Sequence[Row]) -> Any:

@@ -14,7 +14,7 @@ from stepswarm.envs.programs.operations import Operation
 
 FRESH = math.nan  # A constant that is yet to be drawn.
 SUMS = ("add", "subtract")
-PLAIN_OPERAND = {"sin", "cos", "tan", "arcsin", "arctan", "tanh", "exp", "log"}
+TRANSCENDENTAL = {"sin", "cos", "tan", "arcsin", "arctan", "tanh", "exp", "log"}
 
 
 def is_free(operand: Operand) -> bool:
@@ -111,7 +111,7 @@ class _Scaler(Builder):
         # No law's rate is 1 but by luck.
         if name == "exp" and abs(left) <= 1e-9:
             operands = (self.times(first, 1 + 1e-9),)
-        if name in PLAIN_OPERAND or name == "power":
+        if name in TRANSCENDENTAL or name == "power":
             operands = tuple(
                 self.scaled(each) if abs(self.dimension(each)) > 1e-9 else each for each in operands
             )

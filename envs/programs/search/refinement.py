@@ -84,7 +84,7 @@ class Refinement:
             places = {column: place for place, column in enumerate(self.columns)}
             builder = Builder(len(self.columns))
             terms = listing.run(map(places.get, range(self._n_columns)), apply=builder.write)
-            self._try(with_scales(builder.finish(terms)))
+            self._judge(with_scales(builder.finish(terms)))
 
     def run(self, is_over: Callable[[], bool]) -> list[Listing]:
         """One round. Returns the new leaders among the formulas with each number of constants."""
@@ -93,10 +93,10 @@ class Refinement:
                 break
             for parent in self._parents():
                 if parent is None:
-                    self._try(self._mutator.invent())
+                    self._judge(self._mutator.invent())
                 else:
                     parent.n_children += 1
-                    self._try(self._mutator.mutate(parent.listing))
+                    self._judge(self._mutator.mutate(parent.listing))
         lowest, leaders = math.inf, []
         for _, keys in itertools.groupby(sorted(self._pool), key=lambda key: key[0]):
             alike = [member for key in keys for member in self._pool[key]]
@@ -122,10 +122,7 @@ class Refinement:
         invented = self._rng.random(PARENTS) < INVENTED_SHARE
         return [None if fresh else members[index][1] for index, fresh in zip(chosen, invented, strict=True)]
 
-    def _try(self, listing: Listing) -> None:
-        self._judge(listing, None)
-
-    def _judge(self, listing: Listing, n_children: int | None) -> None:
+    def _judge(self, listing: Listing, n_children: int | None = None) -> None:
         """Fit and rank a candidate; or with `n_children`, a member again, from where it was."""
         complexity, constants = Complexity.of(listing), listing.constants
         if (

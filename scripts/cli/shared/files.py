@@ -10,7 +10,7 @@ from typing import Any
 from stepswarm.agents.evaluation.entries.agents import AgentEntry
 from stepswarm.agents.evaluation.entries.envs import read_envs, split_env
 from stepswarm.agents.evaluation.entries.fingerprints import Digester
-from stepswarm.agents.evaluation.entries.notation import split_commas
+from stepswarm.agents.evaluation.entries.notation import split_entries
 from stepswarm.scripts.cli.shared.arguments import UsageError, env_keywords
 
 OUTPUTS = ("export", "plot", "report", "save", "video")
@@ -43,7 +43,7 @@ def refuse_overwriting(arguments: argparse.Namespace) -> None:
     for text in _listed(given.get("env")) + _listed(given.get("envs")):
         digester.digest(split_env(text, {}))
         read_envs(text, env_keywords(arguments), None)[text].digests(digester)
-    for text in (name for entry in _listed(given.get("agents")) for name in split_commas(entry)):
+    for text in split_entries(_listed(given.get("agents"))):
         AgentEntry.read(text).digests(digester)
     for (flag, path), source in itertools.product(outputs, digester.files):
         if path.samefile(source):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.evaluation.entries.notation import split_commas
+from stepswarm.agents.evaluation.entries.notation import split_entries
 from stepswarm.envs.cells import Sheet
 from stepswarm.envs.programs.data import Data, check_width, read_data
 from stepswarm.envs.programs.forms import named_columns
@@ -19,7 +19,7 @@ FEWEST_ROWS = 3
 
 def open_sheet(arguments: argparse.Namespace, known: list[str], **options: Any) -> Sheet:
     given = arguments.no_header
-    header = None if given is None else [name for entry in given for name in split_commas(entry)]
+    header = None if given is None else split_entries(given)
     return read_sheet(
         arguments.file, known, decimal=arguments.decimal, encoding=arguments.encoding, header=header,
         worksheet=arguments.sheet, skip_rows=arguments.skip_rows, **options,
