@@ -1,4 +1,4 @@
-"""Any env that holds MuJoCo data, through its own `step`. mujoco_rollout.py is faster for six of them."""
+"""Any env that holds MuJoCo data, through its own `step`. mujoco_rollout.py is faster for eight of them."""
 
 import copy
 import importlib

@@ -1,96 +1,32 @@
-"""Six MuJoCo envs on `mujoco.rollout`, which steps a whole batch in threads.
+"""Eight MuJoCo envs, with a whole batch stepped in threads. mujoco_tasks.py gives the rewards.
 
-It returns physics alone, so rewards and endings are worked out here, for all walkers at once.
-
-`rollout` does not hand back the solver's warm start. The first step from a root has the real one; later
-steps start from an estimate, and so agree with the env to the solver's tolerance and not bit for bit.
+`mujoco.rollout` steps those that need only the joints. It does not hand back the solver's warm start. The
+first step from a root has the real one; later steps start from an estimate, and so agree with the env to the
+solver's tolerance and not bit for bit. The others need forces or places, which are read after each step.
 """
 
 import copy
 import dataclasses
 import importlib
 import os
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
 from stepswarm.envs.inspection.wrappers import is_stock, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options
 from stepswarm.envs.simulators.families.mujoco import MujocoSimulator
+from stepswarm.envs.simulators.families.mujoco_tasks import TASKS, Data
 from stepswarm.planner import Outcome, Root, Simulator
-from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.arrays import Floats, Integers
 
 MOST_DEFAULT_THREADS = 8
 
 
-class Motion(NamedTuple):
-    """One env step of a batch.
-
-    Attributes:
-        positions, velocities: (walkers, joints) after the step.
-        speed: (walkers,) along the first joint, over the step.
-        effort: (walkers,) the action's squared length.
-        tip: (walkers, 3) the first site's position, where a task needs it.
-    """
-
-    positions: Floats
-    velocities: Floats
-    speed: Floats
-    effort: Floats
-    tip: Floats
-
-
-def _between(values: Floats, bounds: tuple[float, float]) -> Flags:
-    return (bounds[0] < values) & (values < bounds[1])
-
-
-def _run(env: Any, motion: Motion) -> tuple[Floats, Flags]:
-    reward = env._forward_reward_weight * motion.speed - env._ctrl_cost_weight * motion.effort
-    return reward, np.zeros(len(reward), dtype=np.bool_)
-
-
-def _run_upright(env: Any, motion: Motion) -> tuple[Floats, Flags]:
-    positions = motion.positions
-    healthy = _between(positions[:, 1], env._healthy_z_range) & _between(
-        positions[:, 2], env._healthy_angle_range
-    )
-    if hasattr(env, "_healthy_state_range"):
-        healthy &= _between(np.hstack([positions[:, 2:], motion.velocities]), env._healthy_state_range).all(
-            axis=1
-        )
-    return _run(env, motion)[0] + healthy * env._healthy_reward, ~healthy & bool(
-        env._terminate_when_unhealthy
-    )
-
-
-def _balance(env: Any, motion: Motion) -> tuple[Floats, Flags]:
-    upright = abs(motion.positions[:, 1]) <= 0.2
-    return upright.astype(np.float64), ~upright
-
-
-def _balance_two(env: Any, motion: Motion) -> tuple[Floats, Flags]:
-    along, height, spins = motion.tip[:, 0], motion.tip[:, 2], motion.velocities[:, 1:3]
-    cost = 0.01 * along**2 + (height - 2) ** 2 + spins**2 @ (0.001, 0.005)
-    return env._healthy_reward * (height > 1) - cost, height <= 1
-
-
-TASKS: dict[str, Callable[[Any, Motion], tuple[Floats, Flags]]] = {
-    f"gymnasium.envs.mujoco.{name}_v5": task
-    for name, task in {
-        "half_cheetah": _run,
-        "swimmer": _run,
-        "hopper": _run_upright,
-        "walker2d": _run_upright,
-        "inverted_pendulum": _balance,
-        "inverted_double_pendulum": _balance_two,
-    }.items()
-}
-
-
 class RolloutSimulator(EnvSimulator):
-    """A state is MuJoCo's full physics (time, positions, velocities and so on), then the warm start."""
+    """A state is MuJoCo's full physics (time, positions and so on), the task's fields, the warm start."""
 
     name = "mujoco-rollout"
     random = False
@@ -105,7 +41,18 @@ class RolloutSimulator(EnvSimulator):
         self._task = TASKS[type(self._base).__module__]
         self._model = copy.copy(self._base.model)
         self.step_seconds = float(self._base.dt)
+        self._n_physics = self._mujoco.mj_stateSize(self._model, self._physics)
+        self._layout: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        for start, names in (
+            (1, ("qpos", "qvel")),
+            (self._n_physics, (*self._task.fields, "qacc_warmstart")),
+        ):
+            for name in names:
+                field = getattr(self._base.data, name)
+                self._layout[name] = slice(start, start := start + field.size), field.shape
+        self._size = start
         self._pool: Any = None
+        self._threads: ThreadPoolExecutor | None = None
         self.use_workers(min(os.cpu_count() or 1, MOST_DEFAULT_THREADS))
 
     @classmethod
@@ -123,15 +70,18 @@ class RolloutSimulator(EnvSimulator):
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
-            self._pool = None
+        if self._threads is not None:
+            self._threads.shutdown()
+        self._pool = self._threads = None
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack, base = read_stack(self.env), self._base
         stack.require_reset()
         self._model = copy.copy(base.model)
-        physics = np.empty(self._mujoco.mj_stateSize(base.model, self._physics))
+        physics = np.empty(self._n_physics)
         self._mujoco.mj_getState(base.model, base.data, physics, self._physics)
-        state = np.concatenate([physics, base.data.qacc_warmstart])[None]
+        fields = [getattr(base.data, name).ravel() for name in self._task.fields]
+        state = np.concatenate([physics, *fields, base.data.qacc_warmstart])[None]
         return Root(state, stack.steps_left, stack.elapsed, observation=observation)
 
     def observe(self, states: Floats) -> list[Any]:
@@ -158,10 +108,7 @@ class RolloutSimulator(EnvSimulator):
         return twin
 
     def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        model = self._model
-        self.check_batch(
-            states, (self._mujoco.mj_stateSize(model, self._physics) + model.nv,), actions, lengths, noise
-        )
+        self.check_batch(states, (self._size,), actions, lengths, noise)
         states, rewards = states.copy(), np.zeros(noise.shape)
         steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
         # One env step a call, so that no walker is simulated past its ending.
@@ -169,47 +116,46 @@ class RolloutSimulator(EnvSimulator):
             moving = np.flatnonzero((step < lengths) & ~ended)
             if len(moving) == 0:
                 break
-            states[moving], motion = self._move(states[moving], actions[step, moving])
-            rewards[step, moving], ended[moving] = self._task(self._base, motion)
+            before, controls = states[moving], actions[step, moving]
+            states[moving] = after = (self._step if self._task.fields else self._roll)(before, controls)
+            rewards[step, moving], ended[moving] = self._task.judge(
+                self._base, self._read(before), self._read(after), controls
+            )
             steps[moving] += 1
-        return Outcome(states, rewards, steps, ended, self._features(states))
+        return Outcome(states, rewards, steps, ended, self._task.see(self._base, self._read(states)))
 
-    def _features(self, states: Floats) -> Floats:
-        """(walkers, numbers) the bare env's observations. The force of a joint's limit is taken to be 0."""
-        base, model = self._base, self._model
-        positions, speeds = np.hsplit(states[:, 1 : 1 + model.nq + model.nv], [model.nq])
-        speeds = speeds.clip(-10, 10) if self._task in (_run_upright, _balance_two) else speeds
-        if self._task is _balance_two:
-            angles = positions[:, 1:]
-            return np.hstack([positions[:, :1], np.sin(angles), np.cos(angles), speeds, 0 * speeds[:, :1]])
-        return np.hstack([positions[:, model.nq + model.nv - base.observation_space.shape[0] :], speeds])
+    def _read(self, states: Floats) -> Data:
+        return {name: states[:, part].reshape(-1, *shape) for name, (part, shape) in self._layout.items()}
 
-    def _move(self, states: Floats, controls: Floats) -> tuple[Floats, Motion]:
-        model, frames, n_speeds = self._model, self._base.frame_skip, self._model.nv
-        speeds = slice(1 + model.nq, 1 + model.nq + n_speeds)
-        # Sites are not among `rollout`'s outputs. A task that needs one takes its last frame itself.
-        needs_tip = self._task is _balance_two
-        physics, warm_start = states[:, :-n_speeds].copy(), states[:, -n_speeds:].copy()
-        if frames > needs_tip:
-            if self._pool is None:
-                threads = len(self._data) if len(self._data) > 1 else 0
-                self._pool = importlib.import_module("mujoco.rollout").Rollout(nthread=threads)
-            held = controls[:, None].repeat(frames - needs_tip, axis=1)
-            track = self._pool.rollout(model, self._data, physics, held, initial_warmstart=warm_start)[0]
-            before = track[:, -2] if track.shape[1] > 1 else physics
-            physics = track[:, -1].copy()
-            warm_start = (physics[:, speeds] - before[:, speeds]) / model.opt.timestep
-        tip = np.zeros((len(states), 3))
-        for walker in range(len(states) if needs_tip else 0):
-            data = self._data[0]
-            self._mujoco.mj_setState(model, data, physics[walker], self._physics)
-            data.ctrl, data.qacc_warmstart = controls[walker], warm_start[walker]
-            self._mujoco.mj_step(model, data)
-            self._mujoco.mj_getState(model, data, physics[walker], self._physics)
-            tip[walker], warm_start[walker] = data.site_xpos[0], data.qacc_warmstart
+    def _roll(self, states: Floats, controls: Floats) -> Floats:
+        model, speeds = self._model, self._layout["qvel"][0]
+        if self._pool is None:
+            threads = len(self._data) if len(self._data) > 1 else 0
+            self._pool = importlib.import_module("mujoco.rollout").Rollout(nthread=threads)
+        physics, warm_start = states[:, : self._n_physics].copy(), states[:, self._n_physics :].copy()
+        held = controls[:, None].repeat(self._base.frame_skip, axis=1)
+        track = self._pool.rollout(model, self._data, physics, held, initial_warmstart=warm_start)[0]
+        before = track[:, -2] if track.shape[1] > 1 else physics
+        return np.hstack([track[:, -1], (track[:, -1, speeds] - before[:, speeds]) / model.opt.timestep])
 
-        speed = (physics[:, 1] - states[:, 1]) / (model.opt.timestep * frames)
-        # In float32, as the env does with the action that it is given.
-        effort = np.square(controls.astype(np.float32)).sum(axis=1)
-        motion = Motion(physics[:, 1 : speeds.start], physics[:, speeds], speed, effort, tip)
-        return np.hstack([physics, warm_start]), motion
+    def _step(self, states: Floats, controls: Floats) -> Floats:
+        mujoco, model, after = self._mujoco, self._model, np.empty_like(states)
+        frames, n_physics, walkers = self._base.frame_skip, self._n_physics, iter(range(len(states)))
+
+        def work(data: Any) -> None:
+            control, warm_start = data.ctrl, data.qacc_warmstart
+            fields = [*(getattr(data, name).reshape(-1) for name in self._task.fields), warm_start]
+            for walker in walkers:
+                mujoco.mj_setState(model, data, states[walker, :n_physics], self._physics)
+                control[:], warm_start[:] = controls[walker], states[walker, -len(warm_start) :]
+                mujoco.mj_step(model, data, frames)
+                mujoco.mj_rnePostConstraint(model, data)
+                mujoco.mj_getState(model, data, after[walker, :n_physics], self._physics)
+                np.concatenate(fields, out=after[walker, n_physics:])
+
+        if len(self._data) == 1 or len(states) == 1:
+            work(self._data[0])
+        else:
+            self._threads = self._threads or ThreadPoolExecutor(len(self._data))
+            list(self._threads.map(work, self._data))
+        return after

@@ -15,8 +15,17 @@ from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.families.atari import LIFE_PENALTY
 from support import first_decision, mean_return, simulate
 
-ROLLOUT = ("HalfCheetah", "Hopper", "Walker2d", "Swimmer", "InvertedPendulum", "InvertedDoublePendulum")
-OTHER_MUJOCO = ("Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")
+ROLLOUT = (
+    "HalfCheetah",
+    "Hopper",
+    "Walker2d",
+    "Swimmer",
+    "Ant",
+    "Humanoid",
+    "InvertedPendulum",
+    "InvertedDoublePendulum",
+)
+OTHER_MUJOCO = ("HumanoidStandup", "Pusher", "Reacher")
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +80,9 @@ def test_mujoco_is_exact(name):
         *((name, {}) for name in ROLLOUT),
         ("Hopper", {"healthy_reward": 3.0, "ctrl_cost_weight": 0.5, "terminate_when_unhealthy": False}),
         ("HalfCheetah", {"forward_reward_weight": -2.0, "frame_skip": 1}),
+        ("Ant", {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0.1, "main_body": 2}),
+        ("Ant", {"exclude_current_positions_from_observation": False, "healthy_z_range": (0.6, 0.7)}),
+        ("Humanoid", {"include_cvel_in_observation": False, "contact_cost_range": (0.01, 0.02)}),
     ],
 )
 def test_rollout_agrees_with_the_env(name, options):
@@ -78,15 +90,17 @@ def test_rollout_agrees_with_the_env(name, options):
     env.unwrapped.model.opt.gravity[2] = -7
     simulator = make_simulator(env)
     assert simulator.name == "mujoco-rollout"
-    for outcome, (_, reward, terminated, _, _) in paired_steps(env, 30):
+    for outcome, (observation, reward, terminated, _, _) in paired_steps(env, 30):
         assert (outcome.rewards.item(), outcome.ended[0]) == (pytest.approx(reward, abs=1e-5), terminated)
+        np.testing.assert_allclose(outcome.features[0], observation, atol=1e-5)
         np.testing.assert_allclose(
             simulator.observe(outcome.states)[0], env.unwrapped.state_vector(), atol=1e-5
         )
 
 
-def test_threads_change_no_result():
-    env = make("mujoco", "Hopper-v5")
+@pytest.mark.parametrize("name", ["Hopper-v5", "Ant-v5"])
+def test_threads_change_no_result(name):
+    env = make("mujoco", name)
     votes = [first_decision(env, budget=512, workers=workers).votes for workers in (1, 3)]
     assert votes[0] == votes[1]
 
