@@ -143,7 +143,7 @@ def within(env: Any, seconds: float, n_rollouts: int, depth: int) -> tuple[int, 
     return count, player
 
 
-def match(name: str, episodes: range, budget: int, max_steps: int) -> list[list[str]]:
+def match(name: str, episodes: range, budget: int | None, max_steps: int) -> list[list[str]]:
     env, rows = EnvEntry(GYMNAX + name, {}).make(), list[list[str]]()
 
     def row(label: str, players: Any) -> float:
@@ -164,7 +164,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = option_parser(__doc__)
     parser.add_argument("kind", choices=("speed", "play"))
     parser.add_argument("envs", nargs="*", metavar="ENV")
-    parser.add_argument("--budget", type=whole_number(1), default=4096, help="StepSwarm's, for play")
+    parser.add_argument("--budget", type=whole_number(1), help="StepSwarm's, for play")
     parser.add_argument("--max-steps", type=whole_number(1), default=250)
     options = parser.parse_args(argv)
     if options.kind == "speed":

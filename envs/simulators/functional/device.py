@@ -32,29 +32,26 @@ class Device:
                 slots[walkers] = worlds[(noise[0, walkers] * len(worlds)).astype(np.int64)]
             handles, targets = self.pool.allocate(len(slots))
             orders = np.stack([slots, targets, lengths], axis=1, dtype=np.int32)
-            found = self._epoch(orders, actions[:MOST_STEPS], noise[:MOST_STEPS])
-            rewards, steps, ended = [found["rewards"]], found["steps"].astype(np.int64), found["ended"].copy()
-            costs = found["costs"].astype(np.float64) if self.program.has_costs else None
-            for first in range(MOST_STEPS, int(lengths.max(initial=0)), MOST_STEPS):
-                orders[:, 0], orders[:, 2] = targets, np.where(ended, 0, np.maximum(0, lengths - first))
-                found = self._epoch(
-                    orders, actions[first : first + MOST_STEPS], noise[first : first + MOST_STEPS]
+            paid, steps = np.zeros(noise.shape), np.zeros(len(slots), np.int64)
+            found, moving, first = dict[str, Any](), np.arange(len(slots)), 0
+            # Walkers that have stopped are left out, since the device would compute their steps too.
+            while not found or len(moving):
+                span = slice(first, first + MOST_STEPS)
+                part = self._epoch(orders, actions[span, moving], noise[span, moving])
+                paid[span, moving] = part.pop("rewards").T[: len(noise[span])]
+                steps[moving] += part.pop("steps")
+                found = found or {name: np.empty(each.shape, each.dtype) for name, each in part.items()}
+                for name, each in part.items():
+                    found[name][moving] = each
+                moving = moving[~part["ended"] & (lengths[moving] > (first := first + MOST_STEPS))]
+                orders = np.stack(
+                    [targets[moving], targets[moving], lengths[moving] - first], 1, dtype=np.int32
                 )
-                rewards, steps, ended = (
-                    [*rewards, found["rewards"]],
-                    steps + found["steps"],
-                    ended | found["ended"],
-                )
-                costs = None if costs is None else np.where(found["steps"] > 0, found["costs"], costs)
-        paid, taken = np.zeros(noise.shape), np.concatenate(rewards, axis=1).T[: len(noise)]
-        paid[: len(taken)] = taken
         # A root that has not moved is still the root, with all its worlds.
         handles[lengths == 0] = states[lengths == 0]
-        keys, masks = found["hashes"].copy().view(np.int64)[:, 0], found.get("masks")
-        features = found["features"].astype(np.float64)
-        return Outcome(
-            handles, paid, steps, ended, features, keys, None if masks is None else masks.copy(), costs
-        )
+        keys, features = found["hashes"].view(np.int64)[:, 0], found["features"].astype(np.float64)
+        costs = found["costs"].astype(np.float64) if self.program.has_costs else None
+        return Outcome(handles, paid, steps, found["ended"], features, keys, found.get("masks"), costs)
 
     def _epoch(self, orders: Any, actions: Floats, noise: Floats) -> dict[str, Any]:
         count, (n_steps, _, width) = len(orders), actions.shape
