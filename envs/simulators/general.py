@@ -30,7 +30,7 @@ from stepswarm.envs.simulators.hidden.survey import LARGE
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
-CHECKED_STEPS = 24
+CHECKED_STEPS, WEIGHED_EVERY = 24, 64
 
 
 class GeneralSimulator(EnvSimulator):
@@ -265,7 +265,8 @@ class GeneralSimulator(EnvSimulator):
                 # The env may have changed the action that it was given.
                 action = self.codec.decode(actions[0, walker])
                 self._keys.notice(Transition(job[0], action, job[2][0], move, snapshot), room)
-        for _, snapshot in results[-1:]:
+        # Weighing costs as much as a few steps.
+        for _, snapshot in results[-1:] * (steps_before // WEIGHED_EVERY != stepper.steps // WEIGHED_EVERY):
             self.state_bytes = max(self.state_bytes, snapshot.replica.weigh(snapshot))
         arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
         return Outcome(states, *arrays, np.array(keys) if keyed else None, masks, costs)

@@ -64,6 +64,7 @@ class Freezer:
         self.labels: dict[int, Any] = {}
         self.stand_ins: dict[Any, Any] = {}
         self._containers: set[int] = set()
+        self._copied: set[type] = {list, tuple, dict, np.ndarray}  # Kinds that get no label unasked.
         self._originals: list[Any] = []  # Kept alive, so that their ids are not reused.
 
     def pin(self, original: Any, stand_in: Any, label: Any) -> Any:
@@ -86,7 +87,7 @@ class Freezer:
         if kind in ATOMS or value is _stand_in or value is _function:
             return None
         label = self.labels.get(id(value))
-        if label is not None or self.is_sealed or kind in (list, tuple, dict, np.ndarray):
+        if label is not None or self.is_sealed or kind in self._copied:
             return label
         if is_generator(value):
             stand_in = self.dice.stand_in(value)
@@ -105,6 +106,9 @@ class Freezer:
         package = package_of(module_of(value))
         if package == "matplotlib" or kind.__name__ in DROPPED.get(package, ()):
             return self.pin(value, None, id(None))
+        # Whether a function or a file is copied depends on more than its kind.
+        if kind is not types.FunctionType and not issubclass(kind, io.IOBase):
+            self._copied.add(kind)
         return None
 
     def copies(self, function: types.FunctionType) -> bool:

@@ -5,7 +5,9 @@ snapshots. Small arrays and flat containers are copied on restoring. Anything la
 the root is taken to be constant and shared, and is watched: once a step changes it, it is copied too.
 """
 
+import contextlib
 import operator
+import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import compress, repeat
@@ -23,10 +25,13 @@ from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer
+from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
 from stepswarm.envs.simulators.copy.values import flat_mark, is_flat, is_immutable, is_small, size_of
 
 Place = tuple[int, str]  # A layer's position, and the name of one of its attributes.
+Kept = bytes | list[Any]  # A value frozen, or a copy of it as the only item.
 DESCRIPTIONS = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_metadata"})
+NO_STATE = (tuple, types.FunctionType, types.BuiltinFunctionType)
 REMEDY = "Give the env get_state() and set_state(state), or register a simulator: see docs/your-own-env.md."
 
 
@@ -56,7 +61,7 @@ class Snapshot:
         attributes: For each layer, its attribute dictionary.
         changed: For each layer, the names whose values may not be the very ones that the root shares.
         simple: The places whose values need a shallow copy on restoring.
-        tangled, frozen: Other places that need a copy, and their values frozen together.
+        tangled, frozen: Other places that need a copy, and their values frozen together, if need be.
         engine_state: From `Engine.save`.
         key: Its number, once `Keys` has given it one.
         view: What its last step showed, as `Engine.features` gives it; None if that is unknown.
@@ -82,7 +87,7 @@ class Snapshot:
     changed: list[list[str]]
     simple: list[Place]
     tangled: list[Place]
-    frozen: bytes
+    frozen: bytes | None
     engine_state: Any
     key: int | None
     packed: bytes | None
@@ -132,9 +137,12 @@ class Replica:
         self._watched = [self._values.freeze(value) for value in self._constants.values()]
         for value, frozen in zip(self._constants.values(), self._watched, strict=True):
             self._marks[id(value)] = flat_mark(value) or hash(frozen)
+        self._all_watched = self._freeze_constants()
         self._enclosed = self._freeze_closures()
         self._steady: list[dict[str, Any]] = [{} for _ in self.layers]
+        self._is_plain = True
         self.root = self.save()
+        self.weigh(self.root)  # What that pins must be known before the freezer is sealed.
         moving = {*self.root.simple, *self.root.tangled}
         self._steady = [
             {name: MISSING if (index, name) in moving else value for name, value in values.items()}
@@ -236,15 +244,19 @@ class Replica:
         return {place: value for place, value in candidates.items() if id(value) in self._freezer.labels}
 
     def _mutable_parts(self, value: Any) -> dict[int, Any]:
-        parts = self._values.parts(value)
-        return {
-            id(part): part for part in parts if type(part) is not tuple and self._values.label(part) is None
-        }
+        """Pickle's own tuples and helper functions are among the parts, and would join unrelated values."""
+        parts = (part for part in self._values.parts(value) if type(part) not in NO_STATE)
+        return {id(part): part for part in parts if self._values.label(part) is None}
 
     def changed_constants(self) -> list[Place]:
         """The places taken to be constant that a step has modified. Snapshots are wrong from then on."""
+        if self._freeze_constants() == self._all_watched:
+            return []
         watched = zip(self._constants.items(), self._watched, strict=True)
         return [place for (place, value), frozen in watched if self._values.freeze(value) != frozen]
+
+    def _freeze_constants(self) -> bytes:
+        return self._values.freeze(list(self._constants.values())) if self._constants else b""
 
     def changed_closures(self) -> bool:
         """Whether a step has changed what a function captured, which all snapshots share."""
@@ -272,7 +284,7 @@ class Replica:
     def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
         snapshot, shared = Snapshot(), self._freezer.labels
         snapshot.replica, snapshot.key, snapshot.packed, snapshot.view = self, None, None, None
-        snapshot.attributes, snapshot.worlds = attributes, None
+        snapshot.attributes, snapshot.worlds, snapshot.frozen = attributes, None, None
         simple, identities, is_simple = [], set(), True
         snapshot.changed = list(map(_changed, attributes, self._steady))
         for index, names in enumerate(snapshot.changed):
@@ -285,19 +297,34 @@ class Replica:
                 identities.add(id(value))
         # Values that may refer to each other have to be copied together.
         snapshot.simple, snapshot.tangled = (simple, []) if is_simple else ([], simple)
-        if not is_simple:
-            snapshot.frozen = self._freezer.freeze([attributes[index][name] for index, name in simple])
-        snapshot.engine_state = engine_state if self.hooked is None else self._freezer.freeze(engine_state)
+        snapshot.engine_state = engine_state if self.hooked is None else self._keep(engine_state)
         return snapshot
+
+    def _keep(self, value: Any) -> Kept:
+        """`value` as it is now."""
+        if self._is_plain:
+            with contextlib.suppress(NotPlain):
+                return [duplicate(value, self._freezer)]
+        self._is_plain = False
+        return self._freezer.freeze(value)
+
+    def _restore(self, kept: Kept) -> Any:
+        return self._freezer.thaw(kept) if isinstance(kept, bytes) else duplicate(kept[0], self._freezer)
+
+    def _untangle(self, snapshot: Snapshot) -> list[Any]:
+        """Copies of the tangled values. They are frozen only now, as a search goes on from few states."""
+        kept = snapshot.frozen or self._keep([snapshot.attributes[at][name] for at, name in snapshot.tangled])
+        if isinstance(kept, bytes):
+            snapshot.frozen = kept
+            return list(self._freezer.thaw(kept))
+        return list(kept[0])
 
     def load(self, snapshot: Snapshot) -> None:
         attributes = [values.copy() for values in snapshot.attributes]
         for index, name in snapshot.simple:
             attributes[index][name] = attributes[index][name].copy()
         if snapshot.tangled:
-            for (index, name), value in zip(
-                snapshot.tangled, self._freezer.thaw(snapshot.frozen), strict=True
-            ):
+            for (index, name), value in zip(snapshot.tangled, self._untangle(snapshot), strict=True):
                 attributes[index][name] = value
         if self.hooked is not None:
             attributes[-1] |= {name: getattr(self.base, name) for name in self.engine.attributes}
@@ -311,11 +338,11 @@ class Replica:
         if self.hooked is None:
             self.engine.load(self.base, snapshot.engine_state)
         else:
-            self._set_state(self._freezer.thaw(snapshot.engine_state), snapshot.attributes)
+            self._set_state(self._restore(snapshot.engine_state), snapshot.attributes)
 
     def engine_state(self, snapshot: Snapshot) -> Any:
         """What the engine or the hook gave for `snapshot`."""
-        return snapshot.engine_state if self.hooked is None else self._freezer.thaw(snapshot.engine_state)
+        return snapshot.engine_state if self.hooked is None else self._restore(snapshot.engine_state)
 
     def difference(self, expected: Snapshot, found: Snapshot, tolerance: float = 0.0) -> str | None:
         """Where `found`, of this replica or a later one, differs from `expected`; or None."""
@@ -332,9 +359,13 @@ class Replica:
     def weigh(self, snapshot: Snapshot) -> int:
         """About how many bytes `snapshot` holds that others do not."""
         own = [snapshot.attributes[index][name] for index, name in snapshot.simple]
-        # Tangled values are held twice: frozen, and as the step left them.
-        frozen = 2 * len(snapshot.frozen) if snapshot.tangled else 0
-        return frozen + size_of([own, snapshot.engine_state, snapshot.view])
+        tangled = [snapshot.attributes[index][name] for index, name in snapshot.tangled]
+        state = snapshot.engine_state
+        if self.hooked is not None:
+            tangled, state = [tangled, state], None
+        # Objects take more room than their bytes, and may be held both ways.
+        frozen = 2 * len(self._freezer.freeze(tangled)) if tangled else 0
+        return frozen + size_of([own, state, snapshot.view])
 
     def digest(self, value: Any) -> Hashable:
         """Equal for equal values, whatever they hold."""
@@ -347,7 +378,7 @@ class Replica:
         """`snapshot` in the form that travels between this process and those forked from it."""
         if snapshot.packed is not None:
             return snapshot.packed
-        tangled = self._freezer.thaw(snapshot.frozen) if snapshot.tangled else []
+        tangled = self._untangle(snapshot) if snapshot.tangled else []
         attributes = [dict(values) for values in snapshot.attributes]
         for (index, name), value in zip(snapshot.tangled, tangled, strict=True):
             attributes[index][name] = value
@@ -374,7 +405,10 @@ class Replica:
                 marks[name] = self._mark(values[name])
         for index, name in (*ignored, *self._irrelevant):
             layers[index].pop(name, None)
-        return self.engine.identity(snapshot.engine_state), *[tuple(marks.values()) for marks in layers]
+        state = snapshot.engine_state
+        if self.hooked is not None and not isinstance(state, bytes):
+            state = self._freezer.freeze(state[0])
+        return self.engine.identity(state), *[tuple(marks.values()) for marks in layers]
 
     def _mark(self, value: Any) -> Hashable:
         if type(value) in ATOMS:

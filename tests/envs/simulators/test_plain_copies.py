@@ -1,0 +1,100 @@
+import copy
+from collections import OrderedDict, deque
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
+
+
+@dataclass
+class Holder:
+    held: object
+
+
+@dataclass(slots=True)
+class Slotted:
+    held: object
+
+
+class Forgetful(Holder):
+    def __getstate__(self):
+        return {"held": None}
+
+
+class Stack(list):
+    pass
+
+
+leaves = st.integers() | st.text(max_size=2) | st.lists(st.integers(0, 9), max_size=3).map(np.array)
+trees = st.recursive(
+    leaves,
+    lambda parts: st.one_of(
+        st.lists(parts, max_size=3),
+        st.lists(parts, max_size=3).map(tuple),
+        st.lists(parts, max_size=3).map(lambda items: deque(items, maxlen=3)),
+        st.dictionaries(st.text(max_size=2), parts, max_size=3),
+        parts.map(Holder),
+    ),
+)
+
+
+@given(trees)
+def test_a_duplicate_equals_a_deep_copy_and_shares_nothing_mutable(value):
+    freezer = Freezer(Dice())
+    first, second = duplicate([value, value], freezer)
+    assert first is second
+    assert repr(first) == repr(copy.deepcopy(value))
+    assert first_difference(value, first, "") is None
+    own, new = (
+        {
+            id(part)
+            for part in freezer.parts(each)
+            if isinstance(part, (list, dict, deque, np.ndarray, Holder))
+        }
+        for each in (value, first)
+    )
+    assert own.isdisjoint(new)
+
+
+def test_cycles_pins_and_generators_survive():
+    dice, shared = Dice(), [1]
+    freezer, holder = Freezer(dice), Holder(None)
+    freezer.pin(shared, shared, "shared")
+    holder.held = pair = (holder, shared, np.random.default_rng(0))
+    made = duplicate(pair, freezer)
+    assert made[0] is not holder
+    assert made[0].held is made
+    assert made[1] is shared
+    assert made[2] is dice.generator
+
+
+def test_a_view_still_shows_its_owner():
+    board = np.arange(6).reshape(2, 3).copy()
+    turned, owner = duplicate([np.rot90(board)[1:], board], Freezer(Dice()))
+    owner += 10
+    assert turned.tolist() == [[11, 14], [10, 13]]
+    assert board[0, 0] == 0
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.frombuffer(bytearray(8)),
+        Slotted([]),
+        Forgetful([]),
+        Stack([[]]),
+        OrderedDict(a=[]),
+        {(1, 2): []},
+        [].append,
+    ],
+)
+def test_anything_unusual_is_left_to_the_freezer(value):
+    with pytest.raises(NotPlain):
+        duplicate([value], Freezer(Dice()))
