@@ -51,9 +51,8 @@ class PracticeSearch:
     def train(self, root: Root) -> None:
         """Spend what is left of the budget on practice."""
         skill, practice, _ = self._enter(root)
-        # A body that can fall meets trouble enough, and tries it again.
-        is_due = skill.is_body and skill.hazard == 0
-        n_unguided = int(is_due * skill.maturity * tuning.UNGUIDED_WALKERS)
+        # A body that topples meets trouble enough, and tries it again.
+        n_unguided = int(skill.stands * skill.maturity * tuning.UNGUIDED_WALKERS)
         practice.train(self._context.remaining, n_unguided)
 
     def search(self, root: Root) -> Finalists | None:
@@ -64,24 +63,18 @@ class PracticeSearch:
         context, (skill, practice, place) = self._context, self._enter(root)
         settings, usual, spare = context.settings, context.simulator.default_budget, context.remaining
         n_segments = max(tuning.AMPLE_BEAM, int(skill.aged(*tuning.BEAM_SHARE) * spare))
-        # Plans drive a body that can fall too hard, and a large search needs little of the critic.
+        # Plans drive a body that topples too hard, and a large search needs little of the critic.
         self._leads |= skill.is_ready or (
-            skill.hazard > 0 and n_segments >= tuning.BLIND_BEAM * context.codec.width
+            skill.topples and n_segments >= tuning.BLIND_BEAM * context.codec.width
         )
         self._wariness, found = self._wariness - 1, self._hold(root)
-        # With no ending to warn them, plans lunge, and may leave the body on its back for good. It can wait.
-        if (
-            found is None
-            and skill.hazard == 0 < skill.experience
-            and not skill.is_ready
-            and self._patience > 0
-        ):
-            self._patience -= skill.hold
-            context.budget += usual * (settings.budget is settings.time_limit is None)
-            found = beam_search(context, skill, root, place, skill.hold, rests=True)
-            self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
-        if found is None and self._leads and self._wariness < 0:
-            found = beam_search(context, skill, root, place, min(n_segments * skill.hold, spare))
+        # Plans and a young critic lunge, and may leave a body on its back for good. One that can wait, does.
+        rests = skill.stands and not skill.is_ready and self._patience > 0
+        if found is None and (rests or (self._leads and self._wariness < 0)):
+            self._patience -= rests * skill.hold
+            context.budget += rests * usual * (settings.budget is settings.time_limit is None)
+            size = skill.hold if rests else min(n_segments * skill.hold, spare)
+            found = beam_search(context, skill, root, place, size, rests)
             self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
             if found.best_path().ended and skill.rate > 0 and not skill.is_ready:
                 self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
@@ -129,7 +122,9 @@ class PracticeSearch:
 
     def _enter(self, root: Root) -> tuple[Skill, Practice, Places]:
         context = self._context
-        self.skill = self.skill or Skill.new(context, root)
+        if self.skill is None:
+            self.skill = Skill.new(context, root)
+            self.skill.try_resting(context, self._place(self.skill, root))
         self._practice = self._practice or Practice(context, self.skill)
         self._practice.add_root(place := self._place(self.skill, root))
         return self.skill, self._practice, place

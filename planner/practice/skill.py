@@ -57,7 +57,7 @@ class Skill:
 
     Attributes:
         hold, final_discount: The steps in a segment, and an old skill's `discount`.
-        is_body: Whether its task is a sustained motion.
+        is_body, topples: Whether its task is a sustained motion; and if so, whether resting ends it.
         rate, hazard: Lately, a practising walker's mean score in a segment, and its chance to end in one.
         experience, n_spans: The simulated steps that it has learnt from, and the spans that those formed.
     """
@@ -68,6 +68,7 @@ class Skill:
     hold: int
     final_discount: float
     is_body: bool
+    topples: bool = False
     rate: float = 0.0
     experience: int = 0
     n_spans: int = 0
@@ -94,7 +95,11 @@ class Skill:
         networks = under("actor", self.actor.stored()) | under("critic", self.critic.stored())
         size = self.actor.scaling.shape[1]
         controller = Controller.of(self.actor, np.eye(size, size + 1), *self.coordinates.readout())
-        own = networks | {"facts": facts, "span": self.coordinates.span}
+        own = networks | {
+            "facts": facts,
+            "span": self.coordinates.span,
+            "topples": np.array([self.topples], float),
+        }
         return under("skill", own) | under("controller", controller._asdict())
 
     @classmethod
@@ -108,10 +113,27 @@ class Skill:
         actor = Network.restored(part("actor", stored), size, coordinates.size)
         critic = Network.restored(part("critic", stored), size, 1)
         experience = min(experience, tuning.AMPLE_PRACTICE)  # The env may have changed.
+        topples = bool(stored["topples"].any()) if "topples" in stored else hazard > 0
         return cls(
-            coordinates, actor, critic, int(hold), discount, timescale(context).is_sustained, rate,
+            coordinates, actor, critic, int(hold), discount, timescale(context).is_sustained, topples, rate,
             int(experience), int(n_spans), hazard,
         )  # fmt: skip
+
+    def try_resting(self, context: Context, place: Places) -> None:
+        """Find out whether it topples, with at most half of what is left of the budget."""
+        longest = min(
+            int(tuning.REST_HORIZONS / (1 - self.final_discount)), context.remaining // 2 // self.hold
+        )
+        for _ in range(longest * self.is_body):
+            child = self.branch(context, place, 1, 0.0, rests=True)
+            place, self.topples = child.places, bool(child.ended[0])
+            if self.topples or not place.left[0]:
+                return
+
+    @property
+    def stands(self) -> bool:
+        """Whether it is a body that can rest for as long as it likes."""
+        return self.is_body and not self.topples
 
     @property
     def maturity(self) -> float:
@@ -127,11 +149,11 @@ class Skill:
     @property
     def discount(self) -> float:
         """The factor by which a score shrinks for each segment."""
-        # With no fall to fear, a short view would only make a somersault look like a stride.
-        if self.is_body and self.hazard == 0 and self.experience >= tuning.TRIAL_EXPERIENCE:
+        # With no fall to escape, a short view would only make a somersault look like a stride.
+        if self.stands:
             return self.final_discount
-        # A body that can fall first finds a leap by looking no further, and else a stand or a slow dive.
-        haste = 1 + (self.is_body and self.hazard > 0) / (1 + (self.experience / tuning.HASTE) ** 4)
+        # A body that topples first finds a leap by looking no further, and else a stand or a slow dive.
+        haste = 1 + self.topples / (1 + (self.experience / tuning.HASTE) ** 4)
         return float(self.final_discount ** (haste * self.aged(tuning.IMPATIENCE, 1)))
 
     def aged(self, young: float, old: float) -> float:
