@@ -146,6 +146,7 @@ DESPAIR = 2.0  # A limit that is still passed, at a level this near the highest,
 # Practice. A pair of numbers is for a young skill and for an old one.
 LONG_EPISODE, LEAST_PRACTICE_BUDGET, LEAST_BEAM_BUDGET = 300, 512, 16  # With less, plans alone do better.
 READY_EXPERIENCE, READY_HAZARD = 100_000, 0.8  # Steps, and endings in a horizon. Until then, plans lead.
+YOUNG_BUDGET = 4  # In default budgets, meanwhile.
 YOUNG_PRACTICE_SHARE, HAZARD_AVERAGING = 0.25, 0.005  # The least, meanwhile; and for each branching.
 SEGMENT_SECONDS, VALUE_SECONDS = 0.035, 1.4  # An action is held for the first; rewards fade over the second.
 VALUE_STEPS = 50  # The latter, where a step has no duration.

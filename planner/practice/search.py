@@ -61,7 +61,11 @@ class PracticeSearch:
         Returns None where a search over plans is safer, and leaves it a usual budget.
         """
         context, (skill, practice, place) = self._context, self._enter(root)
-        settings, usual, spare = context.settings, context.simulator.default_budget, context.remaining
+        settings, usual = context.settings, context.simulator.default_budget
+        # A fall or a somersault in the first steps would cost the whole episode.
+        if settings.budget is settings.time_limit is None and not skill.is_ready:
+            context.budget = max(context.budget, tuning.YOUNG_BUDGET * usual)
+        spare = context.remaining
         n_segments = max(tuning.AMPLE_BEAM, int(skill.aged(*tuning.BEAM_SHARE) * spare))
         # Plans drive a body that topples too hard, and a large search needs little of the critic.
         self._leads |= skill.is_ready or (
@@ -72,7 +76,6 @@ class PracticeSearch:
         rests = skill.stands and not skill.is_ready and self._patience > 0
         if found is None and (rests or (self._leads and self._wariness < 0)):
             self._patience -= rests * skill.hold
-            context.budget += rests * usual * (settings.budget is settings.time_limit is None)
             size = skill.hold if rests else min(n_segments * skill.hold, spare)
             found = beam_search(context, skill, root, place, size, rests)
             self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
@@ -80,7 +83,6 @@ class PracticeSearch:
                 self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
                 found = found if 4 * context.remaining < usual else None
         if found is None:
-            context.budget += usual * (settings.budget is settings.time_limit is None)
             practice.train(
                 max(context.remaining - usual, int(tuning.YOUNG_PRACTICE_SHARE * context.remaining))
             )

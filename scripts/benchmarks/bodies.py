@@ -1,4 +1,4 @@
-"""MuJoCo bodies on one core: a first episode from nothing, play after `prepare` beside SAC and PPO, or speed.
+"""MuJoCo bodies on one core: a first episode from nothing, or play after `prepare` beside SAC and PPO.
 
 It needs the extras mujoco and sb3. Each row is also shown as it comes.
 """
@@ -15,22 +15,20 @@ import numpy as np
 
 from stepswarm.agents import PolicyAgent, StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.reports.tables import format_number, format_table
-from stepswarm.envs import make_simulator
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
 from stepswarm.scripts.cli.shared.arguments import keyword
 from stepswarm.scripts.cli.shared.output import note
 
-FIRST_BUDGET, PREPARED_STEPS, PREPARED_BUDGET, N_TESTS = 8192, 1_000_000, 256, 3
+PREPARED_STEPS, PREPARED_BUDGET, N_TESTS = 1_000_000, 256, 3
 HEADINGS = {
     "first": ["Return", "Steps played", "Million simulated", "CPU s"],
-    "copy": ["Copy's steps a second", "mujoco.rollout's", "Ratio"],
     "prepared": ["CPU s to prepare", "At 256 steps", "Policy alone", "µs a call"],
 }
 
 
 def first(name: str, settings: dict[str, Any], seed: int) -> list[float]:
     env, started = gym.make(name), time.process_time()
-    settings = {"budget": FIRST_BUDGET, "workers": 1} | settings
+    settings = {"workers": 1} | settings
     episode = run_episode(env, StepSwarmAgent(env, **settings), seed=seed)
     return [episode.total_reward, episode.steps, episode.simulated_steps / 1e6, time.process_time() - started]
 
@@ -55,29 +53,6 @@ def prepared(name: str, rivals: Sequence[str], seed: int) -> list[float]:
     return figures + [
         mean_return(PolicyAgent(env, policy=train(each, name, seconds, seed))) for each in rivals
     ]
-
-
-def copy_speed(name: str, seed: int) -> list[float]:
-    """The copy against bare physics with no rewards, on the same epochs of 64 walkers and 4 steps."""
-    mujoco: Any = importlib.import_module("mujoco")
-    env, rng, seconds = gym.make(name), np.random.default_rng(seed), np.zeros(2)
-    base: Any = env.unwrapped
-    env.reset(seed=seed)
-    simulator, data = make_simulator(env, simulator="copy"), mujoco.MjData(base.model)
-    physics = np.empty(mujoco.mj_stateSize(base.model, mujoco.mjtState.mjSTATE_FULLPHYSICS))
-    for _ in range(12):
-        actions, states = (
-            rng.uniform(simulator.codec.span[0], simulator.codec.span[1], (4, 64, base.model.nu)),
-            simulator.capture().state.repeat(64),
-        )
-        mujoco.mj_getState(base.model, base.data, physics, mujoco.mjtState.mjSTATE_FULLPHYSICS)
-        started = time.process_time()
-        n_steps = simulator.advance(states, actions, np.full(64, 4), np.zeros((4, 64))).steps.sum()
-        between, controls = time.process_time(), actions.swapaxes(0, 1).repeat(base.frame_skip, axis=1)
-        importlib.import_module("mujoco.rollout").rollout(base.model, data, physics, controls)
-        seconds += (between - started) / n_steps, (time.process_time() - between) / 256
-        env.step(actions[0, 0])
-    return [*(12 / seconds).round(), seconds[1] / seconds[0]]
 
 
 def train(algorithm: str, name: str, seconds: float, seed: int) -> Any:
@@ -111,7 +86,6 @@ def main(argv: Sequence[str] | None = None) -> None:
             plays = {
                 "first": partial(first, name, dict(options.set)),
                 "prepared": partial(prepared, name, rivals),
-                "copy": partial(copy_speed, name),
             }
             for seed, figures in zip(episodes, pool.map(plays[options.kind], episodes), strict=True):
                 rows.append([name, str(seed), *map(format_number, figures)])
