@@ -8,7 +8,7 @@ from stepswarm.planner import tuning
 from stepswarm.planner.practice.skill import Children, Places, Skill
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Integers
+from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.records import scores_after
 from stepswarm.planner.swarm.search import Coverage, Finalists
@@ -25,9 +25,12 @@ class Epoch(NamedTuple):
 
 
 def beam_search(
-    context: Context, skill: Skill, root: Root, place: Places, budget: int, rests: bool = False
+    context: Context, skill: Skill, root: Root, place: Places, budget: int, plan: Floats
 ) -> Finalists:
-    """The finalists are the last children, and the best of those that stopped sooner."""
+    """The finalists are the last children, and the best of those that stopped sooner.
+
+    One walker follows `plan` (segments, size) to its end, so that a way through, once found, is never lost.
+    """
     n_moves, n_left = budget // skill.hold, -(-int(place.left[0]) // skill.hold)
     deepest = skill.aged(*tuning.BEAM_REACH) / (1 - skill.discount)
     aspect, spread = skill.aged(*tuning.BEAM_ASPECT), tuning.BEAM_SPREAD
@@ -39,7 +42,8 @@ def beam_search(
     tips: list[tuple[float, int, int]] = []
     for epoch in range(depth):
         count, weight = size // len(totals), skill.discount**epoch
-        children, totals = skill.branch(context, walkers, count, spread, rests), totals.repeat(count)
+        given = plan[epoch] if epoch < len(plan) else None
+        children, totals = skill.branch(context, walkers, count, spread, given), totals.repeat(count)
         epochs.append(Epoch(children, parents.repeat(count)))
         # A young critic is not believed if it finds going on worse than an ending.
         loss = tuning.BEAM_LOSS * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended
@@ -48,6 +52,9 @@ def beam_search(
         values = totals + weight * np.where(is_over, children.scores, worths)
         order, stops = np.argsort(-values), children.ended | is_over | (epoch == depth - 1) | context.overdue
         tips += [(values[each], epoch, each) for each in order[stops[order]].tolist()]
+        plan = plan[: epoch + 1] if stops[count - 1] else plan
+        if given is not None and size >= 2 * tuning.BEAM_CHILDREN:
+            order = order[np.argsort(order != count - 1, kind="stable")]
         parents = order[~stops[order]][: max(1, size // tuning.BEAM_CHILDREN)]
         if len(parents) == 0:
             break

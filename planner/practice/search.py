@@ -75,9 +75,9 @@ class PracticeSearch:
         # Plans and a young critic lunge, and may leave a body on its back for good. One that can wait, does.
         rests = skill.stands and not skill.is_ready and self._patience > 0
         if found is None and (rests or (self._leads and self._wariness < 0)):
-            self._patience -= rests * skill.hold
+            self._patience = rests * (self._patience - skill.hold)
             size = skill.hold if rests else min(n_segments * skill.hold, spare)
-            found = beam_search(context, skill, root, place, size, rests)
+            found = beam_search(context, skill, root, place, size, skill.rest if rests else self._plan(skill))
             self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
             if found.best_path().ended and skill.rate > 0 and not skill.is_ready:
                 self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
@@ -104,6 +104,12 @@ class PracticeSearch:
             if child.ended[0]:
                 break
         return np.array(rows[:length])
+
+    def _plan(self, skill: Skill) -> Floats:
+        """(segments, size) what is left of the last search's best path."""
+        if self._held is None:
+            return skill.rest[:0]
+        return skill.coordinates.points(self._held[1].actions[skill.hold :: skill.hold])
 
     def _hold(self, root: Root) -> Finalists | None:
         """The last search's action, while its segment lasts and the clock shows that the episode goes on."""

@@ -125,10 +125,15 @@ class Skill:
             int(tuning.REST_HORIZONS / (1 - self.final_discount)), context.remaining // 2 // self.hold
         )
         for _ in range(longest * self.is_body):
-            child = self.branch(context, place, 1, 0.0, rests=True)
+            child = self.branch(context, place, 1, 0.0, self.rest[0])
             place, self.topples = child.places, bool(child.ended[0])
             if self.topples or not place.left[0]:
                 return
+
+    @property
+    def rest(self) -> Floats:
+        """(1, size) the point in the middle of the range of actions."""
+        return np.zeros((1, self.coordinates.size))
 
     @property
     def stands(self) -> bool:
@@ -174,17 +179,22 @@ class Skill:
         return np.asarray(scores + self.discount * np.where(ended, -loss, values))
 
     def branch(
-        self, context: Context, parents: Places, n_children: int, spread: float, rests: bool = False
+        self, context: Context, parents: Places, n_children: int, spread: float, given: Floats | None = None
     ) -> Children:
-        """The first child of each parent takes the actor's action, or `rests`, and the others add noise."""
+        """The first child of each parent takes the actor's action, and the others add noise.
+
+        `given` (size,) is the point of the first parent's last child.
+        """
         coordinates, count = self.coordinates, len(parents.left) * n_children
         noise = context.rng.standard_normal((len(parents.left), n_children, coordinates.size))
         noise[:, 0] = 0
         noise[:, 2::2] = -noise[:, 1:-1:2]
-        means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64) * (not rests))
+        means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64))
         points = (
             means[:, None] + np.where(coordinates.is_choice, tuning.CHOICE_SPREAD, spread) * noise
         ).reshape(1, count, -1)
+        if given is not None:
+            points[0, n_children - 1] = given
         start = parents.take(np.arange(count) // n_children)
         actions, states, track = coordinates.rows(points, start.masks), start.states, list[States]()
         rewards, steps, ended = (
