@@ -38,10 +38,12 @@ def beam_search(
         aspect, spread = tuning.WARY_ASPECT, skill.aged(*tuning.WARY_SPREAD)
     depth = max(1, int(min(deepest, np.sqrt(n_moves / aspect), n_left)))
     size = max(1, min(n_moves // depth, context.simulator.most_states // (depth * skill.hold)))
+    # A young skill is impatient so that it learns. The real body must not pay for a dive.
+    fade = skill.discount if skill.is_ready else context.settings.discount**skill.hold
     walkers, totals, parents, epochs = place, np.zeros(1), np.zeros(1, np.int64), list[Epoch]()
     tips: list[tuple[float, int, int]] = []
     for epoch in range(depth):
-        count, weight = size // len(totals), skill.discount**epoch
+        count, weight = size // len(totals), fade**epoch
         given = plan[epoch] if epoch < len(plan) else None
         children, totals = skill.branch(context, walkers, count, spread, given), totals.repeat(count)
         epochs.append(Epoch(children, parents.repeat(count)))

@@ -30,14 +30,15 @@ class PracticeSearch:
         self._held: tuple[Finalists, Path, int] | None = None
         self._is_long: bool | None = None
         self._elapsed: int | None = None
-        self._leads, self._wariness, self._patience = False, 0, tuning.PATIENCE
+        self._leads, self._wariness, self._waited = False, 0, 0
+        self._best_rate, self._stall = 0.0, 0.0
         if self._practice is not None:
             self._practice.forget_roots()
 
     def applies(self, root: Root) -> bool:
         """For a long, sustained motion with no chance, unless the user has asked for another search."""
         context, simulator, settings = self._context, self._context.simulator, self._context.settings
-        if not timescale(context).is_sustained:
+        if not timescale(context).is_sustained or self._has_stalled:
             return False
         if self._is_long is None:
             self._is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= tuning.LONG_EPISODE
@@ -72,13 +73,14 @@ class PracticeSearch:
             skill.topples and n_segments >= tuning.BLIND_BEAM * context.codec.width
         )
         self._wariness, found = self._wariness - 1, self._hold(root)
-        # Plans and a young critic lunge, and may leave a body on its back for good. One that can wait, does.
-        rests = skill.stands and not skill.is_ready and self._patience > 0
+        # Plans and a young critic lunge, and may leave a body down for good. It waits for as long as it can.
+        rests = not skill.is_ready and self._waited < (skill.poise if skill.topples else tuning.PATIENCE)
         if found is None and (rests or (self._leads and self._wariness < 0)):
-            self._patience = rests * (self._patience - skill.hold)
+            self._waited = self._waited + skill.hold if rests else NO_LIMIT
             size = skill.hold if rests else min(n_segments * skill.hold, spare)
             found = beam_search(context, skill, root, place, size, skill.rest if rests else self._plan(skill))
             self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
+            self._note_progress(skill, found.best_path())
             if found.best_path().ended and skill.rate > 0 and not skill.is_ready:
                 self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
                 found = found if 4 * context.remaining < usual else None
@@ -95,7 +97,7 @@ class PracticeSearch:
         context, skill, rows = self._context, self.skill, list[Floats]()
         if skill is None or 4 * (length + skill.hold) > context.remaining - context.settings.least_budget:
             return None
-        if timescale(context).is_sustained and not skill.is_ready:
+        if timescale(context).is_sustained and (self._has_stalled or not skill.is_ready):
             return None
         place = self._place(skill, root)
         while len(rows) < length and place.left[0]:
@@ -104,6 +106,18 @@ class PracticeSearch:
             if child.ended[0]:
                 break
         return np.array(rows[:length])
+
+    @property
+    def _has_stalled(self) -> bool:
+        """Whether the skill has long earned next to nothing, so that plans take over for this episode."""
+        return self._stall > tuning.LONGEST_STALL
+
+    def _note_progress(self, skill: Skill, path: Path) -> None:
+        if len(path.rewards) > skill.hold:
+            rate = self._context.settings.sign * float(path.rewards.mean())
+            self._best_rate = max(self._best_rate, rate)
+            is_slow = abs(rate) < tuning.STALL_SHARE * self._best_rate
+            self._stall = is_slow * (self._stall + 1 - skill.final_discount)
 
     def _plan(self, skill: Skill) -> Floats:
         """(segments, size) what is left of the last search's best path."""

@@ -60,6 +60,7 @@ class Skill:
         is_body, topples: Whether its task is a sustained motion; and if so, whether resting ends it.
         rate, hazard: Lately, a practising walker's mean score in a segment, and its chance to end in one.
         experience, n_spans: The simulated steps that it has learnt from, and the spans that those formed.
+        poise: The steps for which it can rest from the start and still be upright, if it topples.
     """
 
     coordinates: Coordinates
@@ -73,6 +74,7 @@ class Skill:
     experience: int = 0
     n_spans: int = 0
     hazard: float = 0.0
+    poise: int = 0
 
     @classmethod
     def new(cls, context: Context, root: Root) -> "Skill":
@@ -124,10 +126,11 @@ class Skill:
         longest = min(
             int(tuning.REST_HORIZONS / (1 - self.final_discount)), context.remaining // 2 // self.hold
         )
-        for _ in range(longest * self.is_body):
+        for segment in range(longest * self.is_body):
             child = self.branch(context, place, 1, 0.0, self.rest[0])
             place, self.topples = child.places, bool(child.ended[0])
             if self.topples or not place.left[0]:
+                self.poise = int(tuning.REST_SHARE * segment * self.hold)
                 return
 
     @property
