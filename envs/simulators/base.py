@@ -70,13 +70,11 @@ class EnvSimulator(Simulator):
     Attributes:
         exact: False if a simulated step can differ from a real one by more than rounding and chance.
         not_compiled: Why an ordinary env is copied, if it is.
-        observes_as_env: Whether `observe`, if the class writes it, gives the bare env's observations.
         root_observation: What the env showed at the last root.
     """
 
     exact: bool = True
     not_compiled: str | None = None
-    observes_as_env = True
     root_observation: Any = None
     options = Options()
 
@@ -120,7 +118,7 @@ class EnvSimulator(Simulator):
     def shows_player(cls, env: Env) -> bool:
         """`observes_as_player`, for a simulator that has been told nothing."""
         is_bare = len(read_stack(env, whole=True).simulated) == 1
-        return is_bare and cls.observes_as_env and cls.observe is not EnvSimulator.observe
+        return is_bare and cls.observe is not EnvSimulator.observe
 
     def observations(self, states: States) -> list[Any] | None:
         return self._observations(states) if self.options.observes or self.observes_as_player else None

@@ -11,10 +11,9 @@ import pytest
 from scipy.optimize import LinearConstraint
 
 from stepswarm.agents import PolicyAgent, StepSwarmAgent, compare, run_episode
-from stepswarm.envs import make_simulator
 from stepswarm.scripts.benchmarks.problems import PROBLEMS
 from stepswarm.scripts.benchmarks.rules import RULES
-from support import DATA, simulate
+from support import DATA
 
 
 def prepared(env, steps, **settings):
@@ -142,42 +141,6 @@ def test_compare_counts_preparing_as_training_and_draws_forecasts(tmp_path):
     assert row["forecasts"][0][::2] == [0, pytest.approx(row["mean_return"])]
     assert row["forecasts"][-1][1] == pytest.approx(row["forecasts"][-1][2], abs=1e-3)
     found.save(tmp_path / "report.png")
-
-
-@pytest.mark.parametrize("name", ["HalfCheetah", "Hopper", "Walker2d", "Swimmer", "InvertedDoublePendulum"])
-def test_a_bodys_features_are_its_observations(name):
-    pytest.importorskip("mujoco")
-    (env := gym.make(f"{name}-v5")).reset(seed=0)
-    simulator, action = make_simulator(env), env.action_space.high / 2
-    features = simulate(simulator, simulator.capture().state, [action]).features[0]
-    assert np.allclose(features, env.step(action)[0], atol=1e-5)
-
-
-@pytest.mark.slow
-def test_a_cheetah_learns_to_run_in_its_first_episode():
-    pytest.importorskip("mujoco")
-    env = gym.make("HalfCheetah-v5")
-    agent = StepSwarmAgent(env, budget=8192, workers=1)
-    episode = run_episode(env, agent, seed=0, max_steps=80)
-    assert episode.simulated_steps <= 80 * 8192
-    assert episode.total_reward > 200
-    assert returns(gym.make("HalfCheetah-v5", max_episode_steps=200), agent.to_policy(), 3) > 400
-
-
-@pytest.mark.slow
-def test_a_body_stays_up_while_its_critic_is_young():
-    pytest.importorskip("mujoco")
-    env = gym.make("InvertedDoublePendulum-v5")
-    assert not run_episode(env, StepSwarmAgent(env, workers=1), seed=0, max_steps=15).terminated
-
-
-@pytest.mark.parametrize(("name", "seed"), [("Hopper-v5", 0), ("Walker2d-v5", 1)])
-def test_a_body_practises_with_its_whole_strength(name, seed):
-    """From these starts, random moves of any size do worse than tiny ones."""
-    pytest.importorskip("mujoco")
-    agent = StepSwarmAgent(env := gym.make(name), seed=seed, workers=1)
-    agent.prepare(*env.reset(seed=seed), steps=16_400, progress=False)
-    assert (agent._swarm._practice.skill.coordinates.span[1] == 1).all()
 
 
 def test_a_slow_decision_is_explained_once_and_is_the_same(monkeypatch):

@@ -31,7 +31,6 @@ class RolloutSimulator(EnvSimulator):
     name = "mujoco-rollout"
     random = False
     default_budget = 2048
-    observes_as_env = False
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -85,8 +84,7 @@ class RolloutSimulator(EnvSimulator):
         return Root(state, stack.steps_left, stack.elapsed, observation=observation)
 
     def observe(self, states: Floats) -> list[Any]:
-        """The joints' positions and velocities, of which the env's observation is a selection."""
-        return list(states[:, 1 : 1 + self._model.nq + self._model.nv].copy())
+        return list(self._task.see(self._base, self._read(states)))
 
     def difference(self, expected: Floats, found: Floats) -> str | None:
         # The warm start is only an estimate.

@@ -93,9 +93,7 @@ def test_rollout_agrees_with_the_env(name, options):
     for outcome, (observation, reward, terminated, _, _) in paired_steps(env, 30):
         assert (outcome.rewards.item(), outcome.ended[0]) == (pytest.approx(reward, abs=1e-5), terminated)
         np.testing.assert_allclose(outcome.features[0], observation, atol=1e-5)
-        np.testing.assert_allclose(
-            simulator.observe(outcome.states)[0], env.unwrapped.state_vector(), atol=1e-5
-        )
+        np.testing.assert_allclose(simulator.observe(outcome.states)[0], observation, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["Hopper-v5", "Ant-v5"])

@@ -1,16 +1,20 @@
 import copy
+import enum
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stepswarm.envs import make_simulator
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
+from support import simulate
 
 
 @dataclass
@@ -98,3 +102,33 @@ def test_a_view_still_shows_its_owner():
 def test_anything_unusual_is_left_to_the_freezer(value):
     with pytest.raises(NotPlain):
         duplicate([value], Freezer(Dice()))
+
+
+class Side(enum.Enum):
+    LONG = 1
+
+
+class Ledger(gym.Env):
+    """Its table is constant, though like its log it refers to something that is shared."""
+
+    action_space = observation_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.table, self.log = [Holder(Side.LONG) for _ in range(50)], [Side.LONG]
+        return 0, {}
+
+    def step(self, action):
+        self.log.append(Side.LONG)
+        return 0, float(len(self.table)), False, False, {}
+
+
+def test_only_what_a_step_changes_is_copied():
+    (env := Ledger()).reset()
+    simulator = make_simulator(env, simulator="copy")
+    root = simulator.capture()
+    before, after = (
+        root.state[0].attributes[-1],
+        simulate(simulator, root.state, [0]).states[0].attributes[-1],
+    )
+    assert after["table"] is before["table"]
+    assert (len(before["log"]), len(after["log"])) == (1, 2)
