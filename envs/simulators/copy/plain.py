@@ -37,7 +37,8 @@ def duplicate(value: Any, freezer: Freezer) -> Any:
         return np.ndarray(old.shape, old.dtype, copy(owner), old.ctypes.data - owner.ctypes.data, old.strides)
 
     def copy(old: Any) -> Any:
-        kind, key = type(old), id(old)
+        kind: Any = type(old)
+        key = id(old)
         if kind in ATOMS:
             return old
         if key in made:
@@ -49,8 +50,8 @@ def duplicate(value: Any, freezer: Freezer) -> Any:
         elif kind in (list, deque, set, tuple) and are_atoms(map(type, old)):
             made[key] = old if kind is tuple else old.copy()
         elif kind in (list, deque):
-            made[key] = new = [] if kind is list else deque(maxlen=old.maxlen)
-            new.extend(map(copy, old))
+            made[key] = [] if kind is list else deque(maxlen=old.maxlen)
+            made[key].extend(map(copy, old))
         elif kind is tuple:
             made.setdefault(key, tuple(map(copy, old)))  # A cycle through it has made it already.
         elif kind is dict:
