@@ -266,7 +266,8 @@ class GeneralSimulator(EnvSimulator):
                 action = self.codec.decode(actions[0, walker])
                 self._keys.notice(Transition(job[0], action, job[2][0], move, snapshot), room)
         # Weighing costs as much as a few steps.
-        for _, snapshot in results[-1:] * (steps_before // WEIGHED_EVERY != stepper.steps // WEIGHED_EVERY):
+        if results and steps_before // WEIGHED_EVERY != stepper.steps // WEIGHED_EVERY:
+            snapshot = results[-1][1]
             self.state_bytes = max(self.state_bytes, snapshot.replica.weigh(snapshot))
         arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
         return Outcome(states, *arrays, np.array(keys) if keyed else None, masks, costs)

@@ -79,9 +79,10 @@ class PracticeSearch:
             self._waited = self._waited + skill.hold if rests else NO_LIMIT
             size = skill.hold if rests else min(n_segments * skill.hold, spare)
             found = beam_search(context, skill, root, place, size, skill.rest if rests else self._plan(skill))
-            self._held, self._elapsed = (found, found.best_path(), 0), root.elapsed
-            self._note_progress(skill, found.best_path())
-            if found.best_path().ended and skill.rate > 0 and not skill.is_ready:
+            path = found.best_path()
+            self._held, self._elapsed = (found, path, 0), root.elapsed
+            self._note_progress(skill, path)
+            if path.ended and skill.rate > 0 and not skill.is_ready:
                 self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
                 found = found if 4 * context.remaining < usual else None
         if found is None:

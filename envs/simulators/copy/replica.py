@@ -94,6 +94,9 @@ class Snapshot:
     view: Any
     worlds: "Callable[[float], Snapshot] | None"
 
+    def values_at(self, places: list[Place]) -> list[Any]:
+        return [self.attributes[index][name] for index, name in places]
+
 
 class Replica:
     """A copy of `stack.simulated`, as it is now.
@@ -313,7 +316,7 @@ class Replica:
 
     def _untangle(self, snapshot: Snapshot) -> list[Any]:
         """Copies of the tangled values. They are frozen only now, as a search goes on from few states."""
-        kept = snapshot.frozen or self._keep([snapshot.attributes[at][name] for at, name in snapshot.tangled])
+        kept = snapshot.frozen or self._keep(snapshot.values_at(snapshot.tangled))
         if isinstance(kept, bytes):
             snapshot.frozen = kept
             return list(self._freezer.thaw(kept))
@@ -358,8 +361,7 @@ class Replica:
 
     def weigh(self, snapshot: Snapshot) -> int:
         """About how many bytes `snapshot` holds that others do not."""
-        own = [snapshot.attributes[index][name] for index, name in snapshot.simple]
-        tangled = [snapshot.attributes[index][name] for index, name in snapshot.tangled]
+        own, tangled = snapshot.values_at(snapshot.simple), snapshot.values_at(snapshot.tangled)
         state = snapshot.engine_state
         if self.hooked is not None:
             tangled, state = [tangled, state], None
