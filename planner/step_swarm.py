@@ -116,8 +116,8 @@ class StepSwarm:
         context, settings, ballot = self._context, self._context.settings, found.ballot
         count, rows = len(ballot.values), context.simulator.allowed(root, ballot.first_actions)
         ballot = ballot if rows is ballot.first_actions else Ballot(rows, ballot.values)
-        sources = close_on_value(ballot, context.rng) if settings.uses("closing") else np.arange(count)
-        closed = Ballot(ballot.first_actions.take(sources, axis=0), ballot.values.take(sources))
+        closes = settings.uses("closing")
+        sources, closed = close_on_value(ballot, context.rng) if closes else (np.arange(count), ballot)
         chosen: Any = self._root_model(closed, context.rng)
         if not isinstance(chosen, (int, Integral)) or not 0 <= int(chosen) < count:
             raise ValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
-from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.compiler import in_place
 
 TOLERANCE = 1e-5  # On a sum of probabilities: wide enough for float32.
 MAX_PAIRS, MAX_OUTCOMES = 2**26, 2**28
@@ -53,7 +53,8 @@ class Table:
     thresholds: Floats = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "thresholds", _accumulate(self.starts, self.probabilities))
+        object.__setattr__(self, "thresholds", self.probabilities.copy())
+        _accumulate(self.starts, self.thresholds)
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
@@ -96,13 +97,11 @@ class Table:
         return self.next_states[low], self.rewards[low], self.ends[low]
 
 
-@kernel
-def _accumulate(starts: Integers, probabilities: Floats) -> Floats:
-    thresholds = probabilities.copy()
+@in_place
+def _accumulate(starts: Integers, thresholds: Floats) -> None:
     for pair in range(len(starts) - 1):
         for outcome in range(starts[pair] + 1, starts[pair + 1]):
             thresholds[outcome] += thresholds[outcome - 1]
-    return thresholds
 
 
 def check_size(n_states: int, n_actions: int, n_outcomes: int = 0) -> None:

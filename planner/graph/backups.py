@@ -8,7 +8,7 @@ import numpy as np
 from stepswarm.planner import tuning
 from stepswarm.planner.graph import graph as g
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
-from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.penalties import ordinary_size
 from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
@@ -51,7 +51,7 @@ def back_up(
 
     Also updates the policy that walkers follow.
     """
-    part = Reachable(*_pack(graph, root))
+    part = _reachable(graph, root)
     if part.pair_starts[1] == 0:
         return part.actions, part.rewards, None
     affordable = max(64, MAX_WORK // (len(part.rewards) + len(part.shares)))
@@ -86,55 +86,77 @@ def _bootstrap(part: Reachable, discount: float, untried: Floats, picks: Integer
     return np.asarray(np.std(samples, axis=0, ddof=1)[picks])
 
 
-@kernel
-def _pack(graph: g.Graph, root: int) -> tuple[Any, ...]:
-    n_nodes, n_edges, n_actions = graph.sizes[g.NODES] + 1, graph.sizes[g.EDGES], graph.pairs.shape[1]
-    pairs, edges = graph.pairs, graph.edges
-    positions, order = np.full(n_nodes, -1), np.full(n_nodes, root)
-    depths, unfinished = np.zeros(n_nodes, dtype=np.int64), np.zeros(n_nodes, dtype=np.bool_)
-    pair_starts, edge_starts = np.zeros(n_nodes + 1, np.int64), np.zeros(n_nodes * n_actions + 1, np.int64)
-    actions, ends = np.empty(n_nodes * n_actions, np.int64), np.empty(n_nodes * n_actions, np.bool_)
-    sums, targets, shares = np.empty((3, len(ends))), np.empty(n_edges, np.int64), np.empty((2, n_edges))
+def _reachable(graph: g.Graph, root: int) -> Reachable:
+    n_nodes, n_edges = graph.sizes.tolist()
+    n_nodes, n_pairs = n_nodes + 1, (n_nodes + 1) * graph.pairs.shape[1]
+    by_node, by_pair = np.zeros((4, n_nodes + 1), np.int64), np.zeros((2, n_pairs + 1), np.int64)
+    flags, sums = np.empty((2, n_pairs), np.bool_), np.empty((3, n_pairs))
+    targets, shares = np.empty(n_edges, np.int64), np.empty((2, n_edges))
+    found, pairs, edges = _pack(tuple(graph)[2:], root, (by_node, by_pair, flags, sums, targets, shares))
+    return Reachable(
+        *(by_node[0, :found], by_node[1, :found], flags[0, :found], by_node[2, : found + 1]),
+        *(by_pair[0, :pairs], sums[0, :pairs], sums[1, :pairs], sums[2, :pairs], flags[1, :pairs]),
+        *(by_pair[1, : pairs + 1], targets[:edges], shares[0, :edges], shares[1, :edges]),
+    )
 
-    positions[root] = 0
+
+@in_place
+def _pack(graph: Any, root: int, room: Any) -> tuple[int, int, int]:
+    """Fill `room`, and return the numbers of nodes, pairs and edges in it. Positions are kept plus one."""
+    nodes, pairs, rewards, squares, edges, edge_rewards = graph
+    by_node, by_pair, flags, sums, targets, shares = room
+    order, depths, pair_starts, positions = by_node[0], by_node[1], by_node[2], by_node[3]
+    actions, edge_starts, unfinished, ends = by_pair[0], by_pair[1], flags[0], flags[1]
+
+    order[0], positions[root] = root, 1
     position, found, pair, packed = 0, 1, 0, 0
     while position < found:
         node = order[position]
-        for action in range(n_actions):
+        for action in range(pairs.shape[1]):
             tries = pairs[node, action, g.TRIES]
             if tries == 0:
                 continue
             edge, continued = pairs[node, action, g.FIRST_EDGE], 0
             while edge != g.UNKNOWN:
                 target = edges[edge, g.TARGET]
-                if positions[target] < 0:
-                    positions[target], order[found], depths[found] = found, target, depths[position] + 1
+                if positions[target] == 0:
+                    positions[target], order[found], depths[found] = found + 1, target, depths[position] + 1
                     found += 1
                 count = edges[edge, g.COUNT]
-                targets[packed], shares[0, packed] = positions[target], count / tries
-                shares[1, packed] = graph.edge_rewards[edge] / count
+                targets[packed], shares[0, packed] = positions[target] - 1, count / tries
+                shares[1, packed] = edge_rewards[edge] / count
                 packed, continued, edge = packed + 1, continued + count, edges[edge, g.NEXT_EDGE]
             actions[pair], ends[pair], sums[0, pair] = action, continued < tries, tries
-            sums[1, pair] = graph.rewards[node, action] / tries
-            sums[2, pair] = graph.squares[node, action] / tries
+            sums[1, pair] = rewards[node, action] / tries
+            sums[2, pair] = squares[node, action] / tries
             pair += 1
             edge_starts[pair] = packed
-        unfinished[position] = pair - pair_starts[position] < max(1, graph.nodes[node, g.ALLOWED])
+        unfinished[position] = pair - pair_starts[position] < max(1, nodes[node, g.ALLOWED])
         position += 1
         pair_starts[position] = pair
-    by_node = order[:found], depths[:found], unfinished[:found], pair_starts[: found + 1]
-    by_pair = actions[:pair], sums[0][:pair], sums[1][:pair], sums[2][:pair], ends[:pair]
-    by_edge = edge_starts[: pair + 1], targets[:packed], shares[0][:packed], shares[1][:packed]
-    return (*by_node, *by_pair, *by_edge)
+    return found, pair, packed
 
 
-@kernel
 def _sweep(part: Reachable, discount: float, untried: Floats) -> tuple[Floats, Integers]:
     """The root pairs' values, and each node's best pair, or -1 where `untried` (steps left + 1,) is best."""
-    _, depths, unfinished, pair_starts, _, _, rewards, _, ends, edge_starts, targets, shares, _ = part
-    values, updated = np.zeros(len(depths)), np.zeros(len(depths))
-    root_values, best_pairs = np.zeros(pair_starts[1]), np.full(len(depths), -1)
-    horizon, count, can_end = len(untried) - 1, len(depths), ends.any()
+    root_values, best_pairs = np.zeros(part.pair_starts[1]), np.full(len(part.nodes), -1)
+    by_node, by_edge = (
+        (part.depths, part.unfinished, part.pair_starts),
+        (part.edge_starts, part.targets, part.shares),
+    )
+    room = np.zeros((2, len(part.nodes))), root_values, best_pairs
+    growth, n_left = _iterate(by_node, part.rewards, by_edge, bool(part.ends.any()), discount, untried, room)
+    return root_values + growth * (discount ** np.arange(1, n_left + 1)).sum(), best_pairs
+
+
+@in_place
+def _iterate(
+    by_node: Any, rewards: Floats, by_edge: Any, can_end: bool, discount: float, untried: Floats, room: Any
+) -> tuple[float, int]:
+    """Once every value grows by the same amount, returns that, and the sweeps that would only add it."""
+    (depths, unfinished, pair_starts), (edge_starts, targets, shares) = by_node, by_edge
+    both, root_values, best_pairs = room
+    values, updated, horizon, count = both[0], both[1], len(untried) - 1, len(depths)
     for remaining in range(1, horizon + 1):
         # A node matters only with as many steps as are left on reaching it.
         while depths[count - 1] > horizon - remaining:
@@ -157,8 +179,6 @@ def _sweep(part: Reachable, discount: float, untried: Floats) -> tuple[Floats, I
                 growth = untried[remaining] - untried[remaining - 1]
                 least, most = min(least, growth), max(most, growth)
         values, updated = updated, values
-        # Once every value grows by the same amount, further sweeps would only add that, discounted.
         if most - least <= 1e-12 * abs(values[0]):
-            root_values += most * (discount ** np.arange(1, horizon - remaining + 1)).sum()
-            break
-    return root_values, best_pairs
+            return most, horizon - remaining
+    return 0.0, 0

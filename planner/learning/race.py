@@ -173,4 +173,4 @@ def _allowed(course: Course, actions: Floats) -> Floats:
     """The distinct ones of `actions` (actions, width) that the root's mask allows, in order."""
     if (masks := course.start.masks) is not None:
         actions = actions[masks[0][course.context.codec.mask_entries(actions)].all(axis=1)]
-    return actions[take_census(actions)[2]]
+    return take_census(actions).actions

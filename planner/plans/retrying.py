@@ -55,16 +55,12 @@ def _rival_actions(context: Context, root: Root, favourite: Floats, ballot: Ball
     """(actions, width) `favourite`, then other allowed first actions: the search's best, then any."""
     drawn = context.sampler(8 * tuning.RIVAL_ACTIONS, 1, context.rng)[0]
     # Luck may have filled the search's top places with one kind of action.
-    found = _distinct(ballot.first_actions[np.argsort(-ballot.values)])[: tuning.RIVAL_ACTIONS // 2]
+    found = take_census(ballot.first_actions[np.argsort(-ballot.values)]).actions[: tuning.RIVAL_ACTIONS // 2]
     rows = np.concatenate([favourite[None], found])
     rows = np.concatenate([_spread_out(rows, drawn) if context.codec.any_ordered else rows, drawn])
     if root.mask is not None:
         rows = context.codec.obey(np.tile(root.mask, (len(rows), 1)), rows, context.rng)
-    return _distinct(rows)[: tuning.RIVAL_ACTIONS]
-
-
-def _distinct(rows: Floats) -> Floats:
-    return rows[take_census(rows)[2]]
+    return take_census(rows).actions[: tuning.RIVAL_ACTIONS]
 
 
 def _spread_out(rivals: Floats, drawn: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from stepswarm.planner import tuning
 from stepswarm.planner.plans.editing import Editor, can_edit
 from stepswarm.planner.plans.guide import PlanGuide
+from stepswarm.planner.plans.homing import break_tie
 from stepswarm.planner.plans.polishing import can_polish, held, polish
 from stepswarm.planner.plans.quasi_newton import QuasiNewton, can_descend
 from stepswarm.planner.plans.resting import Rest
@@ -21,7 +22,7 @@ from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import search_on_islands
 from stepswarm.planner.swarm.rollouts import replay, score
 from stepswarm.planner.swarm.search import Coverage, Finalists, Search
-from stepswarm.planner.swarm.values import Leaves, NearStart, return_beyond
+from stepswarm.planner.swarm.values import return_beyond
 from stepswarm.planner.vote.voting import Ballot
 
 
@@ -40,7 +41,7 @@ class PlanSearch:
         self._predicted = np.zeros(0)
         self._until_scout = self._n_scouts = self._n_polishes = 0
         self._was_flat = False
-        self._home: NearStart | None = None
+        self._home: Floats | None = None
 
     def keep(self, path: Path) -> None:
         """Remember the rest of the path whose first action is about to be played."""
@@ -125,7 +126,7 @@ class PlanSearch:
         finalists = self._search_near(root, allowance - scout_budget, horizon)
         if self._home is None and finalists.starts is not None:
             with np.errstate(all="ignore"):
-                self._home = NearStart(finalists.starts.mean(axis=1))
+                self._home = finalists.starts.mean(axis=1)
         self._was_flat = finalists.is_flat
         wait = tuning.SCOUT_EVERY if scout_budget else self._until_scout
         self._until_scout = 0 if self._was_flat else wait - 1
@@ -141,7 +142,7 @@ class PlanSearch:
             kept = None if self._plan is None else Path(self._plan, self._predicted, self._plan_ends)
             finalists = race_finalists(context, root, finalists, kept, int(tuning.PLAN_RACE_SHARE * budget))
         if settings.uses("homing") and self._home is not None:
-            finalists = _break_tie(finalists, self._home)
+            break_tie(finalists, self._home)
         return finalists
 
     def _horizon(self) -> int:
@@ -231,17 +232,3 @@ class PlanSearch:
             return search.finalists(starts)
 
         return search_on_islands(self._context, n_walkers, run_swarm)
-
-
-def _break_tie(finalists: Finalists, value: NearStart) -> Finalists:
-    """Where only survival pays, survivors tie and the choice would drift. `value` decides among them."""
-    ends = finalists.ends
-    # An observation can change its length, and then says nothing about the start.
-    if ends is None or len(ends) != len(value.start) or not finalists.coverage.n_endings:
-        return finalists
-    values = finalists.ballot.values.copy()
-    tied = (values == (top := values[values.argmax()])).nonzero()[0]
-    if top > 0 and len(tied) > 1:
-        best = int(tied[value(Leaves(features=ends.take(tied, axis=1))).argmax()])
-        values[best] = top if finalists.path(best).ended else math.nextafter(top, math.inf)
-    return Finalists(Ballot(finalists.ballot.first_actions, values), *finalists[1:])

@@ -71,6 +71,9 @@ def exponential(power: float) -> float:
     """For random scales: a little too low, by under 0.01% where `power` is within 4 of zero."""
     part = power / 64
     result = 1 + part + part * part * (1 / 2 + part * (1 / 6))
-    for _ in range(6):
-        result *= result
-    return result
+    result *= result
+    result *= result
+    result *= result
+    result *= result
+    result *= result
+    return result * result

@@ -35,7 +35,7 @@ def _compile(function: Function, **options: Any) -> Function:
         dispatcher = _njit(**options)(function)
     else:
         dispatcher = Kernel(function, {}, options | {"nopython": True}, KernelPipeline)
-        dispatcher.callee = _njit(**_CALLEE)(function)
+        dispatcher.callee, dispatcher.entries = _njit(**_CALLEE)(function), {}
     # Where no folder can be written, each process compiles for itself.
     with suppress(RuntimeError):
         dispatcher._cache = KernelCache(function)

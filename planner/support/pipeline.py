@@ -5,23 +5,82 @@ caller. Here a callee is only linked, and the kernel that Python calls is optimi
 """
 
 import gc
+import operator
+from collections.abc import Hashable
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core import codegen, compiler, registry
+import numba
+from llvmlite import binding
+from numba.core import codegen, compiler, compiler_machinery, ir, registry, untyped_passes
+from numba.cpython import builtins
 
+# Numba's type hints leave these out.
+_builtins: Any = builtins
 _codegen: Any = codegen
 _compiler: Any = compiler
+_hooks: Any = numba.extending
+_ir: Any = ir
+_llvm: Any = binding
+_machinery: Any = compiler_machinery
 _registry: Any = registry
 
 
+def _extreme(beats: Any) -> Any:
+    def typer(typing: Any, *numbers: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            unpacked = [builder.extract_value(values[0], place) for place in range(len(kinds))]
+            return _builtins.do_minmax(context, builder, kinds, unpacked, beats)
+
+        kinds = list(map(numba.types.unliteral, numbers))
+        return typing.unify_types(*kinds)(numba.types.StarArgTuple(kinds)), emit
+
+    return _hooks.intrinsic(typer)
+
+
+_INSTRUCTIONS = {max: _extreme(operator.gt), min: _extreme(operator.lt), int: _builtins.cast_int}
+
+
+@_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _LowerBuiltins(_machinery.FunctionPass):  # type: ignore[misc]
+    """Numba compiles a whole function for `max`, `min`, `int` and a square. One instruction will do."""
+
+    _name = "stepswarm_lower_builtins"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for line in block.find_insts(_ir.Assign):
+                found = line.value
+                if isinstance(found, _ir.Global) and any(found.value is each for each in _INSTRUCTIONS):
+                    found.name, found.value = f"_{found.name}", _INSTRUCTIONS[found.value]
+                elif isinstance(found, _ir.Expr) and found.op == "binop" and found.fn is operator.pow:
+                    power = state.func_ir.get_definition(found.rhs) if found.rhs.is_temp else None
+                    if isinstance(power, _ir.Const) and power.value == 2:
+                        line.value = _ir.Expr.binop(operator.mul, found.lhs, found.lhs, found.loc)
+        return True
+
+
 class _Library(_codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _pass_builder(self) -> Any:
+        options = _llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization, options.slp_vectorization = True, False
+        # These would double the machine code, and our loops are too short to gain.
+        options.loop_unrolling = options.loop_interleaving = False
+        return _llvm.create_pass_builder(self._codegen._tm, options)
+
     def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+        # Turn each `a if test else b` into a selection, before LLVM moves a load into the branch.
+        module.data_layout, passes = self._codegen._data_layout, _llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, self._pass_builder())
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        builder = self._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _CalleeLibrary(_Library):
@@ -48,6 +107,12 @@ class KernelPipeline(_compiler.Compiler):  # type: ignore[misc]
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
 
+    def define_pipelines(self) -> Any:
+        (passes,) = super().define_pipelines()
+        passes.add_pass_after(_LowerBuiltins, untyped_passes.InlineInlinables)
+        passes.finalize()
+        return [passes]
+
 
 class CalleePipeline(KernelPipeline):
     library_class = _CalleeLibrary
@@ -57,6 +122,16 @@ class Kernel(_registry.CPUDispatcher):  # type: ignore[misc]
     """Compiled callers get its `callee`, which has no wrapper for Python and no machine code of its own."""
 
     callee: Any
+    entries: dict[Hashable, Any]
+
+    def call_as(self, key: Hashable, *arguments: Any) -> Any:
+        """Call without finding the `arguments`' types, which must be those of any earlier call with `key`.
+
+        For named tuples of arrays, finding them takes longer than a short loop.
+        """
+        if key not in self.entries:
+            self.entries[key] = self.compile(tuple(map(numba.typeof, arguments)))
+        return self.entries[key](*arguments)
 
     @property
     def _numba_type_(self) -> Any:

@@ -42,4 +42,4 @@ def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int
     return MOVING
 
 
-run_compiled_epochs = in_place(run_epochs)
+compiled_epochs: Any = in_place(run_epochs)

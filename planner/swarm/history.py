@@ -1,6 +1,6 @@
 """The walkers' ancestry, and the paths that are read from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +62,7 @@ class History(NamedTuple):
         """The path of `walker` as it stood after moving in `epoch`, before it cloned."""
         most, width = self.starts[epoch + 1], self.actions.shape[1] // self.rewards.shape[1]
         actions, rewards = np.empty((most, width)), np.empty(most)
-        first, ended = _trace(self, epoch, walker, actions, rewards)
+        first, ended = _trace(tuple(self), epoch, walker, actions, rewards)
         return Path(actions[first:], rewards[first:], bool(ended))
 
 
@@ -104,15 +104,15 @@ def log_moves(
 
 
 @in_place
-def _trace(history: History, epoch: int, walker: int, actions: Floats, rewards: Floats) -> tuple[int, bool]:
+def _trace(history: Any, epoch: int, walker: int, actions: Floats, rewards: Floats) -> tuple[int, bool]:
     """Fill `actions` and `rewards` from the back. Returns where the path starts, and whether it has ended."""
+    starts, parents, steps, endings, all_actions, all_rewards = history
     (first, width), ended = actions.shape, False
     while walker != NO_PARENT:
-        first, ended = first - history.steps[epoch, walker], ended | history.ended[epoch, walker]
-        for step in range(history.steps[epoch, walker]):
-            row = history.starts[epoch] + step
-            rewards[first + step] = history.rewards[row, walker]
+        first, ended = first - steps[epoch, walker], ended | endings[epoch, walker]
+        for step in range(steps[epoch, walker]):
+            rewards[first + step] = all_rewards[starts[epoch] + step, walker]
             for column in range(width):
-                actions[first + step, column] = history.actions[row, walker * width + column]
-        epoch, walker = epoch - 1, history.parents[epoch, walker]
+                actions[first + step, column] = all_actions[starts[epoch] + step, walker * width + column]
+        epoch, walker = epoch - 1, parents[epoch, walker]
     return int(first), ended

@@ -194,28 +194,36 @@ def deposit(bank: Bank, records: Records, epoch: int) -> None:
             kept[walker] = new if bank.epochs[walker] == epoch else old
 
 
-def read_standings(records: Records, bank: Bank) -> tuple[Flags, Integers, Floats, Floats]:
+def read_standings(
+    records: Records, bank: Bank, features: Floats
+) -> tuple[Flags, Integers, Floats, Floats, Floats]:
     """The best path in each place whose walker has moved: its own, or one that finished there.
 
-    Returns (walkers,) whether each place's finished path beats its walker; and the finalists' places,
-    scores and first actions (finalists, width).
+    `features` (features, walkers) are those before the last cloning. Returns (walkers,) whether each place's
+    finished path beats its walker; and the finalists' places, scores, first actions (finalists, width), and
+    their walkers' features (features, finalists).
     """
     width, count = records.first_actions.shape
     banked, places, values = np.empty(count, np.bool_), np.empty(count, np.int64), np.empty(count)
-    last = _fill(records, bank, banked, places, values, actions := np.empty((count, width)))
-    return banked, places[:last], values[:last], actions[:last]
+    actions, ends = np.empty((count, width)), np.empty(features.shape)
+    own = records.scores, records.first_actions, records.times, records.parents, features
+    last = _fill(own, (bank.scores, bank.first_actions), (banked, places, values, actions, ends))
+    return banked, places[:last], values[:last], actions[:last], ends[:, :last]
 
 
 @in_place
-def _fill(records: Records, bank: Bank, banked: Flags, places: Integers, values: Floats, rows: Floats) -> int:
-    count = 0
+def _fill(own: Any, bank: Any, standings: Any) -> int:
+    (scores, carried, times, parents, features), (best, kept) = own, bank
+    (banked, places, values, actions, ends), count = standings, 0
     for walker in range(len(banked)):
-        banked[walker] = bank.scores[walker] > records.scores[walker]
-        places[count], values[count] = walker, max(bank.scores[walker], records.scores[walker])
-        count += banked[walker] | (records.times[walker] > 0)
-    for column in range(rows.shape[1]):
-        for finalist in range(count):
-            place = places[finalist]
-            kept, carried = bank.first_actions[column, place], records.first_actions[column, place]
-            rows[finalist, column] = kept if banked[place] else carried
+        banked[walker] = best[walker] > scores[walker]
+        places[count], values[count] = walker, max(best[walker], scores[walker])
+        count += banked[walker] | (times[walker] > 0)
+    for finalist in range(count):
+        place = np.uint32(places[finalist])
+        for column in range(len(kept)):
+            old, new = kept[column, place], carried[column, place]
+            actions[finalist, column] = old if banked[place] else new
+        for row in range(len(features)):
+            ends[row, finalist] = features[row, parents[place]]
     return count

@@ -10,7 +10,7 @@ from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import refuse_rewards
-from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, run_compiled_epochs, run_epochs
+from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, compiled_epochs, run_epochs
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import Path, new_history
 from stepswarm.planner.swarm.recorder import Recorder
@@ -124,7 +124,8 @@ class Search:
         shared, budget = (self._bank, guide.cloning), spent + context.remaining
         if isinstance(walkers, CompiledWalkers):
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
-            status = run_compiled_epochs(walkers, guide.core, *shared, stop, budget)
+            kinds = walkers.address, type(guide.core)
+            status = compiled_epochs.call_as(kinds, walkers, guide.core, *shared, stop, budget)
             context.spent += int(counts[SPENT]) - spent
             context.simulator.check_faults()
         else:
@@ -144,7 +145,7 @@ class Search:
         if recorder is None:
             return None
         recorder.prune()
-        banked, places, values, _ = read_standings(self._records, self._bank)
+        banked, places, values, *_ = read_standings(self._records, self._bank, self.walkers.features)
         if len(places):
             tips = np.where(banked, recorder.banked, recorder.places)[places]
             recorder.tree.chosen = recorder.tree.lineage(int(tips[values.argmax()]))
@@ -157,8 +158,7 @@ class Search:
     def finalists(self, starts: Floats | None = None) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""
         records, bank, recorder, context = self._records, self._bank, self._recorder, self._context
-        banked, places, values, first_actions = read_standings(records, bank)
-        ends = self.walkers.features.take(records.parents.take(places), axis=1)
+        banked, places, values, first_actions, ends = read_standings(records, bank, self.walkers.features)
         coverage, history, last_epoch = self.coverage(), self.walkers.history, self.epoch - 1
         paths: dict[int, Path] = {}
 

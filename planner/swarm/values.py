@@ -10,20 +10,18 @@ from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.support.compiler import in_place
 
 
 class Leaves(NamedTuple):
     """Where rollouts stopped. A caller gives the fields that its kind of search has.
 
     Attributes:
-        states, features: (leaves, ...) and (features, leaves), as the simulator gave them.
+        states: (leaves, ...) as the simulator gave them.
         rates: (leaves,) the score that each has been gaining a step.
         steps: (leaves,) how many further steps to value.
     """
 
     states: Any = None
-    features: Any = None
     rates: Any = None
     steps: Any = None
 
@@ -63,28 +61,6 @@ def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -
     discount = discount if discount < tuning.MAX_DISCOUNT else 1.0
     leaves = Leaves(rates=sum(last) / len(last), steps=steps_left - len(rewards))
     return float(discount ** len(rewards) * SteadyReward(discount)(leaves))
-
-
-class NearStart(NamedTuple):
-    """Minus the squared distance to `start` (features,), the one state known to have been safe for long."""
-
-    start: Floats
-
-    def __call__(self, leaves: Leaves) -> Floats:
-        values = np.zeros(leaves.features.shape[1])
-        _subtract_distances(np.ascontiguousarray(leaves.features), self.start, values)
-        return values
-
-
-@in_place
-def _subtract_distances(features: Floats, start: Floats, values: Floats) -> None:
-    for column in range(len(start)):
-        total, row, origin = 0.0, features[column], start[column]
-        for leaf in range(len(row)):
-            total += (row[leaf] - origin) ** 2
-        # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
-        for leaf in range(len(row) if 0 < total < math.inf else 0):
-            values[leaf] -= (row[leaf] - origin) ** 2 * (1 / total)
 
 
 def terminal_value(context: Context) -> TerminalValue | None:

@@ -78,7 +78,7 @@ class Walkers:
         cut = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
         if (cut := cut & (times != self._root.end)).any():
             rates = self.scores[cut] / times[cut]
-            leaves = Leaves(self.states[cut], self.features[:, cut], rates, times[cut])
+            leaves = Leaves(self.states[cut], rates, times[cut])
             records.scores[cut] += sign * records.weights[cut] * value(leaves)
 
     def clone(self, sources: Integers) -> None:

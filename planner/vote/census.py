@@ -3,6 +3,8 @@
 With `np.unique` in place of this hash table, a decision takes 9% longer on CartPole and 15% on Pendulum.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,12 +13,20 @@ from stepswarm.planner.support.chance import scramble
 from stepswarm.planner.support.compiler import in_place, inlined
 
 
-def take_census(actions: Floats) -> tuple[Integers, Integers, Integers]:
-    """(walkers,) the party of each of `actions` (walkers, width); and (parties,) their sizes, and members."""
+class Census(NamedTuple):
+    """Each walker's party (walkers,); and each party's size (parties,) and action (parties, width)."""
+
+    parties: Integers
+    support: Integers
+    actions: Floats
+
+
+def take_census(actions: Floats) -> Census:
+    """Of `actions` (walkers, width). Parties are numbered in the order in which they first appear."""
     count = len(actions)
     found, table = np.empty((3, count), np.int64), np.zeros(2 << count.bit_length(), np.int32)
     n_parties = _sort_rows(np.ascontiguousarray(actions, np.float64), table, found)
-    return found[0], found[1, :n_parties], found[2, :n_parties]
+    return Census(found[0], found[1, :n_parties], actions.take(found[2, :n_parties], axis=0))
 
 
 @in_place

@@ -11,7 +11,7 @@ from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place
-from stepswarm.planner.vote.census import take_census
+from stepswarm.planner.vote.census import Census, take_census
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,10 @@ class Ballot:
     @property
     def parties(self) -> Integers:
         """(walkers,) numbers from 0, equal for walkers that carry exactly the same action."""
-        return self._census[0]
+        return self._census.parties
 
     @cached_property
-    def _census(self) -> tuple[Integers, Integers, Integers]:
+    def _census(self) -> Census:
         return take_census(self.first_actions)
 
 
@@ -44,23 +44,31 @@ def majority(ballot: Ballot, rng: np.random.Generator) -> int:
     (parties, support, _), values = ballot._census, np.ascontiguousarray(ballot.values, np.float64)
     if values.shape != parties.shape or len(values) == 0:
         raise ValueError(f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}")
-    party = _pick(support, support, support[support.argmax()], rng.random())
-    return _pick(values, parties, party, rng.random())
+    return _elect(values, parties, support, rng.random(), rng.random())
 
 
 @in_place
-def _pick(values: Floats | Integers, groups: Integers, group: int, toss: float) -> int:
-    """One of the places with the highest of `values`, among those where `groups` holds `group`."""
+def _elect(values: Floats, parties: Integers, support: Integers, first_toss: float, last_toss: float) -> int:
+    most, n_tied, party = 0, 0, -1
+    for size in support:
+        most = max(most, size)
+    for size in support:
+        n_tied += size == most
+    to_pass = int(first_toss * n_tied)
+    while to_pass >= 0:
+        party += 1
+        to_pass -= support[party] == most
+
     top, n_tied = -np.inf, 0
-    for place in range(len(values)):
-        top = max(top, values[place] if groups[place] == group else top)
-    for place in range(len(values)):
-        n_tied += (groups[place] == group) & (values[place] == top)
-    to_pass = int(toss * n_tied)
-    for place in range(len(values)):
-        to_pass -= (groups[place] == group) & (values[place] == top)
+    for walker in range(len(values)):
+        top = max(top, values[walker] if parties[walker] == party else top)
+    for walker in range(len(values)):
+        n_tied += (parties[walker] == party) & (values[walker] == top)
+    to_pass = int(last_toss * n_tied)
+    for walker in range(len(values)):
+        to_pass -= (parties[walker] == party) & (values[walker] == top)
         if to_pass < 0:
-            return place
+            return walker
     return -1  # Only if all are NaN.
 
 
@@ -73,16 +81,24 @@ def best(ballot: Ballot, rng: np.random.Generator) -> int:
 ROOT_MODELS: dict[str, RootModel] = {"majority": majority, "best": best}
 
 
-def close_on_value(ballot: Ballot, rng: np.random.Generator) -> Integers:
-    """(walkers,) whose copy each walker is, after rounds of cloning on value alone.
+def close_on_value(ballot: Ballot, rng: np.random.Generator) -> tuple[Integers, Ballot]:
+    """After rounds of cloning on value alone: (walkers,) whose copy each walker is, and their ballot.
 
     In each round a walker copies a random companion that is worth more. Rounds stop as soon as the
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
-    count = len(ballot.values)
-    sources, values = np.empty((3, count), np.int64), np.empty((2, count))
+    count, census = len(ballot.values), ballot._census
+    places, values = np.empty((3, count), np.int64), np.empty((2, count))
     values[0] = ballot.values
-    return np.asarray(sources[_clone_until_decided(sources, values, ballot.parties, new_stream(rng))])
+    row = _clone_until_decided(places, values, census.parties, new_stream(rng))
+    sources = places[row]
+    closed, parties = (
+        Ballot(ballot.first_actions.take(sources, axis=0), values[row]),
+        census.parties.take(sources),
+    )
+    # Copies are in their sources' parties, of which some are now empty.
+    vars(closed)["_census"] = Census(parties, np.bincount(parties), census.actions)
+    return sources, closed
 
 
 @in_place
@@ -115,12 +131,11 @@ def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, s
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
     """Votes by action, most first; of equals, the `chosen` walker's action first."""
-    parties, support, members = ballot._census
+    parties, support, actions = ballot._census
     ranks = support * -2
     ranks[parties[chosen]] -= 1
-    order = ranks.argsort(kind="stable")
-    rows = ballot.first_actions.take(members[order], axis=0)
-    return dict(zip(action_keys(rows, codec), support[order].tolist(), strict=True))
+    order = ranks.argsort(kind="stable")[: np.count_nonzero(support)]
+    return dict(zip(action_keys(actions.take(order, axis=0), codec), support[order].tolist(), strict=True))
 
 
 def action_keys(rows: Floats, codec: ActionCodec) -> list[Hashable]:

@@ -93,6 +93,9 @@ def test_ties_break_at_random(model):
 def test_after_closing_the_majority_carries_a_best_action(walkers, seed):
     rng, table = np.random.default_rng(seed), np.array(walkers, dtype=float)
     actions, values = table[:, :1], table[:, 1].copy()
-    copied = close_on_value(Ballot(actions, values), rng)
+    copied, closed = close_on_value(Ballot(actions, values), rng)
     assert (values[copied] >= values).all()
-    assert values[copied[majority(Ballot(actions[copied], values[copied]), rng)]] == values.max()
+    np.testing.assert_array_equal(closed.first_actions, actions[copied])
+    np.testing.assert_array_equal(closed.values, values[copied])
+    for ballot in (closed, Ballot(actions[copied], values[copied])):
+        assert values[copied[majority(ballot, rng)]] == values.max()

@@ -111,9 +111,9 @@ def test_recording_the_history_of_pooled_islands_changes_no_result():
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=60).map(np.array))
 def test_a_census_agrees_with_counting(actions):
-    parties, support, members = take_census(actions[:, None])
-    assert dict(zip(actions[members], support, strict=True)) == Counter(actions)
-    np.testing.assert_array_equal(actions[members][parties], actions)
+    parties, support, rows = take_census(actions[:, None])
+    assert dict(zip(rows[:, 0], support, strict=True)) == Counter(actions)
+    np.testing.assert_array_equal(rows[parties, 0], actions)
 
 
 @pytest.mark.parametrize(("n_actions", "n_values"), [(0, 0), (3, 2), (2, 3)])
