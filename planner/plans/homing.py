@@ -1,6 +1,7 @@
-"""Where only survival pays, survivors tie and the choice would drift. The one nearest to the start wins.
+"""Choosing among paths that tie, by how far they end from where the episode began.
 
-That is the one state known to have been safe for long.
+Where time pays, the nearest wins: the start is the one state known to have been safe for long. Where time
+costs and no end is in sight, the furthest wins, so that the search for a goal makes headway.
 """
 
 import math
@@ -12,34 +13,39 @@ from stepswarm.planner.support.compiler import in_place, summing
 from stepswarm.planner.swarm.search import Finalists
 
 
+def is_lost(finalists: Finalists) -> bool:
+    """Whether all paths cost the same, and none has ended."""
+    return not finalists.coverage.n_endings and finalists.ballot.values[0] < 0 and finalists.is_flat
+
+
 def break_tie(finalists: Finalists, home: Floats) -> None:
-    """Raise the value of the best finalist that stands nearest to `home` (features,), by the least amount."""
-    ends, values = finalists.ends, finalists.ballot.values
+    """Raise the value of one of the best finalists by the least amount. `home` is (features,)."""
+    ends, values, lost = finalists.ends, finalists.ballot.values, is_lost(finalists)
     # An observation can change its length, and then says nothing about the start.
-    if ends is None or len(ends) != len(home) or not finalists.coverage.n_endings:
+    if ends is None or len(ends) != len(home) or not (lost or finalists.coverage.n_endings):
         return
-    best = _nearest_of_best(values, np.ascontiguousarray(ends), home, np.empty(len(values)))
+    best = _pick_by_distance(values, np.ascontiguousarray(ends), home, lost, np.empty(len(values)))
     if best >= 0 and not finalists.path(best).ended:
         values[best] = math.nextafter(values[best], math.inf)
 
 
 @in_place
-def _nearest_of_best(values: Floats, ends: Floats, home: Floats, distances: Floats) -> int:
-    """Or -1, unless several share a positive top value. `distances` (finalists,) is scratch."""
-    top, n_tied, best, least = 0.0, 0, -1, math.inf
+def _pick_by_distance(values: Floats, ends: Floats, home: Floats, lost: bool, distances: Floats) -> int:
+    """Of several with the top value, the furthest if `lost`, or the nearest if that is positive; else -1."""
+    top, n_tied, best, least = values[0], 0, -1, math.inf
     for finalist in range(len(values)):
         top = max(top, values[finalist])
     for finalist in range(len(values)):
         distances[finalist] = 0.0 if values[finalist] == top else math.inf
         n_tied += values[finalist] == top
-    if top == 0 or n_tied < 2:
+    if n_tied < 2 or not (lost or top > 0):
         return -1
     for column in range(len(home)):
         row, origin = ends[column], home[column]
         total = _tied_squares(row, origin, distances)
         # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
         for finalist in range(len(row) if 0 < total < math.inf else 0):
-            distances[finalist] += (row[finalist] - origin) ** 2 * (1 / total)
+            distances[finalist] += (row[finalist] - origin) ** 2 * ((-1 if lost else 1) / total)
     for finalist in range(len(values)):
         if distances[finalist] < least:
             best, least = finalist, distances[finalist]

@@ -8,7 +8,7 @@ import numpy as np
 from stepswarm.planner import tuning
 from stepswarm.planner.plans.editing import Editor, can_edit
 from stepswarm.planner.plans.guide import PlanGuide
-from stepswarm.planner.plans.homing import break_tie
+from stepswarm.planner.plans.homing import break_tie, is_lost
 from stepswarm.planner.plans.polishing import can_polish, held, polish
 from stepswarm.planner.plans.quasi_newton import QuasiNewton, can_descend
 from stepswarm.planner.plans.resting import Rest
@@ -40,7 +40,7 @@ class PlanSearch:
         self._plan_ends = False
         self._predicted = np.zeros(0)
         self._until_scout = self._n_scouts = self._n_polishes = 0
-        self._was_flat = False
+        self._was_flat = self._was_lost = False
         self._home: Floats | None = None
 
     def keep(self, path: Path) -> None:
@@ -123,27 +123,38 @@ class PlanSearch:
         can_scout = reach > horizon and least < scout_budget <= allowance - settings.least_budget
         scout_budget *= can_scout and self._is_time_to_scout(root)
 
-        finalists = self._search_near(root, allowance - scout_budget, horizon)
-        if self._home is None and finalists.starts is not None:
-            with np.errstate(all="ignore"):
-                self._home = finalists.starts.mean(axis=1)
-        self._was_flat = finalists.is_flat
-        wait = tuning.SCOUT_EVERY if scout_budget else self._until_scout
-        self._until_scout = 0 if self._was_flat else wait - 1
-        if scout_budget and context.remaining > least and not context.overdue:
-            self._n_scouts += 1
-            # Effort that only costs nearby narrows the range of actions, and yet may reach a far goal.
-            with context.within(context.codec.span) if self._n_scouts % 2 else nullcontext():
-                far = self._run(root, min(scout_budget, context.remaining), reach, None)
-            if self._was_flat and not context.retrying and not finalists.best_path().ended:
-                far = self._scout_again(root, far, reach)
-            finalists = near_or_far(context, root, finalists, far, reach)
+        if self._was_lost and self._is_time_to_scout(root) and not context.retrying:
+            # Nothing lies near, so the whole budget goes on carrying the furthest path further.
+            far = self._run(root, allowance, sizing.far_horizon(context.budget), self._plan)
+            finalists = self._scout_again(root, far, reach)
+            self._was_flat = finalists.is_flat
+        else:
+            finalists = self._search_near(root, allowance - scout_budget, horizon)
+            if self._home is None and finalists.starts is not None:
+                with np.errstate(all="ignore"):
+                    self._home = finalists.starts.mean(axis=1)
+            self._was_flat = finalists.is_flat
+            wait = tuning.SCOUT_EVERY if scout_budget else self._until_scout
+            self._until_scout = 0 if self._was_flat else wait - 1
+            if scout_budget and context.remaining > least and not context.overdue:
+                finalists = self._scout(root, finalists, min(scout_budget, context.remaining), reach)
         if context.retrying and not context.overdue:
             kept = None if self._plan is None else Path(self._plan, self._predicted, self._plan_ends)
             finalists = race_finalists(context, root, finalists, kept, int(tuning.PLAN_RACE_SHARE * budget))
         if settings.uses("homing") and self._home is not None:
+            self._was_lost = self._was_flat and is_lost(finalists)
             break_tie(finalists, self._home)
         return finalists
+
+    def _scout(self, root: Root, near: Finalists, budget: int, reach: int) -> Finalists:
+        """`near`, or the better finalists of a search `reach` steps ahead."""
+        context, self._n_scouts = self._context, self._n_scouts + 1
+        # Effort that only costs nearby narrows the range of actions, and yet may reach a far goal.
+        with context.within(context.codec.span) if self._n_scouts % 2 else nullcontext():
+            far = self._run(root, budget, reach, None)
+        if self._was_flat and not context.retrying and not near.best_path().ended:
+            far = self._scout_again(root, far, reach)
+        return near_or_far(context, root, near, far, reach)
 
     def _horizon(self) -> int:
         """The near horizon, or the length of a longer plan; one that ends may be stretched a little."""
