@@ -25,6 +25,8 @@ STEPPING = ("step", "action_masks", "get_state", "set_state")
 FRAMEWORKS = ("gymnasium", "stepswarm")  # Of these, only the modules of the env's classes are followed.
 SAMPLED_ITEMS = 64  # Of a container. The rest are taken to be of the same classes.
 ADDING = ("append", "add", "extend", "write", "writerow")
+GETTING = ("LOAD_ATTR", "LOAD_METHOD")
+BY_NAME = ("setattr", "delattr", "__setattr__", "globals", "vars", "__dict__", "exec")
 MISSING: Any = object()
 
 
@@ -76,7 +78,7 @@ class Reach:
         self, layers: list[Any], entries: Iterable[str] = STEPPING, others: Iterable[Any] = ()
     ) -> None:
         self.names, self.assigned = set(entries), set[str]()
-        self.modified, self.read = set[str](), set[str]()
+        self.modified, self.read, self._handled = set[str](), set[str](), set[str]()
         self.bindings: list[Binding] = []
         self.defaults: list[tuple[str, Any]] = []
         self._skipped = {"__init__", "__post_init__", "reset"} - self.names
@@ -104,6 +106,14 @@ class Reach:
     def reads(self, name: str) -> bool:
         """Whether the code may read an attribute of this name."""
         return self._is_dynamic or name in self.names
+
+    def may_assign(self, name: str) -> bool:
+        """Whether the code may set or delete an attribute or a variable of this name."""
+        return name in self.assigned or name in self.modified or not self.names.isdisjoint(BY_NAME)
+
+    def only_looks_up(self, name: str) -> bool:
+        """Whether all that the code does with a container of this name is to get single items."""
+        return not (name in self._handled or self._is_dynamic or self.may_assign(name))
 
     def follows(self, module: str | None) -> bool:
         package = package_of(module)
@@ -170,6 +180,7 @@ class Reach:
         self.assigned |= mentions.assigned
         self.modified |= mentions.modified
         self.read |= mentions.read
+        self._handled |= mentions.handled
         self._is_dynamic |= is_users(module) and not mentions.names.isdisjoint(
             ("getattr", "vars", "__dict__")
         )
@@ -197,6 +208,7 @@ class Mentions(NamedTuple):
     imports: tuple[str, ...]
     modified: frozenset[str]
     read: frozenset[str]
+    handled: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -211,6 +223,7 @@ def _mentions(code: types.CodeType) -> Mentions:
         return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
 
     modified, read = set(operands("STORE_DEREF")), set[str]()
+    handled = set(operands("IMPORT_FROM"))
     for place, load in enumerate(instructions):
         if load.opname in ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL"):
             following = instructions[place + 1 : place + 3]
@@ -219,13 +232,19 @@ def _mentions(code: types.CodeType) -> Mentions:
                 modified.add(load.argval)
             if not is_added_to:
                 read.add(load.argval)
+            is_indexed = following[0].opname in ("LOAD_CONST", "LOAD_FAST", "LOAD_SMALL_INT") and (
+                following[-1].opname == "BINARY_SUBSCR" or following[-1].argrepr == "[]"
+            )
+            if not (is_indexed or (following[0].opname in GETTING and following[0].argval == "get")):
+                handled.add(load.argval)
     return Mentions(
         frozenset([*filter(str.isidentifier, texts), *(name for each in codes for name in each.co_names)]),
-        frozenset(operands("STORE_ATTR", "STORE_GLOBAL")),
+        frozenset(operands("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL")),
         operands("LOAD_GLOBAL", "STORE_GLOBAL"),
         operands("IMPORT_NAME"),
         frozenset(modified - set(code.co_cellvars)),
         frozenset(read),
+        frozenset(handled),
     )
 
 

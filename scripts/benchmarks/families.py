@@ -8,13 +8,13 @@ from stepswarm.agents.evaluation.reports.tables import format_number, format_tab
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
 from stepswarm.scripts.cli.shared.output import note
 
-# Episodes, the mean return to reach, and the settings.
-TASKS: dict[str, tuple[int, float, dict[str, Any]]] = {
-    "LunarLander-v3": (10, 240, {}),
-    "LunarLander-v3(continuous=True)": (3, 240, {}),
-    "InvertedPendulum-v5": (3, 1000, {}),
-    "MiniGrid-DoorKey-8x8-v0": (10, 0.9, {"sees": "state"}),
-    "ALE/Boxing-v5": (3, 95, {}),
+# Episodes and settings.
+TASKS: dict[str, tuple[int, dict[str, Any]]] = {
+    "LunarLander-v3": (10, {}),
+    "LunarLander-v3(continuous=True)": (3, {}),
+    "InvertedPendulum-v5": (3, {}),
+    "MiniGrid-DoorKey-8x8-v0": (10, {"sees": "state"}),
+    "ALE/Boxing-v5": (3, {}),
 }
 
 
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if unknown := [task for task in options.tasks if task not in TASKS]:
         parser.error(f"{unknown[0]} is not one of {', '.join(TASKS)}")
     for task in options.tasks:
-        episodes, target, settings = TASKS[task]
+        episodes, settings = TASKS[task]
         found = compare(
             task,
             "stepswarm",
@@ -38,10 +38,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         if row["failures"] or not row["episodes"]:
             raise RuntimeError(str(found))
         shown = ", ".join(f"{name}={value}" for name, value in settings.items()) or "default"
-        figures = (row["mean_return"], min(row["returns"]), target, round(row["milliseconds_per_decision"]))
+        figures = (row["mean_return"], min(row["returns"]), round(row["milliseconds_per_decision"]))
         lines.append([task, shown, str(row["episodes"]), *map(format_number, figures)])
         note(" | ".join(lines[-1]))
-    headings = ["Environment", "Settings", "Episodes", "Mean return", "Lowest", "Target", "ms a decision"]
+    headings = ["Environment", "Settings", "Episodes", "Mean return", "Lowest", "ms a decision"]
     print(format_table(headings, lines, n_labels=2))
 
 

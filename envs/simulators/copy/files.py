@@ -1,12 +1,19 @@
-"""Keeping a simulation away from the user's files: what it would write, print or log is dropped."""
+"""Keeping a simulation away from the user's files: what it would write, print or log is dropped.
+
+What another program or machine would do cannot be dropped, so a step that calls on one is refused.
+"""
 
 import builtins
 import csv
 import io
 import logging
 import os
+import socket
 import sqlite3
+import ssl
+import subprocess
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,6 +38,13 @@ EDITS = (
     "unlink",
     "utime",
 )
+CALLS_OUT: tuple[tuple[Any, str], ...] = (
+    (vars(os), "system"),
+    (subprocess.Popen, "_execute_child"),
+    (socket.socket, "connect connect_ex send sendall sendto"),
+    (ssl.SSLSocket, "send"),
+)
+IMPORTING = "importlib._bootstrap"
 
 
 def is_output(value: Any) -> bool:
@@ -64,9 +78,14 @@ class Sink(io.RawIOBase):
 
 
 class Files:
-    """The files that one simulator's steps have tried to write."""
+    """The files that one simulator's steps have tried to write.
 
-    def __init__(self) -> None:
+    Attributes:
+        may_call_out: Whether they may start programs and use the network.
+    """
+
+    def __init__(self, may_call_out: bool) -> None:
+        self.may_call_out = may_call_out
         self._dropped: set[str] = set()
         self._scratch: set[str] = set()
 
@@ -169,7 +188,26 @@ def _connect(files: Files, original: Any, database: Any, *arguments: Any, **keyw
     return connection
 
 
+def _call_out(files: Files, original: Any, *arguments: Any, **keywords: Any) -> Any:
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    # A library that a step imports may look for its own parts, as the real step would have it do.
+    if files.may_call_out or next(filter(_is_ours_or_importing, callers), None) == IMPORTING:
+        return original(*arguments, **keywords)
+    raise SimulatorError(
+        f"the env starts a program or uses the network ({original.__qualname__}), which every simulated step "
+        "would do for real. If that is harmless, give the env get_state() and set_state(). Or else plan on "
+        "an env without it, by sync= or model=."
+    )
+
+
+def _is_ours_or_importing(module: str | None) -> bool:
+    return module == IMPORTING or (package_of(module) == "stepswarm" and module != Patches.__module__)
+
+
 PATCHES = Patches()
+for _owner, _names in CALLS_OUT:
+    for _name in _names.split():
+        PATCHES.add(Binding(_owner, _name), _call_out)
 for _module in (builtins, io):
     PATCHES.add(Binding(vars(_module), "open"), _open)
 for _name in EDITS:

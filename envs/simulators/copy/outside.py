@@ -1,14 +1,16 @@
 """Data that an env's code reaches outside its own attributes: on classes, in modules and in closures.
 
-A copy shares it with the real env. So it is recorded before simulating, and put back afterwards.
+A copy shares it with the real env. So it is recorded before simulating, and put back afterwards. Where other
+threads run, a change that the env's code cannot have made is theirs, and stays.
 """
 
 import array
 import enum
 import logging
 import operator
+import threading
 import types
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -54,15 +56,19 @@ class Outside:
         self.instances: list[Any] = []
         self._parts: list[tuple[str, Any]] = []
         self._large: list[Any] = []
+        self._reach = reach
         waiting = deque([*((str(binding), binding.get()) for binding in self._bindings), *reach.defaults])
         seen = {id(MISSING): MISSING}
+        # For each, how many ways lead to it by which a step could change it.
+        self._ways = Counter(id(value) for _, value in waiting)
+        self._ways.subtract(id(each.get()) for each in self._bindings if reach.only_looks_up(each.name))
         while waiting and len(seen) < MOST_PARTS:
             name, value = waiting.popleft()
             if type(value) not in ATOMS and id(value) not in seen and not isinstance(value, CODE):
                 seen[id(value)] = value
-                waiting += [
-                    (name, part) for part in self._take(name, value, reach) if type(part) not in ATOMS
-                ]
+                parts = [part for part in self._take(name, value, reach) if type(part) not in ATOMS]
+                waiting += [(name, part) for part in parts]
+                self._ways.update(map(id, parts))
 
     def _take(self, name: str, value: Any, reach: Reach) -> list[Any]:
         """Note `value`, and return what it holds."""
@@ -117,12 +123,27 @@ class Outside:
             for binding, value in compress(
                 zip(self._bindings, values, strict=True), map(operator.is_not, self._values(), values)
             ):
-                binding.set(value)
-                written.add(str(binding))
+                if self._may_assign(binding.name):
+                    binding.set(value)
+                    written.add(str(binding))
             for (name, part), content in zip(self._parts, contents, strict=True):
-                if not _is_same(content, _content(part)):
-                    _restore(part, content)
+                if not _is_same(content, _content(part)) and self._undo(part, content):
                     written.add(name)
+
+    def _may_assign(self, name: str) -> bool:
+        return threading.active_count() == 1 or self._reach.may_assign(name)
+
+    def _undo(self, part: Any, content: Any) -> bool:
+        """Put back those changes to `part` that may be the env's. Returns whether there were any."""
+        if type(part) in (dict, list, deque) and not self._ways[id(part)] and threading.active_count() > 1:
+            return False
+        if any(part is each for each in self.instances) and not isinstance(part, (*SEQUENCES, dict, set)):
+            before, now = _as_dict(content), dict(attributes_of(part))
+            before |= {name: value for name, value in now.items() if not self._may_assign(name)}
+            if _is_same(content := [*before, *before.values()], _content(part)):
+                return False
+        _restore(part, content)
+        return True
 
 
 def _content(part: Any) -> Any:
@@ -137,6 +158,10 @@ def _content(part: Any) -> Any:
         return str(part.n_children_spawned).encode()
     items = part if isinstance(part, dict) else attributes_of(part)
     return [*items, *items.values()]
+
+
+def _as_dict(content: list[Any]) -> dict[Any, Any]:
+    return dict(zip(content[: len(content) // 2], content[len(content) // 2 :], strict=True))
 
 
 def _is_same(before: Any, after: Any) -> bool:
@@ -159,7 +184,7 @@ def _restore(part: Any, content: Any) -> None:
     elif isinstance(part, np.random.SeedSequence):
         part.__init__(**{**part.state, "n_children_spawned": int(content)})  # type: ignore[misc]
     else:
-        items = dict(zip(content[: len(content) // 2], content[len(content) // 2 :], strict=True))
+        items = _as_dict(content)
         for name in () if isinstance(part, dict) else slots_of(type(part)):  # type: ignore[arg-type]
             if name in items:
                 object.__setattr__(part, name, items.pop(name))

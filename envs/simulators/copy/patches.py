@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stepswarm.envs.inspection.reach import Binding
+from stepswarm.envs.inspection.reach import MISSING, Binding
 
 _LOCK = threading.Lock()
 
@@ -36,7 +36,8 @@ class Patches:
         self._homes.append(self._patch(home, replacement))
 
     def _patch(self, home: Binding, replacement: Callable[..., Any]) -> tuple[Binding, Any, Any]:
-        original, local = home.get(), self.local
+        held, local = home.get(), self.local
+        original = getattr(home.owner, home.name) if held is MISSING else held  # A class may inherit it.
 
         def shim(*arguments: Any, **keywords: Any) -> Any:
             if local.context is None:
@@ -44,7 +45,7 @@ class Patches:
             return replacement(local.context, original, *arguments, **keywords)
 
         made = _as_class(original, shim) if isinstance(original, type) else functools.wraps(original)(shim)
-        return home, *self._shims.setdefault(id(original), (original, made))
+        return home, *self._shims.setdefault(id(original), (held, made))
 
     @contextmanager
     def applied(self, context: Any, aliases: Iterable[Binding] = ()) -> Iterator[None]:

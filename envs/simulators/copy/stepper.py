@@ -15,6 +15,7 @@ from stepswarm.envs.simulators.copy.buffers import Constants, Layout
 from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.files import Files
+from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.outside import Outside
 from stepswarm.envs.simulators.copy.replica import Place, Recipe, Replica, Snapshot
 from stepswarm.planner.simulation.actions import ActionCodec
@@ -83,7 +84,7 @@ class Stepper:
         self, env: Env, engine: Engine, codec: ActionCodec, dice: Dice | None = None, *, whole: bool = False
     ):
         self.env, self.engine, self.codec, self.dice = env, engine, codec, dice or Dice()
-        self.writes, self._files, self._whole = Writes(), Files(), whole
+        self.writes, self._files, self._whole = Writes(), Files(isinstance(engine, HookedEngine)), whole
         self.recipe = Recipe(
             engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
         )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.inspection.wrappers import read_stack
-from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.base import ROUNDING, Env
 from stepswarm.envs.simulators.copy.engine import Engine, family_of
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.general import GeneralSimulator
@@ -25,6 +25,7 @@ LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, 
 BODY = ("type", "position", "angle", "linearDamping", "angularDamping", "gravityScale", "fixedRotation")
 FIXTURE = ("shape", "density", "friction", "restitution")
 WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
+LIDAR_RANGE, LEG_REACH = 160 / 30, 0.5  # In metres. A lander stands a little higher than the second.
 JOINT = ("motorEnabled", "limitEnabled", "limits", "motorSpeed")
 
 
@@ -72,6 +73,22 @@ class World:
         for name in JOINT:
             setattr(joint, name, getattr(real, name))
         return joint
+
+    def level_outside(self, left: float, right: float) -> None:
+        """Replace all that is fixed and lies beyond those two places by level ground."""
+        beyond: dict[int, list[Any]] = {-1: [], 1: []}
+        for body in (body for body in self.twins.values() if body.mass == 0):
+            for fixture in body.fixtures:
+                points = sorted(fixture.shape.vertices)
+                if side := (points[0][0] > right - ROUNDING) - (points[-1][0] < left + ROUNDING):
+                    beyond[side] += [(*point, fixture.friction) for point in points if len(points) == 2]
+                    body.DestroyFixture(fixture)
+        for side, points in beyond.items():
+            if points:
+                (x, y, friction), *_, (end, _, _) = sorted(points)[::side]
+                self.world.CreateStaticBody().CreateEdgeFixture(
+                    vertices=[(x, y), (end, y)], friction=friction
+                )
 
     def Step(self, seconds: float, velocity_iterations: int, position_iterations: int) -> None:
         self.world.Step(seconds, velocity_iterations, position_iterations)
@@ -171,10 +188,23 @@ class Box2DEngine(Engine):
             world.still_for = (now - self._still_since) / real.metadata["render_fps"]
 
     def conceal(self, env: Any) -> dict[str, str]:
+        env.world.level_outside(*self._shown_ground(env))
+        notes = {
+            "moon" if hasattr(env, "moon") else "terrain": "taken to be level, where it has not been sensed"
+        }
         if not getattr(env, "enable_wind", False):
-            return {}
+            return notes
         vars(env).update(dict.fromkeys(WIND), step=partial(_step_in_wind, env))
-        return dict.fromkeys(WIND, "drawn anew for the walkers")
+        return notes | dict.fromkeys(WIND, "drawn anew for the walkers")
+
+    def _shown_ground(self, env: Any) -> tuple[float, float]:
+        """From where to where a player knows the ground: by lidar; or the pad, and what a lander has met."""
+        if hasattr(env, "hull"):
+            return -math.inf, env.hull.position.x + LIDAR_RANGE
+        (x, y), legs = env.lander.position, self.wrapped.unwrapped.legs
+        if y < env.helipad_y + LEG_REACH or any(leg.ground_contact for leg in legs):
+            return min(env.helipad_x1, x - 2 * LEG_REACH), max(env.helipad_x2, x + 2 * LEG_REACH)
+        return env.helipad_x1, env.helipad_x2
 
     def save(self, env: Any) -> Any:
         return env.world.save()

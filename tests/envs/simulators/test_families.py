@@ -232,6 +232,22 @@ def test_the_landers_wind_is_known_only_if_granted(sees):
     assert np.array_equal(*outcomes[0]) == (sees == "state")
 
 
+@pytest.mark.parametrize("name", ["LunarLander-v3", "BipedalWalker-v3"])
+@pytest.mark.parametrize("sees", ["shown", "state"])
+def test_ground_that_has_not_been_sensed_is_known_only_if_granted(name, sees):
+    def ground(world):
+        fixed = (body for body in world.bodies if body.mass == 0)
+        return sorted(sorted(fixture.shape.vertices) for body in fixed for fixture in body.fixtures)
+
+    env = start(make("Box2D", name), 1)
+    real, copied = env.unwrapped, make_simulator(env, sees=sees).capture().state[0].replica.base
+    near, left, right = ground(real.world), *((8, 12) if "Lander" in name else (0, real.hull.position.x + 5))
+    assert (ground(copied.world) == near) == (sees == "state")
+    assert all(edge in ground(copied.world) for edge in near if left <= edge[0][0] and edge[1][0] <= right)
+    far = [edge for edge in ground(copied.world) if edge[0][0] > right + 1 or edge[1][0] > right + 2]
+    assert all(first[1] == last[1] for first, last in far) == (sees == "shown")
+
+
 def test_blackjack_does_not_see_the_face_down_card():
     env, decisions = gym.make("Blackjack-v1"), []
     for hidden in (6, 10):
