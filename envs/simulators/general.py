@@ -21,7 +21,8 @@ from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.keys import Keys
-from stepswarm.envs.simulators.copy.replica import Place, Snapshot
+from stepswarm.envs.simulators.copy.recipe import Place
+from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
 from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
 from stepswarm.envs.simulators.copy.workers import Workers, can_fork

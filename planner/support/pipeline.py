@@ -24,6 +24,7 @@ _ir: Any = ir
 _llvm: Any = binding
 _machinery: Any = compiler_machinery
 _registry: Any = registry
+_types: Any = numba.types
 
 
 def _extreme(beats: Any) -> Any:
@@ -32,8 +33,8 @@ def _extreme(beats: Any) -> Any:
             unpacked = [builder.extract_value(values[0], place) for place in range(len(kinds))]
             return _builtins.do_minmax(context, builder, kinds, unpacked, beats)
 
-        kinds = list(map(numba.types.unliteral, numbers))
-        return typing.unify_types(*kinds)(numba.types.StarArgTuple(kinds)), emit
+        kinds = list(map(_types.unliteral, numbers))
+        return typing.unify_types(*kinds)(_types.StarArgTuple(kinds)), emit
 
     return _hooks.intrinsic(typer)
 

@@ -125,7 +125,7 @@ class Search:
         if isinstance(walkers, CompiledWalkers):
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
             kinds = walkers.address, type(guide.core)
-            status = compiled_epochs.call_as(kinds, walkers, guide.core, *shared, stop, budget)
+            status: int = compiled_epochs.call_as(kinds, walkers, guide.core, *shared, stop, budget)
             context.spent += int(counts[SPENT]) - spent
             context.simulator.check_faults()
         else:

@@ -41,13 +41,13 @@ def play(trial: Trial) -> Floats:
     )
 
 
-def exact_return(trial: Trial, *, optimal: bool = True) -> float:
-    """The expected return of optimal or of random play in a tabular env, from the trial's own starts."""
+def exact_return(trial: Trial) -> float:
+    """The expected return of optimal play in a tabular env, from the trial's own starts."""
     env = gym.make(trial.env, **trial.keywords)
     simulator = make_simulator(env)
     assert isinstance(simulator, TableSimulator)
     assert env.spec is not None
-    values = expected_returns(simulator.table, None, env.spec.max_episode_steps or MAX_STEPS, optimal=optimal)
+    values = expected_returns(simulator.table, None, env.spec.max_episode_steps or MAX_STEPS, optimal=True)
     return float(np.mean([values[env.reset(seed=seed)[0]] for seed in trial.seeds]))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stepswarm.envs.inspection.reach import Reach, attributes_of, set_attribute
+from stepswarm.envs.inspection.reach import ATOMS, Reach, attributes_of, set_attribute
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env, SimulatorError
 from stepswarm.envs.simulators.copy.engine import Engine
@@ -16,6 +16,15 @@ def hooked_layer(layers: list[Any]) -> Any:
     return next(
         (layer for layer in layers if all(callable(getattr(layer, name, None)) for name in HOOKS)), None
     )
+
+
+def set_state(hooked: Any, layers: list[Any], state: Any, attributes: list[dict[str, Any]]) -> None:
+    """Call the hook. It may overwrite attributes of `layers`, of which `attributes` has the true values."""
+    hooked.set_state(state)
+    for layer, values in zip(layers, attributes, strict=True):
+        for name, value in values.items():
+            if type(value) in ATOMS:
+                set_attribute(layer, name, value)
 
 
 class HookedEngine(Engine):

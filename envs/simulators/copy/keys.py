@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.envs.simulators.base import SimulatorError
-from stepswarm.envs.simulators.copy.replica import Place, Snapshot
+from stepswarm.envs.simulators.copy.recipe import Place
+from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper, Transition
 
 MAX_KEYS = 2**16  # Identities remembered. One that is forgotten only looks like a new state.

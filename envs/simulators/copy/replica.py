@@ -9,7 +9,6 @@ import contextlib
 import operator
 import types
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from itertools import compress, repeat
 from typing import Any
 
@@ -17,41 +16,16 @@ import gymnasium as gym
 
 from stepswarm.envs.inspection.conventions import mask_source
 from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.inspection.reach import ATOMS, MISSING, Reach, attributes_of, set_attribute, slots_of
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, attributes_of, set_attribute, slots_of
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.base import SimulatorError
-from stepswarm.envs.simulators.copy.buffers import Constants
-from stepswarm.envs.simulators.copy.dice import Dice
-from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.freezer import Freezer
-from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer
+from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer, set_state
 from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
+from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS, Place, Recipe, fill_layers
 from stepswarm.envs.simulators.copy.values import flat_mark, is_flat, is_immutable, is_small, size_of
 
-Place = tuple[int, str]  # A layer's position, and the name of one of its attributes.
 Kept = bytes | list[Any]  # A value frozen, or a copy of it as the only item.
-DESCRIPTIONS = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_metadata"})
 NO_STATE = (tuple, types.FunctionType, types.BuiltinFunctionType)
-REMEDY = "Give the env get_state() and set_state(state), or register a simulator: see docs/your-own-env.md."
-
-
-@dataclass
-class Recipe:
-    """How to copy one env.
-
-    Attributes:
-        sentinels: Objects that the env's code names, so that a copy must hold the very same.
-        changing: Places that steps are known to modify in place; or None to assume no constants.
-        conceals: Whether the engine is to take out the secrets that it knows of.
-    """
-
-    engine: Engine
-    dice: Dice
-    constants: Constants
-    changing: set[Place] | None
-    conceals: bool = True
-    reach: Reach = field(init=False)
-    sentinels: list[Any] = field(default_factory=list)
 
 
 class Snapshot:
@@ -116,9 +90,9 @@ class Replica:
         self.engine = engine = recipe.engine
         self.layers: list[Any] = [object.__new__(type(layer)) for layer in stack.simulated]
         self.base = self.layers[-1]
-        self.hooked: Any = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
         self._slots = [(layer, name) for layer in self.layers for name in slots_of(type(layer))]  # type: ignore[arg-type]
-        self._closures = self._copy(stack, recipe)
+        self._closures = fill_layers(self.layers, stack, recipe)
+        self.hooked: Any = hooked_layer(self.layers) if isinstance(engine, HookedEngine) else None
         self.concealed = engine.conceal(self.base) if recipe.conceals else {}
         if rewrite is not None:
             rewrite(self.layers)
@@ -155,61 +129,6 @@ class Replica:
         self._wire = self._freezer.sealed()
         setup = engine.setup(self.base)
         self.setup = None if setup is None else (setup, self._watched, frozenset(self._freezer.stand_ins))
-
-    def _copy(self, stack: Stack, recipe: Recipe) -> list[Any]:
-        """Fill the layers. Returns what the functions among their attributes have captured."""
-        recipe.constants.begin()
-        copier, position = Freezer(recipe.dice, copies_functions=True, constants=recipe.constants), 0
-        for value in recipe.sentinels:
-            copier.pin(value, value, id(value))
-        for layer in stack.layers:
-            # A wrapper that is left out is replaced by the next layer inside it.
-            copier.pin(layer, self.layers[position], id(layer))
-            position += layer is stack.simulated[position]
-        real, contents = stack.simulated[-1], []
-        self.engine.prepare(real, self.base, copier, recipe.reach)
-        for layer in stack.simulated:
-            left_out = DESCRIPTIONS | (self.engine.owns(real) if layer is real else set())
-            contents.append(
-                {name: value for name, value in attributes_of(layer).items() if name not in left_out}
-            )
-        try:
-            copies, state = copier.thaw(
-                copier.freeze((contents, None if self.hooked is None else self.hooked.get_state()))
-            )
-        except Exception as error:
-            owners = zip(stack.simulated, contents, strict=True)
-            names = [
-                f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)
-            ]
-            raise SimulatorError(
-                f"{', '.join(names) or 'the state'} cannot be copied ({error}). {REMEDY}"
-            ) from error
-        for layer, original, attributes in zip(self.layers, stack.simulated, copies, strict=True):
-            described = {
-                name: value for name, value in attributes_of(original).items() if name in DESCRIPTIONS
-            }
-            for name, value in (attributes | described).items():
-                set_attribute(layer, name, value)
-        for name, value in (
-            ("render_mode", None),
-            ("_np_random", recipe.dice.generator),
-            ("_np_random_seed", -1),
-        ):
-            set_attribute(self.base, name, value)
-        self.engine.attach(real, self.base, copier)
-        if self.hooked is not None:
-            self.hooked = hooked_layer(self.layers)
-            self._set_state(state, [dict(attributes_of(layer)) for layer in self.layers])
-        return [(function.__closure__, function.__defaults__) for function in copier.functions]
-
-    def _set_state(self, state: Any, attributes: list[dict[str, Any]]) -> None:
-        """Call the hook. It may overwrite attributes of which `attributes` has the true values."""
-        self.hooked.set_state(state)
-        for layer, values in zip(self.layers, attributes, strict=True):
-            for name, value in values.items():
-                if type(value) in ATOMS:
-                    set_attribute(layer, name, value)
 
     def _fix(self, value: Any, label: str) -> None:
         """Share `value` between all snapshots, unwatched."""
@@ -341,7 +260,7 @@ class Replica:
         if self.hooked is None:
             self.engine.load(self.base, snapshot.engine_state)
         else:
-            self._set_state(self._restore(snapshot.engine_state), snapshot.attributes)
+            set_state(self.hooked, self.layers, self._restore(snapshot.engine_state), snapshot.attributes)
 
     def engine_state(self, snapshot: Snapshot) -> Any:
         """What the engine or the hook gave for `snapshot`."""

@@ -17,7 +17,8 @@ from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.files import Files
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.outside import Outside
-from stepswarm.envs.simulators.copy.replica import Place, Recipe, Replica, Snapshot
+from stepswarm.envs.simulators.copy.recipe import Place, Recipe
+from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags
 

@@ -10,7 +10,8 @@ from stepswarm.envs.inspection.reach import attributes_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Info, SimulatorError
 from stepswarm.envs.simulators.copy.features import stack_features
-from stepswarm.envs.simulators.copy.replica import DESCRIPTIONS, REMEDY, Replica, Snapshot
+from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS, REMEDY
+from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.envs.simulators.copy.stepper import CLOSURE, Move, Stepper, Transition, blame
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.simulation.actions import ActionCodec

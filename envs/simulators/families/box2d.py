@@ -201,7 +201,7 @@ class Box2DEngine(Engine):
         """From where to where a player knows the ground: by lidar; or the pad, and what a lander has met."""
         if hasattr(env, "hull"):
             return -math.inf, env.hull.position.x + LIDAR_RANGE
-        (x, y), legs = env.lander.position, self.wrapped.unwrapped.legs
+        (x, y), legs = env.lander.position, vars(self.wrapped.unwrapped)["legs"]
         if y < env.helipad_y + LEG_REACH or any(leg.ground_contact for leg in legs):
             return min(env.helipad_x1, x - 2 * LEG_REACH), max(env.helipad_x2, x + 2 * LEG_REACH)
         return env.helipad_x1, env.helipad_x2

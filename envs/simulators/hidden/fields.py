@@ -25,7 +25,7 @@ from stepswarm.envs.inspection.reach import (
 )
 from stepswarm.envs.simulators.copy.dice import is_generator
 from stepswarm.envs.simulators.copy.freezer import SHARED
-from stepswarm.envs.simulators.copy.replica import DESCRIPTIONS
+from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS
 from stepswarm.planner.support.arrays import Flags, Floats
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.

@@ -9,7 +9,8 @@ import numpy as np
 from stepswarm.envs.inspection.reach import Reach
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Options, SimulatorError
-from stepswarm.envs.simulators.copy.replica import Place, Snapshot
+from stepswarm.envs.simulators.copy.recipe import Place
+from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper, is_write_to_constant, until_fresh
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.fields import Path

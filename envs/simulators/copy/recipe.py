@@ -1,0 +1,77 @@
+"""Making a private copy of an env and its wrappers."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepswarm.envs.inspection.reach import Reach, attributes_of, set_attribute
+from stepswarm.envs.inspection.wrappers import Stack
+from stepswarm.envs.simulators.base import SimulatorError
+from stepswarm.envs.simulators.copy.buffers import Constants
+from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer, set_state
+
+Place = tuple[int, str]  # A layer's position, and the name of one of its attributes.
+DESCRIPTIONS = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_metadata"})
+REMEDY = "Give the env get_state() and set_state(state), or register a simulator: see docs/your-own-env.md."
+
+
+@dataclass
+class Recipe:
+    """How to copy one env.
+
+    Attributes:
+        sentinels: Objects that the env's code names, so that a copy must hold the very same.
+        changing: Places that steps are known to modify in place; or None to assume no constants.
+        conceals: Whether the engine is to take out the secrets that it knows of.
+    """
+
+    engine: Engine
+    dice: Dice
+    constants: Constants
+    changing: set[Place] | None
+    conceals: bool = True
+    reach: Reach = field(init=False)
+    sentinels: list[Any] = field(default_factory=list)
+
+
+def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
+    """Make the empty `layers` copies of `stack.simulated`. Returns what their functions have captured."""
+    engine, base = recipe.engine, layers[-1]
+    hooked = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
+    recipe.constants.begin()
+    copier, position = Freezer(recipe.dice, copies_functions=True, constants=recipe.constants), 0
+    for value in recipe.sentinels:
+        copier.pin(value, value, id(value))
+    for layer in stack.layers:
+        # A wrapper that is left out is replaced by the next layer inside it.
+        copier.pin(layer, layers[position], id(layer))
+        position += layer is stack.simulated[position]
+    real, contents = stack.simulated[-1], []
+    engine.prepare(real, base, copier, recipe.reach)
+    for layer in stack.simulated:
+        left_out = DESCRIPTIONS | (engine.owns(real) if layer is real else set())
+        contents.append({name: value for name, value in attributes_of(layer).items() if name not in left_out})
+    try:
+        copies, state = copier.thaw(copier.freeze((contents, None if hooked is None else hooked.get_state())))
+    except Exception as error:
+        owners = zip(stack.simulated, contents, strict=True)
+        names = [f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)]
+        raise SimulatorError(
+            f"{', '.join(names) or 'the state'} cannot be copied ({error}). {REMEDY}"
+        ) from error
+    for layer, original, attributes in zip(layers, stack.simulated, copies, strict=True):
+        described = {name: value for name, value in attributes_of(original).items() if name in DESCRIPTIONS}
+        for name, value in (attributes | described).items():
+            set_attribute(layer, name, value)
+    for name, value in (
+        ("render_mode", None),
+        ("_np_random", recipe.dice.generator),
+        ("_np_random_seed", -1),
+    ):
+        set_attribute(base, name, value)
+    engine.attach(real, base, copier)
+    if hooked is not None:
+        set_state(hooked_layer(layers), layers, state, [dict(attributes_of(layer)) for layer in layers])
+    return [(function.__closure__, function.__defaults__) for function in copier.functions]
