@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 from scipy.special import stdtrit
 
 from stepswarm.envs.programs.data import Data
@@ -50,7 +50,7 @@ class Estimator:
         sizes = np.linalg.norm(self._slopes(model), axis=0)
         scales = np.divide(unit, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
         with np.errstate(all="ignore"):
-            found = least_squares(
+            found = scipy.optimize.least_squares(
                 lambda step: self._residuals(model.at(start + scales * step)) / unit, np.zeros(len(start)),
                 lambda step: self._slopes(model.at(start + scales * step)) * scales / unit,
                 ftol=1e-13, xtol=1e-10, gtol=1e-10, max_nfev=max(5, min(60, 10**6 // self._data.n_rows)),

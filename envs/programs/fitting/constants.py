@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import leastsq
+import scipy
 
 from stepswarm.envs.programs.fitting.views import View
 from stepswarm.envs.programs.listing import Builder, Instruction, Listing, Operand, is_simple
@@ -99,7 +99,7 @@ def fit_constants(listing: Listing, view: View, *, all_free: bool = False, effor
 
     # The full output keeps SciPy from warning when it stops early. Its covariance may overflow, unread.
     with np.errstate(all="ignore"):
-        leastsq(
+        scipy.optimize.leastsq(
             residuals, constants[free], Dfun=jacobian, col_deriv=True, full_output=True,
             ftol=1e-4, xtol=1e-15, maxfev=effort, factor=1.0,
         )  # fmt: skip
