@@ -239,13 +239,17 @@ def test_ground_that_has_not_been_sensed_is_known_only_if_granted(name, sees):
         fixed = (body for body in world.bodies if body.mass == 0)
         return sorted(sorted(fixture.shape.vertices) for body in fixed for fixture in body.fixtures)
 
-    env = start(make("Box2D", name), 1)
-    real, copied = env.unwrapped, make_simulator(env, sees=sees).capture().state[0].replica.base
-    near, left, right = ground(real.world), *((8, 12) if "Lander" in name else (0, real.hull.position.x + 5))
-    assert (ground(copied.world) == near) == (sees == "state")
-    assert all(edge in ground(copied.world) for edge in near if left <= edge[0][0] and edge[1][0] <= right)
-    far = [edge for edge in ground(copied.world) if edge[0][0] > right + 1 or edge[1][0] > right + 2]
-    assert all(first[1] == last[1] for first, last in far) == (sees == "shown")
+    env, copies = start(make("Box2D", name), 1), []
+    world, shown = env.unwrapped.world, (8, 12) if "Lander" in name else (0, 9)
+    for height in (4.0, 5.0):
+        hill = world.CreateStaticBody()
+        hill.CreateEdgeFixture(vertices=[(17, height), (18, height)])
+        copies.append(ground(make_simulator(env, sees=sees).capture().state[0].replica.base.world))
+        world.DestroyBody(hill)
+    assert (copies[0] == copies[1]) == (sees == "shown")
+    near = [edge for edge in ground(world) if shown[0] <= edge[0][0] and edge[1][0] <= shown[1]]
+    assert near
+    assert all(edge in copies[0] for edge in near)
 
 
 def test_blackjack_does_not_see_the_face_down_card():
