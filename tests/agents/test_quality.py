@@ -119,6 +119,14 @@ def test_a_balanced_cart_does_not_drift_towards_the_edge():
 
 
 @pytest.mark.slow
+def test_a_small_budget_makes_headway_towards_a_goal_that_it_cannot_see():
+    def play(**settings):
+        return mean_return(gym.make("Acrobot-v1"), range(8), budget=512, **settings)
+
+    assert play() > play(without="homing") + 30
+
+
+@pytest.mark.slow
 def test_more_budget_helps():
     returns = [mean_return(gym.make("Acrobot-v1"), range(4), budget=budget) for budget in (512, 4096, 32_768)]
     assert returns[0] + 20 < returns[1] < returns[2] - 5
