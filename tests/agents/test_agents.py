@@ -49,6 +49,7 @@ for env in gym.make("Pendulum-v1"), gym.make("CliffWalkingSlippery-v1"), gym.mak
 """
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_episode_in_a_new_process(tmp_path):
     here = {}
     exec(PLAY, here)

@@ -37,6 +37,7 @@ def test_the_plan_in_a_plane_is_where_the_real_env_goes_and_the_bars_are_the_vot
     assert f"depth {decision.depth}" in drawn(figure, "evidence")[0].get_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

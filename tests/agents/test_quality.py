@@ -165,6 +165,7 @@ def test_the_graph_stays_within_its_bound_and_play_goes_on(monkeypatch):
     assert agent._planner._graph._graph.sizes[graphs.NODES] < 24
 
 
+@pytest.mark.slow
 def test_polishing_removes_most_of_the_error_in_several_continuous_actions():
     env = gym.make("Regulator-v0")
     rough, polished = (

@@ -125,6 +125,7 @@ def test_many_walkers_do_not_shorten_the_horizon_of_continuous_actions():
     assert decisions("Pendulum-v1", 1, n_walkers=1000, step_epochs=10)[0][3] == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["CartPole-v1", "Taxi-v4"])
 @pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_memory_does_not_grow(name, count):

@@ -145,6 +145,7 @@ def test_an_atari_game_is_scored_whole():
     assert returns(lambda: atari.AtariWrapper(gym.make(name)), episodes=1) == true > [50]
 
 
+@pytest.mark.slow
 def test_an_agent_plays_through_wrappers_of_its_own_and_is_scored_beneath_them():
     def doubled(env):
         own = wrappers.TransformAction(

@@ -196,6 +196,7 @@ def test_other_weights_or_another_map_are_played_again(tmp_path):
         assert found.rows()[0]["lengths"] == [len(row) - 1] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "exit_code"), [("SIGKILL", -9), ("SIGINT", 130)])
 def test_the_command_resumes_after_a_signal(tmp_path, capsys, sent, exit_code):
     line = ["compare", "contestants:Accident-v0", "--agents", "random", "--out", str(tmp_path), "--json"]

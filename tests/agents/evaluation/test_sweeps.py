@@ -40,6 +40,7 @@ def test_a_bad_sweep_names_its_cause(options, message):
         compare("Pendulum-v1", "cem", **options, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_learning_curve_rises_and_is_written_in_every_format(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     line = "compare FrozenLake-v1(is_slippery=false) --agents q-learning random --sweep training_steps=5,1e4"

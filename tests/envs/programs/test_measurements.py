@@ -28,6 +28,7 @@ def saturation(x, a=12.0, b=4.7):
     return a * x / (b + x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("law", "shift", "n_constants"),
     [

@@ -126,6 +126,7 @@ def test_duplicates_take_a_step_but_no_register():
     assert steps[-1][2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "settings"), [("Blobs", {"cull": True}), ("Parity", {})])
 def test_the_agent_learns_to_classify(name, settings):
     env = gym.make(f"stepswarm/Program{name}-v0", **({"n_bits": 5} if name == "Parity" else {}))

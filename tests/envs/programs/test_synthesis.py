@@ -112,6 +112,7 @@ def test_a_walkers_loss_is_that_of_its_program_run_afresh_and_nothing_in_it_is_d
         assert len(listing.instructions) == state["n_kept"]
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [kind(None, max_rounds=1, random_state=0) for kind in (ProgramRegressor, ProgramClassifier)]
 )

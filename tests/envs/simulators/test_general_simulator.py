@@ -198,6 +198,7 @@ def test_an_unfaithful_copy_is_refused_and_the_env_is_unharmed(kind, message):
         assert env.step(0)[1] == 1
 
 
+@pytest.mark.slow
 def test_a_large_attribute_that_changes_only_rarely_is_still_not_shared():
     class Coins(Counter):
         def start(self):

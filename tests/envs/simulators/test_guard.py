@@ -26,6 +26,7 @@ def drive(plant, act, steps=400):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"), [(StepSwarmAgent, {}), (MPPIAgent, {"horizon": 128, "budget": 2048})]
 )
@@ -49,6 +50,7 @@ def car(observations, actions):
     return np.stack([position, velocity], axis=1), 100 * arrived - 0.1 * actions[:, 0] ** 2, arrived
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_reset", [False, True])
 def test_a_model_needs_only_the_spaces_of_its_env(is_reset):
     spaces = gym.make(CAR)

@@ -104,6 +104,7 @@ def test_value_is_not_added_past_the_time_limit():
     assert first_decision(env, model=slide, value=lambda positions: 100 * positions[:, 0]).action == -1
 
 
+@pytest.mark.slow
 def test_a_policy_finds_a_needle_and_a_bad_one_is_overruled():
     def needle(positions, actions):
         return positions, actions[:, 0] == np.float32(0.123)
@@ -113,6 +114,7 @@ def test_a_policy_finds_a_needle_and_a_bad_one_is_overruled():
     assert mean_return(Rig(), [0], max_steps=10, model=slide, policy=np.ones_like, budget=4096) > -13
 
 
+@pytest.mark.slow
 def test_a_random_model_is_repeatable_and_not_fooled():
     def gamble(positions, actions, rng):
         stakes = np.where(rng.random(len(positions)) < 0.3, 10, -10)

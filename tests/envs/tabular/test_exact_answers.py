@@ -25,6 +25,7 @@ def random_arrays(seed, n_states=6, n_actions=3):
     return transitions, rng.normal(size=(n_states, n_actions))
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 999),
     st.sampled_from([0.01, 0.5, 0.9, 0.999]),

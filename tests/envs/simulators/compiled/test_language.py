@@ -100,6 +100,7 @@ def assert_generated_step_agrees(lines, folder):
 STEPS = st.lists(st.recursive(SIMPLE, compound, max_leaves=3), min_size=2, max_size=4)
 
 
+@pytest.mark.slow
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(STEPS)
 def test_generated_steps_agree_with_python(tmp_path, lines):
