@@ -124,12 +124,13 @@ def test_compilation_is_announced_once_and_only_when_it_happens(capsys):
 
 @pytest.mark.slow
 def test_the_benchmarks_run_in_miniature(capsys, monkeypatch):
-    monkeypatch.setattr(quality, "CONTROL", {"MountainCar-v0": (1, 0)})
-    monkeypatch.setattr(quality, "TOY_TEXT", {"CliffWalking-v1": (1, -13)})
+    monkeypatch.setattr(quality, "CONTROL", {"MountainCar-v0": 1})
+    monkeypatch.setattr(quality, "TABULAR", {"CliffWalking-v1": 1})
     monkeypatch.setattr(budgets, "BUDGETS", (512,))
     monkeypatch.setattr(ablation, "TASKS", {"Acrobot": ("Acrobot-v1", 1, {"max_episode_steps": 5})})
-    assert quality.main(["--episodes", "1"]) == 1
-    assert [line.split()[-2] for line in capsys.readouterr().out.splitlines()[2:5]] == ["NO", "yes", "yes"]
+    quality.main(["--episodes", "1"])
+    cliff = capsys.readouterr().out.splitlines()[3]
+    assert cliff.replace("|", " ").split() == ["CliffWalking-v1", "1", "-13", "-13"]
     budgets.main(["--episodes", "1"])
     ablation.main([])
     speed.main(["CartPole-v1", "--seconds", "0.01"])
