@@ -26,6 +26,9 @@ FRAMEWORKS = ("gymnasium", "stepswarm")  # Of these, only the modules of the env
 SAMPLED_ITEMS = 64  # Of a container. The rest are taken to be of the same classes.
 ADDING = ("append", "add", "extend", "write", "writerow")
 GETTING = ("LOAD_ATTR", "LOAD_METHOD")
+NAMING = frozenset([*dis.hasname, *dis.hasconst])
+LEAVING = ("JUMP", "RETURN", "RAISE", "RERAISE")
+RENDERING = ("self", "render_mode", "human", "==")
 BY_NAME = ("setattr", "delattr", "__setattr__", "globals", "vars", "__dict__", "exec")
 MISSING: Any = object()
 
@@ -213,11 +216,11 @@ class Mentions(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _mentions(code: types.CodeType) -> Mentions:
-    codes, texts = [code], []
+    codes = [code]
     for each in codes:
         codes += [constant for constant in each.co_consts if isinstance(constant, types.CodeType)]
-        texts += [constant for constant in each.co_consts if isinstance(constant, str)]
-    instructions = [instruction for each in codes for instruction in dis.get_instructions(each)]
+    instructions = [instruction for each in codes for instruction in _unless_rendering(each)]
+    texts = [each.argval for each in instructions if each.opcode in NAMING and isinstance(each.argval, str)]
 
     def operands(*operations: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
@@ -238,7 +241,7 @@ def _mentions(code: types.CodeType) -> Mentions:
             if not (is_indexed or (following[0].opname in GETTING and following[0].argval == "get")):
                 handled.add(load.argval)
     return Mentions(
-        frozenset([*filter(str.isidentifier, texts), *(name for each in codes for name in each.co_names)]),
+        frozenset(filter(str.isidentifier, texts)),
         frozenset(operands("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL")),
         operands("LOAD_GLOBAL", "STORE_GLOBAL"),
         operands("IMPORT_NAME"),
@@ -246,6 +249,22 @@ def _mentions(code: types.CodeType) -> Mentions:
         frozenset(read),
         frozenset(handled),
     )
+
+
+def _unless_rendering(code: types.CodeType) -> list[dis.Instruction]:
+    """All but the straight run after `if self.render_mode == "human":`, which no copy enters."""
+    kept, is_skipping = list[dis.Instruction](), False
+    for each in dis.get_instructions(code):
+        is_skipping = is_skipping and not (
+            each.is_jump_target or any(word in each.opname for word in LEAVING)
+        )
+        if is_skipping:
+            continue
+        kept.append(each)
+        if "POP_JUMP" in each.opname and each.opname.endswith("IF_FALSE"):
+            is_plain = not any(earlier.is_jump_target for earlier in kept[-4:])
+            is_skipping = is_plain and tuple(earlier.argval for earlier in kept[-5:-1]) == RENDERING
+    return kept
 
 
 def module_of(value: Any) -> str:

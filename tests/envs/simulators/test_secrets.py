@@ -19,6 +19,7 @@ from secret_envs import (
     Kiosk,
     Load,
     Season,
+    Toy,
     bits,
     redraw_number,
     shuffled,
@@ -284,3 +285,39 @@ def test_a_series_is_found_behind_an_info_whose_length_follows_the_action():
 
     with pytest.raises(SimulatorError, match="gains is a recorded series"):
         StepSwarmAgent(env := Trader()).act(*env.reset(seed=0))
+
+
+class Costume(Toy):
+    """Its colour is only drawn on the screen."""
+
+    def start(self):
+        self.colour = int(self.np_random.integers(2))
+
+    def draw(self):
+        return self.colour
+
+    def pay(self, action):
+        if self.render_mode == "human":
+            self.draw()
+        return action
+
+
+class Peek(Costume):
+    def pay(self, action):
+        if action or self.render_mode == "human":
+            action = 2 * self.draw() - 1
+        return action
+
+
+class Afterwards(Costume):
+    def pay(self, action):
+        if self.render_mode == "human":
+            self.draw()
+        return action * (2 * self.draw() - 1)
+
+
+def test_what_only_the_screen_shows_is_no_secret():
+    assert mean_return(Costume(), [0], budget=256) == DAYS
+    for kind in (Peek, Afterwards):
+        with pytest.raises(SimulatorError, match="colour is drawn by reset"):
+            first_decision(kind())
