@@ -26,6 +26,7 @@ from stepswarm.envs.inspection.reach import (
 from stepswarm.envs.simulators.copy.dice import is_generator
 from stepswarm.envs.simulators.copy.freezer import SHARED
 from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS
+from stepswarm.envs.simulators.hidden.codes import code_of, stable_hash
 from stepswarm.planner.support.arrays import Flags, Floats
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.
@@ -174,7 +175,7 @@ def read(value: Any, digest: Callable[[Any], Hashable]) -> Table:
     values = np.atleast_1d(_entries(value))
     if values.dtype.kind in "biuf":
         return Table(values, values)
-    codes = [hash(digest(entry)) % 2**52 for entry in values.ravel().tolist()]
+    codes = [code_of(entry, digest(entry)) for entry in values.ravel().tolist()]
     return Table(values, np.array(codes, dtype=np.int64).reshape(values.shape))
 
 
@@ -331,7 +332,8 @@ def flatten(value: Any) -> Floats:
     numbers = np.ravel(_entries(value))
     if numbers.dtype.kind not in "biuf":
         return np.array(
-            [hash(entry) % 2**52 if type(entry) in ATOMS else 0 for entry in numbers.tolist()], dtype=float
+            [stable_hash(entry) % 2**52 if type(entry) in ATOMS else 0 for entry in numbers.tolist()],
+            dtype=float,
         )
     if numbers.size > 16 * FOLDED:
         # A large picture is folded, with weights that keep a moved object from cancelling out.

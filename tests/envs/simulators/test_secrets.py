@@ -2,6 +2,8 @@
 
 import copy
 import json
+import os
+import subprocess
 import sys
 
 import gymnasium as gym
@@ -317,7 +319,31 @@ class Afterwards(Costume):
 
 
 def test_what_only_the_screen_shows_is_no_secret():
-    assert mean_return(Costume(), [0], budget=256) == DAYS
+    simulator = make_simulator(env := Costume())
+    simulator.capture(*env.reset(seed=0))
+    assert simulator.hidden == {}
     for kind in (Peek, Afterwards):
         with pytest.raises(SimulatorError, match="colour is drawn by reset"):
             first_decision(kind())
+
+
+DEAL = """
+from secret_envs import Card, cards, shuffled
+from stepswarm.agents import StepSwarmAgent
+
+for kind in (str, lambda rank: (str(rank), None), lambda rank: Card("red", rank)):
+    deck = [kind(rank) for rank in range(60)]
+    env = cards(lambda env: shuffled(env, list(deck)), lambda env: deck.index(env.cards[env.t]) % 2)()
+    agent = StepSwarmAgent(env, seed=0, budget=2048, simulator="copy")
+    agent.act(*env.reset(seed=0))
+    print(agent.last_decision.simulated_steps, agent.last_decision.expected_return)
+"""
+
+
+@pytest.mark.slow
+def test_a_deck_of_words_is_dealt_alike_in_every_process():
+    def deal(salt):
+        variables = os.environ | {"PYTHONHASHSEED": salt, "PYTHONPATH": os.pathsep.join(sys.path)}
+        return subprocess.check_output([sys.executable, "-c", DEAL], env=variables, text=True)
+
+    assert deal("1") == deal("2") != ""
