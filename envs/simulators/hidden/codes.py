@@ -14,9 +14,16 @@ from stepswarm.envs.inspection.reach import ATOMS, SAMPLED_ITEMS, attributes_of
 LEADING, TRAILING = 2**24, 2**28  # Together they fit in a float.
 
 
-def code_of(value: Any, digest: Hashable) -> int:
-    """Equal where `digest` is. The leading bits, which decide the order, are the same in every process."""
-    return stable_hash(value) % LEADING * TRAILING + hash(digest) % TRAILING
+class Codes:
+    """Equal just where digests are. The leading bits, which give the order, are alike in every process."""
+
+    def __init__(self) -> None:
+        self._given: dict[int, int] = {}
+
+    def of(self, value: Any, digest: Hashable) -> int:
+        if (key := hash(digest)) not in self._given:
+            self._given[key] = stable_hash(value) % LEADING * TRAILING + hash((key,)) % TRAILING
+        return self._given[key]
 
 
 def stable_hash(value: Any, depth: int = 3) -> int:

@@ -6,7 +6,7 @@ import sys
 import types
 import uuid
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from stepswarm.envs.inspection.reach import (
 from stepswarm.envs.simulators.copy.dice import is_generator
 from stepswarm.envs.simulators.copy.freezer import SHARED
 from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS
-from stepswarm.envs.simulators.hidden.codes import code_of, stable_hash
+from stepswarm.envs.simulators.hidden.codes import stable_hash
 from stepswarm.planner.support.arrays import Flags, Floats
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.
@@ -170,12 +170,12 @@ def name_of(roots: Roots, path: Path) -> str:
     return name
 
 
-def read(value: Any, digest: Callable[[Any], Hashable]) -> Table:
+def read(value: Any, code: Callable[[Any], int]) -> Table:
     """A field's entries, in at least one dimension."""
     values = np.atleast_1d(_entries(value))
     if values.dtype.kind in "biuf":
         return Table(values, values)
-    codes = [code_of(entry, digest(entry)) for entry in values.ravel().tolist()]
+    codes = [code(entry) for entry in values.ravel().tolist()]
     return Table(values, np.array(codes, dtype=np.int64).reshape(values.shape))
 
 

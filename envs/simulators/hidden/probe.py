@@ -14,6 +14,7 @@ from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper, is_write_to_constant
 from stepswarm.envs.simulators.copy.verification import random_action
 from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden.codes import Codes
 from stepswarm.envs.simulators.hidden.fields import Path, Table
 from stepswarm.envs.simulators.hidden.tape import PATCHES, Site, Tape, TapedDice
 from stepswarm.planner.support.arrays import Flags, Floats
@@ -74,6 +75,7 @@ class Probe:
         self.stepper.recipe.conceals = False
         self._constant_sites: set[Site] = set()
         self._reset_keywords: dict[str, Any] = {}
+        self._codes = Codes()
 
     def refresh(self, *, needs_reset: bool = True) -> None:
         self.replica = self.stepper.replicate(needs_reset=needs_reset)
@@ -118,11 +120,14 @@ class Probe:
     def read(self, snapshot: Snapshot | None, paths: Iterable[Path]) -> Tables:
         roots, tables = self.roots(snapshot), {}
         for path in paths:
-            table = fields.read(fields.get(roots, path), self.replica.digest)
+            table = fields.read(fields.get(roots, path), self._code)
             # An engine's arrays, and those outside the env, are not ours to keep.
             is_lent = type(path[0]) is not int and table.values.flags.writeable
             tables[path] = Table(table.values.copy(), table.codes.copy()) if is_lent else table
         return tables
+
+    def _code(self, entry: Any) -> int:
+        return self._codes.of(entry, self.replica.digest(entry))
 
     def calibrate(self) -> None:
         """Find out how `reset` can be called, and which of its generators are seeded alike each time.
