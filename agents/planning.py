@@ -18,6 +18,7 @@ from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info, Options, StaleRoot
 from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
+from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
 from stepswarm.envs.simulators.model import ModelSimulator
@@ -90,8 +91,14 @@ class PlanningAgent(Agent):
         observes = any(each is not None for each in (policy, value, plant.sync)) or callable(
             plant.constraints
         )
-        options = dataclasses.replace(options, observes=observes, horizon=settings.horizon)
-        self._plant, self._twin = plant, None if plant.sync is None else Twin(env, plant.sync, plant.adapt)
+        keeps_history = settings.history is not None
+        options = dataclasses.replace(
+            options, observes=observes, horizon=settings.horizon, keeps_history=keeps_history
+        )
+        self._plant, self._twin = (
+            plant,
+            None if plant.sync is None else Twin(env, plant.sync, plant.adapt, options.is_isolated),
+        )
         self.settings, self._options, self._workers = settings, options, workers
         self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
         self._model, self._advice, self._watch = model, (policy, value), Watch()
@@ -229,14 +236,21 @@ class PlanningAgent(Agent):
             is_unknown = outlook is not None and elapsed is not None and elapsed == outlook.root.elapsed
             if not is_unknown:
                 raise ValueError("the env has secrets, so evaluate() needs obs, to know what has been shown")
-        if outlook is None or not is_unknown:
+        if outlook is not None and is_unknown:
+            return self._what_if(outlook, actions).plan(scenarios)
+        if self._is_outdated():
+            self._rebuild(self._next_seed)
+        while True:
             self._simulator.root_observation = obs
             root = self._simulator.capture(obs, info).within(self.settings.horizon)
             simulator = self._limited.unconstrained().frozen()
-            outlook = Outlook(
+            present = Outlook(
                 simulator, simulator.enter(root), Intention(None, 0), outlook and outlook.limits
             )
-        return self._what_if(outlook, actions).plan(scenarios)
+            try:
+                return self._what_if(present, actions).plan(scenarios)
+            except StaleRoot:
+                continue
 
     def _what_if(self, outlook: Outlook, actions: Sequence[Any]) -> Outlook:
         """`outlook`, for `actions` as they are, with no repair."""
@@ -269,13 +283,18 @@ class PlanningAgent(Agent):
     def _capture(self, obs: Any, info: Info | None, budget: int) -> tuple[Root, int]:
         """The env's present state, in a checked simulator; and the steps that the checks took."""
         simulator, guard = self._simulator, self._guard
-        spent, simulator.root_observation = simulator.verify(budget, obs, info), obs
-        root = simulator.capture(obs, info)
+        simulator.root_observation = obs
+        root, spent = simulator.verified_root(budget, obs, info)
         try:
             guard.review(simulator, root, obs, info, budget - spent)
-        except WrongSimulator:
-            self._is_fast, spent = False, spent + guard.steps
-            self._rebuild(self._next_seed)
+        except WrongSimulator as error:
+            spent += guard.steps
+            if isinstance(simulator, CompilingSimulator):
+                simulator.give_up(f"The compiled step differs from the env's: {error}.")
+                self._planner.reset()
+            else:
+                self._is_fast = False
+                self._rebuild(self._next_seed)
             root, more = self._capture(obs, info, max(0, budget - spent))
             return root, spent + more
         if self._options.observes and root.observation is None:
@@ -302,3 +321,6 @@ class PlanningAgent(Agent):
 
     def close(self) -> None:
         self._simulator.close()
+        self._guard.close()
+        if self._twin is not None:
+            self._twin.close()

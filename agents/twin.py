@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ import numpy as np
 
 from stepswarm.envs.inspection.conventions import reset_env, step_env
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
-from stepswarm.envs.simulators.base import Env
+from stepswarm.envs.simulators.base import Env, StaleRoot
 from stepswarm.envs.simulators.choice import copy_class
+from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.features import stack_features
-from stepswarm.envs.simulators.copy.replica import Replica
 from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
+from stepswarm.envs.simulators.isolation.host import Host
+from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats
 
@@ -33,11 +36,11 @@ class Twin:
     So whatever is not measured, such as a clock or an order on its way, goes on as the model predicts.
     """
 
-    def __init__(self, env: Env, sync: Sync, adapt: Mapping[str, Any] | None) -> None:
+    def __init__(self, env: Env, sync: Sync, adapt: Mapping[str, Any] | None, is_isolated: bool) -> None:
         if not callable(sync):
             raise TypeError(f"sync must be a function (twin, obs), not {sync!r}")
         self._env, self._sync = env, sync
-        self.fit = None if adapt is None else ParameterFit(env, adapt)
+        self.fit = None if adapt is None else ParameterFit(env, adapt, is_isolated)
         self._n_steps, self._has_begun = 0, False
         self._seed: int | None = None
 
@@ -74,6 +77,10 @@ class Twin:
             self._begin()
         self._sync(self._env, copy.deepcopy(observation))
 
+    def close(self) -> None:
+        if self.fit is not None:
+            self.fit.close()
+
     def _begin(self) -> None:
         # A twin that the user has reset, perhaps with options, is left as it is.
         stack = read_stack(self._env)
@@ -84,9 +91,9 @@ class Twin:
 
 
 class Transition(NamedTuple):
-    """A copy of the twin as it was set, the action that followed, and what was then measured."""
+    """The number of a copy of the twin as it was set, the action that followed, and what was then measured."""
 
-    start: Replica
+    start: int
     action: Any
     measured: Floats
 
@@ -98,7 +105,7 @@ class ParameterFit:
         values: By name, the present ones.
     """
 
-    def __init__(self, env: Env, adapt: Mapping[str, Any]) -> None:
+    def __init__(self, env: Env, adapt: Mapping[str, Any], is_isolated: bool) -> None:
         if not isinstance(adapt, Mapping) or not adapt:
             raise TypeError(f"adapt must be a dict from names to (low, high), not {adapt!r}")
         self._env, self._bounds = env, np.array([_read_bounds(*each) for each in adapt.items()]).T
@@ -108,43 +115,52 @@ class ParameterFit:
                 raise ValueError(
                     f"adapt: the twin's {name} is {value:g}, which is outside ({low:g}, {high:g})"
                 )
-        self._stepper = Stepper(
-            env, copy_class(env).engine_class(env), ActionCodec(sampling_space(env)), whole=True
-        )
-        self._stepper.recipe.conceals = False
+        self._engine_class = copy_class(env).engine_class
+        self._remote = Remote(env, self._engine_class(env), is_isolated=is_isolated)
+        self._n_starts = self._steps = self._generation = 0
         self.forget()
+
+    def close(self) -> None:
+        self._remote.close()
 
     def forget(self) -> None:
         self.values, self._transitions = dict(self._first), deque[Transition](maxlen=WINDOW)
         self.apply(read_stack(self._env).layers)
 
-    def apply(self, layers: list[Any], values: Floats | None = None) -> None:
-        for name, value in zip(self.values, self.values.values() if values is None else values, strict=True):
-            _write(_holder(layers, name), name.split("."), float(value))
+    def apply(self, layers: list[Any]) -> None:
+        _apply(layers, self.values)
 
     def note_start(self) -> None:
         """Copy the twin as it has been set, since `sync` may not give the same a second time."""
-        self._start = until_fresh(self._stepper.replicate)
+        self._n_starts += 1
+        self._remote.note_decision()
+        self._remote.call(_keep_start, self._engine_class, self._n_starts)
+        if self._remote.generation != self._generation:
+            self._generation = self._remote.generation
+            self._transitions.clear()  # Their copies were in an earlier child process.
 
     def learn(self, action: Any, observation: Any, budget: int) -> int:
         """Add the plant's last step, and fit within `budget`. Returns the steps simulated."""
+        self._transitions.append(
+            Transition(self._n_starts, copy.deepcopy(action), stack_features([observation])[0])
+        )
+        before, count = self._steps, budget // (DRAWS * (EVALUATIONS + 1) * (len(self.values) + 1))
+        if count > 0:
+            with suppress(StaleRoot):  # The child process has ended, as after Ctrl-C.
+                self._fit(list(self._transitions)[-count:])
+        return self._steps - before
+
+    def _fit(self, transitions: list[Transition]) -> None:
         from scipy.optimize import least_squares
 
-        stepper, (low, high) = self._stepper, self._bounds
-        self._transitions.append(
-            Transition(self._start, copy.deepcopy(action), stack_features([observation])[0])
-        )
-        before, count = stepper.steps, budget // (DRAWS * (EVALUATIONS + 1) * (len(low) + 1))
-        if count < 1:
-            return 0
-        transitions = list(self._transitions)[-count:]
+        low, high = self._bounds
         measured, start = (
             np.array([each.measured for each in transitions]),
             (list(self.values.values()) - low) / (high - low),
         )
 
         def errors(shares: Floats) -> Floats:
-            found = until_fresh(lambda: self._predict(transitions, low + shares * (high - low))) - measured
+            found = self._predict(transitions, low + shares * (high - low)) - measured
             return np.nan_to_num(found, posinf=0, neginf=0)
 
         # Each measured number counts by the size of its errors, so that a noisy one cannot drown the rest.
@@ -160,21 +176,42 @@ class ParameterFit:
             max_nfev=EVALUATIONS // 2,
         )
         self.values = dict(zip(self.values, (low + found.x * (high - low)).tolist(), strict=True))
-        return stepper.steps - before
 
     def _predict(self, transitions: list[Transition], values: Floats) -> Floats:
-        """(transitions, numbers) the observations, under the parameters `values`. The noise never varies."""
-        stepper, seen = self._stepper, []
-        n_draws = DRAWS if stepper.dice.used else 1
-        noise = np.random.default_rng(0).random((len(transitions), n_draws)).tolist()
-        with stepper.sandbox(0.0):
-            for (start, action, _), draws in zip(transitions, noise, strict=True):
-                for draw in draws:
-                    start.load(start.root)
-                    self.apply(start.layers, values)
-                    stepper.dice.roll(draw)
-                    seen.append(stack_features([stepper.step(start, copy.deepcopy(action))[0]])[0])
-        return np.asarray(np.reshape(seen, (len(transitions), n_draws, -1)).mean(axis=1))
+        named = dict(zip(self.values, values.tolist(), strict=True))
+        steps, predicted = self._remote.resume(_predict, [each[:2] for each in transitions], named)
+        self._steps += steps
+        return np.asarray(predicted)
+
+
+def _apply(layers: list[Any], values: dict[str, float]) -> None:
+    for name, value in values.items():
+        _write(_holder(layers, name), name.split("."), value)
+
+
+def _keep_start(host: Host, engine_class: type[Engine], number: int) -> None:
+    if "stepper" not in host.objects:
+        stepper = Stepper(host.env, engine_class(host.env), ActionCodec(sampling_space(host.env)), whole=True)
+        stepper.recipe.conceals = False
+        host.objects |= {"stepper": stepper, "starts": {}}
+    host.objects["starts"][number] = until_fresh(host.objects["stepper"].replicate)
+    host.objects["starts"].pop(number - WINDOW - 1, None)
+
+
+def _predict(host: Host, moves: list[tuple[int, Any]], values: dict[str, float]) -> tuple[int, Floats]:
+    """The steps simulated, and (moves, numbers) the observations under `values`. The noise never varies."""
+    stepper, seen = host.objects["stepper"], []
+    n_draws = DRAWS if stepper.dice.used else 1
+    noise = np.random.default_rng(0).random((len(moves), n_draws)).tolist()
+    with stepper.sandbox(0.0):
+        for (number, action), draws in zip(moves, noise, strict=True):
+            start = host.objects["starts"][number]
+            for draw in draws:
+                start.load(start.root)
+                _apply(start.layers, values)
+                stepper.dice.roll(draw)
+                seen.append(stack_features([stepper.step(start, copy.deepcopy(action))[0]])[0])
+    return len(seen), np.reshape(seen, (len(moves), n_draws, -1)).mean(axis=1)
 
 
 def _slopes(errors: Callable[[Floats], Floats], shares: Floats) -> Floats:

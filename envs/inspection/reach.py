@@ -23,6 +23,7 @@ ATOMS = frozenset(
 )
 STEPPING = ("step", "action_masks", "get_state", "set_state")
 FRAMEWORKS = ("gymnasium", "stepswarm")  # Of these, only the modules of the env's classes are followed.
+PLAIN_BASES = ("builtins", "abc", "enum", "typing", *FRAMEWORKS)  # These call no method that is not named.
 SAMPLED_ITEMS = 64  # Of a container. The rest are taken to be of the same classes.
 ADDING = ("append", "add", "extend", "write", "writerow")
 GETTING = ("LOAD_ATTR", "LOAD_METHOD")
@@ -68,6 +69,10 @@ class Binding(NamedTuple):
 class Reach:
     """All that the methods called `entries` of an env's `layers`, and any `others`, can reach.
 
+    Args:
+        thorough: Also take all members of the user's classes and modules that may be used without being
+            named: those that a library calls, as PyTorch calls `forward`, and those found by `getattr`.
+
     Attributes:
         names: The attributes, globals and strings that their code mentions.
         assigned: The attributes and globals that it assigns.
@@ -75,15 +80,23 @@ class Reach:
         read: Those that it loads for any purpose but to add to them.
         bindings: Those outside the env's own attributes: on classes, in modules and in closures.
         defaults: The default arguments and the attributes of its functions, by function.
+        functions: Those whose code was read, but for the closures that the env owns.
     """
 
     def __init__(
-        self, layers: list[Any], entries: Iterable[str] = STEPPING, others: Iterable[Any] = ()
+        self,
+        layers: list[Any],
+        entries: Iterable[str] = STEPPING,
+        others: Iterable[Any] = (),
+        *,
+        thorough: bool = False,
     ) -> None:
         self.names, self.assigned = set(entries), set[str]()
         self.modified, self.read, self._handled = set[str](), set[str](), set[str]()
         self.bindings: list[Binding] = []
         self.defaults: list[tuple[str, Any]] = []
+        self.functions: list[types.FunctionType] = []
+        self._is_thorough = thorough
         self._skipped = {"__init__", "__post_init__", "reset"} - self.names
         self._modules = {kind.__module__ for layer in layers for kind in type(layer).__mro__}
         self._packages = {package_of(name) for name in self._modules} - {*FRAMEWORKS}
@@ -127,11 +140,21 @@ class Reach:
     def _open(self, owner: Any) -> None:
         members = vars(owner) if isinstance(owner, type) else owner
         names = (self.names & members.keys()) | self.assigned
+        if self._is_thorough and self._has_unnamed_uses(owner):
+            names |= {name for name in members if name[:1] != "_" or callable(members[name])}
         if isinstance(owner, type):
             names |= {name for name in members if name[:2] == "__" and callable(members[name])}
             names -= self._skipped if issubclass(owner, gym.Env) else {"__dict__"}
         for name in sorted(names):
             self._bind(Binding(owner, name))
+
+    def _has_unnamed_uses(self, owner: Any) -> bool:
+        if not isinstance(owner, type):
+            return self._is_dynamic and is_users(owner.get("__name__"))
+        if not is_users(owner.__module__):
+            return False
+        bases = (base for base in owner.__mro__ if package_of(base.__module__) not in PLAIN_BASES)
+        return self._is_dynamic or not all(self.follows(base.__module__) for base in bases)
 
     def _bind(self, binding: Binding) -> None:
         if (key := (id(binding.owner), binding.name)) not in self._seen:
@@ -178,6 +201,8 @@ class Reach:
         if not self.follows(module):
             self._visit(vars(function).get("__wrapped__"), owned=owned)
             return
+        if not (owned and (function.__closure__ or "<" in function.__qualname__)):
+            self.functions.append(function)
         mentions = _mentions(function.__code__)
         self.names |= mentions.names
         self.assigned |= mentions.assigned

@@ -10,6 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from stepswarm.envs.inspection.reach import Reach
+from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.planner.simulation.actions import ARRAY_SPACES, ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats
@@ -17,6 +19,7 @@ from stepswarm.planner.support.extras import import_extra
 
 Function = Callable[..., Any]
 PLAIN_SPACES = (gym.spaces.Discrete, *ARRAY_SPACES)
+GLOBAL_DRAWS = ("random", "rvs")  # Code that names these may draw from the generator of NumPy or Python.
 EARLY_CHECKS = 16  # Calls. After those, one in twice as many each time.
 
 
@@ -119,6 +122,7 @@ class Adviser:
     def __call__(self, observations: list[Any], noise: float = 0.0, masks: Flags | None = None) -> Floats:
         """(observations, width). `noise` seeds the generators that it draws from, which are then put back."""
         with self._dice.batch(noise, learn=False):
+            self._dice.roll_all(noise)
             self._n_calls += 1
             if self._is_batched is None and (self._n_calls <= EARLY_CHECKS or self._n_calls.bit_count() == 1):
                 self._check(observations)
@@ -205,12 +209,14 @@ class Adviser:
 
 
 def borrowed_dice(function: Any) -> Dice:
-    """Dice that stand in for the global generators, and for any that `function` holds or names."""
-    owner, dice = getattr(function, "__self__", function), Dice()
-    held = list(getattr(owner, "__dict__", {}).values())
-    if inspect.isfunction(function) or inspect.ismethod(function):
-        names = inspect.getclosurevars(function)
-        held += [*names.nonlocals.values(), *names.globals.values()]
-    dice.borrow(held)
-    dice.borrows_globals = True
-    return dice
+    """Dice that borrow the generators which `function` holds or names. They leave all others alone."""
+    reach = Reach([], ("__call__", "forward"), [function])
+    held = [*reach.objects, *getattr(getattr(function, "__self__", function), "__dict__", {}).values()]
+    shared = dice.global_generators()
+    if not reach.names.isdisjoint(GLOBAL_DRAWS):
+        held += [dice.NUMPY_GLOBAL, dice.PYTHON_GLOBAL]
+    if dice.TORCH_GLOBAL in shared and ("torch" in reach.names or hasattr(function, "forward")):
+        held.append(shared[dice.TORCH_GLOBAL])
+    borrowed = Dice(for_env=False)
+    borrowed.borrow(held)
+    return borrowed

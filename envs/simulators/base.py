@@ -21,7 +21,7 @@ from stepswarm.planner.support.checks import check_flag, check_real
 Resample = Callable[[Any, np.random.Generator], object]
 Advise = Callable[[list[Any], float, Flags | None], Floats]  # Of observations, noise and masks.
 SEES = ("shown", "state")
-METHODS = ("auto", "compiled", "copy")
+METHODS = ("auto", "compiled", "copy", "unguarded")
 # What an agent saw, as a comparison reports it.
 OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
 ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
@@ -36,9 +36,10 @@ class Options:
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
         tensors: Whether the user's model, value and policy take PyTorch tensors.
-        simulator: "compiled" or "copy" forces that choice.
+        simulator: "compiled" or "copy" forces that choice. "unguarded" steps a copy in the user's process.
         observes: Whether `observe` must give just what the player would see, as a user's policy needs.
         horizon: The most steps that a check may get ahead of the env.
+        keeps_history: Whether the states of a search may be observed after the simulator has been closed.
     """
 
     sees: str = "shown"
@@ -48,6 +49,7 @@ class Options:
     simulator: str = "auto"
     observes: bool = False
     horizon: int | None = None
+    keeps_history: bool = False
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
@@ -57,7 +59,18 @@ class Options:
         check_real("tolerance", self.tolerance, minimum=0)
         check_flag("tensors", self.tensors)
         if self.simulator not in METHODS:
-            raise ValueError(f"simulator must be 'auto', 'compiled' or 'copy', not {self.simulator!r}")
+            raise ValueError(
+                f"simulator must be 'auto', 'compiled', 'copy' or 'unguarded', not {self.simulator!r}"
+            )
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether the env's code is run in a child process."""
+        return self.simulator != "unguarded"
+
+    @property
+    def forces_copy(self) -> bool:
+        return self.simulator in ("copy", "unguarded")
 
 
 class StaleRoot(Stale, SimulatorError):
@@ -166,6 +179,11 @@ class EnvSimulator(Simulator):
         self.random |= difference is not None
         self._verified = True
         return steps
+
+    def verified_root(self, budget: int, observation: Any, info: Info | None) -> tuple[Root, int]:
+        """`verify`, and then `capture`. Returns the root, and the steps simulated."""
+        steps = self.verify(budget, observation, info)
+        return self.capture(observation, info), steps
 
     def difference(self, expected: States, found: States) -> str | None:
         """How two states, each a batch of one, differ by more than rounding; or None."""

@@ -15,7 +15,7 @@ from stepswarm.envs.simulators.base import (
     StaleRoot,
 )
 from stepswarm.envs.simulators.choice import make_simulator
-from stepswarm.envs.simulators.guard import first_miss
+from stepswarm.envs.simulators.referee import first_miss
 from stepswarm.planner import Settings, StepSwarm
 
 CHECK_BUDGET = 8192

@@ -1,5 +1,7 @@
 """Which simulator an env gets."""
 
+from contextlib import closing
+
 import gymnasium as gym
 
 from stepswarm.envs.inspection.conventions import SimulatorError, require_env
@@ -7,6 +9,7 @@ from stepswarm.envs.inspection.reach import package_of
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
 from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
+from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.families.atari import AtariSimulator
 from stepswarm.envs.simulators.families.box2d import Box2DSimulator
@@ -22,6 +25,8 @@ from stepswarm.envs.simulators.families.toy_text import BlackjackSimulator, Grid
 from stepswarm.envs.simulators.functional.simulator import JaxSimulator
 from stepswarm.envs.simulators.general import GeneralSimulator, HookedSimulator
 from stepswarm.envs.simulators.hidden.secrets import draws_parameters
+from stepswarm.envs.simulators.isolation.host import Host
+from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.compiled import CompiledSimulator
 
@@ -84,7 +89,7 @@ def simulator_class(env: Env, *, fast: bool = True) -> type[EnvSimulator]:
 
 def allows_fast(env: Env, options: Options) -> bool:
     """False if the user wants a copy, or needs secrets or observations that a fast path cannot give."""
-    if options.resample is not None or options.simulator == "copy":
+    if options.resample is not None or options.forces_copy:
         return False
     if options.observes and not simulator_class(env).shows_player(env):
         return False
@@ -94,11 +99,17 @@ def allows_fast(env: Env, options: Options) -> bool:
         return True
     if simulator_class(env) not in FAST:
         return True
-    stepper = Stepper(env, copy_class(env).engine_class(env), ActionCodec(sampling_space(env)))
+    engine = copy_class(env).engine_class(env)
     try:
-        return not draws_parameters(stepper, STATE_ATTRIBUTES)
+        with closing(Remote(env, engine)) as remote:
+            return not remote.call(_draws_parameters, type(engine))
     except Exception:  # The wrapper's own code may raise anything. The copy's survey will report it.
         return False
+
+
+def _draws_parameters(host: Host, engine_class: type[Engine]) -> bool:
+    stepper = Stepper(host.env, engine_class(host.env), ActionCodec(sampling_space(host.env)))
+    return draws_parameters(stepper, STATE_ATTRIBUTES)
 
 
 def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:

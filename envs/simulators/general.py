@@ -1,63 +1,102 @@
-"""The general simulator."""
+"""The general simulator, in the user's process. The copy that it steps is in a child: see `hosted.py`."""
 
 import dataclasses
+import threading
+import weakref
 from typing import Any, Self
 
 import numpy as np
 
-from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.inspection.reach import attributes_of
+from stepswarm.envs.inspection.conventions import MASK
 from stepswarm.envs.inspection.wrappers import read_stack
-from stepswarm.envs.simulators.base import (
-    ROUNDING,
-    Env,
-    EnvSimulator,
-    Info,
-    Options,
-    SimulatorError,
-    StaleRoot,
-)
+from stepswarm.envs.simulators import hosted
+from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
-from stepswarm.envs.simulators.copy.keys import Keys
-from stepswarm.envs.simulators.copy.recipe import Place
-from stepswarm.envs.simulators.copy.replica import Snapshot
-from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
-from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
-from stepswarm.envs.simulators.copy.workers import Workers, can_fork
-from stepswarm.envs.simulators.hidden.secrets import Secrets
-from stepswarm.envs.simulators.hidden.survey import LARGE
+from stepswarm.envs.simulators.copy.workers import can_fork
+from stepswarm.envs.simulators.isolation.remote import Record, Remote
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
-CHECKED_STEPS, WEIGHED_EVERY = 24, 64
+UNFETCHED: Any = object()  # A view that only the child has.
+LOST = -1  # The number of no state.
+
+
+class Handle:
+    """Stands for a state in the child process, which frees the state once nothing holds this."""
+
+    __slots__ = ("__weakref__", "number", "view")
+
+    def __init__(self, number: int, view: Any = UNFETCHED) -> None:
+        self.number = number
+        self.view = view
+
+    def __reduce__(self) -> Any:
+        return Handle, (LOST,) if self.view is UNFETCHED else (LOST, self.view)
+
+
+class RootHandle(Handle):
+    """It can be captured again from `record`, if the child of that `generation` has ended."""
+
+    __slots__ = ("generation", "info", "observation", "record")
+    generation: int
+    record: Record | None
+    observation: Any
+    info: Info | None
+
+
+class Handles:
+    """Numbers the states of one simulator, and notes which are no longer held."""
+
+    _lock = threading.Lock()
+    _next = 0  # Common to all simulators, so that none takes another's state for its own.
+
+    def __init__(self) -> None:
+        self._numbers: dict[weakref.ref[Handle], int] = {}
+        self._dropped: list[weakref.ref[Handle]] = []
+
+    def __reduce__(self) -> Any:
+        return Handles, ()
+
+    @classmethod
+    def reserve(cls, count: int) -> int:
+        """The first of `count` new numbers."""
+        with cls._lock:
+            cls._next += count
+            return cls._next - count
+
+    def watch(self, handles: list[Handle]) -> None:
+        # The callback runs no Python, in which a Ctrl-C would be lost.
+        note = self._dropped.append
+        self._numbers.update({weakref.ref(handle, note): handle.number for handle in handles})
+
+    def released(self) -> list[int]:
+        dropped = self._dropped[:]
+        del self._dropped[: len(dropped)]
+        return [self._numbers.pop(reference, LOST) for reference in dropped]
 
 
 class GeneralSimulator(EnvSimulator):
-    """Steps a private copy of the env, wrappers included. A state is a `Snapshot`.
+    """Steps a private copy of the env, wrappers included, in a child process. A state is a `Handle`.
 
     Attributes:
         engine_class: A subclass for a family of envs names its engine here.
+        remote: The child process.
     """
 
     engine_class: type[Engine] = Engine
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        engine = self.engine_class(env)
+        self._engine = engine = self.engine_class(env)
         self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
         self.random, self.luck_matters, self.step_seconds = False, engine.luck_matters, engine.step_seconds
-        self._stepper = Stepper(env, engine, self.codec)
-        self._keys = Keys(self._stepper)
-        self._secrets = Secrets(self._stepper, self.options)
-        self._keyed = engine.repeats and bool(self.codec.whole.all())
-        self._is_surveyed = self._has_worlds = False
-        self._concealed: dict[str, str] = {}
-        self._observed: Place | None = None
-        self._last_reading = 0
+        self.remote = Remote(env, engine)
+        self._handles = Handles()
+        self._hidden: dict[str, str] = {}
+        self._advised: list[Any] = []
         self._n_workers = 1
-        self._workers: Workers | None = None
+        self._is_frozen = False
 
     @classmethod
     def applies(cls, env: Env) -> bool:
@@ -66,216 +105,136 @@ class GeneralSimulator(EnvSimulator):
     def configure(self, options: Options) -> None:
         super().configure(options)
         if options.observes:
-            self._stepper.engine.whole = self._stepper.engine.shows_observation = True
-        self._secrets = Secrets(self._stepper, options)
-        self._stepper.recipe.conceals = options.sees != "state"
+            self._engine.whole = self._engine.shows_observation = True
+        self.remote = Remote(self.env, self._engine, [options.resample], is_isolated=options.is_isolated)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An engine may hold a library's module, so a duplicate makes its own."""
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._engine = self.engine_class(self.env)
+        if self.options.observes:
+            self._engine.whole = self._engine.shows_observation = True
 
     @property
     def hidden(self) -> dict[str, str]:
-        owner = type(self.env.unwrapped).__name__
-        return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self._secrets.notes
+        return self._hidden
+
+    def setup(self) -> hosted.Setup:
+        """The first argument for a function in the child that needs its simulator."""
+        advised, self._advised = self._advised, []
+        return hosted.Setup(
+            self.engine_class,
+            self.options,
+            self.remote.generation,
+            self._n_workers,
+            self.codec.constraints,
+            advised,
+            self._handles.released(),
+        )
+
+    def _call(self, function: Any, *arguments: Any, record: Record | None = None) -> Any:
+        """A call that reads the env, and returns the simulator's facts with its result."""
+        if record is None:
+            read_stack(self.env).require_reset(self._engine.is_reset(self.env.unwrapped))
+        facts, result = self.remote.call(function, self.setup(), *arguments, record=record)
+        self.random, self.state_bytes, self._hidden = facts
+        return result
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
-        stepper, keys, before = self._stepper, self._keys, self._steps
-        stack = read_stack(self.env, whole=stepper.engine.whole)
-        stack.require_reset(stepper.engine.is_reset(self.env.unwrapped))
-        if stack.steps_left == 0:
-            return 0
-        if keys.clocks and self._verified:
-            # A new episode may have another time limit, and so may one that outlives its limit.
-            live = [dict(attributes_of(layer)) for layer in stack.simulated]
-            self._verified = keys.clocks[0].read(live) >= self._last_reading and keys.steps_left(live) != 0
-        if not self._verified:
-            self._check(budget, observation, info)
-        elif keys.clocks:
-            with stepper.sandbox(0.0):
-                keys.audit(budget)
-        self._secrets.follow(observation)
-        self._verified, self.random = True, bool(stepper.dice.used) or self._has_worlds
-        return self._steps - before
+        steps: int = self._call(hosted.verify, budget, observation, masks_in(info))
+        self._verified |= read_stack(self.env).steps_left != 0
+        return steps
 
     def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
         """Repeat the check of the copy, from the env's present state. Returns the steps simulated."""
-        before = self._steps
-        self._replay(budget, observation, info)
-        return self._steps - before
+        steps: int = self._call(hosted.verify_again, budget, observation, masks_in(info))
+        return steps
 
-    def _replay(self, budget: int, observation: Any, info: Info | None) -> list[Transition]:
-        stop_at = self._steps + budget
-
-        def attempt() -> list[Transition]:
-            n_steps = min(CHECKED_STEPS, max(0, stop_at - self._steps) // STEPS_PER_TRANSITION)
-            n_steps = min(n_steps, self.options.horizon or n_steps)
-            return verify(self._stepper, observation, info, n_steps, self.options.tolerance)
-
-        return until_fresh(attempt)
-
-    def _check(self, budget: int, observation: Any, info: Info | None) -> None:
-        stepper, stop_at = self._stepper, self._steps + budget
-        transitions = self._replay(budget, observation, info)
-        for transition in transitions[-1:]:
-            self.state_bytes = transition.after.replica.weigh(transition.after)
-        self._observed = _find_observation(transitions)
-        if not self._is_surveyed:
-            states = (values for transition in transitions for values in transition.after.attributes)
-            self._secrets.survey(
-                any(
-                    isinstance(value, (int, np.integer)) and value > LARGE
-                    for values in states
-                    for value in values.values()
-                )
-            )
-            places = self._secrets.places
-            self._is_surveyed = True
-            self._keyed = self._keyed and places is not None
-            self._keys.ignored = places or set()
-        if self._keyed:
-            with stepper.sandbox(0.0):
-                self._keys.find_clocks(transitions, stop_at - self._steps)
-
-    @property
-    def _steps(self) -> int:
-        return self._stepper.steps + self._secrets.steps
+    def verified_root(self, budget: int, observation: Any, info: Info | None) -> tuple[Root, int]:
+        with self.remote.held():
+            return super().verified_root(budget, observation, info)
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack = read_stack(self.env, whole=self._stepper.engine.whole)
-        stepper = self._stepper
-        keys = self._keys
-        if not self._verified:
-            self.verify(self.default_budget // 4, observation, info)
-        self._secrets.follow(observation)
-        root = until_fresh(stepper.replicate).root
-        root.worlds, self._concealed = self._secrets.worlds(root), root.replica.concealed
-        self._has_worlds = root.worlds is not None
-        self.random = bool(stepper.dice.used) or self._has_worlds
-        root.view = self._view(
-            root,
-            observation if len(read_stack(self.env, whole=True).simulated) == len(stack.simulated) else None,
-        )
-        mask = (
-            stepper.root_mask(root.replica, observation, info)
-            if stepper.masked or info is not None or root.replica.mask_source or isinstance(observation, dict)
-            else None
-        )
-        if stepper.masked and mask is None:
-            if info is None:
-                raise SimulatorError(
-                    "the env reports action masks: call act(obs, info), so that they are obeyed"
-                )
-            mask = np.ones(self.codec.n_choices, dtype=np.bool_)
-        stepper.masked = mask is not None
+        handle = RootHandle(Handles.reserve(1))
+        handle.observation, handle.info = observation, masks_in(info)
+        root: Root = self._call(hosted.capture, handle.number, observation, handle.info)
+        handle.generation, handle.record = self.remote.generation, self.remote.record
+        (handle.view,) = root.state
+        if handle.view is None and self._shows_what_is_given():
+            handle.view = observation
+        self._handles.watch([handle])
+        return dataclasses.replace(root, state=np.array([handle]), observation=observation)
 
-        limits = (stack.steps_left, keys.steps_left(root.attributes))
-        steps_left = min((limit for limit in limits if limit is not None), default=None)
-        elapsed = stack.elapsed
-        if keys.clocks:
-            self._last_reading = keys.clocks[0].read(root.attributes)
-            elapsed = self._last_reading if elapsed is None else elapsed
-        key = keys.of(root) if self._keyed else None
-        return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
-
-    def _view(self, root: Snapshot, observation: Any) -> Any:
-        """What a step to `root` would have shown, as far as that can be told."""
-        engine, replica = self._stepper.engine, root.replica
-        if not engine.shows_observation:
-            replica.load(root)
-            return engine.features(replica.base, None)
-        if observation is None and self._observed is not None:
-            return root.attributes[self._observed[0]].get(self._observed[1])
-        return observation
+    def _shows_what_is_given(self) -> bool:
+        whole = read_stack(self.env, whole=True).simulated
+        return len(read_stack(self.env, whole=self._engine.whole).simulated) == len(whole)
 
     def renew(self, root: Root) -> Root:
-        info: Info | None = None if root.mask is None and not self._stepper.masked else {}
-        fresh = self.capture(root.observation, info)
-        if root.state[0] is not root.state[0].replica.root or fresh.elapsed != root.elapsed:
+        fresh = self.capture(root.observation, getattr(root.state[0], "info", None) or {})
+        if type(root.state[0]) is not RootHandle or fresh.elapsed != root.elapsed:
             raise SimulatorError(
-                "a step has changed what the simulator took for a constant, and the env is no longer in the "
-                "state to start from. Start again from the env's present state."
+                "the simulator has had to drop its states, and the env is no longer in the one to start from. "
+                "Start again from the env's present state."
             )
         return fresh if root.mask is None else dataclasses.replace(fresh, mask=root.mask)
 
     def observe(self, states: States) -> list[Any]:
-        return [snapshot.view for snapshot in states]
+        numbers = [handle.number for handle in states if handle.view is UNFETCHED]
+        fetched = iter(self.remote.resume(hosted.observe, numbers, are_plain=True) if numbers else ())
+        return [next(fetched) if handle.view is UNFETCHED else handle.view for handle in states]
 
     @property
     def observes_as_player(self) -> bool:
-        engine, whole = self._stepper.engine, read_stack(self.env, whole=True).simulated
-        return engine.shows_observation and len(read_stack(self.env, whole=engine.whole).simulated) == len(
-            whole
-        )
+        return self._engine.shows_observation and self._shows_what_is_given()
 
     def frozen(self) -> Self:
         twin = super().frozen()
-        twin._n_workers, twin._workers = 1, None
+        twin._is_frozen = True
         return twin
 
     def shown(self, states: States) -> Any:
-        return states[0].view if self._stepper.engine.shows_observation else None
+        return self.observe(states)[0] if self._engine.shows_observation else None
 
     def difference(self, expected: States, found: States) -> str | None:
-        (first,), (second,) = expected, found
-        margin = max(ROUNDING, self.options.tolerance)
-        difference: str | None = first.replica.difference(first, second, margin)
-        if difference is None and not self._stepper.engine.shows_observation:
-            return first_difference(first.view, second.view, "the state's features", margin)
+        try:
+            numbers = [expected[0].number, found[0].number]
+            difference: str | None = self.remote.resume(hosted.difference, numbers, are_plain=True)
+        except StaleRoot as stale:
+            return str(stale)
         return difference
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
-        stepper, (n_steps, count) = self._stepper, noise.shape
-        steps_before, was_masked = stepper.steps, stepper.masked
-        decoded = self.codec.decode_all(actions.swapaxes(0, 1).reshape(count * n_steps, -1))
-        draws, moving = noise.T.tolist(), np.flatnonzero(lengths > 0).tolist()
-        jobs = [
-            (states[walker], decoded[walker * n_steps : walker * n_steps + length], draws[walker][:length])
-            for walker, length in zip(moving, lengths[moving].tolist(), strict=True)
-        ]
-        try:
-            if any(state.worlds is not None for state, _, _ in jobs):
-                with stepper.sandbox(0.0, learn=False):
-                    jobs = [(job[0].worlds(job[2][0]), *job[1:]) if job[0].worlds else job for job in jobs]
-            results = self._run(jobs)
-            if stepper.masked != was_masked:
-                raise StaleRoot("the env has begun to report action masks")
-        except StaleRoot as stale:
-            stale.steps = stepper.steps - steps_before
-            raise
-        finally:
-            self.random = bool(stepper.dice.used) or self._has_worlds
+        if self._is_frozen and len(states) and type(states[0]) is RootHandle:
+            self._revive(states[0])
+        moving = np.flatnonzero(lengths > 0)
+        numbers, first = [handle.number for handle in states.tolist()], Handles.reserve(len(moving))
+        gives_views = self.options.observes or self.options.keeps_history
+        request = numbers, first, self._handles.released(), gives_views, actions, lengths, noise
+        reply = self.remote.resume(hosted.advance, *request, are_plain=True)
+        self.random, self.state_bytes, views = reply[:3]
+        reached = range(first, first + len(moving))
+        handles = list(map(Handle, reached) if views is None else map(Handle, reached, views))
+        self._handles.watch(handles)
+        states = states.copy()
+        states[moving] = np.fromiter(handles, object, len(handles))
+        return Outcome(states, *reply[3:])
 
-        keyed = self._keyed and n_steps == 1
-        states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [each.view for each in states]
-        steps, ended, keys, room = [0] * count, [False] * count, [0] * count, self.most_states // 2
-        masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
-        costs = np.zeros(count) if any(move.cost is not None for move, _ in results) else None
-        for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
-            steps[walker] = taken = len(move.rewards)
-            states[walker], features[walker], snapshot.view = snapshot, move.features, move.features
-            rewards[walker] = move.rewards + [0.0] * (n_steps - taken)
-            # The root's `steps_left` already stands for a clock that runs out, so that is not an ending.
-            ended[walker] = move.terminated or (
-                move.truncated and self._keys.steps_left(snapshot.attributes) != 0
-            )
-            if costs is not None:
-                costs[walker] = move.cost or 0.0
-            if masks is not None and move.mask is not None:
-                masks[walker] = move.mask
-            if keyed and not ended[walker]:
-                keys[walker] = self._keys.of(snapshot)
-            if keyed and self._keys.is_auditing:
-                # The env may have changed the action that it was given.
-                action = self.codec.decode(actions[0, walker])
-                self._keys.notice(Transition(job[0], action, job[2][0], move, snapshot), room)
-        # Weighing costs as much as a few steps.
-        if results and steps_before // WEIGHED_EVERY != stepper.steps // WEIGHED_EVERY:
-            snapshot = results[-1][1]
-            self.state_bytes = max(self.state_bytes, snapshot.replica.weigh(snapshot))
-        arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
-        return Outcome(states, *arrays, np.array(keys) if keyed else None, masks, costs)
+    def _revive(self, root: RootHandle) -> None:
+        """A decision's plan may be read after its child has ended. It then gets a child of its own."""
+        if root.record is None or (self.remote.is_running and root.generation == self.remote.generation):
+            return
+        self.remote, self._handles, self._advised = self.remote.twin(), Handles(), []
+        self._call(hosted.capture, root.number, root.observation, root.info, record=root.record)
+        self._is_frozen = False
 
     def advised(self, action: Any) -> None:
-        self._stepper.engine.advised(action)
-        self._secrets.advised(action)
+        # A compiled step with no secrets never asks its copy, so the list must not grow.
+        self._advised = [*self._advised[-1:], action]
+        self.remote.note_decision()
 
     def use_workers(self, count: int) -> None:
         if count > 1 and not can_fork():
@@ -283,38 +242,14 @@ class GeneralSimulator(EnvSimulator):
         self._n_workers = count
 
     def close(self) -> None:
-        if self._workers is not None:
-            self._workers.close()
-            self._workers = None
-
-    def _run(self, jobs: list[Job]) -> list[tuple[Move, Snapshot]]:
-        replicas = {snapshot.replica for snapshot, _, _ in jobs}
-        if self._n_workers == 1 or len(replicas) != 1 or len(jobs) == 1 or self._has_worlds:
-            return self._stepper.run(jobs)
-        (replica,) = replicas
-        if self._workers is None or not self._workers.adopt(replica):
-            self.close()
-            self._workers = Workers(self._stepper, replica, self._n_workers)
-        return self._workers.run(jobs)
+        if not self.options.is_isolated:
+            self.remote.resume(hosted.close)
+        self.remote.close()
 
 
-def _find_observation(transitions: list[Transition]) -> Place | None:
-    """The one attribute that equalled the observation after each of `transitions`, if there is just one."""
-    places = [
-        (index, name)
-        for step in transitions[:1]
-        for index, values in enumerate(step.after.attributes)
-        for name in values
-    ]
-    for step in transitions:
-        shown = step.move.features
-        places = [
-            (index, name)
-            for index, name in places
-            if isinstance(shown, (int, np.integer, np.ndarray))
-            and first_difference(shown, step.after.attributes[index].get(name), "", ROUNDING) is None
-        ]
-    return places[0] if len(places) == 1 else None
+def masks_in(info: Info | None) -> Info | None:
+    """The only part of `info` that a simulator reads."""
+    return None if info is None else {name: info[name] for name in (MASK,) if name in info}
 
 
 class HookedSimulator(GeneralSimulator):

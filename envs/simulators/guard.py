@@ -2,36 +2,28 @@
 
 After a real step that was advised, the simulator's prediction is compared with the state that the env is in.
 A difference proves nothing, since the user may have played another action or set the state. So it only sets
-off a check, in which a private copy of the env stands in for the real one.
+off a check, in which a private copy of the env stands in for the real one. `reward_audit.py` compares
+the rewards.
 """
 
 import copy
-from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import reset_env, step_env
 from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.inspection.wrappers import read_stack
-from stepswarm.envs.simulators.base import (
-    ROUNDING,
-    Env,
-    EnvSimulator,
-    Info,
-    Options,
-    SimulatorError,
-    StaleRoot,
-)
+from stepswarm.envs.simulators.base import EnvSimulator, Info, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.choice import SIMULATORS, copy_class
-from stepswarm.envs.simulators.copy.stepper import Stepper
-from stepswarm.envs.simulators.copy.verification import random_action
 from stepswarm.envs.simulators.families.classic_control import ClassicControlSimulator
-from stepswarm.envs.simulators.general import GeneralSimulator
+from stepswarm.envs.simulators.general import GeneralSimulator, masks_in
+from stepswarm.envs.simulators.isolation.host import NotReceived
+from stepswarm.envs.simulators.isolation.remote import Remote
+from stepswarm.envs.simulators.referee import ONE_STEP, compare_with_copy, is_checked, margin_of
+from stepswarm.envs.simulators.reward_audit import RewardAudit
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.simulation.compiled import Batch
 
-ONE_STEP, NO_NOISE = np.ones(1, dtype=np.int64), np.zeros((1, 1))
+NO_NOISE = np.zeros((1, 1))
 COMPARED_STEPS = 8
 NEVER_RIGHT = 8  # Misses in a row, from the start, that condemn a simulator which nothing else can check.
 # New observations from an env that stands still: if it has never moved, and if it has.
@@ -39,14 +31,7 @@ FEWEST_STRANGE, MOST_STRANGE = 2, 25
 
 
 class WrongSimulator(SimulatorError):
-    """A fast or registered simulator differs from the env, of which a copy can be used instead."""
-
-
-class Miss(NamedTuple):
-    """The steps that a comparison simulated, and its first difference in words, or None."""
-
-    steps: int
-    difference: str | None
+    """A compiled, fast or registered simulator differs from the env, of which a copy can be used instead."""
 
 
 class Guard:
@@ -64,6 +49,29 @@ class Guard:
         self._n_hits = self._n_misses = self._n_strange = 0
         self._has_moved = False
         self._standing: tuple[Any, Any] | None = None
+        self._remote: Remote | None = None
+        self._audit: RewardAudit | None = None
+
+    def close(self) -> None:
+        """Stop the child process that checks of a fast or registered simulator have started."""
+        if self._remote is not None:
+            self._remote.close()
+
+    def _remote_for(self, simulator: EnvSimulator) -> Remote:
+        if isinstance(simulator, GeneralSimulator):
+            return simulator.remote
+        if self._remote is None:
+            engine = copy_class(simulator.env).engine_class(simulator.env)
+            self._remote = Remote(simulator.env, engine, [type(simulator)])
+        return self._remote
+
+    def _new_audit(self, simulator: EnvSimulator) -> RewardAudit | None:
+        """For a simulator that was compiled or registered, and so was not tested before its release."""
+        engine_class = copy_class(simulator.env).engine_class
+        is_untested = simulator.compiled is not None or type(simulator) not in SIMULATORS
+        if not (is_untested and is_checked(simulator) and engine_class.exact):
+            return None
+        return RewardAudit(self._remote_for(simulator), engine_class, margin_of(simulator))
 
     def advised(self, simulator: EnvSimulator, root: Root, action: Any) -> None:
         """Told of each decision. `root` may have been captured again since `review`."""
@@ -83,11 +91,16 @@ class Guard:
         """
         last, action, self.steps = self._last, self._action, 0
         self._last, self._action = (simulator, root), None
+        if simulator.not_compiled is not None:
+            self._audit = None
         if last is None or last[0] is not simulator:
-            self._n_hits, self._n_misses, self._batch = 0, 0, None
-            if type(simulator) not in SIMULATORS and _is_checked(simulator):
+            self.close()
+            self._n_hits, self._n_misses, self._batch, self._remote = 0, 0, None, None
+            self._audit = self._new_audit(simulator)
+            if type(simulator) not in SIMULATORS and is_checked(simulator):
                 self._check(simulator, observation, info, budget)
         if last is None or type(last[0]) is not type(simulator):
+            self._restart_audit(root)
             return
         before = last[1]
         budget *= root.steps_left != 0  # A finished episode needs no simulator.
@@ -100,12 +113,14 @@ class Guard:
             action is None
             or not is_next
             or budget < 1
-            or not _is_checked(simulator)
+            or not is_checked(simulator)
             or last[0] is not simulator
         ):
+            self._restart_audit(root)
             return
         predicted = self._predict(simulator, before, action)
         if predicted is None or (predicted.ended[0] and before.steps_left is None):
+            self._restart_audit(root)
             return
         difference = simulator.difference(predicted.states, root.state)
         if (
@@ -114,10 +129,18 @@ class Guard:
             and simulator.shown(root.state) is not None
         ):
             difference = first_difference(
-                simulator.shown(predicted.states), simulator.shown(root.state), "", _margin(simulator)
+                simulator.shown(predicted.states), simulator.shown(root.state), "", margin_of(simulator)
             )
         self._n_hits += difference is None
         self._n_misses += difference is not None
+        if difference is not None:
+            self._restart_audit(root)
+        elif self._audit is not None:
+            played = simulator.codec.decode(action[0, 0])
+            steps, wrong = self._audit.note(played, predicted.rewards.item(), budget - 1)
+            self.steps += steps
+            if wrong is not None:
+                raise WrongSimulator(wrong)
         if difference is None or simulator.random:
             return
         # A user who sets the state at every step pays for ever fewer simulated steps.
@@ -132,6 +155,10 @@ class Guard:
                 f"last, {difference}. If it is meant to be approximate, give a tolerance, or set its `exact` "
                 "to False."
             )
+
+    def _restart_audit(self, root: Root) -> None:
+        if self._audit is not None and root.steps_left != 0:
+            self._audit.restart()
 
     def _predict(self, simulator: EnvSimulator, root: Root, action: Any) -> Outcome | None:
         if isinstance(simulator, ClassicControlSimulator):
@@ -157,29 +184,21 @@ class Guard:
         """Compare `simulator` with a private copy of its env. Returns False if there can be no such copy."""
         if is_copy := isinstance(simulator, GeneralSimulator):
             self.steps += simulator.verify_again(budget // 2, observation, info)
-        stepper = Stepper(
-            simulator.env, copy_class(simulator.env).engine_class(simulator.env), simulator.codec
-        )
-        # A copy that has been reset has linked its parts by itself, so it can judge a copy of itself.
-        if not stepper.engine.exact or (is_copy and not stepper.engine.resets):
+        engine = copy_class(simulator.env).engine_class(simulator.env)
+        if not engine.exact or (is_copy and not engine.resets):
             return False
-        stepper.recipe.constants.locks = stepper.recipe.conceals = False
+        n_steps = min(COMPARED_STEPS, budget // 4, simulator.options.horizon or budget)
+        how = type(simulator), type(engine), simulator.options.tolerance, simulator.codec.constraints
         try:
-            replica = stepper.replicate()
-        except SimulatorError:
-            return False
-        miss, private = Miss(0, None), replica.layers[0]
-        with stepper.sandbox(0.0), suppress(_NoVerdict), closing(type(simulator)(private)) as twin:
-            twin.configure(Options("state", tolerance=simulator.options.tolerance, simulator="copy"))
-            twin.codec.constraints = simulator.codec.constraints
-            miss = first_miss(
-                twin,
-                *(_reset(private) if is_copy else (observation, info)),
-                min(COMPARED_STEPS, budget // 4, simulator.options.horizon or budget),
-                stepper,
+            miss = self._remote_for(simulator).call(
+                compare_with_copy, *how, (observation, masks_in(info)), n_steps
             )
-        self.steps += miss.steps + stepper.steps
-        if miss.difference is not None and not stepper.dice.used:
+        except (NotReceived, StaleRoot):
+            return False
+        if miss is None:
+            return False
+        self.steps += miss.steps
+        if miss.difference is not None:
             raise (SimulatorError if is_copy else WrongSimulator)(miss.difference)
         return True
 
@@ -207,70 +226,3 @@ class Guard:
                 "belong to another env. Build the agent on the env that is played; or set the state of the "
                 "agent's env before each act(); or plan from observations with model=."
             )
-
-
-class _NoVerdict(Exception):
-    """The private copy cannot play the real env's part."""
-
-
-def _is_checked(simulator: EnvSimulator) -> bool:
-    return not simulator.random and (simulator.exact or simulator.options.tolerance > 0)
-
-
-def _margin(simulator: EnvSimulator) -> float:
-    return max(ROUNDING, simulator.options.tolerance)
-
-
-def _reset(env: Env) -> tuple[Any, Info]:
-    try:
-        return reset_env(env, 0)
-    except Exception as error:  # The env's own code may raise anything.
-        raise _NoVerdict from error
-
-
-def first_miss(
-    simulator: EnvSimulator, observation: Any, info: Info | None, n_steps: int, stepper: Stepper | None = None
-) -> Miss:
-    """Step the simulator's own env, and predict each step from the simulator's last prediction.
-
-    If the env is a private copy, `stepper` counts its steps.
-    """
-    codec, rng, env = simulator.codec, np.random.default_rng(0), simulator.env
-    steps = simulator.verify(0, observation, info)
-    root, margin = simulator.capture(observation, info), _margin(simulator)
-    states, mask = root.state, root.mask
-    is_viewed = len(read_stack(env, whole=True).simulated) > len(read_stack(env).simulated)
-    for number in range(1, min(n_steps, n_steps if root.steps_left is None else root.steps_left) + 1):
-        action = random_action(codec, mask, observation, rng)
-        try:
-            outcome = simulator.advance(
-                states, codec.encode(action)[None, None], ONE_STEP, rng.random((1, 1))
-            )
-        except StaleRoot as stale:
-            return Miss(steps + stale.steps, None)
-        steps += 1
-        if not _is_checked(simulator):
-            break
-        if stepper is not None:
-            stepper.steps += 1
-        observation, reward, terminated, truncated, _ = step_env(env, action)
-        predicted, shown = outcome.rewards.item(), None if is_viewed else simulator.shown(outcome.states)
-        found = None
-        if not np.isclose(predicted, reward, margin, margin, equal_nan=True):
-            found = f"paid {reward:g}, where the simulator predicted {predicted:g}"
-        elif truncated or (outcome.ended[0] and (terminated or outcome.masks is not None)):
-            break
-        elif terminated != outcome.ended[0]:
-            found = "ended" if terminated else "went on, where the simulator predicted an ending"
-        elif shown is not None and (
-            difference := first_difference(shown, observation, "its observation", margin)
-        ):
-            found = f"differed from the simulator: {difference}"
-        if found is not None:
-            return Miss(
-                steps,
-                f"at step {number} the env {found}. Some of its state is out of the {simulator.name} "
-                "simulator's reach: see docs/your-own-env.md.",
-            )
-        states, mask = outcome.states, None if outcome.masks is None else outcome.masks[0]
-    return Miss(steps, None)

@@ -1,21 +1,18 @@
 """Holding a compiled step to a copy of the env, which is given the same random draws."""
 
-import copy
-from collections import deque
 from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import COST, read_mask, read_number
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.base import SimulatorError
+from stepswarm.envs.simulators.base import SimulatorError, StaleRoot
+from stepswarm.envs.simulators.compiled import copies
+from stepswarm.envs.simulators.compiled.copies import Differs, Stepped
 from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed
 from stepswarm.envs.simulators.compiled.symbolic import layouts
-from stepswarm.envs.simulators.compiled.tracing.inputs import GENERATORS
-from stepswarm.envs.simulators.copy import dice
-from stepswarm.envs.simulators.copy.replica import Replica
-from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
+from stepswarm.envs.simulators.general import GeneralSimulator
+from stepswarm.envs.simulators.isolation.child import ChildLost
 from stepswarm.planner import Root
 from stepswarm.planner.sampling.samplers import SpaceSampler, draw_sequences
 from stepswarm.planner.support.arrays import Floats
@@ -25,78 +22,54 @@ TOLERANCE, SINGLE_TOLERANCE = 1e-9, 1e-5
 LONGEST_ROLLOUT, SCREENED_SHARE = 64, 16  # So many compiled steps are taken for each that is compared.
 
 
-class Differs(Exception):
-    """The compiled step is not the env's."""
-
-
-def _replaying(real: Any, ours: Any) -> Any:
-    """A subclass of the generator `real`, whose draws are made by `ours` from the numbers in `queue`."""
-
-    def method(name: str) -> Any:
-        def draw(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            if self.queue is None:
-                return getattr(real, name)(self, *arguments, **keywords)
-            # The real method judges the arguments, and the shape of the result.
-            self.queue, queue = None, self.queue
-            try:
-                expected = getattr(real, name)(
-                    self, *(copy.copy(arguments[0]),) if name == "shuffle" else arguments, **keywords
-                )
-            finally:
-                del self.queue
-            source = ours()
-            source.next_uniform = lambda stream: queue.popleft()
-            found = getattr(source, name)(*arguments, **keywords)
-            if isinstance(expected, np.ndarray) and (expected.shape, expected.dtype) != (
-                found.shape,
-                found.dtype,
-            ):
-                raise Differs(f"{name} would draw {expected.dtype} of shape {expected.shape}")
-            return found
-
-        return draw
-
-    names = [name for name in dir(ours) if not name.startswith("_") and hasattr(real, name)]
-    return type(real.__name__, (real,), {"queue": None} | {name: method(name) for name in names})
-
-
 class Checker:
-    """Compares a compiled step with the env that `main` copies.
+    """Compares a compiled step with a copy of the env, in a simulator's child process.
 
     Attributes:
         steps: All that it has simulated, of both kinds.
     """
 
-    def __init__(self, main: Stepper) -> None:
-        kinds = tuple(map(_replaying, dice.Dice.classes, GENERATORS.values()))
-        self._dice = type("ReplayingDice", (dice.Dice,), {"classes": kinds})()
-        self._stepper = Stepper(main.env, main.engine, main.codec, self._dice)
-        # Nothing is taken for a constant, so that one copy can be restored for each rollout.
-        self._stepper.recipe.constants.locks, self._stepper.recipe.changing = False, None
-        self._rng, self._compiled_steps = np.random.default_rng(0), 0
+    def __init__(self) -> None:
+        self.steps = 0
+        self._rng = np.random.default_rng(0)
 
-    @property
-    def steps(self) -> int:
-        return self._stepper.steps + self._compiled_steps
-
-    def check(self, live: CompiledStep, root: Root, wanted: int, budget: int) -> int:
-        """Compare up to `wanted` steps from the env's state, within `budget`, and return how many.
+    def check(
+        self,
+        simulator: GeneralSimulator,
+        stack: Stack,
+        live: CompiledStep,
+        root: Root,
+        wanted: int,
+        budget: int,
+    ) -> int:
+        """Compare up to `wanted` steps from the state of `stack`, within `budget`, and return how many.
 
         Raises `Differs` or `StepFailed`.
         """
-        step, n_left = live.twin(), (n_steps := min(wanted, budget // 4))
-        replica = until_fresh(self._stepper.replicate)
-        for actions, noise in self._rollouts(live, root, n_steps, budget - 2 * n_steps):
-            if n_left > 0:
-                n_left -= self._replay(step, replica, actions[:n_left], noise[:n_left])
+        n_steps = n_left = min(wanted, budget // 4)
+        step, reader = live.twin(), copies.reader_of_copies(live.program.reader, tables=False)[0]
+        step.read(stack)
+        simulator.remote.call(copies.begin_check, simulator.setup(), reader, live.program.layout)
+        try:
+            for actions, noise in self._rollouts(simulator, live, root, n_steps, budget - 2 * n_steps):
+                if n_left > 0:
+                    n_left -= self._replay(simulator, step, actions[:n_left], noise[:n_left])
+        except StaleRoot:
+            pass  # The rest are compared at the next decision.
+        except layouts.Mismatch:
+            raise Differs("a step gives the env's state another form") from None
+        except ChildLost:
+            raise
+        except SimulatorError as error:
+            raise Differs(str(error)) from error
         return n_steps - n_left
 
     def _rollouts(
-        self, step: CompiledStep, root: Root, n_steps: int, budget: int
+        self, simulator: GeneralSimulator, step: CompiledStep, root: Root, n_steps: int, budget: int
     ) -> list[tuple[Floats, Floats]]:
         """The actions and noise of random rollouts, the most telling first: endings, and extreme rewards."""
         length = min(LONGEST_ROLLOUT, n_steps, root.steps_left or LONGEST_ROLLOUT)
-        count, codec, rng = min(SCREENED_SHARE * n_steps, budget) // length, self._stepper.codec, self._rng
+        count, codec, rng = min(SCREENED_SHARE * n_steps, budget) // length, simulator.codec, self._rng
         actions, noise = (
             draw_sequences(SpaceSampler(codec), length, count, max(1, length // 4), rng),
             rng.random((length, count)),
@@ -126,66 +99,40 @@ class Checker:
                 ended | outcome.ended,
             )
             lengths += outcome.steps
-        self._compiled_steps += int(lengths.sum())
+        self.steps += int(lengths.sum())
         if failure := step.failure():
             raise StepFailed(failure)
         order = np.flatnonzero(ended)[np.argsort(lengths[ended])][:: max(1, ended.sum() // 2)][:2].tolist()
         order += [int(rewards.max(axis=0).argmax()), int(rewards.min(axis=0).argmin()), *range(count)]
         return [(actions[: lengths[at], at], noise[: lengths[at], at]) for at in dict.fromkeys(order)]
 
-    def _replay(self, step: CompiledStep, replica: Replica, actions: Floats, noise: Floats) -> int:
+    def _replay(self, simulator: GeneralSimulator, step: CompiledStep, actions: Floats, noise: Floats) -> int:
         """Each step starts from the copy's state, so that rounding does not add up."""
-        stepper = self._stepper
-        replica.load(replica.root)
-        stacks, n_taken = [Stack(replica.layers, replica.layers, [])], 0
-        try:
-            state = step.read(stacks)
-            with stepper.sandbox(0.0, learn=False):
-                for row, draw in zip(actions, noise, strict=True):
-                    state[:, len(step.program.rows) :] = 0  # The copy's world is the only one.
-                    left, digest = step.steps_left(state), step.parameters
-                    outcome, drawn = step.step_logged(state, row, draw)
-                    self._compiled_steps, n_taken = self._compiled_steps + 1, n_taken + 1
-                    queue = deque(drawn)
-                    for kind in self._dice.classes:
-                        kind.queue = queue
-                    try:
-                        result = stepper.step(replica, step.codec.decode(row))
-                    finally:
-                        for kind in self._dice.classes:
-                            kind.queue = None
-                    state = step.read(stacks)
-                    if queue or step.parameters != digest:
-                        raise Differs(
-                            "it draws other numbers" if queue else "a step changes what seemed constant"
-                        )
-                    if _compare(step, outcome, left == 1, state, result, replica.mask_source):
-                        break
-        except layouts.Mismatch:
-            raise Differs("a step gives the env's state another form") from None
-        except SimulatorError as error:
-            raise Differs(str(error)) from error
+        rows, n_taken = simulator.remote.resume(copies.rewind, are_plain=True), 0
+        for row, draw in zip(actions, noise, strict=True):
+            state = step.state_of(rows)
+            state[:, len(step.program.rows) :] = 0  # The copy's world is the only one.
+            times_out = step.steps_left(state) == 1
+            outcome, drawn = step.step_logged(state, row, draw)
+            self.steps += 2
+            n_taken += 1
+            stepped: Stepped = simulator.remote.resume(copies.replay_step, row, drawn, are_plain=True)
+            _compare(step, outcome, times_out, stepped)
+            if stepped.has_ended:
+                break
+            rows = stepped.rows
         return n_taken
 
 
-def _compare(
-    step: CompiledStep, outcome: Any, times_out: bool, state: Floats, result: Any, source: Any
-) -> bool:
-    """Raise `Differs` unless `outcome` agrees with the env's `state` and `result`. Returns its ending."""
-    observation, reward, terminated, truncated, info = result
-    mask = None if terminated or truncated else read_mask(step.codec, observation, info, source)
-    has_ended = terminated or truncated or (mask is not None and not step.codec.has_action(mask[None])[0])
-    n_read, shown = step.program.n_read, list[Any]()
-    layouts.read(step.program.layout, observation, shown, [])
+def _compare(step: CompiledStep, outcome: Any, times_out: bool, stepped: Stepped) -> None:
+    """Raise `Differs` unless the compiled step's `outcome` agrees with the copy's."""
+    mask, has_ended, n_read = stepped.mask, stepped.has_ended, step.program.n_read
     pairs = {
-        "the reward": (reward, outcome.rewards.item()),
-        "the cost": (
-            read_number((info or {}).get(COST, 0)),
-            0.0 if outcome.costs is None else outcome.costs.item(),
-        ),
+        "the reward": (stepped.reward, outcome.rewards.item()),
+        "the cost": (stepped.cost, 0.0 if outcome.costs is None else outcome.costs.item()),
         "whether the episode ends": (has_ended, bool(outcome.ended[0]) or times_out),
-        "the state": (state[0, :n_read], outcome.states[0, :n_read]),
-        "the observation": (np.array(shown, dtype=np.float64), outcome.features[0]),
+        "the state": (step.state_of(stepped.rows)[0, :n_read], outcome.states[0, :n_read]),
+        "the observation": (np.array(stepped.shown, dtype=np.float64), outcome.features[0]),
         "the action mask": (mask, None if has_ended or outcome.masks is None else outcome.masks[0]),
     }
     if mask is None or has_ended:
@@ -198,4 +145,3 @@ def _compare(
             )
         ):
             raise Differs(difference)
-    return bool(has_ended)

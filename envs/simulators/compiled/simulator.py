@@ -6,18 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import read_mask
+from stepswarm.envs.inspection.conventions import MASK_ATTRIBUTES, mask_source, read_mask
+from stepswarm.envs.inspection.reach import Reach
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, SimulatorError, StaleRoot
-from stepswarm.envs.simulators.compiled.checking import Checker, Differs
-from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed
+from stepswarm.envs.simulators.compiled import copies
+from stepswarm.envs.simulators.compiled.checking import Checker
+from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed, Worlds
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Mismatch
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
+from stepswarm.envs.simulators.compiled.tracing.inputs import INSTANCE, Reader
+from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.replica import Snapshot
-from stepswarm.envs.simulators.copy.stepper import until_fresh
 from stepswarm.envs.simulators.general import GeneralSimulator
-from stepswarm.envs.simulators.hidden.secrets import N_WORLDS
+from stepswarm.envs.simulators.hidden.secrets import CHANCE, N_WORLDS
+from stepswarm.envs.simulators.isolation.mirror import digest_of
 from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
@@ -30,21 +33,23 @@ COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copie
 
 
 class CompilingSimulator(GeneralSimulator):
-    """A state is a row of numbers while the step is compiled, and a `Snapshot` once it is copied."""
+    """A state is a row of numbers while the step is compiled, and a `Handle` once it is copied."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.name, self.default_budget = CompiledStep.name, CompiledStep.default_budget
         self._step: CompiledStep | None = None
-        self._checker: Checker | None = None
-        self._standing: Snapshot | None = None
+        self._checker = Checker()
+        self._standing: bytes | None = None
+        self._reads_masks_purely = False
+        self._n_generators = 0
         self._n_decisions = self._n_compilations = self._n_changes = self._owed = 0
         self._has_secrets, self._digest = False, b""
 
     def configure(self, options: Options) -> None:
         super().configure(options)
-        if options.simulator == "copy":
-            self._give_up("simulator='copy' was given.")
+        if options.forces_copy:
+            self.give_up(f"simulator={options.simulator!r} was given.")
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         spent = 0
@@ -59,16 +64,19 @@ class CompilingSimulator(GeneralSimulator):
 
     def _verify_first(self, budget: int, observation: Any, info: Info | None) -> int:
         """Check the copy, against which the compiled step is checked. It also finds the env's secrets."""
-        (stack := read_stack(self.env, whole=self._stepper.engine.whole)).require_reset()
+        (stack := self._stack()).require_reset()
         try:
-            self._read([stack])
+            self._read(stack, None)
         except Unsupported as error:
             spent = super().verify(budget, observation, info)
-            self._give_up(str(error))
+            self.give_up(str(error))
             return spent
         spent = super().verify(budget // 2, observation, info)
-        self._has_secrets = bool(self._secrets.notes)
+        self._has_secrets = bool(self.hidden)
         return spent
+
+    def _stack(self) -> Stack:
+        return read_stack(self.env, whole=self._engine.whole)
 
     def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
         if self.not_compiled is not None:
@@ -83,20 +91,21 @@ class CompilingSimulator(GeneralSimulator):
         root = self.capture(observation, info)
         if self.not_compiled is not None or self._step is None or root.steps_left == 0:
             return 0
-        checker = self._checker = self._checker or Checker(self._stepper)
-        before = checker.steps
+        checker, before = self._checker, self._checker.steps
+        root = root.within(self.options.horizon)
         try:
-            self._owed -= checker.check(self._step, root.within(self.options.horizon), self._owed, budget)
-        except Differs as error:
-            self._give_up(f"The compiled step differs from the env's: {error}.")
+            self._owed -= checker.check(self, self._stack(), self._step, root, self._owed, budget)
+        except copies.Differs as error:
+            self.give_up(f"The compiled step differs from the env's: {error}.")
         except StepFailed as error:
-            self._give_up(f"{error}.")
+            self.give_up(f"{error}.")
         return checker.steps - before
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
+        """Step the copy from now on. Earlier states are void."""
         if self.options.simulator == "compiled":
             raise SimulatorError(f"the env's step cannot be compiled. {reason}") from None
-        self.not_compiled, self.compiled, self.random = reason, None, bool(self._stepper.dice.used)
+        self.not_compiled, self.compiled = reason, None
         self.name, self.default_budget = Engine.name, Engine.default_budget
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
@@ -104,16 +113,19 @@ class CompilingSimulator(GeneralSimulator):
             self.verify(self.default_budget // 4, observation, info)
         if self.not_compiled is not None or not self._verified:
             return super().capture(observation, info)
-        (stack := read_stack(self.env, whole=self._stepper.engine.whole)).require_reset()
+        (stack := self._stack()).require_reset()
         copied = super().capture(observation, info) if self._has_secrets else None
         try:
-            step, state = self._read(self._worlds(copied) or [stack])
+            step, state = self._read(stack, self._worlds(copied))
         except Unsupported as error:
-            self._give_up(str(error))
+            self.give_up(str(error))
             return super().capture(observation, info)
         mask = read_mask(self.codec, observation, info, None)
         if step.gives_masks and mask is None:
-            mask = (copied or super().capture(observation, info)).mask
+            if copied is None and self._reads_masks_purely:
+                mask = read_mask(self.codec, None, None, mask_source(self.env))
+            if mask is None:
+                mask = (copied or super().capture(observation, info)).mask
         limits = [limit for limit in (stack.steps_left, step.steps_left(state)) if limit is not None]
         elapsed = step.elapsed(state) if stack.elapsed is None else stack.elapsed
         key = step.key(state) if step.gives_keys else None
@@ -122,26 +134,33 @@ class CompilingSimulator(GeneralSimulator):
         self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
-    def _worlds(self, copied: Root | None) -> list[Stack]:
-        """Copies of the env with its secrets drawn anew; or none, if it has none."""
-        if copied is None or (world := copied.state[0].worlds) is None:
-            return []
-        with self._stepper.sandbox(0.0, learn=False):
-            replicas = [world((number + 0.5) / N_WORLDS).replica for number in range(N_WORLDS)]
-        return [Stack(replica.layers, replica.layers, []) for replica in replicas]
+    def _worlds(self, copied: Root | None) -> Worlds | None:
+        """What reads copies of the env with its secrets drawn anew; or None, if it has none."""
+        if copied is None or not self.remote.resume(copies.has_worlds, copied.state[0].number):
+            return None
 
-    def _read(self, stacks: list[Stack]) -> tuple[CompiledStep, Floats]:
-        step = self._step
+        def read(reader: Reader) -> Any:
+            own, places = copies.reader_of_copies(reader, tables=True)
+            return places, self.remote.resume(copies.read_worlds, copied.state[0].number, own)
+
+        return read
+
+    def _read(self, stack: Stack, worlds: Worlds | None) -> tuple[CompiledStep, Floats]:
+        step, n_worlds = self._step, 1 if worlds is None else N_WORLDS
         try:
-            if step is None or step.n_worlds != len(stacks):
+            if step is None or step.n_worlds != n_worlds:
                 raise Mismatch
-            state = step.read(stacks)
+            state = step.read(stack, worlds)
         except Mismatch:
-            self._n_compilations += step is not None and step.n_worlds == len(stacks)
+            self._n_compilations += step is not None and step.n_worlds == n_worlds
             if self._n_compilations > COMPILATIONS + self._n_decisions // DECISIONS_A_COMPILATION:
                 raise Unsupported("Its sizes, texts or functions keep changing", "keep those fixed") from None
-            step, state = CompiledStep.of(stacks, self.codec)
+            step, state = CompiledStep.of(stack, self.codec, n_worlds, worlds)
             self._step, self._owed = step, FIRST_CHECK
+            self._reads_masks_purely = step.gives_masks and _reads_masks_purely(stack)
+            self._n_generators = sum(read.check == INSTANCE for read in step.program.reader.reads)
+        if self._n_generators > 1 and _has_twins(step.program.reader, stack):
+            raise Unsupported("It draws from two generators that are seeded alike", "give each its own seed")
         if step.digest is not self._digest:
             self._digest, self._n_changes = step.digest, self._n_changes + 1
             self._owed = max(self._owed, LATER_CHECK * (self._n_changes.bit_count() == 1))
@@ -149,11 +168,11 @@ class CompilingSimulator(GeneralSimulator):
 
     def _stands_at(self, root: Root) -> bool:
         """Whether the env is still in the state that `root` was read from."""
-        stack, step = read_stack(self.env, whole=self._stepper.engine.whole), self._step
+        stack, step = self._stack(), self._step
         if step is None or stack.elapsed not in (None, root.elapsed):
             return False
         try:
-            return step.n_worlds > 1 or self.difference(root.state, step.twin().read([stack])) is None
+            return step.n_worlds > 1 or self.difference(root.state, step.twin().read(stack)) is None
         except Mismatch:
             return False
 
@@ -171,9 +190,10 @@ class CompilingSimulator(GeneralSimulator):
             step is None or step.random or step.program.is_exact or not self._stands_at(root)
         ):
             return self, root
-        twin = copy.copy(self)
-        twin.options = dataclasses.replace(self.options, simulator="copy")
-        twin._give_up(self.not_compiled or "Only the copy follows the env to the last bit.")
+        twin = super().frozen()
+        if self.options.simulator == "compiled":
+            twin.options = dataclasses.replace(self.options, simulator="copy")
+        twin.give_up(self.not_compiled or "Only the copy follows the env to the last bit.")
         return twin, root if is_copy else twin.renew(root)
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
@@ -185,6 +205,9 @@ class CompilingSimulator(GeneralSimulator):
         self.check_faults(outcome.steps)
         return self._step.with_costs(outcome)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_step": None, "compiled": None}
+
     def frozen(self) -> Self:
         twin = super().frozen()
         twin._step = copy.copy(self._step)
@@ -193,7 +216,7 @@ class CompilingSimulator(GeneralSimulator):
 
     def check_faults(self, steps: Any = 0) -> None:
         if self._step is not None and (failure := self._step.failure()) is not None:
-            self._give_up(f"{failure}.")
+            self.give_up(f"{failure}.")
             raise StaleRoot(failure, int(np.sum(steps)))
 
     def observe(self, states: States) -> list[Any]:
@@ -207,8 +230,8 @@ class CompilingSimulator(GeneralSimulator):
         """A compiled state leaves out parameters, and what steps write and never read."""
         if self.not_compiled is not None:
             return False
-        before, self._standing = self._standing, until_fresh(self._stepper.replicate).root
-        return before is not None and before.replica.difference(before, self._standing) is not None
+        before, self._standing = self._standing, digest_of(self.env)
+        return before is not None and before != self._standing
 
     def shown(self, states: States) -> Any:
         return super().shown(states) if states.dtype == object else None
@@ -220,3 +243,20 @@ class CompilingSimulator(GeneralSimulator):
             return "the state has another form"
         n_read = self._step.program.n_read
         return EnvSimulator.difference(self, expected[:, :n_read], found[:, :n_read])
+
+
+def _reads_masks_purely(stack: Stack) -> bool:
+    """Whether the env's `action_masks()` changes nothing, so that the env itself can be asked."""
+    reach = Reach(stack.simulated, MASK_ATTRIBUTES)
+    return not (reach.assigned or reach.modified) and CHANCE.isdisjoint(reach.names)
+
+
+def _has_twins(reader: Reader, stack: Stack) -> bool:
+    """Whether two of the generators that a step draws from would draw alike. A kernel's never do."""
+    values, generators = list(stack.simulated), {}
+    for read in reader.reads:
+        values.append(read.key if read.step is None else read.step(values[read.parent], read.key))
+        if read.check == INSTANCE:
+            generators[id(values[-1])] = values[-1]
+    own = getattr(stack.simulated[-1], "_np_random", None)
+    return bool(dice.groups_of_twins([*generators.values(), own]))

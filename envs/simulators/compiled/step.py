@@ -1,10 +1,11 @@
 """A compiled step, with the parameters that it now runs on."""
 
-import hashlib
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.compiled.native import assembly, loading
@@ -12,15 +13,18 @@ from stepswarm.envs.simulators.compiled.native.kernel import KernelWriter
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic.graph import evaluate
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
+from stepswarm.envs.simulators.compiled.tracing.inputs import Reader
 from stepswarm.envs.simulators.compiled.tracing.program import Program, trace
 from stepswarm.planner import Outcome
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.compiled import CompiledSimulator
-from stepswarm.planner.support.arrays import Floats, States
+from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FARTHEST_LIMIT = 2**16  # Steps. An env's own time limit that is further off is not yet seen.
 MOST_WORLD_NUMBERS = 2**24
 _RECENT = deque[tuple[Program, int, int]](maxlen=32)  # Each with its number of worlds, and its address.
+# For a reader: some places in its parameters; and in each world, the parameters there and the state's rows.
+Worlds = Callable[[Reader], tuple[Integers, list[tuple[Floats, list[Any]]]]]
 
 
 class StepFailed(Exception):
@@ -51,35 +55,46 @@ class CompiledStep(CompiledSimulator):
         )
         self._limit: tuple[Floats, Floats, int | None] | None = None
 
+    def __reduce__(self) -> Any:
+        """Machine code has an address only in one process, so a duplicate of a simulator compiles again."""
+        return type(None), ()
+
+    def __copy__(self) -> "CompiledStep":
+        twin = object.__new__(CompiledStep)
+        vars(twin).update(vars(self))
+        return twin
+
     @classmethod
-    def of(cls, stacks: list[Stack], codec: ActionCodec) -> tuple["CompiledStep", Floats]:
-        """The step of an env, and its state. There is a stack for each world. Raises `Unsupported`."""
-        for program, n_worlds, address in list(_RECENT):
+    def of(
+        cls, stack: Stack, codec: ActionCodec, n_worlds: int, worlds: Worlds | None
+    ) -> tuple["CompiledStep", Floats]:
+        """The step of an env, and its state. Raises `Unsupported`."""
+        for program, n_compiled, address in list(_RECENT):
             if (
-                n_worlds == len(stacks)
+                n_compiled == n_worlds
                 and program.codec.space == codec.space
                 and program.codec.describes(codec.space)
             ):
                 try:
-                    return (step := cls(program, n_worlds, address)), step.read(stacks)
+                    return (step := cls(program, n_worlds, address)), step.read(stack, worlds)
                 except layouts.Mismatch:
                     continue
-        program = trace(stacks[0], codec)
-        if len(stacks) > 1 and len(stacks) * program.reader.size > MOST_WORLD_NUMBERS:
+        program = trace(stack, codec)
+        if n_worlds > 1 and n_worlds * program.reader.size > MOST_WORLD_NUMBERS:
             raise Unsupported("its secrets lie among too many numbers", "keep only the data of one episode")
-        if loading.size_of(text := KernelWriter(program, len(stacks)).assembly()) > loading.MOST_INSTRUCTIONS:
+        if loading.size_of(text := KernelWriter(program, n_worlds).assembly()) > loading.MOST_INSTRUCTIONS:
             raise Unsupported("The step is too long", "let it work on fewer numbers")
         try:
-            address = loading.load(text, type(stacks[0].layers[-1]).__name__)
+            address = loading.load(text, type(stack.layers[-1]).__name__)
         except RuntimeError as error:
             raise Unsupported(f"LLVM has failed on it ({error!s:.200})", "try another machine") from error
         try:
-            state = (step := cls(program, len(stacks), address)).read(stacks)
+            state = (step := cls(program, n_worlds, address)).read(stack, worlds)
         except layouts.Mismatch as error:
             raise Unsupported(
                 str(error) or "the form of its state is a secret", "give each attribute its own array"
             ) from None
-        _RECENT.appendleft((program, len(stacks), address))
+        _RECENT.appendleft((program, n_worlds, address))
         return step, state
 
     @property
@@ -90,28 +105,38 @@ class CompiledStep(CompiledSimulator):
         """The same step, with parameters of its own."""
         return CompiledStep(self.program, self.n_worlds, self._address)
 
-    @property
-    def parameters(self) -> bytes:
-        return self._memory[1 : self.program.reader.size].tobytes()
+    def state_of(self, rows: list[Any]) -> Floats:
+        """(1, rows) for the rows that the reader gives. Those that only a step would show are NaN."""
+        state = np.full((1, self.n_rows), np.nan)
+        state[0, : len(rows)] = rows
+        return state
 
-    def read(self, stacks: list[Stack]) -> Floats:
-        """Take on the parameters of `stacks`, and return the state (1, rows). Raises `Mismatch`."""
-        program, state = self.program, np.full((1, self.n_rows), np.nan)
+    def read(self, stack: Stack, worlds: Worlds | None = None) -> Floats:
+        """Take on the parameters of `stack`, and return the state (1, rows). Raises `Mismatch`.
+
+        With `worlds`, all that the env holds comes from those, so that none of its secrets is left.
+        """
+        program = self.program
         try:
-            memory, rows = program.reader.read(stacks[0])
-            state[0, : len(rows)] = rows
+            memory, rows = program.reader.read(stack)
+            state = self.state_of(rows)
+            if self.n_worlds > 1:
+                each_world = np.tile(np.concatenate([memory, rows]), (self.n_worlds, 1))
+                if worlds is not None:
+                    places, readings = worlds(program.reader)
+                    each_world[:, places] = [parameters for parameters, _ in readings]
+                    each_world[:, len(memory) :] = [rows for _, rows in readings]
+                    state = self.state_of(readings[0][1])
+                memory, state[0, -1] = each_world.ravel(), -1
         except (LookupError, OverflowError, TypeError) as error:
             raise layouts.Mismatch from error
-        if self.n_worlds > 1:
-            worlds = [np.concatenate(program.reader.read(stack)) for stack in stacks]
-            memory, state[0, -1] = np.concatenate(worlds * (self.n_worlds // len(worlds))), -1
-        if (digest := memory.tobytes()) != self.digest:
-            for world in memory.reshape(self.n_worlds, -1)[: len(stacks)]:
+        if (digest := xxhash.xxh3_128_digest(memory.data)) != self.digest:
+            for world in memory.reshape(self.n_worlds, -1):
                 if any(evaluate(node, world) != value for node, value in program.pins.items()):
                     raise layouts.Mismatch
             self.random = self.n_worlds > 1 or any(evaluate(node, memory) for node in program.chances)
             # States get other keys under other parameters.
-            memory[0] = int.from_bytes(hashlib.sha256(digest).digest()[:6]) ^ self._address
+            memory[0] = int.from_bytes(digest[:6]) ^ self._address
             self.digest, self._memory, self._limit = digest, memory, None
         return state
 

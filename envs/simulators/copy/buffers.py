@@ -30,9 +30,7 @@ class Constants:
 
     def stand_in(self, original: Any) -> Any:
         """The copy of `original`; or None, if it is small, a view, or written to."""
-        if original.nbytes <= LARGE_BYTES or original.dtype.hasobject or _owner(original) is not original:
-            return None
-        if not (self.locks and original.flags.forc and _layout(original) not in self.writable):
+        if not (self.locks and is_large(original)) or layout_of(original) in self.writable:
             return None
         for known in self._earlier:
             if known is original or (id(known) not in self.arrays and _is_equal(known, original)):
@@ -42,20 +40,23 @@ class Constants:
             known.flags.writeable = False
         return self.arrays.setdefault(id(known), known)
 
-    def unlock_one(self) -> bool:
-        """Let steps write to the smallest of the copies, if there is any. Data are larger than state."""
-        locked = [each for each in self.arrays.values() if _layout(each) not in self.writable]
-        if locked:
-            self.writable.add(_layout(min(locked, key=lambda each: each.nbytes)))
-        return bool(locked)
+
+def is_large(values: Any) -> bool:
+    """Whether an array is worth sharing: it is large, holds numbers, and has its own memory with no gaps."""
+    return bool(
+        values.nbytes > LARGE_BYTES
+        and not values.dtype.hasobject
+        and values.flags.forc
+        and _owner(values) is values
+    )
 
 
-def _layout(values: Any) -> Layout:
+def layout_of(values: Any) -> Layout:
     return values.shape, values.dtype.str
 
 
 def _is_equal(first: Any, second: Any) -> bool:
-    if _layout(first) != _layout(second) or first.strides != second.strides:
+    if layout_of(first) != layout_of(second) or first.strides != second.strides:
         return False
     word = np.uint64 if first.nbytes % 8 == 0 else np.uint8
     return np.array_equal(first.ravel("K").view(word), second.ravel("K").view(word))

@@ -1,10 +1,11 @@
 """Every random generator that a simulated env can reach, driven by the simulator's noise alone."""
 
+import copy
+import pickle
 import random
 import sys
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,11 +13,14 @@ import numpy as np
 
 from stepswarm.envs.inspection.reach import Binding
 from stepswarm.envs.simulators.copy.patches import Patches
+from stepswarm.envs.simulators.copy.process import PROCESS
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 NUMPY_GLOBAL, PYTHON_GLOBAL = np.random.mtrand._rand, vars(random)["_inst"]
 # A stand-in's key is its place in GENERATORS, or TORCH. The keys of other generators start from these.
-TORCH, GLOBAL, BORROWED = 3, 4, 8
+TORCH, GLOBAL, TORCH_GLOBAL, BORROWED, TWINS = 3, 4, 6, 8, 2**20
+MOST_TWINS = 2**10  # In one group of generators that agree.
+MOST_SHADOWS = 2**10
 # Odd, with mixed bits: multiplying by it spreads a short seed over a 128-bit state.
 SPREAD = 0x9E3779B97F4A7C15F39CC0605CEDC835
 
@@ -54,43 +58,63 @@ class Seeds(np.random.SeedSequence):
 class Dice:
     """Stands in for an env's generators, and borrows those that cannot be replaced.
 
-    The functions of `random` and `np.random` draw from stand-ins too, in the simulating thread alone. A
-    borrowed generator is shared with the real env. It is reseeded for the length of a batch and then put
-    back, so a simulation neither foresees nor disturbs its draws.
+    The functions of `random` and `np.random` draw from stand-ins too. A borrowed generator lives outside the
+    env. It is reseeded at each step, so a simulation does not foresee its draws.
+
+    Args:
+        for_env: False for the user's model or policy, which runs in the user's process. No function is then
+            replaced, and a global generator is borrowed only if it is named.
 
     Attributes:
         generator: The stand-in for every `np.random.Generator` that the env holds.
         used: By key, the generators that a step has been seen to draw from.
         aliases: Names in the env's code, among which may be functions of `random` or `np.random`.
-        borrows_globals: Whether library code may draw from a global generator behind our back. If not, those
-            are left alone while another thread could be using them.
     """
 
     classes: ClassVar[tuple[type, ...]] = (Generator, np.random.RandomState, random.Random)
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_env: bool = True) -> None:
         self.generator: np.random.Generator = self.classes[0](np.random.PCG64(0))
         self.used: dict[int, Any] = {}
         self.aliases: list[Binding] = []
-        self.borrows_globals = False
+        self._for_env = for_env
         self._stand_ins: dict[int, Any] = {0: self.generator}
-        self._globals = {GLOBAL: NUMPY_GLOBAL, GLOBAL + 1: PYTHON_GLOBAL}
         self._borrowed: dict[int, Any] = {}
-        self._watched: dict[int, tuple[Any, Any]] = {}
+        self._is_learning = False
         self._seeds, self._seed = Seeds(0), 0
         self._seeds.generator = self.generator
-        if "torch" in sys.modules:
-            self._globals[GLOBAL + 2] = sys.modules["torch"].default_generator
+        self.borrow([])
 
     def stand_in(self, real: Any) -> Any:
-        """Our generator of the same kind as `real`, whose state is never read."""
+        """Our generator of the same kind as `real`."""
+        if any(real is own for own in self._stand_ins.values()):
+            return real
         if isinstance(real, (np.random.BitGenerator, np.random.SeedSequence)):
             return self._seeds if isinstance(real, np.random.SeedSequence) else self.generator.bit_generator
-        return self._own(next((key for key, kind in enumerate(GENERATORS) if isinstance(real, kind)), TORCH))
+        return self._own(_family(real))
+
+    def twins_among(self, generators: list[Any]) -> dict[int, Any]:
+        """By id, stand-ins for those of `generators` that are in the same state as another.
+
+        Each draws what its twins do, as when a benchmark is to face the player's weather.
+        """
+        ours, twins = set(map(id, self._stand_ins.values())), {}
+        for number, streams in enumerate(
+            groups_of_twins([each for each in generators if id(each) not in ours])
+        ):
+            for rank, stream in enumerate(streams):
+                key = TWINS + MOST_TWINS * (GLOBAL * number + _family(stream[0])) + rank % MOST_TWINS
+                twins |= dict.fromkeys(map(id, stream), self._own(key))
+        return twins
 
     def _own(self, key: int) -> Any:
         if key not in self._stand_ins:
-            self._stand_ins[key] = self.classes[key](0) if key < TORCH else sys.modules["torch"].Generator()
+            family = key if key < TWINS else (key - TWINS) // MOST_TWINS % GLOBAL
+            if family == TORCH:
+                self._stand_ins[key] = sys.modules["torch"].Generator()
+            else:
+                self._stand_ins[key] = self.classes[family](0 if family else np.random.PCG64(0))
+            _park(key, self._stand_ins[key])
         return self._stand_ins[key]
 
     def global_stand_in(self, key: int) -> Any:
@@ -106,77 +130,131 @@ class Dice:
 
     def borrow(self, values: Iterable[Any]) -> None:
         """Take charge of the generators among `values`, which live outside the env."""
-        found = {id(value): value for value in values if is_generator(value)}
-        for generator in self._globals.values():
-            self.borrows_globals |= found.pop(id(generator), None) is not None
-        self._borrowed = dict(enumerate(filter(is_seedable, found.values()), BORROWED))
+        found = {id(value): value for value in values if is_seedable(value)}
+        shared = global_generators()
+        self._borrowed = {key: each for key, each in shared.items() if self._for_env or id(each) in found}
+        for generator in shared.values():
+            found.pop(id(generator), None)
+        self._borrowed |= dict(enumerate(found.values(), BORROWED))
         self.used = {key: value for key, value in self._all().items() if key in self.used}
 
     def note_usage(self, keys: list[int]) -> None:
         """Adopt the keys of `used` from the same dice in a forked process."""
-        self.used |= {key: self._own(key) if key < GLOBAL else self._all()[key] for key in keys}
+        self.used |= {key: self._borrowed[key] if key in self._borrowed else self._own(key) for key in keys}
 
     def _all(self) -> dict[int, Any]:
-        return {**self._stand_ins, **self._globals, **self._borrowed}
+        return self._stand_ins | self._borrowed
 
     def roll(self, noise: float) -> None:
         """Make the next step's draws a function of `noise`."""
         self._seed = seed = int(noise * 2**53)
         for key, generator in self.used.items():
-            set_seed(generator, seed + key)
+            set_seed(generator, seed + _stream(key))
 
     def roll_all(self, noise: float) -> None:
         """As `roll`, for draws that say nothing about steps, such as those of `reset`. Needs `batch`."""
         self._seed = seed = int(noise * 2**53)
-        for key, generator in (self._stand_ins | self._lent()).items():
-            set_seed(generator, seed + key)
-
-    def _lent(self) -> dict[int, Any]:
-        everyone = self.borrows_globals or threading.active_count() == 1
-        return self._borrowed | {
-            key: value for key, value in self._globals.items() if everyone or key in self.used
-        }
+        for key, generator in self._all().items():
+            set_seed(generator, seed + _stream(key))
 
     @contextmanager
     def batch(self, noise: float, *, learn: bool = True) -> Iterator[None]:
-        """Simulate inside this. If `learn`, `used` then includes whatever was drawn from."""
-        lent, used, outer = self._lent(), dict(self.used), self._watched
-        saved = [get_state(generator) for generator in lent.values()]
+        """Simulate inside this. If `learn`, `used` then includes whatever was drawn from.
+
+        In the user's process, the borrowed generators are put back afterwards.
+        """
+        lent = [] if PROCESS.is_child else list(self._borrowed.values())
+        saved = list(map(get_state, lent))
+        was_learning = self._is_learning
         try:
+            self._inspect(self._all())
+            used, self._is_learning = dict(self.used), learn
             self.roll(noise)
-            self._watched = {}
-            self._watch(self._stand_ins | lent, learn)
-            with PATCHES.applied(self, self.aliases):
+            with PATCHES.applied(self, self.aliases) if self._for_env else nullcontext():
                 yield
-            self._inspect(list(self._watched))
+            if learn or was_learning:
+                self._inspect(self._all())
+            self.used = self.used if learn else used
         finally:
-            self.used, self._watched = self.used if learn else used, outer
-            for generator, state in zip(lent.values(), saved, strict=True):
+            self._is_learning = was_learning
+            for generator, state in zip(lent, saved, strict=True):
                 set_state(generator, state)
 
     @contextmanager
     def overwritten(self) -> Iterator[None]:
         """For code that may set the stand-ins' state within a batch. They are seeded again after it."""
-        learn = bool(self._watched)
-        self._inspect(list(self._stand_ins))
+        self._inspect(self._stand_ins)
         yield
-        self._watch(self._stand_ins, learn)
+        self._inspect(self._stand_ins, learn=False)
 
-    def _watch(self, generators: dict[int, Any], learn: bool) -> None:
-        """Seed those that are not known to be used. If `learn`, note the draw that each would make next."""
+    def _inspect(self, generators: dict[int, Any], learn: bool = True) -> None:
+        """Find those that have been drawn from or set since the last look, though they are not `used`."""
         for key, generator in generators.items():
-            if key not in self.used:
-                set_seed(generator, self._seed + key)
-                if learn:
-                    # Quicker than reading the whole state of a Mersenne twister.
-                    self._watched[key] = generator, _next_draw(generator)
-                    set_seed(generator, self._seed + key)
+            if key in self.used:
+                continue
+            _, shadow = _SHADOWS.get(id(generator), (None, None))
+            if shadow is None or _next_draw(generator) != _next_draw(shadow):
+                if shadow is not None and learn and self._is_learning:
+                    self.used[key] = generator
+                else:
+                    _park(key, generator)
 
-    def _inspect(self, keys: list[int]) -> None:
-        for key in keys:
-            generator, draw = self._watched.pop(key, (None, None))
-            if generator is not None and _next_draw(generator) != draw:
-                self.used[key] = generator
+
+# By id, a generator that is not in use, and a second one in its state. Comparing one draw of each is quicker
+# than reading the whole state of a Mersenne twister.
+_SHADOWS: dict[int, tuple[Any, Any]] = {}
+
+
+def _park(key: int, generator: Any) -> None:
+    """Put `generator` in a state that says nothing of its past, and give its shadow the same."""
+    if id(generator) not in _SHADOWS:
+        if len(_SHADOWS) >= MOST_SHADOWS:
+            _SHADOWS.clear()
+        _SHADOWS[id(generator)] = generator, _plain_copy(generator)
+    for each in _SHADOWS[id(generator)]:
+        set_seed(each, _stream(key))
+
+
+def _plain_copy(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return GENERATORS[0](copy.deepcopy(generator.bit_generator))
+    if isinstance(generator, np.random.BitGenerator):
+        return copy.deepcopy(generator)
+    if isinstance(generator, GENERATORS):
+        return GENERATORS[_family(generator)](0)
+    return sys.modules["torch"].Generator(generator.device)
+
+
+def _family(generator: Any) -> int:
+    return next((key for key, kind in enumerate(GENERATORS) if isinstance(generator, kind)), TORCH)
+
+
+def _stream(key: int) -> int:
+    """What sets a generator's seeds apart from those of all others but its twins."""
+    return key if key < TWINS else key - key % MOST_TWINS
+
+
+def global_generators() -> dict[int, Any]:
+    """By key, those of NumPy, Python and, if it has been imported, PyTorch."""
+    found = {GLOBAL: NUMPY_GLOBAL, GLOBAL + 1: PYTHON_GLOBAL}
+    if hasattr(sys.modules.get("torch"), "default_generator"):
+        found[TORCH_GLOBAL] = sys.modules["torch"].default_generator
+    return found
+
+
+def groups_of_twins(generators: list[Any]) -> list[list[list[Any]]]:
+    """Groups of streams that are in the same state. A stream is the generators around one bit generator."""
+    groups: dict[bytes, dict[int, list[Any]]] = {}
+    for each in generators if len(generators) > 1 else ():
+        if is_seedable(each) and not isinstance(each, np.random.BitGenerator):
+            groups.setdefault(state_digest(each), {}).setdefault(id(_bits(each)), []).append(each)
+    return [list(streams.values()) for streams in groups.values() if len(streams) > 1]
+
+
+def state_digest(generator: Any) -> bytes:
+    """Equal for generators that will make the same draws."""
+    state = get_state(generator)
+    return pickle.dumps(state.tolist() if hasattr(state, "tolist") else state)
 
 
 def _bits(generator: Any) -> Any:
@@ -219,7 +297,8 @@ def _next_draw(generator: Any) -> Any:
     if isinstance(generator, np.random.BitGenerator):
         return generator.random_raw()
     if isinstance(generator, GENERATORS):
-        return generator.random()
+        # Past any subclass, which may record its draws or make its own.
+        return GENERATORS[_family(generator)].random(generator)
     return sys.modules["torch"].rand(1, generator=generator, device=generator.device).item()
 
 

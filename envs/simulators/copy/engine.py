@@ -1,6 +1,7 @@
 """Engines: the part of an env's state that copying its attributes would lose, or would give away."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 from stepswarm.envs.inspection.reach import Reach
@@ -13,10 +14,39 @@ def family_of(env: Env, module: str) -> bool:
     return any(kind.__module__ == module for kind in type(env.unwrapped).__mro__)
 
 
+@dataclass
+class Call:
+    """It is pickled as a call, and so arrives in the child process as that call's result."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> Any:
+        return self.function, self.arguments
+
+
+@dataclass
+class Export:
+    """How the parts of an engine, which ordinary pickling would lose, reach the child process.
+
+    Attributes:
+        attributes: Values to send in place of the env's own.
+        rebuilt: By id, the call that makes an object, wherever the env refers to it.
+        regions: Arrays among those objects, of which others may be views.
+        last: Calls to make once all else has arrived.
+    """
+
+    attributes: dict[str, Any] = field(default_factory=dict)
+    rebuilt: dict[int, Call] = field(default_factory=dict)
+    regions: list[Any] = field(default_factory=list)
+    last: list[Call] = field(default_factory=list)
+
+
 class Engine:
     """The default, for an env whose whole state is in its attributes. Each family of envs subclasses it.
 
     `real` is always the unwrapped env that is being copied, which must not be changed, and `env` is its copy.
+    In the child process, `real` may be the mirror that `export` has described.
 
     Attributes:
         name, exact, default_budget, luck_matters, step_seconds: As the simulator reports them.
@@ -56,6 +86,10 @@ class Engine:
     def is_reset(self, real: Any) -> bool:
         """False if `real` is known to have no episode in progress."""
         return True
+
+    def export(self, real: Any) -> Export:
+        """Called in the user's process, each time that the env is sent to the child."""
+        return Export()
 
     def for_resets(self) -> "Engine":
         """The engine for a copy that is to be reset."""

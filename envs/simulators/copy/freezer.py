@@ -21,7 +21,7 @@ from gymnasium.utils import EzPickle
 from stepswarm.envs.inspection.reach import ATOMS, attributes_of, module_of, package_of, set_attribute
 from stepswarm.envs.simulators.copy.buffers import Buffers, Constants
 from stepswarm.envs.simulators.copy.dice import Dice, is_generator
-from stepswarm.envs.simulators.copy.files import Sink, is_output
+from stepswarm.envs.simulators.copy.outputs import Sink, is_output
 from stepswarm.envs.tabular.mdp import MDP
 
 # Code and the like: it holds none of an episode's state, and often cannot be pickled.
@@ -52,6 +52,7 @@ class Freezer:
     Attributes:
         regions: Pinned arrays in an engine's memory. A view of one comes back as a view of its stand-in.
         functions: Those that `thaw` has made.
+        generators: The random generators that have been met.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Freezer:
         self.dice, self.copies_functions, self.constants = dice, copies_functions, constants
         self.regions: list[Any] = []
         self.functions: list[types.FunctionType] = []
+        self.generators: list[Any] = []
         self.is_sealed = False
         self.labels: dict[int, Any] = {}
         self.stand_ins: dict[Any, Any] = {}
@@ -90,8 +92,10 @@ class Freezer:
         if label is not None or self.is_sealed or kind in self._copied:
             return label
         if is_generator(value):
+            self.generators.append(value)
             stand_in = self.dice.stand_in(value)
-            return self.pin(value, stand_in, id(stand_in))
+            # A new copy may yet give some generators stand-ins of their own.
+            return self.pin(value, stand_in, id(value if self.copies_functions else stand_in))
         if is_output(value):
             return self.pin(value, Sink(), id(value))
         # A bare object can only be a sentinel.
@@ -103,8 +107,7 @@ class Freezer:
             return self.pin(value, value, id(value))
         if kind in LOCKS:
             return self.pin(value, threading.RLock() if kind is LOCKS[1] else threading.Lock(), id(value))
-        package = package_of(module_of(value))
-        if package == "matplotlib" or kind.__name__ in DROPPED.get(package, ()):
+        if is_dropped(value):
             return self.pin(value, None, id(None))
         # Whether a function or a file is copied depends on more than its kind.
         if kind is not types.FunctionType and not issubclass(kind, io.IOBase):
@@ -112,12 +115,7 @@ class Freezer:
         return None
 
     def copies(self, function: types.FunctionType) -> bool:
-        local = "<" in function.__qualname__ or function.__closure__ is not None
-        holds_state = function.__closure__ or function.__defaults__ or function.__kwdefaults__
-        library = (function.__module__ or "").partition(".")[0] in ("numpy", "scipy", "torch", "pandas")
-        return self.copies_functions and bool(
-            (local and holds_state and not library) or self.pinned_globals(function)
-        )
+        return self.copies_functions and bool(holds_state(function) or self.pinned_globals(function))
 
     def pinned_globals(self, function: types.FunctionType) -> dict[str, Any]:
         """The layers of the real env that `function` reads as global variables."""
@@ -161,6 +159,32 @@ class Freezer:
         return buffer.getvalue(), pickler
 
 
+def is_dropped(value: Any) -> bool:
+    """Whether a copy holds None in place of `value`."""
+    package = package_of(module_of(value))
+    return package == "matplotlib" or type(value).__name__ in DROPPED.get(package, ())
+
+
+def holds_state(function: types.FunctionType) -> bool:
+    """Whether `function` was made at run time, with a closure or defaults that may belong to an episode."""
+    is_local = "<" in function.__qualname__ or function.__closure__ is not None
+    has_values = function.__closure__ or function.__defaults__ or function.__kwdefaults__
+    is_librarys = package_of(function.__module__) in ("numpy", "scipy", "torch", "pandas")
+    return bool(is_local and has_values and not is_librarys)
+
+
+def reduce_cell(cell: types.CellType) -> Any:
+    try:
+        return _new_cell, (), (cell.cell_contents,), None, None, _fill_cell
+    except ValueError:  # It is empty.
+        return _new_cell, ()
+
+
+def reduce_to_attributes(value: Any) -> Any:
+    """Past any pickling of the object's own."""
+    return object.__new__, (type(value),), dict(attributes_of(value)), None, None, _fill_attributes
+
+
 class _Pickler(pickle.Pickler):
     """Fast, because pickle does not ask it about numbers and plain containers; so it cannot pin those."""
 
@@ -185,7 +209,7 @@ class _Pickler(pickle.Pickler):
         if kind is types.MethodType:
             return types.MethodType, (value.__func__, value.__self__)
         elif kind is types.CellType:
-            return types.CellType, (), (value.cell_contents,), None, None, _fill_cell
+            return reduce_cell(value)
         elif kind is types.FunctionType and self._freezer.copies_functions:
             state = (value.__defaults__, value.__kwdefaults__, vars(value))
             self._freezer.pin(value.__globals__, value.__globals__, id(value.__globals__))
@@ -198,7 +222,7 @@ class _Pickler(pickle.Pickler):
             return _function, arguments, state, None, None, _fill_function
         elif isinstance(value, EzPickle):
             # Its own method would rerun the constructor, and silently lose the episode.
-            return object.__new__, (kind,), dict(attributes_of(value)), None, None, _fill_attributes
+            return reduce_to_attributes(value)
         elif isinstance(value, gym.spaces.Space):
             # A space makes a generator from the system's entropy when it first samples.
             state_with_generator = {**vars(value), "_np_random": self._freezer.dice.generator}
@@ -240,6 +264,10 @@ def _function(
 
 def _fill_function(function: types.FunctionType, state: tuple[Any, Any, dict[str, Any]]) -> None:
     function.__defaults__, function.__kwdefaults__, function.__dict__ = state
+
+
+def _new_cell() -> types.CellType:
+    return types.CellType()
 
 
 def _fill_cell(cell: types.CellType, state: tuple[Any]) -> None:

@@ -48,14 +48,14 @@ class Keys:
         ignored: Places that are left out of keys, besides the clocks.
     """
 
-    def __init__(self, stepper: Stepper) -> None:
+    def __init__(self, stepper: Stepper, first: int) -> None:
         self._stepper = stepper
         self.ignored: set[Place] = set()
         self.clocks: list[Clock] = []
         self._disproved: set[Place] = set()
         self._trusted: set[Place] = set()
         self._numbers: dict[Hashable, int] = {}
-        self._next_number = itertools.count(1)
+        self._next_number = itertools.count(first)
         self._seen: set[Hashable] = set()
         self._unaudited: list[Transition] = []
 

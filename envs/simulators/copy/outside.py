@@ -1,16 +1,14 @@
 """Data that an env's code reaches outside its own attributes: on classes, in modules and in closures.
 
-A copy shares it with the real env. So it is recorded before simulating, and put back afterwards. Where other
-threads run, a change that the env's code cannot have made is theirs, and stays.
+All copies in the child process share it. So it is recorded before simulating, and put back afterwards.
 """
 
 import array
 import enum
 import logging
 import operator
-import threading
 import types
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,10 +18,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, attributes_of, module_of, slots_of
-from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, Reach, attributes_of, module_of, slots_of
+from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, Layout, layout_of
 from stepswarm.envs.simulators.copy.dice import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator
-from stepswarm.envs.simulators.copy.files import is_output
 
 CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger, gym.envs.registration.EnvSpec)
 SEQUENCES = (list, deque, bytearray, array.array)
@@ -35,9 +32,10 @@ class Outside:
 
     Attributes:
         functions: The bindings that hold something to call.
-        outputs: Those that hold an open file.
         generators: The random generators found.
         instances: The objects found, whose identity may matter, as a sentinel's does.
+        spaces: The spaces found, if the code may sample them.
+        large: The large arrays found, each with its name.
     """
 
     def __init__(self, reach: Reach) -> None:
@@ -51,24 +49,19 @@ class Outside:
             for each in self._bindings
         ]
         self.functions = [binding for binding in reach.bindings if callable(binding.get())]
-        self.outputs = [binding for binding in self._bindings if is_output(binding.get())]
         self.generators: list[Any] = []
         self.instances: list[Any] = []
         self._parts: list[tuple[str, Any]] = []
-        self._large: list[Any] = []
-        self._reach = reach
+        self.spaces: list[Any] = []
+        self.large: list[tuple[str, Any]] = []
         waiting = deque([*((str(binding), binding.get()) for binding in self._bindings), *reach.defaults])
         seen = {id(MISSING): MISSING}
-        # For each, how many ways lead to it by which a step could change it.
-        self._ways = Counter(id(value) for _, value in waiting)
-        self._ways.subtract(id(each.get()) for each in self._bindings if reach.only_looks_up(each.name))
         while waiting and len(seen) < MOST_PARTS:
             name, value = waiting.popleft()
             if type(value) not in ATOMS and id(value) not in seen and not isinstance(value, CODE):
                 seen[id(value)] = value
                 parts = [part for part in self._take(name, value, reach) if type(part) not in ATOMS]
                 waiting += [(name, part) for part in parts]
-                self._ways.update(map(id, parts))
 
     def _take(self, name: str, value: Any, reach: Reach) -> list[Any]:
         """Note `value`, and return what it holds."""
@@ -81,7 +74,7 @@ class Outside:
             is_patched = value.__self__ is NUMPY_GLOBAL or value.__self__ is PYTHON_GLOBAL
             return [] if is_patched else [value.__self__]
         if isinstance(value, np.ndarray):
-            (self._large if value.nbytes > LARGE_BYTES else self._parts).append((name, value))
+            (self.large if value.nbytes > LARGE_BYTES else self._parts).append((name, value))
             return []
         if isinstance(value, (*SEQUENCES, dict, set)):
             self._parts.append((name, value))
@@ -92,14 +85,15 @@ class Outside:
             # A library's object may fill its own caches. Only its generators matter.
             if isinstance(value, gym.spaces.Space):
                 self._parts.append((name, value))
-                return [value.np_random, attributes.get("spaces")] if "sample" in reach.names else []
+                if "sample" not in reach.names:
+                    return []
+                self.spaces.append(value)
+                return [attributes.get("spaces")]
             inner = [part for each in attributes.values() for part in (each, *attributes_of(each).values())]
             self.generators += filter(is_generator, inner)
             return []
         self.instances.append(value)
         self._parts.append((name, value))
-        own = getattr(value, "__dict__", {})
-        self.outputs += [Binding(own, key) for key, part in own.items() if is_output(part)]
         return list(attributes.values())
 
     def _values(self) -> list[Any]:
@@ -107,12 +101,18 @@ class Outside:
         return list(map(operator.call, self._readers))
 
     @contextmanager
-    def restored(self, written: set[str]) -> Iterator[None]:
-        """Put back whatever changes inside this block, and add its name to `written`."""
-        values = self._values()
-        contents = [_content(part) for _, part in self._parts]
-        # Locking a large array is cheaper than comparing it.
-        locked = [value for _, value in self._large if value.flags.writeable]
+    def restored(self, written: set[str], writable: set[Layout]) -> Iterator[None]:
+        """Put back whatever changes inside this block, and add its name to `written`.
+
+        Locking a large array is cheaper than comparing it, so only the `writable` ones can change.
+        """
+        values, parts, locked = self._values(), list(self._parts), []
+        for name, large in self.large:
+            if layout_of(large) in writable:
+                parts.append((name, large))
+            elif large.flags.writeable:
+                locked.append(large)
+        contents = [_content(part) for _, part in parts]
         try:
             for value in locked:
                 value.flags.writeable = False
@@ -123,27 +123,12 @@ class Outside:
             for binding, value in compress(
                 zip(self._bindings, values, strict=True), map(operator.is_not, self._values(), values)
             ):
-                if self._may_assign(binding.name):
-                    binding.set(value)
-                    written.add(str(binding))
-            for (name, part), content in zip(self._parts, contents, strict=True):
-                if not _is_same(content, _content(part)) and self._undo(part, content):
+                binding.set(value)
+                written.add(str(binding))
+            for (name, part), content in zip(parts, contents, strict=True):
+                if not _is_same(content, _content(part)):
+                    _restore(part, content)
                     written.add(name)
-
-    def _may_assign(self, name: str) -> bool:
-        return threading.active_count() == 1 or self._reach.may_assign(name)
-
-    def _undo(self, part: Any, content: Any) -> bool:
-        """Put back those changes to `part` that may be the env's. Returns whether there were any."""
-        if type(part) in (dict, list, deque) and not self._ways[id(part)] and threading.active_count() > 1:
-            return False
-        if any(part is each for each in self.instances) and not isinstance(part, (*SEQUENCES, dict, set)):
-            before, now = _as_dict(content), dict(attributes_of(part))
-            before |= {name: value for name, value in now.items() if not self._may_assign(name)}
-            if _is_same(content := [*before, *before.values()], _content(part)):
-                return False
-        _restore(part, content)
-        return True
 
 
 def _content(part: Any) -> Any:

@@ -1,93 +1,77 @@
-"""Replacing functions for the length of a simulation, and for its thread alone."""
+"""Replacing library functions while the env's code runs."""
 
 import functools
-import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from stepswarm.envs.inspection.reach import MISSING, Binding
 
-_LOCK = threading.Lock()
+FUNCTIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 
 
 class Patches:
-    """A set of replacements. Each acts only in a thread that is inside `applied`; others get the original.
+    """A set of replacements, which act while there is a `context`.
 
     Attributes:
-        local: Its `context` is what the thread gave to `applied`, or None.
+        context: The first argument of each replacement; or None, to call the originals.
+        is_permanent: Whether they stay in place, as they do in a child process.
     """
 
     def __init__(self) -> None:
-        self.local = _Local()
-        self._shims: dict[int, tuple[Any, Any]] = {}
-        self._homes: list[tuple[Binding, Any, Any]] = []
-        self._applied: list[tuple[Binding, Any, Any]] = []
-        self._followed: list[tuple[int, Callable[..., Any]]] = []
-        self._n_users = 0
+        self.context: Any = None
+        self.is_permanent = False
+        self._homes: list[tuple[Binding, Any]] = []
+        self._shims: dict[Any, Any] = {}
 
-    def add(self, home: Binding, replacement: Callable[..., Any], *, follows: bool = False) -> None:
-        """Have calls of the function or class at `home` go to `replacement(context, original, ...)`.
-
-        If it `follows`, so do calls of whatever another library later puts there.
-        """
-        if follows:
-            self._followed.append((len(self._homes), replacement))
-        self._homes.append(self._patch(home, replacement))
-
-    def _patch(self, home: Binding, replacement: Callable[..., Any]) -> tuple[Binding, Any, Any]:
-        held, local = home.get(), self.local
-        original = getattr(home.owner, home.name) if held is MISSING else held  # A class may inherit it.
+    def add(self, home: Binding, replacement: Callable[..., Any]) -> None:
+        """Have calls of the function or class at `home` go to `replacement(context, original, ...)`."""
+        # A class may inherit it.
+        original = getattr(home.owner, home.name) if home.get() is MISSING else home.get()
 
         def shim(*arguments: Any, **keywords: Any) -> Any:
-            if local.context is None:
+            if self.context is None:
                 return original(*arguments, **keywords)
-            return replacement(local.context, original, *arguments, **keywords)
+            return replacement(self.context, original, *arguments, **keywords)
 
         made = _as_class(original, shim) if isinstance(original, type) else functools.wraps(original)(shim)
-        return home, *self._shims.setdefault(id(original), (held, made))
+        self._homes.append((home, self._shims.setdefault(original, made)))
+
+    def install(self) -> None:
+        """Put the replacements in place for the life of this process."""
+        self.is_permanent = True
+        for home, shim in self._homes:
+            home.set(shim)
+
+    def redirect(self, aliases: Iterable[Binding]) -> None:
+        """After `install`, replace further names for the originals, as `from os import remove` makes."""
+        for alias, shim in self._among(aliases) if self.is_permanent else ():
+            alias.set(shim)
+
+    def _among(self, aliases: Iterable[Binding]) -> list[tuple[Binding, Any]]:
+        values = ((alias, alias.get()) for alias in aliases)
+        return [
+            (alias, self._shims[value])
+            for alias, value in values
+            if isinstance(value, FUNCTIONS) and value in self._shims
+        ]
 
     @contextmanager
     def applied(self, context: Any, aliases: Iterable[Binding] = ()) -> Iterator[None]:
-        """Among `aliases` may be further names for the originals, as `from random import random` makes."""
-        others = [(alias, *found) for alias in aliases if (found := self._shims.get(id(alias.get())))]
-        outer, self.local.context = self.local.context, context
-        with _LOCK:
-            self._n_users += 1
-            for place, replacement in self._followed if self._n_users == 1 else ():
-                home, original, _ = self._homes[place]
-                if home.get() is not original:
-                    self._homes[place] = self._patch(home, replacement)
-            for patch in self._homes + others if self._n_users == 1 else others:
-                if _swap(*patch):
-                    self._applied.append(patch)
+        """Give the replacements `context`. Unless they are permanent, also put them in place meanwhile."""
+        patches = [] if self.is_permanent else self._homes + self._among(aliases)
+        originals = [(binding, binding.get()) for binding, _ in patches]
+        outer = self.context
         try:
+            self.context = context
+            for binding, shim in patches:
+                binding.set(shim)
             yield
         finally:
-            self.local.context = outer
-            with _LOCK:
-                self._n_users -= 1
-                if not self._n_users:
-                    for binding, original, shim in self._applied:
-                        _swap(binding, shim, original)
-                    self._applied.clear()
-
-
-def _swap(binding: Binding, old: Any, new: Any) -> bool:
-    """Replace `old` by `new`, unless someone else has put another value there."""
-    owner, name = binding
-    is_plain = type(owner) is dict  # This runs some hundred times for each batch.
-    if (owner.get(name) if is_plain else binding.get()) is not old:
-        return False
-    if is_plain:
-        owner[name] = new
-    else:
-        binding.set(new)
-    return True
-
-
-class _Local(threading.local):
-    context: Any = None
+            self.context = outer
+            for binding, original in originals:
+                binding.set(original)
 
 
 def _as_class(original: type, shim: Callable[..., Any]) -> type:

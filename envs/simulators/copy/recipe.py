@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from stepswarm.envs.inspection.reach import Reach, attributes_of, set_attribute
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.base import SimulatorError
@@ -15,6 +17,22 @@ from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer, set
 Place = tuple[int, str]  # A layer's position, and the name of one of its attributes.
 DESCRIPTIONS = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_metadata"})
 REMEDY = "Give the env get_state() and set_state(state), or register a simulator: see docs/your-own-env.md."
+
+
+@dataclass
+class Mirrored:
+    """What the child process is told of the user's env, besides the attributes of its mirror.
+
+    Attributes:
+        hook_state: What `get_state()` gave. The mirror has none of the env's handles.
+        originals: By the id of a layer, its attributes as they were before their own pickling changed them.
+    """
+
+    hook_state: Any
+    originals: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+
+MIRRORED: dict[int, Mirrored] = {}  # By the id of the unwrapped mirror.
 
 
 @dataclass
@@ -54,7 +72,9 @@ def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
         left_out = DESCRIPTIONS | (engine.owns(real) if layer is real else set())
         contents.append({name: value for name, value in attributes_of(layer).items() if name not in left_out})
     try:
-        copies, state = copier.thaw(copier.freeze((contents, None if hooked is None else hooked.get_state())))
+        frozen = copier.freeze((contents, None if hooked is None else _hook_state(hooked, real)))
+        copier.stand_ins |= recipe.dice.twins_among(copier.generators)
+        copies, state = copier.thaw(frozen)
     except Exception as error:
         owners = zip(stack.simulated, contents, strict=True)
         names = [f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)]
@@ -65,13 +85,15 @@ def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
         described = {name: value for name, value in attributes_of(original).items() if name in DESCRIPTIONS}
         for name, value in (attributes | described).items():
             set_attribute(layer, name, value)
-    for name, value in (
-        ("render_mode", None),
-        ("_np_random", recipe.dice.generator),
-        ("_np_random_seed", -1),
-    ):
-        set_attribute(base, name, value)
+    set_attribute(base, "render_mode", None)
+    set_attribute(base, "_np_random_seed", -1)
+    if not isinstance(getattr(base, "_np_random", None), np.random.Generator):
+        set_attribute(base, "_np_random", recipe.dice.generator)
     engine.attach(real, base, copier)
     if hooked is not None:
         set_state(hooked_layer(layers), layers, state, [dict(attributes_of(layer)) for layer in layers])
     return [(function.__closure__, function.__defaults__) for function in copier.functions]
+
+
+def _hook_state(hooked: Any, real: Any) -> Any:
+    return MIRRORED[id(real)].hook_state if id(real) in MIRRORED else hooked.get_state()

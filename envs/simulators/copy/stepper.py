@@ -1,22 +1,24 @@
 """Stepping snapshots: the part of the general simulator that searches and checks share."""
 
 import copy
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from numba.core.errors import NumbaError
+
 from stepswarm.envs.inspection.conventions import COST, InterfaceError, read_mask, read_number, step_env
 from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.inspection.reach import STEPPING, Reach
+from stepswarm.envs.inspection.reach import STEPPING, Reach, package_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Env, Info, SimulatorError, StaleRoot
-from stepswarm.envs.simulators.copy.buffers import Constants, Layout
-from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.buffers import Constants, Layout, layout_of
+from stepswarm.envs.simulators.copy.dice import PATCHES, Dice
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.files import Files
-from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.outside import Outside
+from stepswarm.envs.simulators.copy.process import PROCESS
 from stepswarm.envs.simulators.copy.recipe import Place, Recipe
 from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.planner.simulation.actions import ActionCodec
@@ -26,7 +28,8 @@ Job = tuple[Snapshot, list[Any], list[float]]  # A state, and actions to take fr
 Result = TypeVar("Result")
 CLOSURE = "what a function of the env has captured"
 REPEATS = 16  # Of a step that writes outside the env, to see whether it also reads what it wrote.
-GLOBAL_DRAWS = ("rvs", "torch")  # Code that names these may draw from a global generator directly.
+# What NumPy, a memory view and Numba raise at a write to a read-only array, among other things.
+LOCKED_ERRORS = (ValueError, BufferError, NumbaError)
 
 
 class Move(NamedTuple):
@@ -70,7 +73,7 @@ class Writes:
 
 
 class Stepper:
-    """Copies an env, and steps the copy on our own dice, where it can harm nothing.
+    """Copies an env, and steps the copy on our own dice. It belongs in the child process.
 
     Args:
         whole: Copy the wrappers that change only `reset` or the observation too, and take no small value
@@ -85,7 +88,7 @@ class Stepper:
         self, env: Env, engine: Engine, codec: ActionCodec, dice: Dice | None = None, *, whole: bool = False
     ):
         self.env, self.engine, self.codec, self.dice = env, engine, codec, dice or Dice()
-        self.writes, self._files, self._whole = Writes(), Files(isinstance(engine, HookedEngine)), whole
+        self.writes, self._whole = Writes(), whole
         self.recipe = Recipe(
             engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
         )
@@ -103,10 +106,11 @@ class Stepper:
     def _survey(self, layers: list[Any]) -> None:
         self.recipe.reach = stepping = Reach(layers)
         self.recipe.sentinels = Outside(stepping).instances
-        self._outside = Outside(reach := Reach(layers, (*STEPPING, "reset")))
+        self._outside = Outside(Reach(layers, (*STEPPING, "reset")))
         self.dice.aliases = self._outside.functions
-        self.dice.borrows_globals |= not reach.names.isdisjoint(GLOBAL_DRAWS)
-        self.dice.borrow(self._outside.generators)
+        PATCHES.redirect(self.dice.aliases)
+        # A space makes its generator when it is first asked for it.
+        self.dice.borrow([*self._outside.generators, *(space.np_random for space in self._outside.spaces)])
 
     def rewritten(self, snapshot: Snapshot, rewrite: Callable[[list[Any]], object]) -> Replica:
         """A copy of `snapshot` that shares nothing with it, changed by `rewrite(layers)`. Needs `sandbox`."""
@@ -118,25 +122,28 @@ class Stepper:
     def sandbox(self, noise: float, *, learn: bool = True) -> Iterator[set[str]]:
         """Run the env's code inside this. Afterwards, the set names what it wrote outside, which is undone.
 
-        Raises `StaleRoot` if it tried to write to a large array that was taken for a constant.
+        Raises `StaleRoot` if it may have tried to write to a large array that was taken for a constant.
         """
-        written, outside = set[str](), self._outside
+        written = set[str]()
+        restored = self._outside.restored(written, self.writes.layouts) if PROCESS.is_child else nullcontext()
         try:
-            with (
-                self._files.protected(outside.functions, outside.outputs),
-                self.dice.batch(noise, learn=learn),
-                outside.restored(written),
-            ):
+            with self.dice.batch(noise, learn=learn), restored:
                 yield written
         except Exception as error:
-            if not is_write_to_constant(error):
+            if not self.may_be_locked_out(error):
                 raise
-            if self.recipe.constants.unlock_one():
-                raise StaleRoot("a step has changed a large array, taken for a constant") from None
-            raise SimulatorError(
-                f"the env writes to a read-only array, or to one outside its own attributes, which a copy "
-                f"would share with the real env ({error})"
-            ) from error
+            # If that was not the cause, the error comes again once all are unlocked. Data are larger than state.
+            self.writes.layouts.add(layout_of(min(self._locked(), key=lambda each: each.nbytes)))
+            raise StaleRoot("a step may have written to a large array, taken for a constant") from None
+
+    def _locked(self) -> list[Any]:
+        outside = [large for _, large in self._outside.large if PROCESS.is_child]
+        arrays = [*self.recipe.constants.arrays.values(), *outside]
+        return [each for each in arrays if layout_of(each) not in self.writes.layouts]
+
+    def may_be_locked_out(self, error: BaseException) -> bool:
+        """Whether `error` may come from a write to one of the large arrays that we have made read-only."""
+        return isinstance(error.__cause__ or error, LOCKED_ERRORS) and bool(self._locked())
 
     def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
         """Each job's move and the state that it reached. Raises `StaleRoot` if `writes` has had to grow."""
@@ -210,15 +217,42 @@ class Stepper:
     def step(self, replica: Replica, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """One counted step of the copy."""
         self.steps += 1
+        PROCESS.note_progress()
         try:
             return step_env(replica.layers[0], action)
         except (InterfaceError, SimulatorError) as error:
             raise SimulatorError(str(error)) from None
         except Exception as error:
             raise SimulatorError(
-                f"a copy of the env failed at step({action!r}) with {error!r}. Check that env.reset() "
-                "has been called, and that act(obs, info) is given the info if the env has action masks."
+                f"a copy of the env failed at step({action!r}) with {error!r}{self._where(error)}."
+                + self._advice(error)
             ) from error
+
+    def _where(self, error: Exception) -> str:
+        """The last call in the env's own code on the way to `error`."""
+        frames = [
+            (frame, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if self.recipe.reach.follows(name := frame.f_globals.get("__name__"))
+            and package_of(name) != "stepswarm"
+        ]
+        last = traceback.StackSummary.extract(iter(frames[-1:]))
+        return "".join(f", in {each.filename}, line {each.lineno}: {each.line}".rstrip(": ") for each in last)
+
+    def _advice(self, error: Exception) -> str:
+        # A library reports the kernel's refusal as an error of the system's, or of its own.
+        if PROCESS.is_child and (
+            isinstance(error, (OSError, RuntimeError)) or type(error).__module__ != "builtins"
+        ):
+            return (
+                " A simulated step may not write files or reach other programs. If this one has to, move that "
+                "call into the loop that plays the episode, or plan on an env without it, by sync= or model=."
+            )
+        if isinstance(error, AttributeError):
+            return " Check that env.reset() has been called."
+        if self.codec.n_choices and not self.masked:
+            return " If the env has action masks in its info, call act(obs, info)."
+        return ""
 
     def root_mask(self, replica: Replica, observation: Any, info: Info | None) -> Flags | None:
         """The mask of the state that `replica` was made in."""
@@ -229,13 +263,6 @@ class Stepper:
                 source = replica.mask_source or (lambda: self.engine.action_mask(replica.base))
                 mask = read_mask(self.codec, None, None, source)
         return mask
-
-
-def is_write_to_constant(error: BaseException) -> bool:
-    cause = str(error.__cause__ or error).lower()
-    return not isinstance(error, StaleRoot) and any(
-        words in cause for words in ("read-only", "readonly array")
-    )
 
 
 def blame(names: set[str]) -> str:

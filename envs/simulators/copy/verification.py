@@ -10,7 +10,7 @@ from stepswarm.envs.inspection.reach import attributes_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Info, SimulatorError
 from stepswarm.envs.simulators.copy.features import stack_features
-from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS, REMEDY
+from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS, MIRRORED, REMEDY
 from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.envs.simulators.copy.stepper import CLOSURE, Move, Stepper, Transition, blame
 from stepswarm.planner.sampling.samplers import SpaceSampler
@@ -100,8 +100,9 @@ def _compare_with_real(layers: list[Any], replica: Replica, tolerance: float) ->
     """Catch an object whose own way of being copied leaves something out."""
     skipped = NOT_COPIED | {*replica.engine.attributes, *replica.engine.hidden}
     seen = {id(layer) for layer in layers}
+    originals = MIRRORED[id(layers[-1])].originals if id(layers[-1]) in MIRRORED else {}
     for real, copied in zip(layers, replica.layers, strict=True):
-        for name, value in attributes_of(real).items():
+        for name, value in originals.get(id(real), attributes_of(real)).items():
             path, own = f"{type(real).__name__}.{name}", attributes_of(copied).get(name)
             if name not in skipped and (difference := first_difference(value, own, path, tolerance, seen)):
                 raise SimulatorError(f"a copy of the env drops state: {difference}. {REMEDY}")

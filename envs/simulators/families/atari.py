@@ -1,12 +1,13 @@
 """Atari games, through ale-py."""
 
+import importlib
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.copy.engine import Engine, family_of
+from stepswarm.envs.simulators.copy.engine import Engine, Export, family_of
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.general import GeneralSimulator
 
@@ -47,6 +48,26 @@ class Console:
         return getattr(self.emulator, name)
 
 
+class Saved(NamedTuple):
+    """What a copy needs of an emulator."""
+
+    state: Any
+    most_frames: int
+    stickiness: float
+    n_frames: int
+
+    @classmethod
+    def of(cls, emulator: Any) -> "Saved":
+        if isinstance(emulator, cls):
+            return emulator
+        return cls(
+            emulator.cloneState(include_rng=False),
+            emulator.getInt("max_num_frames_per_episode"),
+            emulator.getFloat("repeat_action_probability"),
+            emulator.getEpisodeFrameNumber(),
+        )
+
+
 class AtariEngine(Engine):
     """Distances are measured in the console's 128 bytes of RAM."""
 
@@ -66,18 +87,21 @@ class AtariEngine(Engine):
     def applies(cls, wrapped: Env) -> bool:
         return family_of(wrapped, "ale_py.env")
 
+    def export(self, real: Any) -> Export:
+        return Export({"ale": Saved.of(real.ale)})
+
     def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
-        limit = real.ale.getInt("max_num_frames_per_episode")
-        setup = (real._game, real._game_mode, real._game_difficulty, limit)
+        saved = Saved.of(real.ale)
+        setup = (real._game, real._game_mode, real._game_difficulty, saved.most_frames)
         if setup != self._setup:
-            env.ale = self._emulator = type(real.ale)()
+            env.ale = self._emulator = importlib.import_module("ale_py").ALEInterface()
             env.ale.setFloat("repeat_action_probability", 0.0)
-            env.ale.setInt("max_num_frames_per_episode", limit)
+            env.ale.setInt("max_num_frames_per_episode", saved.most_frames)
             env.ale.setInt("random_seed", 0)
             env.load_game()
             self._setup = setup
-        self._emulator.restoreState(real.ale.cloneState(include_rng=False))
-        env.ale = Console(self._emulator, real.ale.getFloat("repeat_action_probability"), env.np_random)
+        self._emulator.restoreState(saved.state)
+        env.ale = Console(self._emulator, saved.stickiness, env.np_random)
         env._action_set = list(real._action_set)
         # The emulator does not tell its last action. The one that we advised is the best guess.
         known = (
@@ -85,7 +109,7 @@ class AtariEngine(Engine):
             and self.wrapped.action_space == real.action_space
             and not real.continuous
         )
-        if known and real.ale.getEpisodeFrameNumber() > 0:
+        if known and saved.n_frames > 0:
             env.ale.previous = (env._action_set[self._advice].value, 1.0)
 
     def complete(self, env: Any, is_alone: bool) -> None:

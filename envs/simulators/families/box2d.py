@@ -4,6 +4,7 @@ A Box2D world cannot be copied, so we build one like it and copy poses and veloc
 lost is the solver's memory of its last impulses. docs/environments.md gives the drift that this causes.
 """
 
+import importlib
 import math
 import sys
 from functools import partial
@@ -13,8 +14,9 @@ import numpy as np
 
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import ROUNDING, Env
-from stepswarm.envs.simulators.copy.engine import Engine, family_of
+from stepswarm.envs.simulators.copy.engine import Engine, Export, family_of
 from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.families.box2d_scene import Scene, add_body, add_joint, scene_of
 from stepswarm.envs.simulators.general import GeneralSimulator
 
 # Box2D's rule: bodies fall asleep once all have been slower than this for half a second.
@@ -22,11 +24,8 @@ STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
 # Below this speed, a jolt from restoring could decide whether a lander comes to rest.
 SLOW_SPEED, SETTLING_STEPS = 0.5, 3
 LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
-BODY = ("type", "position", "angle", "linearDamping", "angularDamping", "gravityScale", "fixedRotation")
-FIXTURE = ("shape", "density", "friction", "restitution")
 WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
 LIDAR_RANGE, LEG_REACH = 160 / 30, 0.5  # In metres. A lander stands a little higher than the second.
-JOINT = ("motorEnabled", "limitEnabled", "limits", "motorSpeed")
 
 
 class World:
@@ -36,48 +35,23 @@ class World:
     on from one restored state to the next, so sleeping is off and we keep the timer ourselves.
 
     Attributes:
-        twins: Our body for each of the real ones.
+        twins, joints: Ours, in the order of the scene.
         moving: Our dynamic bodies.
         still_for: The timer, in seconds.
     """
 
-    def __init__(self, real: Any, left_out: list[Any]) -> None:
-        real = real.world if isinstance(real, World) else real
-        self.world: Any = type(real)(gravity=real.gravity, doSleep=False)
-        self.twins = {body: self._copy_body(body) for body in real.bodies if body not in left_out}
-        self.joints = {joint: self._copy_joint(joint) for joint in real.joints}
-        self.moving = [body for body in self.twins.values() if body.mass > 0]
+    def __init__(self, scene: Scene) -> None:
+        self.world: Any = importlib.import_module("Box2D").b2World(gravity=scene.gravity, doSleep=False)
+        self.twins = [add_body(self.world, body) for body in scene.bodies]
+        self.joints = [add_joint(self.world, joint, self.twins) for joint in scene.joints]
+        self.moving = [body for body in self.twins if body.mass > 0]
         self.still_for = 0.0
         self.listener: Any = None
-
-    def _copy_body(self, real: Any) -> Any:
-        body = self.world.CreateBody(**{name: getattr(real, name) for name in BODY})
-        for fixture in real.fixtures:
-            fields = {name: getattr(fixture, name) for name in FIXTURE}
-            body.CreateFixture(**fields, filter=fixture.filterData)
-        if real.mass > 0:
-            body.massData = real.massData
-            body.linearVelocity, body.angularVelocity = real.linearVelocity, real.angularVelocity
-        body.ground_contact = False
-        return body
-
-    def _copy_joint(self, real: Any) -> Any:
-        joint = self.world.CreateRevoluteJoint(
-            bodyA=self.twins[real.bodyA],
-            bodyB=self.twins[real.bodyB],
-            localAnchorA=real.GetLocalAnchorA(),
-            localAnchorB=real.GetLocalAnchorB(),
-            referenceAngle=real.GetReferenceAngle(),
-            maxMotorTorque=real.GetMaxMotorTorque(),
-        )
-        for name in JOINT:
-            setattr(joint, name, getattr(real, name))
-        return joint
 
     def level_outside(self, left: float, right: float) -> None:
         """Replace all that is fixed and lies beyond those two places by level ground."""
         beyond: dict[int, list[Any]] = {-1: [], 1: []}
-        for body in (body for body in self.twins.values() if body.mass == 0):
+        for body in (body for body in self.twins if body.mass == 0):
             for fixture in body.fixtures:
                 points = sorted(fixture.shape.vertices)
                 if side := (points[0][0] > right - ROUNDING) - (points[-1][0] < left + ROUNDING):
@@ -168,13 +142,18 @@ class Box2DEngine(Engine):
     def is_reset(self, real: Any) -> bool:
         return hasattr(real, "legs")
 
+    def export(self, real: Any) -> Export:
+        attributes = dict.fromkeys(vars(real).keys() & self.attributes)
+        return Export(attributes | {"world": scene_of(real) if self.is_reset(real) else None})
+
     def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
-        world = env.world = World(real.world, getattr(real, "particles", []))
-        for name in {"lander", "hull", "moon"} & vars(real).keys():
-            setattr(env, name, world.twins[getattr(real, name)])
-        env.legs, env.particles = [world.twins[leg] for leg in real.legs], []
-        env.joints = [world.joints[joint] for joint in getattr(real, "joints", [])]
-        env.lidar = [type(ray)() for ray in getattr(real, "lidar", [])]
+        scene = scene_of(real)
+        world = env.world = World(scene)
+        for name, number in scene.named.items():
+            setattr(env, name, world.twins[number])
+        env.legs, env.particles = [world.twins[number] for number in scene.legs], []
+        env.joints = [world.joints[number] for number in scene.motors]
+        env.lidar = [kind() for kind in scene.rays]
         home = next(kind.__module__ for kind in type(real).__mro__ if "box2d" in kind.__module__)
         # The world holds no reference of its own to its listener.
         world.world.contactListener = world.listener = sys.modules[home].ContactDetector(env)
@@ -201,8 +180,8 @@ class Box2DEngine(Engine):
         """From where to where a player knows the ground: by lidar; or the pad, and what a lander has met."""
         if hasattr(env, "hull"):
             return -math.inf, env.hull.position.x + LIDAR_RANGE
-        (x, y), legs = env.lander.position, vars(self.wrapped.unwrapped)["legs"]
-        if y < env.helipad_y + LEG_REACH or any(leg.ground_contact for leg in legs):
+        x, y = env.lander.position
+        if y < env.helipad_y + LEG_REACH or scene_of(self.wrapped.unwrapped).touches_ground:
             return min(env.helipad_x1, x - 2 * LEG_REACH), max(env.helipad_x2, x + 2 * LEG_REACH)
         return env.helipad_x1, env.helipad_x2
 

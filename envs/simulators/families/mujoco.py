@@ -3,6 +3,7 @@
 import copy
 import importlib
 import operator
+import pickle
 import re
 from numbers import Real
 from types import SimpleNamespace
@@ -15,7 +16,8 @@ from stepswarm.envs.inspection.holdings import OURS, holdings, holds
 from stepswarm.envs.inspection.reach import STEPPING, Reach, attributes_of, module_of, package_of
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, region_of
-from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy.engine import Call, Engine, Export
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.general import GeneralSimulator
@@ -54,6 +56,39 @@ class MujocoEngine(Engine):
         base = wrapped.unwrapped
         is_usual = type(getattr(base, "__dict__", {}).get("data")).__name__ == "MjData"
         return holds(base, "mujoco", "MjData") and (is_usual or not HookedEngine.applies(wrapped))
+
+    def export(self, real: Any) -> Export:
+        """Data is pickled with its model. All else of MuJoCo's that the env holds is found again from those."""
+        export, objects = Export(), Reach([real], ()).objects
+        views = [each for each in objects if _is_borrowed(each)]
+        accessors = [each for each in objects if ACCESSOR.fullmatch(type(each).__name__)]
+        for number, chain in enumerate(holdings(real, self._mujoco.MjData)):
+            data, pristine = chain[-1], Call(pickle.loads, (pickle.dumps(chain[-1]),))
+            has_shells = any(hasattr(each, "__setstate__") for each in chain[1:-1])
+            export.rebuilt[id(data)] = Call(copy.copy, (pristine,)) if has_shells else pristine
+            if has_shells:
+                # They may recompute the data as they are rebuilt around it.
+                export.last.append(Call(self._mujoco.mj_copyData, (data, data.model, pristine)))
+            owner = SimpleNamespace(model=data.model, data=data)
+            if views and number not in self._fields:
+                self._fields[number] = Physics(self._mujoco, data, Freezer(Dice())).fields()
+            viewed = [
+                path
+                for path in self._fields.get(number, ())
+                if any(region_of(view, [_read(owner, path)]) is not None for view in views)
+            ]
+            for path in ("model", "model.opt", *viewed):
+                part = _read(owner, path)
+                export.regions.append(part)  # Which also keeps its id from being reused.
+                export.rebuilt.setdefault(id(part), Call(_read, (data, path.removeprefix("data."))))
+            for accessor in accessors:
+                export.rebuilt.setdefault(
+                    id(accessor), Call(_access, (data, type(accessor).__name__, accessor.id))
+                )
+        for name in self.attributes:
+            if not isinstance(getattr(real, name), (self._mujoco.MjModel, self._mujoco.MjData)):
+                export.attributes[name] = None
+        return export
 
     def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
         chains = holdings(real, self._mujoco.MjData)
@@ -198,6 +233,20 @@ def _is_engines(value: Any) -> bool:
 
 def _is_pythons(array: Any) -> bool:
     return isinstance(array.base, np.ndarray) and array.base.flags.owndata
+
+
+def _is_borrowed(value: Any) -> bool:
+    """Whether `value` is an array whose memory may be MuJoCo's."""
+    return (
+        isinstance(value, np.ndarray) and value.size > 0 and value.base is not None and not _is_pythons(value)
+    )
+
+
+def _access(data: Any, kind: str, number: int) -> Any:
+    """The accessor of the class `kind`, such as that of `data.body(number)`."""
+    match = ACCESSOR.fullmatch(kind)
+    assert match is not None
+    return getattr(data if match[1] == "Data" else data.model, match[2].lower())(number)
 
 
 def _read(owner: Any, path: str) -> Any:

@@ -10,8 +10,9 @@ import numpy as np
 from stepswarm.envs.inspection.conventions import read_mask, read_reset
 from stepswarm.envs.inspection.reach import MISSING
 from stepswarm.envs.inspection.wrappers import read_stack
+from stepswarm.envs.simulators.copy.process import PROCESS
 from stepswarm.envs.simulators.copy.replica import Snapshot
-from stepswarm.envs.simulators.copy.stepper import Stepper, is_write_to_constant
+from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.copy.verification import random_action
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.codes import Codes
@@ -141,7 +142,7 @@ class Probe:
                     self._reset(tape, tape.number)
                 break
             except Exception as error:  # The env's own code may raise anything.
-                if is_write_to_constant(error) or not self._reset_keywords:
+                if self.stepper.may_be_locked_out(error) or not self._reset_keywords:
                     raise
         alike = set.intersection(*(set(tape.seeds.items()) for tape in tapes))
         self._constant_sites = {site for site, _ in alike}
@@ -151,12 +152,13 @@ class Probe:
         try:
             return self._reset(tape, tape.number if seed is None else seed)
         except Exception as error:
-            if is_write_to_constant(error):
+            if self.stepper.may_be_locked_out(error):
                 raise
             return None
 
     def _reset(self, tape: Tape, seed: int) -> Moment:
         replica, keywords = self.replica, copy.deepcopy(self._reset_keywords)
+        PROCESS.note_progress()
         replica.load(replica.root)
         # Out of order, so that a seed which the env keeps is not taken for a clock.
         seed = FIRST_SEED + seed * 2_654_435_761 % 2**30
@@ -194,7 +196,7 @@ class Probe:
             )
             return self._moment(replica, observation, info, reward, terminated or truncated)
         except Exception as error:
-            if is_write_to_constant(error):
+            if not edits and self.stepper.may_be_locked_out(error):
                 raise
             return None
         finally:

@@ -11,7 +11,7 @@ from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Options, SimulatorError
 from stepswarm.envs.simulators.copy.recipe import Place
 from stepswarm.envs.simulators.copy.replica import Snapshot
-from stepswarm.envs.simulators.copy.stepper import Stepper, is_write_to_constant, until_fresh
+from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.knowledge import FEW_ENTRIES, Knowledge, learn
@@ -86,7 +86,7 @@ class Secrets:
             try:
                 probe.calibrate()
             except Exception as error:  # The env's own code may raise anything.
-                if is_write_to_constant(error):
+                if probe.stepper.may_be_locked_out(error):
                     raise
                 if resample is None and not CHANCE.isdisjoint(Reach(probe.replica.layers, ["reset"]).names):
                     raise SimulatorError(
@@ -277,7 +277,11 @@ def _shuffled(group: list[Knowledge], rng: np.random.Generator) -> dict[Path, An
 def draws_parameters(stepper: Stepper, state: set[str]) -> bool:
     """Whether `reset` draws anything that a step reads, besides the attributes in `state`."""
     probe = Probe(stepper)
-    probe.refresh(needs_reset=False)
-    with probe.working():
-        probe.calibrate()
-        return any(path[1] not in state for path in Starts(probe).drawn)
+
+    def attempt() -> bool:
+        probe.refresh(needs_reset=False)
+        with probe.working():
+            probe.calibrate()
+            return any(path[1] not in state for path in Starts(probe).drawn)
+
+    return until_fresh(attempt)

@@ -172,7 +172,7 @@ def _taped(family: int, base: type) -> type:
 
     def taped(name: str) -> Callable[..., Any]:
         def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            tape = PATCHES.local.context
+            tape = PATCHES.context
             if tape is not None and name == "seed":
                 is_chance = tape.is_chance(next(iter([*arguments, *keywords.values()]), None))
                 tape.untaped = tape.untaped - {family} if is_chance else tape.untaped | {family}
@@ -202,7 +202,7 @@ class TapedDice(dice.Dice):
             self._own(family)
 
     def new_generator(self, original: Any, seed: Any = None) -> Any:
-        tape = PATCHES.local.context
+        tape = PATCHES.context
         return (
             super().new_generator(original, seed) if tape is None else _construct(NUMPY, tape, original, seed)
         )
@@ -211,12 +211,12 @@ class TapedDice(dice.Dice):
 def _construct(family: int, tape: Tape, original: Any, *arguments: Any, **keywords: Any) -> Any:
     """A generator that the env makes for itself."""
     if tape.is_chance(next(iter([*arguments, *keywords.values()]), None)):
-        return dice.PATCHES.local.context._own(family)
+        return dice.PATCHES.context._own(family)
     return original(*arguments, **keywords)
 
 
 def _seed_env(tape: Tape, original: Any, seed: int | None = None) -> Any:
-    return (dice.PATCHES.local.context.generator, seed) if tape.is_chance(seed) else original(seed)
+    return (dice.PATCHES.context.generator, seed) if tape.is_chance(seed) else original(seed)
 
 
 PATCHES = Patches()

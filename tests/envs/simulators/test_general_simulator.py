@@ -258,9 +258,10 @@ def test_masks_endings_and_time_limits_are_obeyed_and_every_step_is_counted(algo
     agent = StepSwarmAgent(env, seed=0, budget=600, algorithm=algorithm)
     (observation, info), over = env.reset(seed=0), False
     while not over:
-        before = Strict.calls()
         action = agent.act(observation, info)
-        assert Strict.calls() - before == agent.last_decision.simulated_steps <= 600
+        # The child's count starts from the real one at each decision.
+        in_child = agent._simulator.remote.resume(lambda host: Strict.calls())
+        assert in_child - Strict.calls() == agent.last_decision.simulated_steps <= 600
         observation, _, terminated, truncated, info = env.step(action)
         over = terminated or truncated
 

@@ -14,7 +14,16 @@ import numpy as np
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 
 Place = tuple[Any, ...]  # A root, and the steps from there to a value of the live env.
-UNSET, UNREAD = type("Unset", (), {})(), type("Unread", (), {})()
+
+
+class Unset:
+    """The class of `UNSET`, which is pickled by its name."""
+
+    def __reduce__(self) -> str:
+        return "UNSET"
+
+
+UNSET, UNREAD = Unset(), type("Unread", (), {})()
 INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32)
 WIDE = (bool, int, np.int64, float, np.float64)  # Of two that merge, the later one serves for both.
 NUMBERS = frozenset({*WIDE, *INTEGERS, np.bool_, np.float32})

@@ -1,0 +1,189 @@
+"""Reading copies of the env, which are in the child process, as a compiled step reads the env itself."""
+
+import copy
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.envs.inspection.conventions import COST, read_mask, read_number
+from stepswarm.envs.inspection.wrappers import Stack
+from stepswarm.envs.simulators import hosted
+from stepswarm.envs.simulators.compiled.symbolic import layouts
+from stepswarm.envs.simulators.compiled.tracing import inputs
+from stepswarm.envs.simulators.compiled.tracing.inputs import GENERATORS, Reader
+from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES
+from stepswarm.envs.simulators.copy.replica import Replica
+from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
+from stepswarm.envs.simulators.hidden.secrets import N_WORLDS
+from stepswarm.envs.simulators.isolation.host import Host
+from stepswarm.envs.simulators.isolation.transport import Namespace
+from stepswarm.planner.support.arrays import Flags, Floats, Integers
+
+Reading = tuple[Floats, list[Any]]  # Parameters, and the rows of the state.
+
+
+class Differs(Exception):
+    """The compiled step is not the env's."""
+
+
+def reader_of_copies(reader: Reader, *, tables: bool) -> tuple[Reader, Integers]:
+    """The part of `reader` that starts at the env's attributes, and where its parameters go in the whole.
+
+    Classes and modules are the same for every copy. Without `tables`, large arrays are left out too.
+    """
+    numbers = {layer: layer for layer in range(len(reader.kinds))}
+    reads, places, size = [], [np.zeros(0, np.int64)], 0
+    for number, read in enumerate(reader.reads, len(numbers)):
+        if read.step is None or read.parent not in numbers:
+            continue
+        check, detail = read.check, read.detail
+        if check in (inputs.NUMBER, inputs.NUMBERS):
+            kind, start, count = (*detail, 1)[:3]
+            if not tables and kind is None and 8 * count > LARGE_BYTES:
+                continue
+            places.append(np.arange(start, start + count))
+            detail = (kind, size, count)[: len(detail)]
+            size += count
+        elif check == inputs.ALIAS:
+            check, detail = (check, numbers[detail]) if detail in numbers else (inputs.ANY, None)
+        elif check == inputs.CODE:
+            detail = detail[0], Namespace(detail[1])
+        numbers[number] = len(reader.kinds) + len(reads)
+        reads.append(read._replace(parent=numbers[read.parent], check=check, detail=detail))
+    return reader._replace(reads=reads, size=size), np.concatenate(places)
+
+
+def _read(reader: Reader, replica: Replica) -> Reading:
+    try:
+        return reader.read(Stack(replica.layers, replica.layers, []))
+    except (LookupError, OverflowError, TypeError) as error:
+        raise layouts.Mismatch from error
+
+
+def read_worlds(host: Host, root: int, reader: Reader) -> list[Reading]:
+    """Those of copies of the state `root` with its secrets drawn anew."""
+    world = hosted.states_in(host, [root])[0].worlds
+    with host.objects["simulator"].stepper.sandbox(0.0, learn=False):
+        replicas = [world((number + 0.5) / N_WORLDS).replica for number in range(N_WORLDS)]
+    return [_read(reader, replica) for replica in replicas]
+
+
+def has_worlds(host: Host, root: int) -> bool:
+    return hosted.states_in(host, [root])[0].worlds is not None
+
+
+def _replaying(real: Any, ours: Any) -> Any:
+    """A subclass of the generator `real`, whose draws are made by `ours` from the numbers in `queue`."""
+
+    def method(name: str) -> Any:
+        def draw(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            if self.queue is None:
+                return getattr(real, name)(self, *arguments, **keywords)
+            # The real method judges the arguments, and the shape of the result.
+            self.queue, queue = None, self.queue
+            try:
+                expected = getattr(real, name)(
+                    self, *(copy.copy(arguments[0]),) if name == "shuffle" else arguments, **keywords
+                )
+            finally:
+                del self.queue
+            source = ours()
+            source.next_uniform = lambda stream: queue.popleft()
+            found = getattr(source, name)(*arguments, **keywords)
+            if isinstance(expected, np.ndarray) and (expected.shape, expected.dtype) != (
+                found.shape,
+                found.dtype,
+            ):
+                raise Differs(f"{name} would draw {expected.dtype} of shape {expected.shape}")
+            return found
+
+        return draw
+
+    names = [name for name in dir(ours) if not name.startswith("_") and hasattr(real, name)]
+    return type(real.__name__, (real,), {"queue": None} | {name: method(name) for name in names})
+
+
+class Stepped(NamedTuple):
+    """One step of the copy.
+
+    Attributes:
+        rows: The state that it reached.
+        shown: The observation's numbers.
+        mask: The actions allowed next, or None.
+    """
+
+    rows: list[Any]
+    shown: list[Any]
+    reward: float
+    cost: float
+    has_ended: bool
+    mask: Flags | None
+
+
+class Replayer:
+    """Steps a copy of the env on the draws that a compiled step has made."""
+
+    def __init__(self, main: Stepper) -> None:
+        kinds = tuple(map(_replaying, dice.Dice.classes, GENERATORS.values()))
+        self._dice = type("ReplayingDice", (dice.Dice,), {"classes": kinds})()
+        self._stepper = Stepper(main.env, main.engine, main.codec, self._dice)
+        # Only large arrays are taken for constants, so that one copy can be restored for each rollout.
+        self._stepper.recipe.changing = None
+
+    def begin(self, reader: Reader, layout: layouts.Layout) -> None:
+        """Copy the env as it is now."""
+        self._reader, self._layout = reader, layout
+        self._replica = until_fresh(self._stepper.replicate)
+
+    def rewind(self) -> list[Any]:
+        """Go back to that state, and return its rows."""
+        self._replica.load(self._replica.root)
+        self._parameters, rows = _read(self._reader, self._replica)
+        return rows
+
+    def step(self, row: Floats, drawn: list[float]) -> Stepped:
+        stepper, replica, queue = self._stepper, self._replica, deque(drawn)
+        with stepper.sandbox(0.0, learn=False):
+            for kind in self._dice.classes:
+                kind.queue = queue
+            try:
+                observation, reward, terminated, truncated, info = stepper.step(
+                    replica, stepper.codec.decode(row)
+                )
+            finally:
+                for kind in self._dice.classes:
+                    kind.queue = None
+            mask = (
+                None
+                if terminated or truncated
+                else read_mask(stepper.codec, observation, info, replica.mask_source)
+            )
+        parameters, rows = _read(self._reader, replica)
+        if queue:
+            raise Differs("it draws other numbers")
+        if parameters.tobytes() != self._parameters.tobytes():
+            raise Differs("a step changes what seemed constant")
+        shown: list[Any] = []
+        layouts.read(self._layout, observation, shown, [])
+        is_stuck = mask is not None and not stepper.codec.has_action(mask[None])[0]
+        cost = read_number((info or {}).get(COST, 0))
+        return Stepped(rows, shown, reward, cost, terminated or truncated or is_stuck, mask)
+
+
+def begin_check(host: Host, setup: hosted.Setup, reader: Reader, layout: layouts.Layout) -> None:
+    main = hosted.simulator_in(host, setup).stepper
+    if "replayer" not in host.objects:
+        host.objects["replayer"] = Replayer(main)
+    host.objects["replayer"].begin(reader, layout)
+
+
+def rewind(host: Host) -> list[Any]:
+    replayer: Replayer = host.objects["replayer"]
+    return replayer.rewind()
+
+
+def replay_step(host: Host, row: Floats, drawn: list[float]) -> Stepped:
+    replayer: Replayer = host.objects["replayer"]
+    return replayer.step(row, drawn)

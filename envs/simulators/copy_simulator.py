@@ -1,0 +1,284 @@
+"""The simulator that steps a private copy of an env. It runs in the child process, for `general.py`."""
+
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inspection.difference import first_difference
+from stepswarm.envs.inspection.reach import attributes_of
+from stepswarm.envs.inspection.wrappers import read_stack
+from stepswarm.envs.simulators.base import (
+    ROUNDING,
+    Env,
+    EnvSimulator,
+    Info,
+    Options,
+    SimulatorError,
+    StaleRoot,
+)
+from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.features import stack_features
+from stepswarm.envs.simulators.copy.keys import Keys
+from stepswarm.envs.simulators.copy.recipe import Place
+from stepswarm.envs.simulators.copy.replica import Snapshot
+from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
+from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
+from stepswarm.envs.simulators.copy.workers import Workers
+from stepswarm.envs.simulators.hidden.secrets import Secrets
+from stepswarm.envs.simulators.hidden.survey import LARGE
+from stepswarm.planner import Outcome, Root
+from stepswarm.planner.support.arrays import Floats, Integers, States
+
+CHECKED_STEPS, WEIGHED_EVERY = 24, 64
+
+
+class CopySimulator(EnvSimulator):
+    """Steps a private copy of the env, wrappers included. A state is a `Snapshot`.
+
+    Args:
+        first_key: Keys count from here, so that none is mistaken for one of an earlier child's.
+    """
+
+    def __init__(self, env: Env, engine: Engine, first_key: int = 1) -> None:
+        super().__init__(env)
+        self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
+        self.random = False
+        self.stepper = Stepper(env, engine, self.codec)
+        self._keys = Keys(self.stepper, first_key)
+        self._secrets = Secrets(self.stepper, self.options)
+        self._keyed = engine.repeats and bool(self.codec.whole.all())
+        self._is_surveyed = self._has_worlds = False
+        self._concealed: dict[str, str] = {}
+        self._observed: Place | None = None
+        self._last_reading = 0
+        self._n_workers = 1
+        self._workers: Workers | None = None
+
+    def configure(self, options: Options) -> None:
+        super().configure(options)
+        if options.observes:
+            self.stepper.engine.whole = self.stepper.engine.shows_observation = True
+        self._secrets = Secrets(self.stepper, options)
+        self.stepper.recipe.conceals = options.sees != "state"
+
+    @property
+    def hidden(self) -> dict[str, str]:
+        owner = type(self.env.unwrapped).__name__
+        return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self._secrets.notes
+
+    def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
+        stepper, keys, before = self.stepper, self._keys, self._steps
+        stack = read_stack(self.env, whole=stepper.engine.whole)
+        stack.require_reset(stepper.engine.is_reset(self.env.unwrapped))
+        if stack.steps_left == 0:
+            return 0
+        if keys.clocks and self._verified:
+            # A new episode may have another time limit, and so may one that outlives its limit.
+            live = [dict(attributes_of(layer)) for layer in stack.simulated]
+            self._verified = keys.clocks[0].read(live) >= self._last_reading and keys.steps_left(live) != 0
+        if not self._verified:
+            self._check(budget, observation, info)
+        elif keys.clocks:
+            with stepper.sandbox(0.0):
+                keys.audit(budget)
+        self._secrets.follow(observation)
+        self._verified, self.random = True, bool(stepper.dice.used) or self._has_worlds
+        return self._steps - before
+
+    def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
+        """Repeat the check of the copy, from the env's present state. Returns the steps simulated."""
+        before = self._steps
+        self._replay(budget, observation, info)
+        return self._steps - before
+
+    def _replay(self, budget: int, observation: Any, info: Info | None) -> list[Transition]:
+        stop_at = self._steps + budget
+
+        def attempt() -> list[Transition]:
+            n_steps = min(CHECKED_STEPS, max(0, stop_at - self._steps) // STEPS_PER_TRANSITION)
+            n_steps = min(n_steps, self.options.horizon or n_steps)
+            return verify(self.stepper, observation, info, n_steps, self.options.tolerance)
+
+        return until_fresh(attempt)
+
+    def _check(self, budget: int, observation: Any, info: Info | None) -> None:
+        stepper, stop_at = self.stepper, self._steps + budget
+        transitions = self._replay(budget, observation, info)
+        for transition in transitions[-1:]:
+            self.state_bytes = transition.after.replica.weigh(transition.after)
+        self._observed = _find_observation(transitions)
+        if not self._is_surveyed:
+            states = (values for transition in transitions for values in transition.after.attributes)
+            self._secrets.survey(
+                any(
+                    isinstance(value, (int, np.integer)) and value > LARGE
+                    for values in states
+                    for value in values.values()
+                )
+            )
+            places = self._secrets.places
+            self._is_surveyed = True
+            self._keyed = self._keyed and places is not None
+            self._keys.ignored = places or set()
+        if self._keyed:
+            with stepper.sandbox(0.0):
+                self._keys.find_clocks(transitions, stop_at - self._steps)
+
+    @property
+    def _steps(self) -> int:
+        return self.stepper.steps + self._secrets.steps
+
+    def capture(self, observation: Any = None, info: Info | None = None) -> Root:
+        stack = read_stack(self.env, whole=self.stepper.engine.whole)
+        stepper = self.stepper
+        keys = self._keys
+        if not self._verified:
+            self.verify(self.default_budget // 4, observation, info)
+        self._secrets.follow(observation)
+        root = until_fresh(stepper.replicate).root
+        root.worlds, self._concealed = self._secrets.worlds(root), root.replica.concealed
+        self._has_worlds = root.worlds is not None
+        self.random = bool(stepper.dice.used) or self._has_worlds
+        root.view = self._view(
+            root,
+            observation if len(read_stack(self.env, whole=True).simulated) == len(stack.simulated) else None,
+        )
+        mask = (
+            stepper.root_mask(root.replica, observation, info)
+            if stepper.masked or info is not None or root.replica.mask_source or isinstance(observation, dict)
+            else None
+        )
+        if stepper.masked and mask is None:
+            if info is None:
+                raise SimulatorError(
+                    "the env reports action masks: call act(obs, info), so that they are obeyed"
+                )
+            mask = np.ones(self.codec.n_choices, dtype=np.bool_)
+        stepper.masked = mask is not None
+
+        limits = (stack.steps_left, keys.steps_left(root.attributes))
+        steps_left = min((limit for limit in limits if limit is not None), default=None)
+        elapsed = stack.elapsed
+        if keys.clocks:
+            self._last_reading = keys.clocks[0].read(root.attributes)
+            elapsed = self._last_reading if elapsed is None else elapsed
+        key = keys.of(root) if self._keyed else None
+        return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
+
+    def _view(self, root: Snapshot, observation: Any) -> Any:
+        """What a step to `root` would have shown, as far as that can be told."""
+        engine, replica = self.stepper.engine, root.replica
+        if not engine.shows_observation:
+            replica.load(root)
+            return engine.features(replica.base, None)
+        if observation is None and self._observed is not None:
+            return root.attributes[self._observed[0]].get(self._observed[1])
+        return observation
+
+    def observe(self, states: States) -> list[Any]:
+        return [snapshot.view for snapshot in states]
+
+    def shown(self, states: States) -> Any:
+        return states[0].view if self.stepper.engine.shows_observation else None
+
+    def difference(self, expected: States, found: States) -> str | None:
+        (first,), (second,) = expected, found
+        margin = max(ROUNDING, self.options.tolerance)
+        difference: str | None = first.replica.difference(first, second, margin)
+        if difference is None and not self.stepper.engine.shows_observation:
+            return first_difference(first.view, second.view, "the state's features", margin)
+        return difference
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        self.check_batch(states, (), actions, lengths, noise)
+        stepper, (n_steps, count) = self.stepper, noise.shape
+        steps_before, was_masked = stepper.steps, stepper.masked
+        decoded = self.codec.decode_all(actions.swapaxes(0, 1).reshape(count * n_steps, -1))
+        draws, moving = noise.T.tolist(), np.flatnonzero(lengths > 0).tolist()
+        jobs = [
+            (states[walker], decoded[walker * n_steps : walker * n_steps + length], draws[walker][:length])
+            for walker, length in zip(moving, lengths[moving].tolist(), strict=True)
+        ]
+        try:
+            if any(state.worlds is not None for state, _, _ in jobs):
+                with stepper.sandbox(0.0, learn=False):
+                    jobs = [(job[0].worlds(job[2][0]), *job[1:]) if job[0].worlds else job for job in jobs]
+            results = self._run(jobs)
+            if stepper.masked != was_masked:
+                raise StaleRoot("the env has begun to report action masks")
+        except StaleRoot as stale:
+            stale.steps = stepper.steps - steps_before
+            raise
+        finally:
+            self.random = bool(stepper.dice.used) or self._has_worlds
+
+        keyed = self._keyed and n_steps == 1
+        states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [each.view for each in states]
+        steps, ended, keys, room = [0] * count, [False] * count, [0] * count, self.most_states // 2
+        masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
+        costs = np.zeros(count) if any(move.cost is not None for move, _ in results) else None
+        for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
+            steps[walker] = taken = len(move.rewards)
+            states[walker], features[walker], snapshot.view = snapshot, move.features, move.features
+            rewards[walker] = move.rewards + [0.0] * (n_steps - taken)
+            # The root's `steps_left` already stands for a clock that runs out, so that is not an ending.
+            ended[walker] = move.terminated or (
+                move.truncated and self._keys.steps_left(snapshot.attributes) != 0
+            )
+            if costs is not None:
+                costs[walker] = move.cost or 0.0
+            if masks is not None and move.mask is not None:
+                masks[walker] = move.mask
+            if keyed and not ended[walker]:
+                keys[walker] = self._keys.of(snapshot)
+            if keyed and self._keys.is_auditing:
+                # The env may have changed the action that it was given.
+                action = self.codec.decode(actions[0, walker])
+                self._keys.notice(Transition(job[0], action, job[2][0], move, snapshot), room)
+        # Weighing costs as much as a few steps.
+        if results and steps_before // WEIGHED_EVERY != stepper.steps // WEIGHED_EVERY:
+            snapshot = results[-1][1]
+            self.state_bytes = max(self.state_bytes, snapshot.replica.weigh(snapshot))
+        arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
+        return Outcome(states, *arrays, np.array(keys) if keyed else None, masks, costs)
+
+    def advised(self, action: Any) -> None:
+        self.stepper.engine.advised(action)
+        self._secrets.advised(action)
+
+    def use_workers(self, count: int) -> None:
+        self._n_workers = count
+
+    def close(self) -> None:
+        if self._workers is not None:
+            self._workers.close()
+            self._workers = None
+
+    def _run(self, jobs: list[Job]) -> list[tuple[Move, Snapshot]]:
+        replicas = {snapshot.replica for snapshot, _, _ in jobs}
+        if self._n_workers == 1 or len(replicas) != 1 or len(jobs) == 1 or self._has_worlds:
+            return self.stepper.run(jobs)
+        (replica,) = replicas
+        if self._workers is None or not self._workers.adopt(replica):
+            self.close()
+            self._workers = Workers(self.stepper, replica, self._n_workers)
+        return self._workers.run(jobs)
+
+
+def _find_observation(transitions: list[Transition]) -> Place | None:
+    """The one attribute that equalled the observation after each of `transitions`, if there is just one."""
+    places = [
+        (index, name)
+        for step in transitions[:1]
+        for index, values in enumerate(step.after.attributes)
+        for name in values
+    ]
+    for step in transitions:
+        shown = step.move.features
+        places = [
+            (index, name)
+            for index, name in places
+            if isinstance(shown, (int, np.integer, np.ndarray))
+            and first_difference(shown, step.after.attributes[index].get(name), "", ROUNDING) is None
+        ]
+    return places[0] if len(places) == 1 else None

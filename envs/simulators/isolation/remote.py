@@ -1,0 +1,321 @@
+"""Calling functions in a child process, on its mirror of the user's env."""
+
+import io
+import pickle
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from stepswarm.envs.simulators.base import Env, StaleRoot
+from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.hooks import HookedEngine
+from stepswarm.envs.simulators.isolation import child, mirror, transport
+from stepswarm.envs.simulators.isolation.confinement import Rights
+from stepswarm.envs.simulators.isolation.files import StartsPrograms
+from stepswarm.envs.simulators.isolation.host import Failure, Host, NotReceived, Request
+from stepswarm.envs.simulators.isolation.mirror import Survey, Version
+from stepswarm.planner.support.cache import source_folder
+
+Function = Callable[..., Any]
+
+
+class ChildTraceback(Exception):
+    """Where in the child process an error arose."""
+
+
+class Record(NamedTuple):
+    """The env's attributes at one moment, packed, and by label the objects that those refer to."""
+
+    packed: bytes
+    labelled: dict[Any, Any]
+
+
+class Remote:
+    """The user's side of one child process, which starts at the first call and again after any mishap.
+
+    Args:
+        others: Functions of the user's, apart from the env's, that the child will call.
+        is_isolated: False to make the calls in this process, on the env itself.
+
+    Attributes:
+        generation: How many children have been started. All that one kept is lost with it.
+        n_changes: How many calls have found something changed outside the env's attributes.
+        record: The env as the child last received it, or None.
+    """
+
+    def __init__(
+        self, env: Env, engine: Engine, others: Sequence[Any] = (), *, is_isolated: bool = True
+    ) -> None:
+        self._env, self._engine, self._others = env, engine, list(others)
+        self._local = None if is_isolated else Host(env)
+        folder = source_folder("stepswarm.envs").parents[1].absolute()
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._rights = Rights(str(folder), may_call_out=isinstance(engine, HookedEngine))
+        self.generation = self.n_changes = 0
+        self.record: Record | None = None
+        self._child: child.Child | None = None
+        self._lock = threading.RLock()
+        self._may_fork, self._is_fork = True, False
+        self._is_busy = self._is_held = self._is_current = self._is_outdated = False
+        self._rules = transport.Rules()
+        self._known: dict[Any, Any] = {}
+        self._versions: dict[Any, Version] = {}
+        # What the child has failed to receive: the keys of entries, and (layer, attribute), with the reason.
+        self._refused: dict[Any, str] = {}
+
+    def __reduce__(self) -> Any:
+        """A duplicate starts a child of its own."""
+        return _duplicate, (self._env, type(self._engine), self._others, self._local is None, self.generation)
+
+    def twin(self) -> "Remote":
+        """One for the same env, with no child yet."""
+        return _duplicate(*self.__reduce__()[1])
+
+    @property
+    def is_running(self) -> bool:
+        """Whether what earlier calls have left in the child is still there."""
+        return self._local is not None or (
+            self._child is not None and self._child.is_ours and not self._is_busy
+        )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The env does not change within this block, so it is read only once."""
+        self._is_held, self._is_current = True, False
+        try:
+            yield
+        finally:
+            self._is_held = False
+
+    def note_decision(self) -> None:
+        """The user's program goes on, and may change things that cannot be sent."""
+        self._is_outdated = True
+
+    def call(self, function: Function, *arguments: Any, record: Record | None = None) -> Any:
+        """`function(host, *arguments)`, with the child's env as the user's is now, or as in `record`."""
+        if self._local is not None:
+            return function(self._local, *arguments)
+        with self._lock:
+            while True:
+                if self._is_held and self._is_current and self.is_running:
+                    survey = None
+                else:
+                    survey = mirror.survey(self._env, self._engine, self._others)
+                try:
+                    return self._update_and_call(survey, record, function, arguments)
+                except _Restart:
+                    continue
+                except NotReceived:
+                    if survey is None or not self._find_refused(survey):
+                        raise
+
+    def resume(self, function: Function, *arguments: Any, are_plain: bool = False) -> Any:
+        """`function(host, *arguments)` on what earlier calls have left, or `StaleRoot` if that is lost.
+
+        Arguments that `are_plain` are only numbers and arrays, which are packed more quickly.
+        """
+        if self._local is not None:
+            return function(self._local, *arguments)
+        with self._lock:
+            if self.is_running:
+                with suppress(_Restart):
+                    if are_plain:
+                        return self._exchange([pickle.dumps((function, arguments), 5)], {})
+                    return self._update_and_call(None, None, function, arguments)
+            raise StaleRoot("the child process that held these states has ended")
+
+    def close(self) -> None:
+        """Stop the child."""
+        if self._child is not None:
+            self._child.stop()
+        self._child = None
+        self._known, self._versions = {}, {}
+        self._is_busy = self._is_current = False
+
+    def _update_and_call(
+        self, survey: Survey | None, record: Record | None, function: Function, arguments: Any
+    ) -> Any:
+        if survey is None:
+            packed, packer = self._pack((function, arguments), self._known)
+            return self._exchange([packed], self._known | packer.met)
+        if not self.is_running or (self._is_fork and survey.needs_fork and self._is_outdated):
+            self.close()
+            self._is_fork = self._may_fork and child.can_fork()
+        self._rules, self._is_outdated = survey.rules, False
+        inherits = self._child is None and self._is_fork
+        known = None if inherits else dict(self._known)
+        needed = {label: value for each in survey.versions.values() for label, value in each.met.items()}
+        calls = []
+
+        def add(call: Any, labelled: dict[Any, Any] | None = None, as_they_are: bool = False) -> Any:
+            packed, packer = self._pack(call, known, labelled, as_they_are)
+            calls.append(packed)
+            needed.update(packer.met)
+            if known is not None:
+                known.update(packer.met)
+            return packer
+
+        changed = [each for key, each in survey.versions.items() if not self._has(key, each)]
+        self.n_changes += bool(changed)
+        if changed and not inherits:
+            add((mirror.set_entries, ([each.entry for each in changed if self._is_sent(each)],)))
+        if aliases := [each.entry[1:3] for each in changed if _may_be_alias(each.entry)]:
+            add((mirror.set_aliases, (aliases,)))
+        if record is None:
+            self._withhold(survey)
+            packer = add(survey.env_call())
+            record = Record(calls[-1], packer.met)
+            if packer.has_own_pickling:
+                add((mirror.set_originals, (survey.layers, survey.contents)), as_they_are=True)
+        else:
+            labelled = {label: _wrapped(value) for label, value in record.labelled.items()}
+            add((_do_nothing, (labelled,)), labelled)
+            calls.append(record.packed)
+            for table in (needed, {} if known is None else known):
+                table.update(record.labelled)
+        add((function, arguments))
+        if self._child is None:
+            self._start(needed if inherits else None)
+        # Classes and modules are kept, since objects in earlier states refer to them.
+        lasting = {label: value for label, value in self._known.items() if _is_lasting(value)}
+        if known is not None:
+            needed = {label: value for label, value in needed.items() if label in known}
+        self.record = record
+        return self._exchange(calls, lasting | needed, survey.versions)
+
+    def _has(self, key: Any, version: Version) -> bool:
+        return key in self._versions and self._versions[key].mark == version.mark
+
+    def _is_sent(self, version: Version) -> bool:
+        return version.entry.key not in self._refused and not mirror.is_left_to_import(version)
+
+    def _withhold(self, survey: Survey) -> None:
+        for layer, attributes in zip(survey.layers, survey.contents, strict=True) if self._refused else ():
+            for name, value in attributes.items():
+                if reason := self._refused.get((id(layer), name)):
+                    attributes[name] = mirror.withheld(value, reason)
+
+    def _pack(
+        self,
+        call: Any,
+        known: dict[Any, Any] | None,
+        labelled: dict[Any, Any] | None = None,
+        as_they_are: bool = False,
+    ) -> tuple[bytes, transport.Packer]:
+        file = io.BytesIO()
+        packer = transport.Packer(file, self._rules, known, as_they_are)
+        try:
+            packer.pack(call, labelled)
+        except Exception as error:  # An object's own pickling code may raise anything.
+            raise NotReceived(f"the env cannot be sent to a child process: {error!r}") from error
+        return file.getvalue(), packer
+
+    def _start(self, inherited: dict[Any, Any] | None) -> None:
+        self._is_busy = True
+        self.generation += 1
+        self._child = child.Child(self._rights)
+        self._child.start(inherited)
+        self._known = inherited or {}
+
+    def _exchange(
+        self, calls: list[bytes], known: dict[Any, Any], versions: dict[Any, Version] | None = None
+    ) -> Any:
+        """Make the `calls`. After them the child has the objects `known`, and the entries in `versions`."""
+        assert self._child is not None
+        forgotten = list(self._known.keys() - known.keys()) if known else []
+        # If Ctrl-C leaves this set, a message may be cut short, and the next call starts another child.
+        self._is_busy = True
+        try:
+            reply = transport.unpack(
+                self._child.ask(pickle.dumps(Request(calls, forgotten))), known or self._known
+            )
+        except child.Deadlocked:
+            self._may_fork = False
+            self.close()
+            raise _Restart from None
+        except BaseException:
+            self.close()
+            raise
+        if type(reply) is Failure and isinstance(reply.error, (NotReceived, StartsPrograms)):
+            self.close()
+            if isinstance(reply.error, StartsPrograms):
+                self._rights = self._rights._replace(is_confined=False)
+                raise _Restart
+        else:
+            self._known = known or self._known
+            if versions is not None:
+                self._versions, self._is_current = versions, True
+            self._is_busy = False
+        if type(reply) is Failure:
+            raise reply.error from ChildTraceback(f"\n{reply.traceback}")
+        return reply
+
+    def _find_refused(self, survey: Survey) -> bool:
+        """Send each attribute and entry alone, and note those that fail. Returns whether there are new ones."""
+        parts = {key: version.entry for key, version in survey.versions.items() if self._is_sent(version)}
+        if self._is_fork:
+            parts = {}
+        for layer, attributes in zip(survey.layers, survey.contents, strict=True):
+            parts |= {(id(layer), name): value for name, value in attributes.items()}
+        self.close()
+        inherited = dict(enumerate([survey.layers, parts]))
+        if self._is_fork:
+            for value in parts.values():
+                with suppress(NotReceived):
+                    inherited |= self._pack(value, None)[1].met
+        self._start(inherited if self._is_fork else None)
+        n_refused = len(self._refused)
+        try:
+            for key, value in parts.items():
+                try:
+                    packed = self._pack(value, self._known)[0]
+                    reason = self._exchange([pickle.dumps((_try_to_unpack, (packed,)))], {})
+                except NotReceived as error:
+                    reason = str(error.__cause__)
+                if reason is not None:
+                    self._refused[key] = reason
+        finally:
+            self.close()
+        return len(self._refused) > n_refused
+
+
+class _Restart(Exception):
+    """The child has been stopped, and another kind of child can do what it could not."""
+
+
+def _duplicate(
+    env: Env, engine: type[Engine], others: list[Any], is_isolated: bool, generation: int
+) -> Remote:
+    remote = Remote(env, engine(env), others, is_isolated=is_isolated)
+    remote.generation = generation
+    return remote
+
+
+def _may_be_alias(entry: mirror.Entry) -> bool:
+    """Whether `entry` may be the env's own name for a function such as `os.remove`."""
+    value = entry.value
+    is_function = isinstance(value, (types.FunctionType, types.BuiltinFunctionType))
+    return entry.kind == mirror.NAME and is_function and type(entry.target) is transport.Namespace
+
+
+def _is_lasting(value: Any) -> bool:
+    return isinstance(value, (type, types.ModuleType, dict))
+
+
+def _wrapped(value: Any) -> Any:
+    return transport.Namespace(value) if type(value) is dict else value
+
+
+def _do_nothing(host: Host, value: Any) -> None:
+    return
+
+
+def _try_to_unpack(host: Host, packed: bytes) -> str | None:
+    try:
+        transport.unpack(packed, dict(host.known))
+    except Exception as error:  # An object's own unpickling code may raise anything.
+        return str(error) or repr(error)
+    return None
