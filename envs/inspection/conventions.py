@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from stepswarm.envs.inspection import mismatches
 from stepswarm.envs.inspection.reach import package_of
 from stepswarm.planner.simulation.actions import ARRAY_SPACES, ActionCodec, Space, subspaces
 from stepswarm.planner.support.arrays import Flags
@@ -18,6 +19,11 @@ MASK, COST = "action_mask", "cost"
 MASK_ATTRIBUTES = ("action_masks", MASK)
 OLD_GYM = (
     "That is the old Gym interface: port the env to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
+)
+OBSERVATION_ALONE = f"reset() must return (observation, info), not the observation alone. {OLD_GYM}"
+SIXTH_VALUE = (
+    'A cost goes in info["cost"], where cost_limit reads it. For an env of Safety-Gymnasium, its wrapper '
+    "SafetyGymnasium2Gymnasium puts it there."
 )
 
 
@@ -33,35 +39,53 @@ def reset_env(env: Env, seed: int | None) -> tuple[Any, Info]:
     """`env.reset`, with an error that names the old interface."""
     try:
         result: Any = env.reset(seed=seed)
-    except TypeError as error:
-        if "reset() got an unexpected keyword argument" not in str(error):
-            raise
-        raise InterfaceError(f"reset() must take seed and options. {OLD_GYM}") from error
+    except (TypeError, ValueError) as error:
+        if mismatches.has_refused_keywords(env, error):
+            raise InterfaceError(f"reset() must take seed and options. {OLD_GYM}") from error
+        if (unpacking := mismatches.failed_unpacking(error, "reset")) is not None and unpacking.wanted == 2:
+            raise InterfaceError(OBSERVATION_ALONE) from error
+        raise
     return read_reset(result)
 
 
 def read_reset(result: Any) -> tuple[Any, Info]:
     """The observation and the info, from what `reset` returned."""
     if not (isinstance(result, (tuple, list)) and len(result) == 2 and _is_info(result[1])):
-        raise InterfaceError(f"reset() must return (observation, info), not the observation alone. {OLD_GYM}")
+        raise InterfaceError(OBSERVATION_ALONE)
     return result[0], result[1]
 
 
 def step_env(env: Env, action: Any) -> tuple[Any, float, bool, bool, Info]:
-    """`env.step`, with the reward as a float, and an error that names the old interface."""
+    """`env.step`, with the reward as a float, and an error that explains a wrong number of values."""
     try:
-        observation, reward, terminated, truncated, info = env.step(action)
-    except ValueError as error:
+        result: Any = env.step(action)
+    except (TypeError, ValueError, gym.error.Error) as error:
         # A wrapper may be the first to unpack the result.
-        if "(expected 5, got 4)" not in str(error):
+        if (unpacking := mismatches.failed_unpacking(error, "step")) is None:
             raise
+        count = unpacking.given if unpacking.wanted == 5 else unpacking.wanted
+        raise InterfaceError(_explain_count(count)) from error
+    try:
+        observation, reward, terminated, truncated, info = result
+    except (TypeError, ValueError):
         raise InterfaceError(
-            "step() must return (observation, reward, terminated, truncated, info), not four values. "
-            + OLD_GYM
+            _explain_count(len(result) if isinstance(result, (tuple, list)) else 1)
         ) from None
     if type(reward) is not float:
         reward = _read_reward(reward)
     return observation, reward, bool(terminated), bool(truncated), info
+
+
+def _explain_count(count: int | None) -> str:
+    """For a step that has `count` values; or if that is None, some number other than five."""
+    rule = "step() must return (observation, reward, terminated, truncated, info)"
+    if count is None:
+        return f"{rule}. Does it give four values? {OLD_GYM} Or six? {SIXTH_VALUE}"
+    if count == 4:
+        return f"{rule}, not four values. {OLD_GYM}"
+    if count == 6:
+        return f"{rule}, not six values. {SIXTH_VALUE}"
+    return f"{rule}: five values, not {count}"
 
 
 def _is_info(value: Any) -> bool:
