@@ -18,6 +18,9 @@ from stepswarm.planner.support.arrays import Floats
 TRUTHS = {"true": "1", "false": "0"}
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
 GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+# Spaces of any width and apostrophes only ever separate thousands.
+SPACE = re.compile("[ \u00a0\u2007\u2009\u202f'\u2019]")
+SPACED = re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:{SPACE.pattern}\d{{3}})+(?:[.,]\d*)?")
 MARKED = r"[+-]?\d*[{0}]\d+(?:[eE][+-]?\d+)?"
 
 
@@ -127,15 +130,21 @@ class Sheet:
 
 def _shows_mark(cells: Any, mark: str, other: str) -> Any:
     """(rows,) whether a cell is a number only if `mark` is the decimal mark."""
-    cells = cells.str.replace("\u2212", "-")
+    cells = cells.str.replace("\u2212", "-").map(_without_spaces)
     alone = cells.str.fullmatch(MARKED.format(mark)) & ~cells.str.fullmatch(GROUPED.format(mark))
     return alone | cells.str.fullmatch(GROUPED.format(other) + rf"(?:[{mark}]\d+|[{other}]\d{{3}})")
+
+
+def _without_spaces(text: str) -> str:
+    return SPACE.sub("", text) if SPACED.fullmatch(text) else text
 
 
 def to_number(text: str) -> float:
     try:
         return float(text)
     except ValueError:
+        if (joined := _without_spaces(text)) != text:
+            return to_number(joined)
         return float(TRUTHS.get(text.lower(), "nan"))
 
 
