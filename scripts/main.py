@@ -14,6 +14,7 @@ import gymnasium as gym
 
 from stepswarm.agents.evaluation.entries.agents import AGENTS
 from stepswarm.agents.evaluation.tasks import is_our_message
+from stepswarm.envs.streams import tolerant_streams
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.scripts.cli import check, play, search, solve, synthesize
 from stepswarm.scripts.cli.list import list_names
@@ -57,6 +58,11 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code: 1 for a bug or a failed episode, and 2 for a mistake."""
+    with tolerant_streams():
+        return _run(argv)
+
+
+def _run(argv: Sequence[str] | None) -> int:
     arguments = None
     try:
         arguments = _read_arguments(argv)
@@ -64,6 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with announcing_compilation(), plain_warnings(), redirect_stdout(sys.stderr):
             refuse_overwriting(arguments)
             answer = COMMANDS[arguments.command].run(arguments)
+        print(json.dumps(answer.data, indent=2) if arguments.json else answer.text, flush=True)
     except Exception as error:
         if not (isinstance(error, MISTAKES) or is_our_message(error)):
             traceback.print_exc()
@@ -74,7 +81,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = "; the same command resumes" if getattr(arguments, "out", None) else ""
         print(f"stepswarm: interrupted{hint}", file=sys.stderr)
         return 130
-    print(json.dumps(answer.data, indent=2) if arguments.json else answer.text)
     return answer.exit_code
 
 

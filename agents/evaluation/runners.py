@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 from stepswarm.agents.evaluation.tasks import Failure, Outcome, Task, play
+from stepswarm.envs.streams import tolerant_streams
 from stepswarm.planner.support.extras import import_extra
 
 Results = Generator[tuple[Task, Outcome], None, None]
@@ -98,7 +99,9 @@ def _numbered(number: int, task: Task, folder: str) -> tuple[int, list[Outcome]]
 
 
 def _play_all(task: Task) -> list[Outcome]:
-    return list(play(task))
+    # A worker inherits the command's streams, whose reader may have gone.
+    with tolerant_streams():
+        return list(play(task))
 
 
 def _run_on_ray(tasks: Sequence[Task], ray: Any) -> Results:
