@@ -23,6 +23,7 @@ from stepswarm.agents.baselines.planners.shooting import RandomShootingAgent
 from stepswarm.agents.baselines.policy import PolicyAgent
 from stepswarm.agents.baselines.random_agent import RandomAgent
 from stepswarm.agents.baselines.value_iteration import ValueIterationAgent
+from stepswarm.agents.evaluation.entries.copies import private_builder, private_keywords
 from stepswarm.agents.evaluation.entries.envs import EnvEntry, read_envs
 from stepswarm.agents.evaluation.entries.fingerprints import Digester
 from stepswarm.agents.evaluation.entries.model_files import ModelFile
@@ -52,6 +53,7 @@ AGENTS: dict[str, tuple[Any, str]] = {
     "random": (RandomAgent, "uniformly random actions"),
 }
 ANY_SETTING = "**"
+ADVISERS = {"policy", "value"}
 COMPANIONS = {"twin": "sync", "prepare": "load"}  # A comparison's own settings, for agents that take these.
 
 
@@ -120,16 +122,17 @@ class AgentEntry:
         given = {"seed": seed} if self.takes("seed") else {}
         given |= ({} if budget is None else {"budget": budget}) | load_functions(self.settings)
         given = {name: value for name, value in given.items() if name not in COMPANIONS}
+        given |= private_keywords({name: value for name, value in given.items() if name not in ADVISERS})
         with ExitStack() as stack:
             if given.get("sync") is not None:
                 env = stack.enter_context(closing(_make_twin(self.twin or plant, env, seed)))
-            for name in sorted(given.keys() & {"policy", "value"}):
+            for name in sorted(given.keys() & ADVISERS):
                 if isinstance(adviser := given[name], ModelFile):
                     given[name] = adviser.policy(env)
                 elif adviser is not None and not is_model(adviser):
                     given[name] = stack.enter_context(private_policy(adviser, seed))
             if not self.models:
-                agent = self.builder()(env, **given)
+                agent = private_builder(self.builder())(env, **given)
                 agent = agent if hasattr(agent, "act") else _play_policy(env, agent, {})
             elif isinstance(model := self.models[number % len(self.models)], (Trained, ModelFile)):
                 agent = _play_policy(env, model.policy(env) if isinstance(model, ModelFile) else model, given)

@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from stepswarm.agents.evaluation.entries.copies import private_builder, private_keywords
 from stepswarm.agents.evaluation.entries.fingerprints import Digester, fingerprint
 from stepswarm.agents.evaluation.entries.histories import (
     NOTHING,
@@ -65,10 +66,11 @@ class EnvEntry:
     def make(self, seed: int | None = None) -> Env:
         """The env, with its true rewards and with `max_steps`. With `seed`, it is ready for that episode."""
         if seed is None:
+            keywords = private_keywords(self.keywords)
             env = (
-                self._make_by_id(self.source)
+                self._make_by_id(self.source, keywords)
                 if isinstance(self.source, str)
-                else self.source(**self.keywords)
+                else private_builder(self.source)(**keywords)
             )
             require_env(env)
             env = _without_training_wrappers(env)
@@ -110,12 +112,12 @@ class EnvEntry:
                 found |= {f"{number}.{name}": digester.digest(value) for name, value in own}
         return found | digester.contents()
 
-    def _make_by_id(self, name: str) -> Env:
+    def _make_by_id(self, name: str, keywords: dict[str, Any]) -> Env:
         if ":" in name:
             search_current_folder()
         try:
             if name.startswith(GYMNAX):
-                return _make_gymnax(name.removeprefix(GYMNAX), self.keywords)
+                return _make_gymnax(name.removeprefix(GYMNAX), keywords)
             for prefix, package in PACKAGES.items():
                 if name.startswith(prefix):
                     importlib.import_module(package)
@@ -127,7 +129,7 @@ class EnvEntry:
                 limit: dict[str, Any] = (
                     {} if self.max_steps is None else {"max_episode_steps": self.max_steps}
                 )
-                return gym.make(name, **self.keywords | limit)
+                return gym.make(name, **keywords | limit)
         except Exception as error:  # A constructor may raise anything at a bad argument.
             raise ValueError(f"cannot make {name!r}: {_explain(error)}") from error
 

@@ -1,16 +1,16 @@
 """A policy as it was given, for each episode: what it remembers of one must not reach the next."""
 
-import copy
 import types
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
+from stepswarm.agents.evaluation.entries.copies import private_value
 from stepswarm.agents.evaluation.seeding import reseed
 from stepswarm.agents.trained import is_model
-from stepswarm.envs.inspection.reach import ATOMS, Binding, Reach, attributes_of, module_of, set_attribute
+from stepswarm.envs.inspection.reach import Binding, Reach, attributes_of, module_of
 
 ENTRIES = ("__init__", "__call__", "act", "predict", "reset")
 LARGE_BYTES = 2**22  # A larger array is taken for data, and is shared.
@@ -43,13 +43,13 @@ def private_policy(policy: Any, seed: int) -> Iterator[Any]:
     memo = {id(each): each for each in [*shared, *filter(_is_data, reach.objects)]}
     with ExitStack() as stack:
         for place in places:
-            if (value := place.get()) is not (own := _copy(value, memo)):
+            if (value := place.get()) is not (own := private_value(value, memo)):
                 place.set(own)
             stack.callback(_put_back, place, value)
         for function in (each for each in functions if each.__defaults__):
             stack.callback(setattr, function, "__defaults__", function.__defaults__)
-            function.__defaults__ = _copy(function.__defaults__, memo)
-        private = _copy(policy, memo)
+            function.__defaults__ = private_value(function.__defaults__, memo)
+        private = private_value(policy, memo)
         reseed((memo[id(each)] for each in reach.objects if memo.get(id(each), each) is not each), seed)
         yield private
 
@@ -66,23 +66,3 @@ def _is_data(value: Any) -> bool:
         or type(value) is object
         or (isinstance(value, np.ndarray) and value.nbytes > LARGE_BYTES)
     )
-
-
-def _copy(value: Any, memo: dict[int, Any]) -> Any:
-    """A deep copy, which shares whatever cannot be copied, such as a module or an inference session."""
-    if type(value) in ATOMS or type(value) is object or isinstance(value, types.ModuleType):
-        return value
-    with suppress(Exception):
-        attempt = dict(memo)
-        copied = copy.deepcopy(value, attempt)
-        memo.update(attempt)
-        return copied
-    if isinstance(value, types.MethodType):
-        return types.MethodType(value.__func__, _copy(value.__self__, memo))
-    memo[id(value)] = value
-    with suppress(Exception):
-        shallow = copy.copy(value)
-        memo[id(value)] = shallow
-        for name, part in attributes_of(value).items():
-            set_attribute(shallow, name, _copy(part, memo))
-    return memo[id(value)]
