@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.inspection.observations import sorted_keys
 from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
@@ -33,12 +34,17 @@ class Mismatch(Exception):
 
 
 class Form(NamedTuple):
-    """One way for a value to be. `detail` is a constant, a shape, keys or the like."""
+    """One way for a value to be. `detail` is a constant, a shape, keys or the like.
+
+    Attributes:
+        listed: For a dict whose parts are sorted by key, its keys in the order that the env gives them.
+    """
 
     kind: int
     type: Any
     detail: Any = None
     parts: tuple["Layout", ...] = ()
+    listed: tuple[Any, ...] | None = None
 
     @property
     def head(self) -> Hashable:
@@ -121,6 +127,8 @@ def read(layout: Layout, value: Any, rows: list[Any], holders: list[int]) -> Non
     if kind is form.type and form.kind == NUMBER and len(layout.forms) == 1:
         rows.append(value)
         return
+    if kind in DICTS and any(each.listed is not None for each in layout.forms):
+        value = kind((key, value[key]) for key in sorted_keys(value))
     try:
         found, parts = _split_real(value)
     except v.Unsupported:
@@ -156,7 +164,8 @@ def build(layout: Layout, rows: Any) -> Any:
             object.__setattr__(made, name, part)
         return made
     if form.type in DICTS:
-        return form.type(zip(form.detail, parts, strict=True))
+        entries = dict(zip(form.detail, parts, strict=True))
+        return form.type((key, entries[key]) for key in form.listed or form.detail)
     return getattr(form.type, "_make", form.type)(parts)
 
 
@@ -172,15 +181,17 @@ class Packer:
 
     Args:
         older: The lineage of the cells whose containers count as constants, and not by their content.
+        sorts_keys: Whether a dict's parts are sorted by key, as an observation's features are.
 
     Attributes:
         holders: The cells of all that has been flattened by content.
         is_shared: Whether a value may have held one of them twice.
     """
 
-    def __init__(self, machine: Machine, older: int = 0) -> None:
+    def __init__(self, machine: Machine, older: int = 0, *, sorts_keys: bool = False) -> None:
         self._machine, self._older, self.holders = machine, older, list[Any]()
         self.is_shared = False
+        self._sorts_keys = sorts_keys
 
     def _split(self, value: Any, take: Any) -> Any:
         """`take(form, parts)`, for each form that `value` can have here."""
@@ -209,8 +220,12 @@ class Packer:
             raise v.refusal("keeping a", value)
         return take(Form(CONSTANT, None, v.Fixed(value)), ())
 
-    @staticmethod
-    def _content(container: v.Container, take: Any, content: Any) -> Any:
+    def _content(self, container: v.Container, take: Any, content: Any) -> Any:
+        if isinstance(content, v.Record) and self._sorts_keys:
+            entries = dict(zip(content.kind, content.values, strict=True))
+            keys = tuple(sorted_keys(entries))
+            form = Form(CONTAINER, container.type, keys, listed=content.kind)
+            return take(form, [entries[key] for key in keys])
         if isinstance(content, v.Record):
             return take(Form(CONTAINER, container.type, content.kind), content.values)
         return take(Form(CONTAINER, container.type, container.maxlen), content)

@@ -302,10 +302,10 @@ def _assemble(
     cost: Node | None,
 ) -> Program:
     graph, rows = m.graph, _next_rows(m)
-    layout = Packer(m).layout(observation)
+    layout = Packer(m, sorts_keys=True).layout(observation)
     if layout.size > MOST_OBSERVED:
         raise v.Unsupported(f"its observation has over {MOST_OBSERVED} numbers", "draw it in a wrapper")
-    observed = list(Packer(m).flatten(layout, observation))
+    observed = list(Packer(m, sorts_keys=True).flatten(layout, observation))
     ends = terminated | (
         graph.all(~each for each in masks)
         if isinstance(codec.space, gym.spaces.Discrete) and masks
