@@ -1,6 +1,8 @@
 """The policy that an agent has learnt, by itself."""
 
+import copy
 import itertools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,10 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from stepswarm.agents.base import batch_size
+from stepswarm.agents.knowledge_v1 import has_several_keys
 from stepswarm.envs.inspection.conventions import MASK, read_mask
-from stepswarm.envs.simulators.copy.features import stack_features
+from stepswarm.envs.inspection.observations import leaves
+from stepswarm.envs.simulators.copy.features import listed_positions, stack_features
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.extras import import_extra
@@ -22,6 +26,8 @@ class FeedbackPolicy:
     It needs no simulator, and keeps to the agent's `constraints`.
     """
 
+    _version = 1  # Of a pickle that has none. Its network reads a dict in the order that the env lists it.
+
     def __init__(
         self,
         controller: Controller,
@@ -30,6 +36,7 @@ class FeedbackPolicy:
         constraints: Any,
     ) -> None:
         self._controller, self._observations, self._codec = controller, observations, ActionCodec(actions)
+        self._version = 2
         self._constraints = None if constraints is None else Constraints(constraints, self._codec)
         columns = np.arange(self._codec.width).repeat(np.diff(controller.edges))
         # For each output, the entry of a mask that must allow it, or -1.
@@ -41,7 +48,8 @@ class FeedbackPolicy:
             )
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        codec, controller, features = self._codec, self._controller, stack_features([observation])
+        codec, controller = self._codec, self._controller
+        features = stack_features([leaves(observation, list) if self._version == 1 else observation])
         if features.shape[1] != controller.standard.shape[1] - 1 or np.isnan(features).any():
             raise ValueError(f"the observation must be one of {self._observations}, with no NaN")
         mask = read_mask(codec, observation, {MASK: action_mask}, None)
@@ -69,15 +77,30 @@ class FeedbackPolicy:
         if (count := batch_size(self._observations, observation)) is None:
             return self(observation, action_masks), None
         each = iterate(batch_space(self._observations, count), observation)
+        if self._version == 1 and has_several_keys(self._observations):
+            warnings.warn(
+                "this policy was pickled by a release that read a dict in the order of its keys, and a "
+                "vector env may reorder them. Export it again, from an agent that loads its .npz.",
+                stacklevel=2,
+            )
+            each = (_listed_as(observation, single) for single in each)
         actions = list(map(self, each, [None] * count if action_masks is None else action_masks))
         batch: Any = create_empty_array(self._codec.space, count)
         return concatenate(self._codec.space, actions, batch), None
 
     def to_torch(self) -> Any:
-        """A `torch.nn.Module` from flat observations (..., numbers) to flat actions, in single precision."""
+        """A `torch.nn.Module` from flat observations (..., numbers) to flat actions, in single precision.
+
+        The parts of an observation are in the order of its space.
+        """
         if self._constraints is not None:
             raise ValueError("a module could not keep to the agent's constraints: call this policy itself")
         torch, codec, controller = import_extra("torch", "torch"), self._codec, self._controller
+        if self._version > 1 and has_several_keys(self._observations):
+            positions = listed_positions(copy.deepcopy(self._observations).sample())
+            standard = controller.standard.copy()
+            standard[:, positions] = controller.standard[:, :-1]
+            controller = controller._replace(standard=standard)
         edges, is_choice = controller.edges.tolist(), (~np.isnan(controller.levels)).tolist()
 
         class Policy(torch.nn.Module):  # type: ignore[name-defined,misc]
@@ -109,3 +132,12 @@ class FeedbackPolicy:
 
         with torch.random.fork_rng(devices=[]):
             return Policy().eval()
+
+
+def _listed_as(model: Any, observation: Any) -> Any:
+    """`observation`, with the keys of its dicts in the order that they have in `model`."""
+    if isinstance(observation, dict):
+        return {key: _listed_as(model[key], observation[key]) for key in model if key in observation}
+    if isinstance(observation, tuple):
+        return tuple(map(_listed_as, model, observation))
+    return observation

@@ -1,4 +1,4 @@
-"""What an agent has learnt, as `.npz`, format version 1. docs/learning.md describes it."""
+"""What an agent has learnt, as `.npz`, format version 2. docs/learning.md describes it."""
 
 import json
 import os
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from stepswarm.agents import knowledge_v1
 from stepswarm.envs.files import replacing
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.arrays import Stored
 
-FORMAT, VERSION = "stepswarm-knowledge", 1
+FORMAT, VERSION = "stepswarm-knowledge", 2
 MAX_BYTES = 2**28  # Unpacked.
 
 
@@ -66,21 +67,27 @@ def load(path: str | os.PathLike[str], env: Env) -> Knowledge:
                     raise ValueError(f"it unpacks to over {MAX_BYTES >> 20} MB")
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
-                return _read(dict(arrays), describe_spaces(env))
+                return _read(dict(arrays), env)
         except Exception as error:  # Zip, zlib, JSON and NumPy raise many kinds at damaged bytes.
             raise ValueError(f"cannot load {path}: {error}") from None
 
 
-def _read(arrays: Stored, wanted: dict[str, Any]) -> Knowledge:
+def _read(arrays: Stored, env: Env) -> Knowledge:
+    wanted = describe_spaces(env)
     header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else None
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise ValueError("an agent's save() did not write it")
-    if header["version"] != VERSION:
-        raise ValueError(f"it has format version {header['version']!r}, and this release reads {VERSION}")
+    if (version := header["version"]) not in (1, VERSION):
+        raise ValueError(f"it has format version {version!r}, and this release reads up to {VERSION}")
     for kind, space in wanted.items():
-        if (stored := header["spaces"][kind]) != space:
+        stored = header["spaces"][kind]
+        # An action's numbers are in the order of its space's keys, so that order must agree too.
+        if stored != space or (kind == "action" and json.dumps(stored) != json.dumps(space)):
             raise ValueError(f"it is for the {kind} space {str(stored)[:200]}, and not {str(space)[:200]}")
     for name, array in arrays.items():
         if array.dtype.kind not in "fi" or not (name == "controller.levels" or np.isfinite(array).all()):
             raise ValueError(f"{name} must hold finite numbers")
-    return Knowledge(arrays, wanted, int(header["steps"]), bool(header["is_observed"]))
+    is_observed = bool(header["is_observed"])
+    if version == 1:
+        arrays = knowledge_v1.migrate(arrays, env, is_observed)
+    return Knowledge(arrays, wanted, int(header["steps"]), is_observed)

@@ -118,9 +118,9 @@ def test_a_file_that_does_not_fit_is_refused_with_the_cause(tmp_path):
     sample, path = dict(np.load(DATA / "knowledge_v1.npz")), tmp_path / "other.npz"
     with pytest.raises(ValueError, match="action space Box"):
         StepSwarmAgent(gym.make("CartPole-v1"), load=DATA / "knowledge_v1.npz")
-    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 2}).encode()
+    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 3}).encode()
     for changes, message in (
-        ({"header": np.frombuffer(newer, np.uint8)}, "version 2"),
+        ({"header": np.frombuffer(newer, np.uint8)}, "version 3"),
         ({"skill.actor.numbers": np.zeros((4, 7))}, "damaged"),
         ({"controller.first": np.zeros((4, 7))}, "damaged"),
         ({"skill.facts": np.full(6, np.nan)}, "finite"),

@@ -1,11 +1,13 @@
-"""Observations of any space as coordinates for distances."""
+"""Observations of any space as coordinates for distances. A dict's parts are sorted by key."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.envs.inspection.observations import leaves
+from stepswarm.planner.support.arrays import Floats, Integers
 
 MAX_FEATURES = 512  # An image is sampled down to about this many numbers.
 
@@ -25,12 +27,26 @@ def stack_features(observations: list[Any]) -> Floats:
     return features
 
 
+def listed_positions(observation: Any) -> Integers:
+    """(features,) where each would stand if dicts were read in the order in which they list their keys."""
+    counter = itertools.count()
+
+    def numbered(part: Any) -> Any:
+        if isinstance(part, Mapping):
+            return {key: numbered(each) for key, each in part.items()}
+        if isinstance(part, (tuple, list)):
+            return [numbered(each) for each in part]
+        return np.fromiter(counter, np.int64, len(_numbers(part)))
+
+    return _flatten(numbered(observation)).astype(np.int64)
+
+
 def _flatten(observation: Any) -> Floats:
-    if isinstance(observation, Mapping):
-        observation = list(observation.values())
-    if isinstance(observation, (tuple, list)):
-        return np.concatenate([np.zeros(0), *map(_flatten, observation)])
-    values = np.ravel(observation)
+    return np.concatenate([np.zeros(0), *map(_numbers, leaves(observation))])
+
+
+def _numbers(leaf: Any) -> Floats:
+    values = np.ravel(leaf)
     if values.dtype.kind not in "biuf":
         return np.zeros(0)
     return np.array(values[:: 1 + (len(values) - 1) // MAX_FEATURES or 1], dtype=np.float64)
