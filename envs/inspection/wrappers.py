@@ -7,9 +7,10 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from stepswarm.envs.inspection.conventions import MASK, MASK_ATTRIBUTES, Env
+from stepswarm.envs.inspection.readers import names_read
 from stepswarm.envs.inspection.stock import is_unchanged, is_written_by
 
-# These only watch, or start a new episode. A simulation must not set them off.
+# These only watch, or start a new episode. A simulation runs one only if a wrapper outside reads it.
 ONLOOKERS = (
     wrappers.Autoreset,
     wrappers.HumanRendering,
@@ -40,7 +41,7 @@ class Stack(NamedTuple):
     Attributes:
         layers: All of them.
         simulated: Those that a simulation must run. The last is the env itself.
-        limits: The `TimeLimit`s left out of `simulated`, because `steps_left` stands in for them.
+        limits: The `TimeLimit`s that `steps_left` stands for. One that a wrapper needs is simulated too.
     """
 
     layers: list[Any]
@@ -81,7 +82,13 @@ def read_stack(env: Env, *, whole: bool = False) -> Stack:
         role = _role_of(env)
         if role == LIMIT and all(map(_steps_once, simulated)):
             limits.append(env)
-        elif role != ONLOOKER and (role != VIEWER or simulated or whole or _gives_masks(env)):
+            # Statistics that are simulated must see the episode end.
+            is_needed = bool(simulated) and (any(map(is_onlooker, simulated)) or _is_read(env, simulated))
+        elif role == ONLOOKER:
+            is_needed = bool(simulated) and _is_read(env, simulated)
+        else:
+            is_needed = role != VIEWER or bool(simulated) or whole or _gives_masks(env)
+        if is_needed:
             simulated.append(env)
         env = env.env
     layers.append(env)
@@ -113,6 +120,31 @@ def _role(kind: type, step: Any) -> int:
     return ONLOOKER if watches else LIMIT if author is wrappers.TimeLimit else VIEWER
 
 
+def _is_read(wrapper: Any, outer: list[Any]) -> bool:
+    """Whether one of the wrappers `outer` may read an attribute of `wrapper`, or what it adds to `info`."""
+    readers = [each for each in outer if _role_of(each) not in (ONLOOKER, LIMIT)]
+    if not readers or isinstance(wrapper, Onlooker):
+        return False
+    names = names_read(readers)
+    attributes = vars(wrapper)
+    return not (
+        names.isdisjoint(attributes)
+        and names.isdisjoint(_names_offered(type(wrapper)))  # type: ignore[arg-type]
+        and attributes.get("_stats_key") not in names
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _names_offered(kind: type) -> frozenset[str]:
+    """Its members, and what it adds to `spec` or `info` under a fixed name."""
+    names = set(dir(kind))
+    if issubclass(kind, wrappers.TimeLimit):
+        names.add("max_episode_steps")
+    if any(base.__module__ in FOREIGN_ONLOOKERS for base in kind.__mro__):
+        names.add("episode")
+    return frozenset(names)
+
+
 def _gives_masks(wrapper: Any) -> bool:
     space = wrapper.__dict__.get("_observation_space")
     in_observation = isinstance(space, gym.spaces.Dict) and MASK in space.spaces
@@ -121,7 +153,9 @@ def _gives_masks(wrapper: Any) -> bool:
 
 def _steps_once(wrapper: Any) -> bool:
     """Whether a wrapper is known to pass on each step, and its ending, one for one."""
-    return type(wrapper).step in ONE_FOR_ONE and "step" not in vars(wrapper)
+    if type(wrapper).step in ONE_FOR_ONE:
+        return "step" not in vars(wrapper)
+    return _role_of(wrapper) in (ONLOOKER, LIMIT) and not isinstance(wrapper, wrappers.Autoreset)
 
 
 def sampling_space(env: Env) -> gym.spaces.Space[Any]:
