@@ -78,7 +78,7 @@ class Device:
             [words.sum(axis=1, dtype=np.uint32), np.bitwise_xor.reduce(words, axis=1).astype(np.uint32)],
             axis=1,
         )
-        leaves, tree = jax.tree.flatten(self.program.looks(words, bits, self._parameters))
+        leaves, tree = jax.tree.flatten(self.program.shows(words, bits, self._parameters))
         return [
             tree.unflatten(each)
             for each in zip(*(np.array(leaf)[: len(states)] for leaf in leaves), strict=True)

@@ -14,8 +14,10 @@ from jax.extend.core import jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from stepswarm.envs.inspection.conventions import COST, MASK, SimulatorError
+from stepswarm.envs.inspection.observations import leaves
 from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.envs.simulators.functional.layout import Layout
+from stepswarm.envs.simulators.functional.shown import Keeper, shows_more
 from stepswarm.envs.simulators.functional.systems import System
 
 MOST_STEPS = 4  # In one call: an epoch.
@@ -52,6 +54,9 @@ class Program:
 
     def __init__(self, system: System, space: Any) -> None:
         action = np.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
+        keeper = self._keeper = Keeper(system, action) if shows_more(system, action) else None
+        if keeper is not None:
+            system = keeper.system
         self.layout = layout = Layout(system, action)
         self._extras: list[str] = []
 
@@ -66,6 +71,11 @@ class Program:
             key = jax.random.wrap_key_data(bits)
             return system.observe(layout.state(arrays, key), key, parameters)
 
+        def show(arrays: list[Any], bits: Any, parameters: Any) -> Any:
+            assert keeper is not None
+            key = jax.random.wrap_key_data(bits)
+            return keeper.show(layout.state(arrays, key), key, parameters)
+
         def start(bits: Any, parameters: Any) -> Any:
             return layout.pack(layout.arrays(system.reset(jax.random.wrap_key_data(bits), parameters)))
 
@@ -75,9 +85,10 @@ class Program:
             Traced(look, layout.shapes, NO_KEY, parameters),
             Traced(start, NO_KEY, parameters),
         )
+        self._show = self._look if keeper is None else Traced(show, layout.shapes, NO_KEY, parameters)
         if MASK in self._extras:
             raise SimulatorError(f"a JAX env must give its {MASK!r} in a dict observation, and not in info")
-        seen, self.has_costs = self._look.result, COST in self._extras
+        seen, self.has_costs = self._show.result, COST in self._extras
         self.has_masks = isinstance(seen, Mapping) and MASK in seen
         self.is_picture = any(each.ndim > 1 and each.size > FEW_FEATURES for each in jax.tree.leaves(seen))
         self._relevant, self.is_random = self._dependence()
@@ -88,11 +99,23 @@ class Program:
             sizes + [np.size(each) for each in jax.tree.leaves((parameters, system.state))]
         )
 
-        self.words = jax.jit(lambda state: layout.pack(layout.arrays(state)))
+        self._words = jax.jit(lambda state: layout.pack(layout.arrays(state)))
         self.advance = jax.jit(self._advance, static_argnames="by_state", donate_argnums=0)
         self.starts = jax.jit(jax.vmap(self._start, (0, None)))
         self.looks = jax.jit(jax.vmap(self._look_at, (0, 0, None)))
+        self.shows = jax.jit(jax.vmap(self._show_at, (0, 0, None)))
         self.moves = jax.jit(jax.vmap(self._move_from, (0, 0, 0, None)))
+
+    @property
+    def keeps_observation(self) -> bool:
+        """Whether a state holds its observation. `shows` then gives that, and `looks` what the rest tells."""
+        return self._keeper is not None
+
+    def words(self, state: Any, observation: Any = None) -> Any:
+        """(words,) for the env's `state`, which has shown `observation`."""
+        if self._keeper is not None:
+            state = self._keeper.keep(state, observation if self._keeper.fits(observation) else None)
+        return np.asarray(self._words(state))
 
     @staticmethod
     def parameters(system: System) -> Any:
@@ -119,8 +142,8 @@ class Program:
 
     def _dependence(self) -> tuple[list[bool], bool]:
         """Which arrays can ever affect a reward, an ending or a mask, as a mere count of steps cannot."""
-        count, seen = len(self.layout.shapes), self._look.result
-        shown = self._look.needs([True] * len(jax.tree.leaves(seen)))
+        count, seen = len(self.layout.shapes), self._show.result
+        shown = self._show.needs([True] * len(jax.tree.leaves(seen)))
         relevant, known = shown[:count] if self.has_masks else [False] * count, None
         while relevant != known:
             known, needed = relevant, self._move.needs([*relevant, True, True, True])
@@ -130,14 +153,19 @@ class Program:
     def _look_at(self, words: Any, bits: Any, parameters: Any) -> Any:
         return self._look(self.layout.unpack(words), bits, parameters)
 
+    def _show_at(self, words: Any, bits: Any, parameters: Any) -> Any:
+        return self._show(self.layout.unpack(words), bits, parameters)
+
     def _move_from(self, words: Any, bits: Any, row: Any, parameters: Any) -> Any:
         arrays, *rest = self._move(self.layout.unpack(words), bits, row, parameters)
         return self.layout.pack(arrays), *rest
 
     def _describe(self, arrays: list[Any], bits: Any, parameters: Any, by_state: bool) -> dict[str, Any]:
-        seen = self._look(arrays, bits, parameters)
+        seen = self._show(arrays, bits, parameters)
         relevant = [each for each, matters in zip(arrays, self._relevant, strict=True) if matters]
-        parts = [each for each in relevant if by_state and each.size <= FEW_FEATURES] or jax.tree.leaves(seen)
+        parts = [each for each in relevant if by_state and each.size <= FEW_FEATURES] or jax.tree.leaves(
+            leaves(seen)
+        )
         flat = [
             each.ravel()[:: 1 + (each.size - 1) // MAX_FEATURES].astype(float) for each in parts if each.size
         ]

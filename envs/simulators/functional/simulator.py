@@ -82,7 +82,7 @@ class JaxSimulator(EnvSimulator):
             self._device = Device(program, parameters, program.is_picture and self._secrets is None, pool)
             self.random = program.is_random or self._secrets is not None
             self.state_bytes = max(2048, self._device.pool.words[0].nbytes)
-        self._system, words = system, np.asarray(program.words(system.state))
+        self._system, words = system, program.words(system.state)
         elapsed = stack.elapsed if system.elapsed is None else int(system.elapsed)
         if self._secrets is not None:
             self._follow(self._secrets, words, elapsed)
@@ -112,6 +112,8 @@ class JaxSimulator(EnvSimulator):
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         (system, words, elapsed), secrets, device = self._read(), self._secrets, self._device
+        if device.program.keeps_observation:
+            words = device.program.words(system.state, observation)
         if secrets is None:
             state = device.pool.put(words[None])
         else:
@@ -149,6 +151,8 @@ class JaxSimulator(EnvSimulator):
         layout, margin = self._device.program.layout, max(ROUNDING, self.options.tolerance)
         rows = self._device.pool.get(np.concatenate([expected, found]))
         for owner in np.unique(layout.owners[rows[0] != rows[1]]):
+            if self._device.program.keeps_observation and not layout.names[owner].startswith(".env_state"):
+                continue  # A root has its observation only if the caller gave it.
             first, second = (layout.unpack(row)[owner] for row in rows)
             allowed = margin * (first.dtype.kind == "f")
             if not np.allclose(first, second, allowed, allowed, equal_nan=True):

@@ -1,5 +1,6 @@
 """The pure functions behind each kind of JAX env, in one form."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.jax_env import JaxEnv
 
 CONVERTERS = ("gymnasium.wrappers.array_conversion", "gymnasium.wrappers.jax_to_numpy")
+SHOWN = "stepswarm observation"  # In a step's `info`, if the step makes the observation itself.
 
 
 class System(NamedTuple):
@@ -15,7 +17,7 @@ class System(NamedTuple):
 
     Attributes:
         reset: (key, parameters) -> state.
-        step: (state, action, key, parameters) -> (state, reward, terminated, info). It never resets.
+        step: (state, action, key, parameters) -> (state, reward, terminated, info). It resets only at an end.
         observe: (state, key, parameters) -> observation.
         sources: The objects that those functions read. While they are the same, so are the functions.
         elapsed, limit: The env's own count of steps, and where that cuts an episode short.
@@ -36,6 +38,9 @@ def reader_of(env: Env) -> Callable[[Any], System] | None:
     base = env.unwrapped
     author = getattr(type(base).step, "__module__", None), getattr(type(base).step, "__qualname__", None)
     if (reader := READERS.get(author)) is None or "step" in vars(base) or mask_source(env) is not None:
+        return None
+    # gymnax's wrappers change the form of states and observations, and have no `observe` for theirs.
+    if reader is _read_gymnax and not isinstance(vars(base)["_env"], _gymnax_base()):
         return None
     return reader if all(map(is_converter, read_stack(env).simulated[:-1])) else None
 
@@ -74,27 +79,45 @@ def _read_gymnasium(env: Any) -> System:
 
 def _read_gymnax(env: Any) -> System:
     pure, state, parameters = env._env, env.env_state, env.env_params
-    is_timed = type(pure).is_truncated.__module__ == "gymnax.environments.environment"
+    has_own_step = not _is_inherited(pure, "step")
+    is_timed = _is_inherited(pure, "is_truncated") and not has_own_step
 
-    def step(state: Any, action: Any, key: Any, parameters: Any) -> Any:
-        _, moved, reward, terminated, info = pure.step_env(key, state, action, parameters)
-        return (
-            moved,
-            reward,
-            terminated if is_timed else terminated | pure.is_truncated(moved, parameters),
-            info,
-        )
+    def step_env(state: Any, action: Any, key: Any, parameters: Any) -> Any:
+        shown, moved, reward, ended, info = pure.step_env(key, state, action, parameters)
+        if not is_timed:
+            ended = ended | pure.is_truncated(moved, parameters)
+        return moved, reward, ended, {**info, SHOWN: shown}
+
+    def own_step(state: Any, action: Any, key: Any, parameters: Any) -> Any:
+        import jax
+
+        shown, moved, reward, terminated, truncated, info = pure.step(key, state, action, parameters)
+        # It resets by itself, so a truncation too must end a walker's path.
+        ended = jax.numpy.logical_or(terminated, truncated)
+        last = info.get("final_observation")
+        if jax.tree.map(jax.numpy.shape, last) == jax.tree.map(jax.numpy.shape, shown):
+            shown = jax.tree.map(lambda final, other: jax.numpy.where(ended, final, other), last, shown)
+        return moved, reward, ended, {**info, SHOWN: shown}
 
     return System(
-        lambda key, parameters: pure.reset_env(key, parameters)[1],
-        step,
+        lambda key, parameters: pure.reset(key, parameters)[1],
+        own_step if has_own_step else step_env,
         lambda state, key, parameters: pure.observe(key, state, None, parameters),
-        [pure, *vars(pure).values()],
+        [pure, type(pure).step, *vars(pure).values()],
         state,
         parameters,
         getattr(state, "time", None),
         parameters.max_steps_in_episode if is_timed else None,
     )
+
+
+def _is_inherited(pure: Any, method: str) -> bool:
+    """Whether a gymnax env has its base class's `method`."""
+    return getattr(type(pure), method) is getattr(_gymnax_base(), method) and method not in vars(pure)
+
+
+def _gymnax_base() -> Any:
+    return sys.modules["gymnax.environments.environment"].Environment
 
 
 READERS: dict[Any, Callable[[Any], System]] = {
