@@ -18,6 +18,7 @@ from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, region_of
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
+from stepswarm.envs.simulators.families.mujoco_data import WholeData, may_sleep
 from stepswarm.envs.simulators.general import GeneralSimulator
 
 # An env may read these before it steps. They lag behind `qpos`, so they cannot be recomputed from it.
@@ -25,6 +26,14 @@ POSITIONS = ("data.xpos", "data.xipos", "data.site_xpos", "data.geom_xpos", "dat
 STRUCTURES = ("model", "data", "model.opt")
 ACCESSOR = re.compile(r"_Mj(Data|Model)(\w+)Views")  # The class of `data.body("torso")` and its like.
 NOT_COPIED = ("MjModel", "MjData", "MujocoRenderer", "Renderer")
+# The fields behind an accessor whose name is not their prefix, as in `data.sensor("touch").data`.
+ACCESSED = {"sensor": "data.sensordata", "tendon": "data.ten_", "camera": "data.cam_"}
+# Contacts and constraints have no fixed size, and only a copy of all the data holds them.
+CONSTRAINTS = re.compile(r"contact|ncon|nefc|n[efl]|nisland|efc_\w+")
+# Any other function of MuJoCo's may read what the last step derived, as `mj_contactForce` does.
+SELF_CONTAINED = re.compile(
+    r"mj_(step[12]?|forward|kinematics|rnePostConstraint|reset\w+|[gs]etState|stateSize|name2id|id2name)"
+)
 GOAL_WALKERS, GOAL_BUDGET = 16, 4096
 
 
@@ -144,10 +153,13 @@ class Physics:
 
     def choose(self, fields: list[str], names: set[str], objects: list[Any], freezer: Freezer) -> None:
         """Keep those of `fields` that the code `names`, or of which one of the env's `objects` is a view."""
-        real, paths = (
-            self._original,
-            dict.fromkeys([*POSITIONS, *(path for path in fields if _is_named(path, names))]),
-        )
+        real = self._original
+        paths = dict.fromkeys(POSITIONS)
+        # The code that reads a held accessor, such as `self.touch.data`, need not name its kind.
+        accessors = [match for value in objects if (match := ACCESSOR.fullmatch(type(value).__name__))]
+        kinds = names | {match[2].lower() for match in accessors}
+        prefixes = tuple(prefix for kind, prefix in ACCESSED.items() if kind in kinds)
+        paths |= {path: None for path in fields if path.startswith(prefixes) or _is_named(path, kinds)}
         for value in objects:
             if (match := ACCESSOR.fullmatch(type(value).__name__)) and id(value) not in freezer.labels:
                 self.kept.append(getattr(_read(self, match[1].lower()), match[2].lower())(value.id))
@@ -170,6 +182,11 @@ class Physics:
         self._saved = [arrays[path] for path in self.paths if path in arrays and arrays[path].flags.writeable]
         # A step that begins with its second half needs all that the first half leaves.
         self._is_split = "mj_step2" in names
+        reads_derived = any(
+            CONSTRAINTS.fullmatch(name) or (name.startswith("mj_") and not SELF_CONTAINED.fullmatch(name))
+            for name in names
+        )
+        self._saves_all = may_sleep(self._mujoco, self.model) or (reads_derived and not self._is_split)
 
     def finish(self) -> None:
         """Undo whatever copying the shells did to the data, and let go of the original."""
@@ -180,9 +197,12 @@ class Physics:
     def save(self) -> Any:
         self._mujoco.mj_getState(self.model, self.data, state := np.empty(self._size), self._contents)
         options = [getattr(self.model.opt, name) for name in self._options]
-        return state, [array.copy() for array in self._saved], options
+        whole = WholeData(self._mujoco, self.model, self.data) if self._saves_all else None
+        return state, [array.copy() for array in self._saved], options, whole
 
     def load(self, state: Any) -> None:
+        if state[3] is not None:
+            self._mujoco.mj_copyData(self.data, self.model, state[3].data)
         self._mujoco.mj_setState(self.model, self.data, state[0], self._contents)
         for array, saved in zip(self._saved, state[1], strict=True):
             array[...] = saved

@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import importlib
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, cast
@@ -18,6 +19,7 @@ import numpy as np
 from stepswarm.envs.inspection.wrappers import is_stock, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options
 from stepswarm.envs.simulators.families.mujoco import MujocoSimulator
+from stepswarm.envs.simulators.families.mujoco_data import has_inputs, may_sleep
 from stepswarm.envs.simulators.families.mujoco_tasks import TASKS, Data
 from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers
@@ -59,8 +61,8 @@ class RolloutSimulator(EnvSimulator):
         base: Any = env.unwrapped
         if type(base).__module__ not in TASKS or not is_stock(env, type(base)):
             return False
-        # `rollout` would drop a push that the user has applied.
-        return not (base.data.qfrc_applied.any() or base.data.xfrc_applied.any() or base.model.nmocap)
+        # A state holds no input of the user's, such as a push or an equality that was switched on.
+        return not (has_inputs(base.model, base.data) or may_sleep(sys.modules["mujoco"], base.model))
 
     def use_workers(self, count: int) -> None:
         self.close()
@@ -141,6 +143,7 @@ class RolloutSimulator(EnvSimulator):
         frames, n_physics, walkers = self._base.frame_skip, self._n_physics, iter(range(len(states)))
 
         def work(data: Any) -> None:
+            data.eq_active[:] = model.eq_active0
             control, warm_start = data.ctrl, data.qacc_warmstart
             fields = [*(getattr(data, name).reshape(-1) for name in self._task.fields), warm_start]
             for walker in walkers:
