@@ -43,17 +43,25 @@ class Stage(NamedTuple):
     attributes: dict[str, Any]
 
 
+class Layer(NamedTuple):
+    """A Gymnasium wrapper without its env, and the spaces of that env."""
+
+    wrapper: Any
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+
+
 class Trained:
     """A model, with the wrappers of its training env. Unlike the model, it keeps them when it is pickled.
 
     Attributes:
         stages: Its vector wrappers that change observations, innermost first.
-        layers: Its Gymnasium wrappers, innermost first, each with the observation space inside it.
+        layers: Its Gymnasium wrappers, innermost first.
         problem: Why it cannot be given what it was trained with, or None.
     """
 
     def __init__(self, model: Any) -> None:
-        self.stages, self.layers, self.problem = list[Stage](), list[tuple[Any, Any]](), None
+        self.stages, self.layers, self.problem = list[Stage](), list[Layer](), None
         vector = model.get_env()
         while hasattr(type(vector), "getattr_recursive"):
             if (name := kind_of(vector)) in KNOWN:
@@ -73,7 +81,8 @@ class Trained:
         for env in vars(vector).get("envs", ())[:1] if vector is not None else ():
             for layer in reversed(read_stack(env).layers[:-1]):
                 if _is_the_players(layer):
-                    self.layers.append((_detached(layer), layer.env.observation_space))
+                    inner = layer.env
+                    self.layers.append(Layer(_detached(layer), inner.observation_space, inner.action_space))
         self.model = _without(
             model, "env", "_vec_normalize_env", "replay_buffer", "rollout_buffer", "_logger"
         )
@@ -81,7 +90,7 @@ class Trained:
     def dress(self, env: Env) -> Env:
         """`env` in those of the model's wrappers that it lacks."""
         present = read_stack(env).layers
-        for layer, inner in self.layers:
+        for layer, inner, _ in self.layers:
             if twin := next((each for each in present if type(each) is type(layer)), None):
                 present.remove(twin)
                 adopt_statistics(twin, layer)
@@ -151,10 +160,10 @@ def unpack(policy: Any) -> tuple[Any, list[Stage]]:
     return policy.model, policy.stages
 
 
-def check_spaces(policy: Any, env: Env, pipeline: Pipeline) -> None:
-    for name, needed in (("action_space", env.action_space), ("observation_space", pipeline.space)):
+def check_spaces(policy: Any, actions: spaces.Space[Any] | None, pipeline: Pipeline) -> None:
+    for name, needed in (("action_space", actions), ("observation_space", pipeline.space)):
         own = getattr(policy, name, None)
-        if isinstance(own, spaces.Space) and outline(own) != outline(needed):
+        if isinstance(own, spaces.Space) and needed is not None and outline(own) != outline(needed):
             raise NotApplicableError(f"the policy's {name} is {own}, but the env's is {needed}")
 
 

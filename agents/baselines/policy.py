@@ -34,7 +34,7 @@ class PolicyAgent(Agent):
         if not (callable(policy) or hasattr(policy, "predict")):
             raise TypeError(f"policy must be a function or have a predict method, not {policy!r}")
         self._pipeline = Pipeline(stages, env.observation_space)
-        check_spaces(policy, env, self._pipeline)
+        check_spaces(policy, env.action_space, self._pipeline)
         self._policy, self._deterministic = policy, check_flag("deterministic", deterministic)
         self._codec = ActionCodec(env.action_space) if _takes(policy, "predict", "action_masks") else None
         self.training_steps = int(getattr(policy, "num_timesteps", 0))
