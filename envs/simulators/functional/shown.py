@@ -102,7 +102,7 @@ class Keeper:
 
     def fits(self, observation: Any) -> bool:
         """Whether `observation` has the form that steps give."""
-        return _shapes(observation) == _shapes(self._form)
+        return bool(_shapes(observation) == _shapes(self._form))
 
     def show(self, state: Shown, key: Any, parameters: Any) -> Any:
         """The observation that is kept; or if there is none, that of the state."""
