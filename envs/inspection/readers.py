@@ -14,25 +14,25 @@ from typing import Any
 
 import gymnasium as gym
 
-from stepswarm.envs.inspection.reach import SAMPLED_ITEMS, Binding, Reach, attributes_of
+from stepswarm.envs.inspection.reach import SAMPLED_ITEMS, STEPPING, Binding, Reach, attributes_of
 
 # Every wrapper has these, so reading one needs no particular wrapper.
 COMMON = frozenset({*dir(gym.Wrapper), *vars(gym.Wrapper(gym.Env())), "_saved_kwargs"})
 ELSEWHERE = ("self", "unwrapped")  # An attribute of these is not one of an inner wrapper.
 
-# By the id of the innermost reader: what identifies the readers' code, and the names that it reads.
-_FOUND: dict[int, tuple[list[int], frozenset[str]]] = {}
+# By the id of the innermost reader, and `resets`: the ids of the code that was read, and its names.
+_FOUND: dict[tuple[int, bool], tuple[list[int], frozenset[str]]] = {}
 
 
-def names_read(readers: list[Any]) -> frozenset[str]:
-    """The names and strings that the steps of the wrappers `readers`, outermost first, may look up."""
-    key = id(readers[-1])
+def names_read(readers: list[Any], resets: bool) -> frozenset[str]:
+    """The names and strings that the wrappers `readers` may look up in a step; with `resets`, or a reset."""
+    key = id(readers[-1]), resets
     code = [id(part) for reader in readers for part in _code_of(reader)]
     known = _FOUND.get(key)
     if known is None:
         weakref.finalize(readers[-1], _FOUND.pop, key, None)
     if known is None or known[0] != code:
-        known = _FOUND[key] = code, _find_names(readers)
+        known = _FOUND[key] = code, _find_names(readers, resets)
     return known[1]
 
 
@@ -41,9 +41,9 @@ def _code_of(reader: Any) -> list[Any]:
     return [reader, *vars(type(reader)).values(), *filter(callable, vars(reader).values())]
 
 
-def _find_names(readers: list[Any]) -> frozenset[str]:
+def _find_names(readers: list[Any], resets: bool) -> frozenset[str]:
     detached = list(map(_detached, readers))
-    reach = Reach(detached)
+    reach = Reach(detached, (*STEPPING, "reset") if resets else STEPPING)
     forwards = any(hasattr(type(reader), "__getattr__") for reader in readers)
     names = set[str]()
     values = [binding.get() for binding in reach.bindings if not binding.name.startswith("__")]

@@ -83,9 +83,11 @@ def read_stack(env: Env, *, whole: bool = False) -> Stack:
         if role == LIMIT and all(map(_steps_once, simulated)):
             limits.append(env)
             # Statistics that are simulated must see the episode end.
-            is_needed = bool(simulated) and (any(map(is_onlooker, simulated)) or _is_read(env, simulated))
+            is_needed = bool(simulated) and (
+                any(map(is_onlooker, simulated)) or _is_read(env, simulated, whole)
+            )
         elif role == ONLOOKER:
-            is_needed = bool(simulated) and _is_read(env, simulated)
+            is_needed = bool(simulated) and _is_read(env, simulated, whole)
         else:
             is_needed = role != VIEWER or bool(simulated) or whole or _gives_masks(env)
         if is_needed:
@@ -120,12 +122,12 @@ def _role(kind: type, step: Any) -> int:
     return ONLOOKER if watches else LIMIT if author is wrappers.TimeLimit else VIEWER
 
 
-def _is_read(wrapper: Any, outer: list[Any]) -> bool:
+def _is_read(wrapper: Any, outer: list[Any], resets: bool) -> bool:
     """Whether one of the wrappers `outer` may read an attribute of `wrapper`, or what it adds to `info`."""
     readers = [each for each in outer if _role_of(each) not in (ONLOOKER, LIMIT)]
     if not readers or isinstance(wrapper, Onlooker):
         return False
-    names = names_read(readers)
+    names = names_read(readers, resets)
     attributes = vars(wrapper)
     return not (
         names.isdisjoint(attributes)

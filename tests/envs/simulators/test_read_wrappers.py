@@ -123,3 +123,17 @@ def test_a_function_that_is_replaced_is_read_again():
     assert len(read_stack(env).simulated) == 2
     env.read = lambda env: env._elapsed_steps
     assert len(read_stack(env).simulated) == 3
+
+
+def test_a_reset_may_read_the_statistics():
+    class Curriculum(gym.Wrapper):
+        def reset(self, **keywords):
+            self.level = self.env.episode_count
+            return self.env.reset(**keywords)
+
+    env = Curriculum(RecordEpisodeStatistics(limited()))
+    agent = StepSwarmAgent(env, seed=0, budget=2048)
+    bare = limited()
+    expected = run_episode(bare, StepSwarmAgent(bare, seed=0, budget=2048), seed=0).total_reward
+    assert run_episode(env, agent, seed=0).total_reward == expected
+    assert agent._simulator.name == "compiled"
