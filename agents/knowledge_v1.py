@@ -11,10 +11,10 @@ from stepswarm.envs.inspection.conventions import mask_source, read_mask, reset_
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import copy_class
-from stepswarm.envs.simulators.copy.copying import private_copy
 from stepswarm.envs.simulators.copy.features import listed_positions
 from stepswarm.envs.simulators.copy.verification import random_action
 from stepswarm.envs.simulators.functional.simulator import JaxSimulator
+from stepswarm.envs.simulators.private import with_private_copy
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Integers, Stored
 
@@ -27,8 +27,7 @@ def migrate(arrays: Stored, env: Env, is_observed: bool) -> Stored:
         env = read_stack(env).simulated[0]
     if not has_several_keys(env.observation_space):
         return arrays
-    with private_copy(env) as private:
-        observation = _first_step(private)
+    observation = with_private_copy(env, _first_step)
     if JaxSimulator.applies(env):
         # JAX's simulator read the keys in the order of a pytree.
         observation = sys.modules["jax"].tree.map(np.asarray, observation)

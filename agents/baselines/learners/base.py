@@ -1,21 +1,15 @@
 """What the agents that train have in common."""
 
 from abc import abstractmethod
-from contextlib import closing
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from stepswarm.agents.base import Agent
 from stepswarm.envs.inspection.conventions import mask_source, read_mask, step_env
-from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info, SimulatorError
-from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.process import PROCESS
-from stepswarm.envs.simulators.copy.stepper import Stepper
-from stepswarm.envs.simulators.isolation.host import Host
-from stepswarm.envs.simulators.isolation.remote import Remote
+from stepswarm.envs.simulators.private import with_private_copy
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags
 from stepswarm.planner.support.checks import check_integer, check_seed
@@ -50,9 +44,8 @@ class LearningAgent(Agent):
                 f"the env's action space is now {self.env.action_space}: build the agent after reset()"
             )
         if not self._trained:
-            with closing(Remote(self.env, Engine(self.env))) as remote:
-                own = {name: value for name, value in vars(self).items() if name != "_masked"}
-                vars(self).update(remote.call(_train_in_child, type(self), own, _generators_of(own)))
+            own = {name: value for name, value in vars(self).items() if name != "_masked"}
+            vars(self).update(with_private_copy(self.env, _trained, type(self), own, _generators_of(own)))
             self._trained = True
 
     def _mask(self, env: Env, observation: Any, info: Info | None) -> Flags | None:
@@ -71,22 +64,15 @@ def _generators_of(attributes: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _train_in_child(
-    host: Host, kind: type[LearningAgent], attributes: dict[str, Any], states: dict[str, Any]
+def _trained(
+    env: Env, kind: type[LearningAgent], attributes: dict[str, Any], states: dict[str, Any]
 ) -> dict[str, Any]:
-    """The attributes of an agent after its training, on a copy that neither renders nor records."""
+    """The attributes of an agent after its training on `env`."""
     agent = object.__new__(kind)
     vars(agent).update(attributes, _masked=(None, None))
     for name, state in states.items():
         attributes[name].bit_generator.state = state
-    stepper = Stepper(host.env, Engine(host.env), agent._codec, whole=True)
-    stepper.recipe.constants.locks = False
-    private = stepper.replicate(needs_reset=False).layers[0]
-    for limit in reversed(read_stack(host.env, whole=True).limits):
-        private = gym.wrappers.TimeLimit(private, limit._max_episode_steps)
-    with stepper.dice.batch(0.5, learn=False):
-        stepper.dice.roll_all(0.5)
-        agent._train(private)
+    agent._train(env)
     return {name: value for name, value in vars(agent).items() if name not in ("_masked", "last_decision")}
 
 
