@@ -38,6 +38,9 @@ class Interpreter(Expressions):
             node, frame = function.definition, function.frame
             frame, default = self.new_frame(frame.function, frame, local_names(node)), function.defaults.get
         else:
+            if not is_ours(function.real.__module__):
+                # However the function was reached, the reader is to check that its code stays the same.
+                self.inputs.value(function.place)
             node = definition(function.real)
             frame, default = (
                 self.new_frame(function, None, local_names(node)),

@@ -16,6 +16,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import FLAGS, FOLDS, LIBRARY, Node, TooLarge, ancestors
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, Layout, Packer
 from stepswarm.envs.simulators.compiled.symbolic.machine import Restart
+from stepswarm.envs.simulators.compiled.tracing.classes import with_class_checks
 from stepswarm.envs.simulators.compiled.tracing.inputs import CONTENT, Reader
 from stepswarm.envs.simulators.compiled.tracing.interpreter import Interpreter
 from stepswarm.planner.simulation.actions import ActionCodec, subspaces
@@ -330,4 +331,4 @@ def _assemble(
     has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
     step = rows or [graph.false], cost_row, reward, ends, truncated, fault, list(m.failures)
     facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles
-    return Program(m.inputs.reader(), codec, n_read, *step, shown, layout, masks, key, *facts)
+    return Program(with_class_checks(m.inputs.reader()), codec, n_read, *step, shown, layout, masks, key, *facts)
