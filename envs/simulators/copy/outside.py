@@ -1,16 +1,14 @@
 """Data that an env's code reaches outside its own attributes: on classes, in modules and in closures.
 
-A copy shares it with the real env. So it is recorded before simulating, and put back afterwards. Where other
-threads run, a change that the env's code cannot have made is theirs, and stays.
+A copy shares it with the real env. So it is recorded before simulating, and put back afterwards.
 """
 
 import array
 import enum
 import logging
 import operator
-import threading
 import types
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -56,19 +54,14 @@ class Outside:
         self.instances: list[Any] = []
         self._parts: list[tuple[str, Any]] = []
         self._large: list[Any] = []
-        self._reach = reach
         waiting = deque([*((str(binding), binding.get()) for binding in self._bindings), *reach.defaults])
         seen = {id(MISSING): MISSING}
-        # For each, how many ways lead to it by which a step could change it.
-        self._ways = Counter(id(value) for _, value in waiting)
-        self._ways.subtract(id(each.get()) for each in self._bindings if reach.only_looks_up(each.name))
         while waiting and len(seen) < MOST_PARTS:
             name, value = waiting.popleft()
             if type(value) not in ATOMS and id(value) not in seen and not isinstance(value, CODE):
                 seen[id(value)] = value
                 parts = [part for part in self._take(name, value, reach) if type(part) not in ATOMS]
                 waiting += [(name, part) for part in parts]
-                self._ways.update(map(id, parts))
 
     def _take(self, name: str, value: Any, reach: Reach) -> list[Any]:
         """Note `value`, and return what it holds."""
@@ -123,27 +116,12 @@ class Outside:
             for binding, value in compress(
                 zip(self._bindings, values, strict=True), map(operator.is_not, self._values(), values)
             ):
-                if self._may_assign(binding.name):
-                    binding.set(value)
-                    written.add(str(binding))
+                binding.set(value)
+                written.add(str(binding))
             for (name, part), content in zip(self._parts, contents, strict=True):
-                if not _is_same(content, _content(part)) and self._undo(part, content):
+                if not _is_same(content, _content(part)):
+                    _restore(part, content)
                     written.add(name)
-
-    def _may_assign(self, name: str) -> bool:
-        return threading.active_count() == 1 or self._reach.may_assign(name)
-
-    def _undo(self, part: Any, content: Any) -> bool:
-        """Put back those changes to `part` that may be the env's. Returns whether there were any."""
-        if type(part) in (dict, list, deque) and not self._ways[id(part)] and threading.active_count() > 1:
-            return False
-        if any(part is each for each in self.instances) and not isinstance(part, (*SEQUENCES, dict, set)):
-            before, now = _as_dict(content), dict(attributes_of(part))
-            before |= {name: value for name, value in now.items() if not self._may_assign(name)}
-            if _is_same(content := [*before, *before.values()], _content(part)):
-                return False
-        _restore(part, content)
-        return True
 
 
 def _content(part: Any) -> Any:
