@@ -2,9 +2,9 @@
 
 A name stands for every method, attribute and global that is so called, in the classes and modules met on
 the way. So the result errs towards too much. Libraries are not followed, except the env's own package.
+Nor are branches that run only with a `render_mode`, since a copy of the env has none.
 """
 
-import dis
 import functools
 import itertools
 import sys
@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from stepswarm.envs.inspection.mentions import mentions_of
+
 ATOMS = frozenset(
     {bool, int, float, complex, str, bytes, type(None), range}
     | {kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_)}
@@ -24,12 +26,6 @@ ATOMS = frozenset(
 STEPPING = ("step", "action_masks", "get_state", "set_state")
 FRAMEWORKS = ("gymnasium", "stepswarm")  # Of these, only the modules of the env's classes are followed.
 SAMPLED_ITEMS = 64  # Of a container. The rest are taken to be of the same classes.
-ADDING = ("append", "add", "extend", "write", "writerow")
-GETTING = ("LOAD_ATTR", "LOAD_METHOD")
-NAMING = frozenset([*dis.hasname, *dis.hasconst])
-LEAVING = ("JUMP", "RETURN", "RAISE", "RERAISE")
-RENDERING = ("self", "render_mode", "human", "==")
-BY_NAME = ("setattr", "delattr", "__setattr__", "globals", "vars", "__dict__", "exec")
 MISSING: Any = object()
 
 
@@ -81,7 +77,7 @@ class Reach:
         self, layers: list[Any], entries: Iterable[str] = STEPPING, others: Iterable[Any] = ()
     ) -> None:
         self.names, self.assigned = set(entries), set[str]()
-        self.modified, self.read, self._handled = set[str](), set[str](), set[str]()
+        self.modified, self.read = set[str](), set[str]()
         self.bindings: list[Binding] = []
         self.defaults: list[tuple[str, Any]] = []
         self._skipped = {"__init__", "__post_init__", "reset"} - self.names
@@ -90,16 +86,21 @@ class Reach:
         self._namespaces: list[Any] = []
         self._seen: dict[Any, Any] = {}
         self._is_dynamic = False
+        self._functions: list[types.FunctionType] = []
+        self._renders = any(map(_has_render_mode, layers[:-1]))
         for layer in layers:
             self._seen[id(layer)] = layer
         for layer in layers:
             self._visit(type(layer))
             self._visit_parts(attributes_of(layer).values(), owned=True)
         self._visit_parts(others, owned=False)
-        n_seen = 0
-        while n_seen != (n_seen := len(self._seen) + len(self.names) + len(self.assigned)):
-            for owner in self._namespaces:
-                self._open(owner)
+        self._open_all()
+        # A copy clears the render mode of the innermost layer alone, and a step may set it again.
+        if self._renders or "render_mode" in self.assigned:
+            self._renders = True
+            for function in list(self._functions):
+                self._follow_mentions(function)
+            self._open_all()
 
     @property
     def objects(self) -> list[Any]:
@@ -110,19 +111,17 @@ class Reach:
         """Whether the code may read an attribute of this name."""
         return self._is_dynamic or name in self.names
 
-    def may_assign(self, name: str) -> bool:
-        """Whether the code may set or delete an attribute or a variable of this name."""
-        return name in self.assigned or name in self.modified or not self.names.isdisjoint(BY_NAME)
-
-    def only_looks_up(self, name: str) -> bool:
-        """Whether all that the code does with a container of this name is to get single items."""
-        return not (name in self._handled or self._is_dynamic or self.may_assign(name))
-
     def follows(self, module: str | None) -> bool:
         package = package_of(module)
         if package in sys.stdlib_module_names and not is_users(module):
             return False
         return module in self._modules or package in self._packages or is_users(module)
+
+    def _open_all(self) -> None:
+        n_seen = 0
+        while n_seen != (n_seen := len(self._seen) + len(self.names) + len(self.assigned)):
+            for owner in self._namespaces:
+                self._open(owner)
 
     def _open(self, owner: Any) -> None:
         members = vars(owner) if isinstance(owner, type) else owner
@@ -161,6 +160,7 @@ class Reach:
             items = value.values() if isinstance(value, dict) else value
             self._visit_parts(itertools.islice(items, SAMPLED_ITEMS), owned=owned)
         elif self.follows(module_of(value)):
+            self._renders |= _has_render_mode(value)
             self._visit(kind)
             self._visit_parts(attributes_of(value).values(), owned=owned)
         elif callable(value) or isinstance(value, (property, classmethod, functools.cached_property)):
@@ -178,19 +178,8 @@ class Reach:
         if not self.follows(module):
             self._visit(vars(function).get("__wrapped__"), owned=owned)
             return
-        mentions = _mentions(function.__code__)
-        self.names |= mentions.names
-        self.assigned |= mentions.assigned
-        self.modified |= mentions.modified
-        self.read |= mentions.read
-        self._handled |= mentions.handled
-        self._is_dynamic |= is_users(module) and not mentions.names.isdisjoint(
-            ("getattr", "vars", "__dict__")
-        )
-        for name in mentions.globals:
-            if name in function.__globals__ or name in mentions.assigned:
-                self._bind(Binding(function.__globals__, name))
-        self._visit_parts((sys.modules.get(name) for name in mentions.imports), owned=False)
+        self._functions.append(function)
+        self._follow_mentions(function)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if owned:
                 self._visit(Binding(cell, name).get(), owned=True)
@@ -201,70 +190,23 @@ class Reach:
         if any(defaults) and not owned:
             self.defaults.append((f"the defaults of {function.__qualname__}", defaults))
 
-
-class Mentions(NamedTuple):
-    """The names in one function's code, nested functions included."""
-
-    names: frozenset[str]
-    assigned: frozenset[str]
-    globals: tuple[str, ...]
-    imports: tuple[str, ...]
-    modified: frozenset[str]
-    read: frozenset[str]
-    handled: frozenset[str]
-
-
-@functools.lru_cache(maxsize=4096)
-def _mentions(code: types.CodeType) -> Mentions:
-    codes = [code]
-    for each in codes:
-        codes += [constant for constant in each.co_consts if isinstance(constant, types.CodeType)]
-    instructions = [instruction for each in codes for instruction in _unless_rendering(each)]
-    texts = [each.argval for each in instructions if each.opcode in NAMING and isinstance(each.argval, str)]
-
-    def operands(*operations: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in operations))
-
-    modified, read = set(operands("STORE_DEREF")), set[str]()
-    handled = set(operands("IMPORT_FROM"))
-    for place, load in enumerate(instructions):
-        if load.opname in ("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL"):
-            following = instructions[place + 1 : place + 3]
-            is_added_to = following[0].opname.startswith("LOAD_") and following[0].argval in ADDING
-            if is_added_to or following[-1].opname in ("STORE_SUBSCR", "COPY"):
-                modified.add(load.argval)
-            if not is_added_to:
-                read.add(load.argval)
-            is_indexed = following[0].opname in ("LOAD_CONST", "LOAD_FAST", "LOAD_SMALL_INT") and (
-                following[-1].opname == "BINARY_SUBSCR" or following[-1].argrepr == "[]"
-            )
-            if not (is_indexed or (following[0].opname in GETTING and following[0].argval == "get")):
-                handled.add(load.argval)
-    return Mentions(
-        frozenset(filter(str.isidentifier, texts)),
-        frozenset(operands("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL")),
-        operands("LOAD_GLOBAL", "STORE_GLOBAL"),
-        operands("IMPORT_NAME"),
-        frozenset(modified - set(code.co_cellvars)),
-        frozenset(read),
-        frozenset(handled),
-    )
+    def _follow_mentions(self, function: types.FunctionType) -> None:
+        mentions = mentions_of(function, renders=self._renders)
+        self.names |= mentions.names
+        self.assigned |= mentions.assigned
+        self.modified |= mentions.modified
+        self.read |= mentions.read
+        if not mentions.names.isdisjoint(("getattr", "vars", "__dict__")):
+            self._is_dynamic |= is_users(function.__globals__.get("__name__"))
+        for name in mentions.globals:
+            if name in function.__globals__ or name in mentions.assigned:
+                self._bind(Binding(function.__globals__, name))
+        self._visit_parts((sys.modules.get(name) for name in mentions.imports), owned=False)
 
 
-def _unless_rendering(code: types.CodeType) -> list[dis.Instruction]:
-    """All but the straight run after `if self.render_mode == "human":`, which no copy enters."""
-    kept, is_skipping = list[dis.Instruction](), False
-    for each in dis.get_instructions(code):
-        is_skipping = is_skipping and not (
-            each.is_jump_target or any(word in each.opname for word in LEAVING)
-        )
-        if is_skipping:
-            continue
-        kept.append(each)
-        if "POP_JUMP" in each.opname and each.opname.endswith("IF_FALSE"):
-            is_plain = not any(earlier.is_jump_target for earlier in kept[-4:])
-            is_skipping = is_plain and tuple(earlier.argval for earlier in kept[-5:-1]) == RENDERING
-    return kept
+def _has_render_mode(thing: Any) -> bool:
+    own = attributes_of(thing).get("render_mode", getattr(type(thing), "render_mode", None))
+    return own is not None and not isinstance(own, property)
 
 
 def module_of(value: Any) -> str:

@@ -36,15 +36,14 @@ class Source(NamedTuple):
     code: types.CodeType
 
 
-def find_source(code: types.CodeType, namespace: dict[str, Any]) -> Source:
-    """The source of `code`, whose globals are `namespace`. Raises `NoSourceError`."""
-    return _find_source(code, code.co_filename, namespace.get("__name__"))
+def find_source(code: types.CodeType, module: str | None) -> Source:
+    """The source of `code`, which runs in the module of that name. Raises `NoSourceError`."""
+    return _find_source(code, code.co_filename, module)
 
 
-def find_definition(function: types.FunctionType) -> Any:
-    """The `FunctionDef` or `Lambda` of a function. Raises `NoSourceError`."""
-    source = find_source(function.__code__, function.__globals__)
-    return _definition_of(source.statement, source.code)
+def find_definition(code: types.CodeType, module: str | None) -> Any:
+    """The `FunctionDef` or `Lambda` of a function's `code`. Raises `NoSourceError`."""
+    return _definition_of(*find_source(code, module))
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -57,20 +56,21 @@ def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @functools.lru_cache(maxsize=4096)
 def _find_source(code: types.CodeType, file: str, module: str | None) -> Source:
+    """`file` is a part of the cache's key, since code objects are equal whatever their files."""
     namespace = getattr(sys.modules.get(str(module)), "__dict__", {})
     # The text that Python has cached fits code from before an edit, and the file fits code that was reloaded.
     for is_reread in (False, True):
         if is_reread:
             linecache.checkcache(file)
         text = "".join(linecache.getlines(file, namespace))
-        if text and (source := _match(code, file, text, namespace)) is not None:
+        if text and (source := _match(code, file, text)) is not None:
             return source
     raise NoSourceError("has changed since it was imported" if text else "cannot be found")
 
 
-def _match(code: types.CodeType, file: str, text: str, namespace: dict[str, Any]) -> Source | None:
+def _match(code: types.CodeType, file: str, text: str) -> Source | None:
     wanted = _without_places(code)
-    for compile_text in _compilers(namespace):
+    for compile_text in _compilers(code):
         # A notebook's cell inherits the `__future__` imports of earlier ones.
         candidates = _sources_by_name(compile_text, file, text, code.co_flags & FUTURE_FLAGS)
         same = [each for each in candidates.get(code.co_name, ()) if _without_places(each.code) == wanted]
@@ -91,10 +91,11 @@ def _without_places(code: types.CodeType) -> types.CodeType:
 Compiler = Callable[[str, str, int], list[types.CodeType]]
 
 
-def _compilers(namespace: dict[str, Any]) -> list[Compiler]:
-    """The ways in which a module with these globals may have been compiled."""
-    compilers: list[Compiler] = [_compile_file, _compile_statements]
-    return [_compile_as_pytest, *compilers] if "@pytest_ar" in namespace else compilers
+def _compilers(code: types.CodeType) -> list[Compiler]:
+    """The ways in which `code` may have been compiled."""
+    if any("@pytest_ar" in each.co_names for each in nested_code(code)):
+        return [_compile_as_pytest]
+    return [_compile_file, _compile_statements]
 
 
 def _compile(statements: list[ast.stmt], file: str, flags: int) -> types.CodeType:

@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import dis
 import functools
 import hashlib
 import inspect
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.evaluation.entries.model_files import ModelFile
+from stepswarm.envs.inspection.mentions import mentions_of
 from stepswarm.envs.tabular.formats.archive import to_arrays
 from stepswarm.envs.tabular.mdp import MDP
 
@@ -145,7 +145,8 @@ def describe(value: Any, depth: int = 6) -> Any:
     if inspect.isfunction(value):
         code, captured = value.__code__, inspect.getclosurevars(value)
         # What a function assigns, and any list or dict, may be its own running record and no setting.
-        assigned = {step.argval for step in dis.get_instructions(code) if step.opname.startswith("STORE_")}
+        mentions = mentions_of(value)
+        assigned = mentions.assigned | mentions.modified
         held = {
             key: part
             for key, part in (captured.globals | captured.nonlocals).items()  # type: ignore[operator]

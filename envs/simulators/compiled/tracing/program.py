@@ -331,4 +331,6 @@ def _assemble(
     has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
     step = rows or [graph.false], cost_row, reward, ends, truncated, fault, list(m.failures)
     facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles
-    return Program(with_class_checks(m.inputs.reader()), codec, n_read, *step, shown, layout, masks, key, *facts)
+    return Program(
+        with_class_checks(m.inputs.reader()), codec, n_read, *step, shown, layout, masks, key, *facts
+    )
