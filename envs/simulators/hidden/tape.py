@@ -1,6 +1,6 @@
 """Random generators whose draws can be replaced one at a time, to see what each of them changes.
 
-Each line of the env's code that draws, a site, has a stream of its own. So replacing a draw, or making
+Each call in the env's code that draws, a site, has a stream of its own. So replacing a draw, or making
 more draws at one site, leaves those of all other sites as they were.
 """
 
@@ -14,11 +14,12 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.utils import seeding
 
+from stepswarm.envs.inspection.calls import name_call
 from stepswarm.envs.inspection.reach import Binding
 from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.patches import Patches
 
-Site = tuple[str, int]  # A function, and a place in its code.
+Site = tuple[str, int]  # As `name_call` gives it.
 Block = tuple[Site, int, int]  # The draws of a site from one number up to another.
 SEPARATE, SHUFFLE, DISTINCT = range(3)  # How a site's draws depend on each other.
 NOT_DRAWS = ("get_state", "getstate", "set_state", "setstate", "spawn")
@@ -135,7 +136,7 @@ def _site() -> Site:
     frame: Any = sys._getframe(1)
     while frame.f_globals.get("__name__") in OURS:
         frame = frame.f_back
-    return frame.f_code.co_qualname, frame.f_code.co_firstlineno * 2**16 + frame.f_lasti
+    return name_call(frame)
 
 
 def _kind(name: str, arguments: Any, keywords: Any) -> int:
