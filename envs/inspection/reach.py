@@ -87,7 +87,9 @@ class Reach:
         self._seen: dict[Any, Any] = {}
         self._is_dynamic = False
         self._functions: list[types.FunctionType] = []
-        self._renders = any(map(_has_render_mode, layers[:-1]))
+        # A copy clears the render mode of the innermost layer alone.
+        self._all_render = any(map(_has_render_mode, layers[:-1]))
+        self._rendering_classes: set[str] = set()
         for layer in layers:
             self._seen[id(layer)] = layer
         for layer in layers:
@@ -95,9 +97,8 @@ class Reach:
             self._visit_parts(attributes_of(layer).values(), owned=True)
         self._visit_parts(others, owned=False)
         self._open_all()
-        # A copy clears the render mode of the innermost layer alone, and a step may set it again.
-        if self._renders or "render_mode" in self.assigned:
-            self._renders = True
+        # Some functions may have been read before it was known that they render.
+        if self._all_render or self._rendering_classes:
             for function in list(self._functions):
                 self._follow_mentions(function)
             self._open_all()
@@ -160,7 +161,9 @@ class Reach:
             items = value.values() if isinstance(value, dict) else value
             self._visit_parts(itertools.islice(items, SAMPLED_ITEMS), owned=owned)
         elif self.follows(module_of(value)):
-            self._renders |= _has_render_mode(value)
+            if _has_render_mode(value):
+                self._all_render |= isinstance(value, gym.Env)
+                self._rendering_classes.update(base.__name__ for base in kind.__mro__)
             self._visit(kind)
             self._visit_parts(attributes_of(value).values(), owned=owned)
         elif callable(value) or isinstance(value, (property, classmethod, functools.cached_property)):
@@ -191,7 +194,10 @@ class Reach:
             self.defaults.append((f"the defaults of {function.__qualname__}", defaults))
 
     def _follow_mentions(self, function: types.FunctionType) -> None:
-        mentions = mentions_of(function, renders=self._renders)
+        code = function.__code__
+        renders = self._all_render or not self._rendering_classes.isdisjoint(code.co_qualname.split("."))
+        mentions = mentions_of(function, renders=renders)
+        self._all_render |= "render_mode" in mentions.assigned and code.co_name != "__init__"
         self.names |= mentions.names
         self.assigned |= mentions.assigned
         self.modified |= mentions.modified

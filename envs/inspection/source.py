@@ -58,14 +58,18 @@ def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
 def _find_source(code: types.CodeType, file: str, module: str | None) -> Source:
     """`file` is a part of the cache's key, since code objects are equal whatever their files."""
     namespace = getattr(sys.modules.get(str(module)), "__dict__", {})
-    # The text that Python has cached fits code from before an edit, and the file fits code that was reloaded.
-    for is_reread in (False, True):
-        if is_reread:
-            linecache.checkcache(file)
-        text = "".join(linecache.getlines(file, namespace))
-        if text and (source := _match(code, file, text)) is not None:
-            return source
-    raise NoSourceError("has changed since it was imported" if text else "cannot be found")
+    # IPython's autoreload compiles a property with no file's name, so its module's file is tried too.
+    for path in dict.fromkeys([file, namespace.get("__file__") or file]):
+        # Python's cached text fits code from before an edit, and the file itself fits code that was reloaded.
+        for is_reread in (False, True):
+            if is_reread:
+                linecache.checkcache(path)
+            text = "".join(linecache.getlines(path, namespace))
+            if text and (source := _match(code, path, text)) is not None:
+                return source
+    raise NoSourceError(
+        "has changed since it was imported" if linecache.getlines(file) else "cannot be found"
+    )
 
 
 def _match(code: types.CodeType, file: str, text: str) -> Source | None:
