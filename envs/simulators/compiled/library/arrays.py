@@ -15,12 +15,14 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, FIXED_SIZE, MOST_ROWS, nodes_of
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine, Restart
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 SHORT = 32  # A slice of so short a sequence is traced for each place where it may start.
 
 
 def block(m: Machine, value: Any, kind: Any = None) -> Any:
     """`value` as a `Block`, or as a union of them; converted, if `kind` is given."""
+    spend(4)
     if isinstance(value, v.Union):
         return m.each(lambda option: block(m, option, kind), value)
     if isinstance(value, v.Array):
@@ -121,6 +123,7 @@ def long_window(m: Machine, key: v.Record, count: int) -> tuple[Node, int] | Non
 
 
 def _terms(node: Node, sign: int, terms: Counter[Node]) -> Counter[Node]:
+    spend(2)
     if node.operation in ("add", "subtract") and not node.is_uniform:
         _terms(node.arguments[0], sign, terms)
         return _terms(node.arguments[1], sign if node.operation == "add" else -sign, terms)
@@ -142,6 +145,7 @@ def _window(m: Machine, key: v.Record) -> int | None:
 
 def concrete(m: Machine, value: Any) -> Any:
     """The real value of one that depends on parameters alone, which are then pinned; or UNSET."""
+    spend(2)
     if isinstance(value, (v.Array, v.Scalar)):
         nodes = block(m, value).nodes
         if not all(node.is_uniform for node in nodes.flat):

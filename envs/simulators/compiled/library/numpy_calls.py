@@ -10,6 +10,7 @@ from scipy import special
 from stepswarm.envs.simulators.compiled.library import arrays, numbers, numpy_prelude, sequences
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 
 def _type(dtype: Any) -> Any:
@@ -180,6 +181,7 @@ def _fact(function: Any, m: Machine, a: Any, *arguments: Any) -> Any:
 
 def from_real(m: Machine, value: Any) -> Any:
     """The traced value for a real one that nothing else refers to."""
+    spend(4)
     if isinstance(value, np.ndarray) and value.dtype.type in v.NUMBERS:
         return m.array(v.elementwise(m.graph.constant, value), value.dtype.type)
     if isinstance(value, (np.ndindex, itertools.combinations, itertools.permutations, list, tuple)):

@@ -21,6 +21,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import LIBRARY
 from stepswarm.envs.simulators.compiled.symbolic.layouts import nodes_of
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import counted, spend
 
 
 def single(m: Machine, value: Any) -> Any:
@@ -79,7 +80,7 @@ def _lazily(function: Any, m: Machine, *sources: Any, **keywords: Any) -> v.Lazy
 
     def items() -> Any:
         contents = [sequences.items(m, source, consume=False) for source in sources]
-        return m.each(lambda *each: v.really(tuple, function(*each, **fixed)), *contents)
+        return m.each(lambda *each: v.really(tuple, counted(function(*each, **fixed))), *contents)
 
     return m.iterator(items)
 
@@ -122,6 +123,7 @@ def _hasattr(m: Machine, owner: Any, name: str) -> Any:
 
 def duplicate(is_deep: bool, m: Machine, value: Any) -> Any:
     """`copy.copy` or `copy.deepcopy`, for a value that holds no part twice."""
+    spend(6)
     part: Any = functools.partial(duplicate, True, m) if is_deep else lambda each: each
     if isinstance(value, v.Union):
         return m.each(functools.partial(duplicate, is_deep, m), value)

@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import CONSTANTS, DICTS
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_ITEMS = 2**16
 # They work on a real copy, and never look at the items.
@@ -56,6 +57,7 @@ def items(m: Machine, value: Any, *, consume: bool = True) -> Any:
     if isinstance(value, (str, bytes, range, frozenset, enum.EnumType)):
         if len(value) > MOST_ITEMS:
             raise v.Unsupported("a loop is too long", "loop over a range, and read arrays by index")
+        spend(0, copied=4 * len(value))
         return tuple(value)
     if isinstance(value, v.Object) and hasattr(value.type, "__iter__"):
         return items(m, m.call(m.attribute(value, "__iter__")))
@@ -108,6 +110,7 @@ def truth(m: Machine, value: Any) -> Node:
 
 def is_constant(value: Any) -> bool:
     if type(value) is tuple:
+        spend(2 * len(value))
         return all(map(is_constant, value))
     return type(value) in v.NUMBERS or isinstance(value, CONSTANTS)
 

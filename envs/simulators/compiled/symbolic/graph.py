@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
+
 MAX_NODES = 40_000
 MAX_VALUES = 128  # A node with no more possible values than this has them listed.
 
@@ -157,6 +159,7 @@ class Graph:
         self.false, self.true = self.constant(0), self.constant(1)
 
     def node(self, operation: str, arguments: tuple[Node, ...] = (), detail: Any = None) -> Node:
+        spend(2)
         key = operation, arguments, detail.hex() if type(detail) is float else detail
         if key not in self._known:
             self._known[key] = Node(self, operation, arguments, detail)
@@ -172,6 +175,7 @@ class Graph:
         return result
 
     def apply(self, operation: str, *values: Node | float) -> Node:
+        spend(5)
         arguments = tuple(map(self.constant, values))
         if (key := (operation, arguments, None)) not in self._known:
             self._known[key] = self._simplify(operation, *arguments) or self._fold(operation, arguments)
@@ -207,6 +211,7 @@ class Graph:
         return None
 
     def _fold(self, operation: str, arguments: tuple[Node, ...]) -> Node:
+        spend(12)
         tables, bases = [each.table for each in arguments], {each.base for each in arguments} - {None}
         table = None
         if operation in FOLDS and all(each is not None for each in tables):
@@ -225,6 +230,7 @@ class Graph:
 
 
 def fold(operation: str, *arguments: Any) -> Any:
+    spend(12, copied=4 * np.broadcast(*arguments).size)
     with np.errstate(all="ignore"):
         return np.asarray(FOLDS[operation](*arguments), dtype=np.float64)
 
@@ -244,6 +250,7 @@ def ancestors(nodes: Iterable[Node], given: Mapping[Node, Any] | None = None) ->
         elif node.operation in ("variable", "result"):
             loop, place = node.detail
             waiting += [loop.variables[place], loop.firsts[place], loop.nexts[place]]
+    spend(2 * len(found))
     return sorted(found, key=lambda node: node.number)
 
 

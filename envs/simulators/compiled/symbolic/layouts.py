@@ -16,6 +16,7 @@ from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_FORMS, MOST_ROWS = 24, 2048
 SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
@@ -62,6 +63,7 @@ class Layout:
         return {form.head: label for label, form in enumerate(self.forms)}
 
     def __or__(self, other: "Layout") -> "Layout":
+        spend(10 * (len(self.forms) + len(other.forms)))
         forms = {form.head: form for form in self.forms}
         for form in other.forms:
             old = forms.get(form.head, form)
@@ -184,6 +186,7 @@ class Packer:
 
     def _split(self, value: Any, take: Any) -> Any:
         """`take(form, parts)`, for each form that `value` can have here."""
+        spend(10)
         m, older = self._machine, self._older
         if isinstance(value, v.Union):
             return m.each(lambda option: self._split(option, take), value)
@@ -251,6 +254,7 @@ class Packer:
 
     def _inflate(self, form: Form, nodes: Any, owner: v.Place | None) -> Any:
         m = self._machine
+        spend(6, copied=len(nodes))
         cell = functools.partial(v.Cell, birth=1 if owner else m.state.birth, owner=owner)
         numbers = [node.flag() if form.type in (bool, np.bool_) else node for node in nodes[: _size(form)]]
         if form.kind in (NUMBER, NODE):

@@ -20,12 +20,14 @@ from stepswarm.envs.simulators.compiled.symbolic.values import (
     Lazy,
     Place,
     Raised,
+    Record,
     Scalar,
     Union,
     Unsupported,
     is_outside,
     merge,
 )
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_REPEATS = 32  # Of a count that only the running step knows, such as the length of a new list.
 Exits = list[tuple["State", Any]]  # Paths that have left a loop or a function, each with a value.
@@ -63,6 +65,7 @@ class Machine(ABC):
         read: The places whose first content is needed. It outlasts a restart.
         written, mutated: Cells of the live env that were set, and places of state that changed in place.
         pins: Nodes of parameters, with the values that the graph is valid for.
+        consulted: All the nodes of parameters whose present values have steered the tracing.
         fault: 0, or one more than the place in `failures` of what went wrong in a running step.
         seed, draws: What random numbers are made from, and the nodes that log them.
         chances: For each draw, whether the parameters allow it to happen.
@@ -79,6 +82,7 @@ class Machine(ABC):
         self.failures, self.site = dict[str, int](), ""
         self.seed, self.draws, self.chances = self.graph.node("noise"), list[Node](), set[Node]()
         self.loop: Loop | None = None
+        self.consulted: list[Node] = []
         self.is_exact, self._n_states, self.n_exits, self.n_changes = True, 0, 0, 0
 
     @abstractmethod
@@ -96,6 +100,7 @@ class Machine(ABC):
         return Container(self.cell(content), kind, maxlen)
 
     def array(self, nodes: Any, kind: Any) -> Array:
+        spend(2, copied=4 * nodes.size)
         return Array(self.cell(tuple(nodes.flat)), np.arange(nodes.size).reshape(nodes.shape), kind)
 
     def peek(self, state: State, cell: Cell) -> Any:
@@ -110,6 +115,10 @@ class Machine(ABC):
 
     def get(self, cell: Cell) -> Any:
         if (value := self.peek(self.state, cell)) is not UNREAD:
+            if type(value) is tuple:
+                spend(0, copied=len(value))
+            elif type(value) is Record:
+                spend(len(value.values) // 4)
             return value
         assert cell.place is not None
         self.read.add(cell.place)
@@ -131,14 +140,20 @@ class Machine(ABC):
         """The values that `node` can have on this path, if they are few."""
         if node.table is None:
             return None
+        spend(3, copied=8 * len(node.table))
         allowed = self.state.facts.get(node.base)
         return sorted(set((node.table if allowed is None else node.table[allowed]).tolist()))
+
+    def consult(self, node: Node) -> float:
+        """The present value of a uniform node."""
+        self.consulted.append(node)
+        return float(evaluate(node, self.memory))
 
     def pin(self, node: Node) -> float:
         """The present value of a uniform node. Another value will need another compilation."""
         if node.is_constant:
             return float(node.detail)
-        return self.pins.setdefault(node, float(evaluate(node, self.memory)))
+        return self.pins.setdefault(node, self.consult(node))
 
     def choices(self, value: Any, low: int = 0, high: int = MOST_REPEATS) -> Any:
         """A whole number as a constant, or as a union of them. If nothing bounds it, `low` and `high` do."""
@@ -171,9 +186,11 @@ class Machine(ABC):
         self.state = None
 
     def assuming(self, before: State, test: Node) -> State:
+        spend(4, copied=len(before.cells) + len(before.facts) + len(before.tests) + self._n_states // 8)
         self._n_states += 1
         birth, facts, waiting = 1 << self._n_states, dict(before.facts), [(test, True)]
         while waiting:
+            spend(4)
             node, holds = waiting.pop()
             if node.base is not None:
                 facts[node.base] = facts.get(node.base, True) & ((node.table != 0) == holds)
@@ -193,6 +210,7 @@ class Machine(ABC):
         """`run()`, which may be traced more often than Python would run it."""
         cells, n_draws, older = self.state.cells, len(self.draws), self.mark()
         value, now = run(), self.state.cells
+        spend(len(now) // 4)
         shared = (cell for cell in now if cell.birth & older and not cell.is_local)
         if len(self.draws) > n_draws or any(
             now[cell] is not cells.get(cell, cell.initial) for cell in shared
@@ -217,7 +235,7 @@ class Machine(ABC):
                 self.fail(f"the step raises {error.kind.__name__}")
             except Unsupported as error:
                 # Code that the parameters have turned off need not be compiled.
-                if not (test.is_uniform and not evaluate(test, self.memory)):
+                if not (test.is_uniform and not self.consult(test)):
                     raise
                 self.state = start
                 self.fail(error.what)
@@ -235,6 +253,7 @@ class Machine(ABC):
 
     def each(self, function: Callable[..., Any], *values: Any) -> Any:
         """`function(*values)`, for each possibility of those that are unions."""
+        spend(5 + len(values) // 8)
         for place, value in enumerate(values):
             if type(value) is Union:
                 call = functools.partial(self.each, function, *values[:place])
@@ -270,6 +289,7 @@ class Machine(ABC):
         self.state, value = ends[-1] if ends else (None, None)
         for other, its_value in reversed(ends[:-1]):
             own, shared = self.state, 0
+            spend(8 + len(own.cells) + len(other.cells) + len(other.facts) + len(other.tests))
             while other.tests[shared : shared + 1] == own.tests[shared : shared + 1] != ():
                 shared += 1
             test, rest = self.graph.all(other.tests[shared:]), self.graph.all(own.tests[shared:])

@@ -5,6 +5,7 @@ meet, alike values merge into one, and the rest into a `Union`: symbolic executi
 merging (Torlak and Bodik, 2014).
 """
 
+import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
+from stepswarm.envs.simulators.compiled.symbolic.work import operator_cost, spend
 
 Place = tuple[Any, ...]  # A root, and the steps from there to a value of the live env.
 UNSET, UNREAD = type("Unset", (), {})(), type("Unread", (), {})()
@@ -238,6 +240,7 @@ def likeness(value: Any) -> Any:
 
 def merge(test: Node, yes: Any, no: Any) -> Any:
     """The value that is `yes` where `test` holds, and else `no`."""
+    spend(4)
     if yes is no or test.is_constant:
         return yes if test.detail else no
     if isinstance(yes, Node):
@@ -260,6 +263,7 @@ def _unite(test: Node, yes: Any, no: Any) -> Any:
     options, labels, tags = dict[int, Any](), dict[Hashable, int](), []
     for side in (no, yes):
         union = side if isinstance(side, Union) else Union(test.graph.false, {0: side})
+        spend(4 * len(union.options))
         renamed = {}
         for old, option in union.options.items():
             renamed[old] = label = labels.setdefault(likeness(option), len(labels))
@@ -286,6 +290,7 @@ def scalar(node: Node, kind: Any) -> Any:
 def elementwise(function: Callable[..., Any], *arrays: Any) -> Any:
     """An array of `function` on the objects in `arrays`, which are broadcast."""
     arrays = np.broadcast_arrays(*arrays)
+    spend(8 + 2 * arrays[0].size)
     result = np.empty(arrays[0].size, dtype=object)
     for place, row in enumerate(zip(*(array.flat for array in arrays), strict=True)):
         result[place] = function(*row)
@@ -294,8 +299,12 @@ def elementwise(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def really(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Call a harmless function, whose errors are those of the traced code."""
+    spend(4, copied=operator_cost(function, arguments))
     try:
         with np.errstate(all="ignore"):
-            return function(*arguments, **keywords)
+            result = function(*arguments, **keywords)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise Raised(type(error)) from error
+    # A word of memory for each item. A view of an array takes none.
+    spend(0, copied=sys.getsizeof(result) // 8)
+    return result

@@ -21,6 +21,7 @@ from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Layout, Mismatch
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 CONTENT = ("content", None)  # The last step of the place of a container's cell.
 MOST_NUMBERS = 2**24
@@ -207,6 +208,7 @@ class Inputs:
         return place[0].value if len(place) == 1 else STEPS[place[-1][0]](self.real(place[:-1]), place[-1][1])
 
     def _note(self, place: v.Place, check: int, detail: Any = None) -> None:
+        spend(20)
         if len(place) > 1 and place[:-1] not in self._numbers:
             self._note(place[:-1], ANY)
         step: tuple[int, Any, Any] = (
@@ -224,6 +226,7 @@ class Inputs:
             raise v.Unsupported(
                 f"it reads over {MOST_NUMBERS:,} numbers", "keep only the data of one episode"
             )
+        spend(0, copied=2 * len(numbers))
         memory.frombytes(np.asarray(numbers, dtype=np.float64).tobytes())
         return len(memory) - len(numbers)
 
