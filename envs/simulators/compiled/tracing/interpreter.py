@@ -12,14 +12,14 @@ import numpy as np
 from stepswarm.envs.simulators.compiled.library import operators, sequences
 from stepswarm.envs.simulators.compiled.library.sequences import truth
 from stepswarm.envs.simulators.compiled.symbolic import values as v
-from stepswarm.envs.simulators.compiled.symbolic.graph import evaluate
 from stepswarm.envs.simulators.compiled.symbolic.machine import MOST_REPEATS, Exits
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 from stepswarm.envs.simulators.compiled.tracing.expressions import OPERATORS, Closure, Expressions
 from stepswarm.envs.simulators.compiled.tracing.loops import roll
 from stepswarm.envs.simulators.compiled.tracing.objects import is_ours
 from stepswarm.envs.simulators.compiled.tracing.source import definition, local_names
 
-MOST_STATEMENTS, DEEPEST_CALL = 200_000, 24
+DEEPEST_CALL = 24
 # A loop of known length is written out if it is this short; or if it indexes by its counter, this short.
 ALWAYS_UNROLLED, UNROLLED_TO_INDEX = 8, 512
 
@@ -27,13 +27,18 @@ ALWAYS_UNROLLED, UNROLLED_TO_INDEX = 8, 512
 class Interpreter(Expressions):
     """Runs Python on traced values."""
 
-    _n_statements = _depth = 0
+    _depth = 0
+
+    def evaluate(self, node: Any) -> Any:
+        spend(14)
+        return super().evaluate(node)
 
     def run(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if not isinstance(function, (Closure, v.Function)):
             raise v.Raised(TypeError)
         if self._depth >= DEEPEST_CALL:
             raise v.Unsupported("its calls nest too deeply", "write recursion as a loop")
+        spend(16)
         if isinstance(function, Closure):
             node, frame = function.definition, function.frame
             frame, default = self.new_frame(frame.function, frame, local_names(node)), function.defaults.get
@@ -104,10 +109,7 @@ class Interpreter(Expressions):
         for statement in statements:
             if self.state is None:
                 return
-            self._n_statements += 1
             self.locate(statement)
-            if self._n_statements > MOST_STATEMENTS:
-                raise OverflowError
             self.evaluate(statement)
 
     def _Expr(self, node: ast.Expr) -> None:
@@ -261,7 +263,7 @@ class Interpreter(Expressions):
         symbols = [each for each in bounds if isinstance(each, v.Scalar)]
         if not all(each.node.is_uniform for each in symbols):
             return not all(self.possible(each.node) for each in symbols) or not _indexes(node)
-        values = (int(evaluate(each.node, self.memory)) if each in symbols else each for each in bounds)
+        values = (int(self.consult(each.node)) if each in symbols else each for each in bounds)
         count = len(v.really(range, *values))
         return count > (UNROLLED_TO_INDEX if _indexes(node) else -1 if symbols else ALWAYS_UNROLLED)
 
@@ -293,6 +295,7 @@ class Interpreter(Expressions):
                 self.leave(breaks)
 
         def turn(number: int) -> None:
+            spend(50)
             self.locate(node)
             goes_on = test(number)
             if goes_on.is_uniform and not can_roll:
@@ -328,6 +331,7 @@ class Interpreter(Expressions):
                     break
 
 
+@functools.lru_cache(maxsize=1024)
 def _indexes(loop: ast.For) -> bool:
     """Whether a loop's counter may serve as an index."""
     indices = (each.slice for each in ast.walk(loop) if isinstance(each, ast.Subscript))

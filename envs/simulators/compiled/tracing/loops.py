@@ -7,6 +7,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Loop, Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Layout, Packer
 from stepswarm.envs.simulators.compiled.symbolic.machine import Exits, Machine, State
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_TURNS = 100_000  # In one step, so that a kernel always returns.
 MOST_ATTEMPTS = 8
@@ -28,6 +29,7 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
         try:
             _enter(m, loop, entry, layouts, older)
             start = dict(m.state.cells)
+            spend(len(start))
             _trace_turn(m, loop, turn, (breaks, returns), returned)
             end = m.state
             changed = [
@@ -35,7 +37,7 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
                 for cell, value in end.cells.items()
                 if cell.birth & entry.lineage and value is not start.get(cell, cell.initial)
             ]
-            unread = [cell for cell in changed if m.peek(entry, cell) is v.UNREAD]
+            unread = {cell: v.UNREAD for cell in changed if m.peek(entry, cell) is v.UNREAD}
             _widen(m, entry, [cell for cell in changed if cell not in unread], layouts, older)
             if layouts == before:
                 loop.nexts += _flatten(m, layouts, older)
@@ -57,7 +59,7 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
     results = [m.graph.node("result", (whole,), (loop, place)) for place in range(len(loop.variables))]
     m.fault, entry.n_draws = results[FAULT], end.n_draws
     _inflate(m, layouts, results, older)
-    entry.cells |= dict.fromkeys(unread, v.UNREAD)
+    entry.cells |= unread
     if returned in layouts:
         m.fork(results[ENDING].equals(RETURNS), lambda: m.leave(returns, m.get(returned)), lambda: None)
     m.leave(breaks)

@@ -16,12 +16,15 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import FLAGS, FOLDS, LIBRARY, Node, TooLarge, ancestors
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, Layout, Packer
 from stepswarm.envs.simulators.compiled.symbolic.machine import Restart
+from stepswarm.envs.simulators.compiled.symbolic.work import Allowance, TooMuchWork, spend, spending
+from stepswarm.envs.simulators.compiled.tracing import failures
 from stepswarm.envs.simulators.compiled.tracing.classes import with_class_checks
 from stepswarm.envs.simulators.compiled.tracing.inputs import CONTENT, Reader
 from stepswarm.envs.simulators.compiled.tracing.interpreter import Interpreter
 from stepswarm.planner.simulation.actions import ActionCodec, subspaces
 
 MOST_PASSES, MOST_OBSERVED = 64, 512
+MOST_WORK = 7_000_000  # Over all passes, in the units of `spend`: from two to ten seconds.
 SMOOTH = frozenset({*LIBRARY, "sin", "cos", "sqrt", "mix"})
 ROUNDING = frozenset({*FLAGS, "floor", "ceil", "trunc", "rint", "floor_divide"})
 
@@ -69,29 +72,50 @@ class Program:
 
 def trace(stack: Stack, codec: ActionCodec) -> Program:
     """Raises `Unsupported`, with the line at which tracing stopped."""
+    if (failure := failures.recall(stack, codec.space)) is not None:
+        raise _too_long(failure.site)
     read, state = set[v.Place](), dict[v.Place, Layout]()
+    allowance, passes = Allowance(MOST_WORK), list[failures.Premises]()
     for _ in range(MOST_PASSES):
         m = Interpreter(stack, read, dict(state))
         try:
-            try:
-                outputs = _step(m, codec)
-            except Restart:
-                outputs = None
-            if _note_state(m, state, outputs is not None) and outputs is not None:
-                return _assemble(m, codec, *outputs)
+            with spending(allowance):
+                program = _trace_once(m, codec, state)
         except v.Unsupported as error:
-            reason = v.Unsupported(error.what, error.instead)
-            reason.site = error.site or m.site
-            raise reason from None
+            raise _located(v.Unsupported(error.what, error.instead), error.site or m.site) from None
+        except (TooLarge, TooMuchWork):
+            failures.remember(codec.space, [*passes, failures.Premises.of(m)], m.site)
+            raise _too_long(m.site) from None
+        except (MemoryError, OverflowError, RecursionError) as error:
+            raise _too_long(m.site) from error
+        except v.Raised as error:
+            raise _located(v.Unsupported(f"it would always raise {error.kind.__name__}"), m.site) from error
         except Exception as error:  # Unusual code can fail in our stand-ins for libraries in any way.
-            reason = v.Unsupported("this is not supported")
-            if isinstance(error, v.Raised):
-                reason = v.Unsupported(f"it would always raise {error.kind.__name__}")
-            elif isinstance(error, (TooLarge, OverflowError, RecursionError)):
-                reason = v.Unsupported("the step is too long", "let it work on fewer numbers")
-            reason.site = m.site
-            raise reason from error
+            raise _located(v.Unsupported("this is not supported"), m.site) from error
+        if program is not None:
+            return program
+        passes.append(failures.Premises.of(m))
     raise v.Unsupported("its state keeps changing its form", layouts.FIXED_SIZE)
+
+
+def _trace_once(m: Interpreter, codec: ActionCodec, state: dict[v.Place, Layout]) -> Program | None:
+    """None if this pass has added to `state`, or to what must be read, and so another is needed."""
+    try:
+        outputs = _step(m, codec)
+    except Restart:
+        outputs = None
+    if _note_state(m, state, outputs is not None) and outputs is not None:
+        return _assemble(m, codec, *outputs)
+    return None
+
+
+def _located(reason: v.Unsupported, site: str) -> v.Unsupported:
+    reason.site = site
+    return reason
+
+
+def _too_long(site: str) -> v.Unsupported:
+    return _located(v.Unsupported("the step is too long", "let it work on fewer numbers"), site)
 
 
 def _action(m: Interpreter, space: Any, columns: Any) -> Any:
@@ -186,6 +210,7 @@ def _masks(m: Interpreter, codec: ActionCodec, observation: Any, info: Any) -> I
 
 def _final(m: Interpreter, place: v.Place) -> Any:
     """What `place` holds after the step."""
+    spend(len(m.written) // 8)
     cell = next((cell for cell in m.written if cell.place == place), None)
     return m.inputs.value(place) if cell is None else m.get(cell)
 
@@ -195,6 +220,7 @@ def _note_state(m: Interpreter, state: dict[v.Place, Layout], is_complete: bool)
     changed = [cell.place for cell in m.written if cell.place in m.read]
     for place in (place[:-1] if place[-1] == CONTENT else place for place in changed if place):
         if not any(place[:stop] in state for stop in range(len(place) + 1)):
+            spend(len(state) // 4)
             for inner in [other for other in state if other[: len(place)] == place]:
                 del state[inner]
             state[place] = layouts.layout_of_real(m.inputs.real(place))
@@ -215,6 +241,7 @@ def _next_rows(m: Interpreter) -> list[Node]:
         holders[place] = set(packer.holders)
         shared |= {place} if packer.is_shared else set()
     for place in m.mutated:
+        spend(sum(map(len, holders.values())) // 8 + len(holders) // 4)
         others = (cell for other, cells in holders.items() if other != place for cell in cells)
         is_parameter = any(cell.place for cell in holders[place])
         if place in shared or is_parameter or not holders[place].isdisjoint(others):
