@@ -211,7 +211,7 @@ class Graph:
         return None
 
     def _fold(self, operation: str, arguments: tuple[Node, ...]) -> Node:
-        spend(12)
+        spend(40)
         tables, bases = [each.table for each in arguments], {each.base for each in arguments} - {None}
         table = None
         if operation in FOLDS and all(each is not None for each in tables):

@@ -37,7 +37,7 @@ SLOW_STEPS = {
     ),
     "permutations": ("for order in itertools.permutations(range(14)):\n break", "pass"),
     "nested tuples": ("t = (1,)\nfor i in 'x' * 40:\n t = (t, t)\nr = t == t", "pass"),
-    "deep copies": ("t = [1]\nfor i in 'x' * 40:\n t = [t, t]\nt = copy.deepcopy(t)", "pass"),
+    "deep copies": ("t = [a] * 9999\nfor i in 'x' * 9999:\n t = copy.deepcopy(t)", "pass"),
     "slice bounds": ("n = self.n + a\nfor i in 'x' * 40:\n n = n + n\nr = TABLE[n : n + 2].sum()", "pass"),
     "lengths that vary": (
         "r = len([" + "*[0] * a, " * 4 + "*[i for i in range(900) if i < self.x]])",
