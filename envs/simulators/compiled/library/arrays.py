@@ -31,7 +31,10 @@ def block(m: Machine, value: Any, kind: Any = None) -> Any:
         return m.each(lambda parts: _stack(m, parts, kind), m.call(tuple, value))
     else:
         found = v.Block(np.array(node_of(m, value), dtype=object), v.type_of(as_number(value)))
-    return found if kind is None else converted(found, kind)
+        if found.type in v.INTEGERS and kind not in (None, found.type):
+            # NumPy may raise for a single number that is out of range, as it does for Python's.
+            found = v.Block(found.nodes, int)
+    return found if kind is None else converted(m, found, kind)
 
 
 def _stack(m: Machine, parts: tuple[Any, ...], kind: Any) -> Any:
@@ -41,7 +44,7 @@ def _stack(m: Machine, parts: tuple[Any, ...], kind: Any) -> Any:
         options = (each.options.values() if isinstance(each, v.Union) else [each] for each in blocks)
         kinds = [option.type for each in options for option in each]
         kind = np.result_type(*map(np.dtype, kinds or [float])).type
-        blocks = [m.each(lambda option: converted(option, kind), each) for each in blocks]
+        blocks = [m.each(lambda option: converted(m, option, kind), each) for each in blocks]
 
     def stack(*blocks: v.Block) -> v.Block:
         nodes = v.really(np.stack, [each.nodes for each in blocks]) if blocks else np.zeros(0, dtype=object)
@@ -50,8 +53,35 @@ def _stack(m: Machine, parts: tuple[Any, ...], kind: Any) -> Any:
     return m.each(stack, *blocks)
 
 
-def converted(found: v.Block, kind: Any) -> v.Block:
-    return v.Block(v.elementwise(lambda node: convert(node, found.type, kind), found.nodes), kind)
+def converted(m: Machine, found: v.Block, kind: Any) -> v.Block:
+    return v.Block(v.elementwise(lambda node: convert(m, node, found.type, kind), found.nodes), kind)
+
+
+def on_samples(function: Callable[..., Any], *values: Any, **keywords: Any) -> Any:
+    """The real `function`, on ones of the shapes and types of `values`. It raises what those alone decide."""
+
+    def sample(value: Any) -> Any:
+        if isinstance(value, v.Array):
+            return np.broadcast_to(value.type(1), value.positions.shape)
+        if isinstance(value, v.Block):
+            return np.ones(value.nodes.shape, value.type) if value.nodes.shape else value.type(1)
+        return value.type(1) if isinstance(value, v.Scalar) else value
+
+    return v.really(function, *map(sample, values), **keywords)
+
+
+def store_output(m: Machine, out: v.Array, value: Any) -> None:
+    """As a ufunc fills `out`: it neither drops an axis nor casts to another kind of number."""
+
+    def check(found: v.Block) -> None:
+        shape = out.positions.shape
+        if v.really(np.broadcast_shapes, found.nodes.shape, shape) != shape:
+            raise v.Raised(ValueError)
+        if not np.can_cast(found.type, out.type, "same_kind"):
+            raise v.Raised(TypeError)
+
+    on_blocks(m, check, value)
+    set_item(m, out, ..., value)
 
 
 def result(m: Machine, nodes: Any, kind: Any) -> Any:
@@ -93,6 +123,8 @@ def checked_index(m: Machine, index: v.Scalar, count: int) -> Node:
 def each_slice(m: Machine, key: v.Record, count: int, function: Callable[[slice], Any]) -> Any:
     """`function`, for each slice that `key` may turn out to be in a sequence of `count`."""
     width = _window(m, key)
+    if any(v.is_number(each) and v.type_of(each) in v.FLOATS for each in key.values):
+        raise v.Raised(TypeError)
 
     def bound(value: Any) -> Any:
         low = -count - 1 - (width or 0)
@@ -132,6 +164,8 @@ def _window(m: Machine, key: v.Record) -> int | None:
     """The length of a slice that moves, if that is fixed."""
     start, stop, step = key.values
     if step is not None or not (isinstance(start, v.Scalar) and isinstance(stop, v.Scalar)):
+        return None
+    if start.type in v.FLOATS or stop.type in v.FLOATS:
         return None
     terms = {node: n for node, n in _terms(stop.node, 1, _terms(start.node, -1, Counter())).items() if n}
     if start.node.is_uniform or not all(node.is_uniform for node in terms):
@@ -196,6 +230,8 @@ def _select(m: Machine, array: v.Array, parts: tuple[Any, ...], use: Callable[..
 
 
 def _n_axes(part: Any) -> int:
+    if v.is_number(part) and v.type_of(part) in (bool, np.bool_):
+        return 0
     return int(part.positions.ndim) if isinstance(part, v.Array) and part.type is np.bool_ else 1
 
 
@@ -232,6 +268,8 @@ def get_item(m: Machine, array: v.Array, key: Any) -> Any:
 
 
 def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
+    if not array.positions.flags.writeable:
+        raise v.Raised(ValueError)
     parts = _parts(key)
     if len(parts) == 1 and (indices := _varying(m, parts[0])) is not None:
         m.call(numpy_prelude.scatter, array, indices, value)
@@ -245,10 +283,12 @@ def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
     m.each(lambda *parts: _select(m, array, parts, store), *parts)
 
 
-def _store(m: Machine, blocks: Any, view: v.Array, _: bool) -> None:
+def _store(m: Machine, blocks: Any, view: v.Array, is_copy: bool) -> None:
     def store(new: v.Block) -> None:
         content, shape = list(m.get(view.cell)), view.positions.shape
         nodes = new.nodes
+        if is_copy and not shape:
+            on_samples(float, new)
         if math.prod(nodes.shape[: max(0, nodes.ndim - len(shape))]) == 1:
             nodes = nodes.reshape(nodes.shape[max(0, nodes.ndim - len(shape)) :])
         pairs = list(zip(view.positions.flat, v.really(np.broadcast_to, nodes, shape).flat, strict=True))
@@ -264,6 +304,8 @@ def _store(m: Machine, blocks: Any, view: v.Array, _: bool) -> None:
 def reshaped(m: Machine, array: v.Array, function: Callable[[Any], Any]) -> Any:
     """`function(array)`, which moves elements about and gives a view where NumPy does."""
     positions = v.really(function, array.positions)
+    if isinstance(positions, tuple):
+        raise v.Unsupported("it rearranges several arrays in one call", "take one at a time")
     if isinstance(positions, list):
         return m.container(tuple(reshaped(m, array, lambda _, each=each: each) for each in positions))  # type: ignore[misc]
     view = dataclasses.replace(array, positions=np.asarray(positions))

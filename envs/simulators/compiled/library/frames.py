@@ -1,78 +1,53 @@
-"""Reading pandas' tables by row and column, in plain Python that can be traced. Rows are numbered from 0."""
+"""Reading pandas' tables by row and column, in plain Python that can be traced.
+
+A table's rows are labelled from 0, so those of a slice are labelled from its `first`. That is None where the
+slice skips rows. Only names that pandas has too are public here, since a column is also an attribute.
+"""
 
 from typing import Any
 
 import numpy as np
 
 
-class Series:
-    def __init__(self, values: Any) -> None:
-        self.values = self.iat = values
+def _whole(key: Any) -> Any:
+    assert isinstance(key, (int, np.integer))
+    assert not isinstance(key, bool)
+    return key
 
-    def __len__(self) -> int:
-        return len(self.values)
 
-    def __getitem__(self, row: Any) -> Any:
-        assert row >= 0
-        return self.values[row]
+def _position(label: Any, first: Any) -> Any:
+    assert _whole(label) >= first
+    return label - first
 
-    def to_numpy(self) -> Any:
-        return self.values
 
-    @property
-    def iloc(self) -> Any:
-        return Indexer(
-            lambda rows: Series(self.values[rows]) if isinstance(rows, slice) else self.values[rows]
-        )
-
-    @property
-    def loc(self) -> Any:
-        return self
-
-    at = loc
+def _first_of(rows: Any, owner: Any) -> Any:
+    """The first label of the slice `rows` of `owner`."""
+    if owner._first is None or rows.step is not None:
+        return None
+    start = 0 if rows.start is None else rows.start
+    return owner._first + (start if start >= 0 else max(0, start + len(owner)))
 
 
 class Indexer:
     def __init__(self, read: Any) -> None:
-        self.read = read
+        self._read = read
 
     def __getitem__(self, key: Any) -> Any:
-        return self.read(key)
+        return self._read(key)
 
 
-class Rows:
-    """One row, or a slice of them, of each of `arrays`. A column is read only when it is asked for."""
+class Labelled:
+    """A subclass reads with `_by_position` and `_by_label`."""
 
-    def __init__(self, arrays: Any, key: Any) -> None:
-        self.arrays, self.key = arrays, key
+    _by_position: Any
+    _by_label: Any
 
-    def __getitem__(self, column: int) -> Any:
-        return self.arrays[column][self.key]
+    def __bool__(self) -> bool:
+        raise ValueError
 
-
-class Frame:
-    """Each of `names` is an attribute too. `arrays` holds their columns."""
-
-    def __init__(self, names: Any, arrays: Any) -> None:
-        self.names, self.arrays = names, arrays
-
-    def __len__(self) -> int:
-        return len(self.arrays[0])
-
-    def __getitem__(self, name: Any) -> Any:
-        column = self.arrays[self.names.index(name)]
-        return Series(column) if isinstance(column, np.ndarray) else column
-
-    def _by_position(self, key: Any) -> Any:
-        if isinstance(key, tuple):
-            return self[self.names[key[1]]].iloc[key[0]]
-        return Frame(self.names, Rows(self.arrays, key))
-
-    def _by_label(self, key: Any) -> Any:
-        if isinstance(key, tuple):
-            return self[key[1]][key[0]]
-        assert key >= 0
-        return self._by_position(key)
+    def _one(self, key: Any) -> Any:
+        """`key`, which must be that of a single value."""
+        return _whole(key)
 
     @property
     def iloc(self) -> Any:
@@ -82,4 +57,105 @@ class Frame:
     def loc(self) -> Any:
         return Indexer(self._by_label)
 
-    iat, at = iloc, loc
+    @property
+    def iat(self) -> Any:
+        return Indexer(lambda key: self._by_position(self._one(key)))
+
+    at = loc
+
+
+class Series(Labelled):
+    def __init__(self, values: Any, first: Any) -> None:
+        self.values = values
+        self._first = first
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, label: Any) -> Any:
+        return self.values[_position(label, self._first)]
+
+    def _by_position(self, rows: Any) -> Any:
+        if isinstance(rows, slice):
+            return Series(self.values[rows], _first_of(rows, self))
+        return self.values[_whole(rows)]
+
+    _by_label = __getitem__
+
+    def to_numpy(self) -> Any:
+        return self.values
+
+
+class Row(Labelled):
+    """One row of a `Frame`. A column is read only when it is asked for."""
+
+    def __init__(self, frame: Any, position: Any) -> None:
+        assert -len(frame) <= position < len(frame)
+        self._frame = frame
+        self._names = frame._names
+        self._position = position
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._by_position(self._names.index(name))
+
+    def _by_position(self, column: Any) -> Any:
+        value = self._frame._arrays[_whole(column)][self._position]
+        return value if self._frame._row_type is None else self._frame._row_type(value)
+
+    _by_label = __getitem__
+
+
+class Slices:
+    """A slice of each of `arrays`, which is taken only when it is asked for."""
+
+    def __init__(self, arrays: Any, rows: Any) -> None:
+        self._arrays = arrays
+        self._rows = rows
+
+    def __getitem__(self, column: int) -> Any:
+        return self._arrays[column][self._rows]
+
+
+class Frame(Labelled):
+    """A table.
+
+    Args:
+        arrays: The column of each of `names`.
+        row_type: The type to which pandas converts the numbers of a row, if it does.
+        counted: The place of a column that can be read, whose length is the table's.
+    """
+
+    def __init__(self, names: Any, arrays: Any, first: Any, row_type: Any, counted: int) -> None:
+        self._names = names
+        self._arrays = arrays
+        self._first = first
+        self._row_type = row_type
+        self._counted = counted
+
+    def __len__(self) -> int:
+        return len(self._arrays[self._counted])
+
+    def __getitem__(self, name: Any) -> Any:
+        return Series(self._arrays[self._names.index(name)], self._first)
+
+    def _one(self, key: Any) -> Any:
+        row, column = key
+        return _whole(row), column
+
+    def _by_position(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            rows, column = key
+            return Series(self._arrays[_whole(column)], self._first).iloc[rows]
+        if isinstance(key, slice):
+            arrays = Slices(self._arrays, key)
+            return Frame(self._names, arrays, _first_of(key, self), self._row_type, self._counted)
+        return Row(self, _whole(key))
+
+    def _by_label(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            label, name = key
+            return self[name][label]
+        return Row(self, _position(key, self._first))

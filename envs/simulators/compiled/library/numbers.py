@@ -11,14 +11,26 @@ import numpy as np
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import FOLDS, LIBRARY, Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST_WHOLE, SMALL_STEP
 
-EXACT = 2**53  # Whole numbers below this are exact as floats.
+LARGEST_ANGLE = 2.0**45  # Up to it, the kernel's reduction to a quarter turn is accurate.
+# Up to these, NumPy's and Python's floor division gives the floor of the exact quotient, as the kernel does.
+LARGEST_QUOTIENT, LARGEST_SINGLE_QUOTIENT = 2.0**50, 2.0**21
+LONGEST_SHIFT = 1023  # 2^1024 is no float.
+MOST_DIGITS = 22  # 10^22 is the last power of ten that is exact as a float.
 
 
 def _power(base: Node, exponent: Node) -> Node:
     if exponent.is_constant and exponent.detail in (0.5, 1, 2):
-        return base.apply("sqrt") if exponent.detail == 0.5 else base if exponent.detail == 1 else base * base
+        if exponent.detail == 0.5:
+            return base.apply("sqrt").add_zero()
+        return base if exponent.detail == 1 else base * base
     return base.apply("pow", exponent)
+
+
+def _add(first: Node, second: Node) -> Node:
+    zero = first.graph.false
+    return (first + second).add_zero() if first is zero or second is zero else first + second
 
 
 def _larger(first: Node, second: Node) -> Node:
@@ -41,6 +53,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
         for name in LIBRARY
         if name[0] == "a"
     },
+    "add": _add,
     "remainder": lambda x, y: x.apply("mod", y),
     "power": _power,
     "float_power": _power,
@@ -49,13 +62,12 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "positive": lambda x: x,
     "reciprocal": lambda x: x.graph.true / x,
     "exp2": _doubling,
-    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x)),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.add_zero())),
     "maximum": _larger,
     "minimum": _smaller,
     "fmax": lambda x, y: ((x < y) | ~x.equals(x)).select(y, x),
     "fmin": lambda x, y: ((y < x) | ~x.equals(x)).select(y, x),
     "heaviside": lambda x, y: (x > 0).select(1, (x < 0).select(0, x.equals(0).select(y, x))),
-    "clip": lambda x, low, high: _smaller(_larger(x, low), high),
     "less_equal": operator.le,
     "greater": operator.gt,
     "greater_equal": operator.ge,
@@ -66,7 +78,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "logical_not": lambda x: ~x.flag(),
     "invert": lambda x: x.apply("negative") - 1,
     "left_shift": lambda x, y: x * _doubling(y),
-    "right_shift": lambda x, y: (x / _doubling(y)).apply("floor"),
+    "right_shift": lambda x, y: x.apply("floor_divide", _doubling(y)),
     "isnan": lambda x: ~x.equals(x),
     "isinf": lambda x: abs(x).equals(math.inf),
     "isfinite": lambda x: abs(x) < math.inf,
@@ -78,8 +90,11 @@ FORMULAS |= {"radians": FORMULAS["deg2rad"], "degrees": FORMULAS["rad2deg"]}
 ON_FLAGS = {"add": "logical_or", "multiply": "logical_and", "invert": "logical_not"}
 ON_FLAGS |= {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
 DIVISIONS = ("divide", "remainder", "floor_divide")
-NEED_EVERY_DIGIT = ("remainder", "floor_divide", "right_shift", "bitwise_and", "bitwise_or", "bitwise_xor")
-MAY_BE_UNDEFINED = ("power", "sqrt", *LIBRARY.keys() - {"atan", "atan2", "tanh", "erf", "erfc", "hypot"})
+BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+GROWING = ("add", "subtract", "multiply", "square", "power", "left_shift", *BITWISE)
+# A whole number is never -0.0, which `atan2` and `copysign` would tell from 0.
+MAY_GIVE_MINUS_ZERO = ("multiply", "negative", "remainder", "fmod", "floor_divide", "reciprocal")
+MAY_BE_UNDEFINED = {"power", "sqrt", "exp2", *LIBRARY} - {"atan", "atan2", "tanh", "erf", "erfc", "hypot"}
 
 
 def as_number(value: Any) -> Any:
@@ -92,28 +107,52 @@ def node_of(m: Machine, value: Any) -> Node:
         return value.node
     if not v.is_number(value := as_number(value)):
         raise v.Raised(TypeError) if value is None else v.refusal("taking for a number a", value)
-    if type(value) not in v.FLOATS and abs(int(value)) > EXACT:
-        raise v.Unsupported("a whole number is too large", "keep whole numbers below 2**53")
-    return m.graph.constant(value)
+    return v.constant(m.graph, value)
 
 
-def convert(node: Node, source: Any, target: Any) -> Node:
-    """A number of the type `source`, as one of the type `target`."""
+def convert(m: Machine, node: Node, source: Any, target: Any) -> Node:
+    """A number of the type `source`, as one of the type `target`.
+
+    NumPy's integers wrap around. Any other number that `target` cannot hold fails the step: NumPy raises for
+    it, or gives what the processor does.
+    """
     if source is target or target in (float, np.float64):
         return node
     if target in (bool, np.bool_):
         return node.flag()
     if target is np.float32:
         return node.apply("single")
-    if target not in v.NUMBERS:
-        raise v.Unsupported(
-            f"numbers of the type {target.__name__} are not supported", "use float64 or int64"
-        )
-    node = node.apply("trunc") if source in v.FLOATS else node
-    if target in (int, np.int64) or source in (bool, np.bool_):
+    _require_supported(target)
+    if source in (bool, np.bool_):
         return node
-    limits = np.iinfo(target)
+    if source in v.INTEGERS:
+        return node if target is not int and np.can_cast(source, target) else wrap(m, node, target)
+    if source in v.FLOATS:
+        m.require_below(node, MOST_STORED)
+        node = node if node.operation in ("floor", "ceil", "trunc", "rint") else node.apply("trunc")
+        node = node.add_zero()
+    if target not in (int, np.int64):
+        limits = np.iinfo(target)
+        m.require((node >= limits.min) & (node <= limits.max), f"a number is out of range for {limits.dtype}")
+    return node
+
+
+def wrap(m: Machine, node: Node, kind: Any) -> Node:
+    """The exact result of arithmetic on whole numbers, as the type `kind` holds it."""
+    if kind in (int, np.int64):
+        return node
+    if kind is np.uint64:
+        m.require(node >= 0, "an unsigned number wraps around")
+        return node
+    limits = np.iinfo(kind)
+    if limits.min <= node.range.low and node.range.high <= limits.max:
+        return node
     return (node - limits.min).apply("mod", 2**limits.bits) + limits.min
+
+
+def _require_supported(kind: Any) -> None:
+    if kind not in v.NUMBERS:
+        raise v.Unsupported(f"numbers of the type {kind.__name__} are not supported", "use float64 or int64")
 
 
 @functools.cache
@@ -126,10 +165,7 @@ def _types(function: Any, *kinds: Any) -> tuple[Any, Any]:
         if error.kind is TypeError:
             raise
         result = float  # A `math` function that is not defined at 1.
-    if result not in v.NUMBERS:
-        raise v.Unsupported(
-            f"numbers of the type {result.__name__} are not supported", "use float64 or int64"
-        )
+    _require_supported(result)
     return result, np.result_type(*samples).type if result is np.bool_ else result
 
 
@@ -139,30 +175,60 @@ def compute(m: Machine, function: Any, name: str, kinds: tuple[Any, ...]) -> tup
     are_flags = all(kind in (bool, np.bool_) for kind in kinds) and result in (bool, np.bool_)
     formula = FORMULAS[ON_FLAGS.get(name, name) if are_flags else name]
 
-    m.is_exact &= not (name == "power" and result in v.FLOATS)
+    m.is_exact &= not (name in ("power", "float_power") and result in v.FLOATS)
+    are_whole = not any(kind in v.FLOATS for kind in kinds)
 
     def apply(*nodes: Node) -> Node:
-        if inner is np.float32:
-            nodes = tuple(convert(node, kind, inner) for node, kind in zip(nodes, kinds, strict=True))
+        if inner is np.float32 or result in v.INTEGERS:
+            nodes = tuple(convert(m, node, kind, inner) for node, kind in zip(nodes, kinds, strict=True))
+        if are_whole and name in ("equal", "not_equal") and nodes[0] is nodes[1]:
+            return m.graph.constant(name == "equal")
         node = formula(*nodes)
         if result in (int, float) and name in DIVISIONS:
             m.require(nodes[1].flag(), "the step divides by zero")
-        if result is float and name in MAY_BE_UNDEFINED and node.operation != "multiply":
-            m.require(abs(node) < math.inf, f"{name} has no finite result")
-        if result not in v.FLOATS and not are_flags:
-            if name in ("power", "left_shift", "right_shift"):
-                m.require(nodes[1] >= 0, "a whole number has a negative power")
-            for each in nodes if name in NEED_EVERY_DIGIT else ():
-                m.require(abs(each) < EXACT, "a whole number passes 2**53")
-            if name in ("remainder", "floor_divide"):
-                node = nodes[1].flag().select(node, 0)
-        if result in (bool, np.bool_) or (
-            name in ("maximum", "minimum", "clip", "negative") and result is np.float32
-        ):
+        if result in (bool, np.bool_):
             return node
-        return convert(node, float if result in v.FLOATS else int, result)
+        finish = _finish_float if result in v.FLOATS else _finish_whole
+        return finish(m, name, nodes, node, result)
 
     return apply, result
+
+
+def _finish_float(m: Machine, name: str, arguments: tuple[Node, ...], node: Node, kind: Any) -> Node:
+    """Fail the step where Python raises, or where the kernel's formula is not the library's."""
+    first, last = arguments[0], arguments[-1]
+    if kind is float and name in MAY_BE_UNDEFINED:
+        m.require(abs(node) < math.inf, f"{name} has no finite result")
+    elif name in ("power", "float_power") and last.is_constant and last.detail == 0.5:
+        m.require(~first.equals(-math.inf), "minus infinity has a fractional power")
+    # These tests are negated so that NaN passes, since it gives NaN.
+    if name in ("sin", "cos"):
+        m.require(~(abs(first) >= LARGEST_ANGLE), "an angle is too large")
+    if name in ("remainder", "floor_divide"):
+        is_single = kind is np.float32 and name == "floor_divide"
+        largest = abs(last) * (LARGEST_SINGLE_QUOTIENT if is_single else LARGEST_QUOTIENT)
+        m.require(~(abs(first) >= largest) & ~abs(last).equals(math.inf), "a quotient is too large or small")
+    if name == "remainder" and last.range.low <= 0:
+        node = node.apply("copysign", last)
+    return node if name in ("maximum", "minimum", "negative") else convert(m, node, float, kind)
+
+
+def _finish_whole(m: Machine, name: str, arguments: tuple[Node, ...], node: Node, kind: Any) -> Node:
+    """Fail the step where Python raises, or where a float cannot hold the result."""
+    last = arguments[-1]
+    if name in ("power", "left_shift", "right_shift"):
+        m.require(last >= 0, "a whole number has a negative power")
+    if name == "right_shift":
+        m.require(last <= LONGEST_SHIFT, "a shift is too long")
+    if name == "reciprocal":
+        m.require(last.flag(), "the step divides by zero")
+        node = node.apply("trunc")
+    if name in ("remainder", "floor_divide", "fmod") and kind is not int:
+        node = last.flag().select(node, 0)
+    is_step = name in ("add", "subtract") and min(each.range.magnitude for each in arguments) <= SMALL_STEP
+    if name in GROWING and not is_step and node.range.magnitude >= MOST_WHOLE:
+        m.require_below(node, MOST_WHOLE)
+    return wrap(m, node.add_zero() if name in MAY_GIVE_MINUS_ZERO else node, kind)
 
 
 def calculate(m: Machine, function: Any, name: str, *values: Any) -> Any:
@@ -181,19 +247,34 @@ def cast(m: Machine, value: Any, target: Any) -> Any:
     """`target(value)`, for a single number."""
     if not isinstance(value, v.Scalar):
         return v.really(target, value)
-    if target is int and value.type in v.FLOATS:
-        m.require(abs(value.node) < math.inf, "a number that is not finite is made whole")
-    return v.scalar(convert(value.node, value.type, target), target)
+    return v.scalar(convert(m, value.node, value.type, target), target)
 
 
-def rounded(node: Node, digits: int, is_exact: bool) -> Node:
-    """To `digits` decimals. NumPy lets the product's rounding settle a near tie, and Python `is_exact`."""
-    if digits <= 0:
-        return (node / 10.0**-digits).apply("rint") * 10.0**-digits
-    scaled = node * 10.0**digits
+def rounded(m: Machine, node: Node, digits: int, kind: Any) -> Node:
+    """A number of the type `kind`, to `digits` decimals."""
+    if kind not in v.FLOATS and digits >= 0:
+        return node
+    if abs(digits) > MOST_DIGITS:
+        raise v.Unsupported(f"it rounds to over {MOST_DIGITS} digits")
+    power = m.graph.constant(10 ** abs(digits))
+    if kind in (bool, int, float):
+        return convert(m, _rounded_exactly(m, node, power, digits > 0), float, kind)
+
+    def narrowed(node: Node) -> Node:
+        return node.apply("single") if kind is np.float32 else node
+
+    power = narrowed(power)
+    whole = narrowed(node * power if digits >= 0 else node / power).apply("rint")
+    return convert(m, whole / power if digits >= 0 else whole * power, float, kind)
+
+
+def _rounded_exactly(m: Machine, node: Node, power: Node, has_decimals: bool) -> Node:
+    """As Python's `round`, in which the error of scaling by `power` settles what only seems a tie."""
+    scaled = node * power if has_decimals else node / power
+    largest = scaled if has_decimals else node
+    m.require(~(abs(largest) >= MOST_WHOLE) | abs(node).equals(math.inf), "a number is too large to round")
+    lost = node.apply("residual", power) if has_decimals else node - scaled * power
     whole = scaled.apply("rint")
-    if is_exact:
-        lost = node.apply("residual", 10.0**digits)
-        settled = (lost > 0).select(scaled.apply("ceil"), (lost < 0).select(scaled.apply("floor"), whole))
-        whole = abs(scaled - whole).equals(0.5).select(settled, whole)
-    return whole / 10.0**digits
+    settled = (lost > 0).select(scaled.apply("ceil"), (lost < 0).select(scaled.apply("floor"), whole))
+    whole = abs(scaled - whole).equals(0.5).select(settled, whole)
+    return whole / power if has_decimals else whole * power

@@ -1,5 +1,6 @@
 """What stands in for NumPy's functions, and for the methods of arrays."""
 
+import dataclasses
 import functools
 import itertools
 from typing import Any
@@ -9,7 +10,9 @@ from scipy import special
 
 from stepswarm.envs.simulators.compiled.library import arrays, numbers, numpy_prelude, sequences
 from stepswarm.envs.simulators.compiled.symbolic import values as v
+from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_WHOLE
 
 
 def _type(dtype: Any) -> Any:
@@ -34,9 +37,16 @@ def _with_counts(m: Machine, function: Any, arguments: tuple[Any, ...], keywords
     return m.each(call, *map(choices, (*arguments, *keywords.values())))
 
 
-def _array(m: Machine, object: Any, dtype: Any = None, copy: Any = True, ndmin: int = 0) -> Any:
-    if isinstance(object, v.Array) and not copy and _type(dtype) in (None, object.type) and not ndmin:
-        return object
+def _array(m: Machine, object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Any:
+    copy = arrays.concrete(m, copy)
+    if not copy and isinstance(object, v.Union):
+        return m.each(lambda option: _array(m, option, dtype, copy=copy, ndmin=ndmin), object)
+    if not copy and isinstance(object, v.Array) and _type(dtype) in (None, object.type):
+        if ndmin <= object.positions.ndim:
+            return object
+        return arrays.reshaped(m, object, lambda positions: np.array(positions, copy=None, ndmin=ndmin))
+    if copy is not None and not copy:
+        raise v.Raised(ValueError)
 
     def make(found: v.Block) -> v.Array:
         kind = np.dtype(found.type).type
@@ -46,7 +56,18 @@ def _array(m: Machine, object: Any, dtype: Any = None, copy: Any = True, ndmin: 
 
 
 def _as_array(m: Machine, a: Any, dtype: Any = None) -> Any:
-    return _array(m, a, dtype, copy=False)
+    return _array(m, a, dtype, copy=None)
+
+
+def _contiguous(m: Machine, a: Any, dtype: Any = None) -> Any:
+    is_strided = isinstance(a, v.Array) and not a.positions.flags.c_contiguous
+    return _array(m, a, dtype, copy=is_strided or None, ndmin=1)
+
+
+def _as_type(m: Machine, a: Any, dtype: Any, *, copy: Any = True) -> Any:
+    if not isinstance(a, v.Array):
+        return _cast(_type(dtype), m, a)
+    return _array(m, a, dtype, copy=arrays.concrete(m, copy) or None)
 
 
 def _full(m: Machine, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
@@ -72,6 +93,8 @@ def _rearranged(function: Any, m: Machine, a: Any, *arguments: Any, **keywords: 
 
     def move(array: v.Array) -> Any:
         def call(*given: Any, **named: Any) -> Any:
+            if any(isinstance(each, str) and each.upper() in "AK" for each in (*given, *named.values())):
+                raise v.Unsupported("it depends on the order of an array in memory", "use the order 'C'")
             return arrays.reshaped(m, array, lambda positions: function(positions, *given, **named))
 
         return _with_counts(m, call, arguments, keywords)
@@ -79,17 +102,21 @@ def _rearranged(function: Any, m: Machine, a: Any, *arguments: Any, **keywords: 
     return m.each(move, _as_array(m, a))
 
 
-def _joined(function: Any, m: Machine, parts: Any, axis: Any = v.UNSET, dtype: Any = None) -> Any:
+def _joined(function: Any, m: Machine, parts: Any, axis: Any = v.UNSET, *, dtype: Any = None) -> Any:
     """For a function that puts several arrays together."""
     keywords = {} if axis is v.UNSET else {"axis": arrays.concrete(m, axis)}
+    typed = {} if dtype is None else {"dtype": dtype}
 
     def join(*blocks: v.Block) -> Any:
-        kind = _type(dtype) or np.result_type(*(np.dtype(each.type) for each in blocks)).type
-        return m.array(
-            v.really(function, [arrays.converted(each, kind).nodes for each in blocks], **keywords), kind
-        )
+        kind = arrays.on_samples(lambda *each: function(each, **keywords, **typed), *blocks).dtype.type
+        nodes = [arrays.converted(m, each, kind).nodes for each in blocks]
+        return m.array(function(nodes, **keywords), kind)
 
     return m.each(lambda parts: arrays.on_blocks(m, join, *parts), sequences.items(m, parts))
+
+
+def _append(m: Machine, arr: Any, values: Any, axis: Any = None) -> Any:
+    return _joined(np.concatenate, m, (_as_array(m, arr), _as_array(m, values)), axis)
 
 
 def _reduce(function: Any, name: str, m: Machine, a: Any, axis: Any = None, **keywords: Any) -> Any:
@@ -102,14 +129,20 @@ def _reduce(function: Any, name: str, m: Machine, a: Any, axis: Any = None, **ke
         sample = v.really(function, np.ones(found.nodes.shape, found.type), **options)
         if found.nodes.size == 0:
             return from_real(m, sample)
-        kind = np.int64 if sample.dtype == np.uint64 else sample.dtype.type
-        m.is_exact &= kind not in v.FLOATS or found.nodes.size < 8  # NumPy then adds in pairs.
+        kind, along = sample.dtype.type, options["axis"]
+        if kind in v.FLOATS and name in ("add", "multiply"):
+            # NumPy adds many numbers in pairs, and takes several axes in the order that they have in memory.
+            is_line = along is None and found.nodes.ndim <= 1
+            m.is_exact &= found.nodes.size < 8 and (is_line or isinstance(along, int))
         combine = np.frompyfunc(numbers.compute(m, getattr(np, name), name, (kind, kind))[0], 2, 1)
-        nodes, along = np.atleast_1d(arrays.converted(found, kind).nodes), options["axis"]
+        nodes = arrays.converted(m, found, kind).nodes
+        nodes = nodes.ravel() if along is None else np.atleast_1d(nodes)
         if function in (np.cumsum, np.cumprod):
-            return m.array(combine.accumulate(nodes.ravel() if along is None else nodes, along or 0), kind)
-        for each in range(nodes.ndim) if along is None else np.atleast_1d(along):
+            return m.array(combine.accumulate(nodes, along or 0), kind)
+        for each in np.atleast_1d(0 if along is None else along):
             nodes = combine.reduce(nodes, each, keepdims=True)
+        if name == "add" and kind in v.FLOATS:
+            nodes = v.elementwise(Node.add_zero, nodes)
         return arrays.result(m, nodes.reshape(sample.shape), kind)
 
     return arrays.on_blocks(m, reduce, a)
@@ -119,11 +152,14 @@ def _product(function: Any, m: Machine, first: Any, second: Any) -> Any:
     def multiply(first: v.Block, second: v.Block) -> Any:
         kind = np.result_type(np.dtype(first.type), np.dtype(second.type)).type
         m.is_exact &= kind not in v.FLOATS
-        nodes = np.asarray(v.really(function, first.nodes, second.nodes), dtype=object)
-        source = float if kind in v.FLOATS else int
-        return arrays.result(
-            m, v.elementwise(lambda x: numbers.convert(m.graph.constant(x), source, kind), nodes), kind
-        )
+        nodes = v.elementwise(m.graph.constant, v.really(function, first.nodes, second.nodes))
+        if kind not in v.INTEGERS:
+            return arrays.result(m, arrays.converted(m, v.Block(nodes, float), kind).nodes, kind)
+        if any(node.range.magnitude >= MOST_WHOLE or node.is_constant for node in nodes.flat):
+            # No partial sum is larger than the sum of the terms' absolute values.
+            for size in np.ravel(function(np.abs(first.nodes), np.abs(second.nodes))):
+                m.require_below(m.graph.constant(size), MOST_WHOLE)
+        return arrays.result(m, v.elementwise(lambda x: numbers.wrap(m, x.add_zero(), kind), nodes), kind)
 
     return arrays.on_blocks(m, multiply, first, second)
 
@@ -132,7 +168,7 @@ def _choose(m: Machine, tests: Any, choices: Any) -> Any:
     def select(tests: v.Block, no: v.Block, yes: v.Block) -> Any:
         kind = np.where(True, yes.type(1), no.type(1)).dtype.type
         nodes = v.really(
-            np.broadcast_arrays, tests.nodes, *(arrays.converted(each, kind).nodes for each in (yes, no))
+            np.broadcast_arrays, tests.nodes, *(arrays.converted(m, each, kind).nodes for each in (yes, no))
         )
         return m.array(v.elementwise(lambda test, *both: test.select(*both), *nodes), kind)
 
@@ -145,24 +181,62 @@ def _round(m: Machine, a: Any, decimals: Any = 0) -> Any:
     digits = arrays.concrete(m, decimals)
 
     def round_all(found: v.Block) -> Any:
-        kind = np.dtype(found.type).type
-        nodes = v.elementwise(lambda node: numbers.rounded(node, digits, is_exact=False), found.nodes)
-        return arrays.result(m, arrays.converted(v.Block(nodes, float), kind).nodes, kind)
+        kind = arrays.on_samples(np.round, found, digits).dtype.type
+        nodes = v.elementwise(lambda node: numbers.rounded(m, node, int(digits), kind), found.nodes)
+        return arrays.result(m, nodes, kind)
 
     return arrays.on_blocks(m, round_all, a)
 
 
 def _ufunc(function: Any, m: Machine, *values: Any, out: Any = None, dtype: Any = None) -> Any:
     values, out = values[: function.nin], (*values, out)[function.nin]
-    values = tuple(value if dtype is None else _as_array(m, value, dtype) for value in values)
+    if dtype is not None:
+        arrays.on_blocks(m, functools.partial(_check_type, function, _type(dtype)), *values)
+        values = tuple(_as_array(m, value, dtype) for value in values)
     found = arrays.ufunc(m, function, function.__name__.replace("gammaln", "lgamma"), *values)
-    if out is not None:
-        arrays.set_item(m, out, ..., found)
-    return found if out is None else out
+    if out is None:
+        return found
+    m.each(lambda array: arrays.store_output(m, array, found), out)
+    return out
+
+
+def _check_type(function: Any, kind: Any, *blocks: v.Block) -> None:
+    """A ufunc's `dtype` is that of its result, which is not always the one that it computes in."""
+    arrays.on_samples(function, *blocks, dtype=kind)
+    if kind is np.bool_:
+        raise v.Unsupported("the argument dtype=bool is not supported", "use astype()")
 
 
 def _cast(kind: Any, m: Machine, value: Any = 0) -> Any:
-    return m.each(lambda found: arrays.result(m, found.nodes, kind), arrays.block(m, value, kind))
+    def finish(found: v.Block) -> Any:
+        return arrays.result(m, arrays.converted(m, found, kind).nodes, kind)
+
+    return m.each(finish, arrays.block(m, value, None if v.is_number(value) else kind))
+
+
+def _is_scalar(m: Machine, element: Any) -> bool:
+    return issubclass(v.type_of(element), (int, float, str, bytes, np.generic))
+
+
+def _error_state(m: Machine, **settings: Any) -> Any:
+    if any(each not in ("ignore", "warn", "print") for each in settings.values()):
+        raise v.Unsupported("NumPy is told to raise on errors", "test the numbers with `if`")
+    return np.errstate
+
+
+def _valid_where(m: Machine, array: v.Array, flags: v.Array, doubt: str) -> v.Array:
+    made = m.array(arrays.block(m, array).nodes, array.type)
+    made.cell.valid = tuple(arrays.block(m, flags).nodes.flat)
+    made.cell.doubt = doubt
+    return made
+
+
+def _flat(m: Machine, a: Any) -> Any:
+    """NumPy's `flat` writes to the array even where `ravel` copies it, so a copy cannot be written."""
+    line = m.call(np.ravel, a)
+    if isinstance(a, v.Array) and line.cell is a.cell:
+        return line
+    return dataclasses.replace(line, positions=np.broadcast_to(line.positions, line.positions.shape))
 
 
 def _item(m: Machine, a: Any, *place: Any) -> Any:
@@ -181,10 +255,12 @@ def _fact(function: Any, m: Machine, a: Any, *arguments: Any) -> Any:
 def from_real(m: Machine, value: Any) -> Any:
     """The traced value for a real one that nothing else refers to."""
     if isinstance(value, np.ndarray) and value.dtype.type in v.NUMBERS:
-        return m.array(v.elementwise(m.graph.constant, value), value.dtype.type)
+        return m.array(v.elementwise(functools.partial(v.constant, m.graph), value), value.dtype.type)
     if isinstance(value, (np.ndindex, itertools.combinations, itertools.permutations, list, tuple)):
         parts = tuple(from_real(m, part) for part in value)
-        return m.container(parts) if isinstance(value, list) else parts
+        if isinstance(value, (list, tuple)):
+            return m.container(parts) if isinstance(value, list) else parts
+        return m.iterator(lambda: parts)
     if not sequences.is_constant(value):
         raise v.Unsupported(
             f"values of the type {getattr(value, 'dtype', type(value).__name__)} are not supported"
@@ -227,16 +303,19 @@ INTRINSICS: dict[Any, Any] = {
     **{kind: functools.partial(_cast, kind) for kind in v.NUMBERS if issubclass(kind, np.generic)},
     **{each: functools.partial(_filled, each is np.ones) for each in _named("zeros ones empty")},
     **dict.fromkeys(_named("zeros_like empty_like"), lambda m, a, dtype=None: _full_like(m, a, 0, dtype)),
-    **dict.fromkeys(_named("asarray asanyarray ascontiguousarray"), _as_array),
-    **dict.fromkeys(_named("array copy"), _array),
+    **dict.fromkeys(_named("asarray asanyarray"), _as_array),
+    np.ascontiguousarray: _contiguous,
+    np.array: _array,
+    np.copy: lambda m, a: _array(m, a),
     **dict.fromkeys(_named("round around"), _round),
     np.ones_like: lambda m, a, dtype=None: _full_like(m, a, 1, dtype),
     np.full: _full,
     np.full_like: _full_like,
     np.choose: _choose,
-    np.append: lambda m, arr, values, axis=None: _joined(np.concatenate, m, (arr, values), axis),
-    np.isscalar: lambda m, value: v.is_number(value),
-    np.errstate: lambda m, **_: np.errstate,
+    np.append: _append,
+    np.isscalar: _is_scalar,
+    np.errstate: _error_state,
+    numpy_prelude.valid_where: _valid_where,
 }
 AS_NAMED = _named("where argwhere nonzero flatnonzero count_nonzero clip mean argmax argmin argsort diff")
 AS_NAMED += _named("outer cross interp searchsorted array_equal isclose allclose")
@@ -252,18 +331,15 @@ REWRITTEN: dict[Any, Any] = {
 }
 PURE = _named("arange linspace eye identity tril triu meshgrid unique median percentile ndindex dtype")
 PURE += _named("can_cast issubdtype broadcast_shapes") + _named("cholesky pinv det matrix_power", np.linalg)
-AS_METHODS = "sum prod max min any all cumsum mean var std argmax argmin argsort clip dot round nonzero copy"
+AS_METHODS = "sum prod max min any all cumsum mean var std argmax argmin argsort dot round nonzero copy"
 METHODS: dict[str, Any] = {
     **{name: getattr(np, name) for name in f"{AS_METHODS} ravel squeeze swapaxes repeat diagonal".split()},
     **{
         name: v.Intrinsic(functools.partial(_rearranged, getattr(np.ndarray, name)))
         for name in ("reshape", "flatten", "transpose")
     },
-    "astype": v.Intrinsic(
-        lambda m, a, dtype, copy=True: (
-            _array(m, a, dtype, copy) if isinstance(a, v.Array) else _cast(_type(dtype), m, a)
-        )
-    ),
+    "astype": v.Intrinsic(_as_type),
+    "clip": numpy_prelude.clip_method,
     "item": v.Intrinsic(_item),
     "sort": numpy_prelude.sort_in_place,
     "fill": numpy_prelude.fill,
@@ -276,7 +352,7 @@ def attribute(m: Machine, a: Any, name: str) -> Any:
     if name in ("shape", "ndim", "size", "dtype"):
         return _fact(getattr, m, a, name)
     if name in ("T", "flat"):
-        return m.call(np.transpose if name == "T" else np.ravel, a)
+        return m.call(np.transpose, a) if name == "T" else _flat(m, a)
     if name == "copy" and not isinstance(a, v.Array):
         return v.Bound(v.type_of(a), a)
     return v.Bound(METHODS[name], a) if name in METHODS else v.UNSET

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.simulators.compiled.library import arrays, prelude, sequences
-from stepswarm.envs.simulators.compiled.library.numbers import as_number, calculate
+from stepswarm.envs.simulators.compiled.library.numbers import as_number, calculate, node_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
@@ -57,6 +57,8 @@ def operate(name: str, m: Machine, *values: Any) -> Any:
 def _on_arrays(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
     if name == "matmul":
         return m.call(np.matmul, *values)
+    if name == "pow" and isinstance(values[0], v.Array) and values[0].type is np.bool_:
+        raise v.Unsupported("an array of booleans is raised to a power", "convert it with astype()")
     return arrays.ufunc(m, getattr(np, UFUNCS[name]), UFUNCS[name], *values)
 
 
@@ -73,9 +75,9 @@ def _operate(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
             raise TEXT.reason
         return TEXT
     kinds = [v.type_of(each) for each in values]
-    if np.ndarray in kinds or (
-        any(issubclass(kind, np.generic) for kind in kinds) and any(map(_family, values))
-    ):
+    # One of NumPy's numbers takes a list for an array, but leaves `*` to the list.
+    has_numpy_number = any(issubclass(kind, np.generic) for kind in kinds)
+    if np.ndarray in kinds or (has_numpy_number and any(map(_family, values)) and name != "mul"):
         return _on_arrays(m, name, values)
     families = [_family(each) for each in values]
     if name in ("eq", "ne"):
@@ -116,10 +118,17 @@ def _on_objects(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
     reflected = f"__{MIRRORED.get(name, f'r{name}')}__"
     for own, method, others in ((first, f"__{name}__", values[1:]), (last, reflected, values[:1])):
         if isinstance(own, v.Object) and getattr(own.type, method, None) is not getattr(object, method, None):
-            return m.call(m.attribute(own, method), *others)
+            return m.each(_implemented, m.call(m.attribute(own, method), *others))
     if name in ("eq", "ne"):
         return first is last if name == "eq" else negate(m, operate("eq", m, *values))
     raise v.refusal(f"the operator {name} on a", *values)
+
+
+def _implemented(value: Any) -> Any:
+    """Python would go on to the other operand's method."""
+    if value is NotImplemented:
+        raise v.Raised(BaseException)
+    return value
 
 
 def _is_generated(method: Any) -> bool:
@@ -131,16 +140,7 @@ def operate_in_place(name: str, m: Machine, target: Any, value: Any) -> Any:
 
     def change(target: Any) -> Any:
         if isinstance(target, v.Array):
-            new = operate(name, m, target, value)
-            m.each(
-                lambda new: v.really(
-                    np.copyto,
-                    np.zeros(1, target.type),
-                    np.zeros(1, new.type if hasattr(new, "type") else type(new)),
-                ),
-                new,
-            )
-            arrays.set_item(m, target, ..., new)
+            arrays.store_output(m, target, operate(name, m, target, value))
         elif isinstance(target, v.Object) and hasattr(target.type, f"__i{name}__"):
             return m.call(m.attribute(target, f"__i{name}__"), value)
         elif isinstance(target, v.Container):
@@ -172,6 +172,16 @@ def are_identical(m: Machine, first: Any, second: Any) -> Any:
     return m.each(decide, first, second)
 
 
+def matches(m: Machine, first: Any, second: Any) -> Any:
+    """`first is second or first == second`, as containers compare items. Numbers have no identity here."""
+    if first is second and isinstance(first, (v.Array, v.Container, v.Object)):
+        return True
+    if all(v.is_number(each) and v.type_of(each) in v.FLOATS for each in (first, second)):
+        left, right = node_of(m, first), node_of(m, second)
+        m.require(left.equals(left) | right.equals(right), "NaN is compared with NaN in a container")
+    return v.scalar(sequences.truth(m, operate("eq", m, first, second)), bool)
+
+
 def contains(m: Machine, values: Any, wanted: Any) -> Any:
     def decide(values: Any) -> Any:
         if isinstance(values, v.Object) and hasattr(values.type, "__contains__"):
@@ -180,6 +190,8 @@ def contains(m: Machine, values: Any, wanted: Any) -> Any:
             return v.really(operator.contains, values, wanted)
         if isinstance(values, str):
             return m.each(lambda part: v.really(operator.contains, values, sequences.key_of(m, part)), wanted)
+        if isinstance(values, frozenset) or v.type_of(values) in DICTS:
+            sequences.require_hashable(wanted)
         return m.call(prelude.contains, values, wanted)
 
     return m.each(decide, values)

@@ -16,20 +16,24 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.reach import attributes_of
-from stepswarm.envs.simulators.compiled.library import arrays, numbers, operators, prelude, sequences
+from stepswarm.envs.simulators.compiled.library import arrays, draws, frames, numbers, operators, prelude, sequences
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import LIBRARY
 from stepswarm.envs.simulators.compiled.symbolic.layouts import nodes_of
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 
+DATA_CLASSES = {*v.NUMBERS, np.integer, np.floating, np.generic, np.ndarray, str, tuple, list, dict, slice}
 
-def single(m: Machine, value: Any) -> Any:
-    """A number; or the only element of an array."""
+
+def single(m: Machine, function: Any, value: Any) -> Any:
+    """A number; or the only element of an array. It raises if `function` takes no value of that type."""
+    if isinstance(value, (v.Array, v.Scalar)):
+        arrays.on_samples(function, value)
     return arrays.only_element(m, value) if isinstance(value, v.Array) else numbers.as_number(value)
 
 
 def _cast(kind: type, m: Machine, value: Any = 0) -> Any:
-    if isinstance(value := single(m, value), v.Object):
+    if isinstance(value := single(m, kind, value), v.Object):
         return m.call(m.attribute(value, f"__{kind.__name__}__"))
     if not (v.is_number(value) or sequences.is_constant(value)):
         raise v.refusal(f"{kind.__name__}() of a", value)
@@ -37,31 +41,38 @@ def _cast(kind: type, m: Machine, value: Any = 0) -> Any:
 
 
 def _math(function: Any, name: str, m: Machine, *values: Any) -> Any:
+    if any(isinstance(value, (str, bytes)) for value in values):
+        raise v.Raised(TypeError)
     floats = [m.call(float, value) for value in values]
     if name == "log" and len(floats) == 2:
         return operators.operate("truediv", m, *(m.call(math.log, each) for each in floats))
     if name == "hypot" and len(floats) != 2:
-        return m.call(float, m.call(np.linalg.norm, tuple(floats)))
+        return m.call(prelude.length_of, *floats)
     return numbers.calculate(m, function, name, *floats)
 
 
 def _round(m: Machine, number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return _whole("rint", m, number)
-    digits, kind = arrays.concrete(m, ndigits), v.type_of(number)
+        return _whole(round, "rint", m, number)
+    if not v.is_number(number):
+        raise v.refusal("round() of a", number)
+    digits = arrays.concrete(m, ndigits)
+    sample = arrays.on_samples(round, number, digits)
     if not isinstance(number, v.Scalar):
-        return v.really(round, number, digits) if v.is_number(number) else m.call(np.round, number, digits)
-    node = numbers.rounded(number.node, digits, is_exact=kind is float)
-    return v.scalar(numbers.convert(node, float, kind), kind)
+        return sample
+    return v.scalar(numbers.rounded(m, number.node, int(digits), type(sample)), type(sample))
 
 
-def _whole(name: str, m: Machine, value: Any) -> Any:
-    node = numbers.node_of(m, single(m, value)).apply(name)
-    return numbers.cast(m, v.scalar(node, float), int)
+def _whole(function: Any, name: str, m: Machine, value: Any) -> Any:
+    value = single(m, function, value)
+    if v.is_number(value) and not isinstance(value, v.Scalar):
+        return v.really(function, value)
+    node = numbers.node_of(m, value)
+    return numbers.cast(m, v.scalar(node.apply(name), float) if value.type in v.FLOATS else value, int)
 
 
 def _range(m: Machine, *bounds: Any) -> Any:
-    bounds = tuple(single(m, each) for each in bounds)
+    bounds = tuple(single(m, operator.index, each) for each in bounds)
     if any(v.type_of(each) in v.FLOATS for each in bounds):
         raise v.Raised(TypeError)
     if not any(isinstance(each, v.Scalar) for each in bounds):
@@ -74,7 +85,7 @@ def _lazily(function: Any, m: Machine, *sources: Any, **keywords: Any) -> v.Lazy
     """An iterator over `function(*sources)`, for a function that only moves items about."""
     fixed = {name: arrays.concrete(m, value) for name, value in keywords.items()}
     for source in sources:
-        if isinstance(source, v.Lazy) and source.used is not None:
+        if _is_iterator(source):
             sequences.items(m, dataclasses.replace(source, items=tuple))  # It is used up from here on.
 
     def items() -> Any:
@@ -84,7 +95,25 @@ def _lazily(function: Any, m: Machine, *sources: Any, **keywords: Any) -> v.Lazy
     return m.iterator(items)
 
 
+def _is_iterator(value: Any) -> bool:
+    return isinstance(value, v.Lazy) and value.used is not None
+
+
+def _reversed(m: Machine, sequence: Any) -> v.Lazy:
+    if _is_iterator(sequence) or isinstance(sequence, frozenset):
+        raise v.Raised(TypeError)
+    return _lazily(reversed, m, sequence)
+
+
+def _next(m: Machine, iterator: Any, *default: Any) -> Any:
+    if not _is_iterator(iterator):
+        raise v.refusal("next() of a", iterator)
+    return m.call(prelude.first_of, iterator, *default)
+
+
 def _enumerate(m: Machine, iterable: Any, start: Any = 0) -> v.Lazy:
+    start = numbers.cast(m, single(m, operator.index, start), int)
+
     def number(content: tuple[Any, ...]) -> Any:
         return [(operators.operate("add", m, start, place), item) for place, item in enumerate(content)]
 
@@ -104,11 +133,31 @@ def _is_instance(m: Machine, value: Any, kinds: Any) -> bool:
     is_float = isinstance(value, v.Scalar) and value.type in (float, np.float64)
     if is_float and issubclass(int, kinds) != issubclass(float, kinds):
         raise v.Unsupported("it asks whether a number is an int or a float", "convert it with float()")
-    return issubclass(v.type_of(value), kinds)
+    kind = v.type_of(value)
+    if isinstance(value, v.Object) and kind.__module__ in (draws.__name__, frames.__name__):
+        raise v.Unsupported("it asks for the class of a table or a random generator")
+    # Sets are traced as frozen sets, and functions and iterators as classes of the tracer.
+    is_disguised = kind is frozenset or kind.__module__.startswith(__name__.rsplit(".", 2)[0])
+    classes = kinds if isinstance(kinds, tuple) else (kinds,)
+    if is_disguised and not set(classes) <= DATA_CLASSES:
+        raise v.Unsupported("it asks for the class of a set, a function or an iterator")
+    return issubclass(kind, kinds)
+
+
+def _is_callable(m: Machine, value: Any) -> bool:
+    kind = v.type_of(value)
+    if isinstance(value, (v.Array, v.Container, v.Lazy, v.Object, v.Record, v.Scalar)):
+        return any("__call__" in vars(base) for base in kind.__mro__)
+    return callable(value) or not (sequences.is_constant(value) or type(value) is tuple)
+
+
+def _approximately(m: Machine, value: Any) -> Any:
+    m.is_exact = False
+    return value
 
 
 def _type(m: Machine, value: Any) -> Any:
-    _is_instance(m, value, int)
+    _is_instance(m, value, (int, set))
     return v.type_of(value)
 
 
@@ -120,11 +169,20 @@ def _hasattr(m: Machine, owner: Any, name: str) -> Any:
     return operators.negate(m, operators.are_identical(m, _getattr(m, owner, name, _hasattr), _hasattr))
 
 
-def duplicate(is_deep: bool, m: Machine, value: Any) -> Any:
-    """`copy.copy` or `copy.deepcopy`, for a value that holds no part twice."""
-    part: Any = functools.partial(duplicate, True, m) if is_deep else lambda each: each
+def duplicate(copies: dict[int, Any] | None, m: Machine, value: Any) -> Any:
+    """`copy.copy`; or with the `copies` made so far by id, `copy.deepcopy`."""
     if isinstance(value, v.Union):
-        return m.each(functools.partial(duplicate, is_deep, m), value)
+        # A copy that one path has made does not exist on the others.
+        return m.each(lambda option: duplicate(None if copies is None else dict(copies), m, option), value)
+    if copies is None:
+        return _rebuilt(m, value, lambda each: each)
+    if id(value) not in copies:
+        # The original is kept, so that its id is not used again.
+        copies[id(value)] = value, _rebuilt(m, value, functools.partial(duplicate, copies, m))
+    return copies[id(value)][1]
+
+
+def _rebuilt(m: Machine, value: Any, part: Any) -> Any:
     if isinstance(value, v.Array):
         return m.array(nodes_of(m, value), value.type)
     if isinstance(value, v.Container):
@@ -160,12 +218,12 @@ MATH_NAMES |= {name: name for name in ("isnan", "isinf", "isfinite", "radians", 
 INTRINSICS: dict[Any, Any] = {
     **{kind: functools.partial(_cast, kind) for kind in (int, float)},
     **{getattr(math, name): functools.partial(_math, getattr(math, name), name) for name in MATH_NAMES},
-    **{getattr(math, name): functools.partial(_whole, name) for name in ("floor", "ceil", "trunc")},
+    **{getattr(math, name): functools.partial(_whole, getattr(math, name), name) for name in ("floor", "ceil", "trunc")},
     **{
         getattr(operator, f"__{name}__"): functools.partial(operators.operate, name)
         for name in operators.UFUNCS
     },
-    **{each: functools.partial(_lazily, each) for each in (zip, reversed, iter)},
+    **{each: functools.partial(_lazily, each) for each in (zip, iter)},
     **{
         each: functools.partial(_lazily, each)
         for each in (itertools.product, itertools.chain, itertools.pairwise)
@@ -178,6 +236,8 @@ INTRINSICS: dict[Any, Any] = {
     len: sequences.length,
     range: _range,
     enumerate: _enumerate,
+    reversed: _reversed,
+    next: _next,
     slice: lambda m, *bounds: v.Record(
         slice, ((None, *bounds, None) if len(bounds) == 1 else (*bounds, None)[:3])
     ),
@@ -188,23 +248,23 @@ INTRINSICS: dict[Any, Any] = {
     frozenset: _set,
     isinstance: _is_instance,
     type: _type,
-    callable: lambda m, value: isinstance(value, (v.Function, v.Bound)) or callable(value),
+    callable: _is_callable,
     getattr: _getattr,
     hasattr: _hasattr,
     str: _text,
     repr: lambda m, value: operators.TEXT,
     format: lambda m, *values: operators.TEXT,
-    copy.copy: functools.partial(duplicate, False),
-    copy.deepcopy: functools.partial(duplicate, True),
+    copy.copy: functools.partial(duplicate, None),
+    copy.deepcopy: lambda m, value: duplicate({}, m, value),
     dataclasses.replace: _replace,
     warnings.catch_warnings: lambda m: np.errstate,
     typing.cast: lambda m, kind, value: value,
+    prelude.matches: operators.matches,
+    prelude.approximately: _approximately,
 }
 QUIET = (
     print,
     warnings.warn,
-    warnings.filterwarnings,
-    warnings.simplefilter,
     gym.logger.warn,
     logging.debug,
     logging.info,
@@ -213,18 +273,18 @@ QUIET = (
 )
 REWRITTEN: dict[Any, Any] = {
     **dict.fromkeys(QUIET, prelude.nothing),
+    **dict.fromkeys((warnings.filterwarnings, warnings.simplefilter), prelude.filter_warnings),
     **dict.fromkeys((dict, OrderedDict), prelude.new_dict),
     min: prelude.smallest,
     max: prelude.largest,
     sum: prelude.total,
     any: prelude.any_of,
     all: prelude.all_of,
-    next: prelude.first_of,
     map: prelude.mapped,
     filter: prelude.filtered,
     sorted: prelude.ordered,
     divmod: prelude.quotient_and_rest,
-    math.fsum: prelude.total,
+    math.fsum: prelude.exact_total,
     math.prod: prelude.product,
     math.isclose: prelude.is_near,
     math.dist: prelude.distance,

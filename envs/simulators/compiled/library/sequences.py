@@ -129,10 +129,18 @@ def key_of(m: Machine, key: Any) -> Hashable:
     return constant
 
 
+def require_hashable(key: Any) -> None:
+    if isinstance(key, (v.Array, v.Container)):
+        raise v.Raised(TypeError)
+    for part in key if type(key) is tuple else ():
+        require_hashable(part)
+
+
 def _find(m: Machine, keys: tuple[Any, ...], key: Any) -> Any:
     """The place of `key` among `keys`, or -1."""
     if is_constant(key):
         return keys.index(key) if key in keys else -1
+    require_hashable(key)
     place: Any = -1
     for number, other in enumerate(keys):
         place = v.merge(truth(m, m.call(operator.eq, key, other)), number, place)
@@ -141,6 +149,8 @@ def _find(m: Machine, keys: tuple[Any, ...], key: Any) -> Any:
 
 def _index(m: Machine, index: Any, count: int) -> Any:
     """`index` as a constant, or as a node that is in range."""
+    if isinstance(index, (v.Array, v.Scalar)):
+        arrays.on_samples(operator.index, index)
     if isinstance(index, v.Array):
         index = arrays.only_element(m, index)
     if isinstance(index, v.Scalar):
@@ -180,6 +190,8 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
             return m.fork(node_of(m, place) < 0, _missing, lambda: _get(m, record.values, place))
 
         return m.each(look_up, m.get(owner.cell))
+    if isinstance(owner, (v.Lazy, frozenset)) or (kind is deque and v.type_of(key) is slice):
+        raise v.Raised(TypeError)
     if v.type_of(key) is not slice:
         return m.each(lambda content: _get(m, content, key), items(m, owner))
 
@@ -189,7 +201,9 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
         return arrays.each_slice(m, key, len(content), lambda span: v.really(content.__getitem__, span))
 
     found = m.each(cut, items(m, owner))
-    return m.container(found) if kind is list else m.each("".join, found) if kind is str else found
+    if kind in (str, bytes):
+        return m.each("".join if kind is str else bytes, found)
+    return m.container(found) if kind is list else found
 
 
 def _missing() -> None:
@@ -211,7 +225,9 @@ def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
 
         def replace(old: tuple[Any, ...], new: Any) -> None:
             change = functools.partial(_change, m, owner, old)
-            arrays.each_slice(m, key, len(old), lambda span: change("__setitem__", span, new))
+            name = "__delitem__" if value is v.UNSET else "__setitem__"
+            given = () if value is v.UNSET else (new,)
+            arrays.each_slice(m, key, len(old), lambda span: change(name, span, *given))
 
         m.each(replace, m.get(owner.cell), new)
     elif value is v.UNSET:

@@ -112,14 +112,15 @@ class Writer:
         return self.call(function, REALS, *((REALS, value) for value in values))
 
     def cosine_and_sine(self, angle: str) -> tuple[str, str]:
-        """Both, to within 1e-15: a Taylor series around the nearest quarter turn."""
+        """Both, to within 1e-15 for angles below 2^45: a Taylor series around the nearest quarter turn."""
         shifted = self.math("fma", angle, real(2 / math.pi), real(SHIFT))
         quarters = self.infix("fsub", shifted, real(SHIFT))
         rest = self.math("fma", quarters, real(-math.pi / 2), angle)
         rest = self.math("fma", quarters, real(-math.cos(math.pi / 2)), rest)
         square = self.infix("fmul", rest, rest)
         cosine = self.math("fma", square, self._polynomial(COSINE, square), real(1))
-        sine = self.math("fma", self.infix("fmul", rest, square), self._polynomial(SINE, square), rest)
+        # As a product, which keeps the sign of a zero.
+        sine = self.infix("fmul", rest, self.math("fma", square, self._polynomial(SINE, square), real(1)))
         bits = self.add(f"bitcast {REALS} {shifted} to {WORDS}")
         is_odd = self.infix("icmp slt", self.infix("shl", bits, word(63), WORDS), word(0), WORDS)
         results = []
@@ -141,7 +142,7 @@ class Writer:
         return values[0]
 
     def divide(self, top: str, bottom: str) -> tuple[str, str]:
-        """Python's `divmod`. The fused product keeps the remainder exact."""
+        """Python's `divmod`. The fused product keeps the remainder exact, for quotients below 2^52."""
         quotient = self.math("floor", self.infix("fdiv", top, bottom))
         rest = self.math("fma", self.add(f"fneg {REALS} {quotient}"), bottom, top)
         is_over = self.infix(

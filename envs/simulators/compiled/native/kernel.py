@@ -270,6 +270,8 @@ class KernelWriter(Writer):
             return self.add(f"fpext <{LANES} x float> {narrow} to {REALS}")
         if name == "residual":
             return self.math("fma", *values, self.add(f"fneg {REALS} {self.infix('fmul', *values)}"))
+        if name == "add_zero":
+            return self.infix("fadd", values[0], real(0))
         if name == "negative":
             return self.add(f"fneg {REALS} {values[0]}")
         return {"mix": self.mix, "same": str}[name](*values)  # type: ignore[operator,no-any-return]

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from stepswarm.envs.simulators.compiled.symbolic import ranges
+
 MAX_NODES = 40_000
 MAX_VALUES = 128  # A node with no more possible values than this has them listed.
 
@@ -19,7 +21,8 @@ def _named(names: str) -> dict[str, Callable[..., Any]]:
 LIBRARY = _named("exp expm1 log log1p log2 log10 tan sinh cosh tanh hypot cbrt fmod")  # By their names in C.
 LIBRARY |= _named("asin acos atan atan2 asinh acosh atanh")
 LIBRARY |= {"pow": np.power, "erf": special.erf, "erfc": special.erfc, "lgamma": special.gammaln}
-FLAGS = ("less", "at_most", "equal", "and", "or", "not")
+COMPARING = ("less", "at_most", "equal")
+FLAGS = (*COMPARING, "and", "or", "not")
 
 
 def _on_bits(function: Any) -> Callable[[Any, Any], Any]:
@@ -33,6 +36,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     **{"less": np.less, "at_most": np.less_equal, "equal": np.equal, "select": np.where},
     **{"and": np.logical_and, "or": np.logical_or, "not": np.logical_not},
     "single": np.float32,
+    "add_zero": lambda value: value + 0.0,
     **{"same": np.positive, "copysign": np.copysign, **LIBRARY},
 }
 
@@ -67,9 +71,10 @@ class Node:
         loop: The innermost loop on whose variables it depends.
         is_uniform: Whether it depends on parameters alone, and so is the same for all walkers.
         base, table: If it has few possible values: its value for each of those of `base`.
+        range: What else is known of its values.
     """
 
-    __slots__ = ("arguments", "base", "detail", "graph", "is_uniform", "loop", "number", "operation", "table")
+    __slots__ = ("arguments", "base", "detail", "graph", "is_uniform", "loop", "number", "operation", "range", "table")
 
     def __init__(self, graph: "Graph", operation: str, arguments: tuple["Node", ...], detail: Any) -> None:
         self.graph, self.operation, self.arguments, self.detail = graph, operation, arguments, detail
@@ -82,6 +87,10 @@ class Node:
         self.is_uniform: bool = is_pure and all(argument.is_uniform for argument in arguments)
         self.base: Node | None = None
         self.table: Any = np.array([detail]) if operation == "constant" else None
+        if operation == "constant":
+            self.range = ranges.of_values([detail])
+        else:
+            self.range = ranges.of_operation(operation, [argument.range for argument in arguments])
 
     @property
     def is_constant(self) -> bool:
@@ -89,8 +98,18 @@ class Node:
 
     def limit(self, values: Iterable[float]) -> "Node":
         """Declare all the values that it can have."""
-        self.base, self.table = self, np.array(list(values), dtype=np.float64)
+        return self.tabulate(self, np.array(list(values), dtype=np.float64))
+
+    def tabulate(self, base: "Node", table: Any) -> "Node":
+        """Declare its value for each of those of `base`."""
+        self.base = base
+        self.table = table
+        self.range = ranges.of_values(table.tolist())
         return self
+
+    def add_zero(self) -> "Node":
+        """Its sum with 0.0, which differs from it only for -0.0. `node + 0` ignores that difference."""
+        return self.apply("add_zero") if self.range.has_minus_zero else self
 
     def apply(self, operation: str, *others: "Node | float") -> "Node":
         return self.graph.apply(operation, self, *others)
@@ -110,7 +129,8 @@ class Node:
 
     def flag(self) -> "Node":
         """Whether it is not zero."""
-        return self if self.table is not None and {*self.table.tolist()} <= {0, 1} else ~self.equals(0)
+        is_flag = self.table is not None and {*self.table.tolist()} <= {0, 1}
+        return self if is_flag and not self.range.has_minus_zero else ~self.equals(0)
 
     def __add__(self, other: "Node | float") -> "Node":
         return self.apply("add", other)
@@ -197,6 +217,11 @@ class Graph:
             if first is neutral or first is second or (second.is_constant and second is not neutral):
                 return second
             return first if second is neutral or first.is_constant else None
+        if operation in COMPARING:
+            if operation == "equal" and first is others[0] and first.range.is_finite:
+                return true
+            holds = ranges.decide(operation, first.range, others[0].range)
+            return None if holds is None else self.constant(holds)
         if operation in ("not", "single") and first.operation == operation:
             return first.arguments[0] if operation == "not" else first
         if operation in ("add", "subtract", "multiply", "divide"):
@@ -213,13 +238,14 @@ class Graph:
             if len(bases) <= 1 or math.prod(map(len, tables)) <= 64 * MAX_VALUES:
                 grids = tables if len(bases) <= 1 else np.meshgrid(*tables, sparse=True)
                 table = fold(operation, *grids).ravel()
-            if table is not None and (not bases or (table == table[0]).all()):
+            # Bits are compared, since 0.0 and -0.0 are equal.
+            if table is not None and (not bases or table.tobytes() == table[:1].tobytes() * len(table)):
                 return self.constant(table[0])
         node = Node(self, operation, arguments, None)
         if table is not None and np.isfinite(table).all():
             if len(bases) == 1:
-                node.base, node.table = bases.pop(), table
-            elif len(values := np.unique(table)) <= MAX_VALUES:
+                node.tabulate(bases.pop(), table)
+            elif len(values := np.unique(table.view(np.int64)).view(np.float64)) <= MAX_VALUES:
                 node.limit(values)
         return node.limit((0, 1)) if node.table is None and operation in FLAGS else node
 

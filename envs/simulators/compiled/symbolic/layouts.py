@@ -16,6 +16,7 @@ from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED
 
 MOST_FORMS, MOST_ROWS = 24, 2048
 SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
@@ -24,6 +25,7 @@ CONSTANTS = (type(None), str, bytes, frozenset, range, enum.Enum, type, np.dtype
 LIBRARIES = frozenset(
     {"jax", "matplotlib", "networkx", "numba", "numpy", "pandas", "scipy", "sklearn", "torch"}
 )
+LONG_INTEGERS = (int, np.int64, np.uint64)
 FIXED_SIZE = "give it a fixed size, as with an array or a deque with maxlen"
 NUMBER, NODE, CONSTANT, TUPLE, ARRAY, CONTAINER, OBJECT = range(7)
 
@@ -88,9 +90,24 @@ def is_traceable(kind: Any) -> bool:
     return not (is_native or is_foreign or isinstance(kind.__getattribute__, types.FunctionType))
 
 
+def is_too_large(value: Any) -> bool:
+    """Whether it is a whole number, or an array of them, that the state and the parameters cannot hold."""
+    if type(value) is np.ndarray:
+        if value.dtype.type not in LONG_INTEGERS or value.size == 0:
+            return False
+        return bool(value.max() >= MOST_STORED or value.min() <= -MOST_STORED)
+    return type(value) in LONG_INTEGERS and abs(int(value)) >= MOST_STORED
+
+
+def refuse_too_large(value: Any) -> None:
+    if is_too_large(value):
+        raise v.Unsupported("it holds a whole number past 2**44", "count from a nearer origin, or use floats")
+
+
 def _split_real(value: Any) -> tuple[Form, Any]:
     """A real value's form, with no parts yet; and its parts."""
     kind: Any = type(value)
+    refuse_too_large(value)
     if kind in v.NUMBERS:
         return Form(NUMBER, kind), ()
     if kind is np.ndarray and value.dtype.type in v.NUMBERS:
@@ -118,7 +135,7 @@ def layout_of_real(value: Any) -> Layout:
 def read(layout: Layout, value: Any, rows: list[Any], holders: list[int]) -> None:
     """Append a real value's numbers to `rows`, and the ids of its mutable parts to `holders`."""
     form, kind = layout.forms[0], type(value)
-    if kind is form.type and form.kind == NUMBER and len(layout.forms) == 1:
+    if kind is form.type and form.kind == NUMBER and len(layout.forms) == 1 and not is_too_large(value):
         rows.append(value)
         return
     try:
@@ -189,7 +206,7 @@ class Packer:
             return m.each(lambda option: self._split(option, take), value)
         if isinstance(value, Node) or v.is_number(value):
             form = Form(NODE, None) if isinstance(value, Node) else Form(NUMBER, v.type_of(value))
-            return take(form, [m.graph.constant(getattr(value, "node", value))])
+            return take(form, [v.constant(m.graph, getattr(value, "node", value))])
         if type(value) is tuple or isinstance(value, v.Record):
             return take(Form(TUPLE, v.type_of(value)), getattr(value, "values", value))
         holder = value.cell if isinstance(value, (v.Array, v.Container)) else value
@@ -232,6 +249,9 @@ class Packer:
             has_parts = form.kind not in (NUMBER, NODE, ARRAY)
             label = layout.labels[form._replace(parts=tuple(parts) if has_parts else ()).head]
             nodes = [graph.constant(label)] * (len(layout.forms) > 1) + ([] if has_parts else parts)
+            if not has_parts and form.type in LONG_INTEGERS and not self._older:
+                for node in (node for node in parts if node.range.magnitude > MOST_STORED):
+                    self._machine.require_below(node, MOST_STORED)
             start = len(self.holders)
             for part, each in zip(layout.forms[label].parts, parts, strict=False):
                 stop = len(self.holders)
@@ -276,7 +296,7 @@ def nodes_of(m: Machine, array: v.Array) -> Any:
     if array.positions.size > 16 * MOST_ROWS:
         raise v.Unsupported("it computes on a whole large array", "read only the entries that the step needs")
 
-    def element(position: int) -> Node:
+    def element(content: Any, position: int) -> Node:
         if isinstance(content, v.Span):
             return m.load(content.start + position if shift is None else shift + (content.start + position))
         if shift is None:
@@ -284,5 +304,8 @@ def nodes_of(m: Machine, array: v.Array) -> Any:
             return node
         return m.pick(shift, {each: content[position + each] for each in array.shifts})
 
-    nodes = v.elementwise(lambda position: element(int(position)), array.positions)
+    if array.cell.valid:
+        flags = (element(array.cell.valid, int(position)).flag() for position in array.positions.flat)
+        m.require(m.graph.all(flags), array.cell.doubt)
+    nodes = v.elementwise(lambda position: element(content, int(position)), array.positions)
     return v.elementwise(Node.flag, nodes) if array.type is np.bool_ else nodes

@@ -1,6 +1,7 @@
 """Following all paths through a step at once: forking at a test, and merging where the paths meet."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from array import array as numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -165,6 +166,10 @@ class Machine(ABC):
         else:
             self.fault = fails.select(code, self.fault)
 
+    def require_below(self, node: Node, limit: float) -> None:
+        """For a whole number, or one that is about to become whole."""
+        self.require(abs(node) < limit, f"a whole number passes 2**{math.log2(limit):.0f}, or is not finite")
+
     def fail(self, why: str) -> None:
         """End this path."""
         self.require(self.graph.false, why)
@@ -214,7 +219,7 @@ class Machine(ABC):
             try:
                 value = run()
             except Raised as error:
-                self.fail(f"the step raises {error.kind.__name__}")
+                self.fail(f"the step raises {error.name}")
             except Unsupported as error:
                 # Code that the parameters have turned off need not be compiled.
                 if not (test.is_uniform and not evaluate(test, self.memory)):
@@ -259,7 +264,7 @@ class Machine(ABC):
         except Raised as error:
             if not exits:
                 raise
-            self.fail(f"the step raises {error.kind.__name__}")
+            self.fail(f"the step raises {error.name}")
         finally:
             self.n_exits -= len(exits)
         ends = exits + ([] if self.state is None else [(self.state, None)])

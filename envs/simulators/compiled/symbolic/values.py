@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.simulators.compiled.symbolic.graph import Node
+from stepswarm.envs.simulators.compiled.symbolic.graph import Graph, Node
+from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_WHOLE
 
 Place = tuple[Any, ...]  # A root, and the steps from there to a value of the live env.
 UNSET, UNREAD = type("Unset", (), {})(), type("Unread", (), {})()
-INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32)
+INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 WIDE = (bool, int, np.int64, float, np.float64)  # Of two that merge, the later one serves for both.
 NUMBERS = frozenset({*WIDE, *INTEGERS, np.bool_, np.float32})
 FLOATS = (float, np.float32, np.float64)
@@ -34,10 +35,11 @@ class Unsupported(Exception):
 
 
 class Raised(Exception):
-    """The traced code raises `kind` here."""
+    """The traced code raises here. No traced handler catches the `kind` BaseException, which means any."""
 
     def __init__(self, kind: type[BaseException]) -> None:
         self.kind = kind
+        self.name = "an error" if kind is BaseException else kind.__name__
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,7 @@ class Cell:
         birth: The bit of the path that made it. Other paths cannot see it.
         place, load: Where a part of the live env lies, and a function that gives `initial` when it is needed.
         owner: The place of the state that it is a part of.
+        valid, doubt: For an array, a flag for each element, which fails the step with `doubt` if it is read.
     """
 
     initial: Any = UNSET
@@ -95,6 +98,8 @@ class Cell:
     load: Callable[[], Any] | None = None
     owner: Place | None = None
     is_local: bool = False
+    valid: tuple[Node, ...] = ()
+    doubt: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,6 +206,13 @@ def is_number(value: Any) -> bool:
     return type(value) in NUMBERS or type(value) is Scalar
 
 
+def constant(graph: Graph, number: Any) -> Node:
+    """The node for a real number."""
+    if isinstance(number, (int, np.integer)) and abs(int(number)) > MOST_WHOLE:
+        raise Unsupported("a whole number is too large", "keep whole numbers below 2**52")
+    return graph.constant(number)
+
+
 def type_of(value: Any) -> Any:
     """The class that Python would report."""
     if isinstance(value, (Scalar, Container, Object)):
@@ -245,7 +257,7 @@ def merge(test: Node, yes: Any, no: Any) -> Any:
     if isinstance(yes, Union) or isinstance(no, Union) or likeness(yes) != likeness(no):
         return _unite(test, yes, no)
     if is_number(yes):
-        node = test.select(*(each.node if isinstance(each, Scalar) else float(each) for each in (yes, no)))
+        node = test.select(*(constant(test.graph, getattr(each, "node", each)) for each in (yes, no)))
         return scalar(node, joined_type(type_of(yes), type_of(no)))
     if isinstance(yes, tuple):
         return tuple(merge(test, *pair) for pair in zip(yes, no, strict=True))
@@ -278,9 +290,17 @@ def scalar(node: Node, kind: Any) -> Any:
     """A plain number, if `node` is constant."""
     if isinstance(kind, Labels):
         return kind.texts[int(node.detail)] if node.is_constant else Union(node, dict(enumerate(kind.texts)))
-    if node.is_constant and (kind in FLOATS or abs(node.detail) < 2**53):
-        return kind(node.detail)
+    if node.is_constant and (kind in FLOATS or _is_in_range(node.detail, kind)):
+        with np.errstate(over="ignore"):
+            return kind(node.detail)
     return Scalar(node, kind)
+
+
+def _is_in_range(number: float, kind: Any) -> bool:
+    """It is not, only on a path that has failed."""
+    if kind in INTEGERS and not np.iinfo(kind).min <= number <= np.iinfo(kind).max:
+        return False
+    return abs(number) <= MOST_WHOLE
 
 
 def elementwise(function: Callable[..., Any], *arrays: Any) -> Any:

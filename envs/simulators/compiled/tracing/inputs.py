@@ -54,6 +54,13 @@ def _numbered(table: Any) -> Any:
     return sys.modules["pandas"].RangeIndex(len(table))
 
 
+def _column(table: Any, name: Any) -> Any:
+    """As NumPy's array; or as pandas' own, which is not read, if NumPy's would turn `pd.NA` into NaN."""
+    column = table if name is None else table[name]
+    has_gaps = not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf" and column.hasnans
+    return column.array if has_gaps else column.to_numpy()
+
+
 STEPS: dict[str, Any] = {
     "attribute": lambda owner, name: owner.__dict__.get(name, v.UNSET),
     "slot": lambda owner, name: attributes_of(owner).get(name, v.UNSET),
@@ -64,7 +71,7 @@ STEPS: dict[str, Any] = {
     "closure": _closure,
     "special": getattr,
     "columns": lambda table, _: (*getattr(table, "columns", ()), table.index.equals(_numbered(table))),
-    "column": lambda table, name: (table if name is None else table[name]).to_numpy(),
+    "column": _column,
     "content": lambda owner, _: owner,
 }
 
@@ -102,7 +109,8 @@ class Reader(NamedTuple):
         for parent, step, key, check, detail in self.reads:
             values.append(value := key if step is None else step(values[parent], key))
             if check == NUMBER:
-                if not (fits := type(value) is detail[0] or (detail[0] is float and type(value) is int)):
+                fits = type(value) is detail[0] or (detail[0] is float and type(value) is int)
+                if not fits or layouts.is_too_large(value):
                     raise Mismatch
                 memory[detail[1]] = value
             elif check == SAME:
@@ -138,9 +146,13 @@ def _fits(check: int, value: Any, detail: Any, values: list[Any], stack: Stack, 
         return type(value) is np.ndarray and (value.shape, value.dtype) == detail
     if check == NUMBERS:
         kind, start, count = detail
-        if fits := kind is None or (len(value) == count and {*map(type, value)} == {kind}):
-            memory[start : start + count] = value.ravel() if kind is None else list(value)
-        return fits
+        if kind is None:
+            memory[start : start + count] = value.ravel()
+            return not layouts.is_too_large(value)
+        if len(value) != count or {*map(type, value)} != {kind}:
+            return False
+        memory[start : start + count] = list(value)
+        return not _has_too_large(value, kind)
     if check in (LENGTH, KEYS):
         return (
             (type(value), len(value) if check == LENGTH else tuple(value)) == detail
@@ -150,6 +162,10 @@ def _fits(check: int, value: Any, detail: Any, values: list[Any], stack: Stack, 
     if check == LAYER:
         return _position(stack, value) == detail
     return check == ANY or (value is values[detail] if check == ALIAS else isinstance(value, detail))
+
+
+def _has_too_large(numbers: Any, kind: type) -> bool:
+    return kind not in v.FLOATS and (layouts.is_too_large(min(numbers)) or layouts.is_too_large(max(numbers)))
 
 
 def _position(stack: Stack, value: Any) -> int | None:
@@ -176,6 +192,10 @@ def draws_for(value: Any) -> Any:
             if hasattr(ours, value.__name__):
                 return v.Bound(getattr(ours, value.__name__), v.Object(ours))
     return None
+
+
+def _instance(kind: type, **attributes: Any) -> v.Object:
+    return v.Object(kind, cells={name: v.Cell(value) for name, value in attributes.items()})
 
 
 class Inputs:
@@ -249,7 +269,10 @@ class Inputs:
         kind: Any = type(real)
         if place[-1] == CONTENT:
             return self._read_content(place, real)
-        if kind in v.NUMBERS and (kind in v.FLOATS or abs(int(real)) < 2**53):
+        if kind in v.NUMBERS and layouts.is_too_large(real):
+            self._note(place, EQUAL, real)
+            return real
+        if kind in v.NUMBERS:
             self._note(place, NUMBER, (kind, start := self._store([real])))
             return v.Scalar(m.load(start).flag() if kind in (bool, np.bool_) else m.load(start), kind)
         if (position := _position(self._stack, real)) is not None:
@@ -323,14 +346,20 @@ class Inputs:
         if not (is_numbered and is_constant(labels) and len(set(names)) == len(names)):
             return v.Opaque(v.Unsupported("a table has an index of its own", "call reset_index()"))
         arrays = tuple(self.value((*place, ("column", name))) for name in ([None] if is_series else names))
-        given = (
-            {"values": arrays[0], "iat": arrays[0]} if is_series else {"names": (*names,), "arrays": arrays}
+        if is_series:
+            return _instance(frames.Series, values=arrays[0], _first=0)
+        kinds = [each.type if isinstance(each, v.Array) else None for each in arrays]
+        are_numbers = all(kind in (*v.FLOATS, *v.INTEGERS) for kind in kinds)
+        row_type = np.result_type(*kinds).type if kinds and are_numbers else None
+        # A column of floats is preferred, since whole numbers may be too large to read.
+        counted = max(range(len(kinds)), key=lambda at: (kinds[at] in v.FLOATS, kinds[at] is not None), default=0)
+        return _instance(
+            frames.Frame, _names=tuple(names), _arrays=arrays, _first=0, _row_type=row_type, _counted=counted
         )
-        cells = {name: v.Cell(value) for name, value in given.items()}
-        return v.Object(frames.Series if is_series else frames.Frame, cells=cells)
 
     def _read_content(self, place: v.Place, real: Any) -> Any:
         if isinstance(real, np.ndarray):
+            layouts.refuse_too_large(real)
             self._note(place, NUMBERS, (None, start := self._store(real.ravel()), real.size))
             return v.Span(start, real.size)
         if len(real) > MOST_ITEMS:
@@ -340,7 +369,9 @@ class Inputs:
                 raise v.Unsupported("a dict has keys that are not numbers, text or tuples")
             self._note(place, KEYS, (type(real), tuple(real)))
             return v.Record(tuple(real), tuple(self.value((*place[:-1], ("item", key))) for key in real))
-        if len(kinds := {*map(type, real)}) == 1 and (kind := kinds.pop()) in (*v.FLOATS, int, np.int64):
+        kinds = {*map(type, real)}
+        kind: Any = kinds.pop() if len(kinds) == 1 else None
+        if kind in (*v.FLOATS, int, np.int64) and not _has_too_large(real, kind):
             self._note(place, NUMBERS, (kind, start := self._store(list(real)), len(real)))
             return tuple(v.Scalar(self._machine.load(start + at), kind) for at in range(len(real)))
         self._note(place, LENGTH, (type(real), len(real)))

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import inspect
 import sys
 import types
 import zlib
@@ -34,6 +35,9 @@ from stepswarm.envs.simulators.compiled.tracing.inputs import LOGGER, Inputs, dr
 INTRINSICS = python_calls.INTRINSICS | numpy_calls.INTRINSICS
 REWRITTEN = python_calls.REWRITTEN | numpy_calls.REWRITTEN
 PURE = frozenset({*python_calls.PURE, *numpy_calls.PURE})
+# The stand-ins that raise errors of the same classes as the real functions do.
+RAISE_ALIKE = (bool, float, getattr, int, iter, len, list, tuple)
+SLICE_PARTS = ("start", "stop", "step")
 LOGGING = ("debug", "info", "warning", "warn", "error", "critical", "log", "exception")
 
 
@@ -52,6 +56,20 @@ def is_library(module: str | None) -> bool:
 def is_ours(module: str | None) -> bool:
     """Whether it is one of the modules that stand in for libraries, which need no checks."""
     return module in (prelude.__name__, numpy_prelude.__name__, draws.__name__, frames.__name__)
+
+
+def _may_raise_otherwise(function: Any) -> bool:
+    """Whether it is a stand-in that may raise another error than the real function, or where that does not."""
+    real = function.real if isinstance(function, v.Function) else function
+    if isinstance(real, (v.Intrinsic, enum.EnumType)) or is_ours(getattr(real, "__module__", None)):
+        return True
+    return callable(real) and real in INTRINSICS and real not in RAISE_ALIKE
+
+
+def _is_column(owner: v.Object, name: str, names: Any) -> bool:
+    """For a table or a row. pandas' own attributes come before columns."""
+    pandas = sys.modules["pandas"]
+    return name in names and not hasattr(pandas.DataFrame if owner.type is frames.Frame else pandas.Series, name)
 
 
 class ObjectModel(Machine):
@@ -143,6 +161,8 @@ class ObjectModel(Machine):
             return numpy_calls.attribute(self, owner, name)
         if kind is deque and name == "maxlen":
             return owner.maxlen
+        if kind is slice and name in SLICE_PARTS:
+            return owner.values[SLICE_PARTS.index(name)]
         if isinstance(owner, np.dtype) and name in ("kind", "type", "itemsize"):
             return getattr(owner, name)
         if isinstance(owner, str) and hasattr(str, name):
@@ -166,7 +186,8 @@ class ObjectModel(Machine):
                 return own
             if (shared := self.member(owner.type, name)) is not v.UNSET:
                 return self._bind(shared, owner)
-            if owner.type is frames.Frame and name in self.get(owner.cells["names"]):
+            is_table = owner.type in (frames.Frame, frames.Row)
+            if is_table and _is_column(owner, name, self.get(owner.cells["_names"])):
                 return sequences.get_item(self, owner, name)
             if is_ours(owner.type.__module__):
                 what = "a table's" if owner.type.__module__ == frames.__name__ else "the random draw"
@@ -211,6 +232,14 @@ class ObjectModel(Machine):
             self.set(self.own_cell(owner, name), value)
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return self._call(function, arguments, keywords)
+        except v.Raised as error:
+            if _may_raise_otherwise(function):
+                error.kind = BaseException  # So that the step fails, and takes no handler that Python would not.
+            raise
+
+    def _call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if isinstance(function, v.Union):
             return self.each(lambda each: self.call(each, *arguments, **keywords), function)
         if isinstance(function, v.Bound):
@@ -268,9 +297,7 @@ class ObjectModel(Machine):
         made = v.Object(kind, None, self.state.birth)
         if hasattr(kind, "__dataclass_fields__") and kind.__init__.__code__.co_filename == "<string>":
             fields = dataclasses.fields(kind)
-            given = (
-                dict(zip((field.name for field in fields if field.init), arguments, strict=False)) | keywords
-            )
+            given = v.really(inspect.signature(kind).bind, *arguments, **keywords).arguments
             for field in fields:
                 if field.name not in given:
                     factory = field.default_factory

@@ -1,0 +1,154 @@
+"""Every stand-in against the real function: a compiled value is Python's, or else the step is left to the copy."""
+
+import ast
+import builtins
+import operator
+import zlib
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from expressions import VARIABLES, Declined, Expression, agree, namespace, variables_of
+from stepswarm.envs.simulators.compiled.library import frames, numpy_calls, operators, python_calls, sequences
+from stepswarm.envs.simulators.compiled.tracing import objects
+from support import DATA
+
+N_ORDINARY, N_EDGES = 6, 100
+# Between zeros of both signs, these return whichever the processor's instruction does.
+UNSIGNED = ("maximum", "minimum", "fmax", "fmin")
+BINARY = ("x, y", "i, j", "X, i", "I, J", "f, g", "f, x", "b, c", "u, n", "w, u", "p, q", "P, Q", "xs, us")
+UNARY = ("x", "i", "X", "I", "f", "b", "u", "p", "P")
+
+
+class Case(NamedTuple):
+    text: str
+    mark: str = ""
+
+
+def written_cases():
+    lines = (DATA / "stand_ins.txt").read_text().split("\n## ", 1)[1].splitlines()[1:]
+    return [Case(*line.split("  # ")) for line in lines if line and not line.startswith("## ")]
+
+
+def elementwise_cases(function, name):
+    """The function on each combination of types. The first two are Python's floats and whole numbers."""
+    mark = "unsigned" if function.__name__ in UNSIGNED else ""
+    is_binary = getattr(function, "nin", 1) == 2
+    if not isinstance(function, np.ufunc):
+        with suppress(TypeError, ValueError):
+            is_binary = function(2, 2) is not None
+    cases = []
+    for arguments in BINARY if is_binary else UNARY:
+        samples = [VARIABLES[each].ordinary(np.random.default_rng(0)) for each in arguments.split(", ")]
+        with suppress(ValueError, TypeError, ZeroDivisionError), np.errstate(all="ignore"):
+            if np.asarray(function(*samples)).dtype == np.float16:
+                continue
+        cases.append(Case(f"{name}({arguments})", mark))
+    return cases
+
+
+def generated_cases():
+    """A list of cases for each operator, each function of `math` and each ufunc."""
+    names = [f"operator.__{name}__" for name in operators.UFUNCS if name != "matmul"]
+    names += [f"math.{name}" for name in python_calls.MATH_NAMES]
+    for function in filter(lambda each: isinstance(each, np.ufunc), objects.INTRINSICS):
+        if function is not np.matmul:
+            names.append(f"{'np' if hasattr(np, function.__name__) else 'special'}.{function.__name__}")
+    return [elementwise_cases(eval(name, namespace()), name) for name in names]
+
+
+GENERATED = generated_cases()
+QUICK = written_cases() + [cases[0] for cases in GENERATED]
+OTHER_TYPES = [case for cases in GENERATED for case in cases[1:]]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("expressions")
+
+
+def assert_same(case, expression, values, is_exact=None):
+    """Raises `Declined`, unless Python raises too."""
+    real = expression.real(values)
+    try:
+        found = expression.compiled(values)
+    except Declined:
+        if isinstance(real, Exception):
+            return
+        raise
+    is_exact = expression.is_exact if is_exact is None else is_exact
+    assert agree(real, found, is_exact, case.mark != "unsigned"), f"{values}: {found!r}, not {real!r}"
+
+
+def assert_exact_or_declined(case, folder):
+    expression = Expression(folder, case.text, is_state=case.mark != "fixed")
+    rng = np.random.default_rng(zlib.crc32(case.text.encode()))
+    for _ in range(2 if case.mark == "fixed" else N_ORDINARY):
+        with suppress(*[Declined] * (case.mark == "declined")):
+            assert_same(case, expression, {name: VARIABLES[name].ordinary(rng) for name in expression.names})
+    for _ in range(3 if case.mark == "fixed" else N_EDGES if expression.is_compiled else 0):
+        with suppress(Declined):
+            assert_same(case, expression, {name: VARIABLES[name].edge(rng) for name in expression.names})
+
+
+@pytest.mark.parametrize("case", QUICK, ids=operator.attrgetter("text"))
+def test_it_is_exact_or_declined_and_takes_ordinary_values(case, folder):
+    assert_exact_or_declined(case, folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", OTHER_TYPES, ids=operator.attrgetter("text"))
+def test_it_follows_the_rules_of_each_type(case, folder):
+    assert_exact_or_declined(case, folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", QUICK, ids=operator.attrgetter("text"))
+def test_any_values_agree_as_state_and_as_constants(case, folder):
+    """Constants are folded by other code than that which runs on the state."""
+    running = Expression(folder, case.text, is_state=case.mark != "fixed")
+    folded = []
+
+    @settings(max_examples=10, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+    @given(st.fixed_dictionaries({name: VARIABLES[name].strategy() for name in running.names}))
+    def compare(values):
+        with suppress(Declined):
+            if case.mark != "fixed":
+                assert_same(case, running, values)
+        with suppress(Declined):
+            # One example keeps the first variable as state, so that constants meet running values.
+            names = running.names[len(folded) == 5 :]
+            folded.append(values)
+            expression = Expression(folder, case.text, {name: values[name] for name in names})
+            assert_same(case, expression, values, running.is_compiled and running.is_exact)
+
+    compare()
+
+
+def mentioned():
+    """The objects that the cases name, and the attributes that they read."""
+    found, attributes = [], set()
+    for case in QUICK:
+        for node in ast.walk(ast.parse(case.text.replace("\\n", "\n").replace("; ", "\n"))):
+            if isinstance(node, ast.Attribute):
+                attributes.add(node.attr)
+            if isinstance(node, (ast.Attribute, ast.Name)) and not variables_of(ast.unparse(node)):
+                with suppress(NameError, AttributeError):
+                    found.append(eval(ast.unparse(node), namespace() | vars(builtins)))
+    return found, attributes
+
+
+def test_every_stand_in_has_a_case():
+    found, attributes = mentioned()
+    spaces = namespace()["gym"].spaces
+    found += [spaces.Discrete.contains, spaces.Box.contains, operator.matmul]
+    functions = [*objects.INTRINSICS, *objects.REWRITTEN, *objects.PURE]
+    public = [each for each in functions if not objects.is_ours(getattr(each, "__module__", None))]
+    assert [each for each in public if not any(each is other for other in found)] == []
+    methods = {*numpy_calls.METHODS, *sequences.LIST_METHODS, *sequences.DICT_METHODS}
+    methods |= {name for kind in vars(frames).values() if isinstance(kind, type) for name in vars(kind)}
+    assert {name for name in methods if not name.startswith("_")} <= attributes
