@@ -85,7 +85,7 @@ def trace(stack: Stack, codec: ActionCodec) -> Program:
         except Exception as error:  # Unusual code can fail in our stand-ins for libraries in any way.
             reason = v.Unsupported("this is not supported")
             if isinstance(error, v.Raised):
-                reason = v.Unsupported(f"it would always raise {error.kind.__name__}")
+                reason = v.Unsupported(f"it would always raise {error.name}")
             elif isinstance(error, (TooLarge, OverflowError, RecursionError)):
                 reason = v.Unsupported("the step is too long", "let it work on fewer numbers")
             reason.site = m.site
