@@ -89,7 +89,7 @@ def trace(stack: Stack, codec: ActionCodec) -> Program:
         except (MemoryError, OverflowError, RecursionError) as error:
             raise _too_long(m.site) from error
         except v.Raised as error:
-            raise _located(v.Unsupported(f"it would always raise {error.kind.__name__}"), m.site) from error
+            raise _located(v.Unsupported(f"it would always raise {error.name}"), m.site) from error
         except Exception as error:  # Unusual code can fail in our stand-ins for libraries in any way.
             raise _located(v.Unsupported("this is not supported"), m.site) from error
         if program is not None:
