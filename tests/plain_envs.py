@@ -95,13 +95,18 @@ class Strict(gym.Env):
 
     action_space = spaces.Discrete(4, start=-1)
     observation_space = spaces.Discrete(4)
-    # Planning undoes what a step writes to a class, but it cannot see into this.
+    # Planning undoes what a step writes to a class, but it cannot see into this. A child process has its own.
     step_numbers = itertools.count()
 
     @staticmethod
     def calls():
         """How many steps all such envs and their copies have taken."""
         return int(repr(Strict.step_numbers)[len("count(") : -1])
+
+    @staticmethod
+    def simulated(agent):
+        """How many steps the agent's child process has taken since it last read the real count."""
+        return agent._simulator.remote.resume(lambda host: Strict.calls()) - Strict.calls()
 
     def __init__(self, masked=True, drift=False, limit=12):
         self.masked, self.drift, self.limit = masked, drift, limit

@@ -4,6 +4,7 @@ An update sends the attributes of the env and its wrappers. It also sends whatev
 globals, class attributes, functions and objects that their code can reach. All of it is only read here.
 """
 
+import linecache
 import os
 import sys
 import types
@@ -34,8 +35,9 @@ from stepswarm.envs.simulators.isolation import files
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.transport import LABELLED, Namespace, Rules, Unavailable, digest
 
-# The kinds of entry: a name in a class or a module, a function, an object, and the process's own settings.
-NAME, FUNCTION, OBJECT, SETTINGS = range(4)
+# The kinds of entry: a name in a class or a module, a function, an object, the text of a notebook's cell, and
+# the process's own settings.
+NAME, FUNCTION, OBJECT, SOURCE, SETTINGS = range(5)
 
 
 class Entry(NamedTuple):
@@ -154,6 +156,10 @@ def _entries(reach: Reach, objects: list[Any]) -> list[Entry]:
         cells = [Binding(cell, "").get() for cell in function.__closure__ or ()]
         parts = function.__defaults__, function.__kwdefaults__, vars(function), cells
         entries.append(Entry(FUNCTION, function, "", parts if any(parts) else None))
+    for file in {function.__code__.co_filename for function in reach.functions}:
+        # A text that has no time of modification is in no file.
+        if len(cached := linecache.cache.get(file, ())) > 1 and cached[1] is None:
+            entries.append(Entry(SOURCE, None, file, cached))
     return entries + [Entry(OBJECT, each, "", dict(attributes_of(each))) for each in objects]
 
 
@@ -219,6 +225,8 @@ def set_entries(host: Host, entries: list[Entry]) -> None:
                     binding.set(value)
         elif kind == OBJECT:
             _fill(target, value)
+        elif kind == SOURCE:
+            linecache.cache[name] = value
         elif kind == SETTINGS:
             _set_settings(*value)
         elif name:

@@ -259,9 +259,7 @@ def test_masks_endings_and_time_limits_are_obeyed_and_every_step_is_counted(algo
     (observation, info), over = env.reset(seed=0), False
     while not over:
         action = agent.act(observation, info)
-        # The child's count starts from the real one at each decision.
-        in_child = agent._simulator.remote.resume(lambda host: Strict.calls())
-        assert in_child - Strict.calls() == agent.last_decision.simulated_steps <= 600
+        assert Strict.simulated(agent) == agent.last_decision.simulated_steps <= 600
         observation, _, terminated, truncated, info = env.step(action)
         over = terminated or truncated
 

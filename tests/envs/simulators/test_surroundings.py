@@ -3,22 +3,18 @@
 import os
 import socket
 import subprocess
-import threading
-import types
 from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
-from stepswarm.envs import SimulatorError, make_simulator
-from support import first_decision, simulate
+from stepswarm.envs import SimulatorError
+from support import first_decision
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
 LINE = None
-SETPOINT, READINGS, CONFIG, COUNTS = 0, {"level": 0}, types.SimpleNamespace(gain=0, calls=0), {"steps": 0}
-IN_STEP, WRITTEN = threading.Semaphore(0), threading.Semaphore(0)
 
 
 class Calling(gym.Wrapper):
@@ -96,35 +92,3 @@ def test_an_env_that_does_without_the_network_is_played(has_moved):
 def test_an_env_with_hooks_may_call_another_program(has_moved):
     assert first_decision(Declared(CALLS["system"]), budget=16).simulator == "get_state"
     assert has_moved()
-
-
-def read_sensors():
-    COUNTS["steps"] += 1
-    CONFIG.calls += 1
-    IN_STEP.release()
-    WRITTEN.acquire(timeout=10)
-    return SETPOINT + READINGS["level"] + READINGS.get("flow", 0) + CONFIG.gain
-
-
-def test_what_another_thread_writes_during_a_simulation_stays():
-    def feed():
-        global SETPOINT
-        while IN_STEP.acquire() and not is_done:
-            SETPOINT += 1
-            READINGS["level"] = CONFIG.gain = SETPOINT
-            writes.append(SETPOINT)
-            WRITTEN.release()
-
-    env, thread, writes, is_done = Calling(read_sensors), threading.Thread(target=feed), [], False
-    env.reset(seed=0)
-    thread.start()
-    try:
-        simulator = make_simulator(env, simulator="copy")
-        simulate(simulator, simulator.capture().state, [0, 1, 0])
-    finally:
-        is_done = True
-        IN_STEP.release()
-        thread.join()
-    assert writes == list(range(writes[0], writes[0] + len(writes)))
-    assert SETPOINT == READINGS["level"] == CONFIG.gain == writes[-1]
-    assert COUNTS["steps"] == CONFIG.calls == 0

@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import CONSTANTS, DICTS
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_ITEMS = 2**16
 # They work on a real copy, and never look at the items.
@@ -56,6 +57,7 @@ def items(m: Machine, value: Any, *, consume: bool = True) -> Any:
     if isinstance(value, (str, bytes, range, frozenset, enum.EnumType)):
         if len(value) > MOST_ITEMS:
             raise v.Unsupported("a loop is too long", "loop over a range, and read arrays by index")
+        spend(0, copied=4 * len(value))
         return tuple(value)
     if isinstance(value, v.Object) and hasattr(value.type, "__iter__"):
         return items(m, m.call(m.attribute(value, "__iter__")))
@@ -108,6 +110,7 @@ def truth(m: Machine, value: Any) -> Node:
 
 def is_constant(value: Any) -> bool:
     if type(value) is tuple:
+        spend(2 * len(value))
         return all(map(is_constant, value))
     return type(value) in v.NUMBERS or isinstance(value, CONSTANTS)
 
@@ -129,10 +132,18 @@ def key_of(m: Machine, key: Any) -> Hashable:
     return constant
 
 
+def require_hashable(key: Any) -> None:
+    if isinstance(key, (v.Array, v.Container)):
+        raise v.Raised(TypeError)
+    for part in key if type(key) is tuple else ():
+        require_hashable(part)
+
+
 def _find(m: Machine, keys: tuple[Any, ...], key: Any) -> Any:
     """The place of `key` among `keys`, or -1."""
     if is_constant(key):
         return keys.index(key) if key in keys else -1
+    require_hashable(key)
     place: Any = -1
     for number, other in enumerate(keys):
         place = v.merge(truth(m, m.call(operator.eq, key, other)), number, place)
@@ -141,6 +152,8 @@ def _find(m: Machine, keys: tuple[Any, ...], key: Any) -> Any:
 
 def _index(m: Machine, index: Any, count: int) -> Any:
     """`index` as a constant, or as a node that is in range."""
+    if isinstance(index, (v.Array, v.Scalar)):
+        arrays.on_samples(operator.index, index)
     if isinstance(index, v.Array):
         index = arrays.only_element(m, index)
     if isinstance(index, v.Scalar):
@@ -180,6 +193,8 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
             return m.fork(node_of(m, place) < 0, _missing, lambda: _get(m, record.values, place))
 
         return m.each(look_up, m.get(owner.cell))
+    if isinstance(owner, (v.Lazy, frozenset)) or (kind is deque and v.type_of(key) is slice):
+        raise v.Raised(TypeError)
     if v.type_of(key) is not slice:
         return m.each(lambda content: _get(m, content, key), items(m, owner))
 
@@ -189,7 +204,9 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
         return arrays.each_slice(m, key, len(content), lambda span: v.really(content.__getitem__, span))
 
     found = m.each(cut, items(m, owner))
-    return m.container(found) if kind is list else m.each("".join, found) if kind is str else found
+    if kind in (str, bytes):
+        return m.each("".join if kind is str else bytes, found)
+    return m.container(found) if kind is list else found
 
 
 def _missing() -> None:
@@ -211,7 +228,9 @@ def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
 
         def replace(old: tuple[Any, ...], new: Any) -> None:
             change = functools.partial(_change, m, owner, old)
-            arrays.each_slice(m, key, len(old), lambda span: change("__setitem__", span, new))
+            name = "__delitem__" if value is v.UNSET else "__setitem__"
+            given = () if value is v.UNSET else (new,)
+            arrays.each_slice(m, key, len(old), lambda span: change(name, span, *given))
 
         m.each(replace, m.get(owner.cell), new)
     elif value is v.UNSET:
