@@ -14,6 +14,7 @@ from stepswarm.agents.advice import read_advice
 from stepswarm.agents.base import Agent
 from stepswarm.agents.twin import Sync, Twin
 from stepswarm.envs.inspection.conventions import COST, MASK, read_mask, read_number
+from stepswarm.envs.inspection.observations import fill_missing, has_missing
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info, Options, StaleRoot
@@ -154,7 +155,20 @@ class PlanningAgent(Agent):
             return self._act(obs, info, played)
 
     def _act(self, obs: Any, info: Info | None, played: Any) -> Any:
-        spent, facts = (0, {}) if self._twin is None and self._model is None else self._measure(obs, played)
+        if self._twin is None and self._model is None:
+            return self._decide(obs, info, 0, {})
+        obs, spent, facts = self._measure(obs, played)
+        try:
+            return self._decide(obs, info, spent, facts)
+        except ValueError as error:
+            if not has_missing(obs):
+                raise
+            raise ValueError(
+                f"the observation {obs!r:.200} has a missing measurement (NaN), and no prediction can stand "
+                "in for it, as at an episode's first step. Give an estimate in its place."
+            ) from error
+
+    def _decide(self, obs: Any, info: Info | None, spent: int, facts: dict[str, Any]) -> Any:
         if self._is_outdated():
             self._rebuild(self._next_seed)
         budget = decision_budget(self.settings, self._limited)
@@ -183,7 +197,7 @@ class PlanningAgent(Agent):
             )
         if limiter is not None and self._plant.cost_limit is not None and not limiter.has_seen_costs:
             warnings.warn(
-                'cost_limit was given, but no simulated step has reported an info["cost"]', stacklevel=3
+                'cost_limit was given, but no simulated step has reported an info["cost"]', stacklevel=4
             )
         self.last_decision = decision
         simulator.advised(decision.action)
@@ -191,25 +205,26 @@ class PlanningAgent(Agent):
         # An env may change the action that it is given.
         return decision.action if type(decision.action) is int else copy.deepcopy(decision.action)
 
-    def _measure(self, obs: Any, played: Any) -> tuple[int, dict[str, Any]]:
-        """Compare `obs` with its prediction, and set any twin. Returns the steps, and facts to report."""
-        last, twin, error, spent = self.last_decision, self._twin, None, 0
+    def _measure(self, obs: Any, played: Any) -> tuple[Any, int, dict[str, Any]]:
+        """Compare `obs` with its prediction, and set any twin.
+
+        Returns `obs` with the prediction in place of each NaN, the steps simulated, and facts to report.
+        """
+        last, twin = self.last_decision, self._twin
         action = None if last is None else last.action if played is None else played
         budget = decision_budget(self.settings, self._limited)
         spare = min(budget // 8, budget - self.settings.least_budget)
+        predicted, spent = None, 0
         if last is not None and last._outlook is not None and (count := min(PREDICTIONS, spare)):
             plan = self._what_if(last._outlook, [action]).plan(count)
-            predicted, measured = (
-                stack_features([each])[0] for each in ((plan.observations or [None])[0], obs)
-            )
-            spent = plan.simulated_steps
-            if predicted.shape == measured.shape and measured.size:
-                error = float(np.sqrt(np.mean((predicted - measured) ** 2)))
+            predicted, spent = (plan.observations or [None])[0], plan.simulated_steps
+        error = None if predicted is None else _prediction_error(predicted, obs)
+        filled = obs if predicted is None else fill_missing(obs, predicted)
         if twin is None:
-            return spent, {"prediction_error": error}
-        is_wrong = error is None or not error <= 1e-6 * abs(stack_features([obs])).max(initial=0)
-        spent += twin.follow(action, obs, spare - spent, is_wrong)
-        return spent, {"prediction_error": error, "parameters": twin.fit and dict(twin.fit.values)}
+            return filled, spent, {"prediction_error": error}
+        is_wrong = error is None or not error <= 1e-6 * abs(stack_features([filled])).max(initial=0)
+        spent += twin.follow(action, obs, filled, spare - spent, is_wrong)
+        return filled, spent, {"prediction_error": error, "parameters": twin.fit and dict(twin.fit.values)}
 
     def evaluate(
         self,
@@ -324,3 +339,11 @@ class PlanningAgent(Agent):
         self._guard.close()
         if self._twin is not None:
             self._twin.close()
+
+
+def _prediction_error(predicted: Any, observation: Any) -> float | None:
+    """The root of the mean square over the numbers that were measured; or None, if there are none."""
+    expected, measured = (stack_features([each])[0] for each in (predicted, observation))
+    if expected.shape != measured.shape or np.isnan(measured).all():
+        return None
+    return float(np.sqrt(np.mean((expected - measured)[~np.isnan(measured)] ** 2)))

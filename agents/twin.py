@@ -50,8 +50,11 @@ class Twin:
         if seed is not None and self.fit is not None:
             self.fit.forget()
 
-    def follow(self, action: Any, observation: Any, budget: int, has_erred: bool) -> int:
-        """Catch up with the plant, which has taken `action`, or None at first. Returns the steps spent."""
+    def follow(self, action: Any, observation: Any, filled: Any, budget: int, has_erred: bool) -> int:
+        """Catch up with the plant, which has taken `action`, or None at first. Returns the steps spent.
+
+        `filled` is the observation with predictions in place of any missing measurements.
+        """
         env, fit, steps = self._env, self.fit, 0
         if action is None:
             self._begin()
@@ -66,7 +69,7 @@ class Twin:
             limit._elapsed_steps = self._n_steps * (self._n_steps < limit._max_episode_steps)
         if fit is not None:
             fit.apply(read_stack(env).layers)
-        self._sync(env, copy.deepcopy(observation))
+        self._sync(env, copy.deepcopy(filled))
         if fit is not None:
             fit.note_start()
         return steps

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.agents import StepSwarmAgent, run_episode
+from stepswarm.envs.simulators import hosted
 from stepswarm.planner import Outcome, Root, Simulator
 
 TESTS = Path(__file__).parent
@@ -30,6 +31,11 @@ def simulate(simulator, states, actions, noise=0.5):
     )
     noise = np.broadcast_to(noise, rows.shape[:2]).copy()
     return simulator.advance(states, rows, np.full(len(states), len(actions)), noise)
+
+
+def snapshot_of(simulator, states):
+    """The snapshot behind a batch of one state of an unguarded copy."""
+    return simulator.remote.resume(hosted.states_in, [states[0].number])[0]
 
 
 def dense_model(env):

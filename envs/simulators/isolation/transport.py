@@ -44,6 +44,7 @@ LABELLED = (
     property,
     staticmethod,
     classmethod,
+    np.dtype,
     logging.Logger,
     gym.envs.registration.EnvSpec,
     MDP,
@@ -181,6 +182,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce(self, value: Any) -> Any:
         kind = type(value)
+        if isinstance(value, np.dtype) and value.isbuiltin == 1:
+            return np.dtype, (value.char,)
         if isinstance(value, LIBRARY_DATA):
             return _reduce_mapped(value) if kind is np.memmap else NotImplemented
         if isinstance(value, type) or kind is types.FunctionType:
@@ -237,7 +240,7 @@ def _has_own_pickling(kind: type) -> bool:
     """Whether `kind` is a class of the user's, in plain Python, that decides how it is pickled."""
     members = [vars(base) for base in kind.__mro__[:-1]]
     is_native = any(isinstance(each.get("__new__"), types.BuiltinFunctionType) for each in members)
-    decides = any(name in each for each in members for name in PICKLING)
+    decides = any(isinstance(each.get(name), types.FunctionType) for each in members for name in PICKLING)
     return decides and not is_native and is_users(kind.__module__) and not issubclass(kind, LABELLED)
 
 

@@ -19,6 +19,7 @@ from gymnasium.spaces import Discrete
 from copied_envs import BUDGET, Corridor, Counter, assert_faithful, play, started
 from stepswarm.agents import CEMAgent, MCTSAgent, StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError, make_simulator
+from stepswarm.envs.simulators import hosted
 from support import simulate
 
 pytestmark = pytest.mark.usefixtures("either_way")
@@ -170,9 +171,13 @@ class Trader(Counter):
 def test_large_constant_table_is_copied_once_and_an_edit_is_seen():
     env = started(Trader(pd.DataFrame(np.random.default_rng(0).normal(size=(250_000, 8)))))
     copy, default = make_simulator(env, simulator="copy"), make_simulator(env)
-    first, second = (copy.capture().state[0].attributes[0]["prices"].to_numpy() for _ in range(2))
-    assert np.shares_memory(first, second)
-    assert not np.shares_memory(first, env.prices.to_numpy())
+    roots = [copy.capture().state[0] for _ in range(2)]
+
+    def is_shared(host, numbers):
+        tables = (each.attributes[0]["prices"].to_numpy() for each in hosted.states_in(host, numbers))
+        return np.shares_memory(*tables)
+
+    assert copy.remote.resume(is_shared, [root.number for root in roots])
     default.capture()
     env.prices.iat[1, 0] = 7.0
     for simulator in (copy, default):

@@ -11,6 +11,7 @@ from plain_envs import Opaque
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError, check_simulator, make_simulator
 from stepswarm.envs.simulators.base import StaleRoot
+from stepswarm.envs.simulators import hosted
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.families.atari import LIFE_PENALTY
 from support import first_decision, mean_return, simulate
@@ -239,12 +240,16 @@ def test_ground_that_has_not_been_sensed_is_known_only_if_granted(name, sees):
         fixed = (body for body in world.bodies if body.mass == 0)
         return sorted(sorted(fixture.shape.vertices) for body in fixed for fixture in body.fixtures)
 
+    def ground_of_copy(host, number):
+        return ground(hosted.states_in(host, [number])[0].replica.base.world)
+
     env, copies = start(make("Box2D", name), 1), []
     world, shown = env.unwrapped.world, (8, 12) if "Lander" in name else (0, 9)
     for height in (4.0, 5.0):
         hill = world.CreateStaticBody()
         hill.CreateEdgeFixture(vertices=[(17, height), (18, height)])
-        copies.append(ground(make_simulator(env, sees=sees).capture().state[0].replica.base.world))
+        root = (simulator := make_simulator(env, sees=sees)).capture().state[0]
+        copies.append(simulator.remote.resume(ground_of_copy, root.number))
         world.DestroyBody(hill)
     assert (copies[0] == copies[1]) == (sees == "shown")
     near = [edge for edge in ground(world) if shown[0] <= edge[0][0] and edge[1][0] <= shown[1]]

@@ -14,7 +14,7 @@ from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
-from support import simulate
+from support import simulate, snapshot_of
 
 
 @dataclass
@@ -124,11 +124,9 @@ class Ledger(gym.Env):
 
 def test_only_what_a_step_changes_is_copied():
     (env := Ledger()).reset()
-    simulator = make_simulator(env, simulator="copy")
+    simulator = make_simulator(env, simulator="unguarded")
     root = simulator.capture()
-    before, after = (
-        root.state[0].attributes[-1],
-        simulate(simulator, root.state, [0]).states[0].attributes[-1],
-    )
+    before = snapshot_of(simulator, root.state).attributes[-1]
+    after = snapshot_of(simulator, simulate(simulator, root.state, [0]).states).attributes[-1]
     assert after["table"] is before["table"]
     assert (len(before["log"]), len(after["log"])) == (1, 2)
