@@ -38,6 +38,7 @@ Point = namedtuple("Point", "x y")
 LONG = np.arange(40.0) ** 2
 STAMPS = np.array([1_700_000_000_000_000_001, 1_700_000_000_000_000_100])
 STAMP_LIST = STAMPS.tolist()
+GOALS = set([20, 3, 37, 18, 9])
 CHOICES = gym.spaces.Discrete(3, start=-1)
 BOX = gym.spaces.Box(-1, 3, (3,), np.float32)
 
@@ -56,6 +57,10 @@ class Shy:
 
     def __call__(self):
         return 1
+
+RNG = np.random.default_rng(0)
+LEGACY = np.random.RandomState(0)
+PYTHON = random.Random(0)
 
 columns = {"price": np.arange(6) + 0.5, "load": np.arange(6) * 25, "size": np.arange(6) * 2.0}
 TABLE = pd.DataFrame(columns).astype({"load": np.int8})
@@ -76,7 +81,23 @@ class Holder(gym.Env):
 """
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0]
 TAME = [*SPECIAL, 1.0, 1.0, -1.0, 0.5, 2.0, 2.0, -2.5, 3.0]
-REALS = [*TAME, 0.1, -0.3, 1.5, 2.675, 0.285, 25.0, 300.0, 1e-20, 5e-324, 1e16, 2.0**53, -1e22, 1e200, 1.7e308]
+REALS = [
+    *TAME,
+    0.1,
+    -0.3,
+    1.5,
+    2.675,
+    0.285,
+    25.0,
+    300.0,
+    1e-20,
+    5e-324,
+    1e16,
+    2.0**53,
+    -1e22,
+    1e200,
+    1.7e308,
+]
 WHOLE = [0, 0, 1, -1, 2, -2, 3, 7, -7, 25, 64, 127, -128, 300, 1100, 2**31, 2**32 + 1, 94_906_267, 2**52 - 1]
 WHOLE += [1 - 2**52, 2**53 - 1, 2**53 + 1, -(2**62) - 1, 2**63 - 1]
 MODULES = itertools.count()
@@ -213,6 +234,10 @@ class Expression:
             except Exception as error:
                 return error
 
+    def real_samples(self, values, count):
+        """(count, numbers) of an expression that draws, and changes none of its variables."""
+        return np.array([self._module.expression(**values) for _ in range(count)], float).reshape(count, -1)
+
     def _state(self, values):
         vars(self._env).update(values)
         stack = read_stack(self._env)
@@ -260,6 +285,11 @@ class Expression:
         return shown
 
     @property
+    def failures(self):
+        """What the running step checks."""
+        return self._step.program.failures
+
+    @property
     def is_compiled(self):
         return self._step is not None
 
@@ -290,7 +320,9 @@ def agree(real, found, is_exact=True, is_signed=True):
         return is_alike and agree(list(real.flat), list(found.flat), is_exact, is_signed)
     real = real[()] if isinstance(real, np.ndarray) else real
     found = found[()] if isinstance(found, np.ndarray) else found
-    if type(found) is not type(real) and not (type(real) in WIDE and type(found) in WIDE[WIDE.index(type(real)) :]):
+    if type(found) is not type(real) and not (
+        type(real) in WIDE and type(found) in WIDE[WIDE.index(type(real)) :]
+    ):
         return False
     if not isinstance(real, (float, np.floating)):
         return int(real) == np.asarray(found).item()

@@ -271,6 +271,8 @@ def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
     if not array.positions.flags.writeable:
         raise v.Raised(ValueError)
     parts = _parts(key)
+    if len(parts) == 1 and isinstance(parts[0], v.Array) and parts[0].type is np.bool_:
+        _check_mask(m, array, parts[0], value)
     if len(parts) == 1 and (indices := _varying(m, parts[0])) is not None:
         m.call(numpy_prelude.scatter, array, indices, value)
         return
@@ -281,6 +283,17 @@ def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
         raise Restart  # It is a part of the state, and no parameter.
     store = functools.partial(_store, m, block(m, value, array.type))
     m.each(lambda *parts: _select(m, array, parts, store), *parts)
+
+
+def _check_mask(m: Machine, array: v.Array, mask: v.Array, value: Any) -> None:
+    if mask.cell is array.cell and not np.array_equal(mask.positions, array.positions):
+        raise v.Unsupported("a mask is a view of the array that it changes", "copy the mask")
+
+    def check(found: v.Block) -> None:
+        if mask.positions.ndim == array.positions.ndim and found.nodes.ndim > 1:
+            raise v.Raised(TypeError)
+
+    on_blocks(m, check, value)
 
 
 def _store(m: Machine, blocks: Any, view: v.Array, is_copy: bool) -> None:

@@ -84,6 +84,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "isfinite": lambda x: abs(x) < math.inf,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
+    "gammaln": lambda x: x.equals(-math.inf).select(x, x.apply("lgamma")),
     "expit": lambda x: x.graph.true / (x.apply("negative").apply("exp") + 1),
 }
 FORMULAS |= {"radians": FORMULAS["deg2rad"], "degrees": FORMULAS["rad2deg"]}
@@ -162,7 +163,7 @@ def _types(function: Any, *kinds: Any) -> tuple[Any, Any]:
     try:
         result = type(v.really(function, *samples))
     except v.Raised as error:
-        if error.kind is TypeError:
+        if issubclass(error.kind, TypeError):
             raise
         result = float  # A `math` function that is not defined at 1.
     _require_supported(result)
@@ -175,11 +176,13 @@ def compute(m: Machine, function: Any, name: str, kinds: tuple[Any, ...]) -> tup
     are_flags = all(kind in (bool, np.bool_) for kind in kinds) and result in (bool, np.bool_)
     formula = FORMULAS[ON_FLAGS.get(name, name) if are_flags else name]
 
+    if result is np.float32 and name in ("deg2rad", "rad2deg", "radians", "degrees"):
+        formula = functools.partial(operator.mul, m.graph.constant(function(np.float32(1))))
     m.is_exact &= not (name in ("power", "float_power") and result in v.FLOATS)
     are_whole = not any(kind in v.FLOATS for kind in kinds)
 
     def apply(*nodes: Node) -> Node:
-        if inner is np.float32 or result in v.INTEGERS:
+        if (inner is np.float32 and not name.startswith("logical_")) or result in v.INTEGERS:
             nodes = tuple(convert(m, node, kind, inner) for node, kind in zip(nodes, kinds, strict=True))
         if are_whole and name in ("equal", "not_equal") and nodes[0] is nodes[1]:
             return m.graph.constant(name == "equal")
@@ -207,7 +210,8 @@ def _finish_float(m: Machine, name: str, arguments: tuple[Node, ...], node: Node
     if name in ("remainder", "floor_divide"):
         is_single = kind is np.float32 and name == "floor_divide"
         largest = abs(last) * (LARGEST_SINGLE_QUOTIENT if is_single else LARGEST_QUOTIENT)
-        m.require(~(abs(first) >= largest) & ~abs(last).equals(math.inf), "a quotient is too large or small")
+        is_moderate = ~(abs(first) >= largest) & ~abs(last).equals(math.inf)
+        m.require(is_moderate | last.equals(0), "a quotient is too large, or its divisor is infinite")
     if name == "remainder" and last.range.low <= 0:
         node = node.apply("copysign", last)
     return node if name in ("maximum", "minimum", "negative") else convert(m, node, float, kind)
@@ -216,6 +220,8 @@ def _finish_float(m: Machine, name: str, arguments: tuple[Node, ...], node: Node
 def _finish_whole(m: Machine, name: str, arguments: tuple[Node, ...], node: Node, kind: Any) -> Node:
     """Fail the step where Python raises, or where a float cannot hold the result."""
     last = arguments[-1]
+    if name in ("floor", "ceil", "trunc"):
+        return last
     if name in ("power", "left_shift", "right_shift"):
         m.require(last >= 0, "a whole number has a negative power")
     if name == "right_shift":

@@ -172,6 +172,7 @@ def _choose(m: Machine, tests: Any, choices: Any) -> Any:
         )
         return m.array(v.elementwise(lambda test, *both: test.select(*both), *nodes), kind)
 
+    choices = sequences.items(m, choices)
     if tests.type is not np.bool_ or len(choices) != 2:
         raise v.Unsupported("np.choose is not supported", "use np.where")
     return arrays.on_blocks(m, select, tests, *choices)
@@ -189,11 +190,13 @@ def _round(m: Machine, a: Any, decimals: Any = 0) -> Any:
 
 
 def _ufunc(function: Any, m: Machine, *values: Any, out: Any = None, dtype: Any = None) -> Any:
-    values, out = values[: function.nin], (*values, out)[function.nin]
+    n_inputs = getattr(function, "nin", 1)  # SciPy may wrap its ufuncs.
+    out = (*values, out)[n_inputs]
+    values = values[:n_inputs]
     if dtype is not None:
         arrays.on_blocks(m, functools.partial(_check_type, function, _type(dtype)), *values)
         values = tuple(_as_array(m, value, dtype) for value in values)
-    found = arrays.ufunc(m, function, function.__name__.replace("gammaln", "lgamma"), *values)
+    found = arrays.ufunc(m, function, function.__name__, *values)
     if out is None:
         return found
     m.each(lambda array: arrays.store_output(m, array, found), out)

@@ -78,7 +78,7 @@ def count_nonzero(a: Any, axis: Any = None) -> Any:
 def clip(a: Any, a_min: Any = MISSING, a_max: Any = MISSING, *, min: Any = None, max: Any = None) -> Any:
     if a_min is MISSING and a_max is MISSING:
         return clip_method(np.asarray(a), min, max)
-    assert not (a_min is MISSING or a_max is MISSING or min is not None or max is not None)
+    assert (a_min is not MISSING) & (a_max is not MISSING) & (min is None) & (max is None)
     return clip_method(np.asarray(a), a_min, a_max)
 
 

@@ -1,12 +1,14 @@
 """Python's own functions written in plain Python, so that they can be traced as a user's code is."""
 
 import math
+import sys
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
 MISSING: Any = object()
+IS_SUM_COMPENSATED = sys.version_info >= (3, 12)  # `sum` then corrects the rounding errors of floats.
 # Between these, the squares of a vector's elements neither overflow nor vanish.
 SHORTEST, LONGEST = 1e-140, 1e140
 
@@ -46,7 +48,7 @@ def _extreme(values: Any, key: Any, default: Any, is_largest: bool) -> Any:
 def total(values: Any, /, start: Any = 0) -> Any:
     for value in tuple(values):
         start = start + value
-    return start
+    return approximately(start) if IS_SUM_COMPENSATED else start
 
 
 def _two_sum(first: float, second: float) -> tuple[float, float]:
@@ -197,7 +199,7 @@ def quotient_and_rest(first: Any, second: Any) -> Any:
 
 
 def is_near(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    assert not (rel_tol < 0 or abs_tol < 0)
+    assert (rel_tol >= 0) & (abs_tol >= 0)
     a = float(a)
     b = float(b)
     gap = abs(a - b)

@@ -16,7 +16,15 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.reach import attributes_of
-from stepswarm.envs.simulators.compiled.library import arrays, draws, frames, numbers, operators, prelude, sequences
+from stepswarm.envs.simulators.compiled.library import (
+    arrays,
+    draws,
+    frames,
+    numbers,
+    operators,
+    prelude,
+    sequences,
+)
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import LIBRARY
 from stepswarm.envs.simulators.compiled.symbolic.layouts import nodes_of
@@ -27,7 +35,7 @@ DATA_CLASSES = {*v.NUMBERS, np.integer, np.floating, np.generic, np.ndarray, str
 
 def single(m: Machine, function: Any, value: Any) -> Any:
     """A number; or the only element of an array. It raises if `function` takes no value of that type."""
-    if isinstance(value, (v.Array, v.Scalar)):
+    if isinstance(value, v.Array) or v.is_number(value):
         arrays.on_samples(function, value)
     return arrays.only_element(m, value) if isinstance(value, v.Array) else numbers.as_number(value)
 
@@ -73,8 +81,6 @@ def _whole(function: Any, name: str, m: Machine, value: Any) -> Any:
 
 def _range(m: Machine, *bounds: Any) -> Any:
     bounds = tuple(single(m, operator.index, each) for each in bounds)
-    if any(v.type_of(each) in v.FLOATS for each in bounds):
-        raise v.Raised(TypeError)
     if not any(isinstance(each, v.Scalar) for each in bounds):
         return v.really(range, *bounds)
     bounds = tuple(numbers.cast(m, each, int) for each in bounds)
@@ -128,6 +134,10 @@ def _deque(m: Machine, iterable: Any = (), maxlen: Any = None) -> Any:
     return made
 
 
+def _ordered_dict(m: Machine, /, *sources: Any, **entries: Any) -> Any:
+    return dataclasses.replace(m.call(dict, *sources, **entries), type=OrderedDict)
+
+
 def _is_instance(m: Machine, value: Any, kinds: Any) -> bool:
     # A number that is whole on some paths is traced as a float on all.
     is_float = isinstance(value, v.Scalar) and value.type in (float, np.float64)
@@ -152,7 +162,7 @@ def _is_callable(m: Machine, value: Any) -> bool:
 
 
 def _approximately(m: Machine, value: Any) -> Any:
-    m.is_exact = False
+    m.is_exact &= getattr(value, "type", None) not in v.FLOATS
     return value
 
 
@@ -218,7 +228,10 @@ MATH_NAMES |= {name: name for name in ("isnan", "isinf", "isfinite", "radians", 
 INTRINSICS: dict[Any, Any] = {
     **{kind: functools.partial(_cast, kind) for kind in (int, float)},
     **{getattr(math, name): functools.partial(_math, getattr(math, name), name) for name in MATH_NAMES},
-    **{getattr(math, name): functools.partial(_whole, getattr(math, name), name) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(math, name): functools.partial(_whole, getattr(math, name), name)
+        for name in ("floor", "ceil", "trunc")
+    },
     **{
         getattr(operator, f"__{name}__"): functools.partial(operators.operate, name)
         for name in operators.UFUNCS
@@ -244,6 +257,7 @@ INTRINSICS: dict[Any, Any] = {
     tuple: lambda m, iterable=(): sequences.items(m, iterable),
     list: lambda m, iterable=(): m.container(sequences.items(m, iterable)),
     deque: _deque,
+    OrderedDict: _ordered_dict,
     set: _set,
     frozenset: _set,
     isinstance: _is_instance,
@@ -274,7 +288,7 @@ QUIET = (
 REWRITTEN: dict[Any, Any] = {
     **dict.fromkeys(QUIET, prelude.nothing),
     **dict.fromkeys((warnings.filterwarnings, warnings.simplefilter), prelude.filter_warnings),
-    **dict.fromkeys((dict, OrderedDict), prelude.new_dict),
+    dict: prelude.new_dict,
     min: prelude.smallest,
     max: prelude.largest,
     sum: prelude.total,

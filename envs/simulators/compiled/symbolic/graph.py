@@ -74,7 +74,18 @@ class Node:
         range: What else is known of its values.
     """
 
-    __slots__ = ("arguments", "base", "detail", "graph", "is_uniform", "loop", "number", "operation", "range", "table")
+    __slots__ = (
+        "arguments",
+        "base",
+        "detail",
+        "graph",
+        "is_uniform",
+        "loop",
+        "number",
+        "operation",
+        "range",
+        "table",
+    )
 
     def __init__(self, graph: "Graph", operation: str, arguments: tuple["Node", ...], detail: Any) -> None:
         self.graph, self.operation, self.arguments, self.detail = graph, operation, arguments, detail
@@ -217,11 +228,6 @@ class Graph:
             if first is neutral or first is second or (second.is_constant and second is not neutral):
                 return second
             return first if second is neutral or first.is_constant else None
-        if operation in COMPARING:
-            if operation == "equal" and first is others[0] and first.range.is_finite:
-                return true
-            holds = ranges.decide(operation, first.range, others[0].range)
-            return None if holds is None else self.constant(holds)
         if operation in ("not", "single") and first.operation == operation:
             return first.arguments[0] if operation == "not" else first
         if operation in ("add", "subtract", "multiply", "divide"):
@@ -253,6 +259,22 @@ class Graph:
 def fold(operation: str, *arguments: Any) -> Any:
     with np.errstate(all="ignore"):
         return np.asarray(FOLDS[operation](*arguments), dtype=np.float64)
+
+
+def is_certain(test: Node, holds: bool = True) -> bool:
+    """Whether ranges show that a flag always `holds`, or that it never does."""
+    if test.is_constant:
+        return bool(test.detail) == holds
+    if test.operation in COMPARING:
+        left, right = test.arguments
+        if left.range.is_finite and right.is_constant and right.detail == math.inf:
+            return holds == (test.operation != "equal")
+        return ranges.decide(test.operation, left.range, right.range) is holds
+    if test.operation == "not":
+        return is_certain(test.arguments[0], not holds)
+    if test.operation == ("and" if holds else "or"):
+        return all(each.operation != test.operation and is_certain(each, holds) for each in test.arguments)
+    return False
 
 
 def ancestors(nodes: Iterable[Node], given: Mapping[Node, Any] | None = None) -> list[Node]:

@@ -16,7 +16,7 @@ from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
-from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED
+from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST_WHOLE
 
 MOST_FORMS, MOST_ROWS = 24, 2048
 SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
@@ -198,6 +198,7 @@ class Packer:
     def __init__(self, machine: Machine, older: int = 0) -> None:
         self._machine, self._older, self.holders = machine, older, list[Any]()
         self.is_shared = False
+        self._checked = set[tuple[Node, tuple[Node, ...]]]()
 
     def _split(self, value: Any, take: Any) -> Any:
         """`take(form, parts)`, for each form that `value` can have here."""
@@ -250,8 +251,7 @@ class Packer:
             label = layout.labels[form._replace(parts=tuple(parts) if has_parts else ()).head]
             nodes = [graph.constant(label)] * (len(layout.forms) > 1) + ([] if has_parts else parts)
             if not has_parts and form.type in LONG_INTEGERS and not self._older:
-                for node in (node for node in parts if node.range.magnitude > MOST_STORED):
-                    self._machine.require_below(node, MOST_STORED)
+                self._keep_small(parts)
             start = len(self.holders)
             for part, each in zip(layout.forms[label].parts, parts, strict=False):
                 stop = len(self.holders)
@@ -261,6 +261,21 @@ class Packer:
 
         nodes: tuple[Node, ...] = self._split(value, take)
         return nodes
+
+    def _keep_small(self, nodes: list[Node]) -> None:
+        """Fail the step if it stores a whole number that the next one would take to be smaller."""
+        m = self._machine
+        waiting = list(nodes)
+        while waiting:
+            node = waiting.pop()
+            if node.range.magnitude <= MOST_STORED or (node, m.state.tests) in self._checked:
+                continue
+            self._checked.add((node, m.state.tests))
+            # A sum that may go to any of many elements is checked once, even where it goes to none.
+            if node.operation == "select" and node.range.magnitude < MOST_WHOLE:
+                waiting += node.arguments[1:]
+            else:
+                m.require_below(node, MOST_STORED)
 
     def inflate(self, layout: Layout, nodes: Any, owner: v.Place | None = None) -> Any:
         """The traced value that `nodes` stand for. Its cells are a part of the state at `owner`, if given."""

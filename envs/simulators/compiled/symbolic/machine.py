@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.compiled.symbolic.graph import Graph, Loop, Node, evaluate
+from stepswarm.envs.simulators.compiled.symbolic.graph import Graph, Loop, Node, evaluate, is_certain
 from stepswarm.envs.simulators.compiled.symbolic.values import (
     UNREAD,
     UNSET,
@@ -157,7 +157,7 @@ class Machine(ABC):
 
     def require(self, test: Node, otherwise: str) -> None:
         """A running step fails unless `test` holds here."""
-        if self.possible(test) == [1]:
+        if self.possible(test) == [1] or is_certain(test):
             return
         fails = self.graph.all(self.state.tests) & ~test
         code = self.failures.setdefault(f"{self.site}: {otherwise}", len(self.failures) + 1)

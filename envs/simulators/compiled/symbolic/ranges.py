@@ -74,6 +74,8 @@ def decide(operation: str, left: Range, right: Range) -> bool | None:
     """The result of a comparison, if it is the same for all values."""
     if left.high < right.low or right.high < left.low:
         return operation != "equal" and left.high < right.low
+    if not (left.is_finite and right.is_finite):
+        return None
     if operation == "at_most" and left.high <= right.low:
         return True
     if operation == "less" and right.high <= left.low:

@@ -5,7 +5,7 @@ meet, alike values merge into one, and the rest into a `Union`: symbolic executi
 merging (Torlak and Bodik, 2014).
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -177,6 +177,16 @@ class Intrinsic:
     run: Callable[..., Any]
 
 
+class SetInOrder(frozenset[Any]):
+    """A set of the live env. A plain copy could give its members in another order."""
+
+    def __init__(self, members: Any) -> None:
+        self._order = tuple(members)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._order)
+
+
 class Labels(NamedTuple):
     """The type of an array of texts, such as a map. Its nodes are places in `texts`."""
 
@@ -219,6 +229,8 @@ def type_of(value: Any) -> Any:
         return value.type
     if isinstance(value, Opaque):
         raise value.reason
+    if isinstance(value, SetInOrder):
+        return frozenset
     return (
         value.kind if isinstance(value, Record) else np.ndarray if isinstance(value, Array) else type(value)
     )

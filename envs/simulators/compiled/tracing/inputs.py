@@ -301,7 +301,7 @@ class Inputs:
             or (kind is set and all(map(is_constant, real)))
         ):
             self._note(place, EQUAL, real.copy() if kind is set else real)
-            return frozenset(real) if kind is set else real
+            return v.SetInOrder(real) if kind is set else real
         if (
             isinstance(real, (*layouts.CONSTANTS, *DESCRIPTORS, logging.Logger))
             or real is ...
@@ -352,7 +352,9 @@ class Inputs:
         are_numbers = all(kind in (*v.FLOATS, *v.INTEGERS) for kind in kinds)
         row_type = np.result_type(*kinds).type if kinds and are_numbers else None
         # A column of floats is preferred, since whole numbers may be too large to read.
-        counted = max(range(len(kinds)), key=lambda at: (kinds[at] in v.FLOATS, kinds[at] is not None), default=0)
+        counted = max(
+            range(len(kinds)), key=lambda at: (kinds[at] in v.FLOATS, kinds[at] is not None), default=0
+        )
         return _instance(
             frames.Frame, _names=tuple(names), _arrays=arrays, _first=0, _row_type=row_type, _counted=counted
         )

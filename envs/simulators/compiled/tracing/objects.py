@@ -59,7 +59,7 @@ def is_ours(module: str | None) -> bool:
 
 
 def _may_raise_otherwise(function: Any) -> bool:
-    """Whether it is a stand-in that may raise another error than the real function, or where that does not."""
+    """Whether it is a stand-in that may raise an error which the real function would not."""
     real = function.real if isinstance(function, v.Function) else function
     if isinstance(real, (v.Intrinsic, enum.EnumType)) or is_ours(getattr(real, "__module__", None)):
         return True
@@ -69,7 +69,9 @@ def _may_raise_otherwise(function: Any) -> bool:
 def _is_column(owner: v.Object, name: str, names: Any) -> bool:
     """For a table or a row. pandas' own attributes come before columns."""
     pandas = sys.modules["pandas"]
-    return name in names and not hasattr(pandas.DataFrame if owner.type is frames.Frame else pandas.Series, name)
+    return name in names and not hasattr(
+        pandas.DataFrame if owner.type is frames.Frame else pandas.Series, name
+    )
 
 
 class ObjectModel(Machine):
@@ -236,7 +238,9 @@ class ObjectModel(Machine):
             return self._call(function, arguments, keywords)
         except v.Raised as error:
             if _may_raise_otherwise(function):
-                error.kind = BaseException  # So that the step fails, and takes no handler that Python would not.
+                error.kind = (
+                    BaseException  # So that the step fails, and takes no handler that Python would not.
+                )
             raise
 
     def _call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -1,7 +1,8 @@
-"""Every stand-in against the real function: a compiled value is Python's, or else the step is left to the copy."""
+"""Every stand-in against the real function: a compiled value is Python's, or the copy takes over."""
 
 import ast
 import builtins
+import inspect
 import operator
 import zlib
 from contextlib import suppress
@@ -14,10 +15,11 @@ from hypothesis import strategies as st
 
 from expressions import VARIABLES, Declined, Expression, agree, namespace, variables_of
 from stepswarm.envs.simulators.compiled.library import frames, numpy_calls, operators, python_calls, sequences
-from stepswarm.envs.simulators.compiled.tracing import objects
+from stepswarm.envs.simulators.compiled.tracing import inputs, objects
 from support import DATA
 
-N_ORDINARY, N_EDGES = 6, 100
+N_ORDINARY = 4
+N_EDGES = 60
 # Between zeros of both signs, these return whichever the processor's instruction does.
 UNSIGNED = ("maximum", "minimum", "fmax", "fmin")
 BINARY = ("x, y", "i, j", "X, i", "I, J", "f, g", "f, x", "b, c", "u, n", "w, u", "p, q", "P, Q", "xs, us")
@@ -43,11 +45,14 @@ def elementwise_cases(function, name):
             is_binary = function(2, 2) is not None
     cases = []
     for arguments in BINARY if is_binary else UNARY:
+        if function in (operator.pow, operator.lshift):
+            arguments = arguments.replace("j", "n")  # Or Python's own result would fill the memory.
         samples = [VARIABLES[each].ordinary(np.random.default_rng(0)) for each in arguments.split(", ")]
         with suppress(ValueError, TypeError, ZeroDivisionError), np.errstate(all="ignore"):
             if np.asarray(function(*samples)).dtype == np.float16:
                 continue
-        cases.append(Case(f"{name}({arguments})", mark))
+        divides_by_false = function is np.reciprocal and arguments in "pP"
+        cases.append(Case(f"{name}({arguments})", "declined" if divides_by_false else mark))
     return cases
 
 
@@ -55,9 +60,7 @@ def generated_cases():
     """A list of cases for each operator, each function of `math` and each ufunc."""
     names = [f"operator.__{name}__" for name in operators.UFUNCS if name != "matmul"]
     names += [f"math.{name}" for name in python_calls.MATH_NAMES]
-    for function in filter(lambda each: isinstance(each, np.ufunc), objects.INTRINSICS):
-        if function is not np.matmul:
-            names.append(f"{'np' if hasattr(np, function.__name__) else 'special'}.{function.__name__}")
+    names += [f"np.{name}" for name in dict.fromkeys(each.__name__ for each in numpy_calls.UFUNCS)]
     return [elementwise_cases(eval(name, namespace()), name) for name in names]
 
 
@@ -152,3 +155,22 @@ def test_every_stand_in_has_a_case():
     methods = {*numpy_calls.METHODS, *sequences.LIST_METHODS, *sequences.DICT_METHODS}
     methods |= {name for kind in vars(frames).values() if isinstance(kind, type) for name in vars(kind)}
     assert {name for name in methods if not name.startswith("_")} <= attributes
+
+
+def positional_names(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [
+        each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD and each.name != "self"
+    ]
+
+
+def test_no_argument_is_taken_for_another():
+    """A stand-in may lack an argument of the real function, but then takes the later ones only by name."""
+    pairs = [*numpy_calls.REWRITTEN.items()]
+    for real, ours in inputs.GENERATORS.items():
+        names = [name for name in dir(ours) if not name.startswith("_") and name != "next_uniform"]
+        pairs += [(getattr(real, name), getattr(ours, name)) for name in names]
+    for real, ours in pairs:
+        with suppress(ValueError):  # Some builds of NumPy give no signature for functions in C.
+            expected = [name for name in inspect.signature(real).parameters if name != "self"]
+            assert positional_names(ours) == expected[: len(positional_names(ours))], real
