@@ -291,7 +291,9 @@ def is_users(module: str | None) -> bool:
     is_installed = folder.name in ("site-packages", "dist-packages") or any(
         folder.glob(f"{package}-*.dist-info")
     )
-    return not (is_installed or (package in sys.stdlib_module_names and (folder / "os.py").exists()))
+    # Python's own extension modules, such as `math`, may lie in a folder of their own.
+    is_pythons = (folder / "os.py").exists() or folder.name in ("lib-dynload", "DLLs")
+    return not (is_installed or (package in sys.stdlib_module_names and is_pythons))
 
 
 @functools.lru_cache(maxsize=1024)
