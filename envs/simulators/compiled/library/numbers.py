@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST
 
 LARGEST_ANGLE = 2.0**45  # Up to it, the kernel's reduction to a quarter turn is accurate.
 # Up to these, NumPy's and Python's floor division gives the floor of the exact quotient, as the kernel does.
-LARGEST_QUOTIENT, LARGEST_SINGLE_QUOTIENT = 2.0**50, 2.0**21
+LARGEST_QUOTIENT = 2.0**50
+LARGEST_SINGLE_QUOTIENT = 2.0**21
 LONGEST_SHIFT = 1023  # 2^1024 is no float.
 MOST_DIGITS = 22  # 10^22 is the last power of ten that is exact as a float.
 
@@ -84,7 +86,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "isfinite": lambda x: abs(x) < math.inf,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
-    "gammaln": lambda x: x.equals(-math.inf).select(x, x.apply("lgamma")),
+    "gammaln": lambda x: x.apply("lgamma"),
     "expit": lambda x: x.graph.true / (x.apply("negative").apply("exp") + 1),
 }
 FORMULAS |= {"radians": FORMULAS["deg2rad"], "degrees": FORMULAS["rad2deg"]}
@@ -199,11 +201,15 @@ def compute(m: Machine, function: Any, name: str, kinds: tuple[Any, ...]) -> tup
 
 def _finish_float(m: Machine, name: str, arguments: tuple[Node, ...], node: Node, kind: Any) -> Node:
     """Fail the step where Python raises, or where the kernel's formula is not the library's."""
-    first, last = arguments[0], arguments[-1]
+    first = arguments[0]
+    last = arguments[-1]
     if kind is float and name in MAY_BE_UNDEFINED:
         m.require(abs(node) < math.inf, f"{name} has no finite result")
     elif name in ("power", "float_power") and last.is_constant and last.detail == 0.5:
         m.require(~first.equals(-math.inf), "minus infinity has a fractional power")
+    if name == "gammaln":
+        is_subnormal = (abs(first) < sys.float_info.min) & first.flag()
+        m.require(~is_subnormal & ~first.equals(-math.inf), "SciPy's gammaln is infinite by its own rule")
     # These tests are negated so that NaN passes, since it gives NaN.
     if name in ("sin", "cos"):
         m.require(~(abs(first) >= LARGEST_ANGLE), "an angle is too large")

@@ -129,7 +129,8 @@ def _reduce(function: Any, name: str, m: Machine, a: Any, axis: Any = None, **ke
         sample = v.really(function, np.ones(found.nodes.shape, found.type), **options)
         if found.nodes.size == 0:
             return from_real(m, sample)
-        kind, along = sample.dtype.type, options["axis"]
+        kind = sample.dtype.type
+        along = options["axis"]
         if kind in v.FLOATS and name in ("add", "multiply"):
             # NumPy adds many numbers in pairs, and takes several axes in the order that they have in memory.
             is_line = along is None and found.nodes.ndim <= 1

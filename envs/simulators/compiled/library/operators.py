@@ -177,7 +177,8 @@ def matches(m: Machine, first: Any, second: Any) -> Any:
     if first is second and isinstance(first, (v.Array, v.Container, v.Object)):
         return True
     if all(v.is_number(each) and v.type_of(each) in v.FLOATS for each in (first, second)):
-        left, right = node_of(m, first), node_of(m, second)
+        left = node_of(m, first)
+        right = node_of(m, second)
         m.require(left.equals(left) | right.equals(right), "NaN is compared with NaN in a container")
     return v.scalar(sequences.truth(m, operate("eq", m, first, second)), bool)
 

@@ -10,7 +10,8 @@ import numpy as np
 MISSING: Any = object()
 IS_SUM_COMPENSATED = sys.version_info >= (3, 12)  # `sum` then corrects the rounding errors of floats.
 # Between these, the squares of a vector's elements neither overflow nor vanish.
-SHORTEST, LONGEST = 1e-140, 1e140
+SHORTEST = 1e-140
+LONGEST = 1e140
 
 
 def matches(first: Any, second: Any) -> bool:

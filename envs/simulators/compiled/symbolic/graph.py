@@ -238,7 +238,7 @@ class Graph:
         return None
 
     def _fold(self, operation: str, arguments: tuple[Node, ...]) -> Node:
-        tables, bases = [each.table for each in arguments], {each.base for each in arguments} - {None}
+        tables, bases = [each.table for each in arguments], {each.base for each in arguments if each.base}
         table = None
         if operation in FOLDS and all(each is not None for each in tables):
             if len(bases) <= 1 or math.prod(map(len, tables)) <= 64 * MAX_VALUES:

@@ -170,6 +170,9 @@ class Machine(ABC):
         """For a whole number, or one that is about to become whole."""
         self.require(abs(node) < limit, f"a whole number passes 2**{math.log2(limit):.0f}, or is not finite")
 
+    def describe(self, error: Raised) -> str:
+        return f"the step raises {error.name}"
+
     def fail(self, why: str) -> None:
         """End this path."""
         self.require(self.graph.false, why)
@@ -219,7 +222,7 @@ class Machine(ABC):
             try:
                 value = run()
             except Raised as error:
-                self.fail(f"the step raises {error.name}")
+                self.fail(self.describe(error))
             except Unsupported as error:
                 # Code that the parameters have turned off need not be compiled.
                 if not (test.is_uniform and not evaluate(test, self.memory)):
@@ -264,7 +267,7 @@ class Machine(ABC):
         except Raised as error:
             if not exits:
                 raise
-            self.fail(f"the step raises {error.name}")
+            self.fail(self.describe(error))
         finally:
             self.n_exits -= len(exits)
         ends = exits + ([] if self.state is None else [(self.state, None)])

@@ -89,7 +89,8 @@ def _extremes(operation: str, arguments: Sequence[Range]) -> list[float]:
         return [2.0**-53, 1 - 2.0**-53]
     if not arguments or not all(each.is_finite for each in arguments):
         return []
-    first, last = arguments[0], arguments[-1]
+    first = arguments[0]
+    last = arguments[-1]
     if operation == "select":
         return [end for each in arguments[1:] for end in (each.low, each.high)]
     if operation == "fabs":

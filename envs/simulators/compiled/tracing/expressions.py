@@ -12,7 +12,7 @@ from stepswarm.envs.simulators.compiled.library.sequences import items, truth
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS
 from stepswarm.envs.simulators.compiled.symbolic.machine import Exits
-from stepswarm.envs.simulators.compiled.tracing.objects import ObjectModel, Super, is_ours
+from stepswarm.envs.simulators.compiled.tracing.objects import DECLINED, ObjectModel, Super, is_ours
 
 OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
@@ -54,6 +54,10 @@ class Closure:
 
 class Expressions(ObjectModel):
     frame: Frame
+
+    def describe(self, error: v.Raised) -> str:
+        is_declined = error.kind is AssertionError and is_ours(self.frame.function.real.__module__)
+        return f"the step raises {DECLINED}" if is_declined else super().describe(error)
 
     def new_frame(self, function: v.Function, parent: Frame | None, names: Any) -> Frame:
         return Frame(

@@ -37,6 +37,7 @@ REWRITTEN = python_calls.REWRITTEN | numpy_calls.REWRITTEN
 PURE = frozenset({*python_calls.PURE, *numpy_calls.PURE})
 # The stand-ins that raise errors of the same classes as the real functions do.
 RAISE_ALIKE = (bool, float, getattr, int, iter, len, list, tuple)
+DECLINED = "an error in a library call, unless its values are only too unusual to compile"
 SLICE_PARTS = ("start", "stop", "step")
 LOGGING = ("debug", "info", "warning", "warn", "error", "critical", "log", "exception")
 
@@ -238,6 +239,8 @@ class ObjectModel(Machine):
             return self._call(function, arguments, keywords)
         except v.Raised as error:
             if _may_raise_otherwise(function):
+                if error.kind is AssertionError:
+                    error.name = DECLINED
                 error.kind = (
                     BaseException  # So that the step fails, and takes no handler that Python would not.
                 )

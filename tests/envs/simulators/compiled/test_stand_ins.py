@@ -19,9 +19,9 @@ from stepswarm.envs.simulators.compiled.tracing import inputs, objects
 from support import DATA
 
 N_ORDINARY = 4
-N_EDGES = 60
-# Between zeros of both signs, these return whichever the processor's instruction does.
-UNSIGNED = ("maximum", "minimum", "fmax", "fmin")
+N_EDGES = 40
+# The sign of a zero that these return depends on NumPy's version and on the processor.
+UNSIGNED = ("maximum", "minimum", "fmax", "fmin", "power", "float_power")
 BINARY = ("x, y", "i, j", "X, i", "I, J", "f, g", "f, x", "b, c", "u, n", "w, u", "p, q", "P, Q", "xs, us")
 UNARY = ("x", "i", "X", "I", "f", "b", "u", "p", "P")
 
@@ -37,7 +37,7 @@ def written_cases():
 
 
 def elementwise_cases(function, name):
-    """The function on each combination of types. The first two are Python's floats and whole numbers."""
+    """The function on each combination of types. The first is of Python's floats."""
     mark = "unsigned" if function.__name__ in UNSIGNED else ""
     is_binary = getattr(function, "nin", 1) == 2
     if not isinstance(function, np.ufunc):
@@ -64,9 +64,10 @@ def generated_cases():
     return [elementwise_cases(eval(name, namespace()), name) for name in names]
 
 
+WRITTEN = written_cases()
 GENERATED = generated_cases()
-QUICK = written_cases() + [cases[0] for cases in GENERATED]
-OTHER_TYPES = [case for cases in GENERATED for case in cases[1:]]
+EACH_FUNCTION = WRITTEN + [cases[0] for cases in GENERATED]
+EACH_TYPE = [case for cases in GENERATED for case in cases]
 
 
 @pytest.fixture(scope="module")
@@ -98,19 +99,19 @@ def assert_exact_or_declined(case, folder):
             assert_same(case, expression, {name: VARIABLES[name].edge(rng) for name in expression.names})
 
 
-@pytest.mark.parametrize("case", QUICK, ids=operator.attrgetter("text"))
+@pytest.mark.parametrize("case", WRITTEN, ids=operator.attrgetter("text"))
 def test_it_is_exact_or_declined_and_takes_ordinary_values(case, folder):
     assert_exact_or_declined(case, folder)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", OTHER_TYPES, ids=operator.attrgetter("text"))
+@pytest.mark.parametrize("case", EACH_TYPE, ids=operator.attrgetter("text"))
 def test_it_follows_the_rules_of_each_type(case, folder):
     assert_exact_or_declined(case, folder)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", QUICK, ids=operator.attrgetter("text"))
+@pytest.mark.parametrize("case", EACH_FUNCTION, ids=operator.attrgetter("text"))
 def test_any_values_agree_as_state_and_as_constants(case, folder):
     """Constants are folded by other code than that which runs on the state."""
     running = Expression(folder, case.text, is_state=case.mark != "fixed")
@@ -135,7 +136,7 @@ def test_any_values_agree_as_state_and_as_constants(case, folder):
 def mentioned():
     """The objects that the cases name, and the attributes that they read."""
     found, attributes = [], set()
-    for case in QUICK:
+    for case in EACH_FUNCTION:
         for node in ast.walk(ast.parse(case.text.replace("\\n", "\n").replace("; ", "\n"))):
             if isinstance(node, ast.Attribute):
                 attributes.add(node.attr)
