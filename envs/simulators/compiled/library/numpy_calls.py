@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_WHOLE
+from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 
 def _type(dtype: Any) -> Any:
@@ -258,6 +259,7 @@ def _fact(function: Any, m: Machine, a: Any, *arguments: Any) -> Any:
 
 def from_real(m: Machine, value: Any) -> Any:
     """The traced value for a real one that nothing else refers to."""
+    spend(4)
     if isinstance(value, np.ndarray) and value.dtype.type in v.NUMBERS:
         return m.array(v.elementwise(functools.partial(v.constant, m.graph), value), value.dtype.type)
     if isinstance(value, (np.ndindex, itertools.combinations, itertools.permutations, list, tuple)):

@@ -29,6 +29,7 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import LIBRARY
 from stepswarm.envs.simulators.compiled.symbolic.layouts import nodes_of
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.symbolic.work import counted, spend
 
 DATA_CLASSES = {*v.NUMBERS, np.integer, np.floating, np.generic, np.ndarray, str, tuple, list, dict, slice}
 
@@ -96,7 +97,7 @@ def _lazily(function: Any, m: Machine, *sources: Any, **keywords: Any) -> v.Lazy
 
     def items() -> Any:
         contents = [sequences.items(m, source, consume=False) for source in sources]
-        return m.each(lambda *each: v.really(tuple, function(*each, **fixed)), *contents)
+        return m.each(lambda *each: v.really(tuple, counted(function(*each, **fixed))), *contents)
 
     return m.iterator(items)
 
@@ -181,6 +182,7 @@ def _hasattr(m: Machine, owner: Any, name: str) -> Any:
 
 def duplicate(copies: dict[int, Any] | None, m: Machine, value: Any) -> Any:
     """`copy.copy`; or with the `copies` made so far by id, `copy.deepcopy`."""
+    spend(6)
     if isinstance(value, v.Union):
         # A copy that one path has made does not exist on the others.
         return m.each(lambda option: duplicate(None if copies is None else dict(copies), m, option), value)
