@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST
 
 LARGEST_ANGLE = 2.0**45  # Up to it, the kernel's reduction to a quarter turn is accurate.
 # Up to these, NumPy's and Python's floor division gives the floor of the exact quotient, as the kernel does.
-LARGEST_QUOTIENT, LARGEST_SINGLE_QUOTIENT = 2.0**50, 2.0**21
+LARGEST_QUOTIENT = 2.0**50
+LARGEST_SINGLE_QUOTIENT = 2.0**21
 LONGEST_SHIFT = 1023  # 2^1024 is no float.
 MOST_DIGITS = 22  # 10^22 is the last power of ten that is exact as a float.
 
@@ -84,6 +86,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "isfinite": lambda x: abs(x) < math.inf,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
+    "gammaln": lambda x: x.apply("lgamma"),
     "expit": lambda x: x.graph.true / (x.apply("negative").apply("exp") + 1),
 }
 FORMULAS |= {"radians": FORMULAS["deg2rad"], "degrees": FORMULAS["rad2deg"]}
@@ -162,7 +165,7 @@ def _types(function: Any, *kinds: Any) -> tuple[Any, Any]:
     try:
         result = type(v.really(function, *samples))
     except v.Raised as error:
-        if error.kind is TypeError:
+        if issubclass(error.kind, TypeError):
             raise
         result = float  # A `math` function that is not defined at 1.
     _require_supported(result)
@@ -175,11 +178,13 @@ def compute(m: Machine, function: Any, name: str, kinds: tuple[Any, ...]) -> tup
     are_flags = all(kind in (bool, np.bool_) for kind in kinds) and result in (bool, np.bool_)
     formula = FORMULAS[ON_FLAGS.get(name, name) if are_flags else name]
 
+    if result is np.float32 and name in ("deg2rad", "rad2deg", "radians", "degrees"):
+        formula = functools.partial(operator.mul, m.graph.constant(function(np.float32(1))))
     m.is_exact &= not (name in ("power", "float_power") and result in v.FLOATS)
     are_whole = not any(kind in v.FLOATS for kind in kinds)
 
     def apply(*nodes: Node) -> Node:
-        if inner is np.float32 or result in v.INTEGERS:
+        if (inner is np.float32 and not name.startswith("logical_")) or result in v.INTEGERS:
             nodes = tuple(convert(m, node, kind, inner) for node, kind in zip(nodes, kinds, strict=True))
         if are_whole and name in ("equal", "not_equal") and nodes[0] is nodes[1]:
             return m.graph.constant(name == "equal")
@@ -196,18 +201,23 @@ def compute(m: Machine, function: Any, name: str, kinds: tuple[Any, ...]) -> tup
 
 def _finish_float(m: Machine, name: str, arguments: tuple[Node, ...], node: Node, kind: Any) -> Node:
     """Fail the step where Python raises, or where the kernel's formula is not the library's."""
-    first, last = arguments[0], arguments[-1]
+    first = arguments[0]
+    last = arguments[-1]
     if kind is float and name in MAY_BE_UNDEFINED:
         m.require(abs(node) < math.inf, f"{name} has no finite result")
     elif name in ("power", "float_power") and last.is_constant and last.detail == 0.5:
         m.require(~first.equals(-math.inf), "minus infinity has a fractional power")
+    if name == "gammaln":
+        is_subnormal = (abs(first) < sys.float_info.min) & first.flag()
+        m.require(~is_subnormal & ~first.equals(-math.inf), "SciPy's gammaln is infinite by its own rule")
     # These tests are negated so that NaN passes, since it gives NaN.
     if name in ("sin", "cos"):
         m.require(~(abs(first) >= LARGEST_ANGLE), "an angle is too large")
     if name in ("remainder", "floor_divide"):
         is_single = kind is np.float32 and name == "floor_divide"
         largest = abs(last) * (LARGEST_SINGLE_QUOTIENT if is_single else LARGEST_QUOTIENT)
-        m.require(~(abs(first) >= largest) & ~abs(last).equals(math.inf), "a quotient is too large or small")
+        is_moderate = ~(abs(first) >= largest) & ~abs(last).equals(math.inf)
+        m.require(is_moderate | last.equals(0), "a quotient is too large, or its divisor is infinite")
     if name == "remainder" and last.range.low <= 0:
         node = node.apply("copysign", last)
     return node if name in ("maximum", "minimum", "negative") else convert(m, node, float, kind)
@@ -216,6 +226,8 @@ def _finish_float(m: Machine, name: str, arguments: tuple[Node, ...], node: Node
 def _finish_whole(m: Machine, name: str, arguments: tuple[Node, ...], node: Node, kind: Any) -> Node:
     """Fail the step where Python raises, or where a float cannot hold the result."""
     last = arguments[-1]
+    if name in ("floor", "ceil", "trunc"):
+        return last
     if name in ("power", "left_shift", "right_shift"):
         m.require(last >= 0, "a whole number has a negative power")
     if name == "right_shift":

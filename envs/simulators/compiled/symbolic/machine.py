@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.compiled.symbolic.graph import Graph, Loop, Node, evaluate
+from stepswarm.envs.simulators.compiled.symbolic.graph import Graph, Loop, Node, evaluate, is_certain
 from stepswarm.envs.simulators.compiled.symbolic.values import (
     UNREAD,
     UNSET,
@@ -172,7 +172,7 @@ class Machine(ABC):
 
     def require(self, test: Node, otherwise: str) -> None:
         """A running step fails unless `test` holds here."""
-        if self.possible(test) == [1]:
+        if self.possible(test) == [1] or is_certain(test):
             return
         fails = self.graph.all(self.state.tests) & ~test
         code = self.failures.setdefault(f"{self.site}: {otherwise}", len(self.failures) + 1)
@@ -184,6 +184,9 @@ class Machine(ABC):
     def require_below(self, node: Node, limit: float) -> None:
         """For a whole number, or one that is about to become whole."""
         self.require(abs(node) < limit, f"a whole number passes 2**{math.log2(limit):.0f}, or is not finite")
+
+    def describe(self, error: Raised) -> str:
+        return f"the step raises {error.name}"
 
     def fail(self, why: str) -> None:
         """End this path."""
@@ -237,7 +240,7 @@ class Machine(ABC):
             try:
                 value = run()
             except Raised as error:
-                self.fail(f"the step raises {error.name}")
+                self.fail(self.describe(error))
             except Unsupported as error:
                 # Code that the parameters have turned off need not be compiled.
                 if not (test.is_uniform and not self.consult(test)):
@@ -283,7 +286,7 @@ class Machine(ABC):
         except Raised as error:
             if not exits:
                 raise
-            self.fail(f"the step raises {error.name}")
+            self.fail(self.describe(error))
         finally:
             self.n_exits -= len(exits)
         ends = exits + ([] if self.state is None else [(self.state, None)])

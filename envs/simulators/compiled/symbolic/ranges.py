@@ -74,6 +74,8 @@ def decide(operation: str, left: Range, right: Range) -> bool | None:
     """The result of a comparison, if it is the same for all values."""
     if left.high < right.low or right.high < left.low:
         return operation != "equal" and left.high < right.low
+    if not (left.is_finite and right.is_finite):
+        return None
     if operation == "at_most" and left.high <= right.low:
         return True
     if operation == "less" and right.high <= left.low:
@@ -87,7 +89,8 @@ def _extremes(operation: str, arguments: Sequence[Range]) -> list[float]:
         return [2.0**-53, 1 - 2.0**-53]
     if not arguments or not all(each.is_finite for each in arguments):
         return []
-    first, last = arguments[0], arguments[-1]
+    first = arguments[0]
+    last = arguments[-1]
     if operation == "select":
         return [end for each in arguments[1:] for end in (each.low, each.high)]
     if operation == "fabs":
