@@ -10,6 +10,7 @@ from stepswarm.agents.adapters import REMEDY, Adapter
 from stepswarm.agents.trained import Pipeline, Trained, check_spaces, is_model, unpack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.errors import UserTypeError
 from stepswarm.planner.support.extras import import_extra
 
 
@@ -18,7 +19,7 @@ def read_advice(policy: Any, value: Any, env: Env) -> tuple[Any, Any]:
     actor = Predictor(policy, env, acts=True) if _predicts(policy) else policy
     critic = Predictor(value, env, acts=False) if _predicts(value) else value
     if isinstance(critic, Predictor) and not critic.has_critic:
-        raise TypeError(f"value must be a function, or a model with a critic, not {value!r}")
+        raise UserTypeError(f"value must be a function, or a model with a critic, not {value!r}")
     critic = actor if critic is None and isinstance(actor, Predictor) and actor.has_critic else critic
     return actor.act if isinstance(actor, Predictor) else actor, critic.value if isinstance(
         critic, Predictor

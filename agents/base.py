@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from stepswarm.envs.inspection.conventions import MASK, require_env
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner import Decision
+from stepswarm.planner.support.errors import UserValueError
 
 UNSTATED = "not stated"  # What a user's agent sees. It holds the env, so it may read anything.
 
@@ -59,7 +60,7 @@ class Agent(ABC):
         if (count := batch_size(self.env.observation_space, observation)) is None:
             return self.act(observation, info), None
         if count != 1:
-            raise ValueError(f"an agent plays one env, but predict() was given {count} observations")
+            raise UserValueError(f"an agent plays one env, but predict() was given {count} observations")
         action = self.act(next(iterate(batch_space(self.env.observation_space, 1), observation)), info)
         batch: Any = create_empty_array(self.env.action_space)
         return concatenate(self.env.action_space, [action], batch), None

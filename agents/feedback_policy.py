@@ -16,6 +16,7 @@ from stepswarm.envs.inspection.observations import leaves
 from stepswarm.envs.simulators.copy.features import listed_positions, stack_features
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 from stepswarm.planner.toolkit import FARTHEST, Controller
 
@@ -51,7 +52,7 @@ class FeedbackPolicy:
         codec, controller = self._codec, self._controller
         features = stack_features([leaves(observation, list) if self._version == 1 else observation])
         if features.shape[1] != controller.standard.shape[1] - 1 or np.isnan(features).any():
-            raise ValueError(f"the observation must be one of {self._observations}, with no NaN")
+            raise UserValueError(f"the observation must be one of {self._observations}, with no NaN")
         mask = read_mask(codec, observation, {MASK: action_mask}, None)
         allowed = None if mask is None else np.append(mask, True)[self._entries]
         rows = codec.snap(
@@ -94,7 +95,9 @@ class FeedbackPolicy:
         The parts of an observation are in the order of its space.
         """
         if self._constraints is not None:
-            raise ValueError("a module could not keep to the agent's constraints: call this policy itself")
+            raise UserValueError(
+                "a module could not keep to the agent's constraints: call this policy itself"
+            )
         torch, codec, controller = import_extra("torch", "torch"), self._codec, self._controller
         if self._version > 1 and has_several_keys(self._observations):
             positions = listed_positions(copy.deepcopy(self._observations).sample())

@@ -13,6 +13,7 @@ from stepswarm.agents import knowledge_v1
 from stepswarm.envs.files import replacing
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.arrays import Stored
+from stepswarm.planner.support.errors import UserValueError
 
 FORMAT, VERSION = "stepswarm-knowledge", 2
 MAX_BYTES = 2**28  # Unpacked.
@@ -52,7 +53,7 @@ def _describe(space: Any, with_bounds: bool) -> Any:
 
 def save(path: str | os.PathLike[str], knowledge: Knowledge) -> None:
     if Path(path).suffix.lower() != ".npz":
-        raise ValueError(f"knowledge is saved to a file that ends in .npz, not {str(path)!r}")
+        raise UserValueError(f"knowledge is saved to a file that ends in .npz, not {str(path)!r}")
     header = {"format": FORMAT, "version": VERSION, **knowledge._asdict()}
     arrays = header.pop("arrays")
     with replacing(path) as draft:
@@ -64,29 +65,31 @@ def load(path: str | os.PathLike[str], env: Env) -> Knowledge:
         try:
             with zipfile.ZipFile(file) as members:
                 if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
-                    raise ValueError(f"it unpacks to over {MAX_BYTES >> 20} MB")
+                    raise UserValueError(f"it unpacks to over {MAX_BYTES >> 20} MB")
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
                 return _read(dict(arrays), env)
         except Exception as error:  # Zip, zlib, JSON and NumPy raise many kinds at damaged bytes.
-            raise ValueError(f"cannot load {path}: {error}") from None
+            raise UserValueError(f"cannot load {path}: {error}") from None
 
 
 def _read(arrays: Stored, env: Env) -> Knowledge:
     wanted = describe_spaces(env)
     header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else None
     if not isinstance(header, dict) or header.get("format") != FORMAT:
-        raise ValueError("an agent's save() did not write it")
+        raise UserValueError("an agent's save() did not write it")
     if (version := header["version"]) not in (1, VERSION):
-        raise ValueError(f"it has format version {version!r}, and this release reads up to {VERSION}")
+        raise UserValueError(f"it has format version {version!r}, and this release reads up to {VERSION}")
     for kind, space in wanted.items():
         stored = header["spaces"][kind]
         # An action's numbers are in the order of its space's keys, so that order must agree too.
         if stored != space or (kind == "action" and json.dumps(stored) != json.dumps(space)):
-            raise ValueError(f"it is for the {kind} space {str(stored)[:200]}, and not {str(space)[:200]}")
+            raise UserValueError(
+                f"it is for the {kind} space {str(stored)[:200]}, and not {str(space)[:200]}"
+            )
     for name, array in arrays.items():
         if array.dtype.kind not in "fi" or not (name == "controller.levels" or np.isfinite(array).all()):
-            raise ValueError(f"{name} must hold finite numbers")
+            raise UserValueError(f"{name} must hold finite numbers")
     is_observed = bool(header["is_observed"])
     if version == 1:
         arrays = knowledge_v1.migrate(arrays, env, is_observed)

@@ -31,6 +31,7 @@ from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.limits.wrappers import Constrained, Priced
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer, check_real, check_seed
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.progress import Watch
 from stepswarm.planner.toolkit import Intention
 
@@ -53,7 +54,7 @@ class Plant:
             if getattr(self, name) is not None:
                 check_real(name, getattr(self, name), minimum=0, maximum=most)
         if self.adapt is not None and self.sync is None:
-            raise ValueError(
+            raise UserValueError(
                 "adapt changes the env that is planned on, so that must be a twin: give sync too"
             )
 
@@ -81,14 +82,16 @@ class PlanningAgent(Agent):
         if model is not None and (
             options.resample is not None or options.tolerance or options.simulator != "auto"
         ):
-            raise ValueError(
+            raise UserValueError(
                 "simulator, resample and tolerance are for a copy of the env: with a model there is none"
             )
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
         policy, value = read_advice(policy, value, env)
         if model is not None and plant.sync is not None:
-            raise ValueError("sync is for a twin of the plant: a model plans from the observation as it is")
+            raise UserValueError(
+                "sync is for a twin of the plant: a model plans from the observation as it is"
+            )
         observes = any(each is not None for each in (policy, value, plant.sync)) or callable(
             plant.constraints
         )
@@ -163,7 +166,7 @@ class PlanningAgent(Agent):
         except ValueError as error:
             if not has_missing(obs):
                 raise
-            raise ValueError(
+            raise UserValueError(
                 f"the observation {obs!r:.200} has a missing measurement (NaN), and no prediction can stand "
                 "in for it, as at an episode's first step. Give an estimate in its place."
             ) from error
@@ -242,7 +245,7 @@ class PlanningAgent(Agent):
         check_integer("scenarios", scenarios, minimum=1, maximum=MAX_SCENARIOS)
         outlook = None if self.last_decision is None else self.last_decision._outlook
         if self._twin is not None and (outlook is None or obs is not None):
-            raise ValueError(
+            raise UserValueError(
                 "with sync, evaluate() starts where the last decision did: call act() first, and give no obs"
             )
         elapsed = read_stack(self.env).elapsed
@@ -250,7 +253,9 @@ class PlanningAgent(Agent):
         if obs is None and self._simulator.hidden and not is_unknown:
             is_unknown = outlook is not None and elapsed is not None and elapsed == outlook.root.elapsed
             if not is_unknown:
-                raise ValueError("the env has secrets, so evaluate() needs obs, to know what has been shown")
+                raise UserValueError(
+                    "the env has secrets, so evaluate() needs obs, to know what has been shown"
+                )
         if outlook is not None and is_unknown:
             return self._what_if(outlook, actions).plan(scenarios)
         if self._is_outdated():
@@ -272,7 +277,7 @@ class PlanningAgent(Agent):
         codec, root = outlook.simulator.codec, outlook.root
         most = MAX_EVALUATED if root.steps_left is None else root.steps_left
         if not 1 <= len(actions) <= most:
-            raise ValueError(f"actions must be a list of 1 to {most:,} actions, not of {len(actions):,}")
+            raise UserValueError(f"actions must be a list of 1 to {most:,} actions, not of {len(actions):,}")
         rows = np.empty((len(actions), codec.width))
         for step, action in enumerate(actions):
             try:
@@ -282,7 +287,7 @@ class PlanningAgent(Agent):
             # A number typed by hand may pass a single's bound by rounding.
             row = codec.snap(rows[step])
             if not (codec.contains(row) and np.allclose(row, rows[step], 1e-6, 0)):
-                raise ValueError(f"action {step}, {action!r}, is not in {codec.space}")
+                raise UserValueError(f"action {step}, {action!r}, is not in {codec.space}")
         simulator = outlook.simulator.unconstrained()
         return outlook._replace(simulator=simulator, intention=Intention.of_actions(codec.snap(rows)))
 

@@ -21,6 +21,7 @@ from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.planner import Root, Settings, Simulator, StepSwarm, tuning
 from stepswarm.planner.support.arrays import part
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.progress import progress_bar
 from stepswarm.planner.toolkit import Controller, root_features
 
@@ -86,14 +87,16 @@ class StepSwarmAgent(PlanningAgent):
             env, Settings._from_keywords(settings), options, plant, seed, workers, model, value, policy
         )
         if load is not None and plant.limits_costs:
-            raise ValueError("load cannot be combined with cost_limit or risk, whose prices come from play")
+            raise UserValueError(
+                "load cannot be combined with cost_limit or risk, whose prices come from play"
+            )
         if load is not None:
             self._prepared = knowledge.load(load, env)
             try:
                 self._swarm._restore(self._prepared.arrays)
                 self._controller(self._prepared)
             except (LookupError, TypeError, ValueError) as error:
-                raise ValueError(f"cannot load {load}: it is damaged ({error})") from None
+                raise UserValueError(f"cannot load {load}: it is damaged ({error})") from None
             self.training_steps = self._prepared.steps
 
     def _make_planner(self, simulator: Simulator, seed: int | None) -> StepSwarm:
@@ -117,7 +120,7 @@ class StepSwarmAgent(PlanningAgent):
         and masks need them.
         """
         if steps is None and seconds is None:
-            raise TypeError("prepare() needs steps or seconds")
+            raise UserTypeError("prepare() needs steps or seconds")
         most = math.inf if steps is None else check_integer("steps", steps, minimum=1)
         started, spent = time.perf_counter(), 0
         deadline = started + (math.inf if seconds is None else check_real("seconds", seconds, minimum=0))
@@ -126,13 +129,13 @@ class StepSwarmAgent(PlanningAgent):
                 "prepare() cannot keep to cost_limit or risk, whose prices come from play"
             )
         if obs is None and (self._model is not None or self._twin is not None or self._simulator.hidden):
-            raise ValueError("prepare() needs obs, to know where to start")
+            raise UserValueError("prepare() needs obs, to know where to start")
         if self._twin is not None:
             self._twin.set(obs)
         with closing(progress_bar(progress, steps, "step")) as bar, suppress(KeyboardInterrupt):
             root, spent = self._capture(obs, info, int(min(most, self._simulator.default_budget)) // 4)
             if root.steps_left == 0:
-                raise ValueError("the episode is over: call env.reset() before prepare()")
+                raise UserValueError("the episode is over: call env.reset() before prepare()")
             # Under chance, each chunk ends in a trial, which must be large enough to choose a leader.
             chunk = tuning.PREPARING_CHUNK // (1 if self._limited.is_quick else 8)
             while spent < most and (left := deadline - time.perf_counter()) > 0:
@@ -160,24 +163,24 @@ class StepSwarmAgent(PlanningAgent):
         """The learnt policy alone, as it is now: a function of the observation, with `predict`."""
         learnt, env = self._learnt(), self.env
         if not learnt.is_observed:
-            raise ValueError(
+            raise UserValueError(
                 "the policy was not learnt from this env's observations: the simulator leaves out wrappers "
                 "that only change them, and reads an emulator's or a grid's own state. Take such wrappers off"
             )
         if self._plant.limits_costs:
-            raise ValueError("a policy alone cannot keep to cost_limit or risk")
+            raise UserValueError("a policy alone cannot keep to cost_limit or risk")
         spaces = env.observation_space, sampling_space(env)
         return FeedbackPolicy(self._controller(learnt), *spaces, self._plant.constraints)
 
     def _controller(self, learnt: knowledge.Knowledge) -> Controller:
         controller = Controller(**part("controller", learnt.arrays))
         if not controller.is_sound(self._simulator.codec.width):
-            raise ValueError("the shapes of the policy's arrays do not agree")
+            raise UserValueError("the shapes of the policy's arrays do not agree")
         return controller
 
     def _learnt(self) -> knowledge.Knowledge:
         if not (learnt := self._knowledge()).arrays:
-            raise ValueError(
+            raise UserValueError(
                 "the agent has learnt no policy yet: call prepare(steps=...) with more steps first"
             )
         return learnt

@@ -22,6 +22,7 @@ from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 Sync = Callable[[Any, Any], object]
 WINDOW = 64  # The latest transitions that parameters are fitted to.
@@ -38,7 +39,7 @@ class Twin:
 
     def __init__(self, env: Env, sync: Sync, adapt: Mapping[str, Any] | None, is_isolated: bool) -> None:
         if not callable(sync):
-            raise TypeError(f"sync must be a function (twin, obs), not {sync!r}")
+            raise UserTypeError(f"sync must be a function (twin, obs), not {sync!r}")
         self._env, self._sync = env, sync
         self.fit = None if adapt is None else ParameterFit(env, adapt, is_isolated)
         self._n_steps, self._has_begun = 0, False
@@ -110,12 +111,12 @@ class ParameterFit:
 
     def __init__(self, env: Env, adapt: Mapping[str, Any], is_isolated: bool) -> None:
         if not isinstance(adapt, Mapping) or not adapt:
-            raise TypeError(f"adapt must be a dict from names to (low, high), not {adapt!r}")
+            raise UserTypeError(f"adapt must be a dict from names to (low, high), not {adapt!r}")
         self._env, self._bounds = env, np.array([_read_bounds(*each) for each in adapt.items()]).T
         self._first = {name: _read_parameter(read_stack(env).layers, name) for name in adapt}
         for (name, value), (low, high) in zip(self._first.items(), self._bounds.T, strict=True):
             if not low <= value <= high:
-                raise ValueError(
+                raise UserValueError(
                     f"adapt: the twin's {name} is {value:g}, which is outside ({low:g}, {high:g})"
                 )
         self._engine_class = copy_class(env).engine_class
@@ -229,7 +230,7 @@ def _read_bounds(name: str, bounds: Any) -> tuple[float, float]:
         isinstance(each, Real) and math.isfinite(each) for each in bounds
     )
     if not (is_pair and bounds[0] < bounds[1]):
-        raise ValueError(
+        raise UserValueError(
             f"adapt: {name} needs finite bounds (low, high), with low below high, not {bounds!r}"
         )
     return float(bounds[0]), float(bounds[1])
@@ -252,9 +253,9 @@ def _read_parameter(layers: list[Any], name: str) -> float:
         for part in name.split("."):
             value = _read(value, part)
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise ValueError(f"adapt: the twin has no attribute {name!r}") from None
+        raise UserValueError(f"adapt: the twin has no attribute {name!r}") from None
     if not isinstance(value, Real):
-        raise TypeError(f"adapt: the twin's {name} must be one number, not {value!r:.80}")
+        raise UserTypeError(f"adapt: the twin's {name} must be one number, not {value!r:.80}")
     return float(value)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserValueError
 
 TRUTHS = {"true": "1", "false": "0"}
 MISSING = ("", "na", "n/a", "nan", "null", "#n/a")
@@ -54,7 +55,7 @@ class Sheet:
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:
             shown = ", ".join(map(repr, self.names[:30])) + (", ..." if len(self.names) > 30 else "")
-            raise ValueError(f"{self.path} has no column {name!r}; its columns are {shown}")
+            raise UserValueError(f"{self.path} has no column {name!r}; its columns are {shown}")
         return found
 
     def missing(self, names: Sequence[str]) -> Any:
@@ -68,7 +69,7 @@ class Sheet:
         """(rows,) a column's cells, none of which may be empty."""
         column = self.cells[name]
         if (empty := column == "").any():
-            raise ValueError(f"{self.where(empty, name)} is empty")
+            raise UserValueError(f"{self.where(empty, name)} is empty")
         return column
 
     def has_numbers(self, name: str) -> bool:
@@ -101,7 +102,7 @@ class Sheet:
         values = np.array([to_number(text) for text in texts.tolist()])
         if not (good := np.isfinite(values) | (minus_infinity & (values == -np.inf))).all():
             cell = self.cells[name].iloc[good.argmin()]
-            raise ValueError(
+            raise UserValueError(
                 f"{self.where(~good, name)} is {cell!r}, not a finite number{'' if good.any() else hint}"
             )
         return values
@@ -119,7 +120,7 @@ class Sheet:
                 return max(counts, key=counts.__getitem__)
         if not (doubtful := column.str.fullmatch(GROUPED.format(",."))).any():
             return "."
-        raise ValueError(
+        raise UserValueError(
             f"{self.where(doubtful, name)} is {column[doubtful].iloc[0]!r}, which may have a decimal mark "
             "or a thousands separator: give --decimal , or --decimal ."
         )

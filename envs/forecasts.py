@@ -11,6 +11,7 @@ from stepswarm.envs.inspection.conventions import Env
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 DICKEY_FULLER = -2.86  # The 5% point of the test for a unit root, with a constant.
 FEWEST_FITTED, MOST_FITTED = 8, 4096  # The latest entries that a model is fitted to.
@@ -36,9 +37,11 @@ class SeriesResampler:
 
     def __init__(self, *names: str, now: str | Callable[[Any], int], period: int | None = None) -> None:
         if not names or not all(isinstance(name, str) for name in names):
-            raise TypeError(f"SeriesResampler needs the names of the env's series, not {names!r:.80}")
+            raise UserTypeError(f"SeriesResampler needs the names of the env's series, not {names!r:.80}")
         if not (isinstance(now, str) or callable(now)):
-            raise TypeError(f"now must be the name of an attribute, or a function of the env, not {now!r}")
+            raise UserTypeError(
+                f"now must be the name of an attribute, or a function of the env, not {now!r}"
+            )
         period = None if period is None else check_integer("period", period, minimum=2)
         vars(self).update(names=names, now=now, period=period)
 
@@ -52,7 +55,7 @@ class SeriesResampler:
             numbers = series.select_dtypes("number") if is_frame else series
             values = np.array(numbers)
             if values.ndim == 0 or values.dtype.kind not in "fiu" or values.size == 0:
-                raise TypeError(f"{name} must be a series of numbers, not {series!r:.80}")
+                raise UserTypeError(f"{name} must be a series of numbers, not {series!r:.80}")
             past = values[:n_shown].reshape(min(n_shown, len(values)), -1).astype(np.float64)
             # The same draws for every series keep their shocks together.
             draws = np.random.default_rng(seed).random(len(values) - len(past))
@@ -72,7 +75,7 @@ def _holder(env: Env, name: str) -> Any:
     for layer in reversed(read_stack(env).layers):
         if hasattr(layer, name):
             return layer
-    raise ValueError(f"SeriesResampler: the env has no attribute {name!r}")
+    raise UserValueError(f"SeriesResampler: the env has no attribute {name!r}")
 
 
 def _continued(past: Floats, draws: Floats, period: int | None) -> Floats:

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.planner.simulation.actions import ARRAY_SPACES
+from stepswarm.planner.support.errors import UserTypeError
 from stepswarm.planner.support.extras import import_extra
 
 
@@ -30,7 +31,7 @@ class JaxEnv(gym.Env[Any, Any]):
     ) -> None:
         jax = import_extra("jax", "jax")
         if not isinstance(action_space, (gym.spaces.Discrete, *ARRAY_SPACES)):
-            raise TypeError(f"action_space must be Discrete or a space of arrays, not {action_space!r}")
+            raise UserTypeError(f"action_space must be Discrete or a space of arrays, not {action_space!r}")
         self.initial, self.transition = jax.jit(reset), jax.jit(step)
         self.observation = jax.jit(observe or _all_numbers)
         key, self.state = jax.random.key(0), None
@@ -39,7 +40,7 @@ class JaxEnv(gym.Env[Any, Any]):
             self.transition, state, np.zeros(action_space.shape or (), action_space.dtype), key
         )
         if not (isinstance(result, tuple) and len(result) in (3, 4) and isinstance((*result, {})[3], dict)):
-            raise TypeError("step must return (state, reward, terminated), and may add a dict of info")
+            raise UserTypeError("step must return (state, reward, terminated), and may add a dict of info")
         self.action_space = action_space
         self.observation_space = _space_of(jax.eval_shape(self.observation, state))
 
@@ -73,7 +74,7 @@ def _space_of(shown: Any) -> gym.Space[Any]:
     if isinstance(shown, Mapping):
         return gym.spaces.Dict({name: _space_of(part) for name, part in shown.items()})
     if not hasattr(shown, "dtype"):
-        raise TypeError(f"observe must return an array or a dict of arrays, not {type(shown).__name__}")
+        raise UserTypeError(f"observe must return an array or a dict of arrays, not {type(shown).__name__}")
     if shown.dtype.kind == "b":
         return gym.spaces.Box(0, 1, shown.shape, shown.dtype)
     limits = np.iinfo(shown.dtype) if shown.dtype.kind in "iu" else None

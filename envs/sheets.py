@@ -21,6 +21,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from stepswarm.envs.cells import Sheet, fold, to_number
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 SEPARATORS = (",", ";", "\t", "|", " ")
@@ -100,9 +101,9 @@ def read_sheets(
                     is_empty = False
                     yield Sheet(str(path), cells, separator, decimal, known)
         except pandas.errors.ParserError as error:
-            raise ValueError(f"{path} is not a table with {len(names)} columns: {error}") from None
+            raise UserValueError(f"{path} is not a table with {len(names)} columns: {error}") from None
     if is_empty:
-        raise ValueError(f"{path} has no rows below its header")
+        raise UserValueError(f"{path} has no rows below its header")
 
 
 @contextlib.contextmanager
@@ -114,7 +115,7 @@ def _open(
     try:
         codec = codecs.lookup(encoding).name
     except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not a known encoding") from None
+        raise UserValueError(f"--encoding {encoding!r} is not a known encoding") from None
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -122,7 +123,7 @@ def _open(
         if Path(path).suffix.lower() in WORKBOOKS:
             yield io.StringIO(_worksheet_text(path, worksheet, decimal or "."))
         elif worksheet is not None:
-            raise ValueError(f"--sheet is for a workbook, and {path} is none")
+            raise UserValueError(f"--sheet is for a workbook, and {path} is none")
         else:
             # An absolute path is never taken for a URL.
             with import_extra("pandas.io.common", "csv").get_handle(
@@ -130,9 +131,11 @@ def _open(
             ) as opened:
                 yield io.TextIOWrapper(opened.handle, "utf-8-sig" if codec == "utf-8" else codec)
     except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text: save it as CSV UTF-8, or give --encoding") from None
+        raise UserValueError(
+            f"{path} is not {encoding} text: save it as CSV UTF-8, or give --encoding"
+        ) from None
     except DAMAGED as error:
-        raise ValueError(f"{path} is damaged, or is not what its suffix says: {error}") from None
+        raise UserValueError(f"{path} is damaged, or is not what its suffix says: {error}") from None
 
 
 def _worksheet_text(path: str | os.PathLike[str], worksheet: str | None, decimal: str) -> str:
@@ -146,23 +149,25 @@ def _worksheet_text(path: str | os.PathLike[str], worksheet: str | None, decimal
 
 def _check_size(path: object, size: int) -> None:
     if size > MAX_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
+        raise UserValueError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
 
 
 def _name_columns(path: object, lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
     """As `_find_header`, for a file with none. The separator is one that leaves numbers in the first row."""
     if (first := next((line for line in lines if line.strip() and not COMMENT.match(line)), None)) is None:
-        raise ValueError(f"{path} is empty")
+        raise UserValueError(f"{path} is empty")
 
     def rank(separator: str) -> tuple[float, int]:
         found = [np.isfinite(to_number(cell.replace(",", "."))) for cell in _split(first, separator) if cell]
         return (sum(found) / len(found), len(found)) if len(found) > 1 else (0, 0)
 
     if rank(separator := max(SEPARATORS, key=rank))[0] == 0:
-        raise ValueError(f"{path} starts with {first[:60]!r}, which is no row of numbers: give --skip-rows")
+        raise UserValueError(
+            f"{path} starts with {first[:60]!r}, which is no row of numbers: give --skip-rows"
+        )
     width = len(_split(first.rstrip(separator), separator))
     if 0 < len(names) < width:
-        raise ValueError(f"{path} has {width} columns, and --no-header names {len(names)}")
+        raise UserValueError(f"{path} has {width} columns, and --no-header names {len(names)}")
     return -1, separator, list(names) or [f"x{place + 1}" for place in range(width)]
 
 
@@ -173,14 +178,16 @@ def _tidy(cells: Any, names: list[str], path: object, separator: str) -> Any:
     filled = cells.to_numpy() != ""
     if (beyond := filled[:, len(names) :].any(axis=1)).any():
         hint = "; decimal commas need quotes, or another separator" if separator == "," else ""
-        raise ValueError(f"{path}, row {cells.index[beyond.argmax()]} has more cells than the header{hint}")
+        raise UserValueError(
+            f"{path}, row {cells.index[beyond.argmax()]} has more cells than the header{hint}"
+        )
     counts = Counter(names)
     for place, name in enumerate(names):
         if name and counts[name] > 1:
-            raise ValueError(f"{path} has two columns named {name!r}")
+            raise UserValueError(f"{path} has two columns named {name!r}")
         # Row labels come first, and have no name. Any other such column may be a mistake.
         if not name and place > 0 and filled[:, place].any():
-            raise ValueError(f"{path}: column {place + 1} has cells, but no name in the header")
+            raise UserValueError(f"{path}: column {place + 1} has cells, but no name in the header")
     named = [place for place, name in enumerate(names) if name]
     cells = cells.loc[filled[:, named].any(axis=1), named].set_axis([names[place] for place in named], axis=1)
     # Files that were joined end to end repeat their header.
@@ -206,10 +213,10 @@ def _find_header(path: object, lines: list[str], known: Sequence[str]) -> tuple[
             options.append((rank, (number, separator, cells)))
             below = below if is_comment[number] else cells
     if not options:
-        raise ValueError(f"{path} is empty")
+        raise UserValueError(f"{path} is empty")
     rank, header = max(options, key=lambda option: option[0])
     if not rank[0] and NUMBERS.fullmatch(lines[header[0]]):
-        raise ValueError(
+        raise UserValueError(
             f"{path} has no header with {', '.join(map(repr, known))}: add one, or give --no-header"
         )
     return header

@@ -24,6 +24,7 @@ from stepswarm.planner.settings.sizing import decision_budget, plain_budget, usu
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.support.checks import check_flag
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.guide import FMCGuide
 from stepswarm.planner.swarm.history import Path
@@ -120,7 +121,7 @@ class StepSwarm:
         sources, closed = close_on_value(ballot, context.rng) if closes else (np.arange(count), ballot)
         chosen: Any = self._root_model(closed, context.rng)
         if not isinstance(chosen, (int, Integral)) or not 0 <= int(chosen) < count:
-            raise ValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
+            raise UserValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
         self._adopt(root, found, winner := int(sources[int(chosen)]))
 
         expected, seen, codec = shown(found.expected(winner)), found.coverage, context.codec
@@ -161,7 +162,7 @@ class StepSwarm:
             callback: Called as `callback(root_walker, decision)` after each epoch. True stops the run.
         """
         if not (start is None or isinstance(start, (Root, RootWalker))):
-            raise TypeError(f"start must be a Root or a RootWalker, not {type(start).__name__}")
+            raise UserTypeError(f"start must be a Root or a RootWalker, not {type(start).__name__}")
         context, own = self._context, self._context.simulator
         start = start or own.capture()
         walker = start if isinstance(start, RootWalker) else RootWalker(start, start.observation)

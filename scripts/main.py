@@ -13,16 +13,16 @@ from typing import NamedTuple
 import gymnasium as gym
 
 from stepswarm.agents.evaluation.entries.agents import AGENTS
-from stepswarm.agents.evaluation.tasks import is_our_message
 from stepswarm.envs.streams import tolerant_streams
 from stepswarm.planner.settings.settings import Settings
+from stepswarm.planner.support.errors import UserError
 from stepswarm.scripts.cli import check, play, search, solve, synthesize
 from stepswarm.scripts.cli.list import list_names
 from stepswarm.scripts.cli.shared.arguments import Parser, UsageError
 from stepswarm.scripts.cli.shared.files import refuse_overwriting
 from stepswarm.scripts.cli.shared.output import Answer, announcing_compilation, plain_warnings
 
-MISTAKES = (UsageError, gym.error.Error, OSError)  # Wherever they are raised.
+MISTAKES = (UserError, gym.error.Error, OSError)  # Wherever they are raised.
 
 
 class Command(NamedTuple):
@@ -72,7 +72,7 @@ def _run(argv: Sequence[str] | None) -> int:
             answer = COMMANDS[arguments.command].run(arguments)
         print(json.dumps(answer.data, indent=2) if arguments.json else answer.text, flush=True)
     except Exception as error:
-        if not (isinstance(error, MISTAKES) or is_our_message(error)):
+        if not isinstance(error, MISTAKES):
             traceback.print_exc()
             return 1
         print(f"stepswarm: error: {_describe(error)}", file=sys.stderr)

@@ -12,6 +12,7 @@ from stepswarm.envs.inspection.conventions import mask_source, read_mask
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_flag, check_seed
+from stepswarm.planner.support.errors import UserTypeError
 
 
 class PolicyAgent(Agent):
@@ -32,7 +33,7 @@ class PolicyAgent(Agent):
         check_seed(seed)
         policy, stages = unpack(policy)
         if not (callable(policy) or hasattr(policy, "predict")):
-            raise TypeError(f"policy must be a function or have a predict method, not {policy!r}")
+            raise UserTypeError(f"policy must be a function or have a predict method, not {policy!r}")
         self._pipeline = Pipeline(stages, env.observation_space)
         check_spaces(policy, env.action_space, self._pipeline)
         self._policy, self._deterministic = policy, check_flag("deterministic", deterministic)

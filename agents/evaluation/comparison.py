@@ -22,6 +22,7 @@ from stepswarm.agents.evaluation.tasks import Cell, Task
 from stepswarm.agents.evaluation.yardsticks import measure_env
 from stepswarm.planner import Settings
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 TRAINING_RUNS = 5
 MAX_EPISODES, MAX_JOBS = 10**6, 1024
@@ -75,7 +76,7 @@ def compare(
     first = check_integer("seed", seed, minimum=0)
     seeds = range(first, first + check_integer("episodes", episodes, minimum=1, maximum=MAX_EPISODES))
     if check_integer("jobs", jobs, minimum=1, maximum=MAX_JOBS) > 1 and ray is not None:
-        raise ValueError("give jobs or ray, not both")
+        raise UserValueError("give jobs or ray, not both")
     limit = None if max_steps is None else check_integer("max_steps", max_steps, minimum=1)
     runs = check_integer("training_runs", training_runs, minimum=1)
     given = budgets if isinstance(budgets, Iterable) and not isinstance(budgets, str) else [budgets]
@@ -109,7 +110,7 @@ def compare(
         )
     ]
     if len(cells) * len(seeds) > MAX_EPISODES:
-        raise ValueError(
+        raise UserValueError(
             f"a comparison has at most {MAX_EPISODES:,} episodes, not {len(cells) * len(seeds):,}"
         )
     description: dict[str, Any] = {
@@ -123,7 +124,9 @@ def compare(
         description["metrics"] = list(metrics)
     for label, entry in agent_entries.items():
         if entry.n_models() > len(seeds):
-            raise ValueError(f"{label!r} has {entry.n_models()} models, so episodes must be at least that")
+            raise UserValueError(
+                f"{label!r} has {entry.n_models()} models, so episodes must be at least that"
+            )
     env_entries = {label: entry.examined(first) for label, entry in env_entries.items()}
     schedule = Schedule(cells, seeds, runs, env_entries, agent_entries, metrics)
     schedule.try_building()

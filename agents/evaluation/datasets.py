@@ -20,6 +20,7 @@ from stepswarm.agents.evaluation.replays import replay, same_return
 from stepswarm.envs.inspection.conventions import require_env
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.simulation.actions import Space
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 LONGEST_TEXT = 10_000
@@ -46,7 +47,7 @@ def export_minari(
     folder = check_export(env, dataset_id)
     episodes = [episodes] if isinstance(episodes, Episode) else list(episodes)
     if not episodes:
-        raise ValueError("episodes is empty: there is nothing to export")
+        raise UserValueError("episodes is empty: there is nothing to export")
     minari = import_extra("minari", "minari")
     with warnings.catch_warnings():
         # Minari asks for an author, a link and more, which only the user can know.
@@ -78,7 +79,7 @@ def check_export(env: Env, dataset_id: str) -> Path:
     try:
         import_extra("minari.dataset.minari_dataset", "minari").parse_dataset_id(dataset_id)
     except (TypeError, ValueError):
-        raise ValueError(
+        raise UserValueError(
             f"a data set's id has the form NAME-v0 or NAMESPACE/NAME-v0, not {dataset_id!r}"
         ) from None
     locate = import_extra("minari.storage", "minari").get_dataset_path
@@ -87,12 +88,12 @@ def check_export(env: Env, dataset_id: str) -> Path:
         raise FileExistsError(f"the data set {dataset_id!r} already exists, in {folder}: choose another id")
     for namespace in Path(dataset_id).parents[:-1]:
         if (locate(str(namespace)) / "data").exists():
-            raise ValueError(f"{dataset_id!r} would lie inside the data set {str(namespace)!r}")
+            raise UserValueError(f"{dataset_id!r} would lie inside the data set {str(namespace)!r}")
     for space in (env.observation_space, env.action_space):
         try:
             import_extra("minari.serialization", "minari").serialize_space(_storable(space))
         except NotImplementedError:
-            raise ValueError(f"Minari cannot store the space {space}") from None
+            raise UserValueError(f"Minari cannot store the space {space}") from None
     return folder
 
 
@@ -117,10 +118,10 @@ def _storable(space: Space) -> Space:
 
 def _buffer(env: Env, episode: Episode | tuple[int, Sequence[Any]]) -> Any:
     if not (isinstance(episode, Episode) or (isinstance(episode, (tuple, list)) and len(episode) == 2)):
-        raise TypeError(f"each of episodes must be an Episode or (seed, actions), not {episode!r:.80}")
+        raise UserTypeError(f"each of episodes must be an Episode or (seed, actions), not {episode!r:.80}")
     seed, actions = (episode.seed, episode.actions) if isinstance(episode, Episode) else episode
     if seed is None:
-        raise ValueError("an episode that was played with no seed cannot be replayed")
+        raise UserValueError("an episode that was played with no seed cannot be replayed")
     # An env may return the same array at every step.
     moments = [
         moment._replace(observation=copy.deepcopy(moment.observation), info={})
@@ -128,11 +129,11 @@ def _buffer(env: Env, episode: Episode | tuple[int, Sequence[Any]]) -> Any:
     ]
     steps, last = moments[1:], moments[-1]
     if not steps:
-        raise ValueError(f"the episode with seed {seed} has no actions")
+        raise UserValueError(f"the episode with seed {seed} has no actions")
     if isinstance(episode, Episode) and not (
         last.steps == episode.steps and same_return(last.total_reward, episode.total_reward)
     ):
-        raise ValueError(
+        raise UserValueError(
             f"the episode with seed {seed} does not replay in this env: it earned {episode.total_reward:g} "
             f"in {episode.steps:,} steps, and now {last.total_reward:g} in {last.steps:,}"
         )

@@ -16,6 +16,7 @@ from stepswarm.envs.inspection.conventions import reset_env, step_env
 from stepswarm.envs.inspection.wrappers import Onlooker, read_stack
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner.support.checks import check_integer, check_real, check_seed
+from stepswarm.planner.support.errors import UserValueError
 
 MOST_FORECASTS = 64
 
@@ -97,7 +98,9 @@ def run_episode(
     if max_steps is not None:
         check_integer("max_steps", max_steps, minimum=1)
     if isinstance(agent, PlanningAgent) and agent._twin is not None and agent.env.unwrapped is env.unwrapped:
-        raise ValueError("an agent with sync sets its own env, so it must be built on a twin of the plant")
+        raise UserValueError(
+            "an agent with sync sets its own env, so it must be built on a twin of the plant"
+        )
     score, simulated_steps, seconds, simulator = Score(env, read_metrics(metrics)), 0, 0.0, "none"
     errors, forecasts = list[float](), list[list[float]]()
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 
 from stepswarm.envs.inspection.conventions import COST, Info, read_number
+from stepswarm.planner.support.errors import UserTypeError
 
 SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {
     "sum": math.fsum,
@@ -18,7 +19,7 @@ SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {
 def read_metrics(metrics: str | Iterable[str]) -> tuple[str, ...]:
     names = tuple(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else (metrics,)
     if not all(isinstance(name, str) and name for name in names):
-        raise TypeError(f'metrics must be keys of info, such as "waste" or "level:max", not {metrics!r}')
+        raise UserTypeError(f'metrics must be keys of info, such as "waste" or "level:max", not {metrics!r}')
     return tuple(dict.fromkeys(names))
 
 

@@ -12,6 +12,7 @@ from stepswarm.envs.inspection.conventions import reset_env, step_env
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.planner.simulation.actions import ARRAY_SPACES, Space
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 
 class Moment(NamedTuple):
@@ -64,7 +65,7 @@ def restore_action(space: Space, action: Any) -> Any:
     try:
         return _restore(space, action)
     except (ArithmeticError, LookupError, TypeError, ValueError):
-        raise ValueError(f"the action {action!r:.80} does not fit the action space {space}") from None
+        raise UserValueError(f"the action {action!r:.80} does not fit the action space {space}") from None
 
 
 def _restore(space: Space, action: Any) -> Any:
@@ -84,4 +85,4 @@ def _restore(space: Space, action: Any) -> Any:
     if given.dtype.kind == cast.dtype.kind == "f":
         # A policy may play doubles in a space of singles. Rounding them would change the episode.
         return given.copy()
-    raise ValueError(action)
+    raise UserValueError(action)

@@ -16,6 +16,7 @@ from unittest import mock
 
 from stepswarm.agents.evaluation.tasks import Failure, Outcome, Task, play
 from stepswarm.envs.streams import tolerant_streams
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 Results = Generator[tuple[Task, Outcome], None, None]
@@ -139,7 +140,7 @@ def _connected(address: str) -> Iterator[Any]:
         try:
             ray.init(address, log_to_driver=False, logging_level="ERROR")
         except (ConnectionError, RuntimeError) as error:
-            raise ValueError(f"cannot connect to Ray at {address!r}: {error}") from error
+            raise UserValueError(f"cannot connect to Ray at {address!r}: {error}") from error
         try:
             yield ray
         finally:

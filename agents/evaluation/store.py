@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from stepswarm.agents.evaluation.entries.fingerprints import package_versions
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.tasks import Cell
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 FORMAT_VERSION = 1
 FILE_NAME = "episodes.jsonl"
@@ -79,7 +80,7 @@ class Store:
             version = record["format_version"]
             if version <= FORMAT_VERSION:
                 if not all(isinstance(record[key], kind) for key, kind in TYPES.items() if key in record):
-                    raise TypeError("a value is of the wrong kind")
+                    raise UserTypeError("a value is of the wrong kind")
                 names = (field.name for field in dataclasses.fields(Episode) if field.name in record)
                 fields: dict[str, Any] = {name: record[name] for name in names} | {
                     "actions": tuple(record["actions"])
@@ -88,13 +89,13 @@ class Store:
                 cell = Cell(record["env"], record["agent"], record["budget"])
                 difference = _first_difference(record["settings"], self._settings, "settings")
         except (KeyError, RecursionError, TypeError, ValueError) as error:
-            raise ValueError(
+            raise UserValueError(
                 f"line {number} of {self._path} is not an episode: delete that line, or choose another folder"
             ) from error
         if version > FORMAT_VERSION:
-            raise ValueError(f"{self._path} has format version {version}, which needs a newer StepSwarm")
+            raise UserValueError(f"{self._path} has format version {version}, which needs a newer StepSwarm")
         if difference is not None:
-            raise ValueError(
+            raise UserValueError(
                 f"{self._path} holds a comparison with other {difference}. Choose another folder."
             )
         if "fingerprint" not in record or played.packages.get("stepswarm") != self._packages.get("stepswarm"):
@@ -125,7 +126,7 @@ def open_store(
     try:
         held = FileLock(Path(folder, ".lock")).acquire(blocking=False)
     except Timeout as error:
-        raise ValueError(f"another comparison is writing to {folder}") from error
+        raise UserValueError(f"another comparison is writing to {folder}") from error
     with held:
         yield Store(Path(folder, FILE_NAME), settings, fingerprints)
 

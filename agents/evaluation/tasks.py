@@ -1,7 +1,6 @@
 """Episodes of a comparison. They depend on nothing but their task, so that they can run anywhere."""
 
 import dataclasses
-import dis
 import sys
 import time
 import traceback
@@ -18,11 +17,11 @@ from stepswarm.agents.evaluation.episodes import Episode, innermost_wrapper, run
 from stepswarm.agents.evaluation.seeding import AGENT, OWN, derived_seed, seeded_entropy, seeded_globals
 from stepswarm.agents.trained import adopt_statistics
 from stepswarm.envs.inspection.conventions import reset_env
-from stepswarm.envs.inspection.reach import package_of
 from stepswarm.envs.inspection.wrappers import has_limit, read_stack
 from stepswarm.envs.simulators.base import Env, EnvSimulator, SimulatorError
 from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.errors import UserError, UserValueError
 
 WARM_UP_STEPS = 2
 
@@ -137,7 +136,7 @@ def _episode(task: Task, agent: Any, home: Any, seed: int, on_step: Callable[[],
         limit = None if has_limit(env) else LONGEST_EPISODE
         episode = run_episode(env, agent, seed=seed, max_steps=limit, on_step=on_step, metrics=task.metrics)
     if episode.steps == limit and not episode.terminated:
-        raise ValueError(
+        raise UserValueError(
             f"the env has no time limit, and did not end in {limit:,} steps: give max_steps (--max-steps)"
         )
     is_one_of_several = _has_trained(task, agent) or task.agent.n_models() > 1
@@ -164,17 +163,7 @@ def _warm_up(task: Task) -> Failure | None:
 def _failure(error: Exception) -> Failure:
     if isinstance(error, NotApplicableError):
         return Failure(str(error) or type(error).__name__, not_applicable=True)
-    trace = None if is_our_message(error) else "".join(traceback.format_exception(error))
-    return Failure(f"{type(error).__name__}: {error}", traceback=trace)
-
-
-def is_our_message(error: BaseException) -> bool:
-    """Whether a `raise` statement of ours made `error`, to tell a user of a mistake. Any other is a bug."""
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    if trace is None or not isinstance(error, (ImportError, OSError, RuntimeError, TypeError, ValueError)):
-        return False
-    frame = trace.tb_frame
-    is_raised = dis.opname[frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
-    return is_raised and package_of(frame.f_globals.get("__package__")) == "stepswarm"
+    trace = None if isinstance(error, UserError) else "".join(traceback.format_exception(error))
+    # `UserValueError` and the like go by the names of the built-in errors that they are.
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ != UserError.__module__)
+    return Failure(f"{kind.__name__}: {error}", traceback=trace)

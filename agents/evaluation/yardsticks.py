@@ -22,6 +22,7 @@ from stepswarm.envs.tabular.solvers.endings import Endless
 from stepswarm.envs.tabular.solvers.solve import LONGEST_HORIZON, decision_regrets, expected_returns
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.errors import UserValueError
 
 FEW_SAMPLES = 10  # Of random play, where only the range of returns is needed.
 
@@ -35,7 +36,7 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
     model = reader.model()
     for episode in episodes:
         if episode.seed is None:
-            raise ValueError("an episode that was played with no seed cannot be replayed")
+            raise UserValueError("an episode that was played with no seed cannot be replayed")
         observation, total = env.reset(seed=episode.seed)[0], 0.0
         state, limit = reader.state(observation), read_stack(env).steps_left
         if (limit or 0) > LONGEST_HORIZON or reader.model() is not model:
@@ -49,7 +50,7 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
             plain = env.observation_space is env.unwrapped.observation_space and np.ndim(observation) == 0
             state, total = int(observation) if plain else reader.state(observation), total + reward
         if total != episode.total_reward or episode.steps > (limit or episode.steps):
-            raise ValueError(f"the episode with seed {episode.seed} does not replay in this env")
+            raise UserValueError(f"the episode with seed {episode.seed} does not replay in this env")
     states, actions, steps_left = np.array(decisions, dtype=np.int64).reshape(-1, 3).T
     try:
         found = decision_regrets(model.table, states, actions, steps_left if has_limit(env) else None)

@@ -18,6 +18,7 @@ from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.planner import Decision
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 LONGEST_OBSERVATION = 1024  # A longer one is an image or the like, in which no one number tells much.
 FEW_STATES = 20  # Each then has a level of its own in the picture.
@@ -88,11 +89,11 @@ def action_names(env: Env) -> Sequence[object]:
 
 def _read_coordinates(given: object, size: int) -> list[int]:
     if size == 0:
-        raise ValueError("coordinates needs an env whose observation space is a Box or Discrete")
+        raise UserValueError("coordinates needs an env whose observation space is a Box or Discrete")
     listed = given if isinstance(given, (tuple, list)) else [given]
     columns = [check_integer("coordinates", column, minimum=0, maximum=size - 1) for column in listed]
     if len(columns) not in (1, 2) or len(set(columns)) < len(columns):
-        raise ValueError(
+        raise UserValueError(
             f"coordinates must be an index into the observation, or two that differ, not {given!r}"
         )
     return columns

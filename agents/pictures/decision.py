@@ -21,6 +21,7 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.planner import Decision, Plan
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def plot_decision(
             against steps ahead; or two, to draw against each other.
     """
     if not (path is None or isinstance(path, (str, os.PathLike))):
-        raise TypeError(f"path must be the name of a file, not {path!r}")
+        raise UserTypeError(f"path must be the name of a file, not {path!r}")
     if isinstance(decision, Plan) or _shows_schedule(decision, coordinates):
         figure = _draw_schedule(decision, env, coordinates)
     else:
@@ -66,7 +67,7 @@ def plot_decision(
     if path is not None:
         kinds = sorted(figure.canvas.get_supported_filetypes())
         if Path(path).suffix[1:].lower() not in kinds:
-            raise ValueError(f"path must end in one of .{', .'.join(kinds)}, not {str(path)!r}")
+            raise UserValueError(f"path must end in one of .{', .'.join(kinds)}, not {str(path)!r}")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
             figure.savefig(draft)
@@ -128,7 +129,9 @@ def _shows_schedule(decision: Decision, coordinates: Coordinates) -> bool:
 
 def _draw_schedule(subject: Decision | Plan, env: Env, coordinates: Coordinates) -> "Picture":
     if coordinates is not None:
-        raise ValueError("coordinates are for a decision's paths: a plan's schedule shows all its numbers")
+        raise UserValueError(
+            "coordinates are for a decision's paths: a plan's schedule shows all its numbers"
+        )
     if isinstance(subject, Decision):
         _check(subject, env)
     plan = subject if isinstance(subject, Plan) else subject.plan
@@ -160,7 +163,7 @@ def _check(decision: Decision, env: Env) -> ActionCodec:
     """The codec of `env`, once `decision` is known to fit it."""
     if not isinstance(decision, Decision):
         hint = ": call agent.act() first" if decision is None else ""
-        raise TypeError(f"decision must be an agent's last_decision, not {type(decision).__name__}{hint}")
+        raise UserTypeError(f"decision must be an agent's last_decision, not {type(decision).__name__}{hint}")
     require_env(env)
     codec = ActionCodec(sampling_space(env))
     try:
@@ -168,7 +171,7 @@ def _check(decision: Decision, env: Env) -> ActionCodec:
     except (TypeError, ValueError, KeyError, IndexError):
         fits = False
     if not fits:
-        raise ValueError(f"decision was not made for this env: its action is not in {env.action_space}")
+        raise UserValueError(f"decision was not made for this env: its action is not in {env.action_space}")
     return codec
 
 

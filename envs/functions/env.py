@@ -17,6 +17,7 @@ from stepswarm.envs.functions.objective import Function, Objective, read_bounds
 from stepswarm.envs.inputs import as_numbers, check_render_mode
 from stepswarm.planner.support.arrays import Flags, Floats
 from stepswarm.planner.support.checks import check_real
+from stepswarm.planner.support.errors import UserValueError
 
 FORBIDDEN_HEIGHT = 1000.0
 START_TRIES = 100
@@ -91,7 +92,7 @@ class FunctionEnv(gym.Env[Any, Any]):
             raise gym.error.ResetNeeded("call env.reset() before env.step()")
         row = np.asarray(action, dtype=np.float64)
         if not self.action_space.contains(row):
-            raise ValueError(f"action {action!r} is not in {self.action_space}")
+            raise UserValueError(f"action {action!r} is not in {self.action_space}")
         states, rewards, ended = self.move(self.state[None], row[None])
         self.state = states[0]
         info = {"value": np.inf if ended[0] else float(self.state[-1])}

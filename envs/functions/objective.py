@@ -9,6 +9,7 @@ from stepswarm.envs.functions.catalogue import CATALOGUE
 from stepswarm.envs.inputs import as_numbers
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_flag, check_integer
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 MAX_DIMENSIONS = 1000
 LARGEST_BOUND = 1e150  # Squared distances have to stay finite.
@@ -35,27 +36,29 @@ class Objective:
         least_dimensions = 1
         if isinstance(function, str):
             if function not in CATALOGUE:
-                raise ValueError(
+                raise UserValueError(
                     f"function must be callable or one of {', '.join(CATALOGUE)}, not {function!r}"
                 )
             if self._args:
-                raise ValueError(f"args are for your own function: {function} takes none")
+                raise UserValueError(f"args are for your own function: {function} takes none")
             self._function, usual, least_dimensions = CATALOGUE[function]
             if bounds is None:
                 bounds, dimensions = usual, dimensions or 2
         elif not callable(function):
-            raise TypeError(f"function must be callable, or the name of a test function, not {function!r}")
+            raise UserTypeError(
+                f"function must be callable, or the name of a test function, not {function!r}"
+            )
         elif shift is not None:
-            raise ValueError("shift is for the named functions: it would call yours outside its bounds")
+            raise UserValueError("shift is for the named functions: it would call yours outside its bounds")
         else:
             self._function = function
         self.low, self.high = read_bounds(bounds, dimensions)
         self.widths = self.high - self.low
         if len(self.low) < least_dimensions:
-            raise ValueError(f"dimensions must be at least {least_dimensions} for {function}")
+            raise UserValueError(f"dimensions must be at least {least_dimensions} for {function}")
         self._shift = as_numbers("shift", 0 if shift is None else shift)
         if self._shift.shape not in ((), self.low.shape):
-            raise ValueError(
+            raise UserValueError(
                 f"shift must be a number or have shape {self.low.shape}, not {self._shift.shape}"
             )
         self.evaluations = 0
@@ -64,10 +67,10 @@ class Objective:
         """(dimensions,) `value`, if it is a point of the box."""
         point = np.atleast_1d(as_numbers(name, value))
         if point.shape != self.low.shape:
-            raise ValueError(f"{name} must have shape {self.low.shape}, not {point.shape}")
+            raise UserValueError(f"{name} must have shape {self.low.shape}, not {point.shape}")
         for index in np.flatnonzero((point < self.low) | (point > self.high))[:1]:
             limits = f"({self.low[index]:g}, {self.high[index]:g})"
-            raise ValueError(f"{name}[{index}] is {point[index]:g}, which is outside its bounds {limits}")
+            raise UserValueError(f"{name}[{index}] is {point[index]:g}, which is outside its bounds {limits}")
         return point
 
     def __call__(self, points: Floats) -> Floats:
@@ -80,7 +83,7 @@ class Objective:
         if self.batched:
             values = _read_values(self._function(points, *self._args))
             if values.shape not in ((len(points),), (len(points), 1)):
-                raise ValueError(
+                raise UserValueError(
                     f"with vectorized=True, the function gets one point in each row, here {points.shape}, "
                     f"and must return shape {points.shape[:1]}, not {values.shape}"
                 )
@@ -93,7 +96,7 @@ def _read_values(returned: Any) -> Floats:
     values = np.ma.filled(returned.astype(float), np.nan) if np.ma.isMaskedArray(returned) else returned
     values = np.asarray(values)
     if values.dtype.kind not in "fiub":
-        raise TypeError(f"the function must return real numbers, not {returned!r:.80}")
+        raise UserTypeError(f"the function must return real numbers, not {returned!r:.80}")
     return np.asarray(values, dtype=np.float64)
 
 
@@ -102,26 +105,28 @@ def _read_value(returned: Any) -> float:
         return float(returned)
     values = _read_values(returned)
     if values.size != 1:
-        raise ValueError(f"the function must return one number for a point, not shape {values.shape}")
+        raise UserValueError(f"the function must return one number for a point, not shape {values.shape}")
     return float(values.item())
 
 
 def read_bounds(bounds: Any, dimensions: int | None) -> tuple[Floats, Floats]:
     """The lows and highs (dimensions,) of pairs, of one pair for all coordinates, or of SciPy's `Bounds`."""
     if bounds is None:
-        raise ValueError("bounds are needed: a (low, high) pair for each coordinate")
+        raise UserValueError("bounds are needed: a (low, high) pair for each coordinate")
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = np.stack(np.broadcast_arrays(bounds.lb, bounds.ub), axis=-1)
     if hasattr(bounds, "__len__") and getattr(bounds, "ndim", None) != 0 and len(bounds) > MAX_DIMENSIONS:
-        raise ValueError(f"bounds can have at most {MAX_DIMENSIONS:,} pairs, not {len(bounds):,}")
+        raise UserValueError(f"bounds can have at most {MAX_DIMENSIONS:,} pairs, not {len(bounds):,}")
     pairs = np.atleast_2d(as_numbers("bounds", bounds))
     if pairs.ndim != 2 or pairs.shape[1] != 2 or len(pairs) == 0:
-        raise ValueError(f"bounds must be a (low, high) pair for each coordinate, not of shape {pairs.shape}")
+        raise UserValueError(
+            f"bounds must be a (low, high) pair for each coordinate, not of shape {pairs.shape}"
+        )
     if dimensions is not None and len(pairs) not in (1, dimensions):
-        raise ValueError(f"dimensions is {dimensions}, but bounds has {len(pairs)} pairs")
+        raise UserValueError(f"dimensions is {dimensions}, but bounds has {len(pairs)} pairs")
     if abs(pairs).max() > LARGEST_BOUND:
-        raise ValueError(f"bounds must lie within ±{LARGEST_BOUND:g}")
+        raise UserValueError(f"bounds must lie within ±{LARGEST_BOUND:g}")
     for index in np.flatnonzero(pairs[:, 0] > pairs[:, 1])[:1]:
-        raise ValueError(f"bounds[{index}] is {tuple(pairs[index].tolist())}: its low is above its high")
+        raise UserValueError(f"bounds[{index}] is {tuple(pairs[index].tolist())}: its low is above its high")
     low, high = np.broadcast_to(pairs, (dimensions or len(pairs), 2)).T
     return low.copy(), high.copy()

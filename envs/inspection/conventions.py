@@ -12,6 +12,7 @@ from stepswarm.envs.inspection import mismatches
 from stepswarm.envs.inspection.reach import package_of
 from stepswarm.planner.simulation.actions import ARRAY_SPACES, ActionCodec, Space, subspaces
 from stepswarm.planner.support.arrays import Flags
+from stepswarm.planner.support.errors import UserError, UserTypeError, UserValueError
 
 Env = gym.Env[Any, Any]
 Info = dict[str, Any]
@@ -27,11 +28,11 @@ SIXTH_VALUE = (
 )
 
 
-class SimulatorError(RuntimeError):
+class SimulatorError(UserError, RuntimeError):
     """An environment cannot be simulated faithfully. The message gives the cause and the remedy."""
 
 
-class InterfaceError(TypeError):
+class InterfaceError(UserTypeError):
     """An env's `reset` or `step` does not take or return what Gymnasium asks for."""
 
 
@@ -149,9 +150,11 @@ def read_mask(
     try:
         flat = _flatten_mask(codec.space, mask)
     except (TypeError, ValueError, KeyError, IndexError) as error:
-        raise ValueError(f"action_mask {mask!r} does not fit the action space {codec.space}") from error
+        raise UserValueError(f"action_mask {mask!r} does not fit the action space {codec.space}") from error
     if flat.size != codec.n_choices:
-        raise ValueError(f"action_mask has {flat.size} entries, but {codec.space} needs {codec.n_choices}")
+        raise UserValueError(
+            f"action_mask has {flat.size} entries, but {codec.space} needs {codec.n_choices}"
+        )
     return flat
 
 
@@ -181,4 +184,4 @@ def require_env(env: object) -> None:
         )
         if any(package_of(kind.__module__) == "gym" for kind in type(env).__mro__):
             hint = f". {OLD_GYM}"
-        raise TypeError(f"env must be a gymnasium.Env, not {type(env).__name__}{hint}")
+        raise UserTypeError(f"env must be a gymnasium.Env, not {type(env).__name__}{hint}")

@@ -17,6 +17,7 @@ from stepswarm.planner.sampling.samplers import AdaptiveSampler, CheckedSampler
 from stepswarm.planner.settings.settings import MAX_BUDGET
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_integer, check_real
+from stepswarm.planner.support.errors import UserTypeError
 from stepswarm.planner.toolkit import Context, Search
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def minimize(
     if n_walkers is not None:
         n_walkers = check_integer("n_walkers", n_walkers, minimum=FEWEST_WALKERS, maximum=MOST_WALKERS)
     if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function, not {callback!r}")
+        raise UserTypeError(f"callback must be a function, not {callback!r}")
     context = Context(FunctionSimulator(env), Settings(), seed)
     context.set_budget(budget)
 

@@ -8,6 +8,7 @@ from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.operations import GROUPS, LARGEST, Operation
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 Nesting = Mapping[str, Mapping[str, int]]
 HALF_PERIODS = {"sin": np.pi, "cos": np.pi, "tan": np.pi / 2}
@@ -18,12 +19,12 @@ def read_nesting(nesting: Nesting | None, known: set[str]) -> list[tuple[set[str
 
     def members(name: str) -> set[str]:
         if name not in GROUPS and name not in known:
-            raise ValueError(f"nesting names {name!r}, which is no operation and no group")
+            raise UserValueError(f"nesting names {name!r}, which is no operation and no group")
         return set(GROUPS.get(name, [name]))
 
     rules = {} if nesting is None else nesting
     if not (isinstance(rules, Mapping) and all(isinstance(each, Mapping) for each in rules.values())):
-        raise ValueError(f"nesting must be like {{'sin': {{'sin': 0}}}}, not {nesting!r}")
+        raise UserValueError(f"nesting must be like {{'sin': {{'sin': 0}}}}, not {nesting!r}")
     return [
         (members(outer), members(inner), check_integer(f"nesting[{outer!r}][{inner!r}]", most, minimum=0))
         for outer, limits in rules.items()

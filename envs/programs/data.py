@@ -9,6 +9,7 @@ from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.checks import check_real
+from stepswarm.planner.support.errors import UserValueError
 
 TASKS = ("regression", "classification")
 MAX_COLUMNS = 10_000
@@ -52,11 +53,13 @@ class Data(NamedTuple):
         weights = as_numbers("sample_weight", sample_weight)
         weights = np.full(self.n_rows, weights) if weights.ndim == 0 else weights
         if weights.shape != (self.n_rows,):
-            raise ValueError(f"sample_weight must have shape ({self.n_rows},), not {weights.shape}")
+            raise UserValueError(f"sample_weight must have shape ({self.n_rows},), not {weights.shape}")
         if weights.min() < 0:
-            raise ValueError(f"sample_weight[{weights.argmin()}] is {weights.min():g}: none may be negative")
+            raise UserValueError(
+                f"sample_weight[{weights.argmin()}] is {weights.min():g}: none may be negative"
+            )
         if np.count_nonzero(weights) < 2:
-            raise ValueError("sample_weight must be above zero in at least 2 rows")
+            raise UserValueError("sample_weight must be above zero in at least 2 rows")
         return self._replace(weights=np.sqrt(weights)).take(np.flatnonzero(weights))
 
     def n_independent(self) -> int:
@@ -95,16 +98,16 @@ class Data(NamedTuple):
 def read_data(X: Any, y: Any, task: str | None = None) -> Data:
     """Check `X` (rows, columns) and `y` (rows,). With no `task`, text labels mean classification."""
     if task not in (None, *TASKS):
-        raise ValueError(f"task must be 'regression' or 'classification', not {task!r}")
+        raise UserValueError(f"task must be 'regression' or 'classification', not {task!r}")
     if math.prod(getattr(X, "shape", ())) > MAX_CELLS:
-        raise ValueError(f"X can have at most {MAX_CELLS:,} cells")
+        raise UserValueError(f"X can have at most {MAX_CELLS:,} cells")
     table, labels = as_numbers("X", X), np.asarray(y)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[0] < 2 or table.shape[1] < 1:
-        raise ValueError(f"X must have shape (rows, columns) with at least 2 rows, not {table.shape}")
+        raise UserValueError(f"X must have shape (rows, columns) with at least 2 rows, not {table.shape}")
     check_width(table.shape[1])
     if labels.shape not in ((len(table),), (len(table), 1)):
-        raise ValueError(
+        raise UserValueError(
             f"y must have one number for each of X's {len(table)} rows, not shape {labels.shape}"
         )
     labels = labels.ravel()
@@ -115,7 +118,7 @@ def read_data(X: Any, y: Any, task: str | None = None) -> Data:
     else:
         classes, targets = None, as_numbers("y", labels)[None]
     if max(table.max(), -table.min(), abs(targets).max()) >= LARGEST:
-        raise ValueError(f"X and y must be smaller than {LARGEST:g}")
+        raise UserValueError(f"X and y must be smaller than {LARGEST:g}")
     names = tuple(map(str, getattr(X, "columns", ())))
     if len(set(names)) < table.shape[1]:
         names = tuple(f"x{index}" for index in range(table.shape[1]))
@@ -127,7 +130,7 @@ def read_data(X: Any, y: Any, task: str | None = None) -> Data:
 
 def check_width(n_columns: int) -> None:
     if n_columns > MAX_COLUMNS:
-        raise ValueError(f"X can have at most {MAX_COLUMNS:,} columns, not {n_columns:,}")
+        raise UserValueError(f"X can have at most {MAX_COLUMNS:,} columns, not {n_columns:,}")
 
 
 def unit_rows(values: Floats) -> Floats:
@@ -148,13 +151,13 @@ def is_word(value: object) -> bool:
 def _one_hot(labels: Any) -> tuple[tuple[Label, ...], Floats]:
     for row, label in enumerate(labels.tolist()):
         if not isinstance(label, (str, int, float, np.number, np.bool_)) or label != label:
-            raise ValueError(f"y[{row}] is {label!r}: a label must be text or a number")
+            raise UserValueError(f"y[{row}] is {label!r}: a label must be text or a number")
     try:
         classes, indices = np.unique(labels, return_inverse=True)
     except TypeError:
-        raise ValueError("y mixes text and numbers as labels") from None
+        raise UserValueError("y mixes text and numbers as labels") from None
     if len(classes) > MAX_CLASSES:
-        raise ValueError(
+        raise UserValueError(
             f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES}. Is it a regression?"
         )
     plain = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)

@@ -15,6 +15,7 @@ from stepswarm.envs.programs.program import Program, measure
 from stepswarm.envs.programs.readout import Rules
 from stepswarm.planner.support.arrays import Floats, States
 from stepswarm.planner.support.checks import check_flag, check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_LEN = 64
 MAX_HEAD_WEIGHTS = 4096
@@ -58,7 +59,7 @@ class ProgramEnv(gym.Env[Any, Any]):
         render_mode: str | None = None,
     ) -> None:
         if (X is None) != (y is None):
-            raise ValueError("give both X and y, or neither")
+            raise UserValueError("give both X and y, or neither")
         rng = np.random.default_rng(check_integer("split_seed", split_seed, minimum=0))
         X, y = _built_in_task() if X is None else (X, y)
         data, self._held = read_data(X, y, task).split(held_out, rng)
@@ -66,7 +67,7 @@ class ProgramEnv(gym.Env[Any, Any]):
         self.render_mode = check_render_mode(render_mode)
         n_registers, repertoire = len(data.columns) + self.max_len, read_operations(operations)
         if data.classes is not None and len(data.classes) * n_registers > MAX_HEAD_WEIGHTS:
-            raise ValueError(f"classes x (columns + max_len) can be at most {MAX_HEAD_WEIGHTS:,}")
+            raise UserValueError(f"classes x (columns + max_len) can be at most {MAX_HEAD_WEIGHTS:,}")
         self.rules = Rules(data, repertoire, self.max_len, check_flag("drop_duplicates", drop_duplicates))
         self.action_space = gym.spaces.MultiDiscrete([len(repertoire), n_registers, n_registers])
         self.observation_space = gym.spaces.Box(-1, 1, (2 + 2 * n_registers,))
@@ -83,7 +84,7 @@ class ProgramEnv(gym.Env[Any, Any]):
         if self.state is None:
             raise gym.error.ResetNeeded("call env.reset() before env.step()")
         if not self.action_space.contains(np.asarray(action)):
-            raise ValueError(f"action {action!r} is not in {self.action_space}")
+            raise UserValueError(f"action {action!r} is not in {self.action_space}")
         row = np.array([[action]], dtype=np.float64)
         self.state, rewards, _, ended = self.rules.advance(self.state, row, np.ones(1, dtype=np.int64))
         observation, info = self._report()

@@ -20,6 +20,7 @@ from stepswarm.envs.programs.program import Program
 from stepswarm.envs.programs.uncertainty import FIXED, Model
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_real
+from stepswarm.planner.support.errors import UserValueError
 
 LONGEST, MOST_CONSTANTS = 2000, 30
 TRIES, STARTS, STEPS, ROWS = 1500, 8, 150, 500
@@ -63,13 +64,15 @@ def named_columns(text: str, columns: Sequence[str]) -> list[str]:
 def read_form(text: str, columns: Sequence[str], target: str = "y") -> Form:
     """Any name that is not a column, a function or pi is a free constant. Nothing in `text` is run."""
     if not isinstance(text, str) or len(text) > LONGEST:
-        raise ValueError(f"form must be a text of at most {LONGEST:,} characters, such as 'a*x/(b + x)'")
+        raise UserValueError(f"form must be a text of at most {LONGEST:,} characters, such as 'a*x/(b + x)'")
     words: dict[str, str] = {}
 
     def disguise(match: re.Match[str]) -> str:
         # Python would refuse names such as lambda, and merge others.
         if match[1] is not None and match[1] not in (*columns, target):
-            raise ValueError(f"form names the column {match[1]!r}, which is not among {list(columns)[:30]}")
+            raise UserValueError(
+                f"form names the column {match[1]!r}, which is not among {list(columns)[:30]}"
+            )
         words[name := f"_{len(words)}"] = match[1] or match[0]
         return name
 
@@ -95,9 +98,11 @@ def read_form(text: str, columns: Sequence[str], target: str = "y") -> Form:
                 if function in CODES and len(operands) == BUILT_IN[function].arity:
                     return function, tuple(map(build, operands))
                 known = ", ".join(sorted({*CODES, *COMPOSED} - set(OPERATORS.values())))
-                raise ValueError(f"form cannot call {function!r} like that. Its functions are {known}")
+                raise UserValueError(f"form cannot call {function!r} like that. Its functions are {known}")
         shown = re.sub(r"_\d+", lambda match: words.get(match[0], ""), ast.unparse(node))
-        raise ValueError(f"form cannot contain {shown!r}: it takes numbers, names, + - * / ** and functions")
+        raise UserValueError(
+            f"form cannot contain {shown!r}: it takes numbers, names, + - * / ** and functions"
+        )
 
     def leaf(name: str) -> Tree:
         alike = [
@@ -108,7 +113,7 @@ def read_form(text: str, columns: Sequence[str], target: str = "y") -> Form:
         if alike:
             return list(columns).index(name if name in alike else alike[0])
         if name == target:
-            raise ValueError(f"form reads {target!r}, which is what it has to predict")
+            raise UserValueError(f"form reads {target!r}, which is what it has to predict")
         if name == "pi":
             return math.pi
         names.extend([name] * (name not in names))
@@ -118,13 +123,13 @@ def read_form(text: str, columns: Sequence[str], target: str = "y") -> Form:
         form = Form(build(ast.parse(plain.strip(), mode="eval").body), tuple(names), len(columns))
         n_leaves = sum(1 for _, _ in zip(_leaves(form.tree), range(LONGEST + 1), strict=False))
     except (SyntaxError, RecursionError, MemoryError):
-        raise ValueError(
+        raise UserValueError(
             f"form {text!r} is no formula: check its brackets, and write each product with *"
         ) from None
     if len(names) > MOST_CONSTANTS or n_leaves > LONGEST:
-        raise ValueError(f"form can have at most {MOST_CONSTANTS} constants and {LONGEST:,} operands")
+        raise UserValueError(f"form can have at most {MOST_CONSTANTS} constants and {LONGEST:,} operands")
     if not any(isinstance(each, int) for each in _leaves(form.tree)):
-        raise ValueError(f"form {text!r} reads none of the columns, which are {list(columns)[:30]}")
+        raise UserValueError(f"form {text!r} reads none of the columns, which are {list(columns)[:30]}")
     return form
 
 
@@ -140,9 +145,11 @@ def fit_form(
     """The best constants from many starts. With `guesses` for all of them, the best near those."""
     guesses = {name: check_real(f"guesses[{name!r}]", value) for name, value in (guesses or {}).items()}
     if unknown := set(guesses) - set(form.names):
-        raise ValueError(f"guesses has {sorted(unknown)}, but the form's constants are {list(form.names)}")
+        raise UserValueError(
+            f"guesses has {sorted(unknown)}, but the form's constants are {list(form.names)}"
+        )
     if len(form.names) > data.n_rows:
-        raise ValueError(f"form has {len(form.names)} constants, and there are only {data.n_rows} rows")
+        raise UserValueError(f"form has {len(form.names)} constants, and there are only {data.n_rows} rows")
     given, weighed = _split(form.tree)
     inner = [name for name in form.names if name not in weighed]
     tape = record(*_write([*given, *weighed.values()], inner, form.n_columns), len(given))
@@ -178,7 +185,7 @@ def fit_form(
     model = form.model(equals[0] if equals else [guesses.get(name, 1.0) for name in form.names])
     if not (defined := np.isfinite(model.predict(data.columns))).all():
         where = dict(zip(data.names, data.columns[:, defined.argmin()].tolist(), strict=True))
-        raise ValueError(f"no constants were found for which form is defined at {where}: give guesses")
+        raise UserValueError(f"no constants were found for which form is defined at {where}: give guesses")
     return Estimator(data, "absolute" if loss == "auto" else loss, model).program(form.names, fewest_digits=7)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from stepswarm.envs.programs.data import Data
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserValueError
 
 LOSSES = ("auto", "absolute", "relative", "robust")
 FREEDOM = 4  # Of the Student's t errors that the robust loss assumes.
@@ -57,9 +58,11 @@ class Noise(NamedTuple):
 
 def check_loss(loss: str, data: Data) -> str:
     if loss not in LOSSES:
-        raise ValueError(f"loss must be one of {', '.join(map(repr, LOSSES))}, not {loss!r}")
+        raise UserValueError(f"loss must be one of {', '.join(map(repr, LOSSES))}, not {loss!r}")
     if loss == "relative" and not data.targets.all():
-        raise ValueError(f"loss 'relative' divides by {data.target!r}, which is 0 in some rows: use 'auto'")
+        raise UserValueError(
+            f"loss 'relative' divides by {data.target!r}, which is 0 in some rows: use 'auto'"
+        )
     return loss
 
 

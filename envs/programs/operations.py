@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 LARGEST = 1e150  # Beyond this, squares overflow.
 HIDDEN_UNITS = 3
@@ -117,7 +118,7 @@ BUILT_IN = {
 def read_operations(entries: Repertoire) -> tuple[Operation, ...]:
     """The operations for names, names of groups, functions, and pairs (name, function), in order."""
     if isinstance(entries, str) or not hasattr(entries, "__len__") or len(entries) == 0:
-        raise ValueError(f"operations must be a list of names or functions, not {entries!r}")
+        raise UserValueError(f"operations must be a list of names or functions, not {entries!r}")
     operations: list[Operation] = []
     for entry in entries:
         if isinstance(entry, str):
@@ -125,7 +126,7 @@ def read_operations(entries: Repertoire) -> tuple[Operation, ...]:
         else:
             own = _own(*entry) if isinstance(entry, tuple) else _own(getattr(entry, "__name__", ""), entry)
             if own.name not in BUILT_IN and any(other.name == own.name for other in operations):
-                raise ValueError(f"operations has two functions named {own.name!r}")
+                raise UserValueError(f"operations has two functions named {own.name!r}")
             operations.append(own)
     return tuple(operations)
 
@@ -140,16 +141,16 @@ def _named(name: str) -> Operation:
     names = [*GROUPS, *BUILT_IN]
     close = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
-    raise ValueError(f"operations has an unknown name, {name!r}: {hint}")
+    raise UserValueError(f"operations has an unknown name, {name!r}: {hint}")
 
 
 def _own(name: str, function: Function) -> Operation:
     if not callable(function):
-        raise TypeError(f"each of operations must be a name or a function, not {function!r}")
+        raise UserTypeError(f"each of operations must be a name or a function, not {function!r}")
     if name in BUILT_IN and BUILT_IN[name].function is function:
         return BUILT_IN[name]
     if not (isinstance(name, str) and name.isidentifier()) or name in BUILT_IN:
-        raise ValueError(
+        raise UserValueError(
             f"a function in operations needs a name of its own, not {name!r}: give ('its_name', function)"
         )
     try:
@@ -157,7 +158,7 @@ def _own(name: str, function: Function) -> Operation:
     except ValueError:
         arity = 1  # Some of Python's own, such as math.log, have no signature.
     if arity not in (1, 2):
-        raise ValueError(f"the operation {name!r} must take one or two numbers, not {arity}")
+        raise UserValueError(f"the operation {name!r} must take one or two numbers, not {arity}")
     try:
         with np.errstate(all="ignore"):
             takes_arrays = np.shape(function(*np.full((arity, 3), 0.5))) == (3,)

@@ -17,6 +17,7 @@ from stepswarm.envs.programs.operations import Repertoire
 from stepswarm.envs.programs.uncertainty import Constant, Model, Uncertainty
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_real
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 
@@ -82,7 +83,7 @@ class Program:
             "sample_weight", known.typical_weight if sample_weight is None else sample_weight
         )
         if weights.shape not in ((), columns.shape[1:]) or weights.min(initial=1) <= 0:
-            raise ValueError(f"sample_weight must have {columns.shape[1]} numbers above zero")
+            raise UserValueError(f"sample_weight must have {columns.shape[1]} numbers above zero")
         values = self._outputs(columns)[0]
         with np.errstate(all="ignore"):
             noise = known.scatter * known.noise.sizes(values) * np.sqrt(known.typical_weight / weights)
@@ -102,10 +103,12 @@ class Program:
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes) probabilities."""
         if self.classes is None:
-            raise TypeError("a regression has no class probabilities: use predict")
+            raise UserTypeError("a regression has no class probabilities: use predict")
         logits = self._outputs(self._read(X))
         if not (defined := np.isfinite(logits).all(axis=0)).all():
-            raise ValueError(f"the program is undefined at X[{defined.argmin()}]: it gives NaN or overflows")
+            raise UserValueError(
+                f"the program is undefined at X[{defined.argmin()}]: it gives NaN or overflows"
+            )
         return np.asarray(np.exp(log_softmax(logits, axis=0)).T)
 
     def to_sympy(self) -> Any:
@@ -157,7 +160,7 @@ class Program:
 
     def _known(self) -> Uncertainty:
         if self._uncertainty is None:
-            raise ValueError(
+            raise UserValueError(
                 "this program has no standard errors: only the chosen formula of a regression has"
             )
         return self._uncertainty
@@ -175,16 +178,16 @@ class Program:
             table = as_numbers("X", X)
             table = table[:, None] if table.ndim == 1 and len(self.columns) == 1 else table
             if table.ndim != 2 or table.shape[1] != len(self.columns):
-                raise ValueError(f"X must have shape (rows, {len(self.columns)}), not {table.shape}")
+                raise UserValueError(f"X must have shape (rows, {len(self.columns)}), not {table.shape}")
             return np.ascontiguousarray(table.T)
         keys = {str(key): key for key in X}
         columns = np.zeros((len(self.columns), np.size(X[next(iter(X))]) if keys else 0))
         for index, name in zip(self._listing.used_columns, self.inputs, strict=True):
             if name not in keys:
-                raise ValueError(f"X has no column {name!r}: the program reads {list(self.inputs)}")
+                raise UserValueError(f"X has no column {name!r}: the program reads {list(self.inputs)}")
             values = np.atleast_1d(as_numbers(f"X[{name!r}]", X[keys[name]]))
             if values.shape != columns.shape[1:]:
-                raise ValueError(f"X[{name!r}] must have shape {columns.shape[1:]}, not {values.shape}")
+                raise UserValueError(f"X[{name!r}] must have shape {columns.shape[1:]}, not {values.shape}")
             columns[index] = values
         return columns
 

@@ -15,6 +15,7 @@ from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.planner.simulation.actions import ARRAY_SPACES, ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 Function = Callable[..., Any]
@@ -28,7 +29,7 @@ class UserFunction:
 
     def __init__(self, name: str, function: Function, tensors: bool) -> None:
         if not callable(function):
-            raise TypeError(f"{name} must be a function, not {function!r}")
+            raise UserTypeError(f"{name} must be a function, not {function!r}")
         self.name, self.function = name, function
         torch = sys.modules.get("torch")
         self.is_module = torch is not None and isinstance(function, torch.nn.Module)
@@ -71,7 +72,7 @@ class UserFunction:
     def shaped(self, what: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         array = np.asarray(value)
         if array.shape[:1] != shape[:1] or array.size != np.prod(shape):
-            raise ValueError(f"{self.name} must return {what} of shape {shape}, not {array.shape}")
+            raise UserValueError(f"{self.name} must return {what} of shape {shape}, not {array.shape}")
         return array.reshape(shape).astype(dtype)
 
 
@@ -132,7 +133,7 @@ class Adviser:
                 else self._at_once(observations, masks)
             )
         if np.isnan(rows).any() or (self._codec is None and not np.isfinite(rows).all()):
-            raise ValueError(
+            raise UserValueError(
                 f"{self._function.name} returned NaN" + " or an infinity" * (self._codec is None)
             )
         return rows

@@ -17,6 +17,7 @@ from stepswarm.planner import Root, Simulator
 from stepswarm.planner.simulation.simulator import Stale
 from stepswarm.planner.support.arrays import Flags, Floats, States
 from stepswarm.planner.support.checks import check_flag, check_real
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 Resample = Callable[[Any, np.random.Generator], object]
 Advise = Callable[[list[Any], float, Flags | None], Floats]  # Of observations, noise and masks.
@@ -53,13 +54,13 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
-            raise ValueError(f"sees must be 'shown' or 'state', not {self.sees!r}")
+            raise UserValueError(f"sees must be 'shown' or 'state', not {self.sees!r}")
         if not (self.resample is None or callable(self.resample)):
-            raise TypeError(f"resample must be a function (env, rng), not {self.resample!r}")
+            raise UserTypeError(f"resample must be a function (env, rng), not {self.resample!r}")
         check_real("tolerance", self.tolerance, minimum=0)
         check_flag("tensors", self.tensors)
         if self.simulator not in METHODS:
-            raise ValueError(
+            raise UserValueError(
                 f"simulator must be 'auto', 'compiled', 'copy' or 'unguarded', not {self.simulator!r}"
             )
 

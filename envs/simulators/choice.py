@@ -29,6 +29,7 @@ from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.compiled import CompiledSimulator
+from stepswarm.planner.support.errors import UserTypeError
 
 # The first that applies is used. The last applies to everything.
 FAST: tuple[type[EnvSimulator], ...] = (
@@ -63,9 +64,9 @@ def register_simulator(env_class: type[Env], simulator: type[EnvSimulator]) -> N
     It is passed over under a wrapper that changes actions, rewards or endings, which it could not honour.
     """
     if not (isinstance(env_class, type) and issubclass(env_class, gym.Env)):
-        raise TypeError(f"env_class must be a subclass of gymnasium.Env, not {env_class!r}")
+        raise UserTypeError(f"env_class must be a subclass of gymnasium.Env, not {env_class!r}")
     if not (isinstance(simulator, type) and issubclass(simulator, EnvSimulator)):
-        raise TypeError(f"simulator must be a subclass of EnvSimulator, not {simulator!r}")
+        raise UserTypeError(f"simulator must be a subclass of EnvSimulator, not {simulator!r}")
     REGISTERED[env_class] = simulator
 
 

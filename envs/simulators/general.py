@@ -17,6 +17,7 @@ from stepswarm.envs.simulators.copy.workers import can_fork
 from stepswarm.envs.simulators.isolation.remote import Record, Remote
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
+from stepswarm.planner.support.errors import UserValueError
 
 UNFETCHED: Any = object()  # A view that only the child has.
 LOST = -1  # The number of no state.
@@ -238,7 +239,7 @@ class GeneralSimulator(EnvSimulator):
 
     def use_workers(self, count: int) -> None:
         if count > 1 and not can_fork():
-            raise ValueError("workers above 1 needs a system that can fork, such as Linux or macOS")
+            raise UserValueError("workers above 1 needs a system that can fork, such as Linux or macOS")
         self._n_workers = count
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.errors import UserValueError
 
 
 class ModelSimulator(EnvSimulator):
@@ -51,11 +52,11 @@ class ModelSimulator(EnvSimulator):
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack, space = read_stack(self.env), self.env.observation_space
         if observation is None or np.shape(observation) != space.shape:
-            raise ValueError(
+            raise UserValueError(
                 f"with a model, act() needs an observation of shape {space.shape}, not {observation!r}"
             )
         if read_mask(self.codec, observation, info, mask_source(self.env)) is not None:
-            raise ValueError(
+            raise UserValueError(
                 "a model cannot predict action masks: have it penalise forbidden actions, pass no info, and "
                 "give the agent an env with no action_masks()"
             )
@@ -79,7 +80,7 @@ class ModelSimulator(EnvSimulator):
                 controls = actions[step, moving].astype(space.dtype).reshape(-1, *(space.shape or ()))
                 result = model(states[moving], controls, **keywords)
                 if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
-                    raise ValueError(
+                    raise UserValueError(
                         "model must return (next observations, rewards), and may add terminated, then costs"
                     )
                 shape = (len(moving), *states.shape[1:])

@@ -10,6 +10,7 @@ from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.from_env import require_table
 from stepswarm.envs.tabular.table import Table, copy_toy_text, from_toy_text
 from stepswarm.planner.support.arrays import Flags
+from stepswarm.planner.support.errors import UserValueError
 
 
 class Model(NamedTuple):
@@ -35,7 +36,7 @@ class TableReader:
             return int(self._simulator.capture().state[0])
         read_stack(self._env).require_reset()
         if observation not in self._env.observation_space:
-            raise ValueError(f"the observation {observation!r} is not in {self._env.observation_space}")
+            raise UserValueError(f"the observation {observation!r} is not in {self._env.observation_space}")
         return int(observation)
 
     def model(self) -> Model:

@@ -12,6 +12,7 @@ from stepswarm.envs.tabular.mdp import MDP, ToyTextView, encode_one_hot
 from stepswarm.envs.tabular.table import Table
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_flag
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 
 class TabularEnv(gym.Env[Any, Any]):
@@ -38,11 +39,11 @@ class TabularEnv(gym.Env[Any, Any]):
         **options: Any,
     ) -> None:
         if (transitions is None, rewards is None) != (mdp is not None,) * 2:
-            raise TypeError("give transitions and rewards, or else mdp: an MDP, or the path of its file")
+            raise UserTypeError("give transitions and rewards, or else mdp: an MDP, or the path of its file")
         if mdp is None:
             self.mdp = MDP(transitions, rewards, 0 if initial_state is None else initial_state, **options)
         elif isinstance(mdp, MDP) and options:
-            raise TypeError(f"{next(iter(options))} is not an option for an MDP that is already built")
+            raise UserTypeError(f"{next(iter(options))} is not an option for an MDP that is already built")
         else:
             given = mdp if isinstance(mdp, MDP) else MDP.load(mdp, **options)
             self.mdp = given if initial_state is None else given.with_start(initial_state)
@@ -84,7 +85,7 @@ class TabularEnv(gym.Env[Any, Any]):
         if self.state is None:
             raise gym.error.ResetNeeded("call env.reset() before env.step()")
         if not self.action_space.contains(action):
-            raise ValueError(f"action {action!r} is not in {self.action_space}")
+            raise UserValueError(f"action {action!r} is not in {self.action_space}")
         self.last_action = int(action)
         self.state, reward, ended = self.table.sample(self.state, self.last_action, self.np_random.random())
         observation, info = self._report(self.state)

@@ -14,6 +14,7 @@ from stepswarm.envs.tabular.solvers import chains
 from stepswarm.envs.tabular.table import Outcomes, assemble
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.checks import check_integer, check_real
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_STATES = 2**22
 Position = tuple[int, int]
@@ -64,7 +65,7 @@ class MazeEnv(TabularEnv):
         self._numbers[self.tiles != WALL] = np.arange(len(self.cells))
         starts, self._goals = self._cells_of("start", start), self._cells_of("goal", goal)
         if len(self._goals) * len(self.cells) > MAX_STATES:
-            raise ValueError(f"a maze's open tiles x its possible goals can be at most {MAX_STATES:,}")
+            raise UserValueError(f"a maze's open tiles x its possible goals can be at most {MAX_STATES:,}")
         for array in (self.tiles, self.cells, self._numbers, self._goals):
             array.flags.writeable = False
         rewards = {"step_reward": step_reward, "goal_reward": goal_reward, "hazard_reward": hazard_reward}
@@ -82,7 +83,7 @@ class MazeEnv(TabularEnv):
         wanted = self._goals if goal is None else self._cell("goal", goal)
         matches = np.flatnonzero(self._goals == wanted)
         if len(matches) != 1:
-            raise ValueError(
+            raise UserValueError(
                 f"goal must be one of the maze's {len(self._goals)} possible goals, not {goal!r}"
             )
         return int(matches[0]) * len(self.cells) + self._cell("position", position)
@@ -97,7 +98,7 @@ class MazeEnv(TabularEnv):
         """Have `render` show (states,) `values` as colours and a `policy` as arrows, for the present goal."""
         shades = None if values is None else as_numbers("values", values)
         if shades is not None and shades.shape != (self.mdp.n_states,):
-            raise ValueError(f"values must have shape ({self.mdp.n_states},), not {shades.shape}")
+            raise UserValueError(f"values must have shape ({self.mdp.n_states},), not {shades.shape}")
         rule = None if policy is None else self.mdp._read_policy(policy, None)[0]
         self._values, self._policy = shades, None if rule is None else chains.probabilities(rule, len(MOVES))
 
@@ -129,7 +130,7 @@ class MazeEnv(TabularEnv):
             0 <= at < side for at, side in zip(position, self.tiles.shape, strict=True)
         )
         if not inside or self._numbers[tuple(position)] < 0:
-            raise ValueError(
+            raise UserValueError(
                 f"{name} must be the (row, column) of a tile that is not a wall, not {position!r}"
             )
         return int(self._numbers[tuple(position)])
@@ -141,7 +142,7 @@ class MazeEnv(TabularEnv):
             present = ", ".join(
                 repr(tile) for tile in np.unique(self.tiles).tolist() if tile not in (WALL, HAZARD)
             )
-            raise ValueError(
+            raise UserValueError(
                 f"{name}={types!r} must name a type of floor in the map, which has {present or 'none'}"
             )
         return found
@@ -154,7 +155,9 @@ class MazeEnv(TabularEnv):
         possible, goals = np.zeros((len(self._goals), len(self.cells))), self._goals[:, None]
         possible[:, starts] = (regions[starts] == regions[goals]) & (starts != goals)
         if not possible.any():
-            raise ValueError("in this map no safe way leads from a start to a different tile that is a goal")
+            raise UserValueError(
+                "in this map no safe way leads from a start to a different tile that is a goal"
+            )
         return np.asarray(possible.ravel() / possible.sum())
 
     def _build(self, start: Floats, slip: float, rewards: list[float]) -> MDP:

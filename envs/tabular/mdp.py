@@ -23,6 +23,7 @@ from stepswarm.envs.tabular.solvers.solve import Problem, Solution, solve
 from stepswarm.envs.tabular.table import Names, Table, assemble, from_toy_text
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real, check_seed
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_HORIZON, MAX_DISCOUNT = 10**6, 1 - 1e-8
 MAX_SAMPLED = 2**28  # Numbers in one array of samples.
@@ -117,12 +118,12 @@ class MDP:
         if Path(path).suffix.lower() == ".npz":
             return cls._of(archive.load(path))
         if decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+            raise UserValueError(f"decimal must be '.' or ',', not {decimal!r}")
         outcomes, states, actions, first = read_csv(path, decimal, encoding)
         try:
             table = assemble(outcomes, states, actions)
         except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+            raise UserValueError(f"{path}: {error}") from None
         return cls._of(Parts(table, arrays.read_start(first, states), states, actions))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -186,7 +187,7 @@ class MDP:
             arrays.index_of("action", action, self.actions),
         )
         if not self.action_mask[place, move]:
-            raise ValueError(f"state {self.states[place]!r} has no action {self.actions[move]!r}")
+            raise UserValueError(f"state {self.states[place]!r} has no action {self.actions[move]!r}")
         table, span = self._table, self._table.span(place, move)
         return np.asarray(np.bincount(table.next_states[span], table.probabilities[span], self.n_states))
 
@@ -250,13 +251,15 @@ class MDP:
         """
         weights, shape = as_numbers("visitation", visitation), (self.n_states, self.n_actions)
         if weights.shape != shape or weights.min() < 0 or not weights.any():
-            raise ValueError(f"visitation must have shape {shape}, no negative entry, and a sum above 0")
+            raise UserValueError(f"visitation must have shape {shape}, no negative entry, and a sum above 0")
         width = max(shape) if check_flag("one_hot", one_hot) else 1
         count = check_integer("count", count, minimum=0, maximum=MAX_SAMPLED // width)
         implied = weights / weights.sum(axis=1, keepdims=True).clip(min=np.finfo(np.float64).tiny)
         if len(lacking := np.argwhere((weights > 0) & ~self.action_mask)):
             state, action = self.states[lacking[0, 0]], self.actions[lacking[0, 1]]
-            raise ValueError(f"visitation has action {action!r} in state {state!r}, which does not have it")
+            raise UserValueError(
+                f"visitation has action {action!r} in state {state!r}, which does not have it"
+            )
         shares = (
             implied if policy is None else chains.probabilities(self._read_policy(policy, None)[0], shape[1])
         )
@@ -302,7 +305,7 @@ class MDP:
         try:
             yield
         except Endless as error:
-            raise ValueError(
+            raise UserValueError(
                 f"from state {self.states[error.state]!r}, {error}: give a discount below 1, or a horizon"
             ) from None
 
@@ -347,5 +350,5 @@ def _check_outlook(discount: float | None, horizon: int | None) -> tuple[float, 
     if horizon is not None:
         return factor, check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
     if discount is None or MAX_DISCOUNT < factor < 1:
-        raise ValueError(f"give a horizon, or a discount: at most {MAX_DISCOUNT}, or 1 if episodes end")
+        raise UserValueError(f"give a horizon, or a discount: at most {MAX_DISCOUNT}, or 1 if episodes end")
     return factor, None

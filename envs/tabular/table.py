@@ -8,6 +8,7 @@ import numpy as np
 
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.support.errors import UserValueError
 
 TOLERANCE = 1e-5  # On a sum of probabilities: wide enough for float32.
 MAX_PAIRS, MAX_OUTCOMES = 2**26, 2**28
@@ -106,7 +107,7 @@ def _accumulate(starts: Integers, thresholds: Floats) -> None:
 
 def check_size(n_states: int, n_actions: int, n_outcomes: int = 0) -> None:
     if n_states * n_actions > MAX_PAIRS or n_outcomes > MAX_OUTCOMES:
-        raise ValueError(
+        raise UserValueError(
             f"an MDP has at most {MAX_PAIRS:,} states x actions, and {MAX_OUTCOMES:,} outcomes. This one has "
             f"{n_states:,} x {n_actions:,}" + (f", and {n_outcomes:,}" if n_outcomes else "")
         )
@@ -182,12 +183,12 @@ def _checked(outcomes: Outcomes, states: Names, actions: Names) -> Outcomes:
         ((next_states < 0) | (next_states >= len(states)), "a next state out of range"),
     ):
         if fault.any():
-            raise ValueError(f"{_name(pairs[fault.argmax()], states, actions)} has {complaint}")
+            raise UserValueError(f"{_name(pairs[fault.argmax()], states, actions)} has {complaint}")
     sums, counts = np.bincount(pairs, probabilities), np.bincount(pairs)
     errors = abs(sums - 1) * (counts > 0)
     if (wrong := errors > TOLERANCE).any():
         name, total = _name(wrong.argmax(), states, actions), sums[wrong.argmax()]
-        raise ValueError(f"the transition probabilities of {name} sum to {total:g}, not 1")
+        raise UserValueError(f"the transition probabilities of {name} sum to {total:g}, not 1")
     # Leaving rounding alone lets a saved table load bit for bit.
     off = errors > counts * np.finfo(np.float64).eps
     return (
@@ -203,7 +204,7 @@ def _refuse_dead_ends(
     """Raise if an episode can reach one of the `stuck` states, and not end there."""
     complaint = "has no action, and is not terminal"
     if origins is not None and (origins & stuck).any():
-        raise ValueError(f"state {states[int((origins & stuck).argmax())]!r} is a start, but {complaint}")
+        raise UserValueError(f"state {states[int((origins & stuck).argmax())]!r} is a start, but {complaint}")
     entering = stuck[outcomes.next_states] & ~outcomes.ends
     if origins is not None and entering.any():
         from scipy.sparse import csgraph, csr_matrix
@@ -215,7 +216,7 @@ def _refuse_dead_ends(
         entering &= np.isfinite(distances)[outcomes.pairs // len(actions)]
     if entering.any():
         pair, state = outcomes.pairs[entering.argmax()], outcomes.next_states[entering.argmax()]
-        raise ValueError(
+        raise UserValueError(
             f"state {states[state]!r} {complaint}, but {_name(pair, states, actions)} leads to it"
         )
 
@@ -229,7 +230,7 @@ def from_toy_text(outcomes: ToyText, n_states: int, n_actions: int) -> Table:
         for outcome in outcomes.get(state, {}).get(action, ())
     ]
     if not rows or any(len(row) != 5 for row in rows):
-        raise ValueError("each P[state][action] must list (probability, next state, reward, terminated)")
+        raise UserValueError("each P[state][action] must list (probability, next state, reward, terminated)")
     pairs, shares, reached, rewards, ends = np.array(rows, dtype=np.float64).T.copy()
     listed = Outcomes(pairs.astype(np.int64), shares, reached.astype(np.int64), rewards, ends != 0)
     return assemble(listed, range(n_states), range(n_actions))

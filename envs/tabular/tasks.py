@@ -7,6 +7,7 @@ import numpy as np
 from stepswarm.envs.tabular.env import TabularEnv
 from stepswarm.envs.tabular.table import check_size
 from stepswarm.planner.support.checks import check_integer, check_real
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_ENTRIES = 2**27  # These are built as dense arrays: 1 GB.
 
@@ -14,7 +15,9 @@ MAX_ENTRIES = 2**27  # These are built as dense arrays: 1 GB.
 def _zeros(n_states: int, n_actions: int) -> Any:
     shape = (check_integer("n_states", n_states, minimum=2), check_integer("n_actions", n_actions, minimum=1))
     if n_states**2 * n_actions > MAX_ENTRIES:
-        raise ValueError(f"n_states x n_actions x n_states must be at most {MAX_ENTRIES:,} for a dense MDP")
+        raise UserValueError(
+            f"n_states x n_actions x n_states must be at most {MAX_ENTRIES:,} for a dense MDP"
+        )
     return np.zeros((*shape, n_states))
 
 

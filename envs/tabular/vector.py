@@ -12,6 +12,7 @@ from stepswarm.envs.tabular.formats.from_arrays import index_of
 from stepswarm.envs.tabular.maze import FourRoomsEnv, MazeEnv
 from stepswarm.envs.tabular.mdp import encode_one_hot
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_ENVS = 2**24
 
@@ -46,7 +47,7 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
         options = options or {}
         chosen = np.asarray(options.get("reset_mask", np.ones(self.num_envs)), dtype=np.bool_)
         if chosen.shape != (self.num_envs,):
-            raise ValueError(f"reset_mask must have shape ({self.num_envs},), not {chosen.shape}")
+            raise UserValueError(f"reset_mask must have shape ({self.num_envs},), not {chosen.shape}")
         self._restart(chosen)
         if "state" in options:
             self._states[chosen] = index_of("state", options["state"], self.mdp.states)
@@ -59,7 +60,7 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
         moves, n_actions = np.asarray(actions), self.mdp.n_actions
         whole = moves.shape == (self.num_envs,) and moves.dtype.kind in "iu"
         if not (whole and moves.min() >= 0 and moves.max() < n_actions):
-            raise ValueError(
+            raise UserValueError(
                 f"actions must be {self.num_envs} whole numbers below {n_actions}, not {actions!r}"
             )
         draws = self.np_random.random(self.num_envs)

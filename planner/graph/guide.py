@@ -16,6 +16,7 @@ from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Places
 from stepswarm.planner.support.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.support.compiler import in_place, with_methods
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import NO_PARENT
 from stepswarm.planner.swarm.walkers import Walkers
@@ -109,7 +110,7 @@ class GraphGuide(Guide):
 
     def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
         if outcome.keys is None:
-            raise ValueError(f"the {self.context.simulator.name} simulator gave a key for the root only")
+            raise UserValueError(f"the {self.context.simulator.name} simulator gave a key for the root only")
         masks = NO_MASKS if outcome.masks is None else outcome.masks
         return self._pooling.rate(walkers, outcome._replace(masks=masks))
 

@@ -14,6 +14,7 @@ from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import near_horizon
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import count_islands, run_islands, unite_coverages
 from stepswarm.planner.swarm.search import Coverage, Finalists, Search
@@ -112,7 +113,7 @@ class GraphSearch:
             # A mask from `info` may forbid what was tried in the same state before.
             ranking = ranking[root.mask[self._entries[actions[ranking]]].all(axis=1)]
         if len(ranking) == 0:
-            raise ValueError("action_mask allows none of the actions that the sampler draws")
+            raise UserValueError("action_mask allows none of the actions that the sampler draws")
         seats = ranking[np.arange(n_seats) % len(ranking)]
         ballot = Ballot(self._menu[actions[seats]], values[seats])
         expected = (self._context.settings.sign * ballot.values).item

@@ -11,6 +11,7 @@ import numpy as np
 from stepswarm.planner.learning.products import correlate, multiply
 from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
 from stepswarm.planner.support.compiler import in_place, inlined, kernel
+from stepswarm.planner.support.errors import UserValueError
 
 BATCH = 144  # Samples at once. A multiple of `LANES` that is no power of two keeps them in the first cache.
 FARTHEST = 20  # Standard deviations. An input that lies further out counts as lying there.
@@ -65,7 +66,7 @@ class Network:
         if shape[::2] != [n_inputs + 1, n_outputs] or not (
             0 < shape[1] <= MOST_UNITS and unit > 0 <= n_updates
         ):
-            raise ValueError(f"a network does not have {n_inputs} inputs and {n_outputs} outputs")
+            raise UserValueError(f"a network does not have {n_inputs} inputs and {n_outputs} outputs")
         network = cls(n_inputs, int(shape[1]), n_outputs, np.random.default_rng(0))
         network.numbers[:], network.scaling[:] = stored["numbers"], stored["scaling"]
         network.n_updates, network.unit = int(n_updates), unit

@@ -10,6 +10,7 @@ import numpy as np
 from stepswarm.planner.limits.projection import System, project
 from stepswarm.planner.simulation.actions import SPLITTER, ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 KINDS = "a LinearConstraint, NonlinearConstraint or Bounds of scipy.optimize, or a list of them"
 FINEST = 1e-9  # The relative rounding that is allowed for, even in doubles.
@@ -44,7 +45,7 @@ class Constraints:
         if self.fixed is not None:
             return self.fixed
         if observation is None:
-            raise ValueError("constraints depend on the observation, so act() must be given one")
+            raise UserValueError("constraints depend on the observation, so act() must be given one")
         key = observation.tobytes() if type(observation) is np.ndarray else pickle.dumps(observation)
         if key not in self._known:
             self._known = self._known if len(self._known) < MOST_REMEMBERED else {}
@@ -94,25 +95,27 @@ class FeasibleSet:
             elif isinstance(each, (optimize.LinearConstraint, optimize.Bounds)):
                 matrix: Any = np.eye(codec.width) if isinstance(each, optimize.Bounds) else each.A
                 if matrix.shape[1] != codec.width or each.lb.size not in (1, matrix.shape[0]):
-                    raise ValueError(
+                    raise UserValueError(
                         f"constraints must have a column for each of the {codec.width} numbers of an action"
                     )
                 lines.append(block := np.empty((matrix.shape[0], codec.width + 2)))
                 block[:, :-2] = matrix.toarray() if sparse.issparse(matrix) else matrix
                 block[:, -2], block[:, -1] = each.lb.ravel(), each.ub.ravel()
             else:
-                raise TypeError(
+                raise UserTypeError(
                     f"constraints must be {KINDS}; or a function that returns those. Got {each!r}"
                 )
         table = np.concatenate(lines)
         if np.isnan(table).any() or np.isinf(table[:, :-2]).any():
-            raise ValueError("constraints must have finite coefficients, and bounds that are not NaN")
+            raise UserValueError("constraints must have finite coefficients, and bounds that are not NaN")
         self.system: System = table[:, :-2], table[:, -2], table[:, -1]
 
     def require_an_action(self, where: str) -> None:
         if len(self._spares) == 0:
             verdict = "was found that satisfies" if self.curves else "satisfies"
-            raise ValueError(f"no feasible action: none in {self._codec.space} {verdict} constraints{where}")
+            raise UserValueError(
+                f"no feasible action: none in {self._codec.space} {verdict} constraints{where}"
+            )
 
     def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         """What is constrained (actions, constraints) in `rows`, and its lower and upper bounds."""
@@ -195,7 +198,7 @@ class Curve:
                 np.broadcast_to(each, values.shape[1:]) for each in (self._given.lb, self._given.ub)
             )
         except ValueError:
-            raise ValueError(
+            raise UserValueError(
                 f"a function in constraints returns {values.shape[1]} numbers, which its bounds do not fit"
             ) from None
         return values, lower.astype(np.float64), upper.astype(np.float64)

@@ -9,6 +9,7 @@ import numpy as np
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator, Stale
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.errors import UserValueError
 
 MIRRORED = (
     *("name", "random", "default_budget", "state_bytes", "holds_help", "step_seconds", "response_steps"),
@@ -111,7 +112,7 @@ class Constrained(Wrapper):
 
     def enter(self, root: Root) -> Root:
         if root.mask is not None:
-            raise ValueError(MASKED)
+            raise UserValueError(MASKED)
         self._constraints.forget()
         if root.steps_left != 0 and self._constraints.fixed is None:
             self._constraints.at(root.observation).require_an_action(
@@ -146,7 +147,7 @@ class Constrained(Wrapper):
 
     def _checked(self, outcome: Outcome, taken: Floats) -> Outcome:
         if outcome.masks is not None:
-            raise ValueError(MASKED)
+            raise UserValueError(MASKED)
         return outcome._replace(actions=taken)
 
 
@@ -216,7 +217,7 @@ class Priced(Wrapper):
         if outcome.costs is not None:
             added[:, COST] = np.where(has_moved, outcome.costs, 0)
             if not (np.isfinite(added).all() and added.min(initial=0) >= 0):
-                raise ValueError('info["cost"] must be one finite number that is not negative')
+                raise UserValueError('info["cost"] must be one finite number that is not negative')
         self.latest = max(self.latest, int(times.max(initial=0, where=~outcome.ended & has_moved)))
         scores = self._sign * outcome.rewards[0]
         is_bad = outcome.ended & (times <= self.latest) & (scores <= 2 * self.usual)

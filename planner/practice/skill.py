@@ -15,6 +15,7 @@ from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States, Stored, part, under
 from stepswarm.planner.support.checks import refuse_rewards
+from stepswarm.planner.support.errors import UserValueError
 
 LONGEST_HOLD = 16
 
@@ -110,7 +111,7 @@ class Skill:
         coordinates = Coordinates(context.codec, context.codec.snap(stored["span"].reshape(2, -1)))
         hold, discount, rate, experience, n_spans, hazard = stored["facts"].tolist()
         if not (1 <= hold <= LONGEST_HOLD and 0 <= discount < 1 and min(experience, n_spans) >= 0):
-            raise ValueError("the skill's hold, discount or experience is out of range")
+            raise UserValueError("the skill's hold, discount or experience is out of range")
         size = stored["actor.scaling"].shape[-1]
         actor = Network.restored(part("actor", stored), size, coordinates.size)
         critic = Network.restored(part("critic", stored), size, 1)

@@ -12,6 +12,7 @@ from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root, Stale
 from stepswarm.planner.support.arrays import Floats, States
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real
+from stepswarm.planner.support.errors import UserTypeError
 from stepswarm.planner.support.progress import progress_bar
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.tree import Tree
@@ -106,7 +107,7 @@ class Drive:
         limit = None if reward_limit is None else check_real("reward_limit", reward_limit)
         check_integer("report_interval", report_interval, minimum=1)
         if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a function (root_walker, decision), not {callback!r}")
+            raise UserTypeError(f"callback must be a function (root_walker, decision), not {callback!r}")
 
         total = min(max_epochs, steps_left or NO_LIMIT)
         with progress_bar(check_flag("show_pbar", show_pbar), total, "epoch") as bar:

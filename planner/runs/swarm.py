@@ -9,6 +9,7 @@ from stepswarm.planner.settings.settings import MAX_BUDGET, Settings
 from stepswarm.planner.settings.sizing import decision_budget, far_horizon, near_horizon, shape_search
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator, Stale
 from stepswarm.planner.support.arrays import Floats, Integers
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.progress import progress_bar
 from stepswarm.planner.swarm.guide import FMCGuide, Guide
 from stepswarm.planner.swarm.history import Path
@@ -35,7 +36,7 @@ class Swarm:
         self._context = Context(simulator, settings or Settings(), seed)
         self._root = self._root.within(self._context.settings.horizon)
         if self._root.steps_left == 0:
-            raise ValueError("the root's episode is over: it has no steps left")
+            raise UserValueError("the root's episode is over: it has no steps left")
         self._search = Search(self._root, episode_guide(self._context, self._root))
 
     @property

@@ -16,6 +16,7 @@ from stepswarm.planner.sampling.samplers import AdaptiveSampler, Learner, Sample
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.checks import NotApplicableError, check_real
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 RANKINGS = ("score", "virtual_reward")
@@ -40,14 +41,16 @@ class CMASampler(AdaptiveSampler):
 
     def __post_init__(self) -> None:
         if self.rank_by not in RANKINGS:
-            raise ValueError(f"rank_by must be 'score' or 'virtual_reward', not {self.rank_by!r}")
+            raise UserValueError(f"rank_by must be 'score' or 'virtual_reward', not {self.rank_by!r}")
         check_real("spread", self.spread, minimum=1e-12, maximum=1)
 
     def check(self, codec: ActionCodec) -> None:
         if not isinstance(codec.space, spaces.Box) or codec.whole.any():
             raise NotApplicableError(f"the CMA-ES sampler needs a Box of real actions, not {codec.space}")
         if codec.width > MAX_WIDTH:
-            raise ValueError(f"the CMA-ES sampler takes at most {MAX_WIDTH:,} numbers, not {codec.width:,}")
+            raise UserValueError(
+                f"the CMA-ES sampler takes at most {MAX_WIDTH:,} numbers, not {codec.width:,}"
+            )
         _library()
 
     def start(self, codec: ActionCodec, centre: Floats) -> Learner:

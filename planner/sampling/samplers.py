@@ -11,6 +11,7 @@ from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.support.errors import UserValueError
 
 
 class Sampler(Protocol):
@@ -61,13 +62,13 @@ class CheckedSampler:
         actions, holds = self._sampler(count, longest_hold, rng)
         rows, holds, width = np.asarray(actions, dtype=np.float64), np.asarray(holds), self._codec.width
         if rows.shape[:1] != (count,) or rows.size != count * width:
-            raise ValueError(f"sampler must return actions of shape {(count, width)}, not {rows.shape}")
+            raise UserValueError(f"sampler must return actions of shape {(count, width)}, not {rows.shape}")
         rows = rows.reshape(count, width)
         legal = self._codec.contains(rows)
         if not legal.all():
-            raise ValueError(f"sampler returned {rows[~legal][0]}, which is outside {self._codec.space}")
+            raise UserValueError(f"sampler returned {rows[~legal][0]}, which is outside {self._codec.space}")
         if holds.shape != (count,) or not np.issubdtype(holds.dtype, np.integer) or (holds < 1).any():
-            raise ValueError(f"sampler must return {count} hold times, each a whole number of at least 1")
+            raise UserValueError(f"sampler must return {count} hold times, each a whole number of at least 1")
         return self._codec.snap(rows), holds.astype(np.int64)
 
 

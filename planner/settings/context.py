@@ -14,6 +14,7 @@ from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer, check_seed
 from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.penalties import mark_forbidden
 from stepswarm.planner.support.progress import WATCH
 
@@ -103,9 +104,9 @@ class Context:
     def check_mask(self, root: Root) -> None:
         if root.mask is not None:
             if root.mask.shape != (self.codec.n_choices,):
-                raise ValueError(f"the root's mask must have shape ({self.codec.n_choices},)")
+                raise UserValueError(f"the root's mask must have shape ({self.codec.n_choices},)")
             if not self.codec.has_action(root.mask[None])[0]:
-                raise ValueError("action_mask allows no action in the current state")
+                raise UserValueError("action_mask allows no action in the current state")
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """`Simulator.advance`, counted. Every simulated step of a planner passes through here.
@@ -120,11 +121,11 @@ class Context:
             and (outcome.keys is None or outcome.keys.shape == count)
             and (outcome.masks is None or outcome.masks.shape == (*count, self.codec.n_choices))
         ):
-            raise ValueError(
+            raise UserValueError(
                 f"the {self.simulator.name} simulator returned arrays whose shapes break `Outcome`"
             )
         if (taken := _count_steps(outcome.steps, lengths)) < 0:
-            raise ValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
+            raise UserValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
         self.spent += taken
         if (watch := WATCH.get()) is not None:
             watch.note(taken, time.perf_counter() - started, self.spent, self.budget)

@@ -12,6 +12,7 @@ from stepswarm.planner.sampling.cma_sampler import read_sampler
 from stepswarm.planner.sampling.samplers import AdaptiveSampler, Sampler
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.vote.voting import ROOT_MODELS, RootModel
 
 MAX_WALKERS = 2**20
@@ -87,7 +88,7 @@ class Settings:
         if self.time_limit is not None:
             self._set("time_limit", check_real("time_limit", self.time_limit, minimum=1e-6))
         if self.least_budget > (self.budget or MAX_BUDGET):
-            raise ValueError(
+            raise UserValueError(
                 f"n_walkers x step_epochs needs at least {self.least_budget:,} simulated steps, but budget "
                 + (f"is {self.budget:,}" if self.budget else f"can be at most {MAX_BUDGET:,}")
             )
@@ -115,7 +116,7 @@ class Settings:
         for name in keywords.keys() - names:
             close = difflib.get_close_matches(name, names, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(names)}"
-            raise TypeError(f"unknown setting {name!r}: {hint}")
+            raise UserTypeError(f"unknown setting {name!r}: {hint}")
         return cls(**keywords)
 
     @property
@@ -146,4 +147,4 @@ class Settings:
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        raise UserValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -8,6 +8,7 @@ from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
 from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simulator
+from stepswarm.planner.support.errors import UserValueError
 
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
 
@@ -145,7 +146,7 @@ def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> 
     """Refuse a search that cannot fit, before it allocates. It records `n_steps` for each walker."""
     state_bytes, action_bytes = root.state.nbytes + context.simulator.state_bytes, 8 * context.codec.width
     if n_walkers * state_bytes > MAX_STATE_BYTES:
-        raise ValueError(
+        raise UserValueError(
             f"n_walkers={n_walkers:,} states of {state_bytes:,} bytes each would pass "
             f"the limit of {MAX_STATE_BYTES >> 30} GB"
         )
@@ -155,7 +156,7 @@ def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> 
         import psutil
 
         if needed > (free := psutil.virtual_memory().available):
-            raise ValueError(
+            raise UserValueError(
                 f"a search by {n_walkers:,} walkers needs about {needed / 2**30:,.1f} GB of memory, and "
                 f"{free / 2**30:,.1f} GB is free: lower n_walkers, step_epochs or budget"
             )

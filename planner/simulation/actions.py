@@ -15,6 +15,7 @@ from gymnasium import spaces
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import NotApplicableError
 from stepswarm.planner.support.compiler import in_place, inlined, kernel
+from stepswarm.planner.support.errors import UserValueError
 
 Space = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -46,7 +47,7 @@ class ActionCodec:
         sizes = [math.prod(leaf.shape or ()) for leaf in leaves]
         self.width = sum(sizes)
         if self.width == 0:
-            raise ValueError(f"the action space {space} is empty")
+            raise UserValueError(f"the action space {space} is empty")
         self.low, self.high = np.concatenate([_bounds(leaf) for leaf in leaves], axis=1)
         self.whole = np.repeat([not np.issubdtype(leaf.dtype, np.floating) for leaf in leaves], sizes)
         self.ordered = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
@@ -87,7 +88,7 @@ class ActionCodec:
     def snap(self, rows: Floats) -> Floats:
         """(..., width) the nearest legal rows, rounded as the env will receive them."""
         if rows.shape[-1:] != (self.width,):
-            raise ValueError(
+            raise UserValueError(
                 f"an action of {self.space} has {self.width} numbers, not shape {rows.shape[-1:]}"
             )
         rows = np.array(rows, dtype=np.float64, order="C")
@@ -128,7 +129,7 @@ class ActionCodec:
     def obey(self, masks: Flags, rows: Floats, rng: np.random.Generator) -> Floats:
         """`rows` (walkers, width), with each forbidden component redrawn among its allowed values."""
         if masks.shape != (len(rows), self.n_choices) or rows.shape[1:] != (self.width,):
-            raise ValueError(f"masks must have shape {(len(rows), self.n_choices)}, not {masks.shape}")
+            raise UserValueError(f"masks must have shape {(len(rows), self.n_choices)}, not {masks.shape}")
         draws = rng.random((len(rows), len(self._maskable)))
         return _obey(masks, rows, self._maskable, self._mask_edges, self.low, draws)
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 MAX_STATE_BYTES = 2**32  # For all walkers together.
 
@@ -49,7 +50,7 @@ class Root:
 
     def __post_init__(self) -> None:
         if self.state.shape[:1] != (1,):
-            raise ValueError(f"state must be a batch of one, with shape (1, ...), not {self.state.shape}")
+            raise UserValueError(f"state must be a batch of one, with shape (1, ...), not {self.state.shape}")
         if self.steps_left is not None:
             check_integer("steps_left", self.steps_left, minimum=0)
 
@@ -154,7 +155,7 @@ class Simulator(ABC):
 
     def capture(self) -> Root:
         """Where to start, for a caller who names no root."""
-        raise TypeError(f"the {self.name} simulator has no state of its own: give a Root to start from")
+        raise UserTypeError(f"the {self.name} simulator has no state of its own: give a Root to start from")
 
     def observe(self, states: States) -> list[Any]:
         """What the env would show in each of `states`."""
@@ -212,12 +213,12 @@ class Simulator(ABC):
     ) -> None:
         """Refuse arguments of `advance` that would send a compiled kernel out of bounds."""
         if states.shape[1:] != state_shape:
-            raise ValueError(f"a {self.name} state has shape {state_shape}, not {states.shape[1:]}")
+            raise UserValueError(f"a {self.name} state has shape {state_shape}, not {states.shape[1:]}")
         if not (
             actions.shape == (*noise.shape, self.codec.width)
             and lengths.shape == noise.shape[1:] == states.shape[:1]
             and (len(lengths) == 0 or lengths[lengths.argmax()] <= len(noise))
         ):
-            raise ValueError(
+            raise UserValueError(
                 "the shapes of states, actions, lengths and noise disagree: see Simulator.advance"
             )

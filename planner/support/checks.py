@@ -7,38 +7,41 @@ from typing import NoReturn
 import numpy as np
 
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 
-class NotApplicableError(TypeError):
+class NotApplicableError(UserTypeError):
     """An agent cannot handle this kind of environment. A comparison shows the message, and goes on."""
 
 
 def check_integer(name: str, value: object, *, minimum: int, maximum: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number in range."""
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
+        raise UserTypeError(f"{name} must be a whole number, not {value!r}")
     number = int(value)
     if number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+        raise UserValueError(f"{name} must be at least {minimum}, not {number}")
     if maximum is not None and number > maximum:
-        raise ValueError(f"{name} must be at most {maximum:,}, not {number:,}")
+        raise UserValueError(f"{name} must be at most {maximum:,}, not {number:,}")
     return number
 
 
 def check_real(name: str, value: object, *, minimum: float = -math.inf, maximum: float = math.inf) -> float:
     """Return `value` as a float, if it is a finite number in range."""
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
+        raise UserTypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if not (math.isfinite(number) and minimum <= number <= maximum):
-        raise ValueError(f"{name} must be a finite number from {minimum:g} to {maximum:g}, not {number:g}")
+        raise UserValueError(
+            f"{name} must be a finite number from {minimum:g} to {maximum:g}, not {number:g}"
+        )
     return number
 
 
 def check_flag(name: str, value: object) -> bool:
     """Return `value` as a bool. The text "false" would otherwise count as true."""
     if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
+        raise UserTypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
@@ -50,7 +53,7 @@ def check_seed(seed: object) -> int | None:
 def refuse_rewards(rewards: Floats) -> NoReturn:
     culprit = rewards.flat[np.nan_to_num(abs(rewards), nan=np.inf, posinf=np.inf).argmax()]
     shown = "NaN" if math.isnan(culprit) else culprit
-    raise ValueError(
+    raise UserValueError(
         f"a simulated step gave a reward of {shown}: rewards and their sums must be finite, "
         "but for -inf, which marks a forbidden state"
     )

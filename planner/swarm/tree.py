@@ -10,6 +10,7 @@ from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import check_integer, check_seed
 from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.swarm.history import NO_PARENT, Path
 
 MAX_BYTES = 2**32
@@ -130,7 +131,7 @@ class Tree:
         if stop > len(self._store["parents"]):
             node_bytes = sum(column[:1].nbytes for column in self._store.values())
             if stop * (node_bytes + self._simulator.state_bytes) > MAX_BYTES:
-                raise ValueError(
+                raise UserValueError(
                     f"the history would pass its limit of {MAX_BYTES >> 30} GB: "
                     "use history='pruned', or a smaller budget"
                 )

@@ -11,6 +11,7 @@ from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.vote.census import Census, take_census
 
 
@@ -43,7 +44,9 @@ def majority(ballot: Ballot, rng: np.random.Generator) -> int:
     """A walker with the most common first action. Ties break at random, and nothing is averaged."""
     (parties, support, _), values = ballot._census, np.ascontiguousarray(ballot.values, np.float64)
     if values.shape != parties.shape or len(values) == 0:
-        raise ValueError(f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}")
+        raise UserValueError(
+            f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}"
+        )
     return _elect(values, parties, support, rng.random(), rng.random())
 
 

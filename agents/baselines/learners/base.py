@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.private import with_private_copy
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags
 from stepswarm.planner.support.checks import check_integer, check_seed
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_TRAINING_STEPS = 10**8
 LONGEST_EPISODE = 1000  # For an env with no time limit.
@@ -40,7 +41,7 @@ class LearningAgent(Agent):
     def train(self) -> None:
         """Train, unless that has been done. The first `act` calls this."""
         if not self._codec.describes(self.env.action_space):
-            raise ValueError(
+            raise UserValueError(
                 f"the env's action space is now {self.env.action_space}: build the agent after reset()"
             )
         if not self._trained:

@@ -14,6 +14,7 @@ from stepswarm.envs.tabular.maze import MazeEnv
 from stepswarm.planner import Decision
 from stepswarm.planner.support.arrays import Flags
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_seed
+from stepswarm.planner.support.errors import UserValueError
 
 MAX_PLACES, MAX_ACTIONS = 2048, 16
 EPSILON = 0.2
@@ -71,7 +72,7 @@ class OptionsAgent(LearningAgent):
 
     def act(self, obs: Any, info: Info | None = None) -> Any:
         if obs not in self.env.observation_space:
-            raise ValueError(f"the observation {obs!r} is not in {self.env.observation_space}")
+            raise UserValueError(f"the observation {obs!r} is not in {self.env.observation_space}")
         self.train()
         if self._maze is None and self._endings.max() == -np.inf:
             raise NotApplicableError("it needs a goal, and no episode of its training came to an end")

@@ -14,6 +14,7 @@ from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
 from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.vote.voting import action_keys
 
 MAX_ACTIONS, MAX_ENTRIES = 1024, 2**24
@@ -107,7 +108,7 @@ class QLearningAgent(LearningAgent):
                 picks = np.concatenate([newest, replayed])
                 _learn(self._values, self._updates, self._allowed, moves, rewards, picks, self._discount)
         if not np.isfinite(self._values).all():
-            raise ValueError("a step in training gave a reward that is NaN or infinite")
+            raise UserValueError("a step in training gave a reward that is NaN or infinite")
 
 
 def _is_discrete(space: gym.spaces.Space[Any]) -> bool:

@@ -10,6 +10,7 @@ from stepswarm.planner.decision import sole_decision
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.toolkit import Context, Intention, replay, score
 
 MOST_BATCHES = 16
@@ -32,7 +33,7 @@ class SamplingAgent(BaselineAgent):
         steps = (self.horizon or 1) * (self.iterations or 1)
         needed, most = (self.n_samples or 1) * steps, Settings(budget=budget).budget or MAX_BUDGET
         if needed > most:
-            raise ValueError(
+            raise UserValueError(
                 f"n_samples x horizon x iterations needs {needed:,} steps, but budget allows {most:,}"
             )
         # These two sizes make room in a default budget, and keep the simulator's check out of that room.

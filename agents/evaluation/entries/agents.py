@@ -37,6 +37,7 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.choice import REGISTERED
 from stepswarm.planner import Settings
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 AGENTS: dict[str, tuple[Any, str]] = {
     "stepswarm": (StepSwarmAgent, "the swarm planner"),
@@ -77,7 +78,7 @@ class AgentEntry:
         name, settings = split_call(source) if isinstance(source, str) and not is_file else (source, {})
         found = _look_up(os.fspath(name)) if isinstance(name, (str, os.PathLike)) else name
         if isinstance(found, Agent):
-            raise TypeError(
+            raise UserTypeError(
                 f"each episode gets a new agent, so give the class {type(found).__name__}, not an instance"
             )
         if inspect.isclass(found) or (not hasattr(found, "predict") and _parameters(found)[:1] == ["env"]):
@@ -92,7 +93,7 @@ class AgentEntry:
             isinstance(each, (Trained, ModelFile)) or callable(each) or hasattr(each, "predict")
             for each in models
         ):
-            raise TypeError(f"{source!r} is not an agent class, a function, or an object with predict()")
+            raise UserTypeError(f"{source!r} is not an agent class, a function, or an object with predict()")
         return cls(name, settings, tuple(models))
 
     def __reduce__(self) -> Any:
@@ -195,7 +196,7 @@ def read_agents(agents: Any, settings: Mapping[str, Any]) -> dict[str, AgentEntr
             entry.settings["prepare"] = check_integer("prepare", entry.settings["prepare"], minimum=1)
     twins = {label: each.settings["twin"] for label, each in entries.items() if each.settings.get("twin")}
     if twins and not any(entries[label].settings.get("sync") for label in twins):
-        raise ValueError(
+        raise UserValueError(
             "a twin needs sync, a function (twin, obs) that sets it from each observation (--sync)"
         )
     for label, twin in twins.items():
@@ -209,7 +210,7 @@ def _make_twin(entry: EnvEntry, plant: Env, seed: int) -> Env:
     twin = dataclasses.replace(entry, max_steps=min(limits, default=None), first_seed=seed).make(seed)
     if twin.action_space != plant.action_space:
         twin.close()
-        raise ValueError(f"the twin's action space is {twin.action_space}, not {plant.action_space}")
+        raise UserValueError(f"the twin's action space is {twin.action_space}, not {plant.action_space}")
     return twin
 
 
@@ -217,7 +218,7 @@ def find_label(name: str, entries: Mapping[str, Any]) -> str:
     for label in (name, *entries):
         if label in entries and _plain(label) == _plain(name):
             return label
-    raise ValueError(f"{name!r} is not one of the agents being compared: {', '.join(entries)}")
+    raise UserValueError(f"{name!r} is not one of the agents being compared: {', '.join(entries)}")
 
 
 def _require_setting(name: str, entries: Mapping[str, AgentEntry]) -> None:
@@ -225,7 +226,7 @@ def _require_setting(name: str, entries: Mapping[str, AgentEntry]) -> None:
         known = sorted({known for entry in entries.values() for known in _setting_names(entry.builder())})
         close = difflib.get_close_matches(name, known, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(known)}"
-        raise TypeError(f"unknown setting {name!r} for {', '.join(entries)}: {hint}")
+        raise UserTypeError(f"unknown setting {name!r} for {', '.join(entries)}: {hint}")
 
 
 def _plain(name: str) -> str:
@@ -249,7 +250,7 @@ def _look_up(name: str) -> Any:
         class_name = _plain(getattr(builder, "__name__", known))
         if _plain(name) in (_plain(known), class_name, class_name.removesuffix("agent")):
             return builder
-    raise ValueError(
+    raise UserValueError(
         f"unknown agent {name!r}: choose from {', '.join(AGENTS)}, or give module:name or a .zip"
     )
 

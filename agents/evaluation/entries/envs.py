@@ -28,6 +28,7 @@ from stepswarm.envs.inspection.reach import STEPPING, Reach, attributes_of, pack
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.tabular.mdp import MDP
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.extras import install_message
 
 ENTRIES = ("__init__", "reset", *STEPPING)
@@ -131,7 +132,7 @@ class EnvEntry:
                 )
                 return gym.make(name, **keywords | limit)
         except Exception as error:  # A constructor may raise anything at a bad argument.
-            raise ValueError(f"cannot make {name!r}: {_explain(error)}") from error
+            raise UserValueError(f"cannot make {name!r}: {_explain(error)}") from error
 
     def description(self) -> Any:
         is_tabular = self.source == TABULAR
@@ -213,7 +214,7 @@ def read_envs(envs: Any, keywords: Mapping[str, Any], max_steps: int | None) -> 
         elif callable(source):
             entries[label] = EnvEntry(source, dict(keywords), max_steps)
         else:
-            raise TypeError(
+            raise UserTypeError(
                 f"each env must be an id, an MDP or its file, or a function that makes one, not {source!r}"
             )
     return entries

@@ -17,6 +17,7 @@ from gymnasium import spaces
 from stepswarm.agents.trained import LOST_STATISTICS
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.checks import NotApplicableError
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 MAX_BYTES = 2**32  # Unpacked.
@@ -34,14 +35,14 @@ class ModelFile:
             try:
                 with zipfile.ZipFile(file) as members:
                     if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
-                        raise ValueError(f"it unpacks to over {MAX_BYTES >> 30} GB")
+                        raise UserValueError(f"it unpacks to over {MAX_BYTES >> 30} GB")
                     data, weights = json.loads(members.read("data")), io.BytesIO(members.read("policy.pth"))
                 self._weights = torch.load(weights, map_location="cpu", weights_only=True)
                 self._kind, self._options = _policy_class(data["policy_class"]), _options(data)
                 self._spaces = {name: dict(data[name]) for name in ("observation_space", "action_space")}
                 self.training_steps = int(data["num_timesteps"])
             except Exception as error:  # Zip, JSON and PyTorch raise many kinds at damaged bytes.
-                raise ValueError(
+                raise UserValueError(
                     f"cannot load the model {path}: {' '.join(str(error).split())[:300]}"
                 ) from None
         # An off-policy learner's file does not tell, but its statistics are usually saved beside it.
@@ -95,7 +96,7 @@ def _channels_first(space: Any) -> Any:
 def _find_class(module: str, name: str, homes: tuple[str, ...], base: type) -> Any:
     found = getattr(import_extra(module, "sb3"), name, None) if module.startswith(homes) else None
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise ValueError(f"it needs {module}.{name}, which is no part of the library: {OWN_CODE}")
+        raise UserValueError(f"it needs {module}.{name}, which is no part of the library: {OWN_CODE}")
     return found
 
 

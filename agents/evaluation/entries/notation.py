@@ -18,6 +18,7 @@ from stepswarm.agents.evaluation.entries.model_files import ModelFile
 from stepswarm.envs.inspection.mentions import mentions_of
 from stepswarm.envs.tabular.formats.archive import to_arrays
 from stepswarm.envs.tabular.mdp import MDP
+from stepswarm.planner.support.errors import UserValueError
 
 FUNCTIONS = ("resample", "policy", "value", "model", "sync", "constraints")
 SPELLINGS = {"true": True, "false": False, "none": None, "null": None}
@@ -39,7 +40,7 @@ def split_call(text: str) -> tuple[str, dict[str, Any]]:
     # Parsed as text, so that an unquoted value that is not Python, such as 8x8, is allowed.
     pairs = [part.partition("=") for part in split_commas(rest.removesuffix(")"))]
     if not rest.endswith(")") or not all(equals and key.strip().isidentifier() for key, equals, _ in pairs):
-        raise ValueError(f"{text!r} must have the form name(setting=value, ...)")
+        raise UserValueError(f"{text!r} must have the form name(setting=value, ...)")
     return name.strip(), {key.strip(): literal(value.strip()) for key, _, value in pairs}
 
 
@@ -73,9 +74,9 @@ def labelled(what: str, given: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for label, item in items:
         if found.setdefault(label, item) != item:
-            raise ValueError(f"two {what} are called {label!r}: give a dict from labels to {what}")
+            raise UserValueError(f"two {what} are called {label!r}: give a dict from labels to {what}")
     if not found:
-        raise ValueError(f"there are no {what} to compare")
+        raise UserValueError(f"there are no {what} to compare")
     return found
 
 
@@ -99,7 +100,7 @@ def load(what: str, name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except Exception as error:  # A user's module may raise anything as it is imported.
-        raise ValueError(f"cannot load {what} {name!r}: {error}") from error
+        raise UserValueError(f"cannot load {what} {name!r}: {error}") from error
 
 
 def load_functions(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from stepswarm.agents.evaluation.entries.notation import describe
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 MAX_POINTS = 10_000
 Entry = TypeVar("Entry")
@@ -52,31 +53,31 @@ def read_sweep(
     swept = {base: [key for key in axes if reaches(key, base)] for base in grid[0]}
     for key in axes:
         if not any(key in keys for keys in swept.values()):
-            raise ValueError(f"{what} has {key!r}, but all that take it have a value of their own")
+            raise UserValueError(f"{what} has {key!r}, but all that take it have a value of their own")
     entries, variants = dict[str, Entry](), dict[str, Variant]()
     for base, keys in swept.items():
         for point, found in zip(points, grid, strict=True):
             variant = Variant(base, {key.rpartition(".")[2]: _plain(point[key]) for key in keys})
             if variants.setdefault(variant.label, variant).base != base:
-                raise ValueError(f"{what} makes the label {variant.label!r}, which is taken")
+                raise UserValueError(f"{what} makes the label {variant.label!r}, which is taken")
             entries.setdefault(variant.label, found[base])
     return entries, variants
 
 
 def _read_axes(what: str, sweep: Sweep, fixed: Mapping[str, Any]) -> dict[str, list[Any]]:
     if not isinstance(sweep, Mapping):
-        raise TypeError(f"{what} must be a dict from names to lists of values, not {sweep!r}")
+        raise UserTypeError(f"{what} must be a dict from names to lists of values, not {sweep!r}")
     axes = {}
     for key, values in sweep.items():
         if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
-            raise TypeError(f"{what}[{key!r}] must be a list of values, not {values!r}")
+            raise UserTypeError(f"{what}[{key!r}] must be a list of values, not {values!r}")
         if key in fixed:
-            raise ValueError(f"{key!r} is both fixed and in {what}")
+            raise UserValueError(f"{key!r} is both fixed and in {what}")
         axes[key] = list(itertools.islice(values, MAX_POINTS + 1))
         if not axes[key] or len({str(_plain(value)) for value in axes[key]}) < len(axes[key]):
-            raise ValueError(f"{what}[{key!r}] needs at least one value, and no two that read alike")
+            raise UserValueError(f"{what}[{key!r}] needs at least one value, and no two that read alike")
     if math.prod(map(len, axes.values())) > MAX_POINTS:
-        raise ValueError(f"{what} can have at most {MAX_POINTS:,} combinations")
+        raise UserValueError(f"{what} can have at most {MAX_POINTS:,} combinations")
     return axes
 
 

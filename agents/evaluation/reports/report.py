@@ -17,6 +17,7 @@ from stepswarm.agents.evaluation.reports.papers import format_latex, format_mark
 from stepswarm.agents.evaluation.reports.sweep_charts import draw_sweeps
 from stepswarm.agents.evaluation.reports.tables import Grid, Row
 from stepswarm.envs.files import write_file
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 NEEDS: dict[str, tuple[str, ...]] = dict.fromkeys((".html", ".png", ".pdf", ".svg"), ("matplotlib",))
@@ -38,9 +39,9 @@ def check_report_path(path: str | os.PathLike[str]) -> str:
     """The kind of report that `path` asks for, if it can be made."""
     suffix = Path(path).suffix.lower()
     if suffix not in NEEDS:
-        raise ValueError(f"a report must end in {', '.join(NEEDS)}, not {str(path)!r}")
+        raise UserValueError(f"a report must end in {', '.join(NEEDS)}, not {str(path)!r}")
     if Path(path).is_dir():
-        raise ValueError(f"the report {str(path)!r} is a folder")
+        raise UserValueError(f"the report {str(path)!r} is a folder")
     for module in NEEDS[suffix]:
         import_extra(module, "report")
     return suffix

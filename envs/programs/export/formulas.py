@@ -14,6 +14,7 @@ from stepswarm.envs.programs.export.tracing import UntraceableError, trace
 from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.operations import SYMBOLS, Operation
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 LONGEST_FORMULA = 20_000  # Operations, once each register is written out wherever it is read.
@@ -35,7 +36,7 @@ def to_sympy(
     sympy = import_extra("sympy", "programs")
     lengths = listing.run([1] * len(names), [1] * len(listing.constants), lambda _, *parts: 1 + sum(parts))
     if sum(lengths) > LONGEST_FORMULA:
-        raise ValueError("this program is too long to write as one formula: use to_python()")
+        raise UserValueError("this program is too long to write as one formula: use to_python()")
 
     def is_half(exponent: Any) -> bool:
         return bool(exponent.is_Float) and is_simple(float(exponent))

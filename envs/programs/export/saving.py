@@ -15,6 +15,7 @@ from stepswarm.envs.programs.noise import Noise
 from stepswarm.envs.programs.operations import BUILT_IN, Network, Operation, Repertoire, read_operations
 from stepswarm.envs.programs.uncertainty import FIXED, Uncertainty
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserValueError
 
 FORMAT, VERSION = "stepswarm-program", 1
 MAX_BYTES = 2**24
@@ -67,20 +68,20 @@ def save(
 def load(path: str | os.PathLike[str], operations: Repertoire) -> Parts:
     own = {operation.name: operation for operation in (read_operations(operations) if operations else ())}
     if Path(path).stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is not a saved program: it is over {MAX_BYTES >> 20} MB")
+        raise UserValueError(f"{path} is not a saved program: it is over {MAX_BYTES >> 20} MB")
     try:
         document = json.loads(Path(path).read_bytes())
         if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ValueError(f'it lacks "format": "{FORMAT}"')
+            raise UserValueError(f'it lacks "format": "{FORMAT}"')
         if document["version"] != VERSION:
-            raise ValueError(
+            raise UserValueError(
                 f"it has format version {document['version']!r}, and this release reads {VERSION}"
             )
         return _read(document, own)
     except KeyError as error:
-        raise ValueError(f"cannot load the program {path}: it lacks {error}") from None
+        raise UserValueError(f"cannot load the program {path}: it lacks {error}") from None
     except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"cannot load the program {path}: {error}") from None
+        raise UserValueError(f"cannot load the program {path}: {error}") from None
 
 
 def _read(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
@@ -95,9 +96,11 @@ def _read(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
     for entry in _list(document, "instructions", dict, MAX_INSTRUCTIONS):
         name, n_registers = entry["operation"], len(columns) + len(instructions)
         if name not in known:
-            raise ValueError(f"it calls {name!r}: give that function to Program.load, in operations=[...]")
+            raise UserValueError(
+                f"it calls {name!r}: give that function to Program.load, in operations=[...]"
+            )
         if len(entry["operands"]) != known[name].arity:
-            raise ValueError(f"{name!r} takes {known[name].arity} operands, not {len(entry['operands'])}")
+            raise UserValueError(f"{name!r} takes {known[name].arity} operands, not {len(entry['operands'])}")
         operands = tuple(_operand(each, n_registers) for each in entry["operands"])
         instructions.append(Instruction(known[name], operands))
 
@@ -124,7 +127,7 @@ def _read_uncertainty(entry: dict[str, Any], n_numbers: int) -> Uncertainty:
     if (len(places), set(places) - {FIXED}, len(errors), factor.shape[:-1]) != (
         n_numbers, set(range(len(names))), len(names), (len(names),)
     ):  # fmt: skip
-        raise ValueError("its 'uncertainty' does not match its constants")
+        raise UserValueError("its 'uncertainty' does not match its constants")
     noise = Noise(number(entry["noise"]["floor"]), bool(entry["noise"]["robust"]))
     figures = number(entry["scatter"]), float(entry["typical_weight"]), int(entry["freedom"])
     return Uncertainty(names, places, errors, factor, noise, *figures)
@@ -138,14 +141,14 @@ def _finite(value: float) -> float | None:
 def _list(document: dict[str, Any], key: str, kind: Any, longest: int) -> tuple[Any, ...]:
     values = document[key]
     if not (isinstance(values, list) and len(values) <= longest and all(isinstance(v, kind) for v in values)):
-        raise ValueError(f"{key!r} must be a list of at most {longest:,} entries of the right kind")
+        raise UserValueError(f"{key!r} must be a list of at most {longest:,} entries of the right kind")
     return tuple(values)
 
 
 def _numbers(rows: Any, width: int, what: str) -> Floats:
     array = np.array(rows, dtype=np.float64)
     if array.shape[1:] != (width,) or not np.isfinite(array).all():
-        raise ValueError(f"the weights of {what} must be rows of {width} finite numbers")
+        raise UserValueError(f"the weights of {what} must be rows of {width} finite numbers")
     return array
 
 
@@ -154,4 +157,4 @@ def _operand(entry: dict[str, Any], n_registers: int) -> Operand:
         return float(entry["constant"])
     if type(entry.get("register")) is int and 0 <= entry["register"] < n_registers:
         return int(entry["register"])
-    raise ValueError(f"{entry!r} is neither a finite constant nor a register below {n_registers}")
+    raise UserValueError(f"{entry!r} is neither a finite constant nor a register below {n_registers}")

@@ -8,6 +8,7 @@ import torch
 from stepswarm.envs.programs.export.tracing import trace
 from stepswarm.envs.programs.listing import Listing
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserValueError
 
 RENAMED = {"power": "pow", "equal": "eq"}
 
@@ -32,7 +33,7 @@ class ProgramModule(torch.nn.Module):
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         if X.shape[-1:] != (self._listing.n_columns,):
-            raise ValueError(f"X must have shape (rows, {self._listing.n_columns}), not {tuple(X.shape)}")
+            raise UserValueError(f"X must have shape (rows, {self._listing.n_columns}), not {tuple(X.shape)}")
         constants = [
             start if fixed else value
             for start, fixed, value in zip(self._listing.constants, self._fixed, self.constants, strict=True)

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from stepswarm.envs.programs.operations import Operation, OwnFunction
+from stepswarm.planner.support.errors import UserTypeError
 
 # It takes the name of a NumPy ufunc and its operands, which may be floats. An unknown name is a KeyError.
 Translator = Callable[..., Any]
 
 
-class UntraceableError(TypeError):
+class UntraceableError(UserTypeError):
     """A user's function does more than apply NumPy's element-wise functions."""
 
 
@@ -27,10 +28,10 @@ class _Traced(NDArrayOperatorsMixin):
         return _Traced(self._translate(ufunc.__name__, *values), self._translate)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError("it branches on a value")
+        raise UserTypeError("it branches on a value")
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("it needs a real array")
+        raise UserTypeError("it needs a real array")
 
 
 def trace(translate: Translator, operation: Operation, *operands: Any) -> Any:

@@ -26,6 +26,7 @@ from stepswarm.envs.programs.program import Program
 from stepswarm.envs.programs.search.synthesis import RATED_ROWS, Findings, Synthesis
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import check_integer, check_real
+from stepswarm.planner.support.errors import UserValueError
 
 
 class Request(NamedTuple):
@@ -64,7 +65,7 @@ def find(
     """The findings, and the rounds that all processes ran. The search goes on from the `earlier` programs."""
     for program in earlier:
         if program.columns != data.names:
-            raise ValueError(f"warm_start needs the columns of the earlier fit, {list(program.columns)}")
+            raise UserValueError(f"warm_start needs the columns of the earlier fit, {list(program.columns)}")
     starts = [program._listing for program in earlier]
     if (given := _fit_given(data, request, stop)) is not None:
         if request.form is not None:
@@ -109,13 +110,13 @@ def find(
 def _fit_given(data: Data, request: Request, stop: Callable[[], bool]) -> Program | None:
     """The fitted `form` or `initial_form`, if there is one."""
     if request.form is not None and request.initial_form is not None:
-        raise ValueError("give form to fit a formula, or initial_form to search from one, and not both")
+        raise UserValueError("give form to fit a formula, or initial_form to search from one, and not both")
     if (text := request.initial_form if request.form is None else request.form) is None:
         if request.guesses:
-            raise ValueError("guesses are for the constants of a form: give form or initial_form")
+            raise UserValueError("guesses are for the constants of a form: give form or initial_form")
         return None
     if data.classes is not None:
-        raise ValueError("a form is for a regression, and the target has classes")
+        raise UserValueError("a form is for a regression, and the target has classes")
     form, limit = read_form(text, data.names, data.target), request.time_limit
     seconds = math.inf if limit is None else check_real("time_limit", limit, minimum=1e-6)
     rng = np.random.default_rng(request.seed)

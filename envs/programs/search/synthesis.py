@@ -28,6 +28,7 @@ from stepswarm.envs.programs.search.simulator import CAPACITY
 from stepswarm.planner import Settings
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.checks import check_integer, check_real, check_seed
+from stepswarm.planner.support.errors import UserValueError
 
 OPERATIONS = ("arithmetic", "powers", "trigonometry", "exponentials")
 MAX_SIZE = 40
@@ -133,7 +134,7 @@ class Synthesis:
     ) -> None:
         """Search until a limit is reached, `stop()` is true, or there is nothing left to gain."""
         if time_limit is None and max_rounds is None:
-            raise ValueError("time_limit and max_rounds cannot both be None")
+            raise UserValueError("time_limit and max_rounds cannot both be None")
         seconds = math.inf if time_limit is None else check_real("time_limit", time_limit, minimum=1e-6)
         most = math.inf if max_rounds is None else check_integer("max_rounds", max_rounds, minimum=0)
         # The matrices are small, and threads would only wait for each other.

@@ -17,6 +17,7 @@ from stepswarm.envs.simulators.families import control_kernels as kernels
 from stepswarm.planner import Root, Simulator
 from stepswarm.planner.simulation.compiled import Batch, CompiledSimulator
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.errors import UserValueError
 
 
 class System(NamedTuple):
@@ -108,7 +109,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         state = np.zeros((1, 4))
         state[0, : self._system.size] = live
         if not all(map(math.isfinite, state[0].tolist())):
-            raise ValueError(f"the env's state is not finite: {live}")
+            raise UserValueError(f"the env's state is not finite: {live}")
         return Root(state, stack.steps_left, stack.elapsed)
 
     def observe(self, states: Floats) -> list[Any]:
@@ -128,7 +129,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
 
     def check_states(self, states: Floats) -> None:
         if states.shape[1:] != (4,):
-            raise ValueError(f"a {self.name} state has shape (4,), not {states.shape[1:]}")
+            raise UserValueError(f"a {self.name} state has shape (4,), not {states.shape[1:]}")
 
     def use_workers(self, count: int) -> None:
         self.threads = count

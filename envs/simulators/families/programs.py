@@ -9,6 +9,7 @@ from stepswarm.envs.programs.env import ProgramEnv
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
+from stepswarm.planner.support.errors import UserValueError
 
 FEATURE_ROWS = 16
 
@@ -44,9 +45,9 @@ class ProgramSimulator(EnvSimulator):
         rules = self._base.rules
         self.check_batch(states, (), actions, lengths, noise)
         if states.dtype != rules.blank.dtype:
-            raise ValueError("these states are not those of this program env")
+            raise UserValueError("these states are not those of this program env")
         if not self.codec.contains(actions).all():
-            raise ValueError(f"an action is outside {self.codec.space}")
+            raise UserValueError(f"an action is outside {self.codec.space}")
         states, rewards, steps, ended = rules.advance(states, actions, lengths)
         outputs = states["outputs"]
         features = outputs[:, :, : max(2, FEATURE_ROWS // outputs.shape[1])].reshape(len(states), -1).copy()

@@ -15,6 +15,7 @@ from stepswarm.planner import Root
 from stepswarm.planner.simulation.compiled import Batch, CompiledSimulator
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import addressable
+from stepswarm.planner.support.errors import UserValueError
 
 FEW_OUTCOMES = 4
 
@@ -71,7 +72,7 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
         if (table := self._read_table()) is not self.table:
             self._adopt(table)
         if not 0 <= state < table.n_states:
-            raise ValueError(f"the env's state, {state}, is not one of its {table.n_states} states")
+            raise UserValueError(f"the env's state, {state}, is not one of its {table.n_states} states")
         # With no time limit there is no count of steps, but a new episode can still be told apart.
         elapsed = int(not fresh) if stack.elapsed is None else stack.elapsed
         mask = None if self.masks is None else self.masks[state]
@@ -84,13 +85,13 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
 
     def check_states(self, states: Integers) -> None:
         if states.ndim != 1:
-            raise ValueError(f"a {self.name} state has shape (), not {states.shape[1:]}")
+            raise UserValueError(f"a {self.name} state has shape (), not {states.shape[1:]}")
         if len(states) and not 0 <= states.min() <= states.max() < self.table.n_states:
-            raise ValueError("a state is outside the table")
+            raise UserValueError("a state is outside the table")
 
     def check_actions(self, actions: Floats) -> None:
         if actions.size and not 0 <= actions.min() <= actions.max() < self.table.n_actions:
-            raise ValueError("an action is outside the table")
+            raise UserValueError("an action is outside the table")
 
     def use_workers(self, count: int) -> None:
         self.threads = count

@@ -15,6 +15,7 @@ from stepswarm.envs.simulators.hidden.laws import Law, Secret
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step
 from stepswarm.envs.simulators.hidden.resets import FAINT, sorted_rows
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.errors import UserTypeError
 
 TRACKED = (Law.SEPARATE, Law.WALK, Law.SHUFFLED, Law.WHOLE)
 FEW_ENTRIES = 8  # In a field this small, an entry counts as used as soon as a step reads it.
@@ -25,13 +26,13 @@ class Unreadable:
     """A value that raises at any use."""
 
     def __getattr__(self, name: str) -> Any:
-        raise TypeError("it was read")
+        raise UserTypeError("it was read")
 
     def __eq__(self, other: object) -> bool:
-        raise TypeError("it was read")
+        raise UserTypeError("it was read")
 
     def __bool__(self) -> bool:
-        raise TypeError("it was read")
+        raise UserTypeError("it was read")
 
     __hash__ = None  # type: ignore[assignment]
 

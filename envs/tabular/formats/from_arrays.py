@@ -10,6 +10,7 @@ from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.tabular.table import TOLERANCE, Names, Outcomes, check_size
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import check_integer
+from stepswarm.planner.support.errors import UserValueError
 
 SHAPES = {"SAS": "(states, actions, states)", "ASS": "(actions, states, states)"}
 
@@ -27,7 +28,7 @@ class Entries(NamedTuple):
 def read_layout(layout: object) -> str | None:
     plain = None if layout is None else re.sub(r"\W", "", str(layout)).upper()
     if plain is not None and plain not in SHAPES:
-        raise ValueError(
+        raise UserValueError(
             f"layout must be 'SAS' for {SHAPES['SAS']} or 'ASS' for {SHAPES['ASS']}, not {layout!r}"
         )
     return plain
@@ -48,7 +49,7 @@ def read_entries(name: str, value: Any, layout: str | None) -> Entries:
         from scipy import sparse
 
         if len({np.shape(matrix) for matrix in value}) > 1:
-            raise ValueError(f"the matrices of {name} must all have one shape")
+            raise UserValueError(f"the matrices of {name} must all have one shape")
         shape, layout = (len(value), *np.shape(value[0])), layout or "ASS"
         value = sparse.vstack([sparse.coo_matrix(matrix) for matrix in value], format="coo")
     else:
@@ -59,12 +60,14 @@ def read_entries(name: str, value: Any, layout: str | None) -> Entries:
         if _is_sparse(value) and len(shape) == 2:
             n_actions, remainder = divmod(shape[0], max(1, shape[1]))
             if remainder:
-                raise ValueError(f"a sparse {name} must have shape (states * actions, states), not {shape}")
+                raise UserValueError(
+                    f"a sparse {name} must have shape (states * actions, states), not {shape}"
+                )
             shape = (shape[1], n_actions, shape[1]) if layout == "SAS" else (n_actions, shape[1], shape[1])
     if len(shape) != 3 or shape[layout.index("S")] != shape[2] or 0 in shape:
         other = len(shape) == 3 and layout == "SAS" and shape[1] == shape[2]
         hint = f"; for {SHAPES['ASS']}, give layout='ASS'" if other else ""
-        raise ValueError(f"{name} must have shape {SHAPES[layout]}, not {shape}{hint}")
+        raise UserValueError(f"{name} must have shape {SHAPES[layout]}, not {shape}{hint}")
 
     n_states, n_actions = shape[2], shape[layout.index("A")]
     check_size(n_states, n_actions)
@@ -86,7 +89,9 @@ def read_rewards(rewards: Any, transitions: Entries, layout: str | None) -> Floa
 
         paid = read_entries("rewards", rewards, layout)
         if paid[:2] != transitions[:2]:
-            raise ValueError(f"rewards must be for {n_states} states and {n_actions} actions, not {paid[:2]}")
+            raise UserValueError(
+                f"rewards must be for {n_states} states and {n_actions} actions, not {paid[:2]}"
+            )
         matrix = sparse.csr_matrix(
             (paid.values, (paid.pairs, paid.next_states)), (n_states * n_actions, n_states)
         )
@@ -95,12 +100,12 @@ def read_rewards(rewards: Any, transitions: Entries, layout: str | None) -> Floa
     array = as_numbers("rewards", rewards, minus_infinity=True)
     whole = (n_actions, n_states, n_states) if layout == "ASS" else (n_states, n_actions, n_states)
     if array.shape == (n_states,) and layout == "ASS":
-        raise ValueError(
+        raise UserValueError(
             "with layout='ASS', rewards of shape (states,) are ambiguous: pymdptoolbox pays them on leaving "
             "a state, and we on entering it. For the first, give np.tile(rewards[:, None], n_actions)"
         )
     if array.shape not in ((n_states,), (n_states, n_actions), whole):
-        raise ValueError(
+        raise UserValueError(
             f"rewards must have shape {(n_states,)}, {(n_states, n_actions)} or {whole}, not {array.shape}"
         )
     if array.ndim < 3:
@@ -119,9 +124,9 @@ def read_names(what: str, names: Any, count: int) -> Names:
         return range(count)
     texts = tuple(map(str, names)) if np.iterable(names) and not isinstance(names, str) else ()
     if len(texts) != count:
-        raise ValueError(f"{what} must be a list of {count} names")
+        raise UserValueError(f"{what} must be a list of {count} names")
     if len(set(texts)) < count:
-        raise ValueError(f"{what} has the name {Counter(texts).most_common(1)[0][0]!r} twice")
+        raise UserValueError(f"{what} has the name {Counter(texts).most_common(1)[0][0]!r} twice")
     return texts
 
 
@@ -135,7 +140,7 @@ def index_of(what: str, given: Any, names: Names) -> int:
         )
     if given not in names:
         shown = ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
-        raise ValueError(f"{what} {given!r} is not one of {shown}")
+        raise UserValueError(f"{what} {given!r} is not one of {shown}")
     return names.index(given)
 
 
@@ -145,7 +150,7 @@ def read_start(initial_state: Any, states: Names) -> Floats:
         return np.eye(1, len(states), index_of("initial_state", initial_state, states)).ravel()
     shares = as_numbers("initial_state", initial_state)
     if shares.shape != (len(states),) or shares.min() < 0 or abs(shares.sum() - 1) > TOLERANCE:
-        raise ValueError(f"initial_state must be a state, or {len(states)} probabilities that sum to 1")
+        raise UserValueError(f"initial_state must be a state, or {len(states)} probabilities that sum to 1")
     return shares if abs(shares.sum() - 1) < 1e-14 else shares / float(shares.sum())
 
 
@@ -160,7 +165,7 @@ def read_terminal(terminal_states: Any, states: Names) -> Flags:
     if given.dtype.kind == "U" and given.ndim == 1:
         given = np.array([index_of("terminal_states", name, states) for name in given.tolist()])
     if given.ndim != 1 or given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n_states:
-        raise ValueError(
+        raise UserValueError(
             f"terminal_states must be names, state numbers below {n_states}, or {n_states} Booleans, "
             f"not {terminal_states!r}"
         )

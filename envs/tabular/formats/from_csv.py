@@ -12,6 +12,7 @@ from stepswarm.envs.cells import Sheet
 from stepswarm.envs.sheets import read_sheets
 from stepswarm.envs.tabular.table import TOLERANCE, Outcomes, check_size
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.errors import UserValueError
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
 CRAAM_COLUMNS = ("idstatefrom", "idaction", "idstateto", "probability", "reward")
@@ -81,7 +82,7 @@ def _refuse_slips(path: object, what: str, names: tuple[str, ...], incomplete: I
     suspects = {names[place].casefold(): names[place] for place in incomplete.tolist()}
     for name in names if suspects else ():
         if (twin := suspects.get(name.casefold(), name)) != name:
-            raise ValueError(
+            raise UserValueError(
                 f"{path}: the {what} {name!r} and {twin!r} differ only in case, and {twin!r} lacks rows that "
                 "it would need by itself. If they are one, spell them alike."
             )
@@ -128,9 +129,11 @@ def _endings(sheet: Sheet) -> Flags:
     if (name := sheet.find("terminal")) is None:
         # Ignoring such a column would give wrong values in silence.
         if alike := next(filter(None, map(sheet.find, LIKE_TERMINAL)), None):
-            raise ValueError(f"{sheet.path} has a column {alike!r}: if it marks endings, call it 'terminal'")
+            raise UserValueError(
+                f"{sheet.path} has a column {alike!r}: if it marks endings, call it 'terminal'"
+            )
         return np.zeros(len(sheet.cells), dtype=np.bool_)
     words = sheet.cells[name].str.lower().str.replace(r"\.0+e\+00$", "", regex=True)
     if (unknown := ~words.isin(YES + NO)).any():
-        raise ValueError(f"{sheet.where(unknown, name)} is {words[unknown].iloc[0]!r}, not true or false")
+        raise UserValueError(f"{sheet.where(unknown, name)} is {words[unknown].iloc[0]!r}, not true or false")
     return np.asarray(words.isin(YES), dtype=np.bool_)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.support.checks import check_integer, check_real
+from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 WALL, HAZARD, FLOOR = "#", "H", "."
 LONGEST_SIDE = 2001
@@ -33,11 +34,11 @@ def read_map(given: Any) -> Any:
     """From text, a list of rows, or the path of a text file. Letter case does not matter."""
     if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".txt")):
         if Path(given).stat().st_size > 2 * LONGEST_SIDE**2:
-            raise ValueError(f"{given} is too large for a map of at most {LONGEST_SIDE:,} tiles a side")
+            raise UserValueError(f"{given} is too large for a map of at most {LONGEST_SIDE:,} tiles a side")
         try:
             rows = _split_rows(Path(given).read_text(encoding="utf-8-sig"), 0)
         except UnicodeError:
-            raise ValueError(f"{given} is not UTF-8 text") from None
+            raise UserValueError(f"{given} is not UTF-8 text") from None
     elif isinstance(given, str):
         # Text that starts with a line break is a block in the source code, indented as that is.
         indents = (len(row) - len(row.lstrip()) for row in given.splitlines() if row.strip())
@@ -45,15 +46,15 @@ def read_map(given: Any) -> Any:
     elif np.iterable(given) and all(np.iterable(row) for row in given):
         rows = ["".join(map(str, row)) for row in given]
     else:
-        raise TypeError(f"map must be text, a list of rows, or the path of a .txt file, not {given!r}")
+        raise UserTypeError(f"map must be text, a list of rows, or the path of a .txt file, not {given!r}")
     if not rows or not 0 < len(rows[0]) <= LONGEST_SIDE or len(rows) > LONGEST_SIDE:
-        raise ValueError(f"map must have from 1 to {LONGEST_SIDE:,} rows and columns")
+        raise UserValueError(f"map must have from 1 to {LONGEST_SIDE:,} rows and columns")
     for number, row in enumerate(rows, start=1):
         if len(row) != len(rows[0]):
-            raise ValueError(f"row {number} of map has {len(row)} tiles, but row 1 has {len(rows[0])}")
+            raise UserValueError(f"row {number} of map has {len(row)} tiles, but row 1 has {len(rows[0])}")
         # A mistyped wall must not pass for floor.
         if odd := [tile for tile in row if not (tile in "#. " or (tile.isascii() and tile.isalnum()))]:
-            raise ValueError(
+            raise UserValueError(
                 f"row {number} of map has {odd[0]!r}: use # for a wall, and . or a letter for floor"
             )
     return np.array([list(row.upper().replace(" ", FLOOR)) for row in rows])
@@ -73,7 +74,7 @@ def generate_map(size: Any, seed: int, loops: float, hazards: float) -> Any:
 
     sides = tuple(size) if np.iterable(size) else (size, size)
     if len(sides) != 2:
-        raise ValueError(f"size must be a number or (rows, columns), not {size!r}")
+        raise UserValueError(f"size must be a number or (rows, columns), not {size!r}")
     height, width = (check_integer("size", side, minimum=5, maximum=LONGEST_SIDE) for side in sides)
     loops, hazards = (
         check_real(*pair, minimum=0, maximum=1) for pair in (("loops", loops), ("hazards", hazards))

@@ -10,6 +10,7 @@ from stepswarm.envs.tabular.solvers.bellman import Dynamics, Rows, chain_of, sum
 from stepswarm.envs.tabular.solvers.endings import NO_WAY, Endless, as_matrix, never_ending, stopped, ways_to
 from stepswarm.envs.tabular.table import TOLERANCE, Names
 from stepswarm.planner.support.arrays import Flags, Floats
+from stepswarm.planner.support.errors import UserValueError
 
 FEW_STATES = 1000
 KRYLOV_STEPS = 200
@@ -26,7 +27,7 @@ def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, 
     if array.shape in (shape[:1], shape) and not (is_whole and array.shape == (horizon, shape[0])):
         array = array[None]
     elif array.shape not in ((horizon, shape[0]), (horizon, *shape)):
-        raise ValueError(
+        raise UserValueError(
             f"policy must be {shape[:1]} actions or {shape} probabilities, or with a horizon one of those "
             f"for each step; not {array.shape}"
         )
@@ -34,7 +35,7 @@ def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, 
     if array.ndim == 2:
         if (wrong := (array < 0) | (array >= shape[1]) | (array % 1 != 0)).any():
             state = states[np.argwhere(wrong)[0, 1]]
-            raise ValueError(f"policy must give state {state!r} an action's number, below {shape[1]}")
+            raise UserValueError(f"policy must give state {state!r} an action's number, below {shape[1]}")
         array = array if is_whole else array.astype(np.int64)
         steps, places = np.nonzero(~dynamics.allowed[np.arange(shape[0]), array])
         lacking = np.column_stack([places, array[steps, places]])
@@ -42,12 +43,14 @@ def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, 
         sums = array.sum(axis=2, keepdims=True)
         if (wrong := ((abs(sums[..., 0] - 1) > TOLERANCE) & living) | (array < 0).any(axis=2)).any():
             state = states[np.argwhere(wrong)[0, 1]]
-            raise ValueError(f"policy must give state {state!r} probabilities that sum to 1, none negative")
+            raise UserValueError(
+                f"policy must give state {state!r} probabilities that sum to 1, none negative"
+            )
         array = np.where(sums > 0, array, 1) / np.where(sums > 0, sums, shape[1])
         lacking = np.argwhere((array > 0).any(axis=0) & ~dynamics.allowed)
     if len(lacking):
         state, action = states[lacking[0, 0]], actions[lacking[0, 1]]
-        raise ValueError(f"policy takes action {action!r} in state {state!r}, which does not have it")
+        raise UserValueError(f"policy takes action {action!r} in state {state!r}, which does not have it")
     return array
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from stepswarm.envs.tabular.solvers.bellman import Dynamics, Rows
 from stepswarm.planner.support.arrays import Flags, Integers
+from stepswarm.planner.support.errors import UserValueError
 
 NO_WAY = -1
 
 
-class Endless(ValueError):
+class Endless(UserValueError):
     """A return without a discount has no finite value. `MDP` puts the state's name before the message."""
 
     def __init__(self, cause: str, states: Flags) -> None:

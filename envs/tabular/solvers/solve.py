@@ -15,6 +15,7 @@ from stepswarm.envs.tabular.solvers.chains import ROUNDING, accurate_sum, follow
 from stepswarm.envs.tabular.solvers.endings import Endless
 from stepswarm.envs.tabular.table import Table
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
+from stepswarm.planner.support.errors import UserValueError
 
 LONGEST_HORIZON = 10_000  # For agents and comparisons.
 MAX_POLICY_BYTES = 2**30
@@ -48,7 +49,7 @@ class Problem(NamedTuple):
         size = max(-values.min(), values.max())
         size += min(dynamics.largest_reward, dynamics.cancelled + 2 * size) + self.entropy_weight * n_actions
         if not size < 1e300:
-            raise ValueError("the values overflow: scale the rewards down")
+            raise UserValueError("the values overflow: scale the rewards down")
         return float((3 * dynamics.most_outcomes + 8) * ROUNDING * size)
 
     def steps_back(self, horizon: int) -> Iterator[tuple[Floats, Floats, Integers]]:
@@ -94,7 +95,7 @@ class Solution:
             self.policy.dtype if self.policy.ndim == 2 else np.min_scalar_type(-self.action_values.shape[1])
         )
         if self._horizon * self.policy.size * kind.itemsize > MAX_POLICY_BYTES:
-            raise ValueError(f"the policy for every step would take over {MAX_POLICY_BYTES >> 30} GB")
+            raise UserValueError(f"the policy for every step would take over {MAX_POLICY_BYTES >> 30} GB")
         policies = np.empty((self._horizon, *self.policy.shape), dtype=kind)
         for steps_left, (_, by_action, best) in enumerate(self._problem.steps_back(self._horizon), start=1):
             policies[-steps_left] = self._problem.policy(by_action, best)
@@ -115,7 +116,9 @@ def solve(problem: Problem, horizon: int | None, tolerance: float | None) -> Sol
             bound = problem.discount * bound + 2 * problem.rounding(values)
         policy = problem.policy(by_action, best)
     if tolerance is not None and bound > tolerance:
-        raise ValueError(f"float64 cannot vouch for a tolerance of {tolerance:g} here, only for {bound:.2g}")
+        raise UserValueError(
+            f"float64 cannot vouch for a tolerance of {tolerance:g} here, only for {bound:.2g}"
+        )
     return Solution(values, by_action, policy, bound, problem, horizon)
 
 
@@ -236,7 +239,9 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
         if n_changes and not (mixes or entropy_weight):
             # Where states are far apart, a backup alone would carry news of a better way by only one step.
             relax(dynamics, values, discount, RELAXATIONS)
-    raise ValueError(f"no convergence in {MOST_BACKUPS:,} sweeps: lower the discount, or raise the tolerance")
+    raise UserValueError(
+        f"no convergence in {MOST_BACKUPS:,} sweeps: lower the discount, or raise the tolerance"
+    )
 
 
 def expected_returns(table: Table, masks: Flags | None, horizon: int | None, *, optimal: bool) -> Floats:

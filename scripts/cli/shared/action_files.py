@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from stepswarm.envs.files import write_file
 from stepswarm.planner.support.checks import check_integer, check_real
+from stepswarm.planner.support.errors import UserTypeError
 from stepswarm.scripts.cli.shared.arguments import UsageError
 
 FORMAT, FORMAT_VERSION = "stepswarm-actions", 1
@@ -65,9 +66,9 @@ def read_actions(path: Path) -> ActionFile:
             raise UsageError(f"{path} has format version {version}, which needs a newer StepSwarm")
         for key, kind, name in (("env", str, "a string"), ("env_args", dict, "an object")):
             if not isinstance(record[key], kind):
-                raise TypeError(f"{key} must be {name}")
+                raise UserTypeError(f"{key} must be {name}")
         if not (isinstance(record["actions"], list) and record["actions"]):
-            raise TypeError("actions must be a list that is not empty")
+            raise UserTypeError("actions must be a list that is not empty")
         limit = record["max_steps"]
         return ActionFile(
             record["env"],

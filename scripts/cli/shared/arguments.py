@@ -9,13 +9,14 @@ from typing import Any, NoReturn
 
 from stepswarm.agents.evaluation.entries.notation import literal, split_commas
 from stepswarm.envs.simulators.base import METHODS, SEES
+from stepswarm.planner.support.errors import UserError
 
 ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
 SIMULATOR_OPTIONS = ("sees", "resample", "tolerance", "simulator")
 AGENT_OPTIONS = ("policy", "value", "constraints", "cost_limit", "risk", "sync", "twin", "prepare", "load")
 
 
-class UsageError(Exception):
+class UsageError(UserError):
     """A user's mistake, to be reported in one line."""
 
 

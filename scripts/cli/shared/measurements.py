@@ -11,6 +11,7 @@ from stepswarm.envs.cells import Sheet
 from stepswarm.envs.programs.data import Data, check_width, read_data
 from stepswarm.envs.programs.forms import named_columns
 from stepswarm.envs.sheets import read_sheet
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.scripts.cli.shared.arguments import UsageError
 from stepswarm.scripts.cli.shared.output import note
 
@@ -35,7 +36,7 @@ def complete_rows(sheet: Sheet, names: Sequence[str], drop: bool, labels: str | 
         name = missing[rows].iloc[0].idxmax()
         cell = sheet.cells[name][rows].iloc[0]
         what = f"{cell!r}, not a finite number" if cell else "empty"
-        raise ValueError(f"{sheet.where(rows, name)} is {what}; --drop-missing leaves such rows out")
+        raise UserValueError(f"{sheet.where(rows, name)} is {what}; --drop-missing leaves such rows out")
     counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.sum().items() if count)
     note(f"Dropped {rows.sum():,} of {len(rows):,} rows for missing values: {counts}")
     return sheet.keep(~rows)
@@ -73,7 +74,7 @@ def read_measurements(arguments: argparse.Namespace) -> tuple[Data, int]:
         if arguments.loss == "relative":
             raise UsageError("--sigma gives each error's size already, so --loss relative cannot")
         if (wrong := (sizes := sheet.numbers(name)) <= 0).any():
-            raise ValueError(
+            raise UserValueError(
                 f"{sheet.where(wrong, name)} is {sizes[wrong][0]:g}: an error bar must be above zero"
             )
         data = data._replace(weights=1 / sizes)
