@@ -336,8 +336,9 @@ class PlanningAgent(Agent):
 
     def _rebuild(self, seed: int) -> None:
         self._guard.forget()
-        self._simulator.close()
+        earlier = self._simulator
         self._build(seed)
+        self._simulator.take_over(earlier)
 
     def close(self) -> None:
         self._simulator.close()

@@ -243,7 +243,7 @@ class Expression:
         stack = read_stack(self._env)
         try:
             if self._step is not None:
-                return self._step.read([stack])
+                return self._step.read(stack)
         except layouts.Mismatch:
             pass
         try:
@@ -255,7 +255,7 @@ class Expression:
         self._step = CompiledStep(program, 1, address)
         self._is_folded = is_folded
         try:
-            return self._step.read([stack])
+            return self._step.read(stack)
         except layouts.Mismatch as error:
             raise Declined("its inputs cannot be read") from error
 

@@ -213,6 +213,10 @@ class EnvSimulator(Simulator):
         """Step walkers on `count` cores, where that helps. The results must not depend on it."""
         return
 
+    def take_over(self, earlier: "EnvSimulator") -> None:
+        """Close the agent's `earlier` simulator, and keep whatever of it is slow to make."""
+        earlier.close()
+
     def close(self) -> None:
         """Release whatever the simulator holds. It stays usable."""
         return

@@ -136,6 +136,8 @@ class CopySimulator(EnvSimulator):
             self.verify(self.default_budget // 4, observation, info)
         self._secrets.follow(observation)
         root = until_fresh(stepper.replicate).root
+        if stepper.has_new_surroundings():
+            keys.forget()
         root.worlds, self._concealed = self._secrets.worlds(root), root.replica.concealed
         self._has_worlds = root.worlds is not None
         self.random = bool(stepper.dice.used) or self._has_worlds

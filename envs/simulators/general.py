@@ -242,6 +242,12 @@ class GeneralSimulator(EnvSimulator):
             raise UserValueError("workers above 1 needs a system that can fork, such as Linux or macOS")
         self._n_workers = count
 
+    def take_over(self, earlier: EnvSimulator) -> None:
+        if type(earlier) is type(self) and earlier.env is self.env and earlier.remote.start_afresh():
+            self.remote = earlier.remote
+        else:
+            earlier.close()
+
     def close(self) -> None:
         if not self.options.is_isolated:
             self.remote.resume(hosted.close)

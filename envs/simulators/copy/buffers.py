@@ -1,6 +1,7 @@
 """Copying arrays so that those which share memory still do, and large constant ones are not copied again."""
 
 import array
+import importlib
 import sys
 from typing import Any
 
@@ -156,4 +157,4 @@ def _permuted_array(content: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]
 
 def _tensor(values: Any) -> Any:
     # PyTorch would write through to a read-only array.
-    return sys.modules["torch"].from_numpy(values if values.flags.writeable else values.copy())
+    return importlib.import_module("torch").from_numpy(values if values.flags.writeable else values.copy())

@@ -62,12 +62,16 @@ class Keys:
     def of(self, snapshot: Snapshot) -> int:
         if snapshot.key is None:
             if len(self._numbers) >= MAX_KEYS:
-                self._numbers.clear()
-                self._seen.clear()
+                self.forget()
             ignored = self.ignored | {clock.place for clock in self.clocks} if self.clocks else self.ignored
             identity = snapshot.replica.identity(snapshot, ignored)
             snapshot.key = self._numbers.setdefault(identity, next(self._next_number))
         return snapshot.key
+
+    def forget(self) -> None:
+        """Give every state a new key from now on."""
+        self._numbers.clear()
+        self._seen.clear()
 
     def steps_left(self, attributes: list[dict[str, Any]]) -> int | None:
         limits = (clock.steps_left(attributes) for clock in self.clocks)

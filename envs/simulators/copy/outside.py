@@ -96,6 +96,11 @@ class Outside:
         self._parts.append((name, value))
         return list(attributes.values())
 
+    def only_written(self, written: set[str]) -> set[tuple[int, str]]:
+        """The bindings and objects, each by (id, name), that are among those `written` and never read."""
+        places = {(id(each.owner), each.name) for each in self._bindings if str(each) in written}
+        return places | {(id(part), "") for name, part in self._parts if name in written}
+
     def _values(self) -> list[Any]:
         """Those of the bindings. A large package has thousands, and they are read twice for each batch."""
         return list(map(operator.call, self._readers))

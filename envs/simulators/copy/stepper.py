@@ -19,7 +19,7 @@ from stepswarm.envs.simulators.copy.dice import PATCHES, Dice
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.outside import Outside
 from stepswarm.envs.simulators.copy.process import PROCESS
-from stepswarm.envs.simulators.copy.recipe import Place, Recipe
+from stepswarm.envs.simulators.copy.recipe import MIRRORED, Place, Recipe
 from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags
@@ -111,6 +111,13 @@ class Stepper:
         PATCHES.redirect(self.dice.aliases)
         # A space makes its generator when it is first asked for it.
         self.dice.borrow([*self._outside.generators, *(space.np_random for space in self._outside.spaces)])
+
+    def has_new_surroundings(self) -> bool:
+        """Whether, since the last call, the user has changed something outside the env that steps may read."""
+        if (mirrored := MIRRORED.get(id(self.env.unwrapped))) is None or not mirrored.changed:
+            return False
+        changed, mirrored.changed = mirrored.changed, {}
+        return bool(changed.keys() - self._outside.only_written(self.writes.outside))
 
     def rewritten(self, snapshot: Snapshot, rewrite: Callable[[list[Any]], object]) -> Replica:
         """A copy of `snapshot` that shares nothing with it, changed by `rewrite(layers)`. Needs `sandbox`."""

@@ -10,7 +10,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,17 +41,22 @@ class Deadlocked(Exception):
     """A fork waits for one of the parent's threads, none of which it has. A spawned child would not."""
 
 
-def can_fork() -> bool:
-    """Whether a fork of this process can be used. These libraries' threads and devices do not survive one."""
+def can_fork(packages: Callable[[], set[str]]) -> bool:
+    """Whether a fork can step an env. `packages` gives those that the env uses.
+
+    Once these libraries have started their threads or their devices, a fork cannot use them.
+    """
     jax = sys.modules.get("jax._src.xla_bridge")
     cuda = sys.modules.get("torch.cuda")
     numba = sys.modules.get("numba.np.ufunc.parallel")
-    return not (
-        sys.platform != "linux"
-        or (jax is not None and jax.backends_are_initialized())
-        or (cuda is not None and cuda.is_initialized())
-        or getattr(numba, "_threading_layer", None) == "omp"
-    )
+    started = {
+        "jax": jax is not None and jax.backends_are_initialized(),
+        "torch": cuda is not None and cuda.is_initialized(),
+        "numba": getattr(numba, "_threading_layer", None) == "omp",
+    }
+    unsafe = {name for name, has_started in started.items() if has_started}
+    unsafe |= {"jaxlib"} if "jax" in unsafe else set()
+    return sys.platform == "linux" and (not unsafe or unsafe.isdisjoint(packages()))
 
 
 def step_timeout() -> float:

@@ -65,6 +65,13 @@ class Files:
             )
         return not writes
 
+    def has_dropped(self, path: Any) -> bool:
+        return (
+            bool(self._dropped)
+            and not isinstance(path, int)
+            and os.path.abspath(os.fsdecode(path)) in self._dropped
+        )
+
 
 def scratch_folder(rights: Rights, pid: int) -> Path:
     """Where the child `pid` keeps its temporary files. It is made when the first is needed."""
@@ -118,6 +125,11 @@ def _rename(files: Files, original: Any, src: Any, dst: Any, **keywords: Any) ->
         os.remove(src)  # Drafts would pile up in the scratch folder.
 
 
+def _exists(files: Files, original: Any, path: Any) -> bool:
+    """`numpy.savetxt` makes its file, and then looks for it."""
+    return bool(original(path)) or files.has_dropped(path)
+
+
 def _make_temporary(files: Files, original: Any, *arguments: Any, **keywords: Any) -> Any:
     call = inspect.signature(original).bind(*arguments, **keywords)
     folder = scratch_folder(files.rights, os.getpgrp() if hasattr(os, "getpgrp") else os.getpid())
@@ -134,7 +146,7 @@ def _print(files: Files, original: Any, *values: Any, file: Any = None, **keywor
 
 def _connect(files: Files, original: Any, database: Any, *arguments: Any, **keywords: Any) -> Any:
     """A database that exists can only be read, and a new one is kept in memory."""
-    exists = os.path.exists(database) or keywords.get("uri")
+    exists = os.path.isfile(database) or keywords.get("uri")
     connection = original(database if exists else ":memory:", *arguments, **keywords)
     if database != ":memory:":
         connection.execute("PRAGMA query_only = ON")
@@ -177,6 +189,7 @@ for _module in (builtins, io):
 PATCHES.add(Binding(vars(os), "open"), _open_descriptor)
 for _name in EDITS:
     PATCHES.add(Binding(vars(os), _name), _edit)
+PATCHES.add(Binding(vars(os.path), "exists"), _exists)
 PATCHES.add(Binding(vars(shutil), "rmtree"), _edit)
 for _name in ("rename", "replace"):
     PATCHES.add(Binding(vars(os), _name), _rename)

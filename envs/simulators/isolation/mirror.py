@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 import types
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from stepswarm.envs.inspection.reach import (
     attributes_of,
     is_users,
     module_of,
+    package_of,
     set_attribute,
 )
 from stepswarm.envs.inspection.wrappers import read_stack
@@ -59,13 +61,13 @@ class Version(NamedTuple):
     Attributes:
         mark: Equal for equal values.
         met: By label, the objects in it that have one.
-        is_whole: False if it holds something that cannot be pickled, whose changes cannot be seen.
+        unpicklable: Those among them that cannot be pickled, so that their changes cannot be seen.
     """
 
     entry: Entry
     mark: Any
     met: dict[Any, Any]
-    is_whole: bool = True
+    unpicklable: Sequence[Any] = ()
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Survey:
         hook_state: What `get_state()` gave, if the engine uses that.
         last: Calls for the child to make once it has the attributes.
         versions: By key, the entries.
+        reach: What its code can reach.
         needs_fork: Whether the user's own steps reach something that only a new fork would bring up to date.
     """
 
@@ -87,7 +90,21 @@ class Survey:
     last: list[Any]
     rules: Rules
     versions: dict[Any, Version]
+    reach: Reach
     needs_fork: bool
+
+    def packages(self) -> set[str]:
+        """Those that the env's code names, and those of all that it holds."""
+        objects = [
+            *self.reach.objects,
+            *(each for version in self.versions.values() for each in version.met.values()),
+        ]
+        with suppress(Exception):  # Sending the env will report it.
+            objects += digest(self.contents, self.rules)[1].met.values()
+        modules = {module_of(each) for each in objects}
+        modules |= {each.__module__ for each in objects if isinstance(each, (type, types.FunctionType))}
+        modules |= {each.__name__ for each in objects if isinstance(each, types.ModuleType)}
+        return set(map(package_of, modules)) | self.reach.names
 
     def env_call(self) -> tuple[Any, ...]:
         return set_env, (self.layers, self.contents, self.hook_state, self.last)
@@ -105,7 +122,11 @@ def survey(env: Env, engine: Engine, others: list[Any]) -> Survey:
     export = engine.export(env.unwrapped)
     rules = Rules(layers | set(map(id, [*objects, *reach.functions])), layers, export.rebuilt, export.regions)
     versions = {entry.key: _version(entry, rules) for entry in _entries(reach, objects)}
-    unseen = [each.entry for each in versions.values() if not each.is_whole and _is_users(each.entry)]
+    unseen = [
+        each.entry
+        for each in versions.values()
+        if any(map(_may_change, each.unpicklable)) and _is_users(each.entry)
+    ]
     return Survey(
         stack.layers,
         _contents(stack.layers, stack.simulated, export),
@@ -113,6 +134,7 @@ def survey(env: Env, engine: Engine, others: list[Any]) -> Survey:
         export.last,
         rules,
         versions,
+        reach,
         needs_fork=bool(unseen) and _are_stepped(unseen, stack.simulated),
     )
 
@@ -173,8 +195,8 @@ def _version(entry: Entry, rules: Rules) -> Version:
     try:
         mark, packer = digest(value, rules)
     except Exception:  # Pickling may fail in any way.
-        return Version(entry, id(value), met | {id(value): value}, is_whole=False)
-    return Version(entry, mark, met | packer.met, is_whole=not any(map(_may_change, packer.unpicklable)))
+        return Version(entry, id(value), met | {id(value): value}, [value])
+    return Version(entry, mark, met | packer.met, packer.unpicklable)
 
 
 def _may_change(value: Any) -> bool:
@@ -200,7 +222,7 @@ def is_left_to_import(version: Version) -> bool:
     entry = version.entry
     is_library_object = not (isinstance(entry.value, (dict, list, tuple)) or is_users(module_of(entry.value)))
     is_script = type(entry.target) is Namespace and entry.target.names.get("__name__") == "__main__"
-    return entry.kind == NAME and not version.is_whole and is_library_object and not is_script
+    return entry.kind == NAME and bool(version.unpicklable) and is_library_object and not is_script
 
 
 def set_env(host: Host, layers: list[Any], contents: list[dict[str, Any]], hook_state: Any, _: Any) -> None:
@@ -209,8 +231,8 @@ def set_env(host: Host, layers: list[Any], contents: list[dict[str, Any]], hook_
     for layer, attributes in zip(layers, contents, strict=True):
         _fill(layer, attributes)
     host.env = layers[0]
-    MIRRORED.clear()
-    MIRRORED[id(layers[-1])] = Mirrored(hook_state)
+    earlier = MIRRORED.get(id(layers[-1]), Mirrored(None))
+    MIRRORED[id(layers[-1])] = Mirrored(hook_state, earlier.changed)
 
 
 def set_originals(host: Host, layers: list[Any], contents: list[dict[str, Any]]) -> None:
@@ -219,6 +241,8 @@ def set_originals(host: Host, layers: list[Any], contents: list[dict[str, Any]])
 
 def set_entries(host: Host, entries: list[Entry]) -> None:
     for kind, target, name, value in entries:
+        for mirrored in MIRRORED.values():
+            mirrored.changed[id(target), name] = target
         if kind == NAME:
             if (binding := Binding(target, name)).get() is not value:
                 with suppress(AttributeError, TypeError):  # A compiled class cannot be changed.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from stepswarm.envs.simulators.base import Env, StaleRoot
+from stepswarm.envs.simulators.base import Env, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.isolation import child, mirror, transport
@@ -127,6 +127,15 @@ class Remote:
                     return self._update_and_call(None, None, function, arguments)
             raise StaleRoot("the child process that held these states has ended")
 
+    def start_afresh(self) -> bool:
+        """Have a spawned child, which is slow to start, drop all that it keeps. Returns whether there is one."""
+        if self._local is not None or self._is_fork or not self.is_running:
+            return False
+        self.generation += 1
+        with suppress(SimulatorError):
+            self.resume(_forget, are_plain=True)
+        return self.is_running
+
     def close(self) -> None:
         """Stop the child."""
         if self._child is not None:
@@ -143,7 +152,7 @@ class Remote:
             return self._exchange([packed], self._known | packer.met)
         if not self.is_running or (self._is_fork and survey.needs_fork and self._is_outdated):
             self.close()
-            self._is_fork = self._may_fork and child.can_fork()
+            self._is_fork = self._may_fork and child.can_fork(survey.packages)
         self._rules, self._is_outdated = survey.rules, False
         inherits = self._child is None and self._is_fork
         known = None if inherits else dict(self._known)
@@ -307,6 +316,12 @@ def _is_lasting(value: Any) -> bool:
 
 def _wrapped(value: Any) -> Any:
     return transport.Namespace(value) if type(value) is dict else value
+
+
+def _forget(host: Host) -> None:
+    if "simulator" in host.objects:
+        host.objects["simulator"].close()
+    host.objects.clear()
 
 
 def _do_nothing(host: Host, value: Any) -> None:

@@ -10,6 +10,7 @@ import importlib
 import importlib.util
 import io
 import logging
+import marshal
 import mmap
 import pickle
 import random
@@ -192,6 +193,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_function(value) if kind is types.FunctionType else super().reducer_override(value)
         if isinstance(value, types.ModuleType):
             return _import, (value.__name__, vars(value).get("__file__"))
+        if kind is types.CodeType:
+            return marshal.loads, (marshal.dumps(value),)  # With its file's name, which cloudpickle drops.
         if kind is types.CellType:
             return freezer.reduce_cell(value)
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":

@@ -1,6 +1,7 @@
 import pytest
 
 from stepswarm.envs.simulators import choice
+from stepswarm.envs.simulators.isolation import child
 
 
 @pytest.fixture(params=["copy", pytest.param("compiled", marks=pytest.mark.slow)])
@@ -9,3 +10,11 @@ def either_way(request, monkeypatch):
     if request.param == "copy":
         monkeypatch.setattr(choice, "CompilingSimulator", choice.GeneralSimulator)
     return "copy", request.param
+
+
+@pytest.fixture(params=["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def either_child(request, monkeypatch):
+    """Run a test with a forked child process, and again with a spawned one."""
+    if request.param == "spawn":
+        monkeypatch.setattr(child, "can_fork", lambda packages: False)
+    return request.param
