@@ -35,15 +35,18 @@ class Slider(gym.Env):
         return np.array([self.position]), reward, False, False, {}
 
 
-def total(kind, env, budget=4096):
+def total(kind, env, budget=4096, seeds=2):
     env = TimeLimit(env, 20)
-    return np.mean([run_episode(env, kind(env, budget=budget), seed=seed).total_reward for seed in range(2)])
+    return np.mean(
+        [run_episode(env, kind(env, budget=budget), seed=seed).total_reward for seed in range(seeds)]
+    )
 
 
 @pytest.mark.parametrize("penalty", [-1e9, -np.inf])
 @pytest.mark.parametrize("kind", [StepSwarmAgent, RandomShootingAgent, CEMAgent, MPPIAgent, MCTSAgent])
 def test_a_huge_penalty_leaves_the_ordinary_rewards_their_say(kind, penalty):
-    assert total(kind, Slider(penalty)) > 1.3 * total(kind, Slider()) - 0.2
+    seeds = 6 if kind is MCTSAgent else 2  # Its returns vary the most.
+    assert total(kind, Slider(penalty), seeds=seeds) > 1.3 * total(kind, Slider(), seeds=seeds) - 0.2
 
 
 @pytest.mark.slow

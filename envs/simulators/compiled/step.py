@@ -56,8 +56,13 @@ class CompiledStep(CompiledSimulator):
         self._limit: tuple[Floats, Floats, int | None] | None = None
 
     def __reduce__(self) -> Any:
-        """Machine code has an address only in one process, so a duplicate of a simulator compiles again."""
+        """Machine code has an address only in one process, so a pickled simulator compiles again."""
         return type(None), ()
+
+    def __deepcopy__(self, memo: Any) -> "CompiledStep":
+        twin = self.__copy__()
+        twin._notes, twin._memory = self._notes.copy(), self._memory.copy()
+        return twin
 
     def __copy__(self) -> "CompiledStep":
         twin = object.__new__(CompiledStep)

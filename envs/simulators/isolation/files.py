@@ -20,6 +20,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stepswarm.envs.inspection.conventions import SimulatorError
 from stepswarm.envs.inspection.reach import Binding, package_of
 from stepswarm.envs.simulators.copy.patches import Patches
@@ -64,13 +66,6 @@ class Files:
                 "attribute, or use the tempfile module."
             )
         return not writes
-
-    def has_dropped(self, path: Any) -> bool:
-        return (
-            bool(self._dropped)
-            and not isinstance(path, int)
-            and os.path.abspath(os.fsdecode(path)) in self._dropped
-        )
 
 
 def scratch_folder(rights: Rights, pid: int) -> Path:
@@ -125,9 +120,10 @@ def _rename(files: Files, original: Any, src: Any, dst: Any, **keywords: Any) ->
         os.remove(src)  # Drafts would pile up in the scratch folder.
 
 
-def _exists(files: Files, original: Any, path: Any) -> bool:
-    """`numpy.savetxt` makes its file, and then looks for it."""
-    return bool(original(path)) or files.has_dropped(path)
+def _save_text(files: Files, original: Any, fname: Any, *arguments: Any, **keywords: Any) -> None:
+    """NumPy keeps the original `open` for this."""
+    if files.allows(fname, True):
+        original(fname, *arguments, **keywords)
 
 
 def _make_temporary(files: Files, original: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -146,7 +142,7 @@ def _print(files: Files, original: Any, *values: Any, file: Any = None, **keywor
 
 def _connect(files: Files, original: Any, database: Any, *arguments: Any, **keywords: Any) -> Any:
     """A database that exists can only be read, and a new one is kept in memory."""
-    exists = os.path.isfile(database) or keywords.get("uri")
+    exists = os.path.exists(database) or keywords.get("uri")
     connection = original(database if exists else ":memory:", *arguments, **keywords)
     if database != ":memory:":
         connection.execute("PRAGMA query_only = ON")
@@ -189,7 +185,7 @@ for _module in (builtins, io):
 PATCHES.add(Binding(vars(os), "open"), _open_descriptor)
 for _name in EDITS:
     PATCHES.add(Binding(vars(os), _name), _edit)
-PATCHES.add(Binding(vars(os.path), "exists"), _exists)
+PATCHES.add(Binding(vars(np), "savetxt"), _save_text)
 PATCHES.add(Binding(vars(shutil), "rmtree"), _edit)
 for _name in ("rename", "replace"):
     PATCHES.add(Binding(vars(os), _name), _rename)

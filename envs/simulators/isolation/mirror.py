@@ -218,11 +218,18 @@ def _are_stepped(entries: list[Entry], layers: list[Any]) -> bool:
 
 
 def is_left_to_import(version: Version) -> bool:
-    """Whether a spawned child does better with its own value of a library's object, such as a connection."""
-    entry = version.entry
-    is_library_object = not (isinstance(entry.value, (dict, list, tuple)) or is_users(module_of(entry.value)))
-    is_script = type(entry.target) is Namespace and entry.target.names.get("__name__") == "__main__"
-    return entry.kind == NAME and bool(version.unpicklable) and is_library_object and not is_script
+    """Whether a spawned child does better with what its own imports give: a library's code, or a connection."""
+    kind, target, _, value = version.entry
+    if kind == FUNCTION:
+        return not is_users(target.__module__)
+    if kind != NAME or (type(target) is Namespace and target.names.get("__name__") == "__main__"):
+        return False
+    if isinstance(target, type) and not is_users(target.__module__) and hasattr(type(value), "__get__"):
+        return not (isinstance(value, types.FunctionType) and is_users(value.__globals__.get("__name__")))
+    if isinstance(target, type) and isinstance(value, types.BuiltinFunctionType):
+        return not is_users(target.__module__)
+    is_library_object = not (isinstance(value, (dict, list, tuple)) or is_users(module_of(value)))
+    return bool(version.unpicklable) and is_library_object
 
 
 def set_env(host: Host, layers: list[Any], contents: list[dict[str, Any]], hook_state: Any, _: Any) -> None:

@@ -199,7 +199,8 @@ class Remote:
         return key in self._versions and self._versions[key].mark == version.mark
 
     def _is_sent(self, version: Version) -> bool:
-        return version.entry.key not in self._refused and not mirror.is_left_to_import(version)
+        is_imported = not self._is_fork and mirror.is_left_to_import(version)
+        return not (is_imported or version.entry.key in self._refused)
 
     def _withhold(self, survey: Survey) -> None:
         for layer, attributes in zip(survey.layers, survey.contents, strict=True) if self._refused else ():
