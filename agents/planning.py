@@ -304,9 +304,11 @@ class PlanningAgent(Agent):
         """The env's present state, in a checked simulator; and the steps that the checks took."""
         simulator, guard = self._simulator, self._guard
         simulator.root_observation = obs
-        root, spent = simulator.verified_root(budget, obs, info)
         try:
-            guard.review(simulator, root, obs, info, budget - spent)
+            with simulator.standing_still():
+                spent = simulator.verify(budget, obs, info)
+                root = simulator.capture(obs, info)
+                guard.review(simulator, root, obs, info, budget - spent)
         except WrongSimulator as error:
             spent += guard.steps
             if isinstance(simulator, CompilingSimulator):

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -26,6 +27,13 @@ METHODS = ("auto", "compiled", "copy", "unguarded")
 # What an agent saw, as a comparison reports it.
 OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
 ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
+CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
+EARLY_CHECKS = (8, 32, 96)
+
+
+def is_check_due(n_decisions: int) -> bool:
+    """Whether a simulator that is not a copy is compared with one at this decision."""
+    return n_decisions in EARLY_CHECKS or n_decisions % CHECK_EVERY == 0
 
 
 @dataclass(frozen=True)
@@ -181,10 +189,9 @@ class EnvSimulator(Simulator):
         self._verified = True
         return steps
 
-    def verified_root(self, budget: int, observation: Any, info: Info | None) -> tuple[Root, int]:
-        """`verify`, and then `capture`. Returns the root, and the steps simulated."""
-        steps = self.verify(budget, observation, info)
-        return self.capture(observation, info), steps
+    def standing_still(self) -> AbstractContextManager[None]:
+        """The env does not change within this block, so it need be read only once."""
+        return nullcontext()
 
     def difference(self, expected: States, found: States) -> str | None:
         """How two states, each a batch of one, differ by more than rounding; or None."""

@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 import weakref
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -154,9 +155,8 @@ class GeneralSimulator(EnvSimulator):
         steps: int = self._call(hosted.verify_again, budget, observation, masks_in(info))
         return steps
 
-    def verified_root(self, budget: int, observation: Any, info: Info | None) -> tuple[Root, int]:
-        with self.remote.held():
-            return super().verified_root(budget, observation, info)
+    def standing_still(self) -> AbstractContextManager[None]:
+        return self.remote.held()
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         handle = RootHandle(Handles.reserve(1))

@@ -136,8 +136,7 @@ class Guard:
         if difference is not None:
             self._restart_audit(root)
         elif self._audit is not None:
-            played = simulator.codec.decode(action[0, 0])
-            steps, wrong = self._audit.note(played, predicted.rewards.item(), budget - 1)
+            steps, wrong = self._audit.note(action[0, 0], predicted.rewards.item(), budget - 1)
             self.steps += steps
             if wrong is not None:
                 raise WrongSimulator(wrong)

@@ -1,6 +1,7 @@
 """What `general.py` calls in the child process. States stay here, and are known by number."""
 
 import dataclasses
+import gc
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from stepswarm.planner import Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 KEYS_A_GENERATION = 2**40
+ALLOCATIONS_A_COLLECTION = 20_000  # Within a batch. Its snapshots are no garbage, so a collection is wasted.
 
 
 class Setup(NamedTuple):
@@ -115,7 +117,12 @@ def advance(
     states = states_in(host, numbers)
     _release(host, released)
     simulator: CopySimulator = host.objects["simulator"]
-    outcome = simulator.advance(states, actions, lengths, noise)
+    thresholds = gc.get_threshold()
+    try:
+        gc.set_threshold(ALLOCATIONS_A_COLLECTION)
+        outcome = simulator.advance(states, actions, lengths, noise)
+    finally:
+        gc.set_threshold(*thresholds)
     reached = outcome.states[lengths > 0]
     host.objects["states"].update(enumerate(reached.tolist(), first))
     views = simulator.observe(reached) if gives_views else None

@@ -1,6 +1,5 @@
 """Comparing a simulator with its env, step by step. A private copy in the child process can play the env's part."""
 
-import copy
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from stepswarm.envs.simulators.copy_simulator import CopySimulator
 from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Floats
 
 ONE_STEP = np.ones(1, dtype=np.int64)
 
@@ -131,15 +131,15 @@ def remember_state(host: Host, engine_class: type[Engine]) -> None:
     host.objects["remembered"] = until_fresh(stepper.replicate)
 
 
-def replay_rewards(host: Host, actions: list[Any]) -> list[float]:
-    """What the remembered copy is paid for `actions`; or nothing, if that is a matter of chance."""
+def replay_rewards(host: Host, actions: Floats) -> list[float]:
+    """What the remembered copy is paid for `actions` (steps, width); or nothing, if that is a matter of chance."""
     if "remembered" not in host.objects:
         raise StaleRoot("the child process that held the copy has ended")
     stepper, replica, rewards = host.objects["referee"], host.objects["remembered"], []
     with stepper.sandbox(0.0):
         replica.load(replica.root)
-        for action in actions:
-            _, reward, terminated, truncated, _ = stepper.step(replica, copy.deepcopy(action))
+        for action in stepper.codec.decode_all(actions):
+            _, reward, terminated, truncated, _ = stepper.step(replica, action)
             rewards.append(reward)
             if terminated or truncated:
                 break

@@ -4,15 +4,16 @@ An agent is never told its rewards. So the real steps are kept, and now and then
 """
 
 import math
-from typing import Any
+
+import numpy as np
 
 from stepswarm.envs.simulators import referee
-from stepswarm.envs.simulators.base import SimulatorError
+from stepswarm.envs.simulators.base import SimulatorError, is_check_due
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.isolation.child import ChildLost
 from stepswarm.envs.simulators.isolation.remote import Remote
+from stepswarm.planner.support.arrays import Floats
 
-AUDIT_EVERY = 256  # Real steps. Before that, whenever their number has doubled.
 EXTREMES_AUDITED = 8  # At once. Of further new highest or lowest rewards, ever fewer are.
 
 
@@ -21,8 +22,8 @@ class RewardAudit:
 
     def __init__(self, remote: Remote, engine_class: type[Engine], margin: float) -> None:
         self._remote, self._engine_class, self._margin = remote, engine_class, margin
-        self._run: list[tuple[Any, float]] | None = None
-        self._lowest, self._highest = math.inf, -math.inf
+        self._run: list[tuple[Floats, float]] | None = None
+        self._lowest, self._highest = 0.0, 0.0
         self._n_steps = self._n_extremes = self._n_breaks = self._n_changes = 0
         self._is_possible = True
 
@@ -30,7 +31,7 @@ class RewardAudit:
         """The env is in a state that no predicted step has led to. A user who keeps setting it pays ever less."""
         self._run = None
         self._n_breaks += 1
-        if self._n_breaks.bit_count() == 1 or self._n_breaks % AUDIT_EVERY == 0:
+        if self._n_breaks.bit_count() == 1 or is_check_due(self._n_breaks):
             self._remember()
 
     def _remember(self) -> None:
@@ -46,13 +47,15 @@ class RewardAudit:
             return
         self._run, self._n_changes = [], self._remote.n_changes
 
-    def note(self, action: Any, reward: float, budget: int) -> referee.Miss:
+    def note(self, action: Floats, reward: float, budget: int) -> referee.Miss:
         """Add a real step that went as predicted, and audit the run if that is due and fits in `budget`."""
         self._n_steps += 1
-        is_due = self._n_steps % AUDIT_EVERY == 0 or (self._n_steps.bit_count() == 1 and self._n_steps > 4)
+        is_due = is_check_due(self._n_steps + 1)
+        if self._n_steps == 1:
+            self._lowest = self._highest = reward
         if not self._lowest <= reward <= self._highest:
             # A search is drawn to rewards that are wrongly high, and away from those that are wrongly low.
-            width = max(0.0, self._highest - self._lowest)
+            width = self._highest - self._lowest
             is_far = not self._lowest - width <= reward <= self._highest + width
             self._lowest, self._highest = min(self._lowest, reward), max(self._highest, reward)
             self._n_extremes += is_far
@@ -66,10 +69,12 @@ class RewardAudit:
         self._remember()
         return referee.Miss(len(run), difference)
 
-    def _first_difference(self, run: list[tuple[Any, float]]) -> str | None:
+    def _first_difference(self, run: list[tuple[Floats, float]]) -> str | None:
         remote = self._remote
         try:
-            rewards = remote.resume(referee.replay_rewards, [action for action, _ in run])
+            rewards = remote.resume(
+                referee.replay_rewards, np.array([action for action, _ in run]), are_plain=True
+            )
         except ChildLost:
             raise
         except SimulatorError:

@@ -9,7 +9,15 @@ import numpy as np
 from stepswarm.envs.inspection.conventions import MASK_ATTRIBUTES, mask_source, read_mask
 from stepswarm.envs.inspection.reach import Reach
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, SimulatorError, StaleRoot
+from stepswarm.envs.simulators.base import (
+    Env,
+    EnvSimulator,
+    Info,
+    Options,
+    SimulatorError,
+    StaleRoot,
+    is_check_due,
+)
 from stepswarm.envs.simulators.compiled import copies
 from stepswarm.envs.simulators.compiled.checking import Checker
 from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed, Worlds
@@ -27,8 +35,6 @@ from stepswarm.planner.support.arrays import Floats, Integers, States
 FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
 LEARNING_BUDGET = 2**16  # Under chance, where each action needs many rollouts.
 WIDEST = 8  # With no chance, each number of an action gets a budget of its own, up to so many.
-CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
-EARLY_CHECKS = (8, 32, 96)
 COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copied.
 
 
@@ -58,7 +64,7 @@ class CompilingSimulator(GeneralSimulator):
         elif self.not_compiled is not None or self._has_secrets:
             spent = super().verify(budget, observation, info)
         self._n_decisions += 1
-        if self._n_decisions in EARLY_CHECKS or self._n_decisions % CHECK_EVERY == 0:
+        if is_check_due(self._n_decisions):
             self._owed = max(self._owed, LATER_CHECK)
         return spent + self._check_step(budget - spent, observation, info)
 

@@ -294,11 +294,12 @@ def set_state(generator: Any, state: Any) -> None:
 
 
 def _next_draw(generator: Any) -> Any:
+    for kind in GENERATORS:
+        if isinstance(generator, kind):
+            # Past any subclass, which may record its draws or make its own.
+            return kind.random(generator)  # type: ignore[arg-type]
     if isinstance(generator, np.random.BitGenerator):
         return generator.random_raw()
-    if isinstance(generator, GENERATORS):
-        # Past any subclass, which may record its draws or make its own.
-        return GENERATORS[_family(generator)].random(generator)
     return sys.modules["torch"].rand(1, generator=generator, device=generator.device).item()
 
 

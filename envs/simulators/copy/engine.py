@@ -26,6 +26,13 @@ class Call:
 
 
 @dataclass
+class Bulk:
+    """It arrives in the child process as `content`, of which only the parts that have changed are sent."""
+
+    content: bytes
+
+
+@dataclass
 class Export:
     """How the parts of an engine, which ordinary pickling would lose, reach the child process.
 

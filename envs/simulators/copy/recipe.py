@@ -25,11 +25,13 @@ class Mirrored:
 
     Attributes:
         hook_state: What `get_state()` gave. The mirror has none of the env's handles.
+        version: It stays the same while the env's code reaches the same things, with the same values.
         changed: By (id, name), the classes, namespaces, functions and objects that the user has changed.
         originals: By the id of a layer, its attributes as they were before their own pickling changed them.
     """
 
     hook_state: Any
+    version: object = field(default_factory=object)
     changed: dict[tuple[int, str], Any] = field(default_factory=dict)
     originals: dict[int, dict[str, Any]] = field(default_factory=dict)
 

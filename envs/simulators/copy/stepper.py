@@ -93,6 +93,7 @@ class Stepper:
             engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
         )
         self.steps, self.masked = 0, False
+        self._version: object = None
 
     def replicate(self, *, needs_reset: bool = True) -> Replica:
         """A copy of the env as it is now."""
@@ -104,6 +105,10 @@ class Stepper:
             return Replica(stack, self.recipe)
 
     def _survey(self, layers: list[Any]) -> None:
+        version = getattr(MIRRORED.get(id(layers[-1])), "version", None)
+        if version is not None and version is self._version:
+            return
+        self._version = version
         self.recipe.reach = stepping = Reach(layers)
         self.recipe.sentinels = Outside(stepping).instances
         self._outside = Outside(Reach(layers, (*STEPPING, "reset")))

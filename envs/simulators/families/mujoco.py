@@ -17,7 +17,7 @@ from stepswarm.envs.inspection.reach import STEPPING, Reach, attributes_of, modu
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, region_of
 from stepswarm.envs.simulators.copy.dice import Dice
-from stepswarm.envs.simulators.copy.engine import Call, Engine, Export
+from stepswarm.envs.simulators.copy.engine import Bulk, Call, Engine, Export
 from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.families.mujoco_data import WholeData, may_sleep
@@ -72,7 +72,7 @@ class MujocoEngine(Engine):
         views = [each for each in objects if _is_borrowed(each)]
         accessors = [each for each in objects if ACCESSOR.fullmatch(type(each).__name__)]
         for number, chain in enumerate(holdings(real, self._mujoco.MjData)):
-            data, pristine = chain[-1], Call(pickle.loads, (pickle.dumps(chain[-1]),))
+            data, pristine = chain[-1], Call(pickle.loads, (Bulk(pickle.dumps(chain[-1])),))
             has_shells = any(hasattr(each, "__setstate__") for each in chain[1:-1])
             export.rebuilt[id(data)] = Call(copy.copy, (pristine,)) if has_shells else pristine
             if has_shells:

@@ -107,7 +107,12 @@ class Survey:
         return set(map(package_of, modules)) | self.reach.names
 
     def env_call(self) -> tuple[Any, ...]:
-        return set_env, (self.layers, self.contents, self.hook_state, self.last)
+        # Which code is reached depends on the names that it mentions, and on the classes and functions met.
+        kinds = (
+            each.__code__ if type(each) is types.FunctionType else type(each) for each in self.reach.objects
+        )
+        outline = hash((frozenset(self.versions), frozenset(self.reach.names), frozenset(map(id, kinds))))
+        return set_env, (self.layers, self.contents, self.hook_state, outline, self.last)
 
 
 def survey(env: Env, engine: Engine, others: list[Any]) -> Survey:
@@ -232,14 +237,19 @@ def is_left_to_import(version: Version) -> bool:
     return bool(version.unpicklable) and is_library_object
 
 
-def set_env(host: Host, layers: list[Any], contents: list[dict[str, Any]], hook_state: Any, _: Any) -> None:
+def set_env(
+    host: Host, layers: list[Any], contents: list[dict[str, Any]], hook_state: Any, outline: int, _: Any
+) -> None:
     # What a fork has inherited is kept, since its finalizers may act on something of the user's.
-    host.objects.setdefault("inherited", [dict(attributes_of(layer)) for layer in layers])
+    if "inherited" not in host.objects:
+        host.objects["inherited"] = [dict(attributes_of(layer)) for layer in layers]
     for layer, attributes in zip(layers, contents, strict=True):
         _fill(layer, attributes)
     host.env = layers[0]
-    earlier = MIRRORED.get(id(layers[-1]), Mirrored(None))
-    MIRRORED[id(layers[-1])] = Mirrored(hook_state, earlier.changed)
+    mirrored = MIRRORED.setdefault(id(layers[-1]), Mirrored(None))
+    mirrored.hook_state, mirrored.originals = hook_state, {}
+    if host.objects.get("outline") != outline:
+        host.objects["outline"], mirrored.version = outline, object()
 
 
 def set_originals(host: Host, layers: list[Any], contents: list[dict[str, Any]]) -> None:
@@ -250,6 +260,7 @@ def set_entries(host: Host, entries: list[Entry]) -> None:
     for kind, target, name, value in entries:
         for mirrored in MIRRORED.values():
             mirrored.changed[id(target), name] = target
+            mirrored.version = object()
         if kind == NAME:
             if (binding := Binding(target, name)).get() is not value:
                 with suppress(AttributeError, TypeError):  # A compiled class cannot be changed.

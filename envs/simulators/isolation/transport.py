@@ -33,7 +33,7 @@ from stepswarm.envs.inspection.reach import ATOMS, MISSING, is_users, module_of
 from stepswarm.envs.simulators.base import SimulatorError
 from stepswarm.envs.simulators.copy import dice, freezer
 from stepswarm.envs.simulators.copy.buffers import Buffers, is_large
-from stepswarm.envs.simulators.copy.engine import Call
+from stepswarm.envs.simulators.copy.engine import Bulk, Call
 from stepswarm.envs.simulators.copy.outputs import Sink, is_output
 from stepswarm.envs.tabular.mdp import MDP
 
@@ -52,6 +52,7 @@ LABELLED = (
     ThreadPoolExecutor,
     *freezer.LOCKS,
 )
+BLOCK_BYTES = 2**16
 LIBRARY_DATA = (np.ndarray, np.generic, np.dtype)  # Common, and always picklable.
 PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__")
 
@@ -82,6 +83,13 @@ class Namespace:
     """Wraps the globals of a module or a function, so that they keep their identity."""
 
     names: dict[str, Any]
+
+
+@dataclass
+class _Block:
+    """Part of a `Bulk`. Its label is its content, so it is sent only if the child has none like it."""
+
+    content: bytes
 
 
 @dataclass
@@ -144,6 +152,12 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return self._rules.rebuilt[id(value)].__reduce__()
         if kind is np.ndarray:
             return self._reduce_array(value)
+        if kind is Bulk:
+            starts = range(0, len(value.content), BLOCK_BYTES)
+            return _joined, ([_Block(value.content[start : start + BLOCK_BYTES]) for start in starts],)
+        if kind is _Block:
+            label = xxhash.xxh3_128_digest(value.content)
+            return self._by_label(value, label) or (_Block, (value.content,))
         if kind is Namespace:
             return self._by_label(value.names, id(value.names), value) or _reduce_namespace(value.names)
         if self._keeps_identity(value) and (reduced := self._by_label(value, id(value))):
@@ -356,6 +370,10 @@ def unpack(packed: bytes, known: dict[Any, Any]) -> Any:
 
 def _known(label: Any) -> Any:
     """Only its name is used: `_Unpacker` puts its own table in this function's place."""
+
+
+def _joined(blocks: list[_Block]) -> bytes:
+    return b"".join(block.content for block in blocks)
 
 
 def _missing() -> Any:

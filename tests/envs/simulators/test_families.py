@@ -10,8 +10,8 @@ from gymnasium import wrappers
 from plain_envs import Opaque
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError, check_simulator, make_simulator
-from stepswarm.envs.simulators.base import StaleRoot
 from stepswarm.envs.simulators import hosted
+from stepswarm.envs.simulators.base import StaleRoot
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.families.atari import LIFE_PENALTY
 from support import first_decision, mean_return, simulate

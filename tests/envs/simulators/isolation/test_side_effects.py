@@ -244,7 +244,7 @@ SENSORS, HISTORY, LOCK = np.zeros(10**5), [], threading.Lock()
 
 
 def watched():
-    return builtins.open, builtins.print, os.remove, np.random.rand, random.random, SENSORS.flags.writeable  # noqa: NPY002
+    return builtins.open, builtins.print, os.remove, np.random.rand, random.random, SENSORS.flags.writeable
 
 
 def test_another_thread_keeps_its_writes_and_never_sees_a_patch():
