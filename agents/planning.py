@@ -110,6 +110,13 @@ class PlanningAgent(Agent):
         if self._twin is not None:
             self._twin.reset(self._next_seed)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A duplicate keeps what was learnt. It forgets states that were in a child or on a device."""
+        vars(self).update(state)
+        if self._simulator.transient:
+            self._guard = Guard()
+            self._planner.reset()
+
     @property
     def exact(self) -> bool:
         """False if the simulator only approximates the env."""

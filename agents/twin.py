@@ -95,7 +95,7 @@ class Twin:
 
 
 class Transition(NamedTuple):
-    """The number of a copy of the twin as it was set, the action that followed, and what was then measured."""
+    """The number of a copy of the twin as it was set, the action that followed, and the measurement."""
 
     start: int
     action: Any

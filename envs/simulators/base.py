@@ -93,19 +93,30 @@ class EnvSimulator(Simulator):
         exact: False if a simulated step can differ from a real one by more than rounding and chance.
         not_compiled: Why an ordinary env is copied, if it is.
         root_observation: What the env showed at the last root.
+        transient: The attributes that cannot be pickled, such as a library's module or a pool of threads.
     """
 
     exact: bool = True
     not_compiled: str | None = None
     root_observation: Any = None
-    options = Options()
+    transient: tuple[str, ...] = ()
 
     def __init__(self, env: Env) -> None:
         super().__init__(sampling_space(env))
-        self.env = env
+        self.env, self.options = env, Options()
         self._verified = False
         self._policy: Advise | None = None
         self._value: Advise | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A duplicate is built anew, and then given all attributes but those that are `transient`."""
+        return {name: value for name, value in vars(self).items() if name not in self.transient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if self.transient:
+            type(self).__init__(self, state["env"])
+            self.configure(state["options"])
+        vars(self).update(state)
 
     def configure(self, options: Options) -> None:
         """Take the user's options, before the first `capture`."""

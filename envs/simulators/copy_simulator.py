@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.base import (
     EnvSimulator,
     Info,
     Options,
+    Resample,
     SimulatorError,
     StaleRoot,
 )
@@ -247,6 +248,9 @@ class CopySimulator(EnvSimulator):
     def advised(self, action: Any) -> None:
         self.stepper.engine.advised(action)
         self._secrets.advised(action)
+
+    def use_resample(self, resample: Resample | None) -> None:
+        self._secrets.use_resample(resample)
 
     def use_workers(self, count: int) -> None:
         self._n_workers = count

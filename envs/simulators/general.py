@@ -57,9 +57,6 @@ class Handles:
         self._numbers: dict[weakref.ref[Handle], int] = {}
         self._dropped: list[weakref.ref[Handle]] = []
 
-    def __reduce__(self) -> Any:
-        return Handles, ()
-
     @classmethod
     def reserve(cls, count: int) -> int:
         """The first of `count` new numbers."""
@@ -87,6 +84,7 @@ class GeneralSimulator(EnvSimulator):
     """
 
     engine_class: type[Engine] = Engine
+    transient: tuple[str, ...] = ("_engine", "_handles")
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -109,16 +107,6 @@ class GeneralSimulator(EnvSimulator):
         if options.observes:
             self._engine.whole = self._engine.shows_observation = True
         self.remote = Remote(self.env, self._engine, [options.resample], is_isolated=options.is_isolated)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """An engine may hold a library's module, so a duplicate makes its own."""
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._engine = self.engine_class(self.env)
-        if self.options.observes:
-            self._engine.whole = self._engine.shows_observation = True
 
     @property
     def hidden(self) -> dict[str, str]:
@@ -177,8 +165,8 @@ class GeneralSimulator(EnvSimulator):
         fresh = self.capture(root.observation, getattr(root.state[0], "info", None) or {})
         if type(root.state[0]) is not RootHandle or fresh.elapsed != root.elapsed:
             raise SimulatorError(
-                "the simulator has had to drop its states, and the env is no longer in the one to start from. "
-                "Start again from the env's present state."
+                "the simulator has had to drop its states, and the env is no longer in the one to start "
+                "from. Start again from the env's present state."
             )
         return fresh if root.mask is None else dataclasses.replace(fresh, mask=root.mask)
 

@@ -52,6 +52,7 @@ def simulator_in(host: Host, setup: Setup) -> CopySimulator:
         host.objects |= {"simulator": made, "states": {}}
     simulator: CopySimulator = host.objects["simulator"]
     simulator.codec.constraints = setup.constraints
+    simulator.use_resample(setup.options.resample)
     simulator.use_workers(setup.n_workers)
     for action in setup.advised:
         simulator.advised(action)

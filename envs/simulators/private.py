@@ -16,7 +16,7 @@ from stepswarm.planner.simulation.actions import ActionCodec
 
 
 def with_private_copy(env: Env, function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(copy, *arguments)`, in a child process. The copy neither renders nor records, and has to be reset."""
+    """`function(copy, *arguments)`, in a child. The copy never renders or records, and has to be reset."""
     with closing(Remote(env, Engine(env))) as remote:
         return remote.call(_call_on_copy, function, arguments)
 

@@ -1,4 +1,4 @@
-"""Comparing a simulator with its env, step by step. A private copy in the child process can play the env's part."""
+"""Comparing a simulator with its env, step by step. A copy in the child process can play the env's part."""
 
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -101,7 +101,7 @@ def compare_with_copy(
     seen: tuple[Any, Info | None],
     n_steps: int,
 ) -> Miss | None:
-    """The first miss of a new simulator of `kind`, on a copy that shows `seen`; or None if there is no copy."""
+    """The first miss of a simulator of `kind`, on a copy that shows `seen`. None if there is no copy."""
     stepper = _stepper(host, engine_class)
     stepper.recipe.constants.locks = False
     try:
@@ -132,7 +132,7 @@ def remember_state(host: Host, engine_class: type[Engine]) -> None:
 
 
 def replay_rewards(host: Host, actions: Floats) -> list[float]:
-    """What the remembered copy is paid for `actions` (steps, width); or nothing, if that is a matter of chance."""
+    """What the remembered copy is paid for `actions` (steps, width); or nothing, if it draws any."""
     if "remembered" not in host.objects:
         raise StaleRoot("the child process that held the copy has ended")
     stepper, replica, rewards = host.objects["referee"], host.objects["remembered"], []

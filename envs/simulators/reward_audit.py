@@ -1,6 +1,6 @@
 """Holding a simulator's predicted rewards to the env's.
 
-An agent is never told its rewards. So the real steps are kept, and now and then repeated in a copy of the env.
+An agent is never told its rewards. So real steps are kept, and now and then repeated in a copy of the env.
 """
 
 import math
@@ -28,7 +28,7 @@ class RewardAudit:
         self._is_possible = True
 
     def restart(self) -> None:
-        """The env is in a state that no predicted step has led to. A user who keeps setting it pays ever less."""
+        """No predicted step has led to the env's state. A user who keeps setting it pays ever less."""
         self._run = None
         self._n_breaks += 1
         if self._n_breaks.bit_count() == 1 or is_check_due(self._n_breaks):

@@ -4,6 +4,7 @@ Walkers are laid out as (members, groups). The members of a group get the same n
 their returns differ only by what they do: common random numbers.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -208,11 +209,11 @@ def some_features(context: Context, root: Root, features: Floats) -> Floats:
 
 def user_value(context: Context) -> Value | None:
     """The terminal value that the simulator brings, if any."""
-    return (
-        (lambda positions: ModelValue(context)(Leaves(positions.states)))
-        if context.simulator.estimates
-        else None
-    )
+    return functools.partial(_estimate, context) if context.simulator.estimates else None
+
+
+def _estimate(context: Context, positions: Positions) -> Floats:
+    return ModelValue(context)(Leaves(positions.states))
 
 
 # (scales, steps left) how near the episode's end is, since that changes what is worth doing.

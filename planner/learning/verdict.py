@@ -1,5 +1,7 @@
 """From a race to the vote."""
 
+import functools
+
 import numpy as np
 
 from stepswarm.planner.learning.race import Standings
@@ -39,9 +41,8 @@ def finalists_of(
     coverage = Coverage(depth, rollouts.moved.shape[1] - n_survivors, n_survivors, tree)
     returns = expected[0] + settings.sign * (gains[winner] + values[seats])
     ballot = Ballot(actions[seats], values[seats])
-    return Finalists(
-        ballot, path, returns.item, coverage, errors=lambda: np.hypot(errors[seats], expected[1])
-    )
+    measure = functools.partial(np.hypot, errors[seats], expected[1])
+    return Finalists(ballot, path, returns.item, coverage, errors=measure)
 
 
 def _record(course: Course, rollouts: Rollouts, walkers: Integers) -> Tree:

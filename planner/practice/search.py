@@ -56,6 +56,10 @@ class PracticeSearch:
         n_unguided = int(skill.stands * skill.maturity * tuning.UNGUIDED_WALKERS)
         practice.train(self._context.remaining, n_unguided)
 
+    def __getstate__(self) -> dict[str, object]:
+        """The last search's finalists cannot be pickled, so a duplicate searches again."""
+        return vars(self) | {"_held": None}
+
     def search(self, root: Root) -> Finalists | None:
         """One decision in each segment searches. All practise, though less as experience grows.
 

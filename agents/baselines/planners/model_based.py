@@ -1,5 +1,6 @@
 """Certainty equivalence: sample every state and action alike, and solve the table that the samples give."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,8 @@ class ModelBasedPlanner(BaselinePlanner):
         allowed[state] &= True if root.mask is None else root.mask
         horizon = min(self._horizon or horizon, root.steps_left or MAX_HORIZON)
         policies = optimal_policies(self._estimate(*shape), allowed, horizon, self.context.settings.discount)
-        offset, stages = self._version, np.array(policies[: -LONG_HORIZON - 1 : -1])
-
-        def advise(times: Integers, keys: Any) -> tuple[Floats, Flags]:
-            return stages[times.clip(0, len(stages) - 1), keys - offset, None] * 1.0, np.ones(
-                len(times), np.bool_
-            )
-
+        stages = np.array(policies[: -LONG_HORIZON - 1 : -1])
+        advise = functools.partial(_advise, stages, self._version)
         return sole_decision(
             self.context, root, Intention(stages[0, [state]] * 1.0, min(horizon, LONG_HORIZON), advise)
         )
@@ -94,3 +90,9 @@ class ModelBasedAgent(BaselineAgent):
                 f"it needs an env whose states are numbered in a table, not the {simulator.name} simulator"
             )
         return ModelBasedPlanner(self._context(simulator, seed), simulator, self.horizon)
+
+
+def _advise(stages: Integers, offset: int, times: Integers, keys: Any) -> tuple[Floats, Flags]:
+    """The actions of `stages` (times, states), for states whose keys count from `offset`."""
+    actions = stages[times.clip(0, len(stages) - 1), keys - offset, None]
+    return actions * 1.0, np.ones(len(times), np.bool_)

@@ -49,13 +49,19 @@ class Checker:
         n_steps = n_left = min(wanted, budget // 4)
         step, reader = live.twin(), copies.reader_of_copies(live.program.reader, tables=False)[0]
         step.read(stack)
-        simulator.remote.call(copies.begin_check, simulator.setup(), reader, live.program.layout)
+        rollouts = self._rollouts(simulator, live, root, n_steps, budget - 2 * n_steps)
+        begin = copies.begin_check, simulator.setup(), reader, live.program.layout
+        simulator.remote.call(*begin)
         try:
-            for actions, noise in self._rollouts(simulator, live, root, n_steps, budget - 2 * n_steps):
-                if n_left > 0:
-                    n_left -= self._replay(simulator, step, actions[:n_left], noise[:n_left])
-        except StaleRoot:
-            pass  # The rest are compared at the next decision.
+            while rollouts and n_left > 0:
+                actions, noise = rollouts[0]
+                before = self.steps
+                try:
+                    self._replay(simulator, step, actions[:n_left], noise[:n_left])
+                    del rollouts[0]
+                except StaleRoot:
+                    simulator.remote.call(*begin)
+                n_left -= (self.steps - before) // 2
         except layouts.Mismatch:
             raise Differs("a step gives the env's state another form") from None
         except ChildLost:
@@ -106,22 +112,22 @@ class Checker:
         order += [int(rewards.max(axis=0).argmax()), int(rewards.min(axis=0).argmin()), *range(count)]
         return [(actions[: lengths[at], at], noise[: lengths[at], at]) for at in dict.fromkeys(order)]
 
-    def _replay(self, simulator: GeneralSimulator, step: CompiledStep, actions: Floats, noise: Floats) -> int:
+    def _replay(
+        self, simulator: GeneralSimulator, step: CompiledStep, actions: Floats, noise: Floats
+    ) -> None:
         """Each step starts from the copy's state, so that rounding does not add up."""
-        rows, n_taken = simulator.remote.resume(copies.rewind, are_plain=True), 0
+        rows = simulator.remote.resume(copies.rewind, are_plain=True)
         for row, draw in zip(actions, noise, strict=True):
             state = step.state_of(rows)
             state[:, len(step.program.rows) :] = 0  # The copy's world is the only one.
             times_out = step.steps_left(state) == 1
             outcome, drawn = step.step_logged(state, row, draw)
             self.steps += 2
-            n_taken += 1
             stepped: Stepped = simulator.remote.resume(copies.replay_step, row, drawn, are_plain=True)
             _compare(step, outcome, times_out, stepped)
             if stepped.has_ended:
                 break
             rows = stepped.rows
-        return n_taken
 
 
 def _compare(step: CompiledStep, outcome: Any, times_out: bool, stepped: Stepped) -> None:

@@ -34,7 +34,8 @@ def reader_of_copies(reader: Reader, *, tables: bool) -> tuple[Reader, Integers]
     Classes and modules are the same for every copy. Without `tables`, large arrays are left out too.
     """
     numbers = {layer: layer for layer in range(len(reader.kinds))}
-    reads, places, size = [], [np.zeros(0, np.int64)], 0
+    reads: list[inputs.Read] = []
+    places, size = [np.zeros(0, np.int64)], 0
     for number, read in enumerate(reader.reads, len(numbers)):
         if read.step is None or read.parent not in numbers:
             continue

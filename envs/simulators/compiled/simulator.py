@@ -41,6 +41,8 @@ COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copie
 class CompilingSimulator(GeneralSimulator):
     """A state is a row of numbers while the step is compiled, and a `Handle` once it is copied."""
 
+    transient = (*GeneralSimulator.transient, "_step", "compiled")
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.name, self.default_budget = CompiledStep.name, CompiledStep.default_budget
@@ -50,7 +52,7 @@ class CompilingSimulator(GeneralSimulator):
         self._reads_masks_purely = False
         self._n_generators = 0
         self._n_decisions = self._n_compilations = self._n_changes = self._owed = 0
-        self._has_secrets, self._digest = False, b""
+        self._digest = b""
 
     def configure(self, options: Options) -> None:
         super().configure(options)
@@ -61,7 +63,7 @@ class CompilingSimulator(GeneralSimulator):
         spent = 0
         if self.not_compiled is None and not self._verified:
             spent = self._verify_first(budget, observation, info)
-        elif self.not_compiled is not None or self._has_secrets:
+        elif self.not_compiled is not None or self.hidden:
             spent = super().verify(budget, observation, info)
         self._n_decisions += 1
         if is_check_due(self._n_decisions):
@@ -77,9 +79,7 @@ class CompilingSimulator(GeneralSimulator):
             spent = super().verify(budget, observation, info)
             self.give_up(str(error))
             return spent
-        spent = super().verify(budget // 2, observation, info)
-        self._has_secrets = bool(self.hidden)
-        return spent
+        return super().verify(budget // 2, observation, info)
 
     def _stack(self) -> Stack:
         return read_stack(self.env, whole=self._engine.whole)
@@ -120,7 +120,7 @@ class CompilingSimulator(GeneralSimulator):
         if self.not_compiled is not None or not self._verified:
             return super().capture(observation, info)
         (stack := self._stack()).require_reset()
-        copied = super().capture(observation, info) if self._has_secrets else None
+        copied = super().capture(observation, info) if self.hidden else None
         try:
             step, state = self._read(stack, self._worlds(copied))
         except Unsupported as error:
@@ -210,9 +210,6 @@ class CompilingSimulator(GeneralSimulator):
         outcome = self._step.advance(states, actions, lengths, noise)
         self.check_faults(outcome.steps)
         return self._step.with_costs(outcome)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_step": None, "compiled": None}
 
     def frozen(self) -> Self:
         twin = super().frozen()

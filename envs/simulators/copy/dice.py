@@ -98,10 +98,10 @@ class Dice:
 
         Each draws what its twins do, as when a benchmark is to face the player's weather.
         """
-        ours, twins = set(map(id, self._stand_ins.values())), {}
-        for number, streams in enumerate(
-            groups_of_twins([each for each in generators if id(each) not in ours])
-        ):
+        ours = set(map(id, self._stand_ins.values()))
+        twins: dict[int, Any] = {}
+        groups = groups_of_twins([each for each in generators if id(each) not in ours])
+        for number, streams in enumerate(groups):
             for rank, stream in enumerate(streams):
                 key = TWINS + MOST_TWINS * (GLOBAL * number + _family(stream[0])) + rank % MOST_TWINS
                 twins |= dict.fromkeys(map(id, stream), self._own(key))
@@ -221,7 +221,7 @@ def _plain_copy(generator: Any) -> Any:
     if isinstance(generator, np.random.BitGenerator):
         return copy.deepcopy(generator)
     if isinstance(generator, GENERATORS):
-        return GENERATORS[_family(generator)](0)
+        return np.random.RandomState(0) if isinstance(generator, GENERATORS[1]) else random.Random(0)
     return sys.modules["torch"].Generator(generator.device)
 
 

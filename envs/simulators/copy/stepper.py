@@ -118,7 +118,7 @@ class Stepper:
         self.dice.borrow([*self._outside.generators, *(space.np_random for space in self._outside.spaces)])
 
     def has_new_surroundings(self) -> bool:
-        """Whether, since the last call, the user has changed something outside the env that steps may read."""
+        """Whether, since the last call, the user has changed data outside the env that steps may read."""
         if (mirrored := MIRRORED.get(id(self.env.unwrapped))) is None or not mirrored.changed:
             return False
         changed, mirrored.changed = mirrored.changed, {}
@@ -144,7 +144,7 @@ class Stepper:
         except Exception as error:
             if not self.may_be_locked_out(error):
                 raise
-            # If that was not the cause, the error comes again once all are unlocked. Data are larger than state.
+            # The smallest is unlocked, since data are larger than state. Any other error will come again.
             self.writes.layouts.add(layout_of(min(self._locked(), key=lambda each: each.nbytes)))
             raise StaleRoot("a step may have written to a large array, taken for a constant") from None
 
@@ -257,8 +257,9 @@ class Stepper:
             isinstance(error, (OSError, RuntimeError)) or type(error).__module__ != "builtins"
         ):
             return (
-                " A simulated step may not write files or reach other programs. If this one has to, move that "
-                "call into the loop that plays the episode, or plan on an env without it, by sync= or model=."
+                " A simulated step may not write files or reach other programs. If this one has to, move "
+                "that call into the loop that plays the episode, or plan on an env without it, by sync= or "
+                "model=."
             )
         if isinstance(error, AttributeError):
             return " Check that env.reset() has been called."

@@ -67,7 +67,7 @@ class MujocoEngine(Engine):
         return holds(base, "mujoco", "MjData") and (is_usual or not HookedEngine.applies(wrapped))
 
     def export(self, real: Any) -> Export:
-        """Data is pickled with its model. All else of MuJoCo's that the env holds is found again from those."""
+        """Data is pickled with its model. The env's other parts of MuJoCo's are found again from those."""
         export, objects = Export(), Reach([real], ()).objects
         views = [each for each in objects if _is_borrowed(each)]
         accessors = [each for each in objects if ACCESSOR.fullmatch(type(each).__name__)]

@@ -28,6 +28,7 @@ class JaxSimulator(EnvSimulator):
 
     name = "jax"
     random = False
+    transient = ("_device", "_secrets", "_system", "_last")
     _device: "Device"
 
     def __init__(self, env: Env) -> None:

@@ -34,6 +34,7 @@ Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data out
 DEEPEST, MOST_KEYS, MOST_PARTS = 7, 64, 8  # A larger dict, or a longer list of objects, is one field.
 SHORTEST_TEXT = 5  # A shorter string is one entry, and a longer one a sequence.
 MOST_MIXED_CELLS = 2**16  # Of a larger DataFrame, only the columns of numbers are read.
+MOST_LEVELS = 2**14  # Values that an entry's alternatives are taken from. Searching more is slow.
 FOLDED = 4096  # The numbers that stand for a very large observation.
 ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(np.zeros(0))))
 NO_DATA = (
@@ -299,6 +300,9 @@ def other_entries(table: Table, pool: Table, rng: np.random.Generator) -> list[A
     others, most = np.empty((5, *own.shape), dtype=values.dtype), 0
     for column in range(width):
         levels, places = np.unique(codes[:, column], return_index=True)
+        if len(levels) > MOST_LEVELS:
+            kept = np.linspace(0, len(levels) - 1, MOST_LEVELS).astype(np.int64)
+            levels, places = levels[kept], places[kept]
         count, most = len(levels), max(most, len(levels))
         ranks = np.searchsorted(levels, own[:, column]).clip(max=count - 1)
         neighbours = np.where(ranks > 0, ranks - 1, 1)

@@ -1,6 +1,7 @@
 """The secrets of one env: found once, followed through each episode, and drawn anew for the walkers."""
 
 import copy
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from stepswarm.envs.inspection.reach import Reach
 from stepswarm.envs.inspection.wrappers import read_stack
-from stepswarm.envs.simulators.base import Options, SimulatorError
+from stepswarm.envs.simulators.base import Options, Resample, SimulatorError
 from stepswarm.envs.simulators.copy.recipe import Place
 from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
@@ -111,6 +112,10 @@ class Secrets:
                 f"{name} {why}. A planner would know more than a player can, and it cannot be drawn anew "
                 f"soundly.{also}{unchanged} {REMEDIES}"
             )
+
+    def use_resample(self, resample: Resample | None) -> None:
+        """Take a later copy of the same `resample`, which may hold a belief that the user updates."""
+        self._options = dataclasses.replace(self._options, resample=resample)
 
     def advised(self, action: Any) -> None:
         self._action, self._n_decisions = [copy.deepcopy(action)], self._n_decisions + 1

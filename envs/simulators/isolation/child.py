@@ -79,7 +79,7 @@ class Running:
     sockets: list[socket.socket] = field(default_factory=list)
 
     def stop(self) -> int | None:
-        """Kill the child and all that it has started. Returns its exit code. It can be interrupted and repeated."""
+        """Kill the child and all that it has started, and return its exit code. This may be repeated."""
         code = None
         # A process that the user forks inherits this object, and not the child.
         if self.pid is not None and self.owner == os.getpid():
@@ -125,8 +125,8 @@ class Child:
 
     def _fork(self, end: socket.socket, lifeline: socket.socket, inherited: dict[Any, Any]) -> None:
         with warnings.catch_warnings():
-            # Python warns of other threads. The child renews their locks, and a deadlock is noticed.
-            warnings.simplefilter("ignore")
+            # Python and JAX warn of other threads. The child renews their locks, and a deadlock is noticed.
+            warnings.filterwarnings("ignore", r".*\bfork\(\)")
             pid = os.fork()
             if pid == 0:
                 try:
@@ -138,12 +138,12 @@ class Child:
     def _spawn(self, end: socket.socket, lifeline: socket.socket) -> None:
         is_windows = sys.platform == "win32"
         descriptors = [] if is_windows else [end.fileno(), lifeline.fileno()]
-        variables = dict(os.environ)
-        if "jax" in sys.modules:
-            variables["JAX_ENABLE_X64"] = str(int(sys.modules["jax"].config.jax_enable_x64))
-            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The user's process holds most of a GPU.
+        variables, python = dict(os.environ), sys.executable
+        if is_windows:
+            # A venv's Python starts another process, and sockets are shared with one process alone.
+            variables["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]
         spawned = self._running.spawned = subprocess.Popen(
-            [sys.executable, "-P", "-c", BOOT],
+            [python, "-P", "-c", BOOT],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=descriptors,
@@ -181,9 +181,9 @@ class Child:
         self._silent_seconds += tick
         if self._silent_seconds >= self._timeout:
             raise ChildLost(
-                f"a copy of the env hangs: one step or reset has run for {self._timeout:g} seconds. It may be "
-                'in an endless loop, or wait for another thread: simulator="unguarded" shows where. If it is '
-                f"only slow, set the environment variable {TIMEOUT_VARIABLE} to more seconds."
+                f"a copy of the env hangs: one step or reset has run for {self._timeout:g} seconds. It may "
+                'be in an endless loop, or wait for another thread: simulator="unguarded" shows where. If '
+                f"it is only slow, set the environment variable {TIMEOUT_VARIABLE} to more seconds."
             ) from None
         if self._running.spawned is None:
             with suppress(psutil.Error):

@@ -114,7 +114,7 @@ def _make_private(start: int, size: int) -> None:
 
 
 def _reopened(descriptor: int) -> int | None:
-    """A descriptor that reads what `descriptor` would, from a position of its own; or None if it reads no file."""
+    """One that reads what `descriptor` would, from a position of its own; or None if that is no file."""
     import fcntl
 
     status, path = os.fstat(descriptor), f"/proc/self/fd/{descriptor}"

@@ -171,7 +171,7 @@ def _hook_state(layers: list[Any]) -> Any:
 
 
 def _entries(reach: Reach, objects: list[Any]) -> list[Entry]:
-    entries = [Entry(SETTINGS, None, "", (os.getcwd(), dict(os.environ), list(sys.path)))]
+    entries = [Entry(SETTINGS, None, "", _settings())]
     for binding in reach.bindings:
         owner, name = binding
         if type(owner) is not types.CellType:
@@ -185,9 +185,21 @@ def _entries(reach: Reach, objects: list[Any]) -> list[Entry]:
         entries.append(Entry(FUNCTION, function, "", parts if any(parts) else None))
     for file in {function.__code__.co_filename for function in reach.functions}:
         # A text that has no time of modification is in no file.
-        if len(cached := linecache.cache.get(file, ())) > 1 and cached[1] is None:
+        cached: Any = linecache.cache.get(file, ())
+        if len(cached) > 1 and cached[1] is None:
             entries.append(Entry(SOURCE, None, file, cached))
     return entries + [Entry(OBJECT, each, "", dict(attributes_of(each))) for each in objects]
+
+
+def _settings() -> tuple[str | None, dict[str, str], list[str]]:
+    """The working folder, the environment variables and the path of modules."""
+    folder, variables = None, dict(os.environ)
+    with suppress(FileNotFoundError):
+        folder = os.getcwd()
+    if "jax" in sys.modules:
+        variables["JAX_ENABLE_X64"] = str(int(sys.modules["jax"].config.jax_enable_x64))
+        variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The user's process holds most of a GPU.
+    return folder, variables, list(sys.path)
 
 
 def _version(entry: Entry, rules: Rules) -> Version:
@@ -223,7 +235,7 @@ def _are_stepped(entries: list[Entry], layers: list[Any]) -> bool:
 
 
 def is_left_to_import(version: Version) -> bool:
-    """Whether a spawned child does better with what its own imports give: a library's code, or a connection."""
+    """Whether a spawned child does better with what it imports: a library's code, or a connection."""
     kind, target, _, value = version.entry
     if kind == FUNCTION:
         return not is_users(target.__module__)
@@ -256,6 +268,14 @@ def set_originals(host: Host, layers: list[Any], contents: list[dict[str, Any]])
     MIRRORED[id(layers[-1])].originals = dict(zip(map(id, layers), contents, strict=True))
 
 
+def set_settings(host: Host, folder: str | None, variables: dict[str, str], paths: list[str]) -> None:
+    if folder is not None:
+        os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.path[:] = paths
+
+
 def set_entries(host: Host, entries: list[Entry]) -> None:
     for kind, target, name, value in entries:
         for mirrored in MIRRORED.values():
@@ -269,11 +289,9 @@ def set_entries(host: Host, entries: list[Entry]) -> None:
             _fill(target, value)
         elif kind == SOURCE:
             linecache.cache[name] = value
-        elif kind == SETTINGS:
-            _set_settings(*value)
-        elif name:
+        elif kind == FUNCTION and name:
             target.__code__ = value
-        elif value is not None:
+        elif kind == FUNCTION and value is not None:
             target.__defaults__, target.__kwdefaults__, target.__dict__, cells = value
             for cell, content in zip(target.__closure__ or (), cells, strict=True):
                 if content is not MISSING:
@@ -289,12 +307,6 @@ def _fill(target: Any, attributes: dict[str, Any]) -> None:
         vars(target).clear()
     for name, value in attributes.items():
         set_attribute(target, name, value)
-
-
-def _set_settings(folder: str, variables: dict[str, str], paths: list[str]) -> None:
-    os.chdir(folder)
-    os.environ.update(variables)
-    sys.path[:] = paths
 
 
 def withheld(value: Any, reason: str) -> Call:

@@ -128,7 +128,7 @@ class Remote:
             raise StaleRoot("the child process that held these states has ended")
 
     def start_afresh(self) -> bool:
-        """Have a spawned child, which is slow to start, drop all that it keeps. Returns whether there is one."""
+        """Have a spawned child, which is slow to start, drop all that it keeps. False if there is none."""
         if self._local is not None or self._is_fork or not self.is_running:
             return False
         self.generation += 1
@@ -170,6 +170,9 @@ class Remote:
         changed = [each for key, each in survey.versions.items() if not self._has(key, each)]
         self.n_changes += bool(changed)
         if changed and not inherits:
+            # They come first, since unpacking the rest may import modules.
+            for settings in (each.entry.value for each in changed if each.entry.kind == mirror.SETTINGS):
+                add((mirror.set_settings, settings))
             add((mirror.set_entries, ([each.entry for each in changed if self._is_sent(each)],)))
         if aliases := [each.entry[1:3] for each in changed if _may_be_alias(each.entry)]:
             add((mirror.set_aliases, (aliases,)))
@@ -264,7 +267,7 @@ class Remote:
         return reply
 
     def _find_refused(self, survey: Survey) -> bool:
-        """Send each attribute and entry alone, and note those that fail. Returns whether there are new ones."""
+        """Send each attribute and entry alone, and note those that fail. False if none is new."""
         parts = {key: version.entry for key, version in survey.versions.items() if self._is_sent(version)}
         if self._is_fork:
             parts = {}

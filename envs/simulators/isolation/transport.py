@@ -196,7 +196,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return self._buffers.reduce_array(values)
 
     def _reduce(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if isinstance(value, np.dtype) and value.isbuiltin == 1:
             return np.dtype, (value.char,)
         if isinstance(value, LIBRARY_DATA):

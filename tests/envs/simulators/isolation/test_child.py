@@ -295,7 +295,8 @@ def test_a_database_that_steps_read_is_up_to_date_or_refused(name, tmp_path, mon
 
 
 def test_a_file_edited_after_import_is_not_what_the_child_runs(tmp_path, monkeypatch):
-    text = "from copied_envs import Counter\nSIGN = 1\nclass Edited(Counter):\n    def pay(self, action):\n        return SIGN * action"
+    text = "from copied_envs import Counter\nSIGN = 1\n"
+    text += "class Edited(Counter):\n    def pay(self, action):\n        return SIGN * action"
     (tmp_path / "edited_for_child.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "edited_for_child", raising=False)
