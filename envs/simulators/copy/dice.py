@@ -163,7 +163,8 @@ class Dice:
 
         In the user's process, the borrowed generators are put back afterwards.
         """
-        lent = [] if PROCESS.is_child else list(self._borrowed.values())
+        is_outermost = PATCHES.context is None
+        lent = list(self._borrowed.values()) if is_outermost and not PROCESS.is_child else []
         saved = list(map(get_state, lent))
         was_learning = self._is_learning
         try:

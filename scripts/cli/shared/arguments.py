@@ -90,7 +90,7 @@ def add_simulator_options(parser: Parser) -> None:
     add("--sees", choices=SEES, help="state: let planners know what the env hides (default: shown)")
     add("--resample", metavar="MODULE:NAME", help="a function (env, rng) that draws what is hidden anew")
     add("--tolerance", type=number(0, 1e300), metavar="T", help="for an env that is restored only nearly")
-    add("--simulator", choices=METHODS, help="force a compiled step, or a copy of the env (default: auto)")
+    add("--simulator", choices=METHODS, help="force a compiled step, a copy, or an unguarded copy to debug")
 
 
 def add_advice_options(parser: Parser) -> None:

@@ -169,7 +169,7 @@ def test_one_failing_episode_loses_no_other():
 def returns(**options):
     gym.register("Local-v0", lambda: gym.make("FrozenLake-v1"))
     try:
-        agents = ["stepswarm", "mcts", "q-learning(training_steps=3000)", "random"]
+        agents = ["stepswarm", "mcts", "q-learning(training_steps=3000)", "random", "cem(simulator='copy')"]
         found = compare(["Local-v0", "Pendulum-v1"], agents, budgets=256, episodes=4, max_steps=30, **options)
     finally:
         del gym.registry["Local-v0"]

@@ -147,3 +147,36 @@ def test_anytrading_is_played_without_its_future():
         agent = StepSwarmAgent(env, resample=resample, budget=1024)
         actions.append(run_episode(env, agent, seed=0, max_steps=6).actions)
     assert actions[0] == actions[1]
+
+
+class Slider(gym.Env):
+    """Move to 3."""
+
+    action_space, observation_space = Box(-1, 1, (1,), np.float64), Box(-np.inf, np.inf, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0.0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.place += float(action[0])
+        return np.array([self.place]), -((self.place - 3) ** 2), False, False, {}
+
+
+def place_twin(twin, observation):
+    twin.unwrapped.place = float(observation[0])
+
+
+def slide(places, actions):
+    return places + actions, -((places + actions - 3)[:, 0] ** 2)
+
+
+@pytest.mark.parametrize("way", [{"sync": place_twin}, {"model": slide}])
+def test_a_missing_measurement_is_bridged_or_at_first_named(way):
+    agent = StepSwarmAgent(gym.wrappers.TimeLimit(Slider(), 10), seed=0, **way)
+    missing = np.array([np.nan])
+    with pytest.raises(ValueError, match="missing measurement"):
+        agent.act(missing)
+    moves = [agent.act(each)[0] for each in (np.array([1.5]), missing, missing, np.array([5.0]))]
+    assert np.cumsum(moves[:3]) == pytest.approx([1, 1.5, 1.5], abs=0.15)
+    assert moves[3] < -0.5

@@ -281,3 +281,34 @@ class Views(Counter):
 def test_views_of_one_buffer_stay_joined(make_views):
     """A write through one attribute shows in another that views the same memory."""
     assert_faithful(started(Views(make_views)))
+
+
+class Benchmarked(Counter):
+    """Two generators with one seed give the player and a benchmark the same weather."""
+
+    def __init__(self, make, second_seed):
+        self.own, self.benchmark, self.other = make(1), make(second_seed), make(3)
+
+    def pay(self, action):
+        self.other.random()
+        return 1 - abs(self.own.random() - self.benchmark.random())
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+@pytest.mark.parametrize(("second_seed", "mean"), [(1, 1), (2, 2 / 3)])
+def test_generators_agree_in_the_simulator_just_if_they_do_in_the_env(make, second_seed, mean):
+    plan = StepSwarmAgent(started(Benchmarked(make, second_seed)), seed=0).evaluate([0] * 5, scenarios=200)
+    assert plan.total_reward / 5 == pytest.approx(mean, abs=0.03)
+
+
+class Valve(Counter):
+    def start(self):
+        self.table = np.zeros(10**5)
+
+    def pay(self, action):
+        raise ValueError("valve 3 is read-only")
+
+
+def test_a_steps_own_error_is_reported_whatever_its_text():
+    with pytest.raises(SimulatorError, match=r"failed at step.*valve 3 is read-only.*test_copying\.py, line"):
+        play(Valve(), 1)

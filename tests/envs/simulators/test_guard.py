@@ -188,3 +188,57 @@ def test_a_wrong_registered_simulator_gives_way_to_the_copy_or_else_is_refused(
     env.cable = (each for each in ())
     with pytest.raises(SimulatorError, match=r"foreseen none of 8 real steps.*the state is"):
         run_episode(env, StepSwarmAgent(env, budget=256), seed=0)
+
+
+class Overpaying(EnvSimulator):
+    """Its states are right. From step `first` on, it is wrong about the reward by `error`."""
+
+    name, random = "overpaying", False
+
+    def capture(self, observation=None, info=None):
+        return Root(np.full((1, 1), float(self.env.unwrapped.t)))
+
+    def advance(self, states, actions, lengths, noise):
+        ahead, env = np.arange(len(actions))[:, None], self.env.unwrapped
+        rewards = (actions[..., 0] + env.error * (states[:, 0] + ahead >= env.first)) * (ahead < lengths)
+        return Outcome(states + lengths[:, None], rewards, lengths, np.zeros(len(states), bool), states)
+
+
+class Paid(Toy):
+    def __init__(self, first, error):
+        self.first, self.error = first, error
+
+    def step(self, action):
+        self.t += 1
+        return self.show(), float(action), False, False, {}
+
+
+@pytest.mark.parametrize(("first", "error", "n_trusted"), [(20, 50, 21), (20, 0, 40), (4, 0, 40)])
+def test_a_simulator_whose_states_are_right_and_rewards_wrong_gives_way(first, error, n_trusted):
+    register_simulator(Paid, Overpaying)
+    env, names = Paid(first, error), []
+    agent, (observation, _) = StepSwarmAgent(env, seed=0, budget=256), env.reset(seed=0)
+    for _ in range(40):
+        observation = env.step(agent.act(observation))[0]
+        names.append(agent.last_decision.simulator)
+    assert names.count("overpaying") == n_trusted
+
+
+class Rated(Toy):
+    rate = 1.0
+
+    def pay(self, action):
+        return action * self.rate * self.own_rate
+
+    def start(self):
+        self.own_rate = 1.0
+
+
+@pytest.mark.parametrize("name", ["rate", "own_rate"])
+def test_a_parameter_that_the_user_changes_is_no_wrong_reward(name, monkeypatch, either_way):
+    env = Rated()
+    agent, (observation, _) = StepSwarmAgent(env, seed=0, budget=256), env.reset(seed=0)
+    for step in range(20):
+        observation = env.step(agent.act(observation))[0]
+        monkeypatch.setattr(Rated if name == "rate" else env, name, 3.0 ** (step // 3))
+    assert agent.last_decision.simulator == either_way[-1]

@@ -41,9 +41,10 @@ def test_an_input_that_was_set_is_simulated(active, field, value, tmp_path):
     path.write_text(CART.format(active))
     env = gym.make("InvertedPendulum-v5", xml_file=str(path))
     observation, _ = env.reset(seed=0)
+    agent = StepSwarmAgent(env, seed=0, workers=1)
     getattr(env.unwrapped.data, field)[0] = value
     actions = [np.ones(1, np.float32)] * 2
-    predicted = StepSwarmAgent(env, seed=0, workers=1).evaluate(actions, observation).observations[-1]
+    predicted = agent.evaluate(actions, observation).observations[-1]
     assert predicted == pytest.approx([env.step(action)[0] for action in actions][-1], abs=1e-9)
 
 

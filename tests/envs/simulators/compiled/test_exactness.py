@@ -8,6 +8,7 @@ from expressions import Declined, Expression
 from generated_envs import compiled, generate
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError
+from stepswarm.envs.simulators.compiled.tracing.inputs import Reader
 from support import simulate
 
 DATA = """
@@ -112,3 +113,20 @@ def test_argsort_fails_only_where_a_tie_is_read(tmp_path):
     assert expression.compiled({"xs": np.array([2.0, 1.0, 2.0])}) == 1
     with pytest.raises(Declined, match="kind='stable'"):
         expression.compiled({"xs": np.array([1.0, 1.0, 2.0])})
+
+
+SIZES_READ = []  # Each process has its own.
+
+
+def test_a_large_table_is_not_read_again_for_each_checked_step(tmp_path, monkeypatch):
+    read = Reader.read
+    monkeypatch.setattr(
+        Reader, "read", lambda self, stack: (SIZES_READ.append(self.size), read(self, stack))[1]
+    )
+    env = generate(tmp_path, "r = self.table[a] + self.t", "self.table = np.arange(10.0**5)")
+    agent = StepSwarmAgent(env, seed=0, simulator="compiled")
+    agent.act(*env.reset(seed=0))
+    in_child = agent._simulator.remote.resume(lambda host: SIZES_READ)
+    assert len(in_child) > 100
+    assert sum(size >= 10**5 for size in in_child) <= 2
+    assert sum(size >= 10**5 for size in SIZES_READ) <= 6
