@@ -4,7 +4,7 @@ import ast
 import dis
 import functools
 import types
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from stepswarm.envs.inspection.rendering import nodes_unless_rendering
 from stepswarm.envs.inspection.scopes import body_of, local_uses
@@ -22,6 +22,7 @@ class Mentions(NamedTuple):
         globals, imports: Names and modules, in a fixed order.
         modified: What it is seen to change in place, and the captured variables that it assigns.
         read: What it may load for any purpose but to add to it.
+        consulted: What it may load for any purpose but to call a method and drop the result.
     """
 
     names: frozenset[str]
@@ -30,6 +31,7 @@ class Mentions(NamedTuple):
     imports: tuple[str, ...]
     modified: frozenset[str]
     read: frozenset[str]
+    consulted: frozenset[str]
 
 
 def mentions_of(function: types.FunctionType, *, renders: bool = True) -> Mentions:
@@ -68,6 +70,12 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
         for node in nodes
         if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
     }
+    told = {
+        _receiver(node.value.func)
+        for node in nodes
+        if isinstance(node, ast.Expr) and _is_method_call(node.value)
+    }
+    consulted = set[str]()
     names, assigned, modified, read = set[str](), set[str](), set[str](), set[str]()
     global_names, imports = list[str](), list[str]()
     for node in nodes:
@@ -84,6 +92,8 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
                 modified.update(spellings)
             if (is_loaded and node not in added_to) or node in augmented:
                 read.update(spellings)
+            if node not in told:
+                consulted.update(spellings)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             names.add(node.value)
         elif isinstance(node, ast.Import):
@@ -92,6 +102,7 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
             imports += [node.module] if node.module else []
             names.update(alias.name for alias in node.names)
             read.update(alias.name for alias in node.names)
+            consulted.update(alias.name for alias in node.names)
     return Mentions(
         names=frozenset(names.union(imports)),
         assigned=frozenset(assigned),
@@ -99,6 +110,7 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
         imports=tuple(dict.fromkeys(imports)),
         modified=frozenset(modified),
         read=frozenset(read),
+        consulted=frozenset(consulted),
     )
 
 
@@ -107,6 +119,15 @@ def _as_compiled(name: str, known: set[str]) -> list[str]:
     if name.startswith("__") and not name.endswith("__"):
         return sorted(each for each in known if each.endswith(name))
     return [name] if name in known else []
+
+
+def _is_method_call(node: ast.expr) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+
+
+def _receiver(node: ast.expr) -> ast.expr:
+    """The `bar` of `bar.update`."""
+    return node.value if isinstance(node, ast.Attribute) else node
 
 
 def _container(node: ast.expr) -> ast.expr:
@@ -133,4 +154,5 @@ def _without_source(code: types.CodeType) -> Mentions:
         imports=operands("IMPORT_NAME"),
         modified=frozenset(operands("STORE_DEREF")).intersection(code.co_freevars),
         read=names.union(code.co_freevars),
+        consulted=names.union(code.co_freevars),
     )

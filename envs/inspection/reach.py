@@ -88,7 +88,7 @@ class Reach:
         thorough: bool = False,
     ) -> None:
         self.names, self.assigned = set(entries), set[str]()
-        self.modified, self.read = set[str](), set[str]()
+        self.modified, self.read, self._consulted = set[str](), set[str](), set[str]()
         self.bindings: list[Binding] = []
         self.defaults: list[tuple[str, Any]] = []
         self.functions: list[types.FunctionType] = []
@@ -124,6 +124,13 @@ class Reach:
     def reads(self, name: str) -> bool:
         """Whether the code may read an attribute of this name."""
         return self._is_dynamic or name in self.names
+
+    def only_tells(self, name: str) -> bool:
+        """Whether the code only calls methods of what has this name, for no result, as of a progress bar."""
+        return not self._is_dynamic and name in self.names and name not in self._consulted
+
+    def has_met(self, value: Any) -> bool:
+        return id(value) in self._seen
 
     def follows(self, module: str | None) -> bool:
         package = package_of(module)
@@ -227,6 +234,7 @@ class Reach:
         self.assigned |= mentions.assigned
         self.modified |= mentions.modified
         self.read |= mentions.read
+        self._consulted |= mentions.consulted
         if not mentions.names.isdisjoint(("getattr", "vars", "__dict__")):
             self._is_dynamic |= is_users(function.__globals__.get("__name__"))
         for name in mentions.globals:

@@ -13,7 +13,6 @@ from stepswarm.envs.simulators.base import (
     EnvSimulator,
     Info,
     Options,
-    Resample,
     SimulatorError,
     StaleRoot,
 )
@@ -46,7 +45,7 @@ class CopySimulator(EnvSimulator):
         self.random = False
         self.stepper = Stepper(env, engine, self.codec)
         self._keys = Keys(self.stepper, first_key)
-        self._secrets = Secrets(self.stepper, self.options)
+        self.secrets = Secrets(self.stepper, self.options)
         self._keyed = engine.repeats and bool(self.codec.whole.all())
         self._is_surveyed = self._has_worlds = False
         self._concealed: dict[str, str] = {}
@@ -59,13 +58,13 @@ class CopySimulator(EnvSimulator):
         super().configure(options)
         if options.observes:
             self.stepper.engine.whole = self.stepper.engine.shows_observation = True
-        self._secrets = Secrets(self.stepper, options)
+        self.secrets = Secrets(self.stepper, options)
         self.stepper.recipe.conceals = options.sees != "state"
 
     @property
     def hidden(self) -> dict[str, str]:
         owner = type(self.env.unwrapped).__name__
-        return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self._secrets.notes
+        return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self.secrets.notes
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         stepper, keys, before = self.stepper, self._keys, self._steps
@@ -82,7 +81,7 @@ class CopySimulator(EnvSimulator):
         elif keys.clocks:
             with stepper.sandbox(0.0):
                 keys.audit(budget)
-        self._secrets.follow(observation)
+        self.secrets.follow(observation)
         self._verified, self.random = True, bool(stepper.dice.used) or self._has_worlds
         return self._steps - before
 
@@ -110,14 +109,14 @@ class CopySimulator(EnvSimulator):
         self._observed = _find_observation(transitions)
         if not self._is_surveyed:
             states = (values for transition in transitions for values in transition.after.attributes)
-            self._secrets.survey(
+            self.secrets.survey(
                 any(
                     isinstance(value, (int, np.integer)) and value > LARGE
                     for values in states
                     for value in values.values()
                 )
             )
-            places = self._secrets.places
+            places = self.secrets.places
             self._is_surveyed = True
             self._keyed = self._keyed and places is not None
             self._keys.ignored = places or set()
@@ -127,7 +126,7 @@ class CopySimulator(EnvSimulator):
 
     @property
     def _steps(self) -> int:
-        return self.stepper.steps + self._secrets.steps
+        return self.stepper.steps + self.secrets.steps
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env, whole=self.stepper.engine.whole)
@@ -135,11 +134,11 @@ class CopySimulator(EnvSimulator):
         keys = self._keys
         if not self._verified:
             self.verify(self.default_budget // 4, observation, info)
-        self._secrets.follow(observation)
+        self.secrets.follow(observation)
         root = until_fresh(stepper.replicate).root
         if stepper.has_new_surroundings():
             keys.forget()
-        root.worlds, self._concealed = self._secrets.worlds(root), root.replica.concealed
+        root.worlds, self._concealed = self.secrets.worlds(root), root.replica.concealed
         self._has_worlds = root.worlds is not None
         self.random = bool(stepper.dice.used) or self._has_worlds
         root.view = self._view(
@@ -247,10 +246,7 @@ class CopySimulator(EnvSimulator):
 
     def advised(self, action: Any) -> None:
         self.stepper.engine.advised(action)
-        self._secrets.advised(action)
-
-    def use_resample(self, resample: Resample | None) -> None:
-        self._secrets.use_resample(resample)
+        self.secrets.advised(action)
 
     def use_workers(self, count: int) -> None:
         self._n_workers = count

@@ -1,10 +1,11 @@
 """The general simulator, in the user's process. The copy that it steps is in a child: see `hosted.py`."""
 
+import copy
 import dataclasses
 import threading
 import weakref
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, Sim
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.workers import can_fork
+from stepswarm.envs.simulators.hidden.secrets import Memory
 from stepswarm.envs.simulators.isolation.remote import Record, Remote
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
@@ -45,6 +47,20 @@ class RootHandle(Handle):
     record: Record | None
     observation: Any
     info: Info | None
+
+
+class Shown(NamedTuple):
+    """What the child of one `generation` knew of an env's secrets, in the state of `record`.
+
+    Attributes:
+        advised: The action that the agent has returned since, if any.
+    """
+
+    memory: Memory
+    generation: int
+    record: Record
+    observation: Any
+    advised: list[Any]
 
 
 class Handles:
@@ -84,7 +100,7 @@ class GeneralSimulator(EnvSimulator):
     """
 
     engine_class: type[Engine] = Engine
-    transient: tuple[str, ...] = ("_engine", "_handles")
+    transient: tuple[str, ...] = ("_engine", "_handles", "_shown")
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -95,6 +111,7 @@ class GeneralSimulator(EnvSimulator):
         self._handles = Handles()
         self._hidden: dict[str, str] = {}
         self._advised: list[Any] = []
+        self._shown: Shown | None = None
         self._n_workers = 1
         self._is_frozen = False
 
@@ -125,22 +142,29 @@ class GeneralSimulator(EnvSimulator):
             self._handles.released(),
         )
 
-    def _call(self, function: Any, *arguments: Any, record: Record | None = None) -> Any:
+    def _call(self, function: Any, number: int, observation: Any, info: Info | None) -> Any:
         """A call that reads the env, and returns the simulator's facts with its result."""
-        if record is None:
-            read_stack(self.env).require_reset(self._engine.is_reset(self.env.unwrapped))
-        facts, result = self.remote.call(function, self.setup(), *arguments, record=record)
-        self.random, self.state_bytes, self._hidden = facts
+        read_stack(self.env).require_reset(self._engine.is_reset(self.env.unwrapped))
+        remote, shown, arguments = self.remote, self._shown, (number, observation, masks_in(info))
+        facts, result = remote.call(function, self.setup(), *arguments)
+        if shown is not None and shown.generation != remote.generation:
+            # A new child has not seen the episode. It starts from the last state that an earlier one knew.
+            remote.call(hosted.recall, shown.memory, shown.observation, shown.advised, record=shown.record)
+            facts, again = remote.call(function, self.setup(), *arguments)
+            result = result + again if isinstance(again, int) else again
+        self.random, self.state_bytes, self._hidden, memory = facts
+        if memory is not None and remote.record is not None:
+            self._shown = Shown(memory, remote.generation, remote.record, copy.deepcopy(observation), [])
         return result
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
-        steps: int = self._call(hosted.verify, budget, observation, masks_in(info))
+        steps: int = self._call(hosted.verify, budget, observation, info)
         self._verified |= read_stack(self.env).steps_left != 0
         return steps
 
     def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
         """Repeat the check of the copy, from the env's present state. Returns the steps simulated."""
-        steps: int = self._call(hosted.verify_again, budget, observation, masks_in(info))
+        steps: int = self._call(hosted.verify_again, budget, observation, info)
         return steps
 
     def standing_still(self) -> AbstractContextManager[None]:
@@ -217,12 +241,15 @@ class GeneralSimulator(EnvSimulator):
         if root.record is None or (self.remote.is_running and root.generation == self.remote.generation):
             return
         self.remote, self._handles, self._advised = self.remote.twin(), Handles(), []
-        self._call(hosted.capture, root.number, root.observation, root.info, record=root.record)
+        arguments = root.number, root.observation, root.info
+        self.remote.call(hosted.capture, self.setup(), *arguments, record=root.record)
         self._is_frozen = False
 
     def advised(self, action: Any) -> None:
         # A compiled step with no secrets never asks its copy, so the list must not grow.
         self._advised = [*self._advised[-1:], action]
+        if self._shown is not None:
+            self._shown.advised[:] = [action]
         self.remote.note_decision()
 
     def use_workers(self, count: int) -> None:

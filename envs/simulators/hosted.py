@@ -9,6 +9,7 @@ import numpy as np
 from stepswarm.envs.simulators.base import Info, Options, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy_simulator import CopySimulator
+from stepswarm.envs.simulators.hidden.secrets import Memory
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.planner import Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
@@ -37,11 +38,12 @@ class Setup(NamedTuple):
 
 
 class Facts(NamedTuple):
-    """What the child's simulator has found out so far. They are its attributes of the same names."""
+    """What the child's simulator has found out so far."""
 
     random: bool
     state_bytes: int
     hidden: dict[str, str]
+    memory: Memory | None
 
 
 def simulator_in(host: Host, setup: Setup) -> CopySimulator:
@@ -52,7 +54,7 @@ def simulator_in(host: Host, setup: Setup) -> CopySimulator:
         host.objects |= {"simulator": made, "states": {}}
     simulator: CopySimulator = host.objects["simulator"]
     simulator.codec.constraints = setup.constraints
-    simulator.use_resample(setup.options.resample)
+    simulator.secrets.use_resample(setup.options.resample)
     simulator.use_workers(setup.n_workers)
     for action in setup.advised:
         simulator.advised(action)
@@ -74,7 +76,7 @@ def states_in(host: Host, numbers: list[int]) -> States:
 
 
 def _facts(simulator: CopySimulator) -> Facts:
-    return Facts(simulator.random, simulator.state_bytes, simulator.hidden)
+    return Facts(simulator.random, simulator.state_bytes, simulator.hidden, simulator.secrets.memory)
 
 
 def verify(host: Host, setup: Setup, budget: int, observation: Any, info: Info | None) -> tuple[Facts, int]:
@@ -89,6 +91,14 @@ def verify_again(
     simulator = simulator_in(host, setup)
     steps = simulator.verify_again(budget, observation, info)
     return _facts(simulator), steps
+
+
+def recall(host: Host, memory: Memory, observation: Any, advised: list[Any]) -> None:
+    """Take up the secrets where an earlier child left them, at the state that the mirror is in."""
+    simulator: CopySimulator = host.objects["simulator"]
+    simulator.secrets.recall(memory, observation)
+    for action in advised:
+        simulator.advised(action)
 
 
 def capture(host: Host, setup: Setup, number: int, observation: Any, info: Info | None) -> tuple[Facts, Root]:

@@ -95,4 +95,4 @@ class ModelBasedAgent(BaselineAgent):
 def _advise(stages: Integers, offset: int, times: Integers, keys: Any) -> tuple[Floats, Flags]:
     """The actions of `stages` (times, states), for states whose keys count from `offset`."""
     actions = stages[times.clip(0, len(stages) - 1), keys - offset, None]
-    return actions * 1.0, np.ones(len(times), np.bool_)
+    return actions.astype(np.float64), np.ones(len(times), np.bool_)

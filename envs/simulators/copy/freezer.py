@@ -21,7 +21,7 @@ from gymnasium.utils import EzPickle
 from stepswarm.envs.inspection.reach import ATOMS, attributes_of, module_of, package_of, set_attribute
 from stepswarm.envs.simulators.copy.buffers import Buffers, Constants
 from stepswarm.envs.simulators.copy.dice import Dice, is_generator
-from stepswarm.envs.simulators.copy.outputs import Sink, is_output
+from stepswarm.envs.simulators.copy.outputs import Silent, Sink, Undrawn, is_output
 from stepswarm.envs.tabular.mdp import MDP
 
 # Code and the like: it holds none of an episode's state, and often cannot be pickled.
@@ -100,7 +100,7 @@ class Freezer:
             return self.pin(value, Sink(), id(value))
         # A bare object can only be a sentinel.
         if (
-            kind is object
+            kind in (object, Silent)
             or isinstance(value, SHARED)
             or (kind is types.FunctionType and not self.copies(value))
         ):
@@ -162,7 +162,9 @@ class Freezer:
 def is_dropped(value: Any) -> bool:
     """Whether a copy holds None in place of `value`."""
     package = package_of(module_of(value))
-    return package == "matplotlib" or type(value).__name__ in DROPPED.get(package, ())
+    return (
+        type(value) is Undrawn or package == "matplotlib" or type(value).__name__ in DROPPED.get(package, ())
+    )
 
 
 def holds_state(function: types.FunctionType) -> bool:

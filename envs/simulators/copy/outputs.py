@@ -1,4 +1,4 @@
-"""Files that an env holds open for writing. A copy gets a sink in their place."""
+"""What an env only reports to: files that are open for writing, progress bars and pictures."""
 
 import csv
 import io
@@ -34,5 +34,27 @@ class Sink(io.RawIOBase):
     def close(self) -> None:
         return
 
+    def seek(self, *position: int) -> int:
+        return 0
+
+    def readlines(self, hint: int | None = -1) -> list[bytes]:
+        return []
+
     def tell(self) -> int:
         return 0
+
+
+class Silent:
+    """Stands in for a progress bar. Any use of it does nothing."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self
+
+
+class Undrawn(Silent):
+    """Stands in for a figure, a surface or a font. A copy of an env holds None in its place."""

@@ -28,6 +28,10 @@ Job = tuple[Snapshot, list[Any], list[float]]  # A state, and actions to take fr
 Result = TypeVar("Result")
 CLOSURE = "what a function of the env has captured"
 REPEATS = 16  # Of a step that writes outside the env, to see whether it also reads what it wrote.
+NO_WRITES = (
+    " A simulated step may not write files or reach other programs. If this one has to, move that call into "
+    "the loop that plays the episode, or plan on an env without it, by sync= or model=."
+)
 # What NumPy, a memory view and Numba raise at a write to a read-only array, among other things.
 LOCKED_ERRORS = (ValueError, BufferError, NumbaError)
 
@@ -252,15 +256,13 @@ class Stepper:
         return "".join(f", in {each.filename}, line {each.lineno}: {each.line}".rstrip(": ") for each in last)
 
     def _advice(self, error: Exception) -> str:
+        if isinstance(error, PermissionError) and error.filename:
+            return f" It was refused the file {error.filename}.{NO_WRITES}"
         # A library reports the kernel's refusal as an error of the system's, or of its own.
         if PROCESS.is_child and (
             isinstance(error, (OSError, RuntimeError)) or type(error).__module__ != "builtins"
         ):
-            return (
-                " A simulated step may not write files or reach other programs. If this one has to, move "
-                "that call into the loop that plays the episode, or plan on an env without it, by sync= or "
-                "model=."
-            )
+            return NO_WRITES
         if isinstance(error, AttributeError):
             return " Check that env.reset() has been called."
         if self.codec.n_choices and not self.masked:

@@ -25,6 +25,7 @@ from stepswarm.envs.inspection.reach import (
 )
 from stepswarm.envs.simulators.copy.dice import is_generator
 from stepswarm.envs.simulators.copy.freezer import SHARED
+from stepswarm.envs.simulators.copy.outputs import is_output
 from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS
 from stepswarm.envs.simulators.hidden.codes import stable_hash
 from stepswarm.planner.support.arrays import Flags, Floats
@@ -71,7 +72,9 @@ def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Pat
     """Every field under `roots` that the code in `reach` may read, except inside the `skipped` objects."""
 
     def walk(path: Path, value: Any, seen: set[int]) -> Iterator[Path]:
-        if len(path) > 1 and (isinstance(value, NO_DATA) or is_generator(value) or value is MISSING):
+        if len(path) > 1 and (
+            isinstance(value, NO_DATA) or is_generator(value) or is_output(value) or value is MISSING
+        ):
             return
         if (parts := _parts(value)) is None:
             yield path

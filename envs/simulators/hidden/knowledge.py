@@ -61,6 +61,11 @@ class Knowledge:
         self.problem: str | None = None
         self._last, self._stride = np.zeros(0, dtype=np.int64), 0
 
+    def progress(self) -> dict[str, Any]:
+        """The attributes that the episode has changed, apart from the real entries."""
+        names = ("known", "used", "problem", "_last", "_stride", *["start"] * (self.secret.law is Law.PHASE))
+        return {name: getattr(self, name) for name in names}
+
     def move_to(self, table: Table, rewritten: Flags | None = None) -> None:
         """Follow the field to a later state. Entries that a step has `rewritten` are state, and so known."""
         length, secret = len(table.codes), self.secret

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.envs.inspection.conventions import read_mask, read_reset
-from stepswarm.envs.inspection.reach import MISSING
+from stepswarm.envs.inspection.reach import MISSING, Binding, Reach, module_of
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.copy.process import PROCESS
 from stepswarm.envs.simulators.copy.replica import Snapshot
@@ -81,7 +81,8 @@ class Probe:
     def refresh(self, *, needs_reset: bool = True) -> None:
         self.replica = self.stepper.replicate(needs_reset=needs_reset)
         self._positions = positions_of(self.stepper.env, whole=True)
-        outside = self.stepper.recipe.reach.bindings
+        reach = self.stepper.recipe.reach
+        outside = [each for each in reach.bindings if not _is_output(each, reach)]
         self._outside = {
             str(each): each for each in outside if each.get() is not MISSING and _is_data(each.get())
         }
@@ -226,6 +227,11 @@ class Probe:
                 break
             start = after
         return steps
+
+
+def _is_output(binding: Binding, reach: Reach) -> bool:
+    """Whether `binding` holds a library's object that steps only report to."""
+    return reach.only_tells(binding.name) and not reach.follows(module_of(binding.get()))
 
 
 def _is_data(value: Any) -> bool:

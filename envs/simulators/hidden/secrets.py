@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,18 @@ REMEDIES = (
     "Give resample=, a function (env, rng) that rewrites it in a private copy of the env, or grant the "
     'planner the whole state with sees="state" (--resample module:function, or --sees state).'
 )
+
+
+class Memory(NamedTuple):
+    """What an episode has shown, in a form that outlasts the child process.
+
+    Attributes:
+        progress: By the name of a secret, its `Knowledge.progress`.
+        pinned: By site, the draws of `reset` that were shown.
+    """
+
+    progress: dict[str, dict[str, Any]]
+    pinned: dict[Any, Any]
 
 
 class Secrets:
@@ -127,6 +139,21 @@ class Secrets:
             self._refuse(
                 {each.secret.name: f"{DRAWN}, and {each.problem}" for each in self._episode if each.problem}
             )
+
+    @property
+    def memory(self) -> Memory | None:
+        progress = {each.secret.name: each.progress() for each in self._episode}
+        return Memory(progress, self._pinned) if progress else None
+
+    def recall(self, memory: Memory, observation: Any) -> None:
+        """Begin to follow the env at its present state, of which an earlier child process had `memory`."""
+        self._episode, self._action = [], []
+        self.follow(observation)
+        self._pinned = memory.pinned
+        for each in self._episode:
+            progress = memory.progress.get(each.secret.name)
+            if progress is not None and progress["known"].shape == each.known.shape:
+                vars(each).update(progress)
 
     def _follow(self, observation: Any) -> None:
         probe, elapsed, secrets = self._probe, read_stack(self._main.env).elapsed, self.findings.secrets

@@ -9,6 +9,7 @@ import errno
 import mmap
 import os
 import platform
+import socket
 import stat
 import struct
 import sys
@@ -114,11 +115,14 @@ def _make_private(start: int, size: int) -> None:
 
 
 def _reopened(descriptor: int) -> int | None:
-    """One that reads what `descriptor` would, from a position of its own; or None if that is no file."""
+    """A private stand-in for `descriptor`, which reads a file from the same position; or None."""
     import fcntl
 
     status, path = os.fstat(descriptor), f"/proc/self/fd/{descriptor}"
     access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+    if stat.S_ISSOCK(status.st_mode):
+        # A library that polls its socket would find the null device ready for ever.
+        return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).detach()
     if not stat.S_ISREG(status.st_mode):
         is_source = stat.S_ISDIR(status.st_mode) or os.readlink(path).endswith("random")
         return os.open(path, os.O_RDONLY) if is_source else None

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from stepswarm.envs.inspection.conventions import SimulatorError
 from stepswarm.envs.inspection.reach import Binding, package_of
@@ -60,7 +61,7 @@ class Files:
             if len(self._dropped) >= MOST_DROPPED:
                 self._dropped.clear()
             self._dropped.add(name)
-        elif name in self._dropped:
+        elif name in self._dropped and not _is_importing():
             raise SimulatorError(
                 f"the env reads back {name}, which a simulated step may not write. Keep that state in an "
                 "attribute, or use the tempfile module."
@@ -71,6 +72,14 @@ class Files:
 def scratch_folder(rights: Rights, pid: int) -> Path:
     """Where the child `pid` keeps its temporary files. It is made when the first is needed."""
     return Path(rights.folder, "scratch", f"{socket.gethostname()}-{pid}")
+
+
+def _remove_abandoned(rights: Rights) -> None:
+    """A parent that is killed cannot remove its child's folder."""
+    for folder in scratch_folder(rights, 0).parent.glob("*-*"):
+        pid = folder.name.rpartition("-")[2]
+        if pid.isdigit() and folder == scratch_folder(rights, int(pid)) and not psutil.pid_exists(int(pid)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def silence(rights: Rights) -> None:
@@ -130,7 +139,9 @@ def _make_temporary(files: Files, original: Any, *arguments: Any, **keywords: An
     call = inspect.signature(original).bind(*arguments, **keywords)
     folder = scratch_folder(files.rights, os.getpgrp() if hasattr(os, "getpgrp") else os.getpid())
     if not Path(os.fsdecode(call.arguments.get("dir") or "")).is_relative_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+        if not folder.exists():
+            _remove_abandoned(files.rights)
+            folder.mkdir(parents=True, exist_ok=True)
         call.arguments["dir"] = str(folder)
     return original(*call.args, **call.kwargs)
 

@@ -4,11 +4,12 @@ An update sends the attributes of the env and its wrappers. It also sends whatev
 globals, class attributes, functions and objects that their code can reach. All of it is only read here.
 """
 
+import enum
+import functools
 import linecache
-import os
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,11 +36,20 @@ from stepswarm.envs.simulators.copy.outside import Outside
 from stepswarm.envs.simulators.copy.recipe import MIRRORED, REMEDY, Mirrored
 from stepswarm.envs.simulators.isolation import files
 from stepswarm.envs.simulators.isolation.host import Host
-from stepswarm.envs.simulators.isolation.transport import LABELLED, Namespace, Rules, Unavailable, digest
+from stepswarm.envs.simulators.isolation.settings import read_settings
+from stepswarm.envs.simulators.isolation.transport import (
+    LABELLED,
+    Namespace,
+    Packer,
+    Rules,
+    Unavailable,
+    digest,
+)
 
-# The kinds of entry: a name in a class or a module, a function, an object, the text of a notebook's cell, and
-# the process's own settings.
-NAME, FUNCTION, OBJECT, SOURCE, SETTINGS = range(5)
+# The kinds of entry: a name in a class or a module, one for a list that is never read, a function, an
+# object, the text of a notebook's cell, the process's own settings, and a name that an import may have set.
+NAME, LOG, FUNCTION, OBJECT, SOURCE, SETTINGS, IMPORTED = range(7)
+CACHED = type(functools.cache(abs))
 
 
 class Entry(NamedTuple):
@@ -54,6 +64,24 @@ class Entry(NamedTuple):
     def key(self) -> tuple[int, int, str]:
         return self.kind, id(self.target.names if type(self.target) is Namespace else self.target), self.name
 
+    def data(self) -> list[Any]:
+        """The objects in it that are neither code nor plain containers."""
+        found, waiting, seen = [], [self.value], set[int]()
+        while waiting:
+            value = waiting.pop()
+            if (
+                type(value) in ATOMS
+                or isinstance(value, (*LABELLED, types.FunctionType))
+                or id(value) in seen
+            ):
+                continue
+            seen.add(id(value))
+            if type(value) in (dict, list, tuple, set):
+                waiting += value.values() if type(value) is dict else value
+            else:
+                found.append(value)
+        return found
+
 
 class Version(NamedTuple):
     """An entry as it was at one time.
@@ -62,12 +90,14 @@ class Version(NamedTuple):
         mark: Equal for equal values.
         met: By label, the objects in it that have one.
         unpicklable: Those among them that cannot be pickled, so that their changes cannot be seen.
+        closures: The functions in it that have no label.
     """
 
     entry: Entry
     mark: Any
     met: dict[Any, Any]
     unpicklable: Sequence[Any] = ()
+    closures: Sequence[types.FunctionType] = ()
 
 
 @dataclass
@@ -106,6 +136,26 @@ class Survey:
         modules |= {each.__name__ for each in objects if isinstance(each, types.ModuleType)}
         return set(map(package_of, modules)) | self.reach.names
 
+    def unreached(self, objects: Iterable[Any], closures: Iterable[types.FunctionType]) -> dict[int, Any]:
+        """By the id of a class or of code, the user's code among these that `reach` has missed.
+
+        It does not look inside a library's objects, nor far into a long list.
+        """
+        reach, found = self.reach, {}
+        for each in objects:
+            if _is_users_code(each) and not reach.has_met(each):
+                found[id(each if isinstance(each, type) else each.__code__)] = each
+        for each in closures:
+            if not reach.has_met(each) and is_users(each.__globals__.get("__name__")):
+                # Only its code and its globals matter. Its state is sent with it.
+                cells = tuple(types.CellType() for _ in each.__code__.co_freevars)
+                found[id(each.__code__)] = types.FunctionType(each.__code__, each.__globals__, closure=cells)
+        return found
+
+    def caches(self) -> list[Any]:
+        """The user's functions under `functools.lru_cache`."""
+        return [each for each in self.reach.objects if type(each) is CACHED and is_users(each.__module__)]
+
     def env_call(self) -> tuple[Any, ...]:
         # Which code is reached depends on the names that it mentions, and on the classes and functions met.
         kinds = (
@@ -115,23 +165,20 @@ class Survey:
         return set_env, (self.layers, self.contents, self.hook_state, outline, self.last)
 
 
-def survey(env: Env, engine: Engine, others: list[Any]) -> Survey:
-    """`others` are further functions of the user's that the child will call."""
+def survey(env: Env, engine: Engine, others: list[Any], refused: dict[int, tuple[Any, str]]) -> Survey:
+    """`others` are further functions and classes of the user's that the child may call."""
     stack = read_stack(env, whole=True)
     is_hooked = isinstance(engine, HookedEngine)
     # The child builds a second env for the handles that the hooks cover.
     entries = (*STEPPING, "reset", "__init__") if is_hooked else (*STEPPING, "reset")
     reach = Reach(stack.simulated, entries, others, thorough=True)
     layers = set(map(id, stack.layers))
-    objects = [each for each in Outside(reach).instances if id(each) not in layers]
+    objects = [each for each in Outside(reach).instances if id(each) not in layers] + _members_of_enums(reach)
     export = engine.export(env.unwrapped)
-    rules = Rules(layers | set(map(id, [*objects, *reach.functions])), layers, export.rebuilt, export.regions)
+    kept = layers | set(map(id, [*objects, *reach.functions]))
+    rules = Rules(kept, layers, refused, export.rebuilt, export.regions)
     versions = {entry.key: _version(entry, rules) for entry in _entries(reach, objects)}
-    unseen = [
-        each.entry
-        for each in versions.values()
-        if any(map(_may_change, each.unpicklable)) and _is_users(each.entry)
-    ]
+    unseen = [each.entry for each in versions.values() if _may_change_unseen(each, reach, rules)]
     return Survey(
         stack.layers,
         _contents(stack.layers, stack.simulated, export),
@@ -142,6 +189,23 @@ def survey(env: Env, engine: Engine, others: list[Any]) -> Survey:
         reach,
         needs_fork=bool(unseen) and _are_stepped(unseen, stack.simulated),
     )
+
+
+def _is_users_code(value: Any) -> bool:
+    if not (isinstance(value, (type, types.FunctionType)) and is_users(value.__module__)):
+        return False
+    # A compiled class may name a module that does not exist.
+    classes = value.__mro__ if isinstance(value, type) else ()
+    members = (member for base in classes for member in vars(base).values())
+    return not classes or any(isinstance(member, (types.FunctionType, property)) for member in members)
+
+
+def _members_of_enums(reach: Reach) -> list[Any]:
+    """Those of the user's. A class that is sent by value loses their attributes."""
+    kinds: list[Any] = [
+        each for each in reach.objects if isinstance(each, enum.EnumType) and is_users(each.__module__)
+    ]
+    return [member for kind in kinds for member in kind.__members__.values()]
 
 
 def digest_of(env: Env) -> bytes:
@@ -171,10 +235,19 @@ def _hook_state(layers: list[Any]) -> Any:
 
 
 def _entries(reach: Reach, objects: list[Any]) -> list[Entry]:
-    entries = [Entry(SETTINGS, None, "", _settings())]
+    entries = [Entry(SETTINGS, None, "", read_settings())]
     for binding in reach.bindings:
         owner, name = binding
-        if type(owner) is not types.CellType:
+        # A log that is only appended to may be long, and differs at each decision.
+        is_log = (
+            type(owner) is not types.CellType
+            and type(binding.get()) is list
+            and name in reach.modified
+            and reach.only_tells(name)
+        )
+        if is_log and name not in reach.read:
+            entries.append(Entry(LOG, Namespace(owner) if type(owner) is dict else owner, name, None))
+        elif type(owner) is not types.CellType:
             entries.append(
                 Entry(NAME, Namespace(owner) if type(owner) is dict else owner, name, binding.get())
             )
@@ -191,17 +264,6 @@ def _entries(reach: Reach, objects: list[Any]) -> list[Entry]:
     return entries + [Entry(OBJECT, each, "", dict(attributes_of(each))) for each in objects]
 
 
-def _settings() -> tuple[str | None, dict[str, str], list[str]]:
-    """The working folder, the environment variables and the path of modules."""
-    folder, variables = None, dict(os.environ)
-    with suppress(FileNotFoundError):
-        folder = os.getcwd()
-    if "jax" in sys.modules:
-        variables["JAX_ENABLE_X64"] = str(int(sys.modules["jax"].config.jax_enable_x64))
-        variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The user's process holds most of a GPU.
-    return folder, variables, list(sys.path)
-
-
 def _version(entry: Entry, rules: Rules) -> Version:
     value, target = entry.value, entry.target
     met = {entry.key[1]: target.names if type(target) is Namespace else target}
@@ -211,14 +273,39 @@ def _version(entry: Entry, rules: Rules) -> Version:
         return Version(entry, id(value), met | {id(value): value})
     try:
         mark, packer = digest(value, rules)
+        if _refuse_live_objects(entry, packer, rules):
+            mark, packer = digest(value, rules)
     except Exception:  # Pickling may fail in any way.
         return Version(entry, id(value), met | {id(value): value}, [value])
-    return Version(entry, mark, met | packer.met, packer.unpicklable)
+    return Version(entry, mark, met | packer.met, packer.unpicklable, packer.closures)
+
+
+def _refuse_live_objects(entry: Entry, packer: Packer, rules: Rules) -> bool:
+    """Take a library's object that is tied to something live, as a widget is, for one that cannot be pickled.
+
+    Its pickle may draw in much of the user's program. Returns whether there were any new ones.
+    """
+    n_before = len(rules.refused)
+    if any(_may_change(each) and id(each) not in rules.refused for each in packer.unpicklable):
+        for part in entry.data():
+            if is_users(module_of(part)) or id(part) in rules.kept or isinstance(part, gym.Env):
+                continue
+            if live := list(filter(_may_change, digest(part, rules)[1].unpicklable)):
+                rules.refused[id(part)] = part, f"a {type(live[0]).__name__} cannot be pickled"
+    return len(rules.refused) > n_before
+
+
+def _may_change_unseen(version: Version, reach: Reach, rules: Rules) -> bool:
+    entry = version.entry
+    if not any(_may_change(each) or id(each) in rules.refused for each in version.unpicklable):
+        return False
+    return _is_users(entry) and not (entry.kind == NAME and reach.only_tells(entry.name))
 
 
 def _may_change(value: Any) -> bool:
     """False for an object that cannot be pickled, but holds no data: a function, or part of a thread."""
-    return not (callable(value) or module_of(value) in ("_thread", "weakref"))
+    is_function = callable(value) and hasattr(value, "__name__")
+    return not (is_function or module_of(value) in ("_thread", "weakref"))
 
 
 def _is_users(entry: Entry) -> bool:
@@ -234,19 +321,23 @@ def _are_stepped(entries: list[Entry], layers: list[Any]) -> bool:
     return any(id(each.value if each.kind == NAME else each.target) in reached for each in entries)
 
 
-def is_left_to_import(version: Version) -> bool:
-    """Whether a spawned child does better with what it imports: a library's code, or a connection."""
-    kind, target, _, value = version.entry
+def for_spawned_child(version: Version) -> Entry | None:
+    """The entry to send. Such a child does better with its own import of a library's code or handle."""
+    kind, target, name, value = entry = version.entry
     if kind == FUNCTION:
-        return not is_users(target.__module__)
-    if kind != NAME or (type(target) is Namespace and target.names.get("__name__") == "__main__"):
-        return False
-    if isinstance(target, type) and not is_users(target.__module__) and hasattr(type(value), "__get__"):
-        return not (isinstance(value, types.FunctionType) and is_users(value.__globals__.get("__name__")))
-    if isinstance(target, type) and isinstance(value, types.BuiltinFunctionType):
-        return not is_users(target.__module__)
+        return entry if is_users(target.__globals__.get("__name__")) else None
+    if kind != NAME:
+        return entry
+    if isinstance(target, type) and target.__module__ not in sys.modules and not _is_users_code(target):
+        return None
+    is_member = hasattr(type(value), "__get__") or isinstance(value, types.BuiltinFunctionType)
+    if is_member and isinstance(target, type) and not is_users(target.__module__):
+        is_patched = isinstance(value, types.FunctionType) and is_users(value.__globals__.get("__name__"))
+        return entry if is_patched else None
     is_library_object = not (isinstance(value, (dict, list, tuple)) or is_users(module_of(value)))
-    return bool(version.unpicklable) and is_library_object
+    if version.unpicklable and is_library_object:
+        return Entry(IMPORTED, target, name, (type(value).__name__, value))
+    return entry
 
 
 def set_env(
@@ -268,23 +359,18 @@ def set_originals(host: Host, layers: list[Any], contents: list[dict[str, Any]])
     MIRRORED[id(layers[-1])].originals = dict(zip(map(id, layers), contents, strict=True))
 
 
-def set_settings(host: Host, folder: str | None, variables: dict[str, str], paths: list[str]) -> None:
-    if folder is not None:
-        os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(variables)
-    sys.path[:] = paths
-
-
 def set_entries(host: Host, entries: list[Entry]) -> None:
     for kind, target, name, value in entries:
         for mirrored in MIRRORED.values():
             mirrored.changed[id(target), name] = target
             mirrored.version = object()
         if kind == NAME:
-            if (binding := Binding(target, name)).get() is not value:
-                with suppress(AttributeError, TypeError):  # A compiled class cannot be changed.
-                    binding.set(value)
+            _set_name(Binding(target, name), value)
+        elif kind == IMPORTED:
+            if type(Binding(target, name).get()).__name__ != value[0]:
+                _set_name(Binding(target, name), value[1])
+        elif kind == LOG:
+            Binding(target, name).set([])
         elif kind == OBJECT:
             _fill(target, value)
         elif kind == SOURCE:
@@ -298,8 +384,19 @@ def set_entries(host: Host, entries: list[Entry]) -> None:
                     cell.cell_contents = content
 
 
+def clear_caches(host: Host, caches: list[Any]) -> None:
+    for cache in caches:
+        cache.cache_clear()
+
+
 def set_aliases(host: Host, aliases: list[tuple[Any, str]]) -> None:
     files.redirect([Binding(*alias) for alias in aliases])
+
+
+def _set_name(binding: Binding, value: Any) -> None:
+    if binding.get() is not value:
+        with suppress(AttributeError, TypeError):  # A compiled class cannot be changed.
+            binding.set(value)
 
 
 def _fill(target: Any, attributes: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ import io
 import pickle
 import threading
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from stepswarm.envs.simulators.isolation.confinement import Rights
 from stepswarm.envs.simulators.isolation.files import StartsPrograms
 from stepswarm.envs.simulators.isolation.host import Failure, Host, NotReceived, Request
 from stepswarm.envs.simulators.isolation.mirror import Survey, Version
+from stepswarm.envs.simulators.isolation.settings import apply_settings, read_settings
 from stepswarm.planner.support.cache import source_folder
 
 Function = Callable[..., Any]
@@ -63,8 +64,11 @@ class Remote:
         self._rules = transport.Rules()
         self._known: dict[Any, Any] = {}
         self._versions: dict[Any, Version] = {}
-        # What the child has failed to receive: the keys of entries, and (layer, attribute), with the reason.
-        self._refused: dict[Any, str] = {}
+        self._found_code: dict[int, Any] = {}
+        self._cache_counts: dict[int, int] = {}
+        # What the child has failed to receive, with the reason: objects by id, attributes by (layer, name).
+        self._refused: dict[int, tuple[Any, str]] = {}
+        self._withheld: dict[tuple[int, str], str] = {}
 
     def __reduce__(self) -> Any:
         """A duplicate starts a child of its own."""
@@ -100,16 +104,19 @@ class Remote:
             return function(self._local, *arguments)
         with self._lock:
             while True:
-                if self._is_held and self._is_current and self.is_running:
+                if self._is_held and self._is_current and self.is_running and record is None:
                     survey = None
                 else:
-                    survey = mirror.survey(self._env, self._engine, self._others)
+                    others = [*self._others, *self._found_code.values()]
+                    survey = mirror.survey(self._env, self._engine, others, self._refused)
+                was_running = self.is_running
                 try:
                     return self._update_and_call(survey, record, function, arguments)
                 except _Restart:
                     continue
                 except NotReceived:
-                    if survey is None or not self._find_refused(survey):
+                    # A new child also has the modules that the user has reloaded.
+                    if survey is None or not (self._find_refused(survey) or was_running):
                         raise
 
     def resume(self, function: Function, *arguments: Any, are_plain: bool = False) -> Any:
@@ -157,7 +164,7 @@ class Remote:
         inherits = self._child is None and self._is_fork
         known = None if inherits else dict(self._known)
         needed = {label: value for each in survey.versions.values() for label, value in each.met.items()}
-        calls = []
+        calls, is_present = [], record is None
 
         def add(call: Any, labelled: dict[Any, Any] | None = None, as_they_are: bool = False) -> Any:
             packed, packer = self._pack(call, known, labelled, as_they_are)
@@ -168,17 +175,25 @@ class Remote:
             return packer
 
         changed = [each for key, each in survey.versions.items() if not self._has(key, each)]
-        self.n_changes += bool(changed)
         if changed and not inherits:
             # They come first, since unpacking the rest may import modules.
             for settings in (each.entry.value for each in changed if each.entry.kind == mirror.SETTINGS):
-                add((mirror.set_settings, settings))
-            add((mirror.set_entries, ([each.entry for each in changed if self._is_sent(each)],)))
+                add((apply_settings, (settings,)))
+            add((mirror.set_entries, (self._to_send(changed),)))
+        for each in changed:
+            self._look_for_code(survey, each.met, each.closures)
+        # The child fills its own caches, which must not outlast what they were computed from.
+        counts = {id(each): sum(each.cache_info()[:2]) for each in survey.caches()}
+        if counts and (
+            changed or any(count < self._cache_counts.get(key, 0) for key, count in counts.items())
+        ):
+            add((mirror.clear_caches, (survey.caches(),)))
         if aliases := [each.entry[1:3] for each in changed if _may_be_alias(each.entry)]:
             add((mirror.set_aliases, (aliases,)))
         if record is None:
             self._withhold(survey)
             packer = add(survey.env_call())
+            self._look_for_code(survey, packer.met, packer.closures)
             record = Record(calls[-1], packer.met)
             if packer.has_own_pickling:
                 add((mirror.set_originals, (survey.layers, survey.contents)), as_they_are=True)
@@ -195,20 +210,31 @@ class Remote:
         lasting = {label: value for label, value in self._known.items() if _is_lasting(value)}
         if known is not None:
             needed = {label: value for label, value in needed.items() if label in known}
-        self.record = record
-        return self._exchange(calls, lasting | needed, survey.versions)
+        self.record, self._cache_counts = record, counts
+        self.n_changes += bool(changed)
+        result = self._exchange(calls, lasting | needed, survey.versions)
+        self._is_current = is_present
+        return result
+
+    def _look_for_code(self, survey: Survey, met: dict[Any, Any], closures: Sequence[Any]) -> None:
+        """Survey again if packing has met code of the user's whose globals are not yet followed."""
+        found = survey.unreached(met.values(), closures)
+        if found.keys() - self._found_code.keys():
+            self._found_code |= found
+            self._is_current = False
+            raise _Restart
 
     def _has(self, key: Any, version: Version) -> bool:
         return key in self._versions and self._versions[key].mark == version.mark
 
-    def _is_sent(self, version: Version) -> bool:
-        is_imported = not self._is_fork and mirror.is_left_to_import(version)
-        return not (is_imported or version.entry.key in self._refused)
+    def _to_send(self, versions: Iterable[Version]) -> list[mirror.Entry]:
+        entries = (each.entry if self._is_fork else mirror.for_spawned_child(each) for each in versions)
+        return [entry for entry in entries if entry is not None]
 
     def _withhold(self, survey: Survey) -> None:
-        for layer, attributes in zip(survey.layers, survey.contents, strict=True) if self._refused else ():
+        for layer, attributes in zip(survey.layers, survey.contents, strict=True) if self._withheld else ():
             for name, value in attributes.items():
-                if reason := self._refused.get((id(layer), name)):
+                if reason := self._withheld.get((id(layer), name)):
                     attributes[name] = mirror.withheld(value, reason)
 
     def _pack(
@@ -260,43 +286,51 @@ class Remote:
         else:
             self._known = known or self._known
             if versions is not None:
-                self._versions, self._is_current = versions, True
+                self._versions, self._is_current = versions, False
             self._is_busy = False
         if type(reply) is Failure:
             raise reply.error from ChildTraceback(f"\n{reply.traceback}")
         return reply
 
     def _find_refused(self, survey: Survey) -> bool:
-        """Send each attribute and entry alone, and note those that fail. False if none is new."""
-        parts = {key: version.entry for key, version in survey.versions.items() if self._is_sent(version)}
-        if self._is_fork:
-            parts = {}
-        for layer, attributes in zip(survey.layers, survey.contents, strict=True):
-            parts |= {(id(layer), name): value for name, value in attributes.items()}
+        """Send each value and attribute alone, and note those that fail. False if none is new."""
+        values = [part for entry in self._to_send(survey.versions.values()) for part in entry.data()]
+        attributes = {
+            (id(layer), name): value
+            for layer, contents in zip(survey.layers, survey.contents, strict=True)
+            for name, value in contents.items()
+        }
+        inherited = {label: value for each in survey.versions.values() for label, value in each.met.items()}
+        for value in attributes.values():
+            with suppress(NotReceived):
+                inherited |= self._pack(value, None)[1].met
         self.close()
-        inherited = dict(enumerate([survey.layers, parts]))
-        if self._is_fork:
-            for value in parts.values():
-                with suppress(NotReceived):
-                    inherited |= self._pack(value, None)[1].met
         self._start(inherited if self._is_fork else None)
-        n_refused = len(self._refused)
+        n_before = len(self._refused) + len(self._withheld)
         try:
-            for key, value in parts.items():
-                try:
-                    packed = self._pack(value, self._known)[0]
-                    reason = self._exchange([pickle.dumps((_try_to_unpack, (packed,)))], {})
-                except NotReceived as error:
-                    reason = str(error.__cause__)
-                if reason is not None:
-                    self._refused[key] = reason
+            self._exchange([pickle.dumps((apply_settings, (read_settings(),)))], {})
+            for value in values:
+                if (reason := self._try_to_send(value)) is not None:
+                    self._refused[id(value)] = value, reason
+            for key, value in attributes.items():
+                if (reason := self._try_to_send(value)) is not None:
+                    self._withheld[key] = reason
         finally:
             self.close()
-        return len(self._refused) > n_refused
+        return len(self._refused) + len(self._withheld) > n_before
+
+    def _try_to_send(self, value: Any) -> str | None:
+        """Why the child cannot be sent `value`; or None, if it can."""
+        try:
+            packed = self._pack(value, self._known)[0]
+        except NotReceived as error:
+            return str(error.__cause__)
+        reason: str | None = self._exchange([pickle.dumps((_try_to_unpack, (packed,)))], {})
+        return reason
 
 
 class _Restart(Exception):
-    """The child has been stopped, and another kind of child can do what it could not."""
+    """The call has to be prepared again, as for another kind of child."""
 
 
 def _duplicate(

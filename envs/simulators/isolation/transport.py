@@ -29,12 +29,12 @@ import numpy as np
 import xxhash
 from gymnasium.utils import EzPickle
 
-from stepswarm.envs.inspection.reach import ATOMS, MISSING, is_users, module_of
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, is_users, module_of, package_of
 from stepswarm.envs.simulators.base import SimulatorError
 from stepswarm.envs.simulators.copy import dice, freezer
 from stepswarm.envs.simulators.copy.buffers import Buffers, is_large
 from stepswarm.envs.simulators.copy.engine import Bulk, Call
-from stepswarm.envs.simulators.copy.outputs import Sink, is_output
+from stepswarm.envs.simulators.copy.outputs import Silent, Sink, Undrawn, is_output
 from stepswarm.envs.tabular.mdp import MDP
 
 # These keep their identity wherever they are met.
@@ -77,6 +77,8 @@ class Unavailable:
             f"({self._reason}). Make it at the top of a module that can be imported, and not in a script."
         )
 
+    __getitem__ = __setitem__ = __iter__ = __enter__ = __exit__ = __call__
+
 
 @dataclass
 class Namespace:
@@ -99,12 +101,14 @@ class Rules:
     Attributes:
         kept: The ids of further objects that keep their identity.
         empty: The ids of those among them that are first sent with no attributes.
+        refused: By id, objects that the child could not rebuild, each with the reason.
         rebuilt: By id, the call that makes an object of a physics engine.
         regions: Arrays among those, of which others may be views.
     """
 
     kept: set[int] = field(default_factory=set)
     empty: set[int] = field(default_factory=set)
+    refused: dict[int, tuple[Any, str]] = field(default_factory=dict)
     rebuilt: dict[int, Call] = field(default_factory=dict)
     regions: list[Any] = field(default_factory=list)
 
@@ -119,6 +123,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     Attributes:
         met: By label, the objects that have one.
         unpicklable: Those among them that cannot be pickled.
+        closures: The functions that went by value, with their state.
         has_own_pickling: Whether `as_they_are` would have made a difference.
     """
 
@@ -135,6 +140,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._new: dict[Any, Any] = {}
         self.met: dict[Any, Any] = {}
         self.unpicklable: list[Any] = []
+        self.closures: list[types.FunctionType] = []
         self.has_own_pickling = False
 
     def pack(self, value: Any, labelled: dict[Any, Any] | None = None) -> None:
@@ -162,7 +168,11 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return self._by_label(value.names, id(value.names), value) or _reduce_namespace(value.names)
         if self._keeps_identity(value) and (reduced := self._by_label(value, id(value))):
             return reduced
+        if kind is types.FunctionType and id(value) not in self.met:
+            self.closures.append(value)
         try:
+            if id(value) in self._rules.refused:
+                raise pickle.PicklingError(self._rules.refused[id(value)][1])
             reduced = self._reduce(value)
         except RecursionError:
             raise
@@ -222,7 +232,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is ThreadPoolExecutor:
             return kind, (value._max_workers,)
         if freezer.is_dropped(value):
-            return type(None), ()
+            return Undrawn, ()
+        if package_of(module_of(value)) == "tqdm" and hasattr(value, "update"):
+            return Silent, ()
         if id(value) in self._rules.empty:
             return object.__new__, (kind,)
         if _has_own_pickling(kind):
@@ -273,6 +285,10 @@ def _reduce_importable(value: Any) -> Any:
     """The reduction of a class or a function to its name; or None, if the child would not find it so."""
     name = getattr(value, "__module__", None)
     module = _module_of(name)
+    # Under `functools.wraps`, the user's function can take the name and the place of a library's.
+    author = value.__globals__.get("__name__") if type(value) is types.FunctionType else name
+    if author != name and is_users(author):
+        return None
     if module is None or _find(module, value.__qualname__, None) is not value:
         return None
     return (_find, (module, value.__qualname__)) if is_users(name) else NotImplemented

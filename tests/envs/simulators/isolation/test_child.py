@@ -1,7 +1,11 @@
 """The child process: how it starts, fails and ends, and that its env stays like the user's."""
 
 import copy
+import enum
+import functools
 import gc
+import importlib
+import io
 import json
 import os
 import pickle
@@ -18,6 +22,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium.spaces import Box, Discrete
+from tqdm import tqdm
 
 from copied_envs import Counter, assert_faithful, started
 from plain_envs import Opaque
@@ -270,6 +275,106 @@ def test_whatever_the_user_changes_reaches_the_child(monkeypatch):
         edit()
         assert simulate(simulator, simulator.capture().state, [0]).rewards.item() == 2**number
     assert simulator.remote.generation == 1
+
+
+class Cell:
+    def worth(self):
+        return WEIGHT
+
+
+@functools.cache
+def cached_weight():
+    return WEIGHT
+
+
+def in_a_grid():
+    grid = np.array([Cell()], dtype=object)
+    return lambda: grid[0].worth()
+
+
+def far_in_a_list():
+    cells = [*[Config()] * 99, Cell()]
+    return lambda: cells[-1].worth()
+
+
+def vectorised(scale=1.0):
+    return functools.partial(np.vectorize(lambda x: scale * WEIGHT * x), 1)
+
+
+@pytest.mark.parametrize("make", [in_a_grid, far_in_a_list, vectorised, lambda: cached_weight])
+def test_a_global_is_followed_wherever_its_reader_is_kept(make, monkeypatch):
+    class Reading(Counter):
+        def pay(self, action):
+            return float(self.read())
+
+    env = started(Reading())
+    env.read = make()
+    simulator = make_simulator(env, simulator="copy")
+    for weight in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "WEIGHT", weight)
+        cached_weight.cache_clear()
+        assert simulate(simulator, simulator.capture().state, [0]).rewards.item() == weight
+
+
+class Unloadable:
+    """It can be pickled, but not unpickled."""
+
+    def __init__(self, weight):
+        self.weight = weight
+
+    def __reduce__(self):
+        return int, (f"weight {self.weight}",)
+
+
+def test_a_progress_bar_is_left_alone_and_a_global_that_cannot_be_rebuilt_is_inherited(
+    monkeypatch, either_child
+):
+    class Reporting(Counter):
+        def pay(self, action):
+            TABLE["bar"].update()
+            return float(0 if either_child == "spawn" else TABLE["parts"][0].weight)
+
+    with tqdm(file=io.StringIO()) as bar:
+        monkeypatch.setitem(TABLE, "bar", bar)
+        simulator = make_simulator(started(Reporting()), simulator="copy")
+        for weight in (0, 0) if either_child == "spawn" else (1, 2, 3):
+            if either_child == "fork":
+                monkeypatch.setitem(TABLE, "parts", [Unloadable(weight)])
+            assert simulate(simulator, simulator.capture().state, [0]).rewards.item() == weight
+            simulator.advised(0)
+        assert bar.n == 0
+
+
+def test_a_module_that_is_reloaded_with_a_new_function_is_followed(tmp_path, monkeypatch):
+    text = "from copied_envs import Counter\ndef worth():\n    return 1\n"
+    text += "class Reloaded(Counter):\n    def pay(self, action):\n        return worth()\n"
+    (tmp_path / "reloaded_for_child.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "reloaded_for_child", raising=False)
+    module = importlib.import_module("reloaded_for_child")
+    simulator = make_simulator(started(module.Reloaded()), simulator="copy")
+    simulator.capture()
+    (tmp_path / "reloaded_for_child.py").write_text(
+        text.replace("return 1", "return more()\ndef more():\n    return 7")
+    )
+    importlib.reload(module)
+    assert simulate(simulator, simulator.capture().state, [0]).rewards.item() == 7
+
+
+def test_the_members_of_a_local_enum_and_numpys_settings_reach_the_child():
+    class Move(enum.Enum):
+        LEFT = (-1,)
+
+        def __init__(self, shift):
+            self.shift = shift
+
+    class Moving(Counter):
+        def pay(self, action):
+            return float(Move.LEFT.shift * (np.geterr()["under"] == "raise"))
+
+    simulator = make_simulator(started(Moving()), simulator="copy")
+    with np.errstate(under="raise"):
+        assert simulate(simulator, simulator.capture().state, [0]).rewards.item() == -1
 
 
 class Querying(Counter):

@@ -64,14 +64,19 @@ def test_a_spawned_child_checks_a_compiled_step_and_draws_its_secrets_as_a_fork_
 @pytest.mark.parametrize(
     "make", [*list(FACE_DOWN.values())[:3], *(each[0] for each in list(PRICES.values())[:2])]
 )
-def test_an_env_with_secrets_is_played_on_after_its_child_has_ended(make):
-    env = make()
-    agent, (observation, info) = StepSwarmAgent(env, seed=0, budget=128, simulator="copy"), env.reset(seed=0)
-    for step in range(6):
-        if step == 3:
-            agent.close()
-        observation, _, _, _, info = env.step(agent.act(observation, info))
-    assert (agent._simulator.remote.generation, bool(agent._simulator.hidden)) == (2, True)
+def test_what_an_episode_has_shown_outlasts_the_child(make):
+    def known_at_the_end(ends_child):
+        env = make()
+        agent = StepSwarmAgent(env, seed=0, budget=128, simulator="copy")
+        observation, info = env.reset(seed=0)
+        for step in range(6):
+            if ends_child and step in (2, 3):
+                agent.close()
+            observation, _, _, _, info = env.step(agent.act(observation, info))
+        assert agent._simulator.remote.generation == 1 + 2 * ends_child
+        return [each["known"].tolist() for each in agent._simulator._shown.memory.progress.values()]
+
+    assert known_at_the_end(True) == known_at_the_end(False)
 
 
 class Belief:
