@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from stepswarm.agents.base import batch_size
 from stepswarm.agents.knowledge_v1 import has_several_keys
@@ -77,14 +77,13 @@ class FeedbackPolicy:
         """As Stable-Baselines3 calls it, for one observation or a batch."""
         if (count := batch_size(self._observations, observation)) is None:
             return self(observation, action_masks), None
-        each = iterate(batch_space(self._observations, count), observation)
+        each = (_item(self._observations, observation, index) for index in range(count))
         if self._version == 1 and has_several_keys(self._observations):
             warnings.warn(
                 "this policy was pickled by a release that read a dict in the order of its keys, and a "
                 "vector env may reorder them. Export it again, from an agent that loads its .npz.",
                 stacklevel=2,
             )
-            each = (_listed_as(observation, single) for single in each)
         actions = list(map(self, each, [None] * count if action_masks is None else action_masks))
         batch: Any = create_empty_array(self._codec.space, count)
         return concatenate(self._codec.space, actions, batch), None
@@ -137,10 +136,13 @@ class FeedbackPolicy:
             return Policy().eval()
 
 
-def _listed_as(model: Any, observation: Any) -> Any:
-    """`observation`, with the keys of its dicts in the order that they have in `model`."""
-    if isinstance(observation, dict):
-        return {key: _listed_as(model[key], observation[key]) for key in model if key in observation}
-    if isinstance(observation, tuple):
-        return tuple(map(_listed_as, model, observation))
-    return observation
+def _item(space: spaces.Space[Any], batch: Any, index: int) -> Any:
+    """One observation of a batch, with the keys of its dicts in the batch's order.
+
+    Gymnasium's `batch_space` cannot read a `Dict` that was pickled under its release 1.3.
+    """
+    if isinstance(space, spaces.Dict):
+        return {key: _item(space[key], part, index) for key, part in batch.items() if key in space.spaces}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_item(inner, part, index) for inner, part in zip(space, batch, strict=True))
+    return batch[index]
