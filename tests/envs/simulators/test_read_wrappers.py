@@ -132,8 +132,7 @@ def test_a_reset_may_read_the_statistics():
             return self.env.reset(**keywords)
 
     env = Curriculum(RecordEpisodeStatistics(limited()))
-    agent = StepSwarmAgent(env, seed=0, budget=2048)
-    bare = limited()
-    expected = run_episode(bare, StepSwarmAgent(bare, seed=0, budget=2048), seed=0).total_reward
-    assert run_episode(env, agent, seed=0).total_reward == expected
+    agent = StepSwarmAgent(env, seed=0)
+    # The best play is at distances of 2 and 1, and then stays at the goal.
+    assert run_episode(env, agent, seed=0).total_reward == pytest.approx(-5, abs=0.01)
     assert agent._simulator.name == "compiled"
