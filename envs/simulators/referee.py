@@ -127,8 +127,9 @@ def compare_with_copy(
 
 def remember_state(host: Host, engine_class: type[Engine]) -> None:
     """Copy the env as it is now, for `replay_rewards`."""
-    stepper = host.objects.get("referee") or host.objects.setdefault("referee", _stepper(host, engine_class))
-    host.objects["remembered"] = until_fresh(stepper.replicate)
+    if "referee" not in host.objects:
+        host.objects["referee"] = _stepper(host, engine_class)
+    host.objects["remembered"] = until_fresh(host.objects["referee"].replicate)
 
 
 def replay_rewards(host: Host, actions: Floats) -> list[float]:

@@ -138,7 +138,7 @@ class Child:
     def _spawn(self, end: socket.socket, lifeline: socket.socket) -> None:
         is_windows = sys.platform == "win32"
         descriptors = [] if is_windows else [end.fileno(), lifeline.fileno()]
-        # Our own secret for hashing texts cannot be passed on. A fixed one keeps seeds repeatable.
+        # This process's hash seed cannot be read. A fixed one keeps the order of sets repeatable.
         variables, python = {"PYTHONHASHSEED": "0", **os.environ}, sys.executable
         if is_windows:
             # A venv's Python starts another process, and sockets are shared with one process alone.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from stepswarm.envs.simulators.base import Env, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
-from stepswarm.envs.simulators.isolation import child, mirror, transport
+from stepswarm.envs.simulators.isolation import child, mirror, transport, updates
 from stepswarm.envs.simulators.isolation.confinement import Rights
 from stepswarm.envs.simulators.isolation.files import StartsPrograms
 from stepswarm.envs.simulators.isolation.host import Failure, Host, NotReceived, Request
@@ -177,26 +177,27 @@ class Remote:
         changed = [each for key, each in survey.versions.items() if not self._has(key, each)]
         if changed and not inherits:
             # They come first, since unpacking the rest may import modules.
-            for settings in (each.entry.value for each in changed if each.entry.kind == mirror.SETTINGS):
+            for settings in (each.entry.value for each in changed if each.entry.kind == updates.SETTINGS):
                 add((apply_settings, (settings,)))
-            add((mirror.set_entries, (self._to_send(changed),)))
+            add((updates.set_entries, (self._to_send(changed),)))
         for each in changed:
             self._look_for_code(survey, each.met, each.closures)
         # The child fills its own caches, which must not outlast what they were computed from.
-        counts = {id(each): sum(each.cache_info()[:2]) for each in survey.caches()}
+        caches = survey.caches()
+        counts = {id(each): sum(each.cache_info()[:2]) for each in caches}
         if counts and (
             changed or any(count < self._cache_counts.get(key, 0) for key, count in counts.items())
         ):
-            add((mirror.clear_caches, (survey.caches(),)))
+            add((updates.clear_caches, (caches,)))
         if aliases := [each.entry[1:3] for each in changed if _may_be_alias(each.entry)]:
-            add((mirror.set_aliases, (aliases,)))
+            add((updates.set_aliases, (aliases,)))
         if record is None:
             self._withhold(survey)
             packer = add(survey.env_call())
             self._look_for_code(survey, packer.met, packer.closures)
             record = Record(calls[-1], packer.met)
             if packer.has_own_pickling:
-                add((mirror.set_originals, (survey.layers, survey.contents)), as_they_are=True)
+                add((updates.set_originals, (survey.layers, survey.contents)), as_they_are=True)
         else:
             labelled = {label: _wrapped(value) for label, value in record.labelled.items()}
             add((_do_nothing, (labelled,)), labelled)
@@ -227,7 +228,7 @@ class Remote:
     def _has(self, key: Any, version: Version) -> bool:
         return key in self._versions and self._versions[key].mark == version.mark
 
-    def _to_send(self, versions: Iterable[Version]) -> list[mirror.Entry]:
+    def _to_send(self, versions: Iterable[Version]) -> list[updates.Entry]:
         entries = (each.entry if self._is_fork else mirror.for_spawned_child(each) for each in versions)
         return [entry for entry in entries if entry is not None]
 
@@ -341,11 +342,11 @@ def _duplicate(
     return remote
 
 
-def _may_be_alias(entry: mirror.Entry) -> bool:
+def _may_be_alias(entry: updates.Entry) -> bool:
     """Whether `entry` may be the env's own name for a function such as `os.remove`."""
     value = entry.value
     is_function = isinstance(value, (types.FunctionType, types.BuiltinFunctionType))
-    return entry.kind == mirror.NAME and is_function and type(entry.target) is transport.Namespace
+    return entry.kind == updates.NAME and is_function and type(entry.target) is transport.Namespace
 
 
 def _is_lasting(value: Any) -> bool:

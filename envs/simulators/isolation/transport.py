@@ -30,6 +30,7 @@ import xxhash
 from gymnasium.utils import EzPickle
 
 from stepswarm.envs.inspection.reach import ATOMS, MISSING, is_users, module_of, package_of
+from stepswarm.envs.inspection.source import nested_code
 from stepswarm.envs.simulators.base import SimulatorError
 from stepswarm.envs.simulators.copy import dice, freezer
 from stepswarm.envs.simulators.copy.buffers import Buffers, is_large
@@ -253,9 +254,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(generator, np.random.Generator):
             return np.random.Generator, (generator.bit_generator,)
         if not dice.is_seedable(generator):
-            return np.random.SeedSequence if isinstance(generator, np.random.SeedSequence) else type(
-                generator
-            ), ()
+            is_sequence = isinstance(generator, np.random.SeedSequence)
+            kind = np.random.SeedSequence if is_sequence else type(generator)
+            return kind, ()
         seed = self._seeds.setdefault(dice.state_digest(generator), len(self._seeds))
         if isinstance(generator, np.random.BitGenerator):
             return np.random.PCG64, (seed,)
@@ -310,7 +311,7 @@ def _reduce_namespace(names: dict[str, Any]) -> Any:
 
 def _reduce_function(function: types.FunctionType) -> Any:
     names, code = function.__globals__, function.__code__
-    mentioned = _names_in(code)
+    mentioned = [name for each in nested_code(code) for name in each.co_names]
     named = {}
     if _module_of(names.get("__name__")) is None or vars(sys.modules[names["__name__"]]) is not names:
         named = {name: names[name] for name in mentioned if name in names}
@@ -323,11 +324,6 @@ def _reduce_function(function: types.FunctionType) -> Any:
     attributes |= {name: getattr(function, name) for name in ("__name__", "__qualname__", "__module__")}
     arguments = code, Namespace(names), function.__closure__
     return _make_function, arguments, (attributes, named, modules), None, None, _fill_function
-
-
-def _names_in(code: types.CodeType) -> list[str]:
-    nested = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*code.co_names, *(name for each in nested for name in _names_in(each))]
 
 
 def _reduce_mapped(values: Any) -> Any:

@@ -345,13 +345,17 @@ def test_a_progress_bar_is_left_alone_and_a_global_that_cannot_be_rebuilt_is_inh
         assert bar.n == 0
 
 
+def import_text(name, text, folder, monkeypatch):
+    (folder / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, name, raising=False)
+    return importlib.import_module(name)
+
+
 def test_a_module_that_is_reloaded_with_a_new_function_is_followed(tmp_path, monkeypatch):
     text = "from copied_envs import Counter\ndef worth():\n    return 1\n"
     text += "class Reloaded(Counter):\n    def pay(self, action):\n        return worth()\n"
-    (tmp_path / "reloaded_for_child.py").write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "reloaded_for_child", raising=False)
-    module = importlib.import_module("reloaded_for_child")
+    module = import_text("reloaded_for_child", text, tmp_path, monkeypatch)
     simulator = make_simulator(started(module.Reloaded()), simulator="copy")
     simulator.capture()
     (tmp_path / "reloaded_for_child.py").write_text(
@@ -402,10 +406,7 @@ def test_a_database_that_steps_read_is_up_to_date_or_refused(name, tmp_path, mon
 def test_a_file_edited_after_import_is_not_what_the_child_runs(tmp_path, monkeypatch):
     text = "from copied_envs import Counter\nSIGN = 1\n"
     text += "class Edited(Counter):\n    def pay(self, action):\n        return SIGN * action"
-    (tmp_path / "edited_for_child.py").write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "edited_for_child", raising=False)
-    env = __import__("edited_for_child").Edited()
+    env = import_text("edited_for_child", text, tmp_path, monkeypatch).Edited()
     (tmp_path / "edited_for_child.py").write_text(
         text.replace("= 1", "= -3").replace("* action", "* action + 7")
     )
