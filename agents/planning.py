@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import sys
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,8 +18,8 @@ from stepswarm.envs.inspection.conventions import COST, MASK, read_mask, read_nu
 from stepswarm.envs.inspection.observations import fill_missing, has_missing
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
-from stepswarm.envs.simulators.base import OBSERVATIONS, Env, Info, Options, StaleRoot
-from stepswarm.envs.simulators.choice import allows_fast, build_simulator, simulator_class
+from stepswarm.envs.simulators.base import OBSERVATIONS, PRESENT_STATE, Env, Info, Options, StaleRoot
+from stepswarm.envs.simulators.choice import build_simulator, fit_options, simulator_class
 from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
@@ -36,6 +37,7 @@ from stepswarm.planner.support.progress import Watch
 from stepswarm.planner.toolkit import Intention
 
 MAX_WORKERS, MAX_SCENARIOS, MAX_EVALUATED = 256, 10**5, 10**5
+MOST_NAMED = 6  # Hidden attributes in the line that announces them.
 PREDICTIONS = 16  # Of the next observation, under chance.
 
 
@@ -80,10 +82,10 @@ class PlanningAgent(Agent):
     ) -> None:
         super().__init__(env)
         if model is not None and (
-            options.resample is not None or options.tolerance or options.simulator != "auto"
+            options.resample is not None or options.known or options.tolerance or options.simulator != "auto"
         ):
             raise UserValueError(
-                "simulator, resample and tolerance are for a copy of the env: with a model there is none"
+                "simulator, known, resample and tolerance are for a copy of the env: with a model there is none"
             )
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)
@@ -97,14 +99,20 @@ class PlanningAgent(Agent):
         )
         keeps_history = settings.history is not None
         options = dataclasses.replace(
-            options, observes=observes, horizon=settings.horizon, keeps_history=keeps_history
+            options,
+            observes=observes,
+            horizon=settings.horizon,
+            keeps_history=keeps_history,
+            is_twin=plant.sync is not None,
         )
+        options, self._is_fast = fit_options(env, options) if model is None else (options, False)
         self._plant, self._twin = (
             plant,
             None if plant.sync is None else Twin(env, plant.sync, plant.adapt, options.is_isolated),
         )
         self.settings, self._options, self._workers = settings, options, workers
-        self._is_fast, self._guard = model is None and allows_fast(env, options), Guard()
+        self._guard = Guard()
+        self._announced: set[str] = set()
         self._model, self._advice, self._watch = model, (policy, value), Watch()
         self._build(seed)
         if self._twin is not None:
@@ -138,11 +146,30 @@ class PlanningAgent(Agent):
             None if policy is None else Adviser(policy, space, self._simulator.codec, *how),
             None if value is None else Adviser(value, space, None, *how),
         )
-        is_blind = self._twin is not None and self._options.sees != "state"
-        self.sees = OBSERVATIONS if is_blind else self._simulator.sees
+        self._note_sees()
         if self._workers is not None:
             self._simulator.use_workers(self._workers)
         self._limit(seed)
+
+    def _note_sees(self) -> None:
+        is_blind = self._twin is not None and self._simulator.sees == PRESENT_STATE
+        self.sees = OBSERVATIONS if is_blind else self._simulator.sees
+
+    def _announce(self) -> None:
+        """Say once what is treated as unknown, and how to grant it."""
+        self._note_sees()
+        names = [name for name in self._simulator.hidden if name not in self._announced]
+        self._announced.update(names)
+        if names and self._simulator.marginals is not None and self._options.resample is None:
+            listed = ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (
+                len(names) > MOST_NAMED
+            )
+            attribute = names[0].partition("[")[0].rpartition(".")[2]
+            print(
+                f"stepswarm: the env has not shown {listed}, so the planner treats that as unknown. "
+                f'known=("{attribute}",) grants an attribute, and sees="state" all.',
+                file=sys.stderr,
+            )
 
     def _limit(self, seed: int | None) -> None:
         """Make the planner, on the simulator as it is within the plant's limits."""
@@ -158,7 +185,9 @@ class PlanningAgent(Agent):
             self._limiter = CostLimiter(self._planner, limited, self.settings, limits, seed)
 
     def act(self, obs: Any, info: Info | None = None, *, played: Any = None) -> Any:
-        """`played` is the action that a plant last took, if that was not the one advised."""
+        """`played` is the action that the env or the plant last took, if that was not the one advised."""
+        if played is not None:
+            self._simulator.note_played(played)
         if self._limited.is_quick or self.settings.time_limit is not None:
             return self._act(obs, info, played)
         with self._watch.decision():
@@ -182,9 +211,14 @@ class PlanningAgent(Agent):
         if self._is_outdated():
             self._rebuild(self._next_seed)
         budget = decision_budget(self.settings, self._limited)
-        root, more = self._capture(
-            obs, info, max(0, min(budget // 4, budget - self.settings.least_budget) - spent)
-        )
+        allowance = max(0, min(budget // 4, budget - self.settings.least_budget) - spent)
+        root, more = self._capture(obs, info, allowance)
+        uncharged = 0
+        if self._simulator.marginals is not None:
+            self._announce()
+            facts = facts | {"belief": self._simulator.marginals}
+            # What the checks took may depend on what is hidden, so the search gets the same whatever it was.
+            uncharged, more = more - allowance, allowance
         simulator, limiter, spent = self._simulator, self._limiter, spent + more
         planner: Planner = limiter or self._planner
         if limiter is not None and info and math.isfinite(cost := read_number(info.get(COST, math.nan))):
@@ -203,7 +237,7 @@ class PlanningAgent(Agent):
                 root = simulator.capture(obs, info)
         if excess or facts:
             decision = dataclasses.replace(
-                decision, simulated_steps=decision.simulated_steps + excess, **facts
+                decision, simulated_steps=decision.simulated_steps + excess + uncharged, **facts
             )
         if limiter is not None and self._plant.cost_limit is not None and not limiter.has_seen_costs:
             warnings.warn(
@@ -336,6 +370,7 @@ class PlanningAgent(Agent):
     def reset(self, seed: int | None = None) -> None:
         self.last_decision = None
         self._guard.forget()
+        self._simulator.note_reset()
         if seed is None:
             (self._limiter or self._planner).reset()
         else:

@@ -4,7 +4,7 @@ import copy
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -39,9 +39,10 @@ class StepSwarmAgent(PlanningAgent):
         policy: observation -> action. The agent plays no worse than it, beyond sampling error. Both take one
             observation or a batch, and may be PyTorch modules. A Stable-Baselines3 model gives both.
         tensors: Call those three with PyTorch tensors. A `torch.nn.Module` always gets them.
-        sees: "shown" keeps from the planner what `reset` drew and has not shown, and the rest of a recorded
-            series. "state" grants it the env's whole state.
-        resample: `(env, rng)` rewrites what is hidden in a private copy of the env, for a group of walkers.
+        sees: "shown" plans on a belief about whatever has been drawn and not shown, and continues a recorded
+            series from its past. "state" grants the planner the env's whole state.
+        known: The names of attributes to grant, such as a tariff that is published in advance.
+        resample: `(env, rng)` rewrites what is hidden in a private copy of the env, in place of our belief.
         tolerance: For an env that can be restored only nearly, the difference to accept in any number, both
             relative and absolute. The simulator then counts as approximate.
         simulator: "auto" compiles the env's step if it can, and else steps a copy. "copy" forces the copy,
@@ -69,6 +70,7 @@ class StepSwarmAgent(PlanningAgent):
         policy: Any = None,
         tensors: bool = False,
         sees: str = "shown",
+        known: Collection[str] = (),
         resample: Resample | None = None,
         tolerance: float = 0.0,
         simulator: str = "auto",
@@ -80,7 +82,7 @@ class StepSwarmAgent(PlanningAgent):
         load: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        options = Options(sees, resample, tolerance, tensors, simulator)
+        options = Options(sees, resample, tolerance, tensors, simulator, known=known)
         plant = Plant(constraints, cost_limit, risk, sync, adapt)
         self._prepared = knowledge.Knowledge({}, {})
         self._last_seen: tuple[Root, Any] | None = None

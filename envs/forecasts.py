@@ -59,7 +59,7 @@ class SeriesResampler:
             past = values[:n_shown].reshape(min(n_shown, len(values)), -1).astype(np.float64)
             # The same draws for every series keep their shocks together.
             draws = np.random.default_rng(seed).random(len(values) - len(past))
-            future = _continued(past, draws, self.period).reshape(len(draws), *values.shape[1:])
+            future = Forecast(past, self.period).continued(draws).reshape(len(draws), *values.shape[1:])
             values[n_shown:] = future if values.dtype.kind == "f" else np.rint(future)
             if is_frame:
                 series[numbers.columns] = values
@@ -78,26 +78,35 @@ def _holder(env: Env, name: str) -> Any:
     raise UserValueError(f"SeriesResampler: the env has no attribute {name!r}")
 
 
-def _continued(past: Floats, draws: Floats, period: int | None) -> Floats:
-    """(draws, columns) a future of `past` (entries, columns). Each uniform draw picks a past shock."""
-    from scipy.signal import lfilter
+class Forecast:
+    """The model that `SeriesResampler` describes, fitted to `past` (entries, columns)."""
 
-    is_signed, past = (past < 0).any(axis=0), past[-MOST_FITTED:].copy()
-    for column in past.T:
-        known = np.flatnonzero(np.isfinite(column))
-        column[:] = np.interp(np.arange(len(column)), known, column[known]) if len(known) else 0
-    season = np.zeros((len(past) + len(draws), past.shape[1]))
-    if period is not None and len(past) >= 2 * period:
-        profile = np.array([past[phase::period].mean(axis=0) for phase in range(period)])
-        season = profile[np.arange(len(season)) % period]
-    rest, future = past - season[: len(past)], season[len(past) :]
-    for column, values in enumerate(rest.T):
-        mean, memory = _fit_reversion(values)
-        shocks = values[1:] - memory * values[:-1] if len(values) > 1 else np.zeros(1)
-        # A drift that is fitted to a short past is mostly noise.
-        drawn = (shocks - shocks.mean())[(draws * len(shocks)).astype(np.int64)]
-        future[:, column] += mean + lfilter([1], [1, -memory], np.append(values[-1] - mean, drawn))[1:]
-    return np.where(is_signed, future, np.maximum(0, future))
+    def __init__(self, past: Floats, period: int | None = None) -> None:
+        self._is_signed = (past < 0).any(axis=0)
+        past = past[-MOST_FITTED:].copy()
+        for column in past.T:
+            known = np.flatnonzero(np.isfinite(column))
+            column[:] = np.interp(np.arange(len(column)), known, column[known]) if len(known) else 0
+        self._profile = np.zeros((1, past.shape[1]))
+        if period is not None and len(past) >= 2 * period:
+            self._profile = np.array([past[phase::period].mean(axis=0) for phase in range(period)])
+        self._rest = past - self._season(0, len(past))
+        self._fits = [_fit_reversion(values) for values in self._rest.T]
+
+    def _season(self, start: int, count: int) -> Floats:
+        return self._profile[np.arange(start, start + count) % len(self._profile)]
+
+    def continued(self, draws: Floats) -> Floats:
+        """(draws, columns) a future. Each uniform draw picks a past shock."""
+        from scipy.signal import lfilter
+
+        future = self._season(len(self._rest), len(draws))
+        for column, (values, (mean, memory)) in enumerate(zip(self._rest.T, self._fits, strict=True)):
+            shocks = values[1:] - memory * values[:-1] if len(values) > 1 else np.zeros(1)
+            # A drift that is fitted to a short past is mostly noise.
+            drawn = (shocks - shocks.mean())[(draws * len(shocks)).astype(np.int64)]
+            future[:, column] += mean + lfilter([1], [1, -memory], np.append(values[-1] - mean, drawn))[1:]
+        return np.where(self._is_signed, future, np.maximum(0, future))
 
 
 def _fit_reversion(values: Floats) -> tuple[float, float]:

@@ -28,6 +28,11 @@ class Estimate(NamedTuple):
     standard_error: float
 
 
+class Marginal(NamedTuple):
+    mean: Any
+    spread: Any
+
+
 class Outlook(NamedTuple):
     """All that is needed to predict what an `intention` leads to."""
 
@@ -78,6 +83,7 @@ class Decision:
     within_limits: bool | None = None
     prediction_error: float | None = None
     parameters: dict[str, float] | None = None
+    belief: dict[str, Marginal] | None = None
 
     @cached_property
     def plan(self) -> Plan | None:

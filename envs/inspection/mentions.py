@@ -22,6 +22,7 @@ class Mentions(NamedTuple):
         globals, imports: Names and modules, in a fixed order.
         modified: What it is seen to change in place, and the captured variables that it assigns.
         read: What it may load for any purpose but to add to it.
+        loaded: As `read`, but for what it only augments, as by `+=`.
         consulted: What it may load for any purpose but to call a method and drop the result.
     """
 
@@ -31,6 +32,7 @@ class Mentions(NamedTuple):
     imports: tuple[str, ...]
     modified: frozenset[str]
     read: frozenset[str]
+    loaded: frozenset[str]
     consulted: frozenset[str]
 
 
@@ -76,6 +78,7 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
         if isinstance(node, ast.Expr) and _is_method_call(node.value)
     }
     consulted = set[str]()
+    loaded = set[str]()
     names, assigned, modified, read = set[str](), set[str](), set[str](), set[str]()
     global_names, imports = list[str](), list[str]()
     for node in nodes:
@@ -92,6 +95,8 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
                 modified.update(spellings)
             if (is_loaded and node not in added_to) or node in augmented:
                 read.update(spellings)
+            if is_loaded and node not in added_to:
+                loaded.update(spellings)
             if node not in told:
                 consulted.update(spellings)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -110,6 +115,7 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
         imports=tuple(dict.fromkeys(imports)),
         modified=frozenset(modified),
         read=frozenset(read),
+        loaded=frozenset(loaded),
         consulted=frozenset(consulted),
     )
 
@@ -154,5 +160,6 @@ def _without_source(code: types.CodeType) -> Mentions:
         imports=operands("IMPORT_NAME"),
         modified=frozenset(operands("STORE_DEREF")).intersection(code.co_freevars),
         read=names.union(code.co_freevars),
+        loaded=names.union(code.co_freevars),
         consulted=names.union(code.co_freevars),
     )

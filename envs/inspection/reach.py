@@ -89,6 +89,7 @@ class Reach:
     ) -> None:
         self.names, self.assigned = set(entries), set[str]()
         self.modified, self.read, self._consulted = set[str](), set[str](), set[str]()
+        self._loaded = set[str]()
         self.bindings: list[Binding] = []
         self.defaults: list[tuple[str, Any]] = []
         self.functions: list[types.FunctionType] = []
@@ -124,6 +125,11 @@ class Reach:
     def reads(self, name: str) -> bool:
         """Whether the code may read an attribute of this name."""
         return self._is_dynamic or name in self.names
+
+    def only_writes(self, name: str) -> bool:
+        """Whether the code sets or adds to what has this name, as to a running total, and never uses it."""
+        is_written = name in self.assigned or name in self.modified
+        return is_written and not (self._is_dynamic or name in self._loaded)
 
     def only_tells(self, name: str) -> bool:
         """Whether the code only calls methods of what has this name, for no result, as of a progress bar."""
@@ -234,6 +240,7 @@ class Reach:
         self.assigned |= mentions.assigned
         self.modified |= mentions.modified
         self.read |= mentions.read
+        self._loaded |= mentions.loaded
         self._consulted |= mentions.consulted
         if not mentions.names.isdisjoint(("getattr", "vars", "__dict__")):
             self._is_dynamic |= is_users(function.__globals__.get("__name__"))

@@ -1,7 +1,7 @@
 """A simulator that is tied to a live environment."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,6 +15,7 @@ from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.replaying import replay_twice
 from stepswarm.planner import Root, Simulator
+from stepswarm.planner.decision import Marginal
 from stepswarm.planner.simulation.simulator import Stale
 from stepswarm.planner.support.arrays import Flags, Floats, States
 from stepswarm.planner.support.checks import check_flag, check_real
@@ -42,12 +43,14 @@ class Options:
 
     Attributes:
         sees: "shown" keeps the env's secrets from the planner, and "state" grants them.
+        known: The attributes that are granted.
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
         tensors: Whether the user's model, value and policy take PyTorch tensors.
         simulator: "compiled" or "copy" forces that choice. "unguarded" steps a copy in the user's process.
         observes: Whether `observe` must give just what the player would see, as a user's policy needs.
         horizon: The most steps that a check may get ahead of the env.
+        is_twin: Whether the env is a model of a plant, from which the observations come.
         keeps_history: Whether the states of a search may be observed after the simulator has been closed.
     """
 
@@ -59,12 +62,18 @@ class Options:
     observes: bool = False
     horizon: int | None = None
     keeps_history: bool = False
+    known: Collection[str] = ()
+    is_twin: bool = False
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:
             raise UserValueError(f"sees must be 'shown' or 'state', not {self.sees!r}")
         if not (self.resample is None or callable(self.resample)):
             raise UserTypeError(f"resample must be a function (env, rng), not {self.resample!r}")
+        known = [self.known] if isinstance(self.known, str) else self.known
+        if not (isinstance(known, Collection) and all(isinstance(name, str) for name in known)):
+            raise UserTypeError(f"known must hold the names of attributes, not {self.known!r:.80}")
+        object.__setattr__(self, "known", tuple(known))
         check_real("tolerance", self.tolerance, minimum=0)
         check_flag("tensors", self.tensors)
         if self.simulator not in METHODS:
@@ -93,12 +102,16 @@ class EnvSimulator(Simulator):
         exact: False if a simulated step can differ from a real one by more than rounding and chance.
         not_compiled: Why an ordinary env is copied, if it is.
         root_observation: What the env showed at the last root.
+        plans_on_belief: Whether something is hidden, and all of it is drawn from our own belief.
+        marginals: By name, that belief about each hidden attribute, at the last root.
         transient: The attributes that cannot be pickled, such as a library's module or a pool of threads.
     """
 
     exact: bool = True
     not_compiled: str | None = None
     root_observation: Any = None
+    plans_on_belief: bool = False
+    marginals: dict[str, Marginal] | None = None
     transient: tuple[str, ...] = ()
 
     def __init__(self, env: Env) -> None:
@@ -165,7 +178,9 @@ class EnvSimulator(Simulator):
     @property
     def sees(self) -> str:
         """What a planner knows through this simulator."""
-        return SECRETS_TOO if self.options.sees == "state" else PRESENT_STATE
+        if self.options.sees == "state" or self.options.known:
+            return SECRETS_TOO
+        return OBSERVATIONS if self.plans_on_belief else PRESENT_STATE
 
     @property
     def hidden(self) -> dict[str, str]:
@@ -225,6 +240,14 @@ class EnvSimulator(Simulator):
 
     def advised(self, action: Any) -> None:
         """Told of each action that the agent returns. The user may yet play another."""
+        return
+
+    def note_played(self, action: Any) -> None:
+        """Told that `action` was played, in place of the last one advised."""
+        return
+
+    def note_reset(self) -> None:
+        """Told that the next root is of another episode."""
         return
 
     def use_workers(self, count: int) -> None:

@@ -1,12 +1,14 @@
 """The full check of an env's simulator."""
 
 import time
+from collections.abc import Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from stepswarm.envs.inspection.conventions import require_env, reset_env
 from stepswarm.envs.simulators.base import (
     PRESENT_STATE,
+    SECRETS_TOO,
     Env,
     EnvSimulator,
     Info,
@@ -33,7 +35,7 @@ class CheckReport:
         random: Whether a simulated step was seen to depend on chance.
         steps_per_second: Simulated, during a search.
         default_budget: Simulated steps a decision, unless the user names a budget.
-        sees: What a planner knows: "present state", or "secrets too".
+        sees: What a planner knows: "observations", "present state", or "secrets too".
         hidden: By attribute, what is done about each secret.
         not_compiled: For an env that is copied, the line that stopped compilation, and what to write instead.
     """
@@ -49,9 +51,8 @@ class CheckReport:
 
     def __str__(self) -> str:
         notes = [f"{name}: {note}" for name, note in self.hidden.items()]
-        hidden = "\n           ".join(
-            notes or ["nothing" if self.sees == PRESENT_STATE else "nothing, as sees='state' grants all"]
-        )
+        granted = "nothing" if self.sees != SECRETS_TOO else "nothing, apart from what has been granted"
+        hidden = "\n           ".join(notes or [granted])
         return (
             f"simulator: {self.simulator}\n"
             f"fidelity:  {'exact' if self.exact else 'approximate'}\n"
@@ -69,6 +70,7 @@ def check_simulator(
     *,
     play: bool = False,
     sees: str = "shown",
+    known: Collection[str] = (),
     resample: Resample | None = None,
     tolerance: float = 0.0,
     simulator: str = "auto",
@@ -79,11 +81,13 @@ def check_simulator(
         env: It must have been reset, and is not changed; unless `play`.
         info: That of the env's last step or reset, if it has action masks.
         play: Also reset and step `env` itself, and compare its steps with the simulator's predictions.
-        sees, resample, tolerance, simulator: As for `StepSwarmAgent`.
+        sees, known, resample, tolerance, simulator: As for `StepSwarmAgent`.
     """
     require_env(env)
     observation, info = reset_env(env, 0) if play else (None, info)
-    chosen = make_simulator(env, sees=sees, resample=resample, tolerance=tolerance, simulator=simulator)
+    chosen = make_simulator(
+        env, sees=sees, known=known, resample=resample, tolerance=tolerance, simulator=simulator
+    )
     return _report(chosen, observation, info, play)
 
 

@@ -1,5 +1,7 @@
 """Which simulator an env gets."""
 
+import dataclasses
+from collections.abc import Collection
 from contextlib import closing
 
 import gymnasium as gym
@@ -10,7 +12,7 @@ from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
 from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.stepper import Stepper
+from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
 from stepswarm.envs.simulators.families.atari import AtariSimulator
 from stepswarm.envs.simulators.families.box2d import Box2DSimulator
 from stepswarm.envs.simulators.families.classic_control import ClassicControlSimulator
@@ -23,8 +25,10 @@ from stepswarm.envs.simulators.families.pymunk import PymunkSimulator
 from stepswarm.envs.simulators.families.tables import TabularSimulator, ToyTextSimulator
 from stepswarm.envs.simulators.families.toy_text import BlackjackSimulator, GridSimulator, TaxiSimulator
 from stepswarm.envs.simulators.functional.simulator import JaxSimulator
+from stepswarm.envs.simulators.functional.systems import is_converter
 from stepswarm.envs.simulators.general import GeneralSimulator, HookedSimulator
-from stepswarm.envs.simulators.hidden.secrets import draws_parameters
+from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
+from stepswarm.envs.simulators.hidden.survey import Survey
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner.simulation.actions import ActionCodec
@@ -54,7 +58,6 @@ COPIES: tuple[type[GeneralSimulator], ...] = (
     GeneralSimulator,
 )
 SIMULATORS = (*FAST, *COPIES, CompilingSimulator)
-STATE_ATTRIBUTES = {"state", "s"}  # Where the envs that have a fast path keep their moving state.
 REGISTERED: dict[type, type[EnvSimulator]] = {}
 
 
@@ -88,29 +91,41 @@ def simulator_class(env: Env, *, fast: bool = True) -> type[EnvSimulator]:
     return CompilingSimulator if kind is GeneralSimulator else kind
 
 
-def allows_fast(env: Env, options: Options) -> bool:
-    """False if the user wants a copy, or needs secrets or observations that a fast path cannot give."""
-    if options.resample is not None or options.forces_copy:
-        return False
-    if options.observes and not simulator_class(env).shows_player(env):
-        return False
-    # A fast path reads the env's parameters as they are, and a wrapper may draw them at each reset.
-    resets = (type(layer).reset for layer in read_stack(env, whole=True).simulated[:-1])
-    if options.sees == "state" or all(package_of(reset.__module__) == "gymnasium" for reset in resets):
-        return True
-    if simulator_class(env) not in FAST:
-        return True
+def fit_options(env: Env, options: Options) -> tuple[Options, bool]:
+    """`options`, as `env` needs them; and whether it may have a fast path.
+
+    A fast path and a plain copy leave out the wrappers that change only `reset` or the observation. If those
+    hide anything, they are simulated too.
+    """
+    is_fast = not (options.resample is not None or options.forces_copy)
+    is_fast = is_fast and not (options.observes and not simulator_class(env).shows_player(env))
     engine = copy_class(env).engine_class(env)
+    wrappers = read_stack(env, whole=True).simulated[: -len(read_stack(env).simulated)]
+    if (
+        options.sees == "state"
+        or all(map(is_converter, wrappers))
+        or not (engine.resets and engine.shows_observation)
+    ):
+        return options, is_fast
     try:
-        with closing(Remote(env, engine)) as remote:
-            return not remote.call(_draws_parameters, type(engine))
-    except Exception:  # The wrapper's own code may raise anything. The copy's survey will report it.
-        return False
+        with closing(Remote(env, engine, is_isolated=options.is_isolated)) as remote:
+            hides = remote.call(_hides_anything, type(engine), options.known)
+    except Exception:  # A wrapper's code may raise anything. If it is the user's, the copy will report that.
+        return options, is_fast and all(package_of(type(each).__module__) == "gymnasium" for each in wrappers)
+    return (dataclasses.replace(options, observes=True), False) if hides else (options, is_fast)
 
 
-def _draws_parameters(host: Host, engine_class: type[Engine]) -> bool:
-    stepper = Stepper(host.env, engine_class(host.env), ActionCodec(sampling_space(host.env)))
-    return draws_parameters(stepper, STATE_ATTRIBUTES)
+def _hides_anything(host: Host, engine_class: type[Engine], known: Collection[str]) -> bool:
+    probe = CopyProbe(Stepper(host.env, engine_class(host.env), ActionCodec(sampling_space(host.env))), None)
+
+    def attempt() -> bool:
+        probe.refresh()
+        with probe.working():
+            survey = Survey(probe, known)
+            survey.rehearse(with_draws=True)
+        return bool(survey.hidden_at_reset or survey.hidden_by_steps)
+
+    return until_fresh(attempt)
 
 
 def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:
@@ -127,6 +142,7 @@ def make_simulator(
     env: Env,
     *,
     sees: str = "shown",
+    known: Collection[str] = (),
     resample: Resample | None = None,
     tolerance: float = 0.0,
     simulator: str = "auto",
@@ -136,8 +152,8 @@ def make_simulator(
     `StepSwarmAgent` explains the other arguments.
     """
     require_env(env)
-    options = Options(sees, resample, tolerance, simulator=simulator)
-    return build_simulator(env, options, fast=allows_fast(env, options))
+    options, is_fast = fit_options(env, Options(sees, resample, tolerance, simulator=simulator, known=known))
+    return build_simulator(env, options, fast=is_fast)
 
 
 def compiled_ids() -> list[str]:

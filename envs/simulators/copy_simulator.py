@@ -1,5 +1,6 @@
 """The simulator that steps a private copy of an env. It runs in the child process, for `general.py`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,11 @@ from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
 from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
 from stepswarm.envs.simulators.copy.workers import Workers
-from stepswarm.envs.simulators.hidden.secrets import Secrets
-from stepswarm.envs.simulators.hidden.survey import LARGE
+from stepswarm.envs.simulators.copy_worlds import Worlds
+from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
+from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
+from stepswarm.envs.simulators.hidden.report import Findings, Report
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
@@ -37,6 +41,9 @@ class CopySimulator(EnvSimulator):
 
     Args:
         first_key: Keys count from here, so that none is mistaken for one of an earlier child's.
+
+    Attributes:
+        report: On the real env, if the belief has yet to take it in.
     """
 
     def __init__(self, env: Env, engine: Engine, first_key: int = 1) -> None:
@@ -45,9 +52,13 @@ class CopySimulator(EnvSimulator):
         self.random = False
         self.stepper = Stepper(env, engine, self.codec)
         self._keys = Keys(self.stepper, first_key)
-        self.secrets = Secrets(self.stepper, self.options)
+        self.probe = CopyProbe(self.stepper, None)
+        self.belief = Belief(self.probe, self.options)
+        self.report: Report | None = None
+        self.findings = Findings()
+        self._latent_sizes: dict[fields.Path, int] | None = None
         self._keyed = engine.repeats and bool(self.codec.whole.all())
-        self._is_surveyed = self._has_worlds = False
+        self._has_worlds = False
         self._concealed: dict[str, str] = {}
         self._observed: Place | None = None
         self._last_reading = 0
@@ -58,13 +69,14 @@ class CopySimulator(EnvSimulator):
         super().configure(options)
         if options.observes:
             self.stepper.engine.whole = self.stepper.engine.shows_observation = True
-        self.secrets = Secrets(self.stepper, options)
-        self.stepper.recipe.conceals = options.sees != "state"
+        self.belief = Belief(self.probe, options)
+        is_granted = options.sees == "state" or not set(options.known).isdisjoint(self.stepper.engine.hidden)
+        self.stepper.recipe.conceals = not is_granted
 
     @property
     def hidden(self) -> dict[str, str]:
         owner = type(self.env.unwrapped).__name__
-        return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self.secrets.notes
+        return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self.findings.notes
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         stepper, keys, before = self.stepper, self._keys, self._steps
@@ -81,7 +93,7 @@ class CopySimulator(EnvSimulator):
         elif keys.clocks:
             with stepper.sandbox(0.0):
                 keys.audit(budget)
-        self.secrets.follow(observation)
+        self._follow(budget)
         self._verified, self.random = True, bool(stepper.dice.used) or self._has_worlds
         return self._steps - before
 
@@ -107,26 +119,25 @@ class CopySimulator(EnvSimulator):
         for transition in transitions[-1:]:
             self.state_bytes = transition.after.replica.weigh(transition.after)
         self._observed = _find_observation(transitions)
-        if not self._is_surveyed:
-            states = (values for transition in transitions for values in transition.after.attributes)
-            self.secrets.survey(
-                any(
-                    isinstance(value, (int, np.integer)) and value > LARGE
-                    for values in states
-                    for value in values.values()
-                )
-            )
-            places = self.secrets.places
-            self._is_surveyed = True
-            self._keyed = self._keyed and places is not None
-            self._keys.ignored = places or set()
+        followed = self.probe.steps
+        self._follow(budget)
         if self._keyed:
             with stepper.sandbox(0.0):
-                self._keys.find_clocks(transitions, stop_at - self._steps)
+                self._keys.find_clocks(transitions, stop_at - self._steps + self.probe.steps - followed)
+
+    def _follow(self, budget: int) -> None:
+        report, engine = self.report, self.stepper.engine
+        has_belief = (self.options.sees != "state" and engine.resets) or self.options.resample is not None
+        if report is not None and has_belief:
+            self.report = None
+            until_fresh(lambda: self.belief.follow(report, budget))
+            self.findings = self.belief.findings()
+            # Walkers that pooled their states would act on what is hidden, as they do on an engine's features.
+            self._keyed &= not (self.findings.notes and engine.shows_observation)
 
     @property
     def _steps(self) -> int:
-        return self.stepper.steps + self.secrets.steps
+        return self.stepper.steps + self.probe.steps
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env, whole=self.stepper.engine.whole)
@@ -134,17 +145,20 @@ class CopySimulator(EnvSimulator):
         keys = self._keys
         if not self._verified:
             self.verify(self.default_budget // 4, observation, info)
-        self.secrets.follow(observation)
+        self._follow(self.default_budget // 4)
         root = until_fresh(stepper.replicate).root
         if stepper.has_new_surroundings():
             keys.forget()
-        root.worlds, self._concealed = self.secrets.worlds(root), root.replica.concealed
-        self._has_worlds = root.worlds is not None
+        self._concealed = root.replica.concealed
+        self._has_worlds = self.belief.is_uncertain
         self.random = bool(stepper.dice.used) or self._has_worlds
-        root.view = self._view(
-            root,
-            observation if len(read_stack(self.env, whole=True).simulated) == len(stack.simulated) else None,
-        )
+        is_whole = len(read_stack(self.env, whole=True).simulated) == len(stack.simulated)
+        viewed = root
+        if self._has_worlds:
+            root.worlds = Worlds(stepper, root, self.belief, self.probe)
+            if observation is None or not (is_whole and stepper.engine.shows_observation):
+                (viewed,) = self._in_worlds([root], [0.5])
+        root.view = self._view(viewed, observation if is_whole else None)
         mask = (
             stepper.root_mask(root.replica, observation, info)
             if stepper.masked or info is not None or root.replica.mask_source or isinstance(observation, dict)
@@ -164,6 +178,8 @@ class CopySimulator(EnvSimulator):
         if keys.clocks:
             self._last_reading = keys.clocks[0].read(root.attributes)
             elapsed = self._last_reading if elapsed is None else elapsed
+        if self._keyed and self._has_worlds:
+            root.key = keys.unique()
         key = keys.of(root) if self._keyed else None
         return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
 
@@ -176,6 +192,26 @@ class CopySimulator(EnvSimulator):
         if observation is None and self._observed is not None:
             return root.attributes[self._observed[0]].get(self._observed[1])
         return observation
+
+    def _in_worlds(self, states: Iterable[Snapshot], noise: Iterable[float]) -> list[Snapshot]:
+        """`states`, with the world that its noise picks in place of each root."""
+        with self.stepper.sandbox(0.0, learn=False):
+            pairs = zip(states, noise, strict=True)
+            return [state if state.worlds is None else state.worlds(draw) for state, draw in pairs]
+
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        if not self._has_worlds:
+            return None
+        paths, rows = self.belief.latent_paths, []
+        for snapshot in self._in_worlds(states, noise):
+            roots = self.probe.main_roots(snapshot.attributes)
+            numbers = {path: fields.flatten(fields.get(roots, path)) for path in self._latent_sizes or paths}
+            if self._latent_sizes is None:
+                smallest = sorted(paths, key=lambda path: len(numbers[path]))
+                self._latent_sizes = {path: len(numbers[path]) for path in smallest if type(path[0]) is int}
+            parts = [np.resize(numbers[path], size) for path, size in self._latent_sizes.items()]
+            rows.append(np.concatenate([np.zeros(1), *parts])[:MOST_LATENTS])
+        return np.array(rows).clip(-1e30, 1e30)
 
     def observe(self, states: States) -> list[Any]:
         return [snapshot.view for snapshot in states]
@@ -203,8 +239,8 @@ class CopySimulator(EnvSimulator):
         ]
         try:
             if any(state.worlds is not None for state, _, _ in jobs):
-                with stepper.sandbox(0.0, learn=False):
-                    jobs = [(job[0].worlds(job[2][0]), *job[1:]) if job[0].worlds else job for job in jobs]
+                starts = self._in_worlds((job[0] for job in jobs), (job[2][0] for job in jobs))
+                jobs = [(start, *job[1:]) for start, job in zip(starts, jobs, strict=True)]
             results = self._run(jobs)
             if stepper.masked != was_masked:
                 raise StaleRoot("the env has begun to report action masks")
@@ -246,7 +282,6 @@ class CopySimulator(EnvSimulator):
 
     def advised(self, action: Any) -> None:
         self.stepper.engine.advised(action)
-        self.secrets.advised(action)
 
     def use_workers(self, count: int) -> None:
         self._n_workers = count

@@ -4,19 +4,19 @@ import copy
 import dataclasses
 import threading
 import weakref
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import MASK
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators import hosted
 from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.workers import can_fork
-from stepswarm.envs.simulators.hidden.secrets import Memory
+from stepswarm.envs.simulators.hidden.report import Report, Reporter, masks_in
 from stepswarm.envs.simulators.isolation.remote import Record, Remote
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
@@ -42,25 +42,21 @@ class Handle:
 class RootHandle(Handle):
     """It can be captured again from `record`, if the child of that `generation` has ended."""
 
-    __slots__ = ("generation", "info", "observation", "record")
+    __slots__ = ("belief", "generation", "info", "observation", "record")
+    belief: "SavedBelief | None"
     generation: int
     record: Record | None
     observation: Any
     info: Info | None
 
 
-class Shown(NamedTuple):
-    """What the child of one `generation` knew of an env's secrets, in the state of `record`.
+class SavedBelief(NamedTuple):
+    """What the child of one `generation` had `saved` after `report`, in the state of `record`."""
 
-    Attributes:
-        advised: The action that the agent has returned since, if any.
-    """
-
-    memory: Memory
+    saved: bytes
+    report: Report
     generation: int
     record: Record
-    observation: Any
-    advised: list[Any]
 
 
 class Handles:
@@ -97,10 +93,11 @@ class GeneralSimulator(EnvSimulator):
     Attributes:
         engine_class: A subclass for a family of envs names its engine here.
         remote: The child process.
+        is_followed: Whether the belief has to be told of each real step.
     """
 
     engine_class: type[Engine] = Engine
-    transient: tuple[str, ...] = ("_engine", "_handles", "_shown")
+    transient: tuple[str, ...] = ("_engine", "_handles", "_saved")
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -111,7 +108,10 @@ class GeneralSimulator(EnvSimulator):
         self._handles = Handles()
         self._hidden: dict[str, str] = {}
         self._advised: list[Any] = []
-        self._shown: Shown | None = None
+        self._reporter = Reporter()
+        self._saved: SavedBelief | None = None
+        self._is_still = self._has_reported = False
+        self.is_followed = True
         self._n_workers = 1
         self._is_frozen = False
 
@@ -142,19 +142,37 @@ class GeneralSimulator(EnvSimulator):
             self._handles.released(),
         )
 
-    def _call(self, function: Any, number: int, observation: Any, info: Info | None) -> Any:
+    def _steps_hide(self) -> bool | None:
+        """As `Report.steps_hide`."""
+        return None
+
+    def _call(
+        self, function: Any, number: int, observation: Any, info: Info | None, reports: bool = True
+    ) -> Any:
         """A call that reads the env, and returns the simulator's facts with its result."""
         read_stack(self.env).require_reset(self._engine.is_reset(self.env.unwrapped))
-        remote, shown, arguments = self.remote, self._shown, (number, observation, masks_in(info))
-        facts, result = remote.call(function, self.setup(), *arguments)
-        if shown is not None and shown.generation != remote.generation:
+        remote, saved, arguments = self.remote, self._saved, (number, observation, masks_in(info))
+        report = None
+        if reports and not self._has_reported and (self._engine.resets or self.options.resample is not None):
+            report = self._reporter.report(self.env, observation, info, self._steps_hide())
+            self._has_reported = self._is_still
+        facts, result = remote.call(function, self.setup()._replace(report=report), *arguments)
+        if saved is not None and saved.generation != remote.generation:
             # A new child has not seen the episode. It starts from the last state that an earlier one knew.
-            remote.call(hosted.recall, shown.memory, shown.observation, shown.advised, record=shown.record)
-            facts, again = remote.call(function, self.setup(), *arguments)
+            remote.call(hosted.recall, saved.report, saved.saved, record=saved.record)
+            report = report or self._reporter.report(self.env, observation, info, self._steps_hide())
+            facts, again = remote.call(function, self.setup()._replace(report=report), *arguments)
             result = result + again if isinstance(again, int) else again
-        self.random, self.state_bytes, self._hidden, memory = facts
-        if memory is not None and remote.record is not None:
-            self._shown = Shown(memory, remote.generation, remote.record, copy.deepcopy(observation), [])
+        self.random, self.state_bytes, self._hidden, findings = facts
+        if findings is not None:
+            self.is_followed = findings.is_active
+            self.plans_on_belief = findings.is_complete
+            self.marginals = findings.marginals
+            self._saved = None
+            if findings.saved is not None and report is not None and remote.record is not None:
+                self._saved = SavedBelief(
+                    findings.saved, copy.deepcopy(report), remote.generation, remote.record
+                )
         return result
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
@@ -164,17 +182,24 @@ class GeneralSimulator(EnvSimulator):
 
     def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
         """Repeat the check of the copy, from the env's present state. Returns the steps simulated."""
-        steps: int = self._call(hosted.verify_again, budget, observation, info)
+        steps: int = self._call(hosted.verify_again, budget, observation, info, reports=False)
         return steps
 
-    def standing_still(self) -> AbstractContextManager[None]:
-        return self.remote.held()
+    @contextmanager
+    def standing_still(self) -> Iterator[None]:
+        self._is_still = True
+        try:
+            with self.remote.held():
+                yield
+        finally:
+            self._is_still = self._has_reported = False
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         handle = RootHandle(Handles.reserve(1))
         handle.observation, handle.info = observation, masks_in(info)
         root: Root = self._call(hosted.capture, handle.number, observation, handle.info)
         handle.generation, handle.record = self.remote.generation, self.remote.record
+        handle.belief = self._saved
         (handle.view,) = root.state
         if handle.view is None and self._shows_what_is_given():
             handle.view = observation
@@ -207,6 +232,15 @@ class GeneralSimulator(EnvSimulator):
         twin = super().frozen()
         twin._is_frozen = True
         return twin
+
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        if not self._hidden:
+            return None
+        if self._is_frozen and len(states) and type(states[0]) is RootHandle:
+            self._revive(states[0])
+        numbers = [handle.number for handle in states.tolist()]
+        found: Floats | None = self.remote.resume(hosted.latents, numbers, noise, are_plain=True)
+        return found
 
     def shown(self, states: States) -> Any:
         return self.observe(states)[0] if self._engine.shows_observation else None
@@ -242,15 +276,24 @@ class GeneralSimulator(EnvSimulator):
             return
         self.remote, self._handles, self._advised = self.remote.twin(), Handles(), []
         arguments = root.number, root.observation, root.info
+        setup = self.setup()._replace(report=root.belief and root.belief.report)
+        if root.belief is not None:
+            self.remote.call(hosted.verify, setup, 0, *arguments[1:], record=root.record)
+            self.remote.call(hosted.recall, root.belief.report, root.belief.saved, record=root.record)
         self.remote.call(hosted.capture, self.setup(), *arguments, record=root.record)
         self._is_frozen = False
 
     def advised(self, action: Any) -> None:
         # A compiled step with no secrets never asks its copy, so the list must not grow.
         self._advised = [*self._advised[-1:], action]
-        if self._shown is not None:
-            self._shown.advised[:] = [action]
+        self.note_played(action)
         self.remote.note_decision()
+
+    def note_played(self, action: Any) -> None:
+        self._reporter.actions = [action]
+
+    def note_reset(self) -> None:
+        self._reporter.episode += 1
 
     def use_workers(self, count: int) -> None:
         if count > 1 and not can_fork():
@@ -267,11 +310,6 @@ class GeneralSimulator(EnvSimulator):
         if not self.options.is_isolated:
             self.remote.resume(hosted.close)
         self.remote.close()
-
-
-def masks_in(info: Info | None) -> Info | None:
-    """The only part of `info` that a simulator reads."""
-    return None if info is None else {name: info[name] for name in (MASK,) if name in info}
 
 
 class HookedSimulator(GeneralSimulator):

@@ -15,7 +15,8 @@ from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.simulators.base import EnvSimulator, Info, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.choice import SIMULATORS, copy_class
 from stepswarm.envs.simulators.families.classic_control import ClassicControlSimulator
-from stepswarm.envs.simulators.general import GeneralSimulator, masks_in
+from stepswarm.envs.simulators.general import GeneralSimulator
+from stepswarm.envs.simulators.hidden.report import masks_in
 from stepswarm.envs.simulators.isolation.host import NotReceived
 from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.envs.simulators.referee import ONE_STEP, compare_with_copy, is_checked, margin_of

@@ -9,7 +9,7 @@ import numpy as np
 from stepswarm.envs.simulators.base import Info, Options, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy_simulator import CopySimulator
-from stepswarm.envs.simulators.hidden.secrets import Memory
+from stepswarm.envs.simulators.hidden.report import Findings, Report
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.planner import Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
@@ -26,6 +26,7 @@ class Setup(NamedTuple):
         constraints: Those on its actions, or None.
         advised: The actions that the agent has returned since the last such call.
         released: The numbers of the states that are no longer needed.
+        report: For the belief; or None, if it has had one on this state.
     """
 
     engine_class: type[Engine]
@@ -35,15 +36,16 @@ class Setup(NamedTuple):
     constraints: Any
     advised: list[Any]
     released: list[int]
+    report: Report | None = None
 
 
 class Facts(NamedTuple):
-    """What the child's simulator has found out so far."""
+    """What the child's simulator has found out so far. It gives `findings` only in answer to a report."""
 
     random: bool
     state_bytes: int
     hidden: dict[str, str]
-    memory: Memory | None
+    findings: Findings | None
 
 
 def simulator_in(host: Host, setup: Setup) -> CopySimulator:
@@ -54,7 +56,9 @@ def simulator_in(host: Host, setup: Setup) -> CopySimulator:
         host.objects |= {"simulator": made, "states": {}}
     simulator: CopySimulator = host.objects["simulator"]
     simulator.codec.constraints = setup.constraints
-    simulator.secrets.use_resample(setup.options.resample)
+    # A later copy of the same function may hold a belief that the user has updated.
+    simulator.probe.resample = setup.options.resample
+    simulator.report = setup.report
     simulator.use_workers(setup.n_workers)
     for action in setup.advised:
         simulator.advised(action)
@@ -75,14 +79,15 @@ def states_in(host: Host, numbers: list[int]) -> States:
         raise StaleRoot("the child process that held these states has ended") from None
 
 
-def _facts(simulator: CopySimulator) -> Facts:
-    return Facts(simulator.random, simulator.state_bytes, simulator.hidden, simulator.secrets.memory)
+def _facts(simulator: CopySimulator, setup: Setup) -> Facts:
+    findings = None if setup.report is None else simulator.findings
+    return Facts(simulator.random, simulator.state_bytes, simulator.hidden, findings)
 
 
 def verify(host: Host, setup: Setup, budget: int, observation: Any, info: Info | None) -> tuple[Facts, int]:
     simulator = simulator_in(host, setup)
     steps = simulator.verify(budget, observation, info)
-    return _facts(simulator), steps
+    return _facts(simulator, setup), steps
 
 
 def verify_again(
@@ -90,15 +95,13 @@ def verify_again(
 ) -> tuple[Facts, int]:
     simulator = simulator_in(host, setup)
     steps = simulator.verify_again(budget, observation, info)
-    return _facts(simulator), steps
+    return _facts(simulator, setup), steps
 
 
-def recall(host: Host, memory: Memory, observation: Any, advised: list[Any]) -> None:
-    """Take up the secrets where an earlier child left them, at the state that the mirror is in."""
+def recall(host: Host, report: Report, saved: bytes) -> None:
+    """Take up the belief where an earlier child left it, at the state that the mirror is in."""
     simulator: CopySimulator = host.objects["simulator"]
-    simulator.secrets.recall(memory, observation)
-    for action in advised:
-        simulator.advised(action)
+    simulator.belief.restore(report, saved)
 
 
 def capture(host: Host, setup: Setup, number: int, observation: Any, info: Info | None) -> tuple[Facts, Root]:
@@ -108,7 +111,7 @@ def capture(host: Host, setup: Setup, number: int, observation: Any, info: Info 
     host.objects["states"][number] = snapshot = root.state[0]
     # None stands for the observation itself, which the parent has.
     view = np.fromiter([None if snapshot.view is observation else snapshot.view], object, 1)
-    return _facts(simulator), dataclasses.replace(root, state=view, observation=None)
+    return _facts(simulator, setup), dataclasses.replace(root, state=view, observation=None)
 
 
 def advance(
@@ -142,6 +145,11 @@ def advance(
 
 def observe(host: Host, numbers: list[int]) -> list[Any]:
     return [snapshot.view for snapshot in states_in(host, numbers)]
+
+
+def latents(host: Host, numbers: list[int], noise: Floats) -> Floats | None:
+    simulator: CopySimulator = host.objects["simulator"]
+    return simulator.latents(states_in(host, numbers), noise)
 
 
 def difference(host: Host, numbers: list[int]) -> str | None:

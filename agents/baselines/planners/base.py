@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,7 @@ class BaselineAgent(PlanningAgent):
         value: Any = None,
         tensors: bool = False,
         sees: str = "shown",
+        known: Collection[str] = (),
         resample: Resample | None = None,
         tolerance: float = 0.0,
         simulator: str = "auto",
@@ -124,7 +125,7 @@ class BaselineAgent(PlanningAgent):
             check_integer("horizon", horizon, minimum=1, maximum=MAX_HORIZON)
         self.horizon = horizon
         discount = min(Settings(discount=discount).discount, MAX_DISCOUNT)
-        options = Options(sees, resample, tolerance, tensors, simulator)
+        options = Options(sees, resample, tolerance, tensors, simulator, known=known)
         settings = dataclasses.replace(self._settings(budget, discount), horizon=horizon)
         plant = Plant(constraints, cost_limit, risk, sync, adapt)
         super().__init__(env, settings, options, plant, seed, workers, model, value, self._policy)

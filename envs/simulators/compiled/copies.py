@@ -16,7 +16,7 @@ from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES
 from stepswarm.envs.simulators.copy.replica import Replica
 from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
-from stepswarm.envs.simulators.hidden.secrets import N_WORLDS
+from stepswarm.envs.simulators.copy_simulator import CopySimulator
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.transport import Namespace
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
@@ -28,15 +28,21 @@ class Differs(Exception):
     """The compiled step is not the env's."""
 
 
-def reader_of_copies(reader: Reader, *, tables: bool) -> tuple[Reader, Integers]:
+def reader_of_copies(reader: Reader, *, tables: bool, outside: bool = False) -> tuple[Reader, Integers]:
     """The part of `reader` that starts at the env's attributes, and where its parameters go in the whole.
 
-    Classes and modules are the same for every copy. Without `tables`, large arrays are left out too.
+    Without `tables`, large arrays are left out. With `outside`, the numbers in classes and modules are added.
     """
     numbers = {layer: layer for layer in range(len(reader.kinds))}
     reads: list[inputs.Read] = []
     places, size = [np.zeros(0, np.int64)], 0
+    further = _leading_outside(reader) if outside else set()
     for number, read in enumerate(reader.reads, len(numbers)):
+        if number in further and read.check not in (inputs.NUMBER, inputs.NUMBERS):
+            key = Namespace(read.key) if read.step is None and isinstance(read.key, dict) else read.key
+            numbers[number] = len(reader.kinds) + len(reads)
+            reads.append(inputs.Read(numbers[read.parent], read.step, key, inputs.ANY, None))
+            continue
         if read.step is None or read.parent not in numbers:
             continue
         check, detail = read.check, read.detail
@@ -56,23 +62,53 @@ def reader_of_copies(reader: Reader, *, tables: bool) -> tuple[Reader, Integers]
     return reader._replace(reads=reads, size=size), np.concatenate(places)
 
 
-def _read(reader: Reader, replica: Replica) -> Reading:
+def _leading_outside(reader: Reader) -> set[int]:
+    """The numbers of the reads that lead from a class or a module to parameters."""
+    chains: dict[int, list[int]] = {}
+    found = set[int]()
+    for number, read in enumerate(reader.reads, len(reader.kinds)):
+        if read.step is None or read.parent in chains:
+            chains[number] = [number] if read.step is None else [*chains[read.parent], number]
+            if read.check in (inputs.NUMBER, inputs.NUMBERS):
+                found.update(chains[number])
+    return found
+
+
+def _read(reader: Reader, stack: Stack) -> Reading:
     try:
-        return reader.read(Stack(replica.layers, replica.layers, []))
+        return reader.read(stack)
     except (LookupError, OverflowError, TypeError) as error:
         raise layouts.Mismatch from error
 
 
-def read_worlds(host: Host, root: int, reader: Reader) -> list[Reading]:
-    """Those of copies of the state `root` with its secrets drawn anew."""
-    world = hosted.states_in(host, [root])[0].worlds
-    with host.objects["simulator"].stepper.sandbox(0.0, learn=False):
-        replicas = [world((number + 0.5) / N_WORLDS).replica for number in range(N_WORLDS)]
-    return [_read(reader, replica) for replica in replicas]
+def _stack_of(replica: Replica) -> Stack:
+    return Stack(replica.layers, replica.layers, [])
 
 
-def has_worlds(host: Host, root: int) -> bool:
-    return hosted.states_in(host, [root])[0].worlds is not None
+def read_worlds(host: Host, reader: Reader, count: int) -> tuple[Floats, Floats]:
+    """The parameters and the states, each (worlds, numbers), of `count` draws from the belief."""
+    simulator: CopySimulator = host.objects["simulator"]
+    belief, probe = simulator.belief, simulator.probe
+
+    def attempt() -> list[Reading]:
+        readings: dict[int, Reading] = {}
+        worlds, rng = belief.worlds(count), belief.rng().spawn(1)[0]
+        keys = list(map(id, worlds) if probe.resample is None else range(count))
+        with probe.working():
+            for key, values in zip(keys, worlds, strict=True):
+                if key not in readings:
+                    with probe.world(probe.now, values, rng) as stack:
+                        readings[key] = _read(reader, stack)
+        return [readings[key] for key in keys]
+
+    parameters, rows = zip(*until_fresh(attempt), strict=True)
+    return np.array(parameters), np.array(rows, dtype=np.float64)
+
+
+def describe_worlds(host: Host) -> tuple[bool, bool]:
+    """Whether walkers need worlds, and whether those differ in data outside the env."""
+    belief = host.objects["simulator"].belief
+    return belief.is_uncertain, any(type(path[0]) is not int for path in belief.paths)
 
 
 def _replaying(real: Any, ours: Any) -> Any:
@@ -141,7 +177,7 @@ class Replayer:
     def rewind(self) -> list[Any]:
         """Go back to that state, and return its rows."""
         self._replica.load(self._replica.root)
-        self._parameters, rows = _read(self._reader, self._replica)
+        self._parameters, rows = _read(self._reader, _stack_of(self._replica))
         return rows
 
     def step(self, row: Floats, drawn: list[float]) -> Stepped:
@@ -161,7 +197,7 @@ class Replayer:
                 if terminated or truncated
                 else read_mask(stepper.codec, observation, info, replica.mask_source)
             )
-        parameters, rows = _read(self._reader, replica)
+        parameters, rows = _read(self._reader, _stack_of(replica))
         if queue:
             raise Differs("it draws other numbers")
         if parameters.tobytes() != self._parameters.tobytes():

@@ -27,13 +27,15 @@ from stepswarm.envs.simulators.compiled.tracing.inputs import INSTANCE, Reader
 from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.general import GeneralSimulator
-from stepswarm.envs.simulators.hidden.secrets import CHANCE, N_WORLDS
+from stepswarm.envs.simulators.hidden.copy_probe import CHANCE
 from stepswarm.envs.simulators.isolation.mirror import digest_of
 from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
 LEARNING_BUDGET = 2**16  # Under chance, where each action needs many rollouts.
+MOST_WORLDS, FEWEST_WORLDS = 256, 8  # Draws from a belief, in one decision.
+WORLD_NUMBERS = 2**21  # The parameters of all those together, which are read anew at each decision.
 WIDEST = 8  # With no chance, each number of an action gets a budget of its own, up to so many.
 COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copied.
 
@@ -63,7 +65,7 @@ class CompilingSimulator(GeneralSimulator):
         spent = 0
         if self.not_compiled is None and not self._verified:
             spent = self._verify_first(budget, observation, info)
-        elif self.not_compiled is not None or self.hidden:
+        elif self.not_compiled is not None or self.is_followed:
             spent = super().verify(budget, observation, info)
         self._n_decisions += 1
         if is_check_due(self._n_decisions):
@@ -80,6 +82,10 @@ class CompilingSimulator(GeneralSimulator):
             self.give_up(str(error))
             return spent
         return super().verify(budget // 2, observation, info)
+
+    def _steps_hide(self) -> bool | None:
+        is_known = self._step is not None and self.not_compiled is None and self._shows_what_is_given()
+        return self._step.program.may_hide if self._step is not None and is_known else None
 
     def _stack(self) -> Stack:
         return read_stack(self.env, whole=self._engine.whole)
@@ -120,9 +126,15 @@ class CompilingSimulator(GeneralSimulator):
         if self.not_compiled is not None or not self._verified:
             return super().capture(observation, info)
         (stack := self._stack()).require_reset()
-        copied = super().capture(observation, info) if self.hidden else None
+        copied, n_changes = None, self._n_changes
         try:
-            step, state = self._read(stack, self._worlds(copied))
+            if not self.hidden:
+                step, state = self._read(stack, None)
+            # Other parameters at an episode's start may be another recorded series.
+            if self.hidden or (self._n_changes > n_changes and not stack.elapsed):
+                copied = super().capture(observation, info)
+            if self.hidden:
+                step, state = self._read(stack, self._worlds())
         except Unsupported as error:
             self.give_up(str(error))
             return super().capture(observation, info)
@@ -140,19 +152,24 @@ class CompilingSimulator(GeneralSimulator):
         self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
-    def _worlds(self, copied: Root | None) -> Worlds | None:
-        """What reads copies of the env with its secrets drawn anew; or None, if it has none."""
-        if copied is None or not self.remote.resume(copies.has_worlds, copied.state[0].number):
-            return None
+    @property
+    def _n_worlds(self) -> int:
+        size = 1 if self._step is None else self._step.program.reader.size
+        return int(np.clip(2 ** int(np.log2(WORLD_NUMBERS / size)), FEWEST_WORLDS, MOST_WORLDS))
+
+    def _worlds(self) -> Worlds | None:
+        """What reads draws from the belief; or None, if nothing is uncertain."""
+        is_uncertain, is_outside = self.remote.resume(copies.describe_worlds)
+        count = self._n_worlds
 
         def read(reader: Reader) -> Any:
-            own, places = copies.reader_of_copies(reader, tables=True)
-            return places, self.remote.resume(copies.read_worlds, copied.state[0].number, own)
+            own, places = copies.reader_of_copies(reader, tables=True, outside=is_outside)
+            return places, *self.remote.resume(copies.read_worlds, own, count)
 
-        return read
+        return read if is_uncertain else None
 
     def _read(self, stack: Stack, worlds: Worlds | None) -> tuple[CompiledStep, Floats]:
-        step, n_worlds = self._step, 1 if worlds is None else N_WORLDS
+        step, n_worlds = self._step, 1 if worlds is None else self._n_worlds
         try:
             if step is None or step.n_worlds != n_worlds:
                 raise Mismatch
@@ -228,6 +245,11 @@ class CompilingSimulator(GeneralSimulator):
             if states.dtype == object or self._step is None
             else self._step.observe(states)
         )
+
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        if states.dtype == object or self._step is None:
+            return super().latents(states, noise)
+        return self._step.latents(states, noise)
 
     def has_changed_unseen(self) -> bool:
         """A compiled state leaves out parameters, and what steps write and never read."""

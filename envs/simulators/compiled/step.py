@@ -15,6 +15,7 @@ from stepswarm.envs.simulators.compiled.symbolic.graph import evaluate
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
 from stepswarm.envs.simulators.compiled.tracing.inputs import Reader
 from stepswarm.envs.simulators.compiled.tracing.program import Program, trace
+from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS
 from stepswarm.planner import Outcome
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.compiled import CompiledSimulator
@@ -23,8 +24,8 @@ from stepswarm.planner.support.arrays import Floats, Integers, States
 FARTHEST_LIMIT = 2**16  # Steps. An env's own time limit that is further off is not yet seen.
 MOST_WORLD_NUMBERS = 2**24
 _RECENT = deque[tuple[Program, int, int]](maxlen=32)  # Each with its number of worlds, and its address.
-# For a reader: some places in its parameters; and in each world, the parameters there and the state's rows.
-Worlds = Callable[[Reader], tuple[Integers, list[tuple[Floats, list[Any]]]]]
+# For a reader: some places in its parameters; and for each world, the parameters there and the state's rows.
+Worlds = Callable[[Reader], tuple[Integers, Floats, Floats]]
 
 
 class StepFailed(Exception):
@@ -54,6 +55,7 @@ class CompiledStep(CompiledSimulator):
             b"",
         )
         self._limit: tuple[Floats, Floats, int | None] | None = None
+        self._latent_places: Integers | None = None
 
     def __reduce__(self) -> Any:
         """Machine code has an address only in one process, so a pickled simulator compiles again."""
@@ -128,10 +130,10 @@ class CompiledStep(CompiledSimulator):
             if self.n_worlds > 1:
                 each_world = np.tile(np.concatenate([memory, rows]), (self.n_worlds, 1))
                 if worlds is not None:
-                    places, readings = worlds(program.reader)
-                    each_world[:, places] = [parameters for parameters, _ in readings]
-                    each_world[:, len(memory) :] = [rows for _, rows in readings]
-                    state = self.state_of(readings[0][1])
+                    places, parameters, starts = worlds(program.reader)
+                    each_world[:, places] = parameters
+                    each_world[:, len(memory) :] = starts
+                    state = self.state_of(list(starts[0]))
                 memory, state[0, -1] = each_world.ravel(), -1
         except (LookupError, OverflowError, TypeError) as error:
             raise layouts.Mismatch from error
@@ -144,6 +146,22 @@ class CompiledStep(CompiledSimulator):
             memory[0] = int.from_bytes(digest[:6]) ^ self._address
             self.digest, self._memory, self._limit = digest, memory, None
         return state
+
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        if self.n_worlds == 1:
+            return None
+        each_world, size = self._memory.reshape(self.n_worlds, -1), self.program.reader.size
+        if self._latent_places is None:
+            # Any row may come to be hidden. The first parameter is only a mark.
+            varying = 1 + np.flatnonzero(np.ptp(each_world[:, 1:], axis=0))
+            places = dict.fromkeys([*varying[varying >= size], *range(size, each_world.shape[1])])
+            rows = list(places)[: max(MOST_LATENTS // 2, MOST_LATENTS - len(varying[varying < size]))]
+            self._latent_places = np.array([*rows, *varying[varying < size]][:MOST_LATENTS], np.int64)
+        places, is_root = self._latent_places, states[:, -1] < 0
+        worlds = np.where(is_root, noise * self.n_worlds, states[:, -1]).astype(np.int64)
+        found = each_world[:, places][worlds]
+        found[np.ix_(~is_root, places >= size)] = states[np.ix_(~is_root, places[places >= size] - size)]
+        return np.asarray(np.nan_to_num(found).clip(-1e30, 1e30))
 
     def steps_left(self, state: Floats) -> int | None:
         """Until the env's own counters truncate its episode."""

@@ -82,6 +82,11 @@ class Engine:
     def __init__(self, wrapped: Env) -> None:
         self.wrapped = wrapped
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it holds some of the moving state, which a belief then cannot vary."""
+        return bool(self.attributes)
+
     @classmethod
     def applies(cls, wrapped: Env) -> bool:
         return True
@@ -121,10 +126,6 @@ class Engine:
     def regions(self, env: Any) -> list[Any]:
         """Arrays among `managed`, of which attributes may hold views."""
         return []
-
-    def parameters(self, env: Any) -> dict[str, Any]:
-        """By name, what the engine holds that `reset` might draw, apart from the moving state."""
-        return {}
 
     def managed(self, env: Any) -> list[Any]:
         """Objects among the attributes whose contents `save` and `load` look after."""

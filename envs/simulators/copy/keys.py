@@ -42,15 +42,10 @@ class Clock(NamedTuple):
 
 
 class Keys:
-    """Numbers the states of one general simulator.
-
-    Attributes:
-        ignored: Places that are left out of keys, besides the clocks.
-    """
+    """Numbers the states of one general simulator."""
 
     def __init__(self, stepper: Stepper, first: int) -> None:
         self._stepper = stepper
-        self.ignored: set[Place] = set()
         self.clocks: list[Clock] = []
         self._disproved: set[Place] = set()
         self._trusted: set[Place] = set()
@@ -63,10 +58,13 @@ class Keys:
         if snapshot.key is None:
             if len(self._numbers) >= MAX_KEYS:
                 self.forget()
-            ignored = self.ignored | {clock.place for clock in self.clocks} if self.clocks else self.ignored
-            identity = snapshot.replica.identity(snapshot, ignored)
+            identity = snapshot.replica.identity(snapshot, {clock.place for clock in self.clocks})
             snapshot.key = self._numbers.setdefault(identity, next(self._next_number))
         return snapshot.key
+
+    def unique(self) -> int:
+        """A key that no state has."""
+        return next(self._next_number)
 
     def forget(self) -> None:
         """Give every state a new key from now on."""

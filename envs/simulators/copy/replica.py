@@ -40,6 +40,7 @@ class Snapshot:
         key: Its number, once `Keys` has given it one.
         view: What its last step showed, as `Engine.features` gives it; None if that is unknown.
         worlds: For a root with secrets, which is never stepped: from noise to the state to step instead.
+        outside: For a probe, the values of fields that a restore does not reach; or None.
         packed: What `Replica.unpack` made it from, if it has come from another process.
     """
 
@@ -49,6 +50,7 @@ class Snapshot:
         "engine_state",
         "frozen",
         "key",
+        "outside",
         "packed",
         "replica",
         "simple",
@@ -64,6 +66,7 @@ class Snapshot:
     frozen: bytes | None
     engine_state: Any
     key: int | None
+    outside: dict[Any, Any] | None
     packed: bytes | None
     view: Any
     worlds: "Callable[[float], Snapshot] | None"
@@ -83,6 +86,7 @@ class Replica:
         root: Their first state.
         concealed: From `Engine.conceal`.
         mask_source: Gives the present action mask, if the env has a method for that.
+        surroundings: For a world of a belief, a block in which data outside the env has that world's values.
         setup: Equal for replicas that can step each other's packed snapshots; or None if that is unknown.
     """
 
@@ -90,6 +94,7 @@ class Replica:
         self.engine = engine = recipe.engine
         self.layers: list[Any] = [object.__new__(type(layer)) for layer in stack.simulated]
         self.base = self.layers[-1]
+        self.surroundings: Callable[[], contextlib.AbstractContextManager[None]] | None = None
         self._slots = [(layer, name) for layer in self.layers for name in slots_of(type(layer))]  # type: ignore[arg-type]
         self._closures = fill_layers(self.layers, stack, recipe)
         self.hooked: Any = hooked_layer(self.layers) if isinstance(engine, HookedEngine) else None
@@ -207,6 +212,7 @@ class Replica:
         snapshot, shared = Snapshot(), self._freezer.labels
         snapshot.replica, snapshot.key, snapshot.packed, snapshot.view = self, None, None, None
         snapshot.attributes, snapshot.worlds, snapshot.frozen = attributes, None, None
+        snapshot.outside = None
         simple, identities, is_simple = [], set(), True
         snapshot.changed = list(map(_changed, attributes, self._steady))
         for index, names in enumerate(snapshot.changed):
@@ -232,6 +238,13 @@ class Replica:
 
     def _restore(self, kept: Kept) -> Any:
         return self._freezer.thaw(kept) if isinstance(kept, bytes) else duplicate(kept[0], self._freezer)
+
+    def copy_of(self, value: Any) -> Any:
+        """A copy that shares with `value` only what all snapshots do."""
+        try:
+            return duplicate(value, self._freezer)
+        except NotPlain:
+            return self._freezer.thaw(self._freezer.freeze(value))
 
     def _untangle(self, snapshot: Snapshot) -> list[Any]:
         """Copies of the tangled values. They are frozen only now, as a search goes on from few states."""

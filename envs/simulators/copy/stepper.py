@@ -17,6 +17,7 @@ from stepswarm.envs.simulators.base import Env, Info, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.buffers import Constants, Layout, layout_of
 from stepswarm.envs.simulators.copy.dice import PATCHES, Dice
 from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.loaders import Loaders
 from stepswarm.envs.simulators.copy.outside import Outside
 from stepswarm.envs.simulators.copy.process import PROCESS
 from stepswarm.envs.simulators.copy.recipe import MIRRORED, Place, Recipe
@@ -116,6 +117,7 @@ class Stepper:
         self.recipe.reach = stepping = Reach(layers)
         self.recipe.sentinels = Outside(stepping).instances
         self._outside = Outside(Reach(layers, (*STEPPING, "reset")))
+        self._loaders = Loaders(stepping)
         self.dice.aliases = self._outside.functions
         PATCHES.redirect(self.dice.aliases)
         # A space makes its generator when it is first asked for it.
@@ -143,7 +145,7 @@ class Stepper:
         written = set[str]()
         restored = self._outside.restored(written, self.writes.layouts) if PROCESS.is_child else nullcontext()
         try:
-            with self.dice.batch(noise, learn=learn), restored:
+            with self.dice.batch(noise, learn=learn), restored, self._loaders.applied(self.dice.aliases):
                 yield written
         except Exception as error:
             if not self.may_be_locked_out(error):
@@ -208,7 +210,16 @@ class Stepper:
             # `set_state` may restore the real env's generator, which must not be drawn from.
             with self.dice.overwritten():
                 replica.load(snapshot)
-        return self.go_on(replica, actions, noise)
+        if replica.surroundings is None:
+            return self.go_on(replica, actions, noise)
+        try:
+            with replica.surroundings():
+                return self.go_on(replica, actions, noise)
+        except SimulatorError as error:
+            if self.may_be_locked_out(error):
+                raise
+            # A world is a guess, and may be one that the env's code cannot step. It then earns no more.
+            return Move([0.0], snapshot.view, True, False, None, None)
 
     def go_on(self, replica: Replica, actions: Sequence[Any], noise: Sequence[float]) -> Move:
         """As `play`, from wherever `replica` stands."""

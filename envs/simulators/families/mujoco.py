@@ -149,14 +149,6 @@ class MujocoEngine(Engine):
         for own, saved in zip(getattr(env, OURS), state, strict=True):
             own.load(saved)
 
-    def parameters(self, env: Any) -> dict[str, Any]:
-        return {
-            path + f" of physics {number + 1}" * (number > 0): _read(own, path)
-            for number, own in enumerate(getattr(env, OURS))
-            for path in own.paths
-            if path.startswith("model.")
-        }
-
 
 class Physics:
     """A copy of one model and its data, with the parts that attributes may refer to, or steps change."""

@@ -21,6 +21,7 @@ class GridEngine(Engine):
 
     attributes: tuple[str, ...] = ("P",)
     irrelevant = ("lastaction", "taxi_orientation")
+    is_opaque = False
     _outcomes: Any = None
     _edits = 0
 
@@ -80,6 +81,7 @@ class BlackjackEngine(Engine):
 
     name = "blackjack"
     hidden = ("dealer",)
+    resets = False
 
     @classmethod
     def applies(cls, wrapped: Env) -> bool:

@@ -23,13 +23,21 @@ class Device:
         self.pool = pool or Pool(len(program.layout.owners), program.layout.word)
         self._real = jax.dtypes.canonicalize_dtype(np.float64)
 
+    def with_parameters(self, parameters: Any) -> "Device":
+        return Device(self.program, parameters, self._by_state, self.pool)
+
+    def in_worlds(self, states: States, noise: Floats) -> Integers:
+        """(walkers,) the slots of `states`, with the world that its noise picks in place of each root."""
+        slots = states.astype(np.int64)
+        for root in np.intersect1d(list(self.pool.worlds), slots).tolist() if self.pool.worlds else []:
+            walkers, worlds = np.flatnonzero(slots == root), self.pool.worlds[root]
+            slots[walkers] = worlds[(noise[walkers] * len(worlds)).astype(np.int64)]
+        return slots
+
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """As `Simulator.advance`."""
-        slots = states.astype(np.int64)
         with self.pool.lock:
-            for root in np.intersect1d(list(self.pool.worlds), slots).tolist() if self.pool.worlds else []:
-                walkers, worlds = np.flatnonzero(slots == root), self.pool.worlds[root]
-                slots[walkers] = worlds[(noise[0, walkers] * len(worlds)).astype(np.int64)]
+            slots = self.in_worlds(states, noise[0])
             handles, targets = self.pool.allocate(len(slots))
             orders = np.stack([slots, targets, lengths], axis=1, dtype=np.int32)
             paid, steps = np.zeros(noise.shape), np.zeros(len(slots), np.int64)

@@ -1,5 +1,6 @@
 """A pytree state as a list of arrays, and as one row of words. Neither holds the state's random keys."""
 
+import functools
 import math
 from typing import Any
 
@@ -79,6 +80,13 @@ class Layout:
         wide = (each.astype(_wide(each.dtype)).ravel() for each in arrays)
         return jnp.concatenate([jax.lax.bitcast_convert_type(each, self.word) for each in wide])
 
+    def pack_on_host(self, arrays: list[Any]) -> Any:
+        """As `pack`, with NumPy."""
+        pairs = zip(arrays, self.shapes, strict=True)
+        return np.concatenate(
+            [np.ravel(each).astype(_wide(leaf.dtype)).view(self.word) for each, leaf in pairs]
+        )
+
     def unpack(self, words: Any) -> list[Any]:
         """Of JAX's kind or NumPy's, as `words` (words,) is."""
         arrays, start = [], 0
@@ -102,6 +110,7 @@ def _conform(value: Any, leaf: Any) -> Any:
     )
 
 
+@functools.cache
 def _wide(dtype: Any) -> Any:
     is_float, is_signed = jnp.issubdtype(dtype, jnp.floating), jnp.issubdtype(dtype, jnp.signedinteger)
     return jax.dtypes.canonicalize_dtype(np.float64 if is_float else np.int64 if is_signed else np.uint64)

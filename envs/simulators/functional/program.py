@@ -2,15 +2,13 @@
 
 import functools
 import hashlib
-import math
-import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from stepswarm.envs.inspection.conventions import COST, MASK, SimulatorError
@@ -19,28 +17,64 @@ from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.envs.simulators.functional.layout import Layout
 from stepswarm.envs.simulators.functional.shown import Keeper, shows_more
 from stepswarm.envs.simulators.functional.systems import System
+from stepswarm.envs.simulators.hidden.series import FEWEST_ROWS
 
 MOST_STEPS = 4  # In one call: an epoch.
 CHUNK = 64  # Walkers that a CPU steps together. It skips the chunks that are only padding.
 FEW_FEATURES = 64
-TABLE = re.compile(r'constant dense<["\[].*> : tensor<([\dx]+)x\w+>')
 NO_KEY = np.zeros(2, np.uint32)
 
 
-class Traced:
-    """A function as it is now: later changes to what it reads have no effect."""
+class Parameters(NamedTuple):
+    """The env's `own`; and by their place in `Program.tables`, arrays to use in place of captured ones."""
 
-    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
-        self._jaxpr, self.result = jax.make_jaxpr(function, return_shape=True)(*examples)
+    own: Any
+    tables: dict[int, Any]
+
+
+class Traced:
+    """A function as it is now: later changes to what it reads have no effect.
+
+    Its last argument is the env's parameters. The arrays that it has captured are added to `tables`.
+    """
+
+    def __init__(self, function: Callable[..., Any], tables: list[Any], *examples: Any) -> None:
+        traced, self.result = jax.make_jaxpr(function, return_shape=True)(*examples)
+        self._jaxpr = jax.make_jaxpr(jaxpr_as_fun(_inlined(traced)))(*jax.tree.leaves(examples))
+        self._numbers = [_number_in(tables, constant) for constant in self._jaxpr.consts]
 
     def __call__(self, *arguments: Any) -> Any:
-        return jax.tree.structure(self.result).unflatten(
-            jaxpr_as_fun(self._jaxpr)(*jax.tree.leaves(arguments))
-        )
+        *others, (own, tables) = arguments
+        constants = [tables.get(*pair) for pair in zip(self._numbers, self._jaxpr.consts, strict=True)]
+        results = jax.core.eval_jaxpr(self._jaxpr.jaxpr, constants, *jax.tree.leaves([others, own]))
+        return jax.tree.structure(self.result).unflatten(results)
 
     def needs(self, outputs: list[bool]) -> list[bool]:
         """For each array among the arguments, whether the marked ones of the result depend on it."""
         return list(dce_jaxpr(self._jaxpr.jaxpr, outputs)[1])
+
+
+def _inlined(traced: Any) -> Any:
+    """When it is traced again, its jitted parts are inlined, so that what they have captured comes to light."""
+    equations = [
+        each.replace(params={**each.params, "inline": True, "jaxpr": _inlined(each.params["jaxpr"])})
+        if each.primitive.name in ("jit", "pjit")
+        else each
+        for each in traced.jaxpr.eqns
+    ]
+    return ClosedJaxpr(traced.jaxpr.replace(eqns=equations), traced.consts)
+
+
+def _number_in(tables: list[Any], constant: Any) -> int | None:
+    """The place of `constant` among `tables`, to which it is added; or None, if it could be no series."""
+    if np.size(constant) < FEWEST_ROWS or jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key):
+        return None
+    table = np.asarray(constant)
+    for number, other in enumerate(tables):
+        if other.dtype == table.dtype and np.array_equal(other, table):
+            return number
+    tables.append(table)
+    return len(tables) - 1
 
 
 class Program:
@@ -48,7 +82,7 @@ class Program:
 
     Attributes:
         is_random: Whether a step or an observation depends on its key.
-        largest_table: The most entries in any constant, parameter or array of the state.
+        tables: The arrays that the functions have captured.
         is_picture: Whether the observation is an image or a grid, which makes poor features.
     """
 
@@ -80,12 +114,11 @@ class Program:
             return layout.pack(layout.arrays(system.reset(jax.random.wrap_key_data(bits), parameters)))
 
         row, parameters = jnp.zeros(action.size), self.parameters(system)
-        self._move = Traced(move, layout.shapes, NO_KEY, row, parameters)
-        self._look, self._start = (
-            Traced(look, layout.shapes, NO_KEY, parameters),
-            Traced(start, NO_KEY, parameters),
-        )
-        self._show = self._look if keeper is None else Traced(show, layout.shapes, NO_KEY, parameters)
+        self.tables: list[Any] = []
+        looking = self.tables, layout.shapes, NO_KEY, parameters.own
+        self._move = Traced(move, self.tables, layout.shapes, NO_KEY, row, parameters.own)
+        self._start = Traced(start, self.tables, NO_KEY, parameters.own)
+        self._show = Traced(look if keeper is None else show, *looking)
         if MASK in self._extras:
             raise SimulatorError(f"a JAX env must give its {MASK!r} in a dict observation, and not in info")
         seen, self.has_costs = self._show.result, COST in self._extras
@@ -94,21 +127,16 @@ class Program:
         self._relevant, self.is_random = self._dependence()
         text = self._lowered(layout.shapes, NO_KEY, row, parameters)
         self._digest = hashlib.sha256(f"{text}{jax.tree.structure(seen)}{self._extras}".encode()).digest()
-        sizes = [math.prod(map(int, shape.split("x"))) for shape in TABLE.findall(text)]
-        self.largest_table = max(
-            sizes + [np.size(each) for each in jax.tree.leaves((parameters, system.state))]
-        )
 
         self._words = jax.jit(lambda state: layout.pack(layout.arrays(state)))
         self.advance = jax.jit(self._advance, static_argnames="by_state", donate_argnums=0)
-        self.starts = jax.jit(jax.vmap(self._start, (0, None)))
-        self.looks = jax.jit(jax.vmap(self._look_at, (0, 0, None)))
         self.shows = jax.jit(jax.vmap(self._show_at, (0, 0, None)))
-        self.moves = jax.jit(jax.vmap(self._move_from, (0, 0, 0, None)))
+        self.start = jax.jit(self._start_one)
+        self.step = jax.jit(self._step_one)
 
     @property
     def keeps_observation(self) -> bool:
-        """Whether a state holds its observation. `shows` then gives that, and `looks` what the rest tells."""
+        """Whether a state holds its observation. `shows` then gives that."""
         return self._keeper is not None
 
     def words(self, state: Any, observation: Any = None) -> Any:
@@ -118,9 +146,9 @@ class Program:
         return np.asarray(self._words(state))
 
     @staticmethod
-    def parameters(system: System) -> Any:
+    def parameters(system: System) -> Parameters:
         """As arrays on the device. They are arguments, so that a change to one compiles nothing."""
-        return jax.device_put(system.parameters)
+        return Parameters(jax.device_put(system.parameters), {})
 
     def _lowered(self, *examples: Any) -> str:
         """All three functions as text. Unlike a jaxpr's, it holds the values of their constants."""
@@ -128,7 +156,7 @@ class Program:
         def whole(arrays: Any, bits: Any, row: Any, parameters: Any) -> Any:
             return (
                 self._move(arrays, bits, row, parameters),
-                self._look(arrays, bits, parameters),
+                self._show(arrays, bits, parameters),
                 self._start(bits, parameters),
             )
 
@@ -150,15 +178,18 @@ class Program:
             relevant = [old or new for old, new in zip(known, needed, strict=False)]
         return relevant, shown[count] or self._move.needs([True] * (count + 3))[count]
 
-    def _look_at(self, words: Any, bits: Any, parameters: Any) -> Any:
-        return self._look(self.layout.unpack(words), bits, parameters)
-
     def _show_at(self, words: Any, bits: Any, parameters: Any) -> Any:
         return self._show(self.layout.unpack(words), bits, parameters)
 
-    def _move_from(self, words: Any, bits: Any, row: Any, parameters: Any) -> Any:
-        arrays, *rest = self._move(self.layout.unpack(words), bits, row, parameters)
-        return self.layout.pack(arrays), *rest
+    def _start_one(self, bits: Any, parameters: Any) -> Any:
+        """The words and the observation of a new episode."""
+        words = self._start(bits, parameters)
+        return words, self._show_at(words, ~bits, parameters)
+
+    def _step_one(self, words: Any, bits: Any, row: Any, parameters: Any) -> Any:
+        """The words, the observation, the reward and whether it has ended, for one state."""
+        arrays, reward, _, ended = self._move(self.layout.unpack(words), bits, row, parameters)
+        return self.layout.pack(arrays), self._show(arrays, ~bits, parameters), reward, ended
 
     def _describe(self, arrays: list[Any], bits: Any, parameters: Any, by_state: bool) -> dict[str, Any]:
         seen = self._show(arrays, bits, parameters)

@@ -11,14 +11,17 @@ from stepswarm.envs.inspection.conventions import read_mask
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import ROUNDING, Env, EnvSimulator, Info, SimulatorError
 from stepswarm.envs.simulators.functional.systems import System, is_converter, reader_of
+from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
+from stepswarm.envs.simulators.hidden.report import Report, Reporter
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.simulation.actions import ARRAY_SPACES
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 if TYPE_CHECKING:
     from stepswarm.envs.simulators.functional.device import Device
-    from stepswarm.envs.simulators.functional.secrets import Secrets
+    from stepswarm.envs.simulators.functional.probe import JaxProbe
 
+N_WORLDS = 256  # Draws from a belief, in one decision.
 # By env: the sources of its functions, and their program.
 _PROGRAMS: weakref.WeakKeyDictionary[Env, tuple[list[Any], Any]] = weakref.WeakKeyDictionary()
 
@@ -28,16 +31,18 @@ class JaxSimulator(EnvSimulator):
 
     name = "jax"
     random = False
-    transient = ("_device", "_secrets", "_system", "_last")
+    transient = ("_device", "_probe", "_belief", "_system")
     _device: "Device"
+    _probe: "JaxProbe"
+    _belief: Belief
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._secrets: Secrets | None = None
-        self._last: tuple[Any, int | None] | None = None  # The last root's words, and its time.
-        self._advised: Floats | None = None
         self._system: System | None = None
-        self._steps = 0  # Those for secrets that have not been reported.
+        self._reporter = Reporter()
+        self._hidden: dict[str, str] = {}
+        self._has_worlds = False
+        self._steps = 0  # Those for the belief that have not been reported.
 
     @classmethod
     def applies(cls, env: Env) -> bool:
@@ -51,14 +56,15 @@ class JaxSimulator(EnvSimulator):
 
     @property
     def hidden(self) -> dict[str, str]:
-        names = [] if self._secrets is None else self._secrets.names
-        return dict.fromkeys(names, "drawn at reset and not shown, so drawn anew")
+        return self._hidden
 
-    def _read(self) -> tuple[System, Any, int | None]:
-        """The env as it is now, its state as (words,), and its time. Secrets are brought up to date."""
+    def _read(
+        self, observation: Any, info: Info | None, budget: int
+    ) -> tuple[System, Any, int | None, int | None]:
+        """The env as it is now, its state as (words,), its time, and the steps left. The belief follows it."""
         from stepswarm.envs.simulators.functional.device import Device
+        from stepswarm.envs.simulators.functional.probe import JaxProbe
         from stepswarm.envs.simulators.functional.program import Program, shared
-        from stepswarm.envs.simulators.functional.secrets import Secrets
 
         base, stack, reader = self.env.unwrapped, read_stack(self.env), reader_of(self.env)
         if reader is None:
@@ -74,57 +80,43 @@ class JaxSimulator(EnvSimulator):
             or program is not self._device.program
             or system.parameters is not before.parameters
         ):
-            parameters, is_same = program.parameters(system), before and program is self._device.program
-            secrets = None if self.options.sees == "state" else Secrets(program, self.codec, parameters)
-            self._steps += 0 if secrets is None else secrets.steps
-            self._secrets, self._last = secrets if secrets and len(secrets.places) else None, None
-            pool = self._device.pool if is_same else None
+            pool = self._device.pool if before and program is self._device.program else None
             self.learning_helps = not program.is_picture
-            self._device = Device(program, parameters, program.is_picture and self._secrets is None, pool)
-            self.random = program.is_random or self._secrets is not None
+            self._device = Device(program, program.parameters(system), program.is_picture, pool)
             self.state_bytes = max(2048, self._device.pool.words[0].nbytes)
-        self._system, words = system, program.words(system.state)
+            self._probe = JaxProbe(program, self.codec, system)
+            self._belief = Belief(self._probe, self.options)
+        self._system, words = system, program.words(system.state, observation)
         elapsed = stack.elapsed if system.elapsed is None else int(system.elapsed)
-        if self._secrets is not None:
-            self._follow(self._secrets, words, elapsed)
-        return system, words, elapsed
+        limits = [stack.steps_left]
+        limits += [] if system.limit is None else [max(0, int(system.limit) - (elapsed or 0))]
+        steps_left = min((each for each in limits if each is not None), default=None)
+        if self.options.sees != "state" and steps_left != 0:
+            report = self._reporter.report(self.env, observation, info)
+            self._follow(words, report._replace(elapsed=elapsed, steps_left=steps_left), budget)
+        self.random = program.is_random or self._has_worlds
+        return system, words, elapsed, steps_left
 
-    def _follow(self, secrets: "Secrets", words: Any, elapsed: int | None) -> None:
-        last, self._last, before = self._last, (words, elapsed), secrets.steps
-        if last is not None and last[1] == elapsed and np.array_equal(last[0], words):
-            return
-        # With no clock, a new episode shows in that the secrets are others.
-        is_new = last is None or (
-            (last[0] != words)[secrets.places].any()
-            if elapsed is None or last[1] is None
-            else elapsed <= last[1]
-        )
-        if is_new:
-            secrets.begin(words)
-        secrets.follow(words, last and last[0], None if is_new else self._advised)
-        self._steps += secrets.steps - before
+    def _follow(self, words: Any, report: Report, budget: int) -> None:
+        probe, before = self._probe, self._probe.steps
+        probe.words = words
+        if not self.shows_player(self.env):
+            report = report._replace(observation=None, shown={})
+        self._belief.follow(report, budget)
+        self._steps += probe.steps - before
+        self._has_worlds = self._belief.is_uncertain
+        self._hidden, _, self.plans_on_belief, self.marginals, _ = self._belief.findings()
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
+        self._read(observation, info, budget)
         steps = super().verify(budget, observation, info)
-        if self._secrets is not None or self._system is None:
-            self._read()
         steps, self._steps = steps + self._steps, 0
         return steps
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        (system, words, elapsed), secrets, device = self._read(), self._secrets, self._device
-        if device.program.keeps_observation:
-            words = device.program.words(system.state, observation)
-        if secrets is None:
-            state = device.pool.put(words[None])
-        else:
-            worlds = secrets.worlds(words)
-            state = device.pool.put(worlds[:1])
-            # As a new number, or the entry itself would hold the slot for ever.
-            device.pool.worlds[int(state.astype(np.int64)[0])] = device.pool.put(worlds)
-        limits = [read_stack(self.env).steps_left]
-        limits += [] if system.limit is None else [max(0, int(system.limit) - (elapsed or 0))]
-        steps_left = min((each for each in limits if each is not None), default=None)
+        _, words, elapsed, steps_left = self._read(observation, info, self.default_budget // 4)
+        state = self._put_worlds() if self._has_worlds else self._device.pool.put(words[None])
+        device = self._device
         key = mask = None
         if self._is_keyed or device.program.has_masks:
             still = self.advance(
@@ -134,9 +126,32 @@ class JaxSimulator(EnvSimulator):
             mask = None if still.masks is None else read_mask(self.codec, self.observe(state)[0], None, None)
         return Root(state, steps_left, elapsed, mask, key, observation)
 
+    def _put_worlds(self) -> States:
+        """A root that stands for draws from the belief. They share one future of each recorded series."""
+        probe, worlds = self._probe, self._belief.worlds(N_WORLDS)
+        self._device = self._device.with_parameters(probe.parameters(worlds[0]))
+        pool = self._device.pool
+        words = np.array([probe.pack({**probe.now.snapshot, **values}) for values in worlds])
+        state = pool.put(words[:1])
+        # As a new number, or the entry itself would hold the slot for ever.
+        pool.worlds[int(state.astype(np.int64)[0])] = pool.put(words)
+        return state
+
     @property
     def _is_keyed(self) -> bool:
-        return self._secrets is None and bool(self.codec.whole.all())
+        return not self._has_worlds and bool(self.codec.whole.all())
+
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        if not self._has_worlds:
+            return None
+        device = self._device
+        layout, numbers = device.program.layout, [number for _, number in self._belief.latent_paths]
+        words = device.pool.get(device.in_worlds(states, noise))
+        rows = [
+            [np.zeros(1), *(np.ravel(arrays[each]) for each in numbers)]
+            for arrays in map(layout.unpack, words)
+        ]
+        return np.nan_to_num([np.concatenate(parts)[:MOST_LATENTS] for parts in rows])
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
@@ -161,4 +176,10 @@ class JaxSimulator(EnvSimulator):
         return None
 
     def advised(self, action: Any) -> None:
-        self._advised = self.codec.encode(action)
+        self.note_played(action)
+
+    def note_played(self, action: Any) -> None:
+        self._reporter.actions = [action]
+
+    def note_reset(self) -> None:
+        self._reporter.episode += 1

@@ -1,7 +1,8 @@
-"""Keeping an env's secrets from the planner: what `reset` drew and has not shown, and series still to come.
+"""Planning on a belief, so that an action depends only on what the env has shown.
 
-`secrets.py` is the entry. It experiments on a private copy (`probe.py`), whose data it reads as arrays
-(`fields.py`) and whose draws it controls (`tape.py`). `resets.py` finds what `reset` hides, `laws.py` how to
-draw that anew, `series.py` finds recorded series, and `knowledge.py` follows what real steps reveal.
+`belief.py` states the rule, and is the entry. It works on a private model of the env (`probe.py`), whose data
+it reads as arrays (`fields.py`). `survey.py` and `experiment.py` tell which fields the observation
+determines, by replacing single draws (`tape.py`). The others are held as `particles.py`, and updated by
+`conditioning.py`. `series.py` continues recorded series.
 Of `simulators`, it may import `copy` and `base.py`.
 """

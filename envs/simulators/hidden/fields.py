@@ -6,13 +6,14 @@ import sys
 import types
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from stepswarm.envs.inspection.observations import sorted_keys
 from stepswarm.envs.inspection.reach import (
     ATOMS,
     MISSING,
@@ -35,7 +36,6 @@ Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data out
 DEEPEST, MOST_KEYS, MOST_PARTS = 7, 64, 8  # A larger dict, or a longer list of objects, is one field.
 SHORTEST_TEXT = 5  # A shorter string is one entry, and a longer one a sequence.
 MOST_MIXED_CELLS = 2**16  # Of a larger DataFrame, only the columns of numbers are read.
-MOST_LEVELS = 2**14  # Values that an entry's alternatives are taken from. Searching more is slow.
 FOLDED = 4096  # The numbers that stand for a very large observation.
 ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(np.zeros(0))))
 NO_DATA = (
@@ -100,6 +100,19 @@ def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Pat
     ]
 
 
+def common_paths(listings: Iterable[Iterable[Path]]) -> list[Path]:
+    """The fields of several states, as one list. A container whose parts differ between them is one field."""
+    listed = [dict.fromkeys(paths) for paths in listings]
+    places = [{path[:length] for path in paths for length in range(2, len(path) + 1)} for paths in listed]
+    everywhere = set.intersection(*places)
+    found = dict[Path, None]()
+    for path in (path for paths in listed for path in paths):
+        while len(path) > 2 and path not in everywhere:
+            path = path[:-1]
+        found[path] = None
+    return [path for path in found if not any(path[:length] in found for length in range(2, len(path)))]
+
+
 def _is_named(value: Any) -> bool:
     """Whether copies refer to `value` by its name, as to a ufunc. An edit would then reach the original."""
     if isinstance(value, (dict, list, tuple, Binding, gym.Env, types.FunctionType)):
@@ -132,18 +145,24 @@ def _cells(function: types.FunctionType) -> dict[str, Any]:
 
 def get(roots: Roots, path: Path) -> Any:
     """The value at `path`, or `MISSING`."""
-    value = roots.get(path[0], MISSING)
+    value = roots[path[0]]
     for key in path[1:]:
         if isinstance(value, (list, tuple)) and type(key) is int:
             value = value[key] if key < len(value) else MISSING
+        elif isinstance(value, dict):
+            value = value.get(key, MISSING)
+        elif key in (attributes := getattr(value, "__dict__", {})):
+            value = attributes[key]
         else:
-            value = (value if isinstance(value, dict) else _parts(value) or {}).get(key, MISSING)
+            value = (_parts(value) or {}).get(key, MISSING)
     return value
 
 
 def put(roots: Roots, path: Path, value: Any) -> None:
     """Have the field's owner hold `value` in its place. The old value is not changed."""
     owner, key = get(roots, path[:-1]), path[-1]
+    if owner is MISSING or value is MISSING:
+        return
     if isinstance(owner, Binding):
         owner.set(value)
     elif isinstance(owner, tuple):
@@ -158,8 +177,22 @@ def put(roots: Roots, path: Path, value: Any) -> None:
 
 def is_shared(roots: Roots, path: Path) -> bool:
     """Whether a `put` at `path` outlasts the next restore."""
-    owners = (get(roots, path[:length]) for length in range(1, len(path)))
-    return any(isinstance(owner, (Binding, types.FunctionType)) for owner in owners)
+    if type(path[0]) is not int:
+        return True
+    return any(type(get(roots, path[:length])) is types.FunctionType for length in range(2, len(path)))
+
+
+@contextmanager
+def replaced(roots: Roots, values: Mapping[Path, Any]) -> Iterator[None]:
+    """Put `values` in their places. Those that a restore would not take out again last only for the block."""
+    originals = {path: get(roots, path) for path in values if is_shared(roots, path)}
+    try:
+        for path, value in values.items():
+            put(roots, path, value)
+        yield
+    finally:
+        for path, value in originals.items():
+            put(roots, path, value)
 
 
 def name_of(roots: Roots, path: Path) -> str:
@@ -167,7 +200,7 @@ def name_of(roots: Roots, path: Path) -> str:
     root = roots[path[0]]
     name, start = (str(root), 2) if isinstance(root, Binding) else (type(root).__name__, 1)
     if isinstance(root, dict):
-        name, start = f"{path[0]}.{path[1]}", 2
+        name, start = str(path[0]), 1
     for length in range(start, len(path)):
         is_item = isinstance(get(roots, path[:length]), (dict, list, tuple))
         name += f"[{path[length]!r}]" if is_item else f".{path[length]}"
@@ -263,6 +296,8 @@ def rebuild(value: Any, entries: Any) -> Any:
         return entries.reshape(value.shape).copy()
     if (items := _items(value)) is None:
         return _like(value, entries[0])
+    if entries.ndim == 1 and entries.dtype.kind in "biuf" and {*map(type, items)} <= {type(entries.item(0))}:
+        return _same_kind(value, entries.tolist())
     return _same_kind(value, [_like(item, entry) for item, entry in zip(items, entries, strict=True)])
 
 
@@ -292,40 +327,10 @@ def _same_kind(value: Any, items: list[Any]) -> Any:
     return type(value)._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
-def other_entries(table: Table, pool: Table, rng: np.random.Generator) -> list[Any]:
-    """Arrays like `table`, each with other entries from `pool`, wherever that offers any.
-
-    They take the highest, the lowest, one half the range away, any, and for whole numbers a neighbour; or
-    where there are only two values, the other. Each column of a table takes from its own column of `pool`.
-    """
-    width = table.codes.shape[-1] if table.codes.ndim > 1 and len(pool.codes) > MOST_PARTS else 1
-    own, codes, values = (each.reshape(-1, width) for each in (table.codes, pool.codes, pool.values))
-    others, most = np.empty((5, *own.shape), dtype=values.dtype), 0
-    for column in range(width):
-        levels, places = np.unique(codes[:, column], return_index=True)
-        if len(levels) > MOST_LEVELS:
-            kept = np.linspace(0, len(levels) - 1, MOST_LEVELS).astype(np.int64)
-            levels, places = levels[kept], places[kept]
-        count, most = len(levels), max(most, len(levels))
-        ranks = np.searchsorted(levels, own[:, column]).clip(max=count - 1)
-        neighbours = np.where(ranks > 0, ranks - 1, 1)
-        for other, picks in zip(
-            others,
-            (count - 1, 0, ranks + count // 2, rng.integers(count, size=len(own)), neighbours),
-            strict=True,
-        ):
-            picks = np.broadcast_to(np.asarray(picks), ranks.shape) % count
-            picks = np.where(levels[picks] == own[:, column], neighbours % count, picks)
-            other[:, column] = values[places[picks], column]
-    return list(
-        others.reshape(5, *table.values.shape)[: 1 if most <= 2 else 4 if values.dtype.kind == "f" else 5]
-    )
-
-
 def flatten(value: Any) -> Floats:
     """An observation or an info as numbers, which differ if it does."""
     if isinstance(value, Mapping):
-        value = list(value.values())
+        value = [value[key] for key in sorted_keys(value)]
     if isinstance(value, (tuple, list, deque)):
         return np.concatenate([np.zeros(0), *map(flatten, value)])
     if not (type(value) in ATOMS or hasattr(value, "__array__")):
@@ -347,3 +352,8 @@ def flatten(value: Any) -> Floats:
         rows = np.resize(numbers, (numbers.size // FOLDED + 1, FOLDED))
         numbers = np.einsum("i,ij->j", np.sqrt(2 + np.arange(len(rows))), rows)
     return np.asarray(np.nan_to_num(numbers.astype(float), nan=1e300))
+
+
+def sorted_rows(table: Table) -> list[bytes]:
+    """What the table holds, in no particular order."""
+    return sorted(row.tobytes() for row in table.codes.astype(float))

@@ -1,375 +1,229 @@
-"""Finding an env's secrets, and which of them can be drawn anew."""
+"""Which of an env's fields the observation determines, from episodes of the probe."""
 
-import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any
+import contextlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from stepswarm.envs.inspection.reach import attributes_of
-from stepswarm.envs.simulators.base import Resample
+from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden.experiment import Experiment, Transition, collisions, displayed, varies
 from stepswarm.envs.simulators.hidden.fields import Path, Table
-from stepswarm.envs.simulators.hidden.knowledge import FEW_ENTRIES, TRACKED, Knowledge, Unreadable, learn
-from stepswarm.envs.simulators.hidden.laws import Law, Secret, find_law, keeps_its_items
-from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Tables
-from stepswarm.envs.simulators.hidden.resets import Experiment, Starts
-from stepswarm.envs.simulators.hidden.series import end_taken, find_series
-from stepswarm.envs.simulators.hidden.tape import SHUFFLE, Site
+from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values, stack
+from stepswarm.envs.simulators.hidden.tape import Tape
+from stepswarm.planner.support.errors import UserValueError
 
-N_STEPS, N_TAPES, N_RESAMPLES = 8, 3, 8
-LARGE = 2**16  # A whole number above this that jumps about, whatever the actions, is a generator's state.
-DRAWN = "is drawn by reset() and not shown"
-RECORDED = "is a recorded series, which the observation reveals one entry at a time"
-
-
-@dataclass
-class Findings:
-    """What a survey found.
-
-    Attributes:
-        secrets: Those that can be drawn anew.
-        problems: By name, why each other one cannot.
-        resampled: The names of those that the user's `resample` rewrites.
-        pins: By site, the field that holds its draws. They are shown, and the secrets may depend on them.
-        is_spent: Whether no step needs an entry that an earlier one used, so that states can be pooled.
-    """
-
-    secrets: list[Secret] = field(default_factory=list)
-    problems: dict[str, str] = field(default_factory=dict)
-    resampled: list[str] = field(default_factory=list)
-    pins: dict[Site, Path] = field(default_factory=dict)
-    is_spent: bool = True
+N_STARTS = 40  # Resets, among which two fields are unlikely to rise and fall together by luck.
+FEWEST_STARTS = 8  # If nothing has been drawn by then.
+N_EXPERIMENTS = 3  # On resets, since what shows may depend on the episode.
+N_RUNS, RUN_STEPS = 2, 16  # The private episodes in which steps are examined.
+N_REPEATS = 4  # Of each such step, on other draws.
+EXTREME_EVERY = 8  # Steps between those that are also repeated on extreme draws, which are slow to make.
+MOST_REVIEWED = 128  # Particles in one step, among which two that show the same are looked for.
+N_RESAMPLES = 8  # Calls of the user's `resample`, to see what it rewrites.
 
 
 class Survey:
-    """Examines the env of a probe that has been calibrated, or else whose `reset` draws nothing.
+    """Examines the env of `probe`. `known` names the fields that the user grants.
 
-    Args:
-        resample: The user's, and the position of the layer that it is to be given.
-        has_large_integers: Whether a state with a whole number above `LARGE` has been seen.
+    Attributes:
+        starts: Those of private episodes; or the real state, if the env cannot be reset.
+        paths: All fields that a step may read.
+        granted, resampled: Those that `known` names, and those that the user's `resample` rewrites.
+        drawn: Those that differ between resets.
+        n_draws: How many numbers a reset draws.
+        hidden_at_reset, hidden_by_steps: Those that a draw of either kind has been seen to leave hidden.
+        displayed: Those that the observation or the info repeats after each step.
+        determined: Others that a step's draws change, and that what it shows determines.
     """
 
-    def __init__(self, probe: Probe, resample: tuple[Resample, int] | None, has_large_integers: bool) -> None:
-        self._probe, self._resample, self._has_large_integers = probe, resample, has_large_integers
-        self.findings = Findings()
-        self._problems: dict[Path, str] = {}
+    def __init__(self, probe: Probe, known: Collection[str]) -> None:
+        self._probe = probe
+        self.can_reset = probe.calibrate()
+        tapes = [Tape(number) for number in range(N_STARTS if self.can_reset else 0)]
+        self.starts = self._reset(tapes[:FEWEST_STARTS]) or [probe.now]
+        self.paths = fields.common_paths(probe.paths(start.snapshot) for start in self.starts)
+        if self.varying(self.starts) or any(tape.draws for tape in tapes):
+            self.starts += self._reset(tapes[FEWEST_STARTS:])
+        self.n_draws = max((sum(map(len, tape.draws.values())) for tape in tapes), default=0)
+        self.drawn = self.varying(self.starts)
+        self._known = known
+        self.granted = self.named(self.paths)
+        self.resampled = self._find_resampled()
+        self.hidden_at_reset: set[Path] = set()
+        self.hidden_by_steps: set[Path] = set()
+        self.displayed: set[Path] = set()
+        self.determined: set[Path] = set()
+        self._n_varied = Counter[Path]()
+        self._moving: set[Path] = set()
+        self._runs: list[list[Step]] = []
+        probe.granted = sorted(self.drawn & self.granted, key=repr)
+        self._examine_resets()
 
-    def run(self, root: Moment | None) -> Findings:
-        """`root` is where to start, for an env that cannot be reset."""
-        probe, findings = self._probe, self.findings
-        if root is None:
-            self._starts = starts = Starts(probe)
-            self._moments = starts.moments
-            paths = [path for path in starts.paths if path not in starts.repeated]
-        else:
-            self._moments, paths = [root], probe.paths(root.snapshot)
-        self._runs: dict[int, list[Step]] = {}
-        findings.secrets += self._seeds(paths)
-        if root is None and self._starts.drawn:
-            self._sort_draws()
-        taken = {*self._problems, *(path for secret in findings.secrets for path in secret.paths)}
-        rest = [path for path in paths if path not in taken]
-        self._problems |= dict.fromkeys(
-            find_series(probe, self._moments, rest, bool(findings.secrets)), RECORDED
-        )
+    def _reset(self, tapes: list[Tape]) -> list[Moment]:
+        return list(filter(None, (self._probe.reset(tape.number, tape=tape) for tape in tapes)))
 
-        rewritten = self._resampled([*self._problems, *(secret.paths[0] for secret in findings.secrets)])
-        findings.resampled = list(map(probe.name, rewritten))
-        findings.secrets = [secret for secret in findings.secrets if secret.paths[0] not in rewritten]
-        self._rehearse()
-        findings.problems = {
-            probe.name(path): why for path, why in self._problems.items() if path not in rewritten
-        }
-        return findings
+    def _tables(self, moments: Sequence[Moment], paths: Iterable[Path]) -> dict[Path, list[Table]]:
+        paths = list(paths)
+        tables = [self._probe.read(moment.snapshot, paths) for moment in moments]
+        return {path: [each[path] for each in tables] for path in paths}
 
-    def _run(self, number: int) -> list[Step]:
-        """A rollout from the first start. All have the same noise."""
-        if number not in self._runs:
-            self._runs[number] = self._probe.roll_out(self._moments[0], N_STEPS, seed=number)
-        return self._runs[number]
+    def varying(self, moments: Sequence[Moment]) -> set[Path]:
+        """The fields that differ between `moments`."""
+        paths = self._probe.differing(moments, self.paths)
+        return {path for path, tables in self._tables(moments, paths).items() if varies(tables)}
 
-    def _history(self, path: Path, number: int = 0) -> list[Table]:
-        moments = [self._moments[0], *(step.after for step in self._run(number))]
-        return [self._probe.read(moment.snapshot, [path])[path] for moment in moments]
+    def note_paths(self, moments: Iterable[Moment]) -> None:
+        """Add the fields that steps have made, and join those whose parts differ between `moments`."""
+        found = fields.common_paths(self._probe.paths(moment.snapshot) for moment in moments)
+        if not set(found) <= set(self.paths):
+            merged = dict.fromkeys(self.paths + found)
+            self.paths = fields.common_paths([merged])
+            self.granted = self.named(self.paths)
 
-    def _ignores_actions(self, path: Path) -> bool:
-        pairs = zip(self._history(path), self._history(path, 1), strict=False)
-        return not any(first.differs(second).any() for first, second in pairs)
+    def named(self, paths: Iterable[Path]) -> set[Path]:
+        """Those of `paths` that the user has granted."""
+        return {path for path in paths if any(self._is_named(path, name) for name in self._known)}
 
-    def _seeds(self, paths: Iterable[Path]) -> list[Secret]:
-        """The states of generators that are plain numbers, as JAX's keys are."""
-        tables = self._probe.read(self._moments[0].snapshot, (path for path in paths if type(path[0]) is int))
-        seeds = []
-        for path, table in tables.items():
-            if table.values.dtype.kind not in "iu" or not 0 < table.codes.size <= 4:
-                continue
-            if not (self._has_large_integers or table.values.dtype == np.uint32 or table.codes.max() > LARGE):
-                continue
-            history = [each.codes.astype(float).max(initial=0) for each in self._history(path)]
-            jumps = np.diff(history)
-            if (
-                max(history) > LARGE
-                and jumps.all()
-                and jumps.min(initial=0) < 0 < jumps.max(initial=0)
-                and self._ignores_actions(path)
-            ):
-                pool = np.array([1, int(max(history))], dtype=table.values.dtype)
-                seeds.append(
-                    Secret(
-                        [path],
-                        self._probe.name(path),
-                        Law.SEED,
-                        Table(pool, pool),
-                        np.zeros(table.codes.shape, np.bool_),
-                    )
+    def _is_named(self, path: Path, name: str) -> bool:
+        return name in path[1:] or f".{name}." in f".{self._probe.name(path)}.".replace("[", ".[")
+
+    def check_names(self) -> None:
+        for name in self._known:
+            if not (self._probe.mentions(name) or any(self._is_named(path, name) for path in self.paths)):
+                raise UserValueError(f"known: the env has no attribute {name!r}")
+
+    @property
+    def exempt(self) -> set[Path]:
+        """The fields that are never a part of our belief.
+
+        Beside a physics engine, those that steps move are read with the engine's own state.
+        """
+        return self.granted | self.resampled | (self._moving if self._probe.has_engine else set())
+
+    def _find_resampled(self) -> set[Path]:
+        probe, changed = self._probe, set[Path]()
+        for number in range(N_RESAMPLES * (probe.resample is not None)):
+            start = probe.now if number == 0 else self.starts[number % len(self.starts)]
+            # It may be written for states that only play reaches.
+            with contextlib.suppress(*[Exception] * (number > 0)):
+                rewritten = probe.rewritten(start, np.random.default_rng(number))
+                paths = [*self.paths, *probe.paths(rewritten.snapshot)]
+                changed.update(probe.differing([start, rewritten], paths))
+        # An attribute that it sets hides one of the class.
+        names = {path[1] for path in changed}
+        return changed | {path for path in self.paths if type(path[0]) is not int and path[1] in names}
+
+    def runs(self) -> list[list[Step]]:
+        """Private episodes: a few long ones, and then a single step from each other start."""
+        if not self._runs:
+            for number, start in enumerate(self.starts):
+                run = self._probe.roll_out(start, RUN_STEPS if number < N_RUNS else 1, number, number)
+                self._runs.append(run)
+                self._moving.update(self._probe.differing([start, *(step.after for step in run)], self.paths))
+        return self._runs
+
+    def _examine_resets(self) -> None:
+        probe = self._probe
+        shown = stack([start.shown for start in self.starts])
+        paths = self.drawn - displayed(shown, self._tables(self.starts, self.drawn))
+        if paths and probe.has_engine:
+            self.runs()
+        for number in range(N_EXPERIMENTS):
+            if unsettled := paths - self.exempt - self.hidden_at_reset:
+                found = Experiment(
+                    probe, lambda tape, seed: probe.reset(seed, tape=tape), Tape(number), unsettled
                 )
-        return seeds
+                self.hidden_at_reset |= found.hidden - set(filter(self._is_order_idle, found.reordered))
 
-    def _sort_draws(self) -> None:
-        probe, starts, findings = self._probe, self._starts, self.findings
-        experiments = [Experiment(probe, starts, number) for number in range(N_TAPES)]
-        first, seeds = experiments[0], {secret.paths[0] for secret in findings.secrets}
+    def _is_order_idle(self, path: Path) -> bool:
+        """Whether a field holds a few items of a shuffle, in an order that steps ignore."""
+        run = self.runs()[0]
+        (value,) = self._probe.values(self.starts[0].snapshot, [path])
+        entries = self._probe.table(value).values
+        turned = {path: fields.rebuild(value, np.roll(entries, 1, axis=0))}
+        return 2 * len(entries) <= self.n_draws and all(
+            step.after.is_like(self._probe.step(step.before, step.action, step.noise, turned)) for step in run
+        )
 
-        def is_hidden(path: Path) -> bool:
-            is_unseen = not any(each.revealed[path].any() for each in experiments)
-            return is_unseen or any(each.hidden[path].any() or path in each.untraced for each in experiments)
-
-        hidden = [path for path in starts.drawn if is_hidden(path) and path not in seeds]
-        if not (hidden or first.blurred(())):
+    def rehearse(self, with_draws: bool) -> None:
+        """Find what steps display; and `with_draws`, what their own draws leave hidden."""
+        probe, runs = self._probe, self.runs()
+        moments = [step.after for run in runs for step in run]
+        if not moments:
             return
-        moving = {path for path in starts.drawn if _is_rewritten(self._history(path))}
-        glimpsed = first.blurred(moving).union(*(each.glimpsed for each in experiments))
-        for path in hidden:
-            # Which entries show must not depend on the episode, as it does for a local view of a map.
-            if len({tuple(np.flatnonzero(each.revealed[path])) for each in experiments}) > 1:
-                glimpsed.add(path)
-        findings.pins = self._pins(first, moving)
-        assigned = probe.stepper.recipe.reach.assigned
-        for paths in self._equal_groups(
-            [path for path in starts.drawn if path in glimpsed or path in hidden]
-        ):
-            path = paths[0]
-            # Such as food, which moves only when it is eaten.
-            may_move = len(path) == 2 and path[1] in assigned and first.tables[path].codes.size <= FEW_ENTRIES
-            if path in glimpsed and (path in moving or may_move):
-                continue  # State that moves, and that the observation describes in part.
-            law, walk, sites = find_law(first, path, set(findings.pins))
-            if path in moving and law is not Law.SHUFFLED and (law := self._law_of_moving(path)) is None:
-                continue
-            editable = [each for each in paths if type(each[0]) is int]
-            secret = Secret(
-                editable,
-                probe.name(path),
-                law or Law.WHOLE,
-                starts.pool(path),
-                first.revealed[path],
-                sites,
-                walk,
-            )
-            secret.end_taken = int(
-                np.sign(sum(end_taken(*pair) or 0 for pair in itertools.pairwise(self._history(path))))
-            )
-            if not editable or any(probe.can_edit(each) for each in paths if each not in editable):
-                self._problems[path] = f"{DRAWN}, and lies outside the env's attributes"
-            elif secret.law not in TRACKED:
-                findings.secrets.append(secret)
-            elif self._is_shown_as_set(path, experiments) or (
-                (path in glimpsed or law is None or path in first.untraced) and self._is_in_view(secret)
-            ):
-                continue
-            elif path in first.untraced:
-                secret.law, secret.walk, secret.revealed = Law.WHOLE, None, np.zeros_like(secret.revealed)
-                findings.secrets.append(secret)
-            elif path in glimpsed or law is None:
-                self._problems[path] = "is drawn by reset(), and what is shown tells only something about it"
-            else:
-                findings.secrets.append(secret)
-        self._check_shuffles(first)
+        self.note_paths(moments[:: 1 + len(moments) // N_REPEATS])
+        shown = stack([moment.shown for moment in moments])
+        self.displayed = displayed(shown, self._tables(moments, probe.differing(moments, self.paths)))
+        for run in runs[: N_RUNS * with_draws]:
+            for time, step in enumerate(run):
 
-    def _equal_groups(self, paths: list[Path]) -> list[list[Path]]:
-        """`paths`, with those together that were equal in every start."""
-        groups: dict[Any, list[Path]] = {}
-        for path in paths:
-            tables = self._starts.drawn[path]
-            content = hash(tuple((table.codes.shape, table.codes.tobytes()) for table in tables))
-            groups.setdefault((content, _is_rewritten(self._history(path))), []).append(path)
-        return list(groups.values())
+                def repeat(tape: Tape, seed: int, step: Step = step) -> Moment | None:
+                    return probe.step(step.before, step.action, noise_of(seed), tape=tape)
 
-    def _pins(self, experiment: Experiment, moving: set[Path]) -> dict[Site, Path]:
-        probe, snapshot, tape = self._probe, experiment.start.snapshot, experiment.tape
-        shown = {site for site, _, _ in experiment.shown_blocks} - {
-            site for site, _, _ in experiment.hidden_blocks
-        }
-        shown = {site for site in shown if tape.kinds[site] != SHUFFLE}
-        paths = [path for path in probe.paths(snapshot, unread=True) if path not in moving] if shown else []
-        pins = dict.fromkeys(shown, paths)
-        # One match of a small whole number could be luck, and a field that steps change loses the draw.
-        for number in range(2 * N_TAPES if pins else 0):
-            if (start := probe.reset(other := type(tape)(number))) is not None:
-                tables = probe.read(start.snapshot, {path for found in pins.values() for path in found})
-                pins = {
-                    site: [
-                        path
-                        for path in found
-                        if _is_equal(tables[path].values.ravel().tolist(), other.draws.get(site))
-                    ]
-                    for site, found in pins.items()
-                }
-        steady = {
-            site: [path for path in found if not _is_rewritten(self._history(path))]
-            for site, found in pins.items()
-        }
-        return {site: found[0] for site, found in steady.items() if found}
+                self.examine(repeat, time)
 
-    def _law_of_moving(self, path: Path) -> Law | None:
-        """For a hidden field that steps rewrite: None if it is physical state, which a planner may know."""
-        history, run = self._history(path), self._run(0)
-        if (
-            len({table.codes.shape for table in history}) > 1
-            or not self._probe.can_edit(path)
-            or len(run) < 2
-        ):
-            return None
-        ticks = (
-            np.diff([table.codes for table in history], axis=0)
-            if history[0].values.dtype.kind in "iu"
-            else np.zeros(1)
-        )
-        if ticks.size == len(run) and ticks.min() == ticks.max() > 0:
-            return Law.PHASE if self._ignores_actions(path) else None
-        # A draw that waits for its turn is made with no regard to the one before it, and read later on.
-        secret = Secret([path], "", Law.AHEAD, self._starts.pool(path), np.zeros(0, np.bool_))
-        is_read = is_shown = False
-        for step, (before, after) in zip(run[:3], itertools.pairwise(history), strict=False):
-            for entries in secret.alternatives(before):
-                if (other := self._probe.step(step.before, step.action, step.noise, {path: entries})) is None:
-                    return None
-                changed = after.differs(self._probe.read(other.snapshot, [path])[path])
-                if changed[-1].any() and changed[0].any():
-                    return None
-            is_read = is_read or not step.after.is_like(
-                self._probe.step(step.before, step.action, step.noise, {path: Unreadable()})
-            )
-        shown = [step.after.shown for step in run]
-        if history[0].is_numeric and len({len(each) for each in shown}) == 1:
-            values = np.array([table.codes.ravel() for table in history[1:]], dtype=float)
-            is_shown = bool(
-                np.isclose(np.array(shown)[:, None], values[:, :, None], 1e-6, 0)
-                .all(axis=0)
-                .any(axis=1)
-                .all()
-            )
-        is_drawn = sum(first.differs(second).any() for first, second in itertools.pairwise(history[1:])) > 0
-        return Law.AHEAD if is_read and is_drawn and not is_shown and self._ignores_actions(path) else None
-
-    def _is_shown_as_set(self, path: Path, experiments: list[Experiment]) -> bool:
-        """Whether a field holds a few items of a shuffle, all shown, in an order that is hidden but idle."""
-        tape, table = experiments[0].tape, self._history(path)[0]
-        counts = [len(draws) for site, draws in tape.draws.items() if tape.kinds[site] == SHUFFLE]
-        if 2 * len(table.codes) > max(counts, default=0) or any(
-            path in each.replaced for each in experiments
-        ):
-            return False
-        turned = {path: np.roll(table.values, 1, axis=0)}
-        return all(
-            step.after.is_like(self._probe.step(step.before, step.action, step.noise, turned))
-            for step in self._run(0)
-        )
-
-    def _is_in_view(self, secret: Secret) -> bool:
-        """Whether the first step shows all of a field, as an observation that always describes it does."""
-        knowledge = Knowledge(
-            secret, self._probe.read(self._moments[0].snapshot, secret.paths)[secret.paths[0]]
-        )
-        knowledge.known[:] = False
-        if knowledge.known.size > 256 or not self._run(0) or self._run(0)[0].after.ended:
-            return False
-        learn(self._probe, [knowledge], self._run(0)[0])
-        return bool(knowledge.known.all())
-
-    def _check_shuffles(self, experiment: Experiment) -> None:
-        """A shuffle can be repeated among the fields that hold its items, if they hold them all, and once."""
-        shuffled = [secret for secret in self.findings.secrets if secret.law is Law.SHUFFLED]
-        for site in {site for secret in shuffled for site in secret.sites}:
-            group = [secret for secret in shuffled if site in secret.sites]
-            paths = [secret.paths[0] for secret in group]
-            is_spread = len(group) > 1 and any(keeps_its_items(experiment, [path]) for path in paths)
-            if (
-                is_spread
-                or len({secret.revealed.shape[1:] for secret in group}) > 1
-                or not keeps_its_items(experiment, paths)
-            ):
-                for secret in group:
-                    secret.law = Law.WHOLE
-
-    def _resampled(self, paths: list[Path]) -> list[Path]:
-        """Those of `paths` that the user's function rewrites."""
-        if self._resample is None or not paths:
-            return []
-        probe, (resample, position), changed = self._probe, self._resample, set[Path]()
-        for number, start in zip(range(N_RESAMPLES), itertools.cycle(self._moments)):
-            before, roots = probe.read(start.snapshot, paths), probe.roots(start.snapshot)
-            resample(roots[position], np.random.default_rng(number))
-            after, own = probe.read(None, paths), attributes_of(probe.replica.base)
-            for path in paths:
-                # What lies outside is put back afterwards, but an attribute may hide that of the class.
-                is_kept = type(path[0]) is int or not probe.can_edit(path)
-                changed |= (
-                    {path}
-                    if (before[path].differs(after[path]).any() if is_kept else path[1] in own)
-                    else set()
-                )
-        return [path for path in paths if path in changed]
-
-    def _rehearse(self) -> None:
-        """Follow a private episode as the real one will be, so that a refusal comes before play begins."""
-        probe, findings = self._probe, self.findings
-        tracked = [secret for secret in findings.secrets if secret.law in TRACKED]
-        if not tracked:
+    def examine(self, transition: Transition, time: int, exempt: Collection[Path] = ()) -> None:
+        """Sort the fields that a step's draws change into hidden and determined ones."""
+        tapes = [Tape(N_REPEATS * time + number) for number in range(N_REPEATS)]
+        tapes += [Tape(time, extreme=sign) for sign in (-1, 1) if time % EXTREME_EVERY == 0]
+        repeats = [(tape, moment) for tape in tapes if (moment := transition(tape, tape.number))]
+        moments = [moment for _, moment in repeats]
+        if not moments:
             return
-        paths = [secret.paths[0] for secret in tracked]
-        tables = probe.read(self._moments[0].snapshot, paths)
-        episode = [Knowledge(secret, tables[secret.paths[0]]) for secret in tracked]
-        for step in self._run(0):
-            for each in episode:
-                if findings.is_spent and len(old := np.flatnonzero(each.known | each.used)):
-                    findings.is_spent = all(
-                        map(
-                            step.after.is_like,
-                            each.trials(probe, step, old, each.secret.alternatives(each.table)),
-                        )
-                    )
-            learn(probe, episode, step)
-            follow(episode, tables := probe.read(step.after.snapshot, paths), lambda: tables)
-            self._problems |= {
-                each.secret.paths[0]: f"{DRAWN}, and {each.problem}" for each in episode if each.problem
-            }
-            episode = [each for each in episode if each.problem is None]
+        self.note_paths(moments[-2:])
+        varying = self.varying(moments) - self.exempt - self.hidden_by_steps - set(exempt)
+        self.hidden_by_steps |= self._contradicted(moments, varying)
+        self._n_varied.update(varying - self.displayed - self.hidden_by_steps)
+        # What shows may depend on the state, so a field is examined again, ever more seldom.
+        due = {path for path in varying if self._n_varied[path].bit_count() == 1} - self.displayed
+        for tape, moment in repeats[1:]:
+            if paths := due.intersection(self._probe.differing([moments[0], moment], due)):
+                self.hidden_by_steps |= Experiment(self._probe, transition, tape.changed(), paths).hidden
+                self.determined |= paths
+                due -= paths
+        self.displayed -= self.hidden_by_steps
+        self.determined -= self.hidden_by_steps
+
+    def examine_copies(self, scenarios: list[Values]) -> None:
+        """Count as hidden what `reset` copies from the future of a recorded series, of which these are some."""
+        if not self.displayed:
+            self.rehearse(with_draws=False)
+        starts = [start for each in scenarios if self.can_reset and (start := self._probe.reset(0, each))]
+        if starts:
+            self.hidden_at_reset |= self.varying(starts) - self.displayed - scenarios[0].keys()
+
+    def review_starts(self, moments: Sequence[Moment]) -> set[Path]:
+        """Add what many resets, to `moments`, prove hidden, though no single draw did. Returns all that is."""
+        self.hidden_at_reset |= self._contradicted(moments, self.drawn - self.hidden_at_reset - self.exempt)
+        return self.hidden_at_reset
+
+    def review(
+        self, moments: Sequence[Moment], varying: set[Path], pairs: list[tuple[Moment, Moment]]
+    ) -> None:
+        """No longer take a field for shown if particles' steps, to `moments`, prove otherwise.
+
+        Those of each of `pairs` had the same noise, so what differs between them depends on hidden fields.
+        """
+        for pair in pairs if self.determined else ():
+            self.determined -= set(self._probe.differing(pair, self.determined))
+        if suspects := varying & (self.displayed | self.determined):
+            contradicted = self._contradicted(moments[:MOST_REVIEWED], suspects)
+            self.displayed -= contradicted
+            self.determined -= contradicted
+
+    def _contradicted(self, moments: Sequence[Moment], paths: Iterable[Path]) -> set[Path]:
+        """Those of `paths` that differ between two of `moments` which show the same."""
+        shown = stack([moment.shown for moment in moments])
+        return {path for path, tables in self._tables(moments, paths).items() if collisions(shown, tables)}
+
+    def is_start(self, moment: Moment) -> bool:
+        """Whether steps change some fields that every reset sets alike, and `moment` has those as reset."""
+        self.runs()
+        counters = self._moving - self.drawn
+        return bool(counters) and not self._probe.differing([self.starts[0], moment], counters)
 
 
-def follow(episode: list[Knowledge], tables: Tables, foreseen: Callable[[], Tables] | None) -> None:
-    """Move each of `episode` on to its entries in `tables`. `foreseen` gives those of a known step."""
-    for each in episode:
-        path = each.secret.paths[0]
-        each.move_to(
-            tables[path],
-            None
-            if foreseen is None or each.secret.law not in TRACKED
-            else each.table.differs(foreseen()[path]),
-        )
-
-
-def _is_rewritten(history: list[Table]) -> bool:
-    """Whether steps rewrite a field, and do not merely take its entries, or tick a few of them off."""
-    if all(end_taken(*pair) is not None for pair in itertools.pairwise(history)):
-        return False
-    changed = np.any([history[0].differs(table) for table in history], axis=0)
-    return bool(changed.size <= 2 * N_STEPS or changed.mean() >= 0.5)
-
-
-def _is_equal(entries: list[Any], draws: list[Any] | None) -> bool:
-    try:
-        return entries == draws
-    except ValueError:  # A vector among the entries, compared with a number.
-        return False
+def noise_of(seed: int) -> float:
+    """A number in [0, 1) for each seed, by the golden ratio."""
+    return float((seed + 1) * 0.6180339887498949 % 1)

@@ -7,9 +7,9 @@ more draws at one site, leaves those of all other sites as they were.
 import random
 import sys
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium.utils import seeding
@@ -20,45 +20,61 @@ from stepswarm.envs.simulators.copy import dice
 from stepswarm.envs.simulators.copy.patches import Patches
 
 Site = tuple[str, int]  # As `name_call` gives it.
-Block = tuple[Site, int, int]  # The draws of a site from one number up to another.
 SEPARATE, SHUFFLE, DISTINCT = range(3)  # How a site's draws depend on each other.
 NOT_DRAWS = ("get_state", "getstate", "set_state", "setstate", "spawn")
 VECTORS = ("dirichlet", "multinomial", "multivariate_hypergeometric", "multivariate_normal", "permuted")
 NUMPY, LEGACY, PYTHON = range(3)  # As in `dice.GENERATORS`.
 SALT = 0x5EC2E75  # Keeps these streams apart from that of any env with a small seed.
 OURS = (__name__, dice.__name__, Patches.__module__)
+EXTREME_OF = 256  # An extreme draw is the least or the greatest of so many, and sets off a rare event.
+REDRAWS = 12  # Tries at a replacement that differs from the original.
+
+
+class Change(NamedTuple):
+    """A replacement for one draw of a site, or with no `index` for all of them.
+
+    Attributes:
+        salt: Chooses the new value.
+        share: How much of the way to it a real number moves.
+    """
+
+    site: Site
+    index: int | None
+    salt: int
+    share: float = 1.0
 
 
 class Tape:
-    """The draws of one reset.
+    """The draws of one reset or step.
 
     Args:
-        number: Tapes of the same number give the same draws, except for those in `replaced`.
-        salt: Chooses the replacements.
-        pinned: By site, values to give in place of its draws.
+        number: Tapes of the same number give the same draws, apart from their `changes`.
+        extreme: -1 or 1 makes each draw of numbers very low or very high.
 
     Attributes:
         constant: Sites that seed a generator alike in every episode, so that its draws are no chance.
+        families: Those of the generators that have been drawn from.
         untaped: The families of the stand-ins that such a site has seeded.
         draws: By site, the values given.
         kinds: By site, `SEPARATE`, `SHUFFLE` or `DISTINCT`.
         seeds: By site, what it seeded a generator with.
     """
 
-    def __init__(
-        self,
-        number: int,
-        replaced: Sequence[Block] = (),
-        salt: int = 0,
-        pinned: Mapping[Site, Any] | None = None,
-    ) -> None:
-        self.number, self._replaced, self._salt, self._pinned = number, replaced, salt, pinned or {}
+    def __init__(self, number: int, changes: Sequence[Change] = (), extreme: int = 0) -> None:
+        self.number = number
+        self.changes = changes
+        self.extreme = extreme
         self.constant: set[Site] = set()
         self.draws: dict[Site, list[Any]] = {}
         self.kinds: dict[Site, int] = {}
         self.seeds: dict[Site, str] = {}
+        self.families: set[int] = set()
         self.untaped: set[int] = set()
         self._streams: dict[Any, Any] = {}
+
+    def changed(self, *changes: Change) -> "Tape":
+        """A tape that has not been played, with these further changes."""
+        return Tape(self.number, [*self.changes, *changes], self.extreme)
 
     def is_chance(self, seed: Any) -> bool:
         """Note that the env seeds a generator here, and say whether its draws differ between episodes."""
@@ -69,49 +85,42 @@ class Tape:
 
     def draw(self, family: int, name: str, arguments: Any, keywords: Any) -> Any:
         site = _site()
-        drawn, kind = self.draws.setdefault(site, []), _kind(name, arguments, keywords)
-        self.kinds[site], start = kind, len(drawn)
-        spans = [(low - start, high - start) for other, low, high in self._replaced if other == site]
-        if kind == SHUFFLE:
+        drawn = self.draws.setdefault(site, [])
+        self.families.add(family)
+        self.kinds[site] = _kind(name, arguments, keywords)
+        changes = [change for change in self.changes if change.site == site]
+        salt = next((change.salt for change in reversed(changes) if change.index is None), 0)
+        if self.kinds[site] == SHUFFLE:
             items = arguments[0] if hasattr(arguments[0], "__len__") else np.arange(arguments[0])
-            order = self._order(site, len(items), spans)
+            order = self._stream(site, NUMPY, salt).permutation(len(items))
+            for place, change in _within(changes, len(drawn), len(items)):
+                # One item can only move by changing places with another.
+                other = (place + 1 + self._stream(site, NUMPY, change.salt).integers(len(items))) % len(items)
+                order[[place, other]] = order[[other, place]]
             drawn += order.tolist()
             return _arrange(family, name, items, order)
 
         def make(salt: int) -> Any:
             return getattr(self._stream(site, family, salt), name)(*arguments, **keywords)
 
-        value = make(0)
+        value = make(salt)
+        if self.extreme and self.kinds[site] == SEPARATE and name not in VECTORS:
+            value = _extreme(value, partial(make, salt), self.extreme)
         is_many = _is_many(family, name, arguments, value)
         entries = _listed(value, is_many)
-        chosen = [index for low, high in spans for index in range(max(0, low), min(high, len(entries)))]
-        originals, pinned = list(entries), self._pinned.get(site, ())
-        for _ in range(12 if chosen else 0):
-            fresh = _listed(make(self._salt), is_many)
-            for index in chosen:
-                entries[index] = fresh[index]
-            if not (chosen := [index for index in chosen if _is_same(entries[index], originals[index])]):
-                break
-        entries[: max(0, len(pinned) - start)] = pinned[start : start + len(entries)]
+        replaced = _within(changes, len(drawn), len(entries))
+        for place, change in replaced:
+            others = (_listed(make(change.salt), is_many)[place] for _ in range(REDRAWS))
+            fresh = next((each for each in others if not _is_same(each, entries[place])), entries[place])
+            if change.share < 1:
+                fresh = entries[place] + change.share * (fresh - entries[place])
+            entries[place] = fresh
         drawn += entries
-        if not (spans or len(pinned)):
+        if not replaced:
             return value
         if is_many and family != PYTHON:
             return np.array(entries, dtype=value.dtype).reshape(value.shape)
         return entries if is_many else entries[0]
-
-    def _order(self, site: Site, count: int, spans: list[tuple[int, int]]) -> Any:
-        order = self._stream(site, NUMPY, 0).permutation(count)
-        places = [index for low, high in spans for index in range(max(0, low), min(high, count))]
-        if places:
-            fresh = self._stream(site, NUMPY, self._salt)
-            # One item can only move by changing places with another.
-            places += (
-                [(places[0] + 1 + fresh.integers(max(1, count - 1))) % count] if len(places) == 1 else []
-            )
-            ring = fresh.permutation(places)
-            order[ring] = order[np.roll(ring, 1)]
-        return order
 
     def _stream(self, site: Site, family: int, salt: int) -> Any:
         if (key := (site, family, salt)) not in self._streams:
@@ -119,6 +128,25 @@ class Tape:
             kind: Any = dice.GENERATORS[family]
             self._streams[key] = kind(np.random.PCG64(seed) if family != PYTHON else seed)
         return self._streams[key]
+
+
+def _within(changes: list[Change], start: int, count: int) -> list[tuple[int, Change]]:
+    """Those of `changes` that fall on the `count` draws from `start`, each with its place among them."""
+    places = ((change.index - start, change) for change in changes if change.index is not None)
+    return [(place, change) for place, change in places if 0 <= place < count]
+
+
+def _extreme(value: Any, make: Callable[[], Any], sign: int) -> Any:
+    """Like `value`, with the least or the greatest of many draws in each place, if those are numbers."""
+    if (
+        not isinstance(value, (int, float, np.number, np.ndarray))
+        or np.asarray(value).dtype.kind not in "iuf"
+    ):
+        return value
+    draws = [make() for _ in range(max(2, EXTREME_OF // max(1, np.size(value) // 16)))]
+    if isinstance(value, np.ndarray):
+        return np.max(draws, axis=0) if sign > 0 else np.min(draws, axis=0)
+    return max(draws) if sign > 0 else min(draws)
 
 
 def _arrange(family: int, name: str, items: Any, order: Any) -> Any:

@@ -12,7 +12,7 @@ from stepswarm.envs.simulators.base import METHODS, SEES
 from stepswarm.planner.support.errors import UserError
 
 ENV_HELP = "a Gymnasium id, such as CartPole-v1; module:Env-v0 to import a module first; or an MDP file"
-SIMULATOR_OPTIONS = ("sees", "resample", "tolerance", "simulator")
+SIMULATOR_OPTIONS = ("sees", "known", "resample", "tolerance", "simulator")
 AGENT_OPTIONS = ("policy", "value", "constraints", "cost_limit", "risk", "sync", "twin", "prepare", "load")
 
 
@@ -88,6 +88,7 @@ def add_env_options(parser: Parser) -> None:
 def add_simulator_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--sees", choices=SEES, help="state: let planners know what the env hides (default: shown)")
+    add("--known", action="append", metavar="NAME", help="an attribute to grant to planners; repeatable")
     add("--resample", metavar="MODULE:NAME", help="a function (env, rng) that draws what is hidden anew")
     add("--tolerance", type=number(0, 1e300), metavar="T", help="for an env that is restored only nearly")
     add("--simulator", choices=METHODS, help="force a compiled step, a copy, or an unguarded copy to debug")

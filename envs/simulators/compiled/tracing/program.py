@@ -26,6 +26,7 @@ from stepswarm.planner.simulation.actions import ActionCodec, subspaces
 MOST_PASSES, MOST_OBSERVED = 64, 512
 MOST_WORK = 7_000_000  # Over all passes, in the units of `spend`: from two to ten seconds.
 SMOOTH = frozenset({*LIBRARY, "sin", "cos", "sqrt", "mix"})
+ONE_TO_ONE = frozenset({"add", "subtract", "multiply", "divide", "negative", "single", "same", "add_zero"})
 ROUNDING = frozenset({*FLAGS, "floor", "ceil", "trunc", "rint", "floor_divide"})
 
 
@@ -43,6 +44,7 @@ class Program:
         clocks: By row, what the step counters that alone decide `truncated` grow by.
         pins, draws, chances, is_exact: As in `Machine`.
         has_singles: Whether it rounds anything to float32.
+        may_hide: Whether a draw reaches a row that has an effect, and that the observation does not repeat.
     """
 
     reader: Reader
@@ -65,6 +67,7 @@ class Program:
     chances: set[Node]
     is_exact: bool
     has_singles: bool
+    may_hide: bool
 
     def __deepcopy__(self, memo: Any) -> "Program":
         return self  # It never changes.
@@ -293,6 +296,20 @@ def _can_repeat(nodes: list[Node]) -> bool:
     return True
 
 
+def _displayed_by(node: Node) -> list[Node]:
+    """`node`, and those from which it follows by a change of unit, origin or precision."""
+    varying = [each for each in node.arguments if not each.is_uniform]
+    if node.operation in ONE_TO_ONE and len(varying) == 1:
+        return [node, *_displayed_by(varying[0])]
+    return [node]
+
+
+def _may_hide(observed: list[Node], outputs: list[Node], rows: list[Node]) -> bool:
+    displayed = {each for node in observed for each in _displayed_by(node)}
+    others = [rows[row] for row in _rows_behind([*observed, *outputs], rows) if rows[row] not in displayed]
+    return any(node.operation == "noise" for node in ancestors(others, dict.fromkeys(displayed)))
+
+
 def _of_next_state(m: Interpreter, nodes: list[Node], rows: list[Node]) -> list[Node]:
     """`nodes` as functions of the next state, so that they need not be computed at every step.
 
@@ -349,6 +366,7 @@ def _assemble(
         key = m.load(0)
         for row in relevant:
             key = key.apply("mix", graph.node("after", (), row))
+    may_hide = _may_hide(observed, [reward, ends, *masks, *costs], rows)
     n_read = len(rows)
     shown, masks = _of_next_state(m, observed, rows), _of_next_state(m, masks, rows)
     cost_row, rows = None if cost is None else len(rows), rows + costs
@@ -357,7 +375,7 @@ def _assemble(
     is_exact = m.is_exact and not any(node.operation in SMOOTH - {"sqrt"} for node in outputs)
     has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
     step = rows or [graph.false], cost_row, reward, ends, truncated, fault, list(m.failures)
-    facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles
+    facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles, may_hide
     return Program(
         with_class_checks(m.inputs.reader()), codec, n_read, *step, shown, layout, masks, key, *facts
     )

@@ -1,0 +1,53 @@
+"""The worlds of a belief, as states of a copied env."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.simulators.copy.replica import Snapshot
+from stepswarm.envs.simulators.copy.stepper import Stepper
+from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden.belief import Belief
+from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
+from stepswarm.envs.simulators.hidden.probe import Values
+
+N_WORLDS = 64  # In one decision. Each is a copy of the whole env.
+
+
+class Worlds:
+    """Gives, for any noise, a copy of `root` with a draw from `belief` in it. A call needs `sandbox`."""
+
+    def __init__(self, stepper: Stepper, root: Snapshot, belief: Belief, probe: CopyProbe) -> None:
+        self._stepper = stepper
+        self._root = root
+        self._probe = probe
+        self._seed = int(belief.rng().integers(2**62))
+        self._values = belief.worlds(N_WORLDS)
+        self._made: dict[int, Snapshot] = {}
+
+    def __call__(self, noise: float) -> Snapshot:
+        number = int(noise * N_WORLDS)
+        values = self._values[number]
+        key = id(values) if self._probe.resample is None else number
+        if key not in self._made:
+            self._made[key] = self._make(values, np.random.default_rng([self._seed, number]))
+        return self._made[key]
+
+    def _make(self, values: Values, rng: np.random.Generator) -> Snapshot:
+        probe = self._probe
+        inside = {path: value for path, value in values.items() if type(path[0]) is int}
+        outside = {path: value for path, value in values.items() if path not in inside}
+
+        def rewrite(layers: list[Any]) -> None:
+            roots = probe.main_roots(layers)
+            for path, value in zip(inside, self._root.replica.copy_of([*inside.values()]), strict=True):
+                fields.put(roots, path, value)
+            if probe.resample is not None:
+                probe.resample(layers[0], rng)
+
+        self._stepper.dice.roll_all(rng.random())
+        replica = self._stepper.rewritten(self._root, rewrite)
+        replica.surroundings = partial(fields.replaced, probe.main_roots(replica.layers), outside)
+        replica.root.view = self._root.view
+        return replica.root

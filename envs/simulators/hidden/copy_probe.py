@@ -1,0 +1,297 @@
+"""The probe for an env that is copied, with all its wrappers. It runs in the child process."""
+
+import copy
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from stepswarm.envs.inspection.conventions import read_mask, read_reset
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, module_of
+from stepswarm.envs.inspection.wrappers import Stack, read_stack
+from stepswarm.envs.simulators.base import Resample, SimulatorError
+from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy.loaders import LOADED
+from stepswarm.envs.simulators.copy.process import PROCESS
+from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
+from stepswarm.envs.simulators.copy.stepper import Stepper
+from stepswarm.envs.simulators.copy.values import is_immutable
+from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden.codes import Codes
+from stepswarm.envs.simulators.hidden.fields import Path
+from stepswarm.envs.simulators.hidden.probe import MASK, Moment, Probe, Values, shown_by
+from stepswarm.envs.simulators.hidden.tape import NUMPY, PATCHES, Site, Tape, TapedDice
+
+FIRST_SEED = 1_000_003  # Far from those that users give, or a reset here could repeat the real one.
+CHANCE = frozenset({"np_random", "random", "rng", "rvs", "default_rng", "torch"})
+
+
+class CopyProbe(Probe):
+    """A snapshot is a `Snapshot`. `main` steps the planner's own copy, which may have fewer wrappers."""
+
+    def __init__(self, main: Stepper, resample: Resample | None) -> None:
+        super().__init__(main.codec)
+        self._main = main
+        self.resample = resample
+        self.can_vary = main.engine.resets
+        self._stepper = Stepper(main.env, main.engine.for_resets(), main.codec, TapedDice(), whole=True)
+        self._stepper.recipe.conceals = False
+        self._constant_sites: set[Site] = set()
+        self._reset_keywords: dict[str, Any] = {}
+        self._codes = Codes()
+        self._families: set[int] = set()  # Of the generators that steps have drawn from.
+        self._drawn_outside: list[Path] = []
+        self._edited_outside: list[Path] = []
+
+    @property
+    def steps(self) -> int:
+        return self._stepper.steps
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self._families or self._main.dice.used)
+
+    def refresh(self) -> None:
+        self._replica = replica = self._stepper.replicate(needs_reset=False)
+        self._positions = positions_of(self._main.env, whole=True)
+        self._main_positions = positions_of(self._main.env, whole=self._main.engine.whole)
+        self.has_engine = replica.engine.is_opaque
+        reach = self._stepper.recipe.reach
+        outside = [each for each in reach.bindings if not _is_output(each, reach)]
+        self._outside = {
+            str(each): each for each in outside if each.get() is not MISSING and _is_data(each.get())
+        }
+        self._keep_outside(replica.root, self._drawn_outside)
+        has_masks = replica.mask_source is not None
+        mask = self._stepper.root_mask(replica, None, None) if has_masks else None
+        self.now = Moment(replica.root, {} if mask is None else {MASK: mask.astype(float)}, mask=mask)
+
+    def working(self) -> AbstractContextManager[object]:
+        return self._stepper.sandbox(0.0, learn=False)
+
+    def roots(self, layers: list[Any], positions: list[int] | None = None) -> dict[Any, Any]:
+        """What paths start from: `layers` by their `positions` in the stack, and outside data by name."""
+        own = dict(zip(positions or self._positions, layers, strict=True))
+        files = {name: Binding(LOADED, name) for name in LOADED}
+        return _Roots(own | files, self._outside)
+
+    def paths(self, snapshot: Snapshot) -> list[Path]:
+        recipe, replica = self._stepper.recipe, snapshot.replica
+        replica.load(snapshot)
+        roots = {**self.roots(replica.layers), **self._outside}
+        found = fields.find_paths(roots, recipe.reach, set(map(id, recipe.sentinels)))
+        engines = {*recipe.engine.owns(replica.base), *recipe.engine.hidden, "_np_random_seed"}
+        is_idle = recipe.reach.only_writes
+        return [
+            path
+            for path in found
+            if not (
+                is_idle(path[1])
+                or is_idle(path[-1])
+                or (path[0] == self._positions[-1] and path[1] in engines)
+            )
+        ]
+
+    def mentions(self, name: str) -> bool:
+        return name in self._stepper.recipe.reach.names or any(
+            hasattr(each, name) for each in self._replica.layers
+        )
+
+    def name(self, path: Path) -> str:
+        return fields.name_of(self.roots(self._replica.layers), path)
+
+    def values(self, snapshot: Snapshot, paths: Iterable[Path]) -> list[Any]:
+        roots = self.roots(snapshot.attributes)
+        kept = snapshot.outside or {}
+        return [kept[path] if path in kept else fields.get(roots, path) for path in paths]
+
+    def mark(self, value: Any) -> Hashable:
+        attributes = getattr(value, "__dict__", None)
+        # A deck may hold many small objects, and pickling each would take most of the time.
+        if attributes and type(value).__base__ is object and all(map(is_immutable, attributes.values())):
+            return type(value).__qualname__, *attributes.items()
+        return self._replica.digest(value)
+
+    def code(self, entry: Any) -> int:
+        return self._codes.of(entry, self.mark(entry))
+
+    def sources(self) -> list[str]:
+        classes = [kind for layer in self._replica.layers for kind in type(layer).__mro__]
+        reach = self._stepper.recipe.reach
+        members = [each for kind in classes if reach.follows(kind.__module__) for each in vars(kind).values()]
+        functions = [each for each in members if type(each) is types.FunctionType] + reach.functions
+        modules = [sys.modules.get(name) for name in ("__main__", *(kind.__module__ for kind in classes))]
+        files = [function.__code__.co_filename for function in functions]
+        return list(dict.fromkeys(files + [getattr(module, "__file__", None) or "" for module in modules]))
+
+    def calibrate(self) -> bool:
+        """Find out how `reset` can be called, and which of its generators are seeded alike each time."""
+        resetting = Reach(self._replica.layers, ["reset"])
+        written = resetting.assigned | resetting.modified
+        paths = [path for path in self.paths(self._replica.root) if type(path[0]) is not int]
+        self._drawn_outside = [path for path in paths if not written.isdisjoint(path[1:])]
+        self._keep_outside(self._replica.root, self._drawn_outside)
+        for self._reset_keywords in ({"seed": 0}, {"seed": 0, "options": {}}, {}):
+            tapes = [Tape(number) for number in range(3)]
+            try:
+                for tape in tapes:
+                    self._reset(tape.number, None, tape)
+            except Exception as error:  # The env's own code may raise anything.
+                if self._stepper.may_be_locked_out(error):
+                    raise
+                failure = error
+                continue
+            alike = set.intersection(*(set(tape.seeds.items()) for tape in tapes))
+            self._constant_sites = {site for site, _ in alike}
+            return True
+        if self.resample is None and not CHANCE.isdisjoint(resetting.names):
+            raise SimulatorError(
+                f"a copy of the env failed at reset() with {failure!r}, so we cannot tell what it draws and "
+                "hides. Let reset() work without options; or give resample=, a function (env, rng) that "
+                'rewrites what is hidden in a private copy; or grant the whole state with sees="state".'
+            ) from failure
+        return False
+
+    def reset(self, seed: int, edits: Values | None = None, tape: Tape | None = None) -> Moment | None:
+        return self._attempt(lambda: self._reset(seed, edits, tape))
+
+    def _reset(self, seed: int, edits: Values | None, tape: Tape | None) -> Moment:
+        PROCESS.note_progress()
+        # Out of order, so that a seed which the env keeps is not taken for a clock.
+        seed = FIRST_SEED + seed * 2_654_435_761 % 2**30
+        keywords = copy.deepcopy(self._reset_keywords) | ({"seed": seed} if self._reset_keywords else {})
+        with self._edited(self._replica.root, edits), self._drawing(seed / 2**53, tape):
+            result = self._replica.layers[0].reset(**keywords)
+            try:
+                observation, info = read_reset(result)
+            except TypeError:
+                observation, info = result, {}
+            return self._moment(self._replica, observation, info)
+
+    def step(
+        self, start: Moment, action: Any, noise: float, edits: Values | None = None, tape: Tape | None = None
+    ) -> Moment | None:
+        def attempt() -> Moment:
+            with self._edited(start.snapshot, edits), self._drawing(noise, tape):
+                return self._step(start.snapshot.replica, action)
+
+        after = self._attempt(attempt)
+        self._families |= set() if tape is None else tape.families
+        return after
+
+    def replay(self, start: Moment, action: Any, generator: Any) -> Moment | None:
+        own = self._stepper.dice.generator
+        if self.is_random and (generator is None or {*self._families, *self._main.dice.used} != {NUMPY}):
+            return None
+
+        def attempt() -> Moment | None:
+            start.snapshot.replica.load(start.snapshot)
+            if generator is None:
+                return self._step(start.snapshot.replica, action)
+            dice.set_state(own, generator.before)
+            after = self._step(start.snapshot.replica, action)
+            return after if dice.get_state(own) == generator.after else None
+
+        return self._attempt(attempt)
+
+    def is_same(self, first: Moment, second: Moment) -> bool:
+        return first.snapshot.replica.difference(first.snapshot, second.snapshot, 1e-9) is None
+
+    def rewritten(self, start: Moment, rng: np.random.Generator) -> Moment:
+        with self.world(start, {}, rng):
+            return start._replace(snapshot=self._save(start.snapshot.replica))
+
+    @contextmanager
+    def world(self, start: Moment, values: Values, rng: np.random.Generator) -> Iterator[Stack]:
+        """`start` with `values` put in, and then rewritten by `resample`, as the planner's copy sees it."""
+        layers = start.snapshot.replica.layers
+        simulated = [layers[self._positions.index(position)] for position in self._main_positions]
+        with self._edited(start.snapshot, values):
+            if self.resample is not None:
+                self._stepper.dice.roll_all(rng.random())
+                self.resample(simulated[0], rng)
+            yield Stack(layers, simulated, [])
+
+    def main_roots(self, layers: list[Any]) -> dict[Any, Any]:
+        """As `roots`, for the layers of the planner's own copy."""
+        return self.roots(layers, self._main_positions)
+
+    def _save(self, replica: Replica) -> Snapshot:
+        snapshot = replica.save()
+        self._keep_outside(snapshot, [*self._drawn_outside, *self._edited_outside])
+        return snapshot
+
+    def _keep_outside(self, snapshot: Snapshot, paths: list[Path]) -> None:
+        """Have `snapshot` hold the present values of fields that a restore does not reach."""
+        if paths:
+            roots = self.roots(snapshot.attributes)
+            snapshot.outside = {path: copy.copy(fields.get(roots, path)) for path in paths}
+
+    def _attempt(self, run: Callable[[], Moment | None]) -> Moment | None:
+        try:
+            return run()
+        except Exception as error:  # The env's own code may raise anything.
+            if self._stepper.may_be_locked_out(error):
+                raise
+            return None
+
+    def _edited(self, snapshot: Snapshot, edits: Values | None) -> AbstractContextManager[None]:
+        replica = snapshot.replica
+        replica.load(snapshot)
+        edits = {**(snapshot.outside or {}), **(edits or {})}
+        roots = self.roots(replica.layers) if edits else {}
+        self._edited_outside = [path for path in edits if fields.is_shared(roots, path)]
+        values = list(edits.values())
+        copies = values if ATOMS.issuperset(map(type, values)) else replica.copy_of(values)
+        return fields.replaced(roots, dict(zip(edits, copies, strict=True)))
+
+    def _drawing(self, noise: float, tape: Tape | None) -> AbstractContextManager[None]:
+        self._stepper.dice.roll_all(noise)
+        if tape is None:
+            return nullcontext()
+        tape.constant = self._constant_sites
+        return PATCHES.applied(tape, self._stepper.dice.aliases)
+
+    def _step(self, replica: Replica, action: Any) -> Moment:
+        given = action if type(action) in ATOMS else copy.deepcopy(action)
+        observation, reward, terminated, truncated, info = self._stepper.step(replica, given)
+        return self._moment(replica, observation, info, reward, terminated or truncated)
+
+    def _moment(
+        self, replica: Replica, observation: Any, info: Any, reward: float = 0.0, ended: bool = False
+    ) -> Moment:
+        mask = None if ended else read_mask(self.codec, observation, info, replica.mask_source)
+        ended = ended or (mask is not None and not self.codec.has_action(mask[None])[0])
+        shown = shown_by(observation, info) | ({} if mask is None else {MASK: mask.astype(float)})
+        snapshot = self._save(replica)
+        return Moment(snapshot, self.with_granted(snapshot, shown), observation, mask, reward, ended)
+
+
+class _Roots(dict[Any, Any]):
+    """Has the `outside` roots too, without copying them: a large package has thousands."""
+
+    def __init__(self, own: dict[Any, Any], outside: dict[str, Binding]) -> None:
+        super().__init__(own)
+        self.outside = outside
+
+    def __missing__(self, key: Any) -> Any:
+        return self.outside.get(key, MISSING)
+
+
+def _is_output(binding: Binding, reach: Reach) -> bool:
+    """Whether `binding` holds a library's object that steps only report to."""
+    return reach.only_tells(binding.name) and not reach.follows(module_of(binding.get()))
+
+
+def _is_data(value: Any) -> bool:
+    return not (callable(value) or hasattr(type(value), "__get__"))
+
+
+def positions_of(env: Any, *, whole: bool) -> list[int]:
+    """Where each simulated layer stands in the whole stack."""
+    stack = read_stack(env, whole=whole)
+    simulated = set(map(id, stack.simulated))
+    return [position for position, layer in enumerate(stack.layers) if id(layer) in simulated]

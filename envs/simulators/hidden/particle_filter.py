@@ -1,0 +1,202 @@
+"""The particles of one env, from an episode's start through each real step."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stepswarm.envs.simulators.hidden import renewal
+from stepswarm.envs.simulators.hidden.conditioning import is_real
+from stepswarm.envs.simulators.hidden.fields import Path
+from stepswarm.envs.simulators.hidden.particles import Column, Particles
+from stepswarm.envs.simulators.hidden.probe import (
+    ESSENTIAL,
+    OBSERVATION,
+    REWARD,
+    Moment,
+    Probe,
+    Shown,
+    Values,
+    stack,
+)
+from stepswarm.envs.simulators.hidden.renewal import Event
+from stepswarm.envs.simulators.hidden.survey import Survey
+from stepswarm.envs.simulators.hidden.tape import Tape
+from stepswarm.planner.support.arrays import Floats
+
+MOST_PARTICLES = 1024  # A posterior chance is then within about 3%.
+FEWEST_PARTICLES = 256  # With fewer, a dependence between entries cannot be told from noise.
+MOST_WORK = 2**19  # Entries in all particles, where an object counts as `OBJECT_WORK`.
+OBJECT_WORK = 32
+FIELD_WORK = 64  # For each field, besides its entries.
+MOST_SHOWN = 2**22  # Numbers that all particles show together.
+N_PAIRS = 8  # Of particles that share their noise, to tell which fields depend on the hidden ones.
+SEARCH_EFFORT = 4  # Resets and steps for each particle, in a search for new ones.
+LONGEST_LEAD_IN = 64  # Random steps that stand for those of an episode which is joined under way.
+
+
+class ParticleFilter:
+    """Each update takes `scenarios`: values for the recorded series, which the particles share in turn.
+
+    Attributes:
+        history: The episode's events, while it can be replayed from a reset; or None.
+        budget: The steps that an update may take, though it takes no fewer than `FEWEST_PARTICLES`.
+    """
+
+    def __init__(self, probe: Probe, survey: Survey) -> None:
+        self._probe = probe
+        self._survey = survey
+        self.particles = Particles(probe, [], [])
+        self.history: list[Event] | None = None
+        self.budget = 0
+        self._n_failed_searches = 0
+
+    def _count(self, paths: set[Path]) -> int:
+        """How many particles to have, if they hold the fields at `paths`."""
+        tables = self._probe.read(self._survey.starts[0].snapshot, paths).values()
+        work = sum(
+            FIELD_WORK + table.codes.size * (1 if table.is_numeric else OBJECT_WORK) for table in tables
+        )
+        return int(np.clip(min(self.budget, MOST_WORK // max(1, work)), FEWEST_PARTICLES, MOST_PARTICLES))
+
+    def begin(self, seen: Shown, elapsed: int, scenarios: list[Values], rng: np.random.Generator) -> None:
+        """Start from resets. If the episode is `elapsed` steps under way, random steps stand for those."""
+        probe, survey, earlier = self._probe, self._survey, self.particles
+        self.particles = Particles(probe, [], [])
+        self.history = None if elapsed else [Event(None, seen)]
+        self._n_failed_searches = 0
+        lead_in = min(elapsed, LONGEST_LEAD_IN)
+        # What a reset leaves as it is, such as a shoe of cards, is as unknown as it was.
+        paths = survey.hidden_at_reset | (set(earlier.paths) - survey.drawn)
+        if not survey.can_reset or not (paths or (lead_in and survey.hidden_by_steps)):
+            return
+
+        def start(number: int, seed: int) -> Moment | None:
+            carried = earlier[number % len(earlier)] if earlier.paths else {}
+            moment = probe.reset(seed, {**carried, **scenarios[number % len(scenarios)]})
+            steps = [] if moment is None else probe.roll_out(moment, lead_in, 0, seed)
+            return next((step.after for step in reversed(steps) if not step.after.ended), moment)
+
+        seeds = rng.integers(2**20, 2**30, self._count(paths) // (1 + lead_in // 8)).tolist()
+        moments = [moment for pair in enumerate(seeds) if (moment := start(*pair))]
+        if moments and not lead_in:
+            paths |= survey.review_starts(moments)
+        elif moments:
+            paths = (paths | survey.varying(moments) - survey.drawn - survey.determined) - survey.displayed
+        self._absorb(moments, paths - scenarios[0].keys(), {} if lead_in else seen, list, rng)
+
+    def update(self, before: Moment, event: Event, scenarios: list[Values], rng: np.random.Generator) -> None:
+        """Have each particle take the real step from `before`, and condition them on what that showed."""
+        probe, survey, particles = self._probe, self._survey, self.particles
+        count = self._count({*particles.paths, *survey.hidden_by_steps})
+        starts: list[Values] = [{}] * count
+        if particles.paths:
+            starts = [particles[each] for each in rng.permutation(particles.sample(count, rng))]
+
+        def advance(starts: Sequence[Values]) -> list[Moment | None]:
+            noise = rng.random(len(starts))
+            noise[1 : 2 * N_PAIRS : 2] = noise[0 : 2 * N_PAIRS : 2]
+            outcomes: list[Moment | None] = []
+            done: dict[tuple[int, ...], Moment | None] = {}
+            for number, start in enumerate(starts):
+                # Equal particles take one step between them, for as long as a tape shows that it draws nothing.
+                is_random = probe.is_random or bool(survey.hidden_by_steps or scenarios[0])
+                key = tuple(map(id, start.values()))
+                if is_random or key not in done:
+                    edits = {**start, **scenarios[number % len(scenarios)]}
+                    done[key] = probe.step(
+                        before, event.action, noise[number], edits, None if is_random else Tape(number)
+                    )
+                outcomes.append(done[key])
+            return outcomes
+
+        outcomes = advance(starts)
+        moments = list(filter(None, outcomes))
+        if not moments:
+            return
+        survey.note_paths(moments[:2])
+        varying = set(probe.differing(moments, survey.paths))
+        pairs = zip(outcomes[0 : 2 * N_PAIRS : 2], outcomes[1 : 2 * N_PAIRS : 2], strict=True)
+        survey.review(moments, varying, [(first, second) for first, second in pairs if first and second])
+        held = {path for path in survey.paths if any(each[: len(path)] == path for each in particles.paths)}
+        paths = ((varying - survey.determined) | held) - survey.displayed - scenarios[0].keys()
+        self._absorb(
+            moments, paths, event.shown, lambda: list(filter(None, advance(self._renewed(starts, rng)))), rng
+        )
+
+    def _renewed(self, starts: list[Values], rng: np.random.Generator) -> list[Values]:
+        """`starts`, half of them with what `reset` draws drawn again, as far as it still has its first shape."""
+        probe, renewed = self._probe, list(starts)
+        paths = [path for path in starts[0] if path in self._survey.hidden_at_reset]
+        for number in range(len(starts) // 2 if paths else 0):
+            if moment := probe.reset(int(rng.integers(2**20, 2**30))):
+                pairs = zip(paths, probe.values(moment.snapshot, paths), strict=True)
+                fresh = {
+                    path: value for path, value in pairs if Column(probe, [starts[number][path], value]).shape
+                }
+                renewed[number] = {**starts[number], **fresh}
+        return renewed
+
+    def _absorb(
+        self,
+        moments: list[Moment],
+        paths: set[Path],
+        seen: Shown,
+        renew: Callable[[], list[Moment]],
+        rng: np.random.Generator,
+    ) -> None:
+        """Make the particles from `moments`, given what was `seen`. `renew()` gives more, if none agrees."""
+        hidden = [path for path in self._survey.paths if path in paths and path not in self._survey.exempt]
+        if not (hidden and moments):
+            self.particles = Particles(self._probe, [], [])
+            return
+        particles, unexplained = self._conditioned(moments, hidden, seen, rng)
+        if len(unexplained):
+            found = self._search(len(moments), rng) if (unexplained == np.rint(unexplained)).all() else []
+            moments = found * (len(moments) // len(found) or 1) if found else moments + renew()
+            particles, _ = self._conditioned(moments, hidden, seen, rng)
+        self.particles = particles.without(particles.settled(self._probe.now.snapshot))
+
+    def _search(self, count: int, rng: np.random.Generator) -> list[Moment]:
+        """States that agree with the whole history. After failures it is tried ever more seldom."""
+        if self.history is None or self._probe.is_random or not self._survey.can_reset:
+            return []
+        self._n_failed_searches += 1
+        if self._n_failed_searches.bit_count() > 1:
+            return []
+        found = renewal.search(self._probe, self.history, SEARCH_EFFORT * MOST_PARTICLES, rng)
+        self._n_failed_searches *= not found
+        return found
+
+    def _conditioned(
+        self, moments: list[Moment], paths: list[Path], seen: Shown, rng: np.random.Generator
+    ) -> tuple[Particles, Floats]:
+        """Also returns the numbers of the observation, the mask and the reward that no particle explains."""
+        # The real episode has gone on.
+        moments = [moment for moment in moments if not moment.ended] or moments
+        moments = moments[-max(2, MOST_SHOWN // (1 + sum(map(len, seen.values())))) :]
+        essential, rest = _evidence([moment.with_reward for moment in moments], seen)
+        table = np.concatenate([essential, rest], axis=1)
+        values = {id(moment): self._probe.values(moment.snapshot, paths) for moment in moments}
+        rows = [values[id(moment)] for moment in moments]
+        prior = Particles(self._probe, paths, rows, self.particles)
+        particles, is_explained = prior.conditioned(table[:-1], table[-1], rng)
+        return particles, essential[-1][~is_explained[: essential.shape[1]]]
+
+
+def _evidence(shown: list[Shown], seen: Shown) -> tuple[Floats, Floats]:
+    """The essential numbers and the others, each (particles + 1, numbers). The last row is what was `seen`."""
+    names = [
+        name for name, part in seen.items() if any(len(each.get(name, ())) == len(part) for each in shown)
+    ]
+    # An exported policy is given no rewards, so real-valued ones count only where no reading is real-valued.
+    if (
+        REWARD in names
+        and is_real(stack(shown, [REWARD]))
+        and any(map(is_real, stack(shown, [OBSERVATION]).T))
+    ):
+        names.remove(REWARD)
+    essential = stack([*shown, seen], [name for name in names if name in ESSENTIAL])
+    rest = stack([*shown, seen], [name for name in names if name not in ESSENTIAL])
+    # An entry of `info` that is far from every particle's, such as a time stamp, is not about the state.
+    low, high = rest[:-1].min(axis=0), rest[:-1].max(axis=0)
+    return essential, rest[:, abs(rest[-1] - (low + high) / 2) <= 2 * (high - low)]

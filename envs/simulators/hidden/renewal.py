@@ -1,0 +1,62 @@
+"""Finding particles anew, when none is left that agrees with the history of an env whose steps draw nothing.
+
+A chain changes the draws of a reset one at a time, and replays the episode. It keeps each change that gets no
+less far, so whatever it finds is a state that the env's own code can reach.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.envs.simulators.hidden.conditioning import agrees
+from stepswarm.envs.simulators.hidden.probe import ESSENTIAL, Moment, Probe, Shown, stack
+from stepswarm.envs.simulators.hidden.tape import DISTINCT, Change, Tape
+
+PATIENCE = 96  # Changes without progress, before a chain starts afresh.
+MOST_CHANGES = 64  # On one tape. Each slows its resets.
+ENOUGH = 64  # States that agree.
+
+
+class Event(NamedTuple):
+    """A real step's action, or None for the reset; and what it showed."""
+
+    action: Any
+    shown: Shown
+
+
+def search(probe: Probe, history: Sequence[Event], budget: int, rng: np.random.Generator) -> list[Moment]:
+    """States that `history` could have led to, found in about `budget` resets and steps."""
+    found: list[Moment] = []
+    tape, best, n_idle = Tape(0), (0, 0), PATIENCE
+    while budget > 0 and len(found) < ENOUGH:
+        is_fresh = n_idle >= PATIENCE or len(tape.changes) >= MOST_CHANGES or not any(tape.draws.values())
+        proposal = Tape(int(rng.integers(2**30))) if is_fresh else tape.changed(_any_change(tape, rng))
+        moment, score = _replay(probe, proposal, history)
+        budget -= 1 + score[0]
+        n_idle = 0 if is_fresh or score > best else n_idle + 1
+        if is_fresh or score >= best:
+            is_idle = not is_fresh and proposal.draws == tape.draws
+            tape, best = (tape if is_idle else proposal), score
+            found += [moment] if moment is not None and not is_idle else []
+    return found
+
+
+def _any_change(tape: Tape, rng: np.random.Generator) -> Change:
+    draws = [(site, index) for site, values in tape.draws.items() for index in range(len(values))]
+    site, index = draws[rng.integers(len(draws))]
+    return Change(site, None if tape.kinds[site] == DISTINCT else index, int(rng.integers(1, 2**30)))
+
+
+def _replay(probe: Probe, tape: Tape, history: Sequence[Event]) -> tuple[Moment | None, tuple[int, int]]:
+    """The last moment, if all agree. Also the events that do, and minus the numbers that differ in the next."""
+    moment = probe.reset(tape.number, tape=tape)
+    for time, event in enumerate(history):
+        if time and moment is not None:
+            moment = probe.step(moment, event.action, 0.0)
+        if moment is None or moment.ended:
+            return None, (time, -(2**30))
+        names = [name for name in ESSENTIAL if name in event.shown]
+        if n_wrong := int((~agrees(*stack([moment.with_reward, event.shown], names))).sum()):
+            return None, (time, -n_wrong)
+    return moment, (len(history), 0)
