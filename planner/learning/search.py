@@ -222,7 +222,9 @@ class FeedbackSearch:
             margin = trial.margin(key, best, tuning.CAUTION)
             return key if margin > 0 or (margin == 0 and not trial.rollouts.lasts[-1].any()) else None
         # A trial undersells a plan, which would be revised at each step. A graph is the incumbent.
-        caution = tuning.YOUNG_CAUTION if self._is_young else tuning.CAUTION
+        # A learner's age is no proof against a rival that has gone on winning.
+        is_proven = not self._is_young and self._rival_turns.is_losing
+        caution = tuning.CAUTION if is_proven else tuning.YOUNG_CAUTION
         is_incumbent = not isinstance(advice[key], Script) and not self._rival_turns.is_losing
         # The rival wins an exact tie, since it searches further for a first reward.
         return key if trial.margin(key, best, -tuning.CAUTION if is_incumbent else caution) >= 0 else None
