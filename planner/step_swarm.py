@@ -124,6 +124,9 @@ class StepSwarm:
             raise UserValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
         self._adopt(root, found, winner := int(sources[int(chosen)]))
 
+        if self._feedback is not None:
+            self._feedback.note(rows[winner])
+
         expected, seen, codec = shown(found.expected(winner)), found.coverage, context.codec
         errors = found.errors if context.simulator.random else functools.partial(np.zeros, count)
         rank = functools.partial(rank_candidates, codec, ballot, settings.sign, winner, expected, errors)

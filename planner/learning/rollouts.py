@@ -11,21 +11,25 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from stepswarm.planner import tuning
+from stepswarm.planner.learning.memory import Filter, exact_memory
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States
 from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.swarm.values import Leaves, ModelValue
 
 LARGEST = 1e30  # An input must stay finite as a single.
+LARGEST_LATENT = 1e12  # So must its square.
+N_PARTICLES = 256  # That the memory at a root is computed from.
 
 
 class Positions(NamedTuple):
     """Where walkers stand. Each field's first axis is the walkers'.
 
     Attributes:
-        inputs: (walkers, inputs) what a network sees: the simulator's features, and the time.
+        inputs: (walkers, inputs) what a network sees: the simulator's features, any memory, and the time.
         times: Steps since the root.
         masks, keys: As in `Outcome`.
     """
@@ -88,9 +92,13 @@ class Course:
         origin: (features,) inputs are offsets from these, and so keep their precision as singles.
         steps_left: From there, or `NO_LIMIT`.
         discount: The user's; or in a long episode, one that keeps values in reach of the rollouts.
+        filter: Carries the memory on from the root, where something is hidden.
+        played: (width,) the action that was chosen at the root, once it has been.
     """
 
     root: Root
+    filter: Filter | None = None
+    played: Floats | None = None
 
     def __init__(self, context: Context, root: Root, origin: Floats | None = None) -> None:
         self.context, self._n_roots, self.origin = (
@@ -115,13 +123,61 @@ class Course:
             self.origin = np.nan_to_num(some_features(context, root, features), posinf=0, neginf=0)
         masks = None if root.mask is None else root.mask[None]
         keys = None if root.key is None else np.full(1, root.key)
-        self.start = Positions(root.state, self._inputs(features, times), times, masks, keys)
+        if is_new:
+            self._particles: list[Floats | None] = []
+        if self.filter is not None and (particles := self.particles()) is not None:
+            # A stored filter may be of a simulator that hid other things.
+            self.filter = self.filter if len(particles) == self.filter.n_latents else None
+        inputs = self._inputs(features, times)
+        if self.filter is not None and self.filter.size:
+            inputs.T[self._memory_rows] = self._root_memory(self.filter, inputs, is_new)
+        self.start = Positions(root.state, inputs, times, masks, keys)
         return is_new
+
+    def use(self, new: Filter) -> None:
+        """Go on from the same root with another filter."""
+        self.filter = new
+        self.enter(self.root)
+
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        """(latents, walkers) `Simulator.latents`, checked."""
+        simulator = self.context.simulator
+        if (latents := simulator.latents(states, noise)) is None:
+            return None
+        if latents.shape[:-1] != noise.shape or not np.isfinite(latents).all():
+            raise UserValueError(f"the {simulator.name} simulator's latents must be finite, a row a walker")
+        return latents.T.astype(np.float64).clip(-LARGEST_LATENT, LARGEST_LATENT)
+
+    def particles(self) -> Floats | None:
+        """(latents, particles) of the root. The simulator is asked once."""
+        if not self._particles:
+            noise = (np.arange(N_PARTICLES) + 0.5) / N_PARTICLES
+            states = np.broadcast_to(self.root.state, (N_PARTICLES, *self.root.state.shape[1:]))
+            self._particles = [self.latents(states, noise)]
+        return self._particles[0]
+
+    @property
+    def _memory_rows(self) -> slice:
+        return slice(len(self.origin), len(self.origin) + (0 if self.filter is None else self.filter.size))
+
+    def _root_memory(self, own: Filter, inputs: Singles, is_new: bool) -> Floats | Singles:
+        """(memory, 1) from the particles; or while the simulator gives none, from the last root's."""
+        rows = self._memory_rows
+        features = inputs.T[: rows.start]
+        if (particles := self.particles()) is not None:
+            return exact_memory(own.moments, particles)[:, None]
+        if self._n_roots == 1:
+            return own.start(features)
+        before = self.start.inputs.T[: rows.stop]
+        if not is_new or self.played is None or own.reads_rewards:
+            return before[rows]
+        return own(before, features, self.played[:, None], np.zeros(1))
 
     def _inputs(self, features: Floats, times: Integers) -> Singles:
         columns = np.ascontiguousarray(features.T, dtype=np.float64)
         left = np.minimum(self.steps_left - times, _NEARNESS.shape[1] - 1)
-        return _describe(columns, self.origin, _NEARNESS, left, times + self._n_roots).T
+        first_time = self._memory_rows.stop
+        return _describe(columns, self.origin, first_time, _NEARNESS, left, times + self._n_roots).T
 
     def roll_out(
         self,
@@ -161,9 +217,12 @@ class Course:
                 costs[step] = np.where(alive, outcome.costs, 0)
             lasts[step] = alive & ~outcome.ended & (times < end)
             alive = lasts[step] & (times < self.steps_left)
-            here = Positions(
-                outcome.states, self._inputs(outcome.features, times), times, outcome.masks, outcome.keys
-            )
+            inputs = self._inputs(outcome.features, times)
+            if self.filter is not None and self.filter.size:
+                memory = self._memory_rows
+                before = here.inputs.T[: memory.stop]
+                inputs.T[memory] = self.filter(before, inputs.T[: memory.start], rows.T, rewards[step])
+            here = Positions(outcome.states, inputs, times, outcome.masks, outcome.keys)
             actions.append(rows)
             track[len(track) if tracks else 0 :] = [here]
             if not alive.any():
@@ -222,15 +281,20 @@ _NEARNESS[_NEARNESS < 1e-3] = 0
 
 
 @kernel
-def _describe(features: Floats, origin: Floats, nearness: Floats, left: Integers, times: Integers) -> Singles:
-    """(inputs, walkers). A feature that is missing, or not finite, counts as its value at `origin`."""
-    inputs = np.zeros((len(origin) + len(nearness) + 1, len(times)), np.float32)
+def _describe(
+    features: Floats, origin: Floats, first_time: int, nearness: Floats, left: Integers, times: Integers
+) -> Singles:
+    """(inputs, walkers), with the time from the row `first_time` on.
+
+    A feature that is missing, or not finite, counts as its value at `origin`.
+    """
+    inputs = np.zeros((first_time + len(nearness) + 1, len(times)), np.float32)
     for row in range(min(len(origin), len(features))):
         for walker in range(len(times)):
             offset = features[row, walker] - origin[row]
             inputs[row, walker] = offset if abs(offset) < LARGEST else 0.0
     for walker in range(len(times)):
         for scale in range(len(nearness)):
-            inputs[len(origin) + scale, walker] = nearness[scale, left[walker]]
+            inputs[first_time + scale, walker] = nearness[scale, left[walker]]
         inputs[-1, walker] = times[walker]
     return inputs

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner import tuning
+from stepswarm.planner.learning.filtering import Recorder
 from stepswarm.planner.learning.league import League, Turns
 from stepswarm.planner.learning.learner import Learner
+from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.race import Standings, Tail, race
 from stepswarm.planner.learning.rollouts import Course, Policy, user_value
 from stepswarm.planner.learning.trial import Advised, Feedback, Given, Trial, Uniform
@@ -53,6 +55,8 @@ class FeedbackSearch:
     def __init__(self, context: Context, root: Root, stored: Stored) -> None:
         self._context, self._stored, self._first_left = context, part("league", stored), root.steps_left
         self._course = Course(context, root, self._stored.get("origin"))
+        self._course.filter = Filter.restored(part("memory", stored), context.codec.width)
+        self._recorder = Recorder(self._course)
         self._league: League | None = None
         self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
         self._script: Floats | None = None  # What is left of the plan that last beat the user's policy.
@@ -63,7 +67,7 @@ class FeedbackSearch:
         """`rival` is a search of another kind. `learns()` says whether learning is still of use."""
         context, suggests = self._context, self._context.simulator.suggests
         self._enter(root)
-        self._league = (self._league or League(self._course, self._stored)) if learns() else None
+        self._league = self._current_league() if learns() else None
         self._was_uniform, self.tail = self.tail is UNIFORM and self._league is not None, None
         due, budget, found = self._league.due() if self._league else [], context.remaining, None
         if suggests and 0 < budget < tuning.LEAST_TRIAL_BUDGET:
@@ -95,7 +99,7 @@ class FeedbackSearch:
         """Spend what is left of the budget on learning."""
         context = self._context
         self._course.enter(root)
-        league = self._league = self._league or League(self._course, self._stored)
+        league = self._league = self._current_league()
         usual, due = context.remaining // 32, league.due() or list(league.turns)
         if due and usual >= tuning.LEAST_TRIAL_BUDGET // 8:
             trial = self._try(due, {}, usual)
@@ -103,7 +107,7 @@ class FeedbackSearch:
             def retry(steps: int) -> Trial:
                 return self._try(due, {}, max(usual, steps)) if context.remaining >= usual else trial
 
-            league.teach(due, trial, context.remaining - usual, retry)
+            self._record(league.teach(due, trial, context.remaining - usual, retry))
             league.note(due, league.leader)
 
     def stored(self) -> Stored:
@@ -111,8 +115,15 @@ class FeedbackSearch:
         leader = self._league and self._league.leader
         if not (self._league and leader and leader.actor.fit.has_samples):
             return {}
-        controller = leader.actor.controller(leader.actor.fit.mixing(self._course.origin))
-        return under("league", self._league.stored()) | under("controller", controller._asdict())
+        own = self._course.filter
+        origin = np.pad(self._course.origin, (0, 0 if own is None else own.size))
+        controller = leader.actor.controller(leader.actor.fit.mixing(origin))
+        found = under("league", self._league.stored()) | under("controller", controller._asdict())
+        return found if own is None else found | under("memory", own.stored())
+
+    def note(self, action: Floats) -> None:
+        """`action` (width,) was chosen at the last root."""
+        self._course.played = action
 
     def follow(self, root: Root) -> Finalists | None:
         """A race on the last one's policy, with a small part of the budget; or None if that is too little."""
@@ -138,6 +149,21 @@ class FeedbackSearch:
     @property
     def _worst_gap(self) -> float:
         return self._league.leader.worst_gap if self._league and self._league.leader else 0.0
+
+    def _current_league(self) -> League:
+        """Networks start afresh once the memory, which is among their inputs, has other entries."""
+        if self._recorder.refresh():
+            self._stored = {}
+            self._league = None
+        if self._league is None or self._league.n_inputs != self._course.n_inputs:
+            return League(self._course, self._stored)
+        return self._league
+
+    def _record(self, trial: Trial) -> Trial:
+        """Keep the leader's histories in `trial`, to fit the filter to."""
+        if self._league and self._league.leader:
+            self._recorder.record(trial.rollouts, trial.walkers(self._league.leader))
+        return trial
 
     def _enter(self, root: Root) -> None:
         context = self._context
@@ -187,7 +213,7 @@ class FeedbackSearch:
         def retry(steps: int) -> Trial:
             return self._try(due, advice, max(usual, steps)) if context.remaining >= usual else trial
 
-        return league.teach(due, trial, lesson, retry)
+        return self._record(league.teach(due, trial, lesson, retry))
 
     def _decide(
         self, trial: Trial, due: list[Learner], found: Finalists | None, advice: dict[str, Advice]

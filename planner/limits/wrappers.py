@@ -81,6 +81,9 @@ class Wrapper(Simulator):
     def observations(self, states: States) -> list[Any] | None:
         return self.inner.observations(self._inner_states(states))
 
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        return self.inner.latents(self._inner_states(states), noise)
+
     def allowed(self, root: Root, rows: Floats) -> Floats:
         return self.inner.allowed(root, rows)
 

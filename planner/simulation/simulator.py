@@ -165,6 +165,17 @@ class Simulator(ABC):
         """`observe`, as the player would see it; or None if the simulator cannot tell."""
         return self.observe(states)
 
+    def latents(self, states: States, noise: Floats) -> Floats | None:
+        """(walkers, latents) numbers of each true state that may be hidden; or None, where nothing is.
+
+        There are at most 64, all finite. Some may be constant, or shown in the features. The columns keep
+        their meaning and their number while there are any. No step is simulated.
+
+        Args:
+            noise: (walkers,) picks the particle of a root state, exactly as a first step's noise would.
+        """
+        return None
+
     def enter(self, root: Root) -> Root:
         """`root`, ready for a search. A simulator around another puts it in its own format."""
         return root

@@ -1,0 +1,305 @@
+"""Fitting the filter of `memory.py` to simulated histories, whose latents are known.
+
+Least squares on a latent estimates its posterior mean. A round regresses each step's latents on the memory
+before it and on what the step showed, and then runs the new filter over the histories, to give the next
+round its memories. A moment is kept only if it predicts held-out histories clearly better than the present
+features do. The first histories are of random actions, and later ones of the leading policy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepswarm.planner import tuning
+from stepswarm.planner.learning.memory import (
+    KIND,
+    LATENT,
+    MEAN,
+    PROBABILITY,
+    VARIANCE,
+    Filter,
+    exact_memory,
+    groups_of,
+    statistics,
+)
+from stepswarm.planner.learning.ridge import fit_ridge
+from stepswarm.planner.learning.rollouts import Course, Positions, Rollouts
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles
+
+BATCH_STEPS = 2**15  # The most that one batch of histories holds.
+AMPLE_STEPS = 50_000  # A filter that was fitted to more is final, since a fit takes time.
+GROWTH = 1.5  # The factor by which the steps must grow from one fit to the next.
+FEWEST_HISTORIES = 64  # In a random batch. With fewer, the held-out ones could show nothing.
+LONGEST_HOLD = 8  # Of a random action, so that histories both repeat actions and mix them.
+HELD_OUT = 4  # One history in so many.
+ROUNDS = 4  # Of regression, for each choice of moments.
+MOST_GROUPS = 16  # Up to so many actions each get output weights of their own.
+MOST_LEVELS = 12  # A latent with up to so many values gets a probability for each.
+MOST_CANDIDATES = 64  # Moments that are tried. The means come first.
+MOST_MOMENTS = 12  # Means and probabilities that are kept, since each slows every simulated step.
+LEAST_GAIN = 0.05  # The share of a mean's or a probability's squared error that memory must remove.
+LEAST_VARIANCE_GAIN = 0.01  # The same for a variance, whose targets are mostly noise.
+SIGNIFICANCE = 3  # Standard errors, for such a gain.
+
+
+class Histories(NamedTuple):
+    """What some walkers saw from one root, and what was true.
+
+    Attributes:
+        particles: (latents, particles) at the root.
+        features: (features, steps + 1, walkers) as offsets, with the root's first.
+        actions, rewards: (width, steps, walkers) and (steps, walkers)
+        latents: (latents, steps, walkers) after each step.
+        moved: (steps, walkers) whether the step was taken.
+    """
+
+    particles: Floats
+    features: Singles
+    actions: Floats
+    rewards: Floats
+    latents: Floats
+    moved: Flags
+
+
+class Recorder:
+    """Collects the histories of one episode, and gives `course` a better filter as they grow."""
+
+    def __init__(self, course: Course) -> None:
+        self._course = course
+        self._batches: list[Histories] = []
+
+    def refresh(self) -> bool:
+        """Fit a filter, if one is due. Returns whether the memory has other entries than before."""
+        course = self._course
+        if not self._is_wanted():
+            return False
+        if not self._batches:
+            self._explore()
+        old = course.filter
+        n_steps = sum(int(batch.moved.sum()) for batch in self._batches)
+        if n_steps == 0 or (old is not None and n_steps < GROWTH * old.n_steps) or course.context.overdue:
+            return False
+        new = Fit(course, self._batches).best_filter(old)
+        course.use(new)
+        return new.size != (0 if old is None else old.size)
+
+    def record(self, rollouts: Rollouts, walkers: Integers) -> None:
+        """Keep the histories of `walkers`, who started at the root and acted only on what they saw."""
+        course = self._course
+        if not self._is_wanted() or (particles := course.particles()) is None:
+            return
+        rollouts = rollouts.of(walkers[: BATCH_STEPS // len(rollouts.track)])
+        states = np.concatenate([each.states for each in rollouts.track])
+        latents = course.latents(states, np.full(len(states), 0.5))
+        if latents is None:
+            return
+        start = course.start.take(np.zeros(rollouts.moved.shape[1], np.int64))
+        features = np.stack([each.inputs.T[: len(course.origin)] for each in (start, *rollouts.track)], 1)
+        actions = np.stack([each.T for each in rollouts.actions], 1)
+        latents = latents.reshape(len(latents), *rollouts.moved.shape)
+        self._batches = [each for each in self._batches if len(each.particles) == len(particles)]
+        self._batches.append(
+            Histories(particles, features, actions, rollouts.rewards, latents, rollouts.moved)
+        )
+
+    def _is_wanted(self) -> bool:
+        old = self._course.filter
+        return (old is None or old.n_steps < AMPLE_STEPS) and self._course.particles() is not None
+
+    def _explore(self) -> None:
+        """Record random actions, with up to half of the budget."""
+        course = self._course
+        context = course.context
+        budget = min(context.remaining // 2, BATCH_STEPS, context.simulator.most_states)
+        depth = min(course.steps_left, tuning.LEARNING_HORIZON, budget // FEWEST_HISTORIES)
+        if depth < 2:
+            return
+        count = budget // depth
+        rows = np.zeros((count, context.codec.width))
+        holds = np.zeros(count, np.int64)
+
+        def policy(positions: Positions, draws: Floats) -> Floats:
+            fresh_rows, fresh_holds = context.sampler(count, LONGEST_HOLD, context.rng)
+            rows[holds == 0] = fresh_rows[holds == 0]
+            holds[:] = np.where(holds == 0, fresh_holds, holds) - 1
+            return rows.copy()
+
+        start = course.start.take(np.zeros(count, np.int64))
+        self.record(course.roll_out(start, 1, policy, depth, tracks=True), np.arange(count))
+
+
+class Fit:
+    """The regressions on some batches of histories. A sample is a step that was taken."""
+
+    def __init__(self, course: Course, batches: list[Histories]) -> None:
+        self._batches = batches
+        self._origin = course.origin
+        self._moved = moved = _join([each.moved for each in batches])
+        self._features = _join([each.features for each in batches])
+        self._actions = _join([each.actions for each in batches])
+        self._rewards = _join([each.rewards for each in batches])
+        self._latents = _join([each.latents for each in batches])[:, moved]
+        self._times, self._walkers = np.nonzero(moved)
+        self._is_held = self._walkers % HELD_OUT == 0
+        self._shown = self._features[:, 1:][:, moved]
+        codec = course.context.codec
+        self._n_groups = int(codec.n_actions) if codec.n_actions <= MOST_GROUPS else 1
+        self._strides = np.zeros(codec.width + 1)
+        if self._n_groups > 1:
+            self._strides[:-1] = np.cumprod([1, *(codec.high - codec.low + 1)[:-1]])
+            self._strides[-1] = -self._strides[:-1] @ codec.low
+        self._groups = groups_of(self._strides, self._actions[:, moved])
+
+    def best_filter(self, old: Filter | None) -> Filter:
+        """It keeps the moments of `old` unless it finds more, since the networks are fitted to those."""
+        moments = self._candidates()
+        if not self._needs_rewards(moments):
+            self._rewards = np.zeros_like(self._rewards)
+        found, memories = self._iterate(moments, self._starts(moments))
+        gains = self._gains(moments, memories)
+        kept = np.sort(np.argsort(-gains)[: min(MOST_MOMENTS, int((gains > LEAST_GAIN).sum()))])
+        means = moments[kept]
+        variances = means[(means[:, KIND] == MEAN) & ~np.isin(means[:, LATENT], _discrete(means))]
+        variances[:, KIND] = VARIANCE
+        moments = np.concatenate([means, variances])
+        found, memories = self._iterate(moments, np.concatenate([memories[kept], self._starts(variances)]))
+        is_kept = (moments[:, KIND] != VARIANCE) | (self._gains(moments, memories) > LEAST_VARIANCE_GAIN)
+        if old is not None and 0 < old.size >= is_kept.sum():
+            found, _ = self._iterate(old.moments, self._run(old))
+        elif not is_kept.all():
+            found, _ = self._iterate(moments[is_kept], memories[is_kept])
+        return found._replace(first=self._first(found.moments))
+
+    def _candidates(self) -> Floats:
+        """(moments, 3) the means of the latents that vary, and the probabilities of those with few values."""
+        means = []
+        probabilities = []
+        most_levels = min(MOST_LEVELS, self._moved.shape[1] // HELD_OUT)
+        for latent, values in enumerate(self._latents):
+            levels = np.unique(values)
+            if len(levels) == 2:
+                means.append((latent, PROBABILITY, levels[1]))
+            elif len(levels) > 2:
+                means.append((latent, MEAN, values.mean()))
+            if 2 < len(levels) <= most_levels:
+                probabilities += [(latent, PROBABILITY, level) for level in levels]
+        return np.array([*means, *probabilities][:MOST_CANDIDATES], np.float64).reshape(-1, 3)
+
+    def _needs_rewards(self, moments: Floats) -> bool:
+        """Only where the features say nothing, since an exported policy would then have to be given them."""
+        targets = statistics(moments, self._latents)
+        known = np.vstack([self._times, self._actions[:, self._moved]])
+        blind = self._errors(known, targets, by_action=True)
+        with_features = self._errors(np.vstack([known, self._shown]), targets, by_action=True)
+        if (self._gain(blind, with_features) > LEAST_GAIN / 5).any():
+            return False
+        with_rewards = self._errors(np.vstack([known, self._rewards[self._moved]]), targets, by_action=True)
+        return bool((self._gain(blind, with_rewards) > LEAST_GAIN / 5).any())
+
+    def _starts(self, moments: Floats) -> Singles:
+        """(memory, steps + 1, walkers) the memory at each walker's root, at every step."""
+        roots = np.column_stack([exact_memory(moments, each.particles) for each in self._batches])
+        roots = roots.repeat([each.moved.shape[1] for each in self._batches], axis=1)
+        return roots[:, None].repeat(len(self._moved) + 1, axis=1).astype(np.float32)
+
+    def _run(self, found: Filter) -> Singles:
+        """(memory, steps + 1, walkers) by the filter `found`."""
+        memories = self._starts(found.moments)
+        for step in range(len(self._moved) if found.size else 0):
+            before = np.concatenate([self._features[:, step], memories[:, step]])
+            after = self._features[:, step + 1]
+            memories[:, step + 1] = found(before, after, self._actions[:, step], self._rewards[step])
+        return memories
+
+    def _targets(self, moments: Floats, memories: Singles) -> Floats:
+        """(memory, samples). That of a variance is the squared error of the same latent's mean."""
+        targets = statistics(moments, self._latents)
+        for row in np.flatnonzero(moments[:, KIND] == VARIANCE):
+            mean = np.argmax((moments[:, LATENT] == moments[row, LATENT]) & (moments[:, KIND] == MEAN))
+            targets[row] = (targets[row] - memories[mean, 1:][self._moved]) ** 2
+        return targets
+
+    def _iterate(self, moments: Floats, memories: Singles) -> tuple[Filter, Singles]:
+        """The best filter of some rounds that begin with `memories`, and its own memories."""
+        moved = self._moved
+        rounds = []
+        for _ in range(ROUNDS if len(moments) else 1):
+            targets = self._targets(moments, memories)
+            before = memories[:, :-1][:, moved]
+            parts = self._features[:, :-1][:, moved], before, self._shown, self._actions[:, moved]
+            inputs = np.vstack([*parts, self._rewards[moved]], dtype=np.float32)
+            changes = (targets - before).astype(np.float32)
+            change = fit_ridge(inputs, changes, self._groups, self._n_groups, self._is_held)
+            first = np.zeros((len(moments), len(self._origin) + 1))
+            limits = _limits(moments, targets)
+            sizes = len(self._latents), len(self._times)
+            found = Filter(moments, self._origin, first, self._strides, limits, change, *sizes)
+            memories = self._run(found)
+            errors = (memories[:, 1:][:, moved] - targets)[:, self._is_held] ** 2
+            loss = np.log(errors.sum(axis=1) + 1e-30)[moments[:, KIND] != VARIANCE].sum()
+            rounds.append((loss, found, memories))
+        # The first round has read the memories of no filter, or of another.
+        return min(rounds[1:] or rounds, key=lambda each: each[0])[1:]
+
+    def _gains(self, moments: Floats, memories: Singles) -> Floats:
+        """(memory,) the share of its squared error that `memories` remove, against the features and time."""
+        targets = self._targets(moments, memories)
+        memoryless = self._errors(np.vstack([self._times, self._shown]), targets, by_action=False)
+        return self._gain(memoryless, (memories[:, 1:][:, self._moved] - targets)[:, self._is_held] ** 2)
+
+    def _errors(self, inputs: Floats, targets: Floats, *, by_action: bool) -> Floats:
+        """(outputs, held-out samples) the squared errors of a regression."""
+        groups = self._groups * by_action
+        singles = inputs.astype(np.float32)
+        centred = (targets - targets.mean(axis=1, keepdims=True)).astype(np.float32)
+        ridge = fit_ridge(singles, centred, groups, self._n_groups if by_action else 1, self._is_held)
+        predicted = ridge(singles[:, self._is_held], groups[self._is_held])
+        errors = np.square(predicted - centred[:, self._is_held], dtype=np.float64)
+        # A latent that the inputs show is left with rounding alone, which is not worth removing.
+        return np.where(errors.mean(axis=1, keepdims=True) > 1e-10 * targets.var(axis=1)[:, None], errors, 0)
+
+    def _gain(self, errors: Floats, better: Floats) -> Floats:
+        """(outputs,) the share of `errors` that is gone in `better`; or 0, where that may be chance."""
+        histories = self._walkers[self._is_held] // HELD_OUT
+        gains = np.zeros(len(errors))
+        for row, gaps in enumerate(errors - better):
+            totals = np.bincount(histories, gaps)
+            if totals.sum() > SIGNIFICANCE * np.sqrt(len(totals)) * totals.std():
+                gains[row] = totals.sum() / errors[row].sum()
+        return gains
+
+    def _first(self, moments: Floats) -> Floats:
+        """(memory, features + 1) the first root's memory, moved along its regression on the features.
+
+        Another episode may begin with other features. They count as far as this root was uncertain.
+        """
+        batch = self._batches[0]
+        targets = statistics(moments, self._latents)
+        design = np.vstack([self._shown, np.ones(len(self._times))]).T
+        solution = np.linalg.lstsq(design, targets.T, 1e-6)[0]
+        unexplained = (targets.T - design @ solution).var(axis=0)
+        shares = statistics(moments, batch.particles).var(axis=1) / (unexplained + 1e-30)
+        slopes = (solution[:-1] * shares.clip(0, 1) * (moments[:, KIND] != VARIANCE)).T
+        constants = exact_memory(moments, batch.particles) - slopes @ batch.features[:, 0, 0]
+        return np.column_stack([slopes, constants])
+
+
+def _discrete(moments: Floats) -> Floats:
+    """The latents that have a probability among `moments`."""
+    return moments[moments[:, KIND] == PROBABILITY, LATENT]
+
+
+def _limits(moments: Floats, targets: Floats) -> Singles:
+    """(2, memory) the range of `targets`. That of a mean is wider, since a latent may drift further."""
+    lowest = targets.min(axis=1)
+    highest = targets.max(axis=1)
+    margin = (highest - lowest) * (moments[:, KIND] == MEAN)
+    return np.array([lowest - margin, highest + margin], np.float32)
+
+
+def _join(arrays: list[Any]) -> Any:
+    """Arrays (..., steps, walkers) side by side, with zeros after the shorter ones."""
+    longest = max(each.shape[-2] for each in arrays)
+    leading = [(0, 0)] * (arrays[0].ndim - 2)
+    padded = [np.pad(each, [*leading, (0, longest - each.shape[-2]), (0, 0)]) for each in arrays]
+    return np.concatenate(padded, axis=-1)
