@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.memory import (
     KIND,
     LATENT,
@@ -32,7 +31,10 @@ GROWTH = 1.5  # The factor by which the steps must grow from one fit to the next
 FEWEST_HISTORIES = 64  # In a random batch. With fewer, the held-out ones could show nothing.
 LONGEST_HOLD = 8  # Of a random action, so that histories both repeat actions and mix them.
 HELD_OUT = 4  # One history in so many.
-ROUNDS = 4  # Of regression, for each choice of moments.
+ROUNDS = 10  # Of regression, for each choice of moments.
+DEPTH_GROWTH = 1.4
+DAMPING = 0.3
+LONGEST_HISTORY = 32
 MOST_GROUPS = 16  # Up to so many actions each get output weights of their own.
 MOST_LEVELS = 12  # A latent with up to so many values gets a probability for each.
 MOST_CANDIDATES = 64  # Moments that are tried. The means come first.
@@ -111,7 +113,7 @@ class Recorder:
         course = self._course
         context = course.context
         budget = min(context.remaining // 2, BATCH_STEPS, context.simulator.most_states)
-        depth = min(course.steps_left, tuning.LEARNING_HORIZON, budget // FEWEST_HISTORIES)
+        depth = min(course.steps_left, LONGEST_HISTORY, budget // FEWEST_HISTORIES)
         if depth < 2:
             return
         count = budget // depth
@@ -151,24 +153,52 @@ class Fit:
         self._groups = groups_of(self._strides, self._actions[:, moved])
 
     def best_filter(self, old: Filter | None) -> Filter:
-        """It keeps the moments of `old` unless it finds more, since the networks are fitted to those."""
-        moments = self._candidates()
-        if not self._needs_rewards(moments):
+        """It keeps the moments of `old` unless it finds far more, since the networks are fitted to those."""
+        candidates = self._candidates()
+        if not self._needs_rewards(candidates):
             self._rewards = np.zeros_like(self._rewards)
-        found, memories = self._iterate(moments, self._starts(moments))
-        gains = self._gains(moments, memories)
-        kept = np.sort(np.argsort(-gains)[: min(MOST_MOMENTS, int((gains > LEAST_GAIN).sum()))])
-        means = moments[kept]
-        variances = means[(means[:, KIND] == MEAN) & ~np.isin(means[:, LATENT], _discrete(means))]
+        targets = statistics(candidates, self._latents)
+        _, memories = self._train(candidates, targets)
+        gains = self._gains(targets, memories)
+        count = min(MOST_MOMENTS, int((gains > LEAST_GAIN).sum()))
+        if old is not None and 0 < old.size >= count / 2:
+            return self._refit(old)
+        kept = np.sort(np.argsort(-gains)[:count])
+        found = self._with_variances(candidates[kept], memories[kept])
+        return found._replace(first=self._first(found.moments))
+
+    def _with_variances(self, means: Floats, memories: Singles) -> Filter:
+        """A filter of `means`, which `memories` estimate, and of those of their variances that help."""
+        discrete = means[means[:, KIND] == PROBABILITY, LATENT]
+        variances = means[~np.isin(means[:, LATENT], discrete)]
         variances[:, KIND] = VARIANCE
         moments = np.concatenate([means, variances])
-        found, memories = self._iterate(moments, np.concatenate([memories[kept], self._starts(variances)]))
-        is_kept = (moments[:, KIND] != VARIANCE) | (self._gains(moments, memories) > LEAST_VARIANCE_GAIN)
-        if old is not None and 0 < old.size >= is_kept.sum():
-            found, _ = self._iterate(old.moments, self._run(old))
-        elif not is_kept.all():
-            found, _ = self._iterate(moments[is_kept], memories[is_kept])
-        return found._replace(first=self._first(found.moments))
+        targets = self._targets(moments, memories)
+        found, memories = self._train(moments, targets)
+        is_kept = (moments[:, KIND] != VARIANCE) | (self._gains(targets, memories) > LEAST_VARIANCE_GAIN)
+        return found if is_kept.all() else self._train(moments[is_kept], targets[is_kept])[0]
+
+    def _refit(self, old: Filter) -> Filter:
+        """A new filter of the same moments, unless `old` does better."""
+        old_memories = self._starts(old.moments)
+        self._run(old, old_memories, range(len(self._moved)))
+        targets = self._targets(old.moments, old_memories)
+        new, memories = self._train(old.moments, targets)
+        best = new if self._loss(targets, memories) < self._loss(targets, old_memories) else old
+        return best._replace(first=old.first, n_steps=new.n_steps)
+
+    def _targets(self, moments: Floats, memories: Singles) -> Floats:
+        """(memory, samples). That of a variance is the squared error of its mean in `memories`."""
+        targets = statistics(moments, self._latents)
+        for row in np.flatnonzero(moments[:, KIND] == VARIANCE):
+            mean = np.argmax(moments[:, LATENT] == moments[row, LATENT])
+            targets[row] = (targets[row] - self._after(memories)[mean]) ** 2
+        return targets
+
+    def _loss(self, targets: Floats, memories: Singles) -> float:
+        """On the held-out samples. Logarithms make it the same in any units."""
+        errors = (self._after(memories) - targets)[:, self._is_held] ** 2
+        return float(np.log(errors.sum(axis=1) + 1e-30).sum())
 
     def _candidates(self) -> Floats:
         """(moments, 3) the means of the latents that vary, and the probabilities of those with few values."""
@@ -202,50 +232,63 @@ class Fit:
         roots = roots.repeat([each.moved.shape[1] for each in self._batches], axis=1)
         return roots[:, None].repeat(len(self._moved) + 1, axis=1).astype(np.float32)
 
-    def _run(self, found: Filter) -> Singles:
-        """(memory, steps + 1, walkers) by the filter `found`."""
-        memories = self._starts(found.moments)
-        for step in range(len(self._moved) if found.size else 0):
+    def _after(self, memories: Singles) -> Singles:
+        """(memory, samples) of `memories` (memory, steps + 1, walkers)."""
+        return memories[:, 1:][:, self._moved]
+
+    def _run(self, found: Filter, memories: Singles, steps: range) -> None:
+        """Fill in `memories` (memory, steps + 1, walkers) after each of `steps`."""
+        for step in steps:
             before = np.concatenate([self._features[:, step], memories[:, step]])
             after = self._features[:, step + 1]
             memories[:, step + 1] = found(before, after, self._actions[:, step], self._rewards[step])
-        return memories
 
-    def _targets(self, moments: Floats, memories: Singles) -> Floats:
-        """(memory, samples). That of a variance is the squared error of the same latent's mean."""
-        targets = statistics(moments, self._latents)
-        for row in np.flatnonzero(moments[:, KIND] == VARIANCE):
-            mean = np.argmax((moments[:, LATENT] == moments[row, LATENT]) & (moments[:, KIND] == MEAN))
-            targets[row] = (targets[row] - memories[mean, 1:][self._moved]) ** 2
-        return targets
+    def _regress(self, moments: Floats, targets: Floats, memories: Singles, depth: int) -> Filter:
+        """On the first `depth` steps of each history, from `memories` before each step."""
+        moved = self._moved[:depth]
+        samples = slice(int(moved.sum()))
+        before = memories[:, :depth][:, moved]
+        parts = [
+            self._features[:, :depth][:, moved],
+            before,
+            self._shown[:, samples],
+            self._actions[:, :depth][:, moved],
+            self._rewards[:depth][moved],
+        ]
+        inputs = np.vstack(parts, dtype=np.float32)
+        changes = (targets[:, samples] - before).astype(np.float32)
+        change = fit_ridge(inputs, changes, self._groups[samples], self._n_groups, self._is_held[samples])
+        first = np.zeros((len(moments), len(self._origin) + 1))
+        limits = _limits(moments, targets)
+        return Filter(
+            moments, self._origin, first, self._strides, limits, change, len(self._latents), len(self._times)
+        )
 
-    def _iterate(self, moments: Floats, memories: Singles) -> tuple[Filter, Singles]:
-        """The best filter of some rounds that begin with `memories`, and its own memories."""
-        moved = self._moved
+    def _train(self, moments: Floats, targets: Floats) -> tuple[Filter, Singles]:
+        """A filter for `targets` (memory, samples), and its memories (memory, steps + 1, walkers)."""
+        memories = self._starts(moments)
+        n_steps = len(self._moved)
+        if len(moments) == 0:
+            return self._regress(moments, targets, memories, 1), memories
+        depth = 0
+        while depth < n_steps:
+            found = self._regress(moments, targets, memories, depth + 1)
+            reach = min(n_steps, int(DEPTH_GROWTH * depth) + 1)
+            self._run(found, memories, range(depth, reach))
+            depth = reach
         rounds = []
-        for _ in range(ROUNDS if len(moments) else 1):
-            targets = self._targets(moments, memories)
-            before = memories[:, :-1][:, moved]
-            parts = self._features[:, :-1][:, moved], before, self._shown, self._actions[:, moved]
-            inputs = np.vstack([*parts, self._rewards[moved]], dtype=np.float32)
-            changes = (targets - before).astype(np.float32)
-            change = fit_ridge(inputs, changes, self._groups, self._n_groups, self._is_held)
-            first = np.zeros((len(moments), len(self._origin) + 1))
-            limits = _limits(moments, targets)
-            sizes = len(self._latents), len(self._times)
-            found = Filter(moments, self._origin, first, self._strides, limits, change, *sizes)
-            memories = self._run(found)
-            errors = (memories[:, 1:][:, moved] - targets)[:, self._is_held] ** 2
-            loss = np.log(errors.sum(axis=1) + 1e-30)[moments[:, KIND] != VARIANCE].sum()
-            rounds.append((loss, found, memories))
-        # The first round has read the memories of no filter, or of another.
-        return min(rounds[1:] or rounds, key=lambda each: each[0])[1:]
+        for _ in range(ROUNDS):
+            found = self._regress(moments, targets, memories, n_steps)
+            own = memories.copy()
+            self._run(found, own, range(n_steps))
+            rounds.append((self._loss(targets, own), found, own))
+            memories += DAMPING * (own - memories)
+        return min(rounds, key=lambda each: each[0])[1:]
 
-    def _gains(self, moments: Floats, memories: Singles) -> Floats:
+    def _gains(self, targets: Floats, memories: Singles) -> Floats:
         """(memory,) the share of its squared error that `memories` remove, against the features and time."""
-        targets = self._targets(moments, memories)
         memoryless = self._errors(np.vstack([self._times, self._shown]), targets, by_action=False)
-        return self._gain(memoryless, (memories[:, 1:][:, self._moved] - targets)[:, self._is_held] ** 2)
+        return self._gain(memoryless, (self._after(memories) - targets)[:, self._is_held] ** 2)
 
     def _errors(self, inputs: Floats, targets: Floats, *, by_action: bool) -> Floats:
         """(outputs, held-out samples) the squared errors of a regression."""
@@ -282,11 +325,6 @@ class Fit:
         slopes = (solution[:-1] * shares.clip(0, 1) * (moments[:, KIND] != VARIANCE)).T
         constants = exact_memory(moments, batch.particles) - slopes @ batch.features[:, 0, 0]
         return np.column_stack([slopes, constants])
-
-
-def _discrete(moments: Floats) -> Floats:
-    """The latents that have a probability among `moments`."""
-    return moments[moments[:, KIND] == PROBABILITY, LATENT]
 
 
 def _limits(moments: Floats, targets: Floats) -> Singles:

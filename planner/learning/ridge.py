@@ -17,7 +17,6 @@ NONE = 1e-8  # A penalty that only keeps collinear inputs solvable in single pre
 FULL = 1e9  # A penalty that sets its weights to zero.
 # For each sample, on the linear term and on the units. The simplest comes first.
 PENALTIES = (
-    (FULL, FULL),
     (NONE, FULL),
     (1, 1),
     (0.1, 0.1),
@@ -26,7 +25,7 @@ PENALTIES = (
     (NONE, 1e-3),
     (NONE, 1e-5),
 )
-SIMPLER = 1.002  # A less simple fit must have a held-out error that is smaller by this factor.
+CAUTION = 2.0  # Standard errors by which a fit must beat the simpler ones on the held-out samples.
 
 
 class Ridge(NamedTuple):
@@ -70,14 +69,15 @@ def fit_ridge(inputs: Singles, targets: Singles, groups: Integers, n_groups: int
         products = terms @ targets[:, fitted].T / terms.shape[1]
         held_terms = _terms(scaling, units, inputs[:, held])
         held_targets = targets[:, held]
-        least = np.full(len(targets), np.inf)
+        best = np.square(held_targets, dtype=np.float64)
         for penalties in PENALTIES:
             diagonal = np.diag(np.repeat(penalties, [n_linear, N_UNITS]))
             solution = np.linalg.solve(gram + diagonal, products).T.astype(np.float32)
-            errors = np.square(solution @ held_terms - held_targets, dtype=np.float64).sum(axis=1)
-            is_better = SIMPLER * errors < least
+            errors = np.square(solution @ held_terms - held_targets, dtype=np.float64)
+            gaps = best - errors
+            is_better = gaps.sum(axis=1) > CAUTION * np.sqrt(np.square(gaps).sum(axis=1))
             weights[group, is_better] = solution[is_better]
-            least[is_better] = errors[is_better]
+            best[is_better] = errors[is_better]
     return Ridge(scaling, units, weights)
 
 
