@@ -64,6 +64,11 @@ class Predictor:
                 "policy must depend on the present observation alone, but this model has a memory. To stack "
                 "frames, train it under Gymnasium's FrameStackObservation, and plan under that too."
             )
+        if getattr(model, "has_memory", False):
+            raise NotApplicableError(
+                "policy must depend on the present observation alone, but this one has a memory. To plan "
+                "with it, save() the agent that learnt it, and give that file as load=."
+            )
         self._adapter = adapter = Adapter(layers, env, acts)
         self._pipeline = Pipeline(stages, adapter.observation_space)
         check_spaces(model, adapter.action_space if acts else None, self._pipeline)

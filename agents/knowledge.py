@@ -1,4 +1,4 @@
-"""What an agent has learnt, as `.npz`, format version 2. docs/learning.md describes it."""
+"""What an agent has learnt, as `.npz`, format version 3. docs/learning.md describes it."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.arrays import Stored
 from stepswarm.planner.support.errors import UserValueError
 
-FORMAT, VERSION = "stepswarm-knowledge", 2
+FORMAT, VERSION = "stepswarm-knowledge", 3
 MAX_BYTES = 2**28  # Unpacked.
 
 
@@ -78,7 +78,7 @@ def _read(arrays: Stored, env: Env) -> Knowledge:
     header = json.loads(arrays.pop("header").tobytes()) if "header" in arrays else None
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise UserValueError("an agent's save() did not write it")
-    if (version := header["version"]) not in (1, VERSION):
+    if (version := header["version"]) not in (1, 2, VERSION):
         raise UserValueError(f"it has format version {version!r}, and this release reads up to {VERSION}")
     for kind, space in wanted.items():
         stored = header["spaces"][kind]

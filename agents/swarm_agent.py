@@ -23,7 +23,7 @@ from stepswarm.planner.support.arrays import part
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.progress import progress_bar
-from stepswarm.planner.toolkit import Controller, root_features
+from stepswarm.planner.toolkit import Controller, Filter, root_features
 
 
 class StepSwarmAgent(PlanningAgent):
@@ -95,7 +95,7 @@ class StepSwarmAgent(PlanningAgent):
             self._prepared = knowledge.load(load, env)
             try:
                 self._swarm._restore(self._prepared.arrays)
-                self._controller(self._prepared)
+                self._memory(self._prepared, self._controller(self._prepared))
             except (LookupError, TypeError, ValueError) as error:
                 raise UserValueError(f"cannot load {load}: it is damaged ({error})") from None
             self.training_steps = self._prepared.steps
@@ -161,7 +161,7 @@ class StepSwarmAgent(PlanningAgent):
         knowledge.save(path, self._learnt())
 
     def to_policy(self) -> FeedbackPolicy:
-        """The learnt policy alone, as it is now: a function of the observation, with `predict`."""
+        """The learnt policy alone, as it is now: a function of what was shown, with `predict`."""
         learnt, env = self._learnt(), self.env
         if not learnt.is_observed:
             raise UserValueError(
@@ -171,7 +171,18 @@ class StepSwarmAgent(PlanningAgent):
         if self._plant.limits_costs:
             raise UserValueError("a policy alone cannot keep to cost_limit or risk")
         spaces = env.observation_space, sampling_space(env)
-        return FeedbackPolicy(self._controller(learnt), *spaces, self._plant.constraints)
+        controller = self._controller(learnt)
+        return FeedbackPolicy(controller, *spaces, self._plant.constraints, self._memory(learnt, controller))
+
+    def _memory(self, learnt: knowledge.Knowledge, controller: Controller) -> Filter | None:
+        """The filter whose memory `controller` reads, if it reads any."""
+        found = Filter.restored(part("memory", learnt.arrays), self._simulator.codec)
+        n_inputs = controller.standard.shape[1] - 1
+        if found is None or n_inputs == len(found.origin):
+            return None
+        if n_inputs != len(found.origin) + found.size:
+            raise UserValueError("the policy's inputs and its memory do not agree")
+        return found
 
     def _controller(self, learnt: knowledge.Knowledge) -> Controller:
         controller = Controller(**part("controller", learnt.arrays))

@@ -14,6 +14,7 @@ from stepswarm.planner.forecast.scenarios import Intention, roll_scenarios
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.simulator import Root, Simulator
+from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.vote.voting import Ballot, action_keys
@@ -26,6 +27,17 @@ class Estimate(NamedTuple):
 
     value: float
     standard_error: float
+
+
+class Marginal(NamedTuple):
+    """What is believed of one hidden attribute. Both arrays have its shape, which is () for a scalar.
+
+    Attributes:
+        spread: The standard deviation.
+    """
+
+    mean: Floats
+    spread: Floats
 
 
 class Outlook(NamedTuple):
@@ -61,6 +73,7 @@ class Decision:
         prediction_error: With `sync` or `model`: how far this observation is from its prediction, as the root
             of the mean square over its numbers.
         parameters: With `adapt`: the fitted values.
+        belief: By name, each attribute of the env that is hidden, given all that has been shown.
     """
 
     action: Any
@@ -78,6 +91,7 @@ class Decision:
     within_limits: bool | None = None
     prediction_error: float | None = None
     parameters: dict[str, float] | None = None
+    belief: dict[str, Marginal] | None = None
 
     @cached_property
     def plan(self) -> Plan | None:

@@ -7,6 +7,7 @@ first actions, with a `Policy` as their `Tail`.
 
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.learning.controller import Controller
+from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.network import FARTHEST
 from stepswarm.planner.learning.race import Tail, race
 from stepswarm.planner.learning.rollouts import Course, Policy, root_features, user_value
@@ -23,5 +24,5 @@ from stepswarm.planner.swarm.walkers import Walkers
 
 __all__ = ["NO_LIMIT", "NO_PARENT", "Adaptive", "Context", "Group", "Guide", "Search", "Walkers"]
 __all__ += ["ActionScale", "Course", "Feedback", "Given", "Intention", "Policy", "Tail", "Uniform"]
-__all__ += ["FARTHEST", "Controller", "root_features"]
+__all__ += ["FARTHEST", "Controller", "Filter", "root_features"]
 __all__ += ["draw_plans", "race", "replay", "roll_out", "score", "user_value"]

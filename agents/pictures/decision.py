@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stepswarm.agents.evaluation.reports.tables import format_number
 from stepswarm.agents.pictures import style
+from stepswarm.agents.pictures.belief import draw_belief
 from stepswarm.agents.pictures.choice import action_names, choose_view
 from stepswarm.agents.pictures.paths import draw_key, draw_search
 from stepswarm.agents.pictures.schedule import schedule_panels
@@ -19,6 +20,7 @@ from stepswarm.envs.inspection.conventions import require_env
 from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner import Decision, Plan
+from stepswarm.planner.decision import Marginal
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_integer
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 Coordinates = int | tuple[int, int] | None
 
 WIDTH, HEIGHT, PANEL_HEIGHT, DOTS_PER_INCH = 8.0, 4.5, 1.3, 110
+BELIEF_HEIGHT = 1.8  # Inches, below the rest of the picture.
 LOWEST_FRAME, HIGHEST_FRAME = 90, 4320
 # Left, bottom, width and height. A layout engine would move the panels from one frame to the next.
 SEARCH_PANEL, TILED_PANEL = (0.1, 0.185, 0.59, 0.64), (0.02, 0.085, 0.68, 0.77)
@@ -48,7 +51,7 @@ def plot_decision(
 ) -> "Figure":
     """Draw the walkers' paths, the chosen plan and the votes; or a schedule against its limits.
 
-    It changes neither `env` nor pyplot's state.
+    A decision's `belief`, if it has one, is drawn below. It changes neither `env` nor pyplot's state.
 
     Args:
         decision: An agent's `last_decision`. It has paths if the agent was built with `history="full"`.
@@ -64,6 +67,8 @@ def plot_decision(
         figure = _draw_schedule(decision, env, coordinates)
     else:
         figure = _draw(decision, env, coordinates, (WIDTH, HEIGHT), DOTS_PER_INCH, steady=False)
+    if isinstance(decision, Decision) and decision.belief:
+        _add_belief(figure, decision.belief)
     if path is not None:
         kinds = sorted(figure.canvas.get_supported_filetypes())
         if Path(path).suffix[1:].lower() not in kinds:
@@ -79,7 +84,8 @@ def decision_frame(
 ) -> NDArray[np.uint8]:
     """(height, width, 3) `plot_decision` as RGB. The width is the even number nearest to 16/9 of `height`.
 
-    Every decision in one env gets the same view, and the same limits wherever the env has bounds.
+    Every decision in one env gets the same view, and the same limits wherever the env has bounds. A frame
+    leaves out the belief, so that all have one layout.
     """
     height = check_integer("height", height, minimum=LOWEST_FRAME, maximum=HIGHEST_FRAME)
     width, dots = 2 * round(height * WIDTH / HEIGHT / 2), height / HEIGHT
@@ -118,6 +124,25 @@ def _draw(
     figure.text(0.02, 0.945, f"Action: {action}", size=style.FONT_SIZE + 2, weight="bold", parse_math=False)
     figure.text(0.02, 0.89, "  ·  ".join(_evidence(decision)), size=style.FONT_SIZE, gid="evidence")
     return figure
+
+
+def _add_belief(figure: "Picture", belief: dict[str, Marginal]) -> None:
+    """Lengthen `figure` downwards. What it holds keeps its size."""
+    if figure.get_constrained_layout():
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+    width, height = figure.get_size_inches()
+    share = BELIEF_HEIGHT / (height + BELIEF_HEIGHT)
+    for axes in figure.axes:
+        box = axes.get_position(original=True)
+        axes.set_position((box.x0, share + (1 - share) * box.y0, box.width, (1 - share) * box.height))
+    for text in figure.texts:
+        text.set_y(share + (1 - share) * text.get_position()[1])
+    for legend in figure.legends:
+        box = legend.get_bbox_to_anchor().transformed(figure.transFigure.inverted())
+        legend.set_bbox_to_anchor((box.x0, share + (1 - share) * box.y0, box.width, (1 - share) * box.height))
+    figure.set_size_inches(width, height + BELIEF_HEIGHT)
+    draw_belief(figure, belief, share)
 
 
 def _shows_schedule(decision: Decision, coordinates: Coordinates) -> bool:

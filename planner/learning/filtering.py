@@ -75,15 +75,19 @@ class Recorder:
         course = self._course
         if not self._is_wanted():
             return False
+        particles = course.particles()
+        assert particles is not None
+        self._batches = [each for each in self._batches if len(each.particles) == len(particles)]
         if not self._batches:
             self._explore()
-        old = course.filter
+        old = self._present()
         n_steps = sum(int(batch.moved.sum()) for batch in self._batches)
         if n_steps == 0 or (old is not None and n_steps < GROWTH * old.n_steps) or course.context.overdue:
             return False
         new = Fit(course, self._batches).best_filter(old)
+        had_memory = course.filter is not None and course.filter.size > 0
         course.use(new)
-        return new.size != (0 if old is None else old.size)
+        return (had_memory or new.size > 0) and (old is None or new.moments is not old.moments)
 
     def record(self, rollouts: Rollouts, walkers: Integers) -> None:
         """Keep the histories of `walkers`, who started at the root and acted only on what they saw."""
@@ -99,14 +103,19 @@ class Recorder:
         features = np.stack([each.inputs.T[: len(course.origin)] for each in (start, *rollouts.track)], 1)
         actions = np.stack([each.T for each in rollouts.actions], 1)
         latents = latents.reshape(len(latents), *rollouts.moved.shape)
-        self._batches = [each for each in self._batches if len(each.particles) == len(particles)]
         self._batches.append(
             Histories(particles, features, actions, rollouts.rewards, latents, rollouts.moved)
         )
 
+    def _present(self) -> Filter | None:
+        """The course's filter, unless it is of other latents than the root has."""
+        own = self._course.filter
+        particles = self._course.particles()
+        return own if own is not None and particles is not None and own.n_latents == len(particles) else None
+
     def _is_wanted(self) -> bool:
-        old = self._course.filter
-        return (old is None or old.n_steps < AMPLE_STEPS) and self._course.particles() is not None
+        own = self._present()
+        return self._course.particles() is not None and (own is None or own.n_steps < AMPLE_STEPS)
 
     def _explore(self) -> None:
         """Record random actions, with up to half of the budget."""

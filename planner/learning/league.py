@@ -39,12 +39,10 @@ class League:
     Attributes:
         turns: For each learner. There are none where no actor suits the actions.
         leader: The best, by the trials so far.
-        n_inputs: Of their networks.
     """
 
     def __init__(self, course: Course, stored: Stored) -> None:
         self._course, self._context = course, (context := course.context)
-        self.n_inputs = course.n_inputs
         kinds = [
             kind for kind in (Gaussian, Categorical) if kind.suits(context, course.root.mask is not None)
         ]

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner.learning.ridge import Ridge
+from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored, part, under
 from stepswarm.planner.support.errors import UserValueError
 
 MEAN, PROBABILITY, VARIANCE = range(3)  # Kinds of moment.
 LATENT, KIND, LEVEL = range(3)  # Columns of a table of moments. A mean is an offset from its level.
+LARGEST = 1e30  # An input must stay finite as a single.
 
 
 class Filter(NamedTuple):
@@ -50,6 +52,11 @@ class Filter(NamedTuple):
     def reads_rewards(self) -> bool:
         return bool(self.change.scaling[1, -1])
 
+    def offsets(self, features: Floats) -> Singles:
+        """(features, walkers) for `features` (walkers, features). One that is not finite counts as 0."""
+        offsets = (features - self.origin).T
+        return np.where(abs(offsets) < LARGEST, offsets, 0).astype(np.float32)
+
     def start(self, features: Singles) -> Singles:
         """(memory, walkers) at an episode's first `features` (features, walkers)."""
         return self._clip(self.first[:, :-1] @ features + self.first[:, -1:])
@@ -73,7 +80,7 @@ class Filter(NamedTuple):
         return arrays | under("change", self.change._asdict())
 
     @classmethod
-    def restored(cls, stored: Stored, width: int) -> "Filter | None":
+    def restored(cls, stored: Stored, codec: ActionCodec) -> "Filter | None":
         """None if nothing is `stored`. Raises `ValueError` or `LookupError` if it is damaged."""
         if not stored:
             return None
@@ -81,13 +88,13 @@ class Filter(NamedTuple):
         arrays = [stored[name] for name in cls._fields[:5]]
         moments, origin, first, strides, limits = arrays
         n_latents = int(stored["n_latents"].item())
-        n_inputs = 2 * len(origin) + len(moments) + width + 1
+        n_inputs = 2 * len(origin) + len(moments) + codec.width + 1
         n_units = len(change.units)
         shapes = [
             (len(moments), 3),
             (len(origin),),
             (len(moments), len(origin) + 1),
-            (width + 1,),
+            (codec.width + 1,),
             (2, len(moments)),
             (2, n_inputs),
             (n_units, n_inputs + 1),
@@ -97,6 +104,8 @@ class Filter(NamedTuple):
             raise UserValueError("the shapes of the memory's arrays do not agree")
         if ((moments[:, LATENT] < 0) | (moments[:, LATENT] >= n_latents)).any():
             raise UserValueError("the memory is of a latent that does not exist")
+        if groups_of(strides, codec.span.T).tolist() != [0, len(change.weights) - 1]:
+            raise UserValueError("the memory is for other actions")
         return cls(moments, origin, first, strides, limits, change, n_latents, int(stored["n_steps"].item()))
 
 

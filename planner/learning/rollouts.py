@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from stepswarm.planner import tuning
-from stepswarm.planner.learning.memory import Filter, exact_memory
+from stepswarm.planner.learning.memory import LARGEST, Filter, exact_memory
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States
@@ -20,8 +20,7 @@ from stepswarm.planner.support.compiler import kernel
 from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.swarm.values import Leaves, ModelValue
 
-LARGEST = 1e30  # An input must stay finite as a single.
-LARGEST_LATENT = 1e12  # So must its square.
+LARGEST_LATENT = 1e12  # Its square must stay finite as a single.
 N_PARTICLES = 256  # That the memory at a root is computed from.
 
 
@@ -125,9 +124,6 @@ class Course:
         keys = None if root.key is None else np.full(1, root.key)
         if is_new:
             self._particles: list[Floats | None] = []
-        if self.filter is not None and (particles := self.particles()) is not None:
-            # A stored filter may be of a simulator that hid other things.
-            self.filter = self.filter if len(particles) == self.filter.n_latents else None
         inputs = self._inputs(features, times)
         if self.filter is not None and self.filter.size:
             inputs.T[self._memory_rows] = self._root_memory(self.filter, inputs, is_new)
@@ -164,7 +160,7 @@ class Course:
         """(memory, 1) from the particles; or while the simulator gives none, from the last root's."""
         rows = self._memory_rows
         features = inputs.T[: rows.start]
-        if (particles := self.particles()) is not None:
+        if (particles := self.particles()) is not None and len(particles) == own.n_latents:
             return exact_memory(own.moments, particles)[:, None]
         if self._n_roots == 1:
             return own.start(features)

@@ -55,7 +55,7 @@ class FeedbackSearch:
     def __init__(self, context: Context, root: Root, stored: Stored) -> None:
         self._context, self._stored, self._first_left = context, part("league", stored), root.steps_left
         self._course = Course(context, root, self._stored.get("origin"))
-        self._course.filter = Filter.restored(part("memory", stored), context.codec.width)
+        self._course.filter = Filter.restored(part("memory", stored), context.codec)
         self._recorder = Recorder(self._course)
         self._league: League | None = None
         self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
@@ -155,9 +155,7 @@ class FeedbackSearch:
         if self._recorder.refresh():
             self._stored = {}
             self._league = None
-        if self._league is None or self._league.n_inputs != self._course.n_inputs:
-            return League(self._course, self._stored)
-        return self._league
+        return self._league or League(self._course, self._stored)
 
     def _record(self, trial: Trial) -> Trial:
         """Keep the leader's histories in `trial`, to fit the filter to."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from stepswarm.planner import tuning
 from stepswarm.planner.learning.controller import Controller
+from stepswarm.planner.learning.memory import LARGEST
 from stepswarm.planner.learning.network import Network
-from stepswarm.planner.learning.rollouts import LARGEST, root_features, some_features
+from stepswarm.planner.learning.rollouts import root_features, some_features
 from stepswarm.planner.sampling.coordinates import Coordinates
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import timescale
