@@ -1,9 +1,13 @@
 """Fitting the filter of `memory.py` to simulated histories, whose latents are known.
 
-Least squares on a latent estimates its posterior mean. A round regresses each step's latents on the memory
-before it and on what the step showed, and then runs the new filter over the histories, to give the next
-round its memories. A moment is kept only if it predicts held-out histories clearly better than the present
-features do. The first histories are of random actions, and later ones of the leading policy.
+Least squares on a latent estimates its posterior mean. So each step's latents are regressed on the memory
+before it and on what the step showed. Those memories must come from a filter too:
+
+1. Forward training. A filter that is fitted to the first steps gives the memories for the next few.
+2. Rounds. A filter is fitted to all steps and run from the root, and the memories move towards its own.
+
+A moment is kept only if it predicts held-out histories clearly better than the present features do. The first
+histories are of random actions, and later ones of the leading policy.
 """
 
 from typing import Any, NamedTuple
@@ -29,17 +33,19 @@ BATCH_STEPS = 2**15  # The most that one batch of histories holds.
 AMPLE_STEPS = 50_000  # A filter that was fitted to more is final, since a fit takes time.
 GROWTH = 1.5  # The factor by which the steps must grow from one fit to the next.
 FEWEST_HISTORIES = 64  # In a random batch. With fewer, the held-out ones could show nothing.
+LONGEST_HISTORY = 32  # In a random batch. Longer ones would be too few to show a latent that stays fixed.
 LONGEST_HOLD = 8  # Of a random action, so that histories both repeat actions and mix them.
 HELD_OUT = 4  # One history in so many.
-ROUNDS = 10  # Of regression, for each choice of moments.
-DEPTH_GROWTH = 1.4
-DAMPING = 0.3
-LONGEST_HISTORY = 32
+ROUNDS = 10  # With fewer, a linear filter is still far from Kalman's.
+DEPTH_GROWTH = 1.4  # In forward training, so that all its fits cost about as much as three rounds.
+DAMPING = 0.3  # The share of the way that memories move in a round. Whole moves oscillate.
 MOST_GROUPS = 16  # Up to so many actions each get output weights of their own.
 MOST_LEVELS = 12  # A latent with up to so many values gets a probability for each.
 MOST_CANDIDATES = 64  # Moments that are tried. The means come first.
 MOST_MOMENTS = 12  # Means and probabilities that are kept, since each slows every simulated step.
 LEAST_GAIN = 0.05  # The share of a mean's or a probability's squared error that memory must remove.
+LEAST_LATE_GAIN = 0.25  # The same, after a large batch, since networks that have learnt much must restart.
+LEAST_STEP_GAIN = 0.01  # The same, for what a single step shows.
 LEAST_VARIANCE_GAIN = 0.01  # The same for a variance, whose targets are mostly noise.
 SIGNIFICANCE = 3  # Standard errors, for such a gain.
 
@@ -73,10 +79,8 @@ class Recorder:
     def refresh(self) -> bool:
         """Fit a filter, if one is due. Returns whether the memory has other entries than before."""
         course = self._course
-        if not self._is_wanted():
+        if not self._is_wanted() or (particles := course.particles()) is None:
             return False
-        particles = course.particles()
-        assert particles is not None
         self._batches = [each for each in self._batches if len(each.particles) == len(particles)]
         if not self._batches:
             self._explore()
@@ -115,7 +119,7 @@ class Recorder:
 
     def _is_wanted(self) -> bool:
         own = self._present()
-        return self._course.particles() is not None and (own is None or own.n_steps < AMPLE_STEPS)
+        return own is None or own.n_steps < AMPLE_STEPS
 
     def _explore(self) -> None:
         """Record random actions, with up to half of the budget."""
@@ -145,7 +149,8 @@ class Fit:
     def __init__(self, course: Course, batches: list[Histories]) -> None:
         self._batches = batches
         self._origin = course.origin
-        self._moved = moved = _join([each.moved for each in batches])
+        moved = _join([each.moved for each in batches])
+        self._moved = moved
         self._features = _join([each.features for each in batches])
         self._actions = _join([each.actions for each in batches])
         self._rewards = _join([each.rewards for each in batches])
@@ -169,7 +174,8 @@ class Fit:
         targets = statistics(candidates, self._latents)
         _, memories = self._train(candidates, targets)
         gains = self._gains(targets, memories)
-        count = min(MOST_MOMENTS, int((gains > LEAST_GAIN).sum()))
+        is_late = old is not None and 2 * old.n_steps > BATCH_STEPS
+        count = min(MOST_MOMENTS, int((gains > (LEAST_LATE_GAIN if is_late else LEAST_GAIN)).sum()))
         if old is not None and 0 < old.size >= count / 2:
             return self._refit(old)
         kept = np.sort(np.argsort(-gains)[:count])
@@ -230,10 +236,10 @@ class Fit:
         known = np.vstack([self._times, self._actions[:, self._moved]])
         blind = self._errors(known, targets, by_action=True)
         with_features = self._errors(np.vstack([known, self._shown]), targets, by_action=True)
-        if (self._gain(blind, with_features) > LEAST_GAIN / 5).any():
+        if (self._gain(blind, with_features) > LEAST_STEP_GAIN).any():
             return False
         with_rewards = self._errors(np.vstack([known, self._rewards[self._moved]]), targets, by_action=True)
-        return bool((self._gain(blind, with_rewards) > LEAST_GAIN / 5).any())
+        return bool((self._gain(blind, with_rewards) > LEAST_STEP_GAIN).any())
 
     def _starts(self, moments: Floats) -> Singles:
         """(memory, steps + 1, walkers) the memory at each walker's root, at every step."""

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 import time
 import warnings
 
@@ -107,6 +108,16 @@ def test_the_stored_sample_still_swings_up():
     assert run_episode(env, agent, seed=0).total_reward > -400
 
 
+def test_knowledge_and_a_pickled_policy_of_version_2_act_as_they_did():
+    loaded = StepSwarmAgent(PROBLEMS["regulator"](), load=DATA / "knowledge_v2.npz").to_policy()
+    for policy in (loaded, pickle.loads((DATA / "policy-v2.pickle").read_bytes())):
+        assert [policy(np.full(3, each)).item() for each in (-1, 0.5, 2)] == pytest.approx(
+            [3.69607, -1.75987, -5], abs=1e-4
+        )
+        assert policy.predict(np.zeros(3))[1] is None
+        assert not policy.has_memory
+
+
 def test_stale_knowledge_is_not_trusted_over_the_simulator():
     env = gym.make("Pendulum-v1", g=-10.0)
     agent = StepSwarmAgent(env, load=DATA / "knowledge_v1.npz", budget=2048)
@@ -118,9 +129,9 @@ def test_a_file_that_does_not_fit_is_refused_with_the_cause(tmp_path):
     sample, path = dict(np.load(DATA / "knowledge_v1.npz")), tmp_path / "other.npz"
     with pytest.raises(ValueError, match="action space Box"):
         StepSwarmAgent(gym.make("CartPole-v1"), load=DATA / "knowledge_v1.npz")
-    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 3}).encode()
+    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 4}).encode()
     for changes, message in (
-        ({"header": np.frombuffer(newer, np.uint8)}, "version 3"),
+        ({"header": np.frombuffer(newer, np.uint8)}, "version 4"),
         ({"skill.actor.numbers": np.zeros((4, 7))}, "damaged"),
         ({"controller.first": np.zeros((4, 7))}, "damaged"),
         ({"skill.facts": np.full(6, np.nan)}, "finite"),

@@ -1,5 +1,6 @@
 """A picture shows what the search really did, where the task really has it."""
 
+import dataclasses
 import sys
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ import pytest
 
 from stepswarm.agents import RandomAgent, compare, plot_decision
 from stepswarm.agents.pictures import decision_frame
+from stepswarm.planner.decision import Marginal
 from support import TESTS, first_decision
 
 
@@ -90,3 +92,25 @@ def test_the_notebook_runs_and_shows_widgets_tables_and_pictures(tmp_path):
         kind for cell in notebook.cells for out in cell.get("outputs", ()) for kind in out.get("data", ())
     }
     assert {"text/html", "image/png", "application/vnd.jupyter.widget-view+json"} <= kinds
+
+
+@pytest.mark.parametrize("settings", [{"history": "full"}, {"horizon": 8}], ids=["paths", "schedule"])
+def test_a_belief_is_drawn_below_the_rest_and_its_names_stay_text(settings, tmp_path):
+    env = gym.make("Pendulum-v1")
+    decision = first_decision(env, budget=256, **settings)
+    belief = {
+        r"$\notacommand{$": Marginal(np.array(2.0), np.array(0.5)),
+        "prices": Marginal(np.arange(100.0).reshape(4, 25), np.ones((4, 25))),
+        "empty": Marginal(np.zeros(0), np.zeros(0)),
+        "unbounded": Marginal(np.array([np.inf, 1]), np.array([np.nan, 0])),
+    }
+    belief |= {f"chances_{n}": Marginal(np.full(5, 0.5), np.full(5, 0.3)) for n in range(3)}
+    figure = plot_decision(dataclasses.replace(decision, belief=belief), env, tmp_path / "belief.png")
+    panels = drawn(figure, "belief")
+    assert [each.get_title("right") for each in panels] == list(belief)[:5]
+    assert panels[0].collections[0].get_segments()[0].tolist() == [[0, 1.5], [0, 2.5]]
+    assert drawn(figure, "band")[0].get_paths()[0].get_extents().intervaly.tolist() == [-1, 100]
+    assert "2 more" in drawn(figure, "belief heading")[0].get_text()
+    others = [each for each in figure.axes if each not in panels]
+    assert min(each.get_position().y0 for each in others) > panels[0].get_position().y1
+    assert not drawn(plot_decision(dataclasses.replace(decision, belief={}), env), "belief")
