@@ -126,7 +126,7 @@ class FeedbackPolicy:
         codec = self._codec
         features = stack_features([leaves(observation, list) if self._version == 1 else observation])
         n_features = (
-            self._controller.standard.shape[1] - 1 - (0 if self._filter is None else self._filter.size)
+            self._controller.standard.shape[1] - 1 if self._filter is None else len(self._filter.origin)
         )
         if features.shape[1] != n_features or np.isnan(features).any():
             raise UserValueError(f"the observation must be one of {self._observations}, with no NaN")
@@ -135,7 +135,8 @@ class FeedbackPolicy:
             return codec.decode(self._choose(inputs, observation, action_mask)), None
         offsets = self._filter.offsets(features)
         memory = self._remember(self._filter, offsets, state, reward)
-        row = self._choose(np.hstack([inputs, memory.T]), observation, action_mask)
+        inputs = np.hstack([inputs, memory.T, self._filter.log_odds(memory).T])
+        row = self._choose(inputs, observation, action_mask)
         return codec.decode(row), np.concatenate([offsets[:, 0], memory[:, 0], row])
 
     def _remember(self, own: Filter, offsets: Singles, state: Floats | None, reward: float | None) -> Singles:

@@ -180,7 +180,7 @@ class StepSwarmAgent(PlanningAgent):
         n_inputs = controller.standard.shape[1] - 1
         if found is None or n_inputs == len(found.origin):
             return None
-        if n_inputs != len(found.origin) + found.size:
+        if n_inputs != found.n_inputs:
             raise UserValueError("the policy's inputs and its memory do not agree")
         return found
 

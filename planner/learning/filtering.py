@@ -59,6 +59,7 @@ class Histories(NamedTuple):
         actions, rewards: (width, steps, walkers) and (steps, walkers)
         latents: (latents, steps, walkers) after each step.
         moved: (steps, walkers) whether the step was taken.
+        time: The root's, in the episode.
     """
 
     particles: Floats
@@ -67,6 +68,7 @@ class Histories(NamedTuple):
     rewards: Floats
     latents: Floats
     moved: Flags
+    time: float
 
 
 class Recorder:
@@ -106,9 +108,10 @@ class Recorder:
         start = course.start.take(np.zeros(rollouts.moved.shape[1], np.int64))
         features = np.stack([each.inputs.T[: len(course.origin)] for each in (start, *rollouts.track)], 1)
         actions = np.stack([each.T for each in rollouts.actions], 1)
+        time = float(course.start.inputs[0, -1])
         latents = latents.reshape(len(latents), *rollouts.moved.shape)
         self._batches.append(
-            Histories(particles, features, actions, rollouts.rewards, latents, rollouts.moved)
+            Histories(particles, features, actions, rollouts.rewards, latents, rollouts.moved, time)
         )
 
     def _present(self) -> Filter | None:
@@ -155,7 +158,9 @@ class Fit:
         self._actions = _join([each.actions for each in batches])
         self._rewards = _join([each.rewards for each in batches])
         self._latents = _join([each.latents for each in batches])[:, moved]
-        self._times, self._walkers = np.nonzero(moved)
+        steps, self._walkers = np.nonzero(moved)
+        self._counts = [each.moved.shape[1] for each in batches]
+        self._times = steps + np.repeat([each.time for each in batches], self._counts)[self._walkers]
         self._is_held = self._walkers % HELD_OUT == 0
         self._shown = self._features[:, 1:][:, moved]
         codec = course.context.codec
@@ -244,7 +249,7 @@ class Fit:
     def _starts(self, moments: Floats) -> Singles:
         """(memory, steps + 1, walkers) the memory at each walker's root, at every step."""
         roots = np.column_stack([exact_memory(moments, each.particles) for each in self._batches])
-        roots = roots.repeat([each.moved.shape[1] for each in self._batches], axis=1)
+        roots = roots.repeat(self._counts, axis=1)
         return roots[:, None].repeat(len(self._moved) + 1, axis=1).astype(np.float32)
 
     def _after(self, memories: Singles) -> Singles:

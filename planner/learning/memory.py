@@ -19,6 +19,7 @@ from stepswarm.planner.support.errors import UserValueError
 MEAN, PROBABILITY, VARIANCE = range(3)  # Kinds of moment.
 LATENT, KIND, LEVEL = range(3)  # Columns of a table of moments. A mean is an offset from its level.
 LARGEST = 1e30  # An input must stay finite as a single.
+SOFTNESS = 0.1  # Added to both sides of the odds, so that they do not magnify the filter's errors.
 
 
 class Filter(NamedTuple):
@@ -49,6 +50,11 @@ class Filter(NamedTuple):
         return len(self.moments)
 
     @property
+    def n_inputs(self) -> int:
+        """That a network reads: the features, the memory, and its `log_odds`."""
+        return len(self.origin) + self.size + int((self.moments[:, KIND] == PROBABILITY).sum())
+
+    @property
     def reads_rewards(self) -> bool:
         return bool(self.change.scaling[1, -1])
 
@@ -71,6 +77,14 @@ class Filter(NamedTuple):
         """
         inputs = np.concatenate([before, features, actions, rewards[None]], dtype=np.float32)
         return self._clip(before[len(features) :] + self.change(inputs, groups_of(self.strides, actions)))
+
+    def log_odds(self, memory: Floats | Singles) -> Singles:
+        """(odds, walkers) of the probabilities in `memory` (memory, walkers).
+
+        Networks read these too: a smooth one cannot tell 0.97 from 0.85 finely enough for a costly bet.
+        """
+        chances = memory[self.moments[:, KIND] == PROBABILITY]
+        return np.log((chances + SOFTNESS) / (1 + SOFTNESS - chances), dtype=np.float32)
 
     def _clip(self, memory: Floats | Singles) -> Singles:
         return np.asarray(memory.clip(self.limits[0, :, None], self.limits[1, :, None]), np.float32)
@@ -123,4 +137,4 @@ def statistics(moments: Floats, latents: Floats) -> Floats:
 def exact_memory(moments: Floats, particles: Floats) -> Floats:
     """(memory,) of the belief that `particles` (latents, particles) stand for."""
     values = statistics(moments, particles)
-    return np.where(moments[:, KIND] == VARIANCE, values.var(axis=1), values.mean(axis=1))
+    return np.asarray(np.where(moments[:, KIND] == VARIANCE, values.var(axis=1), values.mean(axis=1)))

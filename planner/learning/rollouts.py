@@ -126,7 +126,7 @@ class Course:
             self._particles: list[Floats | None] = []
         inputs = self._inputs(features, times)
         if self.filter is not None and self.filter.size:
-            inputs.T[self._memory_rows] = self._root_memory(self.filter, inputs, is_new)
+            _set_memory(self.filter, inputs, self._root_memory(self.filter, inputs, is_new))
         self.start = Positions(root.state, inputs, times, masks, keys)
         return is_new
 
@@ -152,27 +152,20 @@ class Course:
             self._particles = [self.latents(states, noise)]
         return self._particles[0]
 
-    @property
-    def _memory_rows(self) -> slice:
-        return slice(len(self.origin), len(self.origin) + (0 if self.filter is None else self.filter.size))
-
     def _root_memory(self, own: Filter, inputs: Singles, is_new: bool) -> Floats | Singles:
         """(memory, 1) from the particles; or while the simulator gives none, from the last root's."""
-        rows = self._memory_rows
-        features = inputs.T[: rows.start]
         if (particles := self.particles()) is not None and len(particles) == own.n_latents:
             return exact_memory(own.moments, particles)[:, None]
         if self._n_roots == 1:
-            return own.start(features)
-        before = self.start.inputs.T[: rows.stop]
+            return own.start(inputs.T[: len(own.origin)])
         if not is_new or self.played is None or own.reads_rewards:
-            return before[rows]
-        return own(before, features, self.played[:, None], np.zeros(1))
+            return self.start.inputs.T[len(own.origin) :][: own.size]
+        return _next_memory(own, self.start.inputs, inputs, self.played[None], np.zeros(1))
 
     def _inputs(self, features: Floats, times: Integers) -> Singles:
         columns = np.ascontiguousarray(features.T, dtype=np.float64)
         left = np.minimum(self.steps_left - times, _NEARNESS.shape[1] - 1)
-        first_time = self._memory_rows.stop
+        first_time = len(self.origin) if self.filter is None else self.filter.n_inputs
         return _describe(columns, self.origin, first_time, _NEARNESS, left, times + self._n_roots).T
 
     def roll_out(
@@ -215,9 +208,8 @@ class Course:
             alive = lasts[step] & (times < self.steps_left)
             inputs = self._inputs(outcome.features, times)
             if self.filter is not None and self.filter.size:
-                memory = self._memory_rows
-                before = here.inputs.T[: memory.stop]
-                inputs.T[memory] = self.filter(before, inputs.T[: memory.start], rows.T, rewards[step])
+                memory = _next_memory(self.filter, here.inputs, inputs, rows, rewards[step])
+                _set_memory(self.filter, inputs, memory)
             here = Positions(outcome.states, inputs, times, outcome.masks, outcome.keys)
             actions.append(rows)
             track[len(track) if tracks else 0 :] = [here]
@@ -242,6 +234,17 @@ class Course:
         if value is not None and lasts.any():
             scores[lasts] += discount * weights[-1] * value(rollouts.track[-1].take(np.flatnonzero(lasts)))
         return np.asarray(scores)
+
+
+def _next_memory(own: Filter, before: Singles, after: Singles, actions: Floats, rewards: Floats) -> Singles:
+    """(memory, walkers) from the inputs (walkers, inputs) around a step by `actions` (walkers, width)."""
+    n_features = len(own.origin)
+    return own(before.T[: n_features + own.size], after.T[:n_features], actions.T, rewards)
+
+
+def _set_memory(own: Filter, inputs: Singles, memory: Floats | Singles) -> None:
+    """Write `memory` (memory, walkers) into `inputs` (walkers, inputs)."""
+    inputs.T[len(own.origin) : own.n_inputs] = np.concatenate([memory, own.log_odds(memory)])
 
 
 def root_features(context: Context, root: Root) -> Floats:

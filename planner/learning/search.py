@@ -54,8 +54,9 @@ class FeedbackSearch:
 
     def __init__(self, context: Context, root: Root, stored: Stored) -> None:
         self._context, self._stored, self._first_left = context, part("league", stored), root.steps_left
-        self._course = Course(context, root, self._stored.get("origin"))
-        self._course.filter = Filter.restored(part("memory", stored), context.codec)
+        own = Filter.restored(part("memory", stored), context.codec)
+        self._course = Course(context, root, self._stored.get("origin") if own is None else own.origin)
+        self._course.filter = own
         self._recorder = Recorder(self._course)
         self._league: League | None = None
         self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
@@ -116,7 +117,9 @@ class FeedbackSearch:
         if not (self._league and leader and leader.actor.fit.has_samples):
             return {}
         own = self._course.filter
-        origin = np.pad(self._course.origin, (0, 0 if own is None else own.size))
+        origin = (
+            self._course.origin if own is None else np.pad(own.origin, (0, own.n_inputs - len(own.origin)))
+        )
         controller = leader.actor.controller(leader.actor.fit.mixing(origin))
         found = under("league", self._league.stored()) | under("controller", controller._asdict())
         return found if own is None else found | under("memory", own.stored())

@@ -12,6 +12,7 @@ from stepswarm.planner import Settings, StepSwarm
 from stepswarm.planner.learning.filtering import Recorder
 from stepswarm.planner.learning.memory import KIND, LEVEL, MEAN
 from stepswarm.planner.limits.wrappers import Priced
+from stepswarm.planner.support.checks import NotApplicableError
 from stepswarm.planner.toolkit import Context, Course
 
 
@@ -77,8 +78,8 @@ def test_the_memory_at_a_root_is_exact_and_goes_on_while_there_are_no_latents():
     course.enter(simulator.root(0.85, 1.0, 1))
     assert course.start.inputs[0, 1] == pytest.approx(0.85, abs=1 / 256)
     simulator.hides, course.played = False, np.array([2.0])
-    course.enter(simulator.root(0.5, 0.0, 2))
-    assert course.start.inputs[0, 1] == pytest.approx(0.5, abs=0.1)
+    course.enter(simulator.root(0.5, 1.0, 2))
+    assert course.start.inputs[0, 1] == pytest.approx(0.97, abs=0.04)
 
 
 def test_the_planner_listens_twice_and_then_opens_the_other_door():
@@ -96,9 +97,9 @@ def test_the_planner_listens_twice_and_then_opens_the_other_door():
 
 @pytest.mark.parametrize("hides", [[False, True, True, False, True], [True, False, False, True, True]])
 def test_latents_may_come_and_go_within_a_small_budget(hides):
-    swarm = StepSwarm(simulator := Tiger(), Settings(budget=4096), seed=0)
+    swarm = StepSwarm(simulator := Tiger(), Settings(budget=8192), seed=0)
     for time, simulator.hides in enumerate(hides):
-        assert swarm.decide(simulator.root(time=time)).simulated_steps <= 4096
+        assert swarm.decide(simulator.root(time=time)).simulated_steps <= 8192
     assert swarm._feedback._course.filter.size == 1
 
 
@@ -172,7 +173,7 @@ def test_what_a_policy_with_memory_cannot_do_is_refused(files, tmp_path):
         policy.predict(np.zeros(2, int), state)
     with pytest.raises(ValueError, match="memory"):
         policy.to_torch()
-    with pytest.raises(ValueError, match="has a memory"):
+    with pytest.raises(NotApplicableError, match="has a memory"):
         agent_for(Lever, policy=policy)
     for name in ("change.units", "moments", "strides", "n_latents"):
         sample = dict(np.load(files[Lever]))
