@@ -176,9 +176,8 @@ class Fit:
         candidates = self._candidates()
         if not self._needs_rewards(candidates):
             self._rewards = np.zeros_like(self._rewards)
-        targets = statistics(candidates, self._latents)
-        _, memories = self._train(candidates, targets)
-        gains = self._gains(targets, memories)
+        candidates, memories = self._screened(candidates)
+        gains = self._gains(statistics(candidates, self._latents), memories)
         is_late = old is not None and 2 * old.n_steps > BATCH_STEPS
         count = min(MOST_MOMENTS, int((gains > (LEAST_LATE_GAIN if is_late else LEAST_GAIN)).sum()))
         if old is not None and 0 < old.size >= count / 2:
@@ -186,6 +185,28 @@ class Fit:
         kept = np.sort(np.argsort(-gains)[:count])
         found = self._with_variances(candidates[kept], memories[kept])
         return found._replace(first=self._first(found.moments))
+
+    def _screened(self, moments: Floats) -> tuple[Floats, Singles]:
+        """`moments` with their memories, less those that would only add noise to the others' inputs.
+
+        Those are the ones that the features show, and the ones that nothing predicts.
+        """
+        moments = moments[self._memoryless(statistics(moments, self._latents)).any(axis=1)]
+        targets = statistics(moments, self._latents)
+        _, memories = self._train(moments, targets)
+        constant = (targets - targets.mean(axis=1, keepdims=True))[:, self._is_held] ** 2
+        is_predicted = self._gain(constant, self._held_errors(targets, memories)) > 0
+        if is_predicted.all():
+            return moments, memories
+        return moments[is_predicted], self._train(moments[is_predicted], targets[is_predicted])[1]
+
+    def _held_errors(self, targets: Floats, memories: Singles) -> Floats:
+        """(memory, held-out samples) squared."""
+        return (self._after(memories) - targets)[:, self._is_held] ** 2
+
+    def _memoryless(self, targets: Floats) -> Floats:
+        """(outputs, held-out samples) the squared errors of a regression on the features and the time."""
+        return self._errors(np.vstack([self._times, self._shown]), targets, by_action=False)
 
     def _with_variances(self, means: Floats, memories: Singles) -> Filter:
         """A filter of `means`, which `memories` estimate, and of those of their variances that help."""
@@ -217,8 +238,7 @@ class Fit:
 
     def _loss(self, targets: Floats, memories: Singles) -> float:
         """On the held-out samples. Logarithms make it the same in any units."""
-        errors = (self._after(memories) - targets)[:, self._is_held] ** 2
-        return float(np.log(errors.sum(axis=1) + 1e-30).sum())
+        return float(np.log(self._held_errors(targets, memories).sum(axis=1) + 1e-30).sum())
 
     def _candidates(self) -> Floats:
         """(moments, 3) the means of the latents that vary, and the probabilities of those with few values."""
@@ -307,8 +327,7 @@ class Fit:
 
     def _gains(self, targets: Floats, memories: Singles) -> Floats:
         """(memory,) the share of its squared error that `memories` remove, against the features and time."""
-        memoryless = self._errors(np.vstack([self._times, self._shown]), targets, by_action=False)
-        return self._gain(memoryless, (self._after(memories) - targets)[:, self._is_held] ** 2)
+        return self._gain(self._memoryless(targets), self._held_errors(targets, memories))
 
     def _errors(self, inputs: Floats, targets: Floats, *, by_action: bool) -> Floats:
         """(outputs, held-out samples) the squared errors of a regression."""
