@@ -84,7 +84,7 @@ class Filter(NamedTuple):
         Networks read these too: a smooth one cannot tell 0.97 from 0.85 finely enough for a costly bet.
         """
         chances = memory[self.moments[:, KIND] == PROBABILITY]
-        return np.log((chances + SOFTNESS) / (1 + SOFTNESS - chances), dtype=np.float32)
+        return np.asarray(np.log((chances + SOFTNESS) / (1 + SOFTNESS - chances)), np.float32)
 
     def _clip(self, memory: Floats | Singles) -> Singles:
         return np.asarray(memory.clip(self.limits[0, :, None], self.limits[1, :, None]), np.float32)
