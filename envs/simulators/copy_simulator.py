@@ -29,6 +29,7 @@ from stepswarm.envs.simulators.copy_worlds import Worlds
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
 from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
+from stepswarm.envs.simulators.hidden.probe import LARGE
 from stepswarm.envs.simulators.hidden.report import Findings, Report
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
@@ -119,6 +120,11 @@ class CopySimulator(EnvSimulator):
         for transition in transitions[-1:]:
             self.state_bytes = transition.after.replica.weigh(transition.after)
         self._observed = _find_observation(transitions)
+        states = (values for transition in transitions for values in transition.after.attributes)
+        numbers = (
+            value for values in states for value in values.values() if isinstance(value, (int, np.integer))
+        )
+        self.probe.has_large_integers = max(numbers, default=0) > LARGE
         followed = self.probe.steps
         self._follow(budget)
         if self._keyed:

@@ -58,7 +58,8 @@ def depot(is_declared: bool, seed: int) -> tuple[Result, Result]:
 
 def canal(is_declared: bool, seed: int) -> tuple[Result, Result]:
     env = Canal(seed=seed)
-    found = plan(TimeLimit(env, env.days), seed, constraints=env.supply if is_declared else None)
+    supply = env.supply if is_declared else None
+    found = plan(TimeLimit(env, env.days), seed, constraints=supply, known=("worth",))
     return found, Result(env.optimum(), 0, np.nan)
 
 

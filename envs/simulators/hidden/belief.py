@@ -31,11 +31,13 @@ from stepswarm.envs.simulators.hidden.tape import SALT, Tape
 from stepswarm.envs.simulators.hidden.tracker import Tracker
 from stepswarm.planner.decision import Marginal
 
-N_SCENARIOS = 8  # Futures of each series, among the particles and in its marginal.
+LEAST_WATCHING_BUDGET = 8  # With fewer steps to spare, a copy's random steps cannot be examined.
+N_SCENARIOS = 32  # Futures of each series, among the particles and in its marginal.
 MOST_LATENTS = 64  # Hidden numbers that a policy's memory may learn to estimate.
 MOST_REPORTED = 2**14  # Entries of a marginal.
 HELD = "not shown, so held as a belief"
 CONTINUED = "a recorded series, so continued from its past"
+GENERATOR = "a generator's state, so drawn anew"
 RESAMPLED = "resample draws it anew for the walkers"
 FILTERING, SCENARIOS, WORLDS = range(3)  # Random streams.
 
@@ -84,7 +86,8 @@ class Belief:
     def follow(self, report: Report, budget: int) -> None:
         """Bring the belief up to the real env's present state, in about `budget` steps if that is enough."""
         probe = self._probe
-        self._may_hide = probe.is_random if report.steps_hide is None else report.steps_hide
+        is_watched = probe.is_random and budget >= LEAST_WATCHING_BUDGET
+        self._may_hide = is_watched if report.steps_hide is None else report.steps_hide
         if self._is_surveyed and report.elapsed and not self.is_active:
             return
         probe.refresh()
@@ -95,7 +98,7 @@ class Belief:
             return
         with probe.working():
             if not self._is_surveyed:
-                self._start()
+                self._start(None if report.steps_hide else 2 * budget)
             self._filter.budget = budget // 2
             seen = probe.with_granted(probe.now.snapshot, report.shown | probe.now.shown)
             move = self._tracker.move(report, self.is_active)
@@ -106,10 +109,13 @@ class Belief:
                 self._update(move.before, Event(move.action, seen | reward))
             self._take_notes()
 
-    def _start(self) -> None:
+    def _start(self, budget: int | None) -> None:
+        """Survey the env. Unless something points to hidden state, that keeps within `budget`."""
         self._survey = survey = Survey(self._probe, self._options.known)
-        if self._may_hide or survey.hidden_at_reset:
+        if survey.hidden_at_reset or budget is None:
             survey.rehearse(with_draws=self._may_hide)
+        elif self._may_hide:
+            survey.rehearse(with_draws=True, budget=budget)
         survey.check_names()
         self._tracker = Tracker(self._probe, survey, self._options.is_twin)
         self._filter = ParticleFilter(self._probe, survey)
@@ -148,7 +154,8 @@ class Belief:
     def _take_notes(self) -> None:
         name = self._probe.name
         self._notes |= {name(path): HELD for path in self.latent_paths}
-        self._notes |= {name(path): CONTINUED for path in self._records.paths}
+        self._notes |= {name(path): GENERATOR for path in self._records.paths}
+        self._notes |= {name(path): CONTINUED for path in self._records.progress}
         if self._options.resample is not None:
             names = sorted(map(name, self._survey.resampled)) or ["whatever resample rewrites"]
             self._notes |= dict.fromkeys(names, RESAMPLED)
@@ -180,7 +187,7 @@ class Belief:
         if self._records.size <= MOST_REPORTED:
             scenarios = self._records.scenarios(probe.now, N_SCENARIOS, self.rng(SCENARIOS))
             columns |= {
-                path: Column(probe, [each[path] for each in scenarios]) for path in self._records.paths
+                path: Column(probe, [each[path] for each in scenarios]) for path in self._records.progress
             }
         for path in self.latent_paths:
             if path not in columns and path not in self._survey.resampled:

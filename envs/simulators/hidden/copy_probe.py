@@ -60,7 +60,7 @@ class CopyProbe(Probe):
         self._main_positions = positions_of(self._main.env, whole=self._main.engine.whole)
         self.has_engine = replica.engine.is_opaque
         reach = self._stepper.recipe.reach
-        outside = [each for each in reach.bindings if not _is_output(each, reach)]
+        outside = [each for each in reach.bindings if not (each.name[:2] == "__" or _is_output(each, reach))]
         self._outside = {
             str(each): each for each in outside if each.get() is not MISSING and _is_data(each.get())
         }

@@ -71,7 +71,8 @@ class Experiment:
 
     def _repeat(self, variations: Iterable[tuple[Tape, int]]) -> tuple[Floats, list[Tables]]:
         """What is shown (repeats, numbers), and the fields. The first repeat is the one with no changes."""
-        moments = [self._base, *filter(None, (self._transition(*each) for each in variations))]
+        repeats = (self._transition(*each) for each in variations)
+        moments = [self._base, *(moment for moment in repeats if moment is not None and not moment.ended)]
         tables = [self._probe.read(moment.snapshot, self._paths) for moment in moments]
         return stack([moment.shown for moment in moments], self._names), tables
 

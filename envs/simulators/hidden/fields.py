@@ -134,7 +134,11 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return dict(enumerate(value)) if is_record and _as_numbers(value) is None else None
     if isinstance(value, types.FunctionType):
         return {name: Binding(cell, name).get() for name, cell in _cells(value).items()}
-    if type(value) in ATOMS or isinstance(value, (deque, set, frozenset)) or hasattr(value, "__array__"):
+    if (
+        type(value) in ATOMS
+        or isinstance(value, (deque, set, frozenset))
+        or hasattr(type(value), "__array__")
+    ):
         return None
     return attributes_of(value) or None
 
@@ -224,7 +228,7 @@ def _entries(value: Any) -> Any:
         return value.detach().cpu().numpy()
     if _is_jax_key(value):
         return np.asarray(sys.modules["jax"].random.key_data(value))
-    if hasattr(value, "__array__"):
+    if hasattr(type(value), "__array__"):
         return np.asarray(value)
     if (items := _items(value)) is None:
         items = [value]
@@ -333,12 +337,12 @@ def flatten(value: Any) -> Floats:
         value = [value[key] for key in sorted_keys(value)]
     if isinstance(value, (tuple, list, deque)):
         return np.concatenate([np.zeros(0), *map(flatten, value)])
-    if not (type(value) in ATOMS or hasattr(value, "__array__")):
+    if not (type(value) in ATOMS or hasattr(type(value), "__array__")):
         return flatten(
             [
                 part
                 for part in attributes_of(value).values()
-                if type(part) in ATOMS or hasattr(part, "__array__")
+                if type(part) in ATOMS or hasattr(type(part), "__array__")
             ]
         )
     numbers = np.ravel(_entries(value))

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.simulators.hidden import fields
-from stepswarm.envs.simulators.hidden.conditioning import AMPLE_COPIES, Ensemble, agrees, condition, count_values
+from stepswarm.envs.simulators.hidden.conditioning import (
+    AMPLE_COPIES,
+    Ensemble,
+    agrees,
+    condition,
+    count_values,
+)
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Probe, Values
 from stepswarm.planner.decision import Marginal
@@ -90,7 +96,11 @@ class Particles:
     """
 
     def __init__(
-        self, probe: Probe, paths: Sequence[Path], values: Sequence[Sequence[Any]], earlier: "Particles | None" = None
+        self,
+        probe: Probe,
+        paths: Sequence[Path],
+        values: Sequence[Sequence[Any]],
+        earlier: "Particles | None" = None,
     ) -> None:
         self._probe = probe
         self.paths = list(paths)
@@ -123,7 +133,9 @@ class Particles:
         is_code, is_continuous = kinds.repeat(np.diff(edges), axis=0).T
         bounds = np.concatenate([column.bounds for column in self.columns], axis=1)
         before = self.rows
-        after, is_explained = condition(Ensemble(before, blocks, is_code, is_continuous, bounds), shown, seen, rng)
+        after, is_explained = condition(
+            Ensemble(before, blocks, is_code, is_continuous, bounds), shown, seen, rng
+        )
         # A copy of a whole particle keeps whatever its fields share.
         made = {row.tobytes(): values for row, values in zip(before, self.values, strict=True)}
         for particle, row in enumerate(after):
@@ -132,9 +144,7 @@ class Particles:
                 made[row.tobytes()] = [
                     column.value(particle, row[start:stop]) for column, start, stop in parts
                 ]
-        return Particles(
-            self._probe, self.paths, [made[row.tobytes()] for row in after], self
-        ), is_explained
+        return Particles(self._probe, self.paths, [made[row.tobytes()] for row in after], self), is_explained
 
     def without(self, paths: Iterable[Path]) -> "Particles":
         dropped = set(paths)

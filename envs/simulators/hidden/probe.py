@@ -22,6 +22,7 @@ Tables = dict[Path, Table]
 Shown = dict[str, Floats]  # What a reset or a step has shown, as numbers: by the names below, and `info`'s.
 OBSERVATION, MASK, REWARD = "the observation", "the mask", "the reward"
 ESSENTIAL = (OBSERVATION, MASK, REWARD)  # A particle must explain these. `info` may hold anything.
+LARGE = 2**16  # A whole number above this that jumps about, whatever the actions, is a generator's state.
 MOST_MARKED = 32  # Moments in which a field is compared, unless it is one number or a small array.
 SMALL_ARRAY = 256
 LASTING_TRIES = 4  # Random actions that are tried at each step of a rollout, for one that does not end it.
@@ -42,10 +43,10 @@ class Moment(NamedTuple):
         return self.shown | {REWARD: np.array([self.reward])}
 
     def is_like(self, other: "Moment | None") -> bool:
-        """Whether `other` gave the same, but for rounding. None stands for a step that failed."""
+        """Whether `other` gave the same, but for rounding and `info`. None stands for a step that failed."""
         if other is None or other.ended != self.ended:
             return False
-        first, second = stack([self.with_reward, other.with_reward])
+        first, second = stack([self.with_reward, other.with_reward], ESSENTIAL)
         return bool((abs(first - second) <= 1e-7 * abs(first)).all())
 
 
@@ -85,6 +86,7 @@ class Probe(ABC):
     Attributes:
         now: The real env as of the last `refresh`, with nothing shown.
         can_vary: False for an emulator, or another engine that cannot be reset.
+        has_large_integers: Whether a state with a whole number above `LARGE` has been seen.
         has_engine: Whether a physics engine or a handle holds some of the state, beyond our reach.
         resample: The user's function, or None.
         granted: Fields that the user has granted. Each moment shows them.
@@ -92,6 +94,7 @@ class Probe(ABC):
 
     now: Moment
     can_vary = True
+    has_large_integers = False
     has_engine = False
     resample: Resample | None = None
 
@@ -203,6 +206,15 @@ class Probe(ABC):
         return shown | {
             repr(path): fields.flatten(each) for path, each in zip(self.granted, values, strict=True)
         }
+
+    def is_affected(self, steps: Sequence[Step], edits: Values) -> bool:
+        """Whether `edits`, made before the first of `steps`, change any of them. They follow each other."""
+        moment: Any = steps[0].before
+        for step in steps:
+            moment = self.step(moment, step.action, step.noise, edits if step is steps[0] else None)
+            if not step.after.is_like(moment):
+                return True
+        return False
 
     def roll_out(self, start: Moment, n_steps: int, seed: int, noise_seed: int = 0) -> list[Step]:
         """Up to `n_steps` random steps, which end the episode only if other actions would too.

@@ -1,13 +1,15 @@
 """Finding an env's recorded series, and following them through an episode."""
 
 import itertools
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.fields import Path, Table
-from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values
+from stepswarm.envs.simulators.hidden.probe import LARGE, Moment, Probe, Step, Values
 from stepswarm.envs.simulators.hidden.rules import is_written_out
 from stepswarm.envs.simulators.hidden.series import FEWEST_ROWS, Series
 from stepswarm.envs.simulators.hidden.survey import Survey
@@ -15,24 +17,28 @@ from stepswarm.envs.simulators.hidden.survey import Survey
 RUN_STEPS = 32  # Enough to see a daily profile come round again in an env of hourly steps.
 LONGEST_RUN = 1024  # For an index that has stood still so far, as a month's does.
 N_RUNS = 4  # With other actions, of which some may not read the table at all.
+N_TIMES = 4  # In a run, at which the index is found.
 WINDOW = 2  # Steps over which an effect is looked for, since one may fetch what the next shows.
 LEEWAY = 0.25  # Of its whole advance: how far the index may differ between runs.
+LARGEST_KEY = 4  # Numbers in the state of a generator.
+KEY_STEPS = 8  # In which that is seen to rise and fall.
 MOST_NUMBERS = 2**22  # In all the scenarios of one decision.
 
 
 class Records:
-    """The recorded series of the present episode."""
+    """The recorded series of the present episode, and any generators that the env keeps as plain numbers."""
 
     def __init__(self, probe: Probe, survey: Survey) -> None:
         self._probe = probe
         self._survey = survey
         self._series: list[Series] = []
+        self._generators = _find_generators(probe, survey)
         self._cleared: dict[Path, int] = {}  # The content with which each other table has been examined.
         self._recent: list[tuple[Moment, Any]] = []
 
     @property
     def paths(self) -> list[Path]:
-        return [series.path for series in self._series]
+        return [*(series.path for series in self._series), *self._generators]
 
     @property
     def size(self) -> int:
@@ -53,19 +59,29 @@ class Records:
         probe, survey = self._probe, self._survey
         runs = Runs(probe, steps_left)
         paths = probe.paths(probe.now.snapshot)
-        exempt = survey.exempt | survey.named(paths)
+        exempt = survey.exempt | survey.named(paths) | self._generators.keys()
         self._series = []
         self._recent = []
+        candidates: list[Series] = []
         for path, table in probe.read(probe.now.snapshot, paths).items():
             # A table that a reset draws entry by entry has a law, and is a belief like any other.
             has_law = path in survey.drawn and 2 * survey.n_draws >= len(table.codes)
             content = hash(table.codes.tobytes())
-            if path in exempt or has_law or self._cleared.get(path) == content:
-                continue
-            if (series := _as_series(probe, runs, path, table)) is None:
+            if not (path in exempt or has_law or self._cleared.get(path) == content):
                 self._cleared[path] = content
-            else:
+                candidates += _candidates(probe, runs, path, table)
+        # Most tables have no effect at all, which one rollout tells for all of them.
+        edits = [
+            edit for each in candidates for edit in itertools.islice(each.rearranged(probe, probe.now), 1)
+        ]
+        if not (
+            edits and runs.first() and probe.is_affected(runs.first(), dict(ChainMap(*map(dict, edits))))
+        ):
+            return
+        for series in candidates:
+            if series.path not in self.paths and _advances(probe, runs, series):
                 self._series.append(series)
+                del self._cleared[series.path]
 
     def follow(self, before: Moment, action: Any) -> None:
         """Take in the real step by `action` from `before`."""
@@ -78,11 +94,36 @@ class Records:
 
     def scenarios(self, moment: Moment, count: int, rng: np.random.Generator) -> list[Values]:
         """Up to `count` futures, each with a value for every series of `moment`."""
-        count = int(np.clip(MOST_NUMBERS // self.size, 1, count)) if self._series else 1
-        seeds = rng.integers(2**62, size=count).tolist()
-        return [
-            {each.path: each.continued(self._probe, moment, seed) for each in self._series} for seed in seeds
-        ]
+        count = int(np.clip(MOST_NUMBERS // (1 + self.size), 1, count)) if self.paths else 1
+        scenarios: list[Values] = []
+        for seed in rng.integers(2**62, size=count).tolist():
+            values = {each.path: each.continued(self._probe, moment, seed) for each in self._series}
+            for path, (value, largest) in self._generators.items():
+                entries = self._probe.table(value).values
+                values[path] = fields.rebuild(value, rng.integers(1, largest, entries.shape, entries.dtype))
+            scenarios.append(values)
+        return scenarios
+
+
+def _find_generators(probe: Probe, survey: Survey) -> dict[Path, tuple[Any, int]]:
+    """Fields such as a JAX key, each with a value and the largest number in it. Their future is a record too."""
+    start, found = survey.starts[0], {}
+    paths = [path for path in survey.paths if type(path[0]) is int and path not in survey.exempt]
+    runs: list[list[Step]] = []
+    for path, table in probe.read(start.snapshot, paths).items():
+        if table.values.dtype.kind not in "iu" or not 0 < table.codes.size <= LARGEST_KEY:
+            continue
+        if not (probe.has_large_integers or table.values.dtype == np.uint32 or table.codes.max() > LARGE):
+            continue
+        runs = runs or [probe.roll_out(start, KEY_STEPS, seed) for seed in range(2)]
+        first, second = (
+            [probe.read(step.after.snapshot, [path])[path].codes.max() for step in run] for run in runs
+        )
+        jumps = np.diff(np.array(first, dtype=float))
+        is_jumping = jumps.all() and jumps.min(initial=0) < 0 < jumps.max(initial=0)
+        if is_jumping and max(first) > LARGE and first[: len(second)] == second[: len(first)]:
+            found[path] = probe.values(start.snapshot, [path])[0], int(max(first))
+    return found
 
 
 class Runs:
@@ -91,61 +132,76 @@ class Runs:
     def __init__(self, probe: Probe, most_steps: int | None) -> None:
         self._probe = probe
         self._most_steps = most_steps or LONGEST_RUN
-        self._runs: dict[int, list[list[Step]]] = {}
+        self._runs: dict[tuple[int, int], list[Step]] = {}
 
-    def _of(self, length: int) -> list[list[Step]]:
-        length = min(length, self._most_steps)
-        if length not in self._runs:
-            self._runs[length] = [
-                self._probe.roll_out(self._probe.now, length, seed) for seed in range(N_RUNS)
-            ]
-        return self._runs[length]
+    def _run(self, length: int, number: int) -> list[Step]:
+        key = min(length, self._most_steps), number
+        if key not in self._runs:
+            self._runs[key] = self._probe.roll_out(self._probe.now, *key)
+        return self._runs[key]
 
-    def length(self, length: int) -> int:
-        """The steps that at least two runs have lasted, less a last one that may read a table's end."""
-        return max(0, sorted(map(len, self._of(length)))[-2] - 1)
+    def first(self, length: int = RUN_STEPS) -> list[Step]:
+        return self._run(length, 0)
 
-    def windows(self, length: int, share: float) -> list[list[Step]]:
-        """From each run that gets so far, the steps at that `share` of the way."""
-        time = int(share * max(0, self.length(length) - WINDOW))
-        return [run[time : time + WINDOW] for run in self._of(length) if len(run) >= time + WINDOW]
+    def windows(self, length: int, time: int) -> list[list[Step]]:
+        """From each run that gets so far, the steps from `time`."""
+        runs = (self._run(length, number) for number in range(N_RUNS))
+        return [run[time : time + WINDOW] for run in runs if len(run) >= time + WINDOW]
+
+    def times_read(self, series: Series, length: int) -> list[int]:
+        """A few times, evenly spread, at which the table has an effect in the first run and another lasts."""
+        # The last step may read a table's end, where no row is left to change places with.
+        last = sorted(len(self._run(length, number)) for number in range(N_RUNS))[-2] - 1 - WINDOW
+        run = max((self._run(length, number) for number in range(N_RUNS)), key=len)
+        times = range(0, max(1, last + 1), WINDOW * max(1, last // (4 * RUN_STEPS)))
+        read = [
+            time for time in times if run and series.is_read(self._probe, run[time : time + WINDOW], 0, 2)
+        ]
+        return (
+            [read[place] for place in dict.fromkeys(np.linspace(0, len(read) - 1, N_TIMES, dtype=int))]
+            if read
+            else []
+        )
 
 
-def _as_series(probe: Probe, runs: Runs, path: Path, table: Table) -> Series | None:
+def _candidates(probe: Probe, runs: Runs, path: Path, table: Table) -> list[Series]:
+    """The ways in which a table could be a series: those that are no part of the code, and not read whole."""
     axes = [axis for axis, size in enumerate(table.codes.shape) if size >= FEWEST_ROWS]
-    if not axes or is_written_out(table.values, probe.sources()):
-        return None
-    for axis, sign in itertools.product(axes, (1, -1)):
-        series = Series(probe, path, axis, sign)
-        lines = [series.origin.values[:, column] for column in series.recorded_columns()]
-        if all(is_written_out(line, probe.sources()) for line in lines):
+    found = []
+    for axis in axes if axes and not is_written_out(table.values, probe.sources()) else ():
+        both = [Series(probe, path, axis, sign) for sign in (1, -1)]
+        lines = [both[0].origin.values[:, column] for column in both[0].recorded_columns()]
+        if all(is_written_out(line, probe.sources()) for line in lines) or not (steps := runs.first(WINDOW)):
             continue
-        if (n_shown := _rows_past(probe, runs, series)) is not None:
-            series.n_shown = n_shown
-            return series if series.recorded_columns() else None
-    return None
+        found += [each for each in both if not each.is_read(probe, steps, len(each.origin.codes) - 2, 1)]
+    return found
 
 
-def _rows_past(probe: Probe, runs: Runs, series: Series) -> int | None:
-    """Those that earlier steps would have read; or None, unless the index only grows, for any actions."""
+def _advances(probe: Probe, runs: Runs, series: Series) -> bool:
+    """Whether the index only grows, and alike for any actions. If so, `series.n_shown` is set."""
     for length in (RUN_STEPS, LONGEST_RUN):
-        late = _counts(probe, series, runs.windows(length, 1.0))
+        times = runs.times_read(series, length)
+        late = _counts(probe, series, runs.windows(length, times[-1])) if times else []
         if len(late) < 2 or max(late) - min(late) > LEEWAY * max(late):
-            return None
-        earlier = (_counts(probe, series, runs.windows(length, share)) for share in (0.0, 0.2, 0.5))
+            return False
+        earlier = (_counts(probe, series, runs.windows(length, time)) for time in times[:-1])
         counts = [each for each in (*earlier, late) if each]
         advance = min(late) - min(counts[0])
         if any(min(second) < min(first) for first, second in itertools.pairwise(counts)):
-            return None
+            return False
         if any(max(each) - min(each) > LEEWAY * advance for each in counts):
-            return None
+            return False
         if advance > 0:
-            stride = advance / max(1, runs.length(length) - WINDOW)
-            firsts = filter(None, (series.count_read(probe, steps) for steps in runs.windows(length, 0.0)))
-            return max(0, min(firsts, default=0) - max(1, round(WINDOW * stride)))
+            # Those rows are past that the steps before the first window would have read.
+            stride = advance / (times[-1] - times[0])
+            firsts = filter(
+                None, (series.count_read(probe, steps) for steps in runs.windows(length, times[0]))
+            )
+            series.n_shown = max(0, min(firsts, default=0) - max(1, round((times[0] + WINDOW) * stride)))
+            return bool(series.recorded_columns())
         if max(late) >= len(series.origin.codes) - 1:
-            return None
-    return None
+            return False
+    return False
 
 
 def _counts(probe: Probe, series: Series, windows: list[list[Step]]) -> list[int]:

@@ -40,12 +40,10 @@ def is_written_out(entries: Any, files: Iterable[str]) -> bool:
     if entries.size > MOST_WRITTEN:
         return False
     sources = ["".join(linecache.getlines(file)) for file in files]
-    if all(isinstance(entry, str) for entry in entries.flat):
-        words = list(entries.flat)
-        return any(
-            "\0".join(words) in "\0".join(TEXT.findall(source)) or "".join(words) in source
-            for source in sources
-        )
+    if all(isinstance(entry, (str, bytes)) for entry in entries.flat):
+        rows = np.char.decode(entries, "latin-1") if entries.dtype.kind == "S" else entries.astype(str)
+        letters = "".join(rows.flat)
+        return any(letters in "".join(TEXT.findall(source)) for source in sources)
     numbers = entries.ravel() if entries.dtype.kind in "biuf" else fields.flatten(entries.tolist())
     numbers = _without_repeats(np.nan_to_num(numbers.astype(float)))
     return len(numbers) >= FEWEST_MATCHED and any(_holds(_numbers_in(source), numbers) for source in sources)

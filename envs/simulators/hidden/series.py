@@ -5,6 +5,7 @@ last that has been read are the future, and are replaced by a continuation of th
 """
 
 import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from stepswarm.envs.forecasts import Forecast
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.fields import Path, Table
-from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step
+from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values
 from stepswarm.envs.simulators.hidden.rules import follows_a_rule
 
 FEWEST_ROWS = 5
@@ -56,24 +57,23 @@ class Series:
                 columns.append(column)
         return columns
 
-    def is_read(self, probe: Probe, steps: Sequence[Step], row: int) -> bool:
-        """Whether any row from `row` on has an effect on `steps`, which follow each other."""
-        (value,) = probe.values(steps[0].before.snapshot, [self.path])
+    def rearranged(self, probe: Probe, moment: Moment, row: int = 0) -> Iterator[Values]:
+        """Edits of the table of `moment`, each with the rows from `row` on in another order."""
+        (value,) = probe.values(moment.snapshot, [self.path])
         table = probe.table(value)
         if table.codes.ndim <= self._axis or table.codes.size == 0:
-            return False
+            return
         lines, codes = map(self._lines, table)
         start = max(0, row - (len(self.origin.codes) - len(lines)))
         for order in _rearrangements(codes[start:]):
             edited = lines.copy()
             edited[start:] = np.take_along_axis(lines[start:], order, axis=0)
-            moment: Any = steps[0].before
-            edits = {self.path: self._rebuilt(value, table.codes.shape, edited)}
-            for step in steps:
-                moment = probe.step(moment, step.action, step.noise, edits if step is steps[0] else None)
-                if not step.after.is_like(moment):
-                    return True
-        return False
+            yield {self.path: self._rebuilt(value, table.codes.shape, edited)}
+
+    def is_read(self, probe: Probe, steps: Sequence[Step], row: int, n_tries: int | None = None) -> bool:
+        """Whether any row from `row` on has an effect on `steps`, which follow each other."""
+        edits = itertools.islice(self.rearranged(probe, steps[0].before, row), n_tries)
+        return any(probe.is_affected(steps, each) for each in edits)
 
     def count_read(self, probe: Probe, steps: Sequence[Step], least: int = 0) -> int:
         """One more than the last row that `steps` read; or `least`, if that is more."""
@@ -138,8 +138,8 @@ def _forecast(past: Any, line: Any) -> Any:
 def _rearrangements(codes: Any) -> Iterator[Any]:
     """Orders (rows, columns) for `codes`. They keep its mean and its range, by which an env may scale it."""
     if len(codes) > 1:
+        for shift in dict.fromkeys((len(codes) // 2, 1)):
+            yield np.broadcast_to(np.roll(np.arange(len(codes)), shift)[:, None], codes.shape)
         rising = np.argsort(codes, axis=0, kind="stable")
         yield rising
         yield rising[::-1]
-        for shift in dict.fromkeys((1, len(codes) // 2)):
-            yield np.broadcast_to(np.roll(np.arange(len(codes)), shift)[:, None], codes.shape)

@@ -1,6 +1,7 @@
 """Which of an env's fields the observation determines, from episodes of the probe."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -17,6 +18,8 @@ N_STARTS = 40  # Resets, among which two fields are unlikely to rise and fall to
 FEWEST_STARTS = 8  # If nothing has been drawn by then.
 N_EXPERIMENTS = 3  # On resets, since what shows may depend on the episode.
 N_RUNS, RUN_STEPS = 2, 16  # The private episodes in which steps are examined.
+FIRST_STEPS = 6  # That tell which fields move.
+AMPLE_BUDGET = 2048  # Steps for a rehearsal.
 N_REPEATS = 4  # Of each such step, on other draws.
 EXTREME_EVERY = 8  # Steps between those that are also repeated on extreme draws, which are slow to make.
 MOST_REVIEWED = 128  # Particles in one step, among which two that show the same are looked for.
@@ -55,8 +58,6 @@ class Survey:
         self.displayed: set[Path] = set()
         self.determined: set[Path] = set()
         self._n_varied = Counter[Path]()
-        self._moving: set[Path] = set()
-        self._runs: list[list[Step]] = []
         probe.granted = sorted(self.drawn & self.granted, key=repr)
         self._examine_resets()
 
@@ -114,23 +115,23 @@ class Survey:
         names = {path[1] for path in changed}
         return changed | {path for path in self.paths if type(path[0]) is not int and path[1] in names}
 
-    def runs(self) -> list[list[Step]]:
-        """Private episodes: a few long ones, and then a single step from each other start."""
-        if not self._runs:
-            for number, start in enumerate(self.starts):
-                run = self._probe.roll_out(start, RUN_STEPS if number < N_RUNS else 1, number, number)
-                self._runs.append(run)
-                self._moving.update(self._probe.differing([start, *(step.after for step in run)], self.paths))
-        return self._runs
+    @functools.cached_property
+    def _first_steps(self) -> list[Step]:
+        return self._probe.roll_out(self.starts[0], FIRST_STEPS, 0)
+
+    @functools.cached_property
+    def _moving(self) -> set[Path]:
+        """The fields that the first steps of an episode change."""
+        return set(
+            self._probe.differing([self.starts[0], *(step.after for step in self._first_steps)], self.paths)
+        )
 
     def _examine_resets(self) -> None:
         probe = self._probe
         shown = stack([start.shown for start in self.starts])
         paths = self.drawn - displayed(shown, self._tables(self.starts, self.drawn))
-        if paths and probe.has_engine:
-            self.runs()
         for number in range(N_EXPERIMENTS):
-            if unsettled := paths - self.exempt - self.hidden_at_reset:
+            if paths and (unsettled := paths - self.exempt - self.hidden_at_reset):
                 found = Experiment(
                     probe, lambda tape, seed: probe.reset(seed, tape=tape), Tape(number), unsettled
                 )
@@ -138,17 +139,18 @@ class Survey:
 
     def _is_order_idle(self, path: Path) -> bool:
         """Whether a field holds a few items of a shuffle, in an order that steps ignore."""
-        run = self.runs()[0]
         (value,) = self._probe.values(self.starts[0].snapshot, [path])
         entries = self._probe.table(value).values
         turned = {path: fields.rebuild(value, np.roll(entries, 1, axis=0))}
-        return 2 * len(entries) <= self.n_draws and all(
-            step.after.is_like(self._probe.step(step.before, step.action, step.noise, turned)) for step in run
-        )
+        is_few = 2 * len(entries) <= self.n_draws
+        return is_few and not any(self._probe.is_affected([step], turned) for step in self._first_steps)
 
-    def rehearse(self, with_draws: bool) -> None:
-        """Find what steps display; and `with_draws`, what their own draws leave hidden."""
-        probe, runs = self._probe, self.runs()
+    def rehearse(self, with_draws: bool, budget: int = AMPLE_BUDGET) -> None:
+        """Find what steps display; and `with_draws`, what their own draws leave hidden. It keeps near `budget`."""
+        probe, stop_at = self._probe, self._probe.steps + budget
+        lengths = [min(RUN_STEPS, budget // 8)] * N_RUNS + [1] * (budget // 8)
+        pairs = enumerate(zip(self.starts, lengths, strict=False))
+        runs = [probe.roll_out(start, length, number, number) for number, (start, length) in pairs]
         moments = [step.after for run in runs for step in run]
         if not moments:
             return
@@ -157,6 +159,8 @@ class Survey:
         self.displayed = displayed(shown, self._tables(moments, probe.differing(moments, self.paths)))
         for run in runs[: N_RUNS * with_draws]:
             for time, step in enumerate(run):
+                if probe.steps + 2 * N_REPEATS > stop_at:
+                    return
 
                 def repeat(tape: Tape, seed: int, step: Step = step) -> Moment | None:
                     return probe.step(step.before, step.action, noise_of(seed), tape=tape)
@@ -167,7 +171,9 @@ class Survey:
         """Sort the fields that a step's draws change into hidden and determined ones."""
         tapes = [Tape(N_REPEATS * time + number) for number in range(N_REPEATS)]
         tapes += [Tape(time, extreme=sign) for sign in (-1, 1) if time % EXTREME_EVERY == 0]
-        repeats = [(tape, moment) for tape in tapes if (moment := transition(tape, tape.number))]
+        repeats = [
+            (tape, moment) for tape in tapes if (moment := transition(tape, tape.number)) and not moment.ended
+        ]
         moments = [moment for _, moment in repeats]
         if not moments:
             return
@@ -219,7 +225,6 @@ class Survey:
 
     def is_start(self, moment: Moment) -> bool:
         """Whether steps change some fields that every reset sets alike, and `moment` has those as reset."""
-        self.runs()
         counters = self._moving - self.drawn
         return bool(counters) and not self._probe.differing([self.starts[0], moment], counters)
 

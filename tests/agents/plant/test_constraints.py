@@ -146,7 +146,7 @@ def test_a_depot_never_trips_and_nears_its_linear_programme(is_declared):
 
 def test_a_canal_gets_nearly_its_optimum():
     env = gym.wrappers.TimeLimit(canal := Canal(seed=3), Canal.days)
-    agent = StepSwarmAgent(env, constraints=canal.supply, budget=32768)
+    agent = StepSwarmAgent(env, constraints=canal.supply, budget=32768, known=("worth",))
     assert run_episode(env, agent, seed=0).total_reward > 0.97 * canal.optimum()
 
 

@@ -9,10 +9,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from stepswarm.agents import MPPIAgent, StepSwarmAgent, compare, run_episode
-from stepswarm.envs import SeriesResampler, SimulatorError
+from stepswarm.envs import SeriesResampler
 from stepswarm.scripts.benchmarks.limits import set_pendulum
 from stepswarm.scripts.main import main
-from support import first_decision
 
 SYNC = "stepswarm.scripts.benchmarks.limits:set_pendulum"
 
@@ -127,11 +126,10 @@ def test_a_walk_spreads_and_a_season_recurs():
     assert np.mean(ends, axis=0)[1] == pytest.approx(5 * np.sin(599 * np.pi / 12), abs=0.1)
 
 
-def test_planning_on_scenarios_earns_what_the_honest_rule_does():
+@pytest.mark.parametrize("resample", [None, SeriesResampler("prices", now="day")])
+def test_planning_on_scenarios_earns_what_the_honest_rule_does(resample):
     env = Store()
-    with pytest.raises(SimulatorError, match="prices"):
-        first_decision(env)
-    agent = StepSwarmAgent(env, resample=SeriesResampler("prices", now="day"), budget=4096)
+    agent = StepSwarmAgent(env, resample=resample, budget=4096)
     gains, rule = np.diff(env.prices[100:]), env.prices[100:-1] < 10
     assert 0.8 * gains @ rule < run_episode(env, agent, seed=0).total_reward < gains.clip(0).sum()
 

@@ -170,7 +170,7 @@ class Trader(Counter):
 
 def test_large_constant_table_is_copied_once_and_an_edit_is_seen():
     env = started(Trader(pd.DataFrame(np.random.default_rng(0).normal(size=(250_000, 8)))))
-    copy, default = make_simulator(env, simulator="copy"), make_simulator(env)
+    copy, default = (make_simulator(env, known="prices", simulator=each) for each in ("copy", "auto"))
     roots = [copy.capture().state[0] for _ in range(2)]
 
     def is_shared(host, numbers):

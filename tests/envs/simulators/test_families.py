@@ -9,7 +9,7 @@ from gymnasium import wrappers
 
 from plain_envs import Opaque
 from stepswarm.agents import StepSwarmAgent, run_episode
-from stepswarm.envs import SimulatorError, check_simulator, make_simulator
+from stepswarm.envs import check_simulator, make_simulator
 from stepswarm.envs.simulators import hosted
 from stepswarm.envs.simulators.base import StaleRoot
 from stepswarm.envs.simulators.copy.features import stack_features
@@ -210,14 +210,20 @@ def test_minigrid_is_solved():
     assert mean_return(env, [0], max_steps=30, budget=2048, sees="state") > 0.9
 
 
-def test_minigrids_partial_view_needs_a_grant_and_a_full_view_or_a_fixed_map_does_not():
+def test_minigrids_partial_view_is_a_belief_and_a_full_view_or_a_fixed_map_is_not():
     env = make("minigrid", "MiniGrid-DoorKey-8x8-v0")
-    with pytest.raises(SimulatorError, match=r'grid.*resample=.*sees="state"'):
-        first_decision(env, budget=64)
+    assert "DoorKeyEnv.agent_pos" in first_decision(env, budget=64).belief
     from minigrid.wrappers import FullyObsWrapper
 
     for env in (FullyObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0")), gym.make("MiniGrid-Empty-8x8-v0")):
-        assert first_decision(env, budget=64).simulator == "minigrid"
+        decision = first_decision(env, budget=64)
+        assert (decision.simulator, decision.belief) == ("minigrid", None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_door_is_unlocked_from_a_partial_view(seed):
+    assert mean_return(make("minigrid", "MiniGrid-DoorKey-6x6-v0"), [seed], max_steps=60) > 0.8
 
 
 @pytest.mark.parametrize("sees", ["shown", "state"])

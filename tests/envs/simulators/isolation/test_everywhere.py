@@ -74,7 +74,7 @@ def test_what_an_episode_has_shown_outlasts_the_child(make):
                 agent.close()
             observation, _, _, _, info = env.step(agent.act(observation, info))
         assert agent._simulator.remote.generation == 1 + 2 * ends_child
-        return [each["known"].tolist() for each in agent._simulator._shown.memory.progress.values()]
+        return [each.mean.tolist() for each in agent.last_decision.belief.values()]
 
     assert known_at_the_end(True) == known_at_the_end(False)
 
