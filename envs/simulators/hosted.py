@@ -2,6 +2,8 @@
 
 import dataclasses
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +68,16 @@ def simulator_in(host: Host, setup: Setup) -> CopySimulator:
     return simulator
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    thresholds = gc.get_threshold()
+    try:
+        gc.set_threshold(ALLOCATIONS_A_COLLECTION)
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _release(host: Host, numbers: list[int]) -> None:
     states = host.objects["states"]
     for number in numbers:
@@ -86,7 +98,8 @@ def _facts(simulator: CopySimulator, setup: Setup) -> Facts:
 
 def verify(host: Host, setup: Setup, budget: int, observation: Any, info: Info | None) -> tuple[Facts, int]:
     simulator = simulator_in(host, setup)
-    steps = simulator.verify(budget, observation, info)
+    with _collecting_seldom():
+        steps = simulator.verify(budget, observation, info)
     return _facts(simulator, setup), steps
 
 
@@ -131,12 +144,8 @@ def advance(
     states = states_in(host, numbers)
     _release(host, released)
     simulator: CopySimulator = host.objects["simulator"]
-    thresholds = gc.get_threshold()
-    try:
-        gc.set_threshold(ALLOCATIONS_A_COLLECTION)
+    with _collecting_seldom():
         outcome = simulator.advance(states, actions, lengths, noise)
-    finally:
-        gc.set_threshold(*thresholds)
     reached = outcome.states[lengths > 0]
     host.objects["states"].update(enumerate(reached.tolist(), first))
     views = simulator.observe(reached) if gives_views else None

@@ -149,6 +149,9 @@ class CompilingSimulator(GeneralSimulator):
         key = step.key(state) if step.gives_keys else None
         breadth = min(self.codec.width, WIDEST)
         self.default_budget = LEARNING_BUDGET if step.random else CompiledStep.default_budget * breadth
+        self.default_budget *= (
+            2 if step.n_worlds > 1 else 1
+        )  # A belief adds to the variance of every rollout.
         self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 

@@ -4,7 +4,7 @@ import copy
 import pickle
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
@@ -151,11 +151,12 @@ class Dice:
         for key, generator in self.used.items():
             set_seed(generator, seed + _stream(key))
 
-    def roll_all(self, noise: float) -> None:
-        """As `roll`, for draws that say nothing about steps, such as those of `reset`. Needs `batch`."""
+    def roll_all(self, noise: float, keys: Container[int] | None = None) -> None:
+        """As `roll`, for the generators of `keys` or else all, whether or not `used`. Needs `batch`."""
         self._seed = seed = int(noise * 2**53)
         for key, generator in self._all().items():
-            set_seed(generator, seed + _stream(key))
+            if keys is None or key in keys:
+                set_seed(generator, seed + _stream(key))
 
     @contextmanager
     def batch(self, noise: float, *, learn: bool = True) -> Iterator[None]:

@@ -174,8 +174,11 @@ class CopyProbe(Probe):
     def step(
         self, start: Moment, action: Any, noise: float, edits: Values | None = None, tape: Tape | None = None
     ) -> Moment | None:
+        # Seeding every generator would take as long as a small step does.
+        keys = {NUMPY, *self._families, *self._main.dice.used} if tape is None else None
+
         def attempt() -> Moment:
-            with self._edited(start.snapshot, edits), self._drawing(noise, tape):
+            with self._edited(start.snapshot, edits), self._drawing(noise, tape, keys):
                 return self._step(start.snapshot.replica, action)
 
         after = self._attempt(attempt)
@@ -248,8 +251,10 @@ class CopyProbe(Probe):
         copies = values if ATOMS.issuperset(map(type, values)) else replica.copy_of(values)
         return fields.replaced(roots, dict(zip(edits, copies, strict=True)))
 
-    def _drawing(self, noise: float, tape: Tape | None) -> AbstractContextManager[None]:
-        self._stepper.dice.roll_all(noise)
+    def _drawing(
+        self, noise: float, tape: Tape | None, keys: set[int] | None = None
+    ) -> AbstractContextManager[None]:
+        self._stepper.dice.roll_all(noise, keys)
         if tape is None:
             return nullcontext()
         tape.constant = self._constant_sites

@@ -36,6 +36,7 @@ Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data out
 DEEPEST, MOST_KEYS, MOST_PARTS = 7, 64, 8  # A larger dict, or a longer list of objects, is one field.
 SHORTEST_TEXT = 5  # A shorter string is one entry, and a longer one a sequence.
 MOST_MIXED_CELLS = 2**16  # Of a larger DataFrame, only the columns of numbers are read.
+HUGE = 1e100  # It stands for NaN and infinity, and its square is finite.
 FOLDED = 4096  # The numbers that stand for a very large observation.
 ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(np.zeros(0))))
 NO_DATA = (
@@ -333,6 +334,8 @@ def _same_kind(value: Any, items: list[Any]) -> Any:
 
 def flatten(value: Any) -> Floats:
     """An observation or an info as numbers, which differ if it does."""
+    if type(value) in (int, float, np.ndarray) and (numbers := np.ravel(value)).dtype.kind in "biuf":
+        return _folded(numbers)
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted_keys(value)]
     if isinstance(value, (tuple, list, deque)):
@@ -351,11 +354,15 @@ def flatten(value: Any) -> Floats:
             [stable_hash(entry) % 2**52 if type(entry) in ATOMS else 0 for entry in numbers.tolist()],
             dtype=float,
         )
+    return _folded(numbers)
+
+
+def _folded(numbers: Any) -> Floats:
     if numbers.size > 16 * FOLDED:
         # A large picture is folded, with weights that keep a moved object from cancelling out.
         rows = np.resize(numbers, (numbers.size // FOLDED + 1, FOLDED))
         numbers = np.einsum("i,ij->j", np.sqrt(2 + np.arange(len(rows))), rows)
-    return np.asarray(np.nan_to_num(numbers.astype(float), nan=1e300))
+    return np.asarray(np.fmax(np.fmin(numbers, HUGE, dtype=float), -HUGE))
 
 
 def sorted_rows(table: Table) -> list[bytes]:
