@@ -258,8 +258,8 @@ def gain(env, action):
     return action * env.gains[env.day + env.t + 1]
 
 
-# With the attribute that the refusal has to name.
-REFUSED = {
+# With the attribute that has to be named.
+HIDDEN = {
     "hidden_number": (Guess, "number"),
     "bandit": (
         toy(lambda env: {"means": env.np_random.random(2)}, lambda env, action: env.means[action]),
@@ -424,15 +424,42 @@ def draw_apart(env):
     return {"cells": cells}
 
 
+def wear_out(env, action):
+    env.wear = (env.wear + (env.np_random.random() < 0.2)) * action
+    return action * (1 - 5 * (env.wear > 2))
+
+
+def drift(env, action):
+    env.is_faulty |= env.np_random.random() < 0.01
+    env.reading = env.is_faulty + env.np_random.normal()
+    return action * (1 - 2 * env.is_faulty)
+
+
+def fetch(env, action):
+    gain, env.next = env.next, env.gains[env.t + 1]
+    return action * gain
+
+
+def slip(env, action):
+    return roam(env, action if env.np_random.random() < 0.8 else int(env.np_random.integers(2))) - env.x
+
+
+def swing(env, action):
+    env.angle += action - 0.5 + 0.1 * env.np_random.normal() + 0.1 * env.np_random.normal()
+    return np.cos(env.angle)
+
+
+def tally(env, action):
+    env.total += env.np_random.random()
+    return action
+
+
 def timetable(tariff):
     return toy(lambda env: {"cash": 0}, spend, lambda env: [env.tariff[env.t], env.cash], tariff=tariff)
 
 
 ORDINARY = {
     "relative_goal": toy(draw_goal, approach, lambda env: [*env.x, *(env.goal - env.x)]),
-    "goal_with_sensor_noise": toy(
-        draw_goal, approach, lambda env: np.r_[env.x, env.goal] + env.np_random.normal(0, 0.02, 4)
-    ),
     "goal_in_bins": toy(draw_goal, approach, lambda env: np.r_[env.x, env.goal].round()),
     "walls_in_a_picture": toy(
         draw_walls,
@@ -445,20 +472,21 @@ ORDINARY = {
     "answer_follows_from_what_is_shown": toy(
         add, lambda env, action: action == env.parity, lambda env: [env.first, env.second]
     ),
-    "unseen_speed": toy(lambda env: {"x": 0.0, "speed": env.np_random.normal()}, coast, lambda env: env.x),
-    "food_by_direction": toy(
-        lambda env: {"x": 0, "food": int(env.np_random.integers(12))}, eat, lambda env: [env.x, env.food > 5]
-    ),
     "stopwatch": toy(
         lambda env: {"started": time.perf_counter()},
         lambda env, action: action * (time.perf_counter() > env.started),
     ),
     "never_read": toy(lambda env: {"episode_name": env.np_random.integers(10**6)}),
-    "tariff": toy(lambda env: {"cash": 0}, spend, lambda env: [env.t, env.cash], tariff=RECORD[:48]),
     "tariff_shown_whole": toy(
         lambda env: {"cash": 0, "tariff": env.np_random.random(48)}, spend, lambda env: [env.t, *env.tariff]
     ),
     "tariff_by_periods": timetable([0.1] * 7 + [0.3] * 12 + [0.2] * 13),
+    "tariff_written_out": timetable(np.repeat([12, 9, 31, 27, 14, 40, 22, 8, 17, 35, 11], 3) / 100),
+    "slippery_in_a_picture": toy(lambda env: {"x": 0}, slip, lambda env: np.arange(12) == env.x),
+    "angle_by_sine_and_cosine": toy(
+        lambda env: {"angle": 0.0}, swing, lambda env: [np.cos(env.angle), np.sin(env.angle)]
+    ),
+    "running_total": toy(lambda env: {"total": 0.0}, tally),
     "tariff_by_formula": timetable(1 + np.sin(np.arange(48) / 5)),
     "tariff_that_recurs": timetable(np.tile(RECORD[:24], 7)),
     "map_seen_locally": toy(
@@ -478,5 +506,55 @@ ORDINARY = {
         lambda env: env.fees[env.customer],
         fees=(1, 2, 4, 8, 9, 15),
     ),
+}
+HIDDEN |= {
+    "goal_with_sensor_noise": (
+        toy(draw_goal, approach, lambda env: np.r_[env.x, env.goal] + env.np_random.normal(0, 0.02, 4)),
+        "goal",
+    ),
+    "unseen_speed": (
+        toy(lambda env: {"x": 0.0, "speed": env.np_random.normal()}, coast, lambda env: env.x),
+        "speed",
+    ),
+    "food_by_direction": (
+        toy(
+            lambda env: {"x": 0, "food": int(env.np_random.integers(12))},
+            eat,
+            lambda env: [env.x, env.food > 5],
+        ),
+        "food",
+    ),
+    "tariff": (
+        toy(lambda env: {"cash": 0}, spend, lambda env: [env.t, env.cash], tariff=RECORD[:48]),
+        "tariff",
+    ),
+    "wear": (toy(lambda env: {"wear": 0}, wear_out), "wear"),
+    "rare_fault": (
+        toy(lambda env: {"is_faulty": False, "reading": 0.0}, drift, lambda env: env.reading),
+        "is_faulty",
+    ),
+    "noise_in_whole_numbers": (
+        toy(
+            lambda env: {"x": int(env.np_random.integers(12))},
+            lambda env, action: roam(env, action) - env.x,
+            lambda env: env.x + env.np_random.integers(3),
+        ),
+        "x",
+    ),
+    "recorded_by_columns": (
+        toy(
+            Toy.start,
+            lambda env, action: action * env.gains[:, env.t].sum(),
+            gains=RECORD[:240].reshape(6, 40),
+        ),
+        "gains",
+    ),
+    "recorded_weekly": (
+        toy(
+            Toy.start, lambda env, action: env.t % 7 == 6 and action * env.gains[env.t // 7], gains=RECORD[:9]
+        ),
+        "gains",
+    ),
+    "recorded_and_fetched_ahead": (toy(lambda env: {"next": env.gains[0]}, fetch, gains=RECORD[:40]), "next"),
 }
 Load = toy(lambda env: {"x": 0.0, "mass": env.np_random.uniform(1, 3)}, push, lambda env: env.x)

@@ -1,14 +1,12 @@
 """JAX envs, against their own steps and against answers known by other means."""
 
-from contextlib import nullcontext
-
 import gymnasium as gym
 import numpy as np
 import pytest
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.entries.envs import EnvEntry
-from stepswarm.envs import JaxEnv, SimulatorError, make_simulator
+from stepswarm.envs import JaxEnv, make_simulator
 from stepswarm.scripts.benchmarks import minatar, peers
 from stepswarm.scripts.main import main
 
@@ -74,7 +72,7 @@ def test_the_hole_card_is_not_known():
         simulator = make_simulator(env)
         states = simulator.capture().state.repeat(4000)
         means.append(advance(simulator, states, np.zeros((1, 4000))).rewards.mean())
-    assert list(simulator.hidden) == ["state.dealer_hand"]
+    assert list(simulator.hidden) == ["state.dealer_hand", "state.player_hand"]  # Only its sum is shown.
     assert means[0] == means[1] == pytest.approx(0.44, abs=0.08)
 
 
@@ -179,7 +177,7 @@ def test_mctx_really_plays():
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_recorded_series_is_refused_and_a_tariff_is_not(jax, is_recorded):
+def test_a_recorded_series_is_continued_and_a_tariff_is_read(jax, is_recorded):
     entries = np.random.default_rng(0).normal(size=120)
     prices = jax.numpy.array(entries if is_recorded else np.tile(entries[:24], 5))
 
@@ -187,5 +185,18 @@ def test_a_recorded_series_is_refused_and_a_tariff_is_not(jax, is_recorded):
         return day + 1, action * prices[day + 1], day >= 110
 
     env = JaxEnv(lambda key: 0, step, gym.spaces.Discrete(2), lambda day: prices[day])
-    with pytest.raises(SimulatorError, match="recorded series") if is_recorded else nullcontext():
-        assert StepSwarmAgent(env, budget=8192).act(*env.reset(seed=0)) == (entries[1] > 0)
+    plan = StepSwarmAgent(env, budget=512).evaluate([1], env.reset(seed=0)[0])
+    assert plan.total_reward == pytest.approx(entries[0 if is_recorded else 1])
+
+
+def test_wear_that_steps_hide_is_a_belief(jax):
+    def step(state, action, key):
+        return (state[0] + 1, state[1] + jax.random.bernoulli(key, 0.3)), -1.0 * state[1], False
+
+    env = gym.wrappers.TimeLimit(
+        JaxEnv(lambda key: (0, 0), step, gym.spaces.Discrete(2), lambda state: state[0]), 20
+    )
+    agent = StepSwarmAgent(env, seed=0, budget=256)
+    # Each reward is the wear before its step, and JAX's draws cannot be replayed, so it stays binomial.
+    assert run_episode(env, agent, seed=0, max_steps=11).sees == "observations"
+    assert agent.last_decision.belief["state[1]"] == pytest.approx((3, np.sqrt(2.1)), abs=0.4)

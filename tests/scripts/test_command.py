@@ -4,7 +4,7 @@ import sys
 import numba
 import pytest
 
-from stepswarm.scripts.benchmarks import ablation, budgets, chance, isolation, limits, quality, speed
+from stepswarm.scripts.benchmarks import ablation, beliefs, budgets, chance, isolation, limits, quality, speed
 from stepswarm.scripts.cli.shared.output import announcing_compilation
 from stepswarm.scripts.main import COMMANDS, main
 
@@ -137,11 +137,19 @@ def test_the_benchmarks_run_in_miniature(capsys, monkeypatch):
     monkeypatch.setattr("psutil.Process.cpu_affinity", lambda *_: [0])
     isolation.main(["CartPole-v1", "--seconds", "0.01"])
     chance.main(["--problems", "admission", "--episodes", "2"])
+    beliefs.main(["--problems", "tiger", "--episodes", "1", "--set", "budget=64"])
     limits.main(["--rows", "pendulum", "--episodes", "2"])
     printed = capsys.readouterr().out
     assert all(
         text in printed
-        for text in ("| 512 ", "| naive ", "Without cloning", "In the child", "classic-control")
+        for text in (
+            "| 512 ",
+            "| naive ",
+            "Without cloning",
+            "In the child",
+            "% of the way",
+            "classic-control",
+        )
     )
 
 

@@ -82,6 +82,7 @@ class Program:
 
     Attributes:
         is_random: Whether a step or an observation depends on its key.
+        has_noisy_observation: Whether the observation does.
         tables: The arrays that the functions have captured.
         is_picture: Whether the observation is an image or a grid, which makes poor features.
     """
@@ -176,6 +177,7 @@ class Program:
         while relevant != known:
             known, needed = relevant, self._move.needs([*relevant, True, True, True])
             relevant = [old or new for old, new in zip(known, needed, strict=False)]
+        self.has_noisy_observation = shown[count]
         return relevant, shown[count] or self._move.needs([True] * (count + 3))[count]
 
     def _show_at(self, words: Any, bits: Any, parameters: Any) -> Any:

@@ -92,6 +92,8 @@ class JaxSimulator(EnvSimulator):
         limits += [] if system.limit is None else [max(0, int(system.limit) - (elapsed or 0))]
         steps_left = min((each for each in limits if each is not None), default=None)
         if self.options.sees != "state" and steps_left != 0:
+            if observation is None and not program.has_noisy_observation:
+                (observation,) = self._device.observe(self._device.pool.put(words[None]))
             report = self._reporter.report(self.env, observation, info)
             self._follow(words, report._replace(elapsed=elapsed, steps_left=steps_left), budget)
         self.random = program.is_random or self._has_worlds

@@ -22,7 +22,7 @@ from stepswarm.envs.simulators.base import Options
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.particle_filter import ParticleFilter
 from stepswarm.envs.simulators.hidden.particles import Column, Particles
-from stepswarm.envs.simulators.hidden.probe import REWARD, Moment, Probe, Shown, Values
+from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Shown, Values
 from stepswarm.envs.simulators.hidden.records import Records
 from stepswarm.envs.simulators.hidden.renewal import Event
 from stepswarm.envs.simulators.hidden.report import Findings, Report
@@ -89,6 +89,7 @@ class Belief:
         is_watched = probe.is_random and budget >= LEAST_WATCHING_BUDGET
         self._may_hide = is_watched if report.steps_hide is None else report.steps_hide
         if self._is_surveyed and report.elapsed and not self.is_active:
+            self._tracker.forget()
             return
         probe.refresh()
         probe.now = probe.now._replace(observation=report.observation, mask=report.mask(probe))
@@ -105,8 +106,7 @@ class Belief:
             if move is not None and move.before is None:
                 self._begin(report, seen)
             elif move is not None and move.before is not None:
-                reward = {} if move.reward is None else {REWARD: np.array([move.reward])}
-                self._update(move.before, Event(move.action, seen | reward))
+                self._update(move.before, Event(move.action, move.shown | seen))
             self._take_notes()
 
     def _start(self, budget: int | None) -> None:
@@ -141,9 +141,9 @@ class Belief:
         scenarios = self._records.scenarios(before, N_SCENARIOS, self.rng(SCENARIOS))
 
         def repeat(tape: Tape, seed: int) -> Moment | None:
-            return self._probe.step(
-                before, event.action, noise_of(seed), scenarios[seed % len(scenarios)], tape
-            )
+            # Every other repeat has the real series, which tells whether a step copies from its future.
+            scenario = scenarios[seed % len(scenarios)] if seed % 2 else {}
+            return self._probe.step(before, event.action, noise_of(seed), scenario, tape)
 
         is_certain = not (particle_filter.particles.paths or survey.hidden_by_steps)
         if is_certain and (self._may_hide or self._records.paths):

@@ -25,7 +25,7 @@ FEWEST_NEAREST = 16  # Particles that are kept for a real number, where the cate
 REGRESSED_SHARE = 8  # A regression takes at least one particle in so many, to keep their spread.
 FARTHEST = 6.0  # Standard deviations. A number that is further from the ensemble is not explained by it.
 TIGHT, EXACT = 0.9, 0.9999  # Correlations at which an entry may leave its range, and follows without limit.
-SHUFFLED_VARIANCE = 0.25  # Of the variance of a sum of independent items. Those of a shuffle have far less.
+SHUFFLED_VARIANCE = 0.6  # Of the variance of a sum of independent items. Those of a shuffle have far less.
 
 
 class Ensemble(NamedTuple):
@@ -103,15 +103,15 @@ class _Update:
         if matches.all() or np.ptp(values) == 0:
             return bool(matches.all())
         if self._is_adjustable[column] and REGRESSED_SHARE * matches.sum() < len(matches):
-            related = self._related(_dependence(values, self.table))
+            related = self._related(column, _dependence(values, self.table))
             has_categories = bool(self._shuffles) or (related & ~self._is_adjustable).any()
-            if matches.sum() < FEW_MATCHES or not has_categories:
+            if matches.sum() < (1 if self._shuffles else FEW_MATCHES) or not has_categories:
                 self._regress(column, seen, related)
                 return bool(abs(seen - values.mean()) <= FARTHEST * values.std())
         is_explained = bool(matches.any())
         if not is_explained:
             matches = values == values[abs(values - seen).argmin()]
-        self._copy(matches, self._related(self._evidence_of(matches)))
+        self._copy(matches, self._related(column, self._evidence_of(matches)))
         return is_explained
 
     def _evidence_of(self, matches: Flags) -> Floats:
@@ -124,12 +124,17 @@ class _Update:
         target = _standard(matches[:, None])[:, 0] * others
         return np.asarray(np.max([abs(target @ each) for each in features], axis=0) / np.sqrt(len(target)))
 
-    def _related(self, evidence: Floats) -> Flags:
-        """(columns,) those with significant `evidence`, and all that depend on them in turn."""
+    def _related(self, column: int, evidence: Floats) -> Flags:
+        """(columns,) those with significant `evidence` of depending on `column`, and all that depend on them in turn."""
         is_varying = np.ptp(self.table, axis=0) > 0
         if not self._is_local:
             return np.asarray(is_varying)
         n_entries = self._ensemble.rows.shape[1]
+        evidence = evidence.copy()
+        for items in self._shuffles:
+            # A card that is shown is missing from every other place alike, which `_copy` looks after.
+            if (varying := items[is_varying[items]]).size > 2:
+                evidence[items] -= np.median(evidence[varying])
         # Weak evidence has to count where there is no other. Beside strong evidence it is more likely chance.
         n_tests = is_varying[:n_entries].sum()
         level = np.clip(
@@ -140,7 +145,7 @@ class _Update:
         shuffle_of = np.arange(len(related)) + len(self._shuffles)
         for number, items in enumerate(self._shuffles):
             shuffle_of[items] = number
-        newest = related
+        newest = related & (np.arange(len(related)) != column)
         while newest.any() and (rest := is_varying & ~related).any():
             links = [first[:, newest].T @ second[:, rest] for first in features for second in features]
             # The items of a shuffle exclude each other, which `_copy` looks after.

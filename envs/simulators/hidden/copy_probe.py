@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.conventions import read_mask, read_reset
@@ -58,9 +59,11 @@ class CopyProbe(Probe):
         self._replica = replica = self._stepper.replicate(needs_reset=False)
         self._positions = positions_of(self._main.env, whole=True)
         self._main_positions = positions_of(self._main.env, whole=self._main.engine.whole)
+        self.loads_files = bool(LOADED)
         self.has_engine = replica.engine.is_opaque
         reach = self._stepper.recipe.reach
-        outside = [each for each in reach.bindings if not (each.name[:2] == "__" or _is_output(each, reach))]
+        own = {name for attributes in replica.root.attributes for name in attributes}
+        outside = [each for each in reach.bindings if not (_is_idle(each, own) or _is_output(each, reach))]
         self._outside = {
             str(each): each for each in outside if each.get() is not MISSING and _is_data(each.get())
         }
@@ -284,6 +287,12 @@ class _Roots(dict[Any, Any]):
 
     def __missing__(self, key: Any) -> Any:
         return self.outside.get(key, MISSING)
+
+
+def _is_idle(binding: Binding, own: set[str]) -> bool:
+    """Whether it is one of Python's own names, or a default of an env's class that one of its `own` hides."""
+    is_env_class = isinstance(binding.owner, type) and issubclass(binding.owner, gym.Env)
+    return binding.name.startswith("__") or (is_env_class and binding.name in own and binding.get() is None)
 
 
 def _is_output(binding: Binding, reach: Reach) -> bool:

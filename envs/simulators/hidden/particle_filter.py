@@ -1,6 +1,7 @@
 """The particles of one env, from an episode's start through each real step."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ OBJECT_WORK = 32
 FIELD_WORK = 64  # For each field, besides its entries.
 MOST_SHOWN = 2**22  # Numbers that all particles show together.
 N_PAIRS = 8  # Of particles that share their noise, to tell which fields depend on the hidden ones.
+MOST_PASSES = 4  # Over one step, while each leaves less than `NARROWING` of the spread.
+NARROWING = 0.1
 SEARCH_EFFORT = 4  # Resets and steps for each particle, in a search for new ones.
 LONGEST_LEAD_IN = 64  # Random steps that stand for those of an episode which is joined under way.
 
@@ -86,42 +89,68 @@ class ParticleFilter:
 
     def update(self, before: Moment, event: Event, scenarios: list[Values], rng: np.random.Generator) -> None:
         """Have each particle take the real step from `before`, and condition them on what that showed."""
+        for _ in range(MOST_PASSES):
+            earlier = self.particles
+            is_static = self._update_once(before, event, scenarios, rng)
+            # Exact evidence on constants may be used again, which refines the regression as Newton's method does.
+            is_exact = is_static and not (self._probe.is_random or scenarios[0])
+            if not (is_exact and self.particles.spread < NARROWING * earlier.spread):
+                return
+
+    def _update_once(
+        self, before: Moment, event: Event, scenarios: list[Values], rng: np.random.Generator
+    ) -> bool:
+        """Returns whether any particles are left, and the step has left their fields as they were."""
         probe, survey, particles = self._probe, self._survey, self.particles
         count = self._count({*particles.paths, *survey.hidden_by_steps})
         starts: list[Values] = [{}] * count
         if particles.paths:
             starts = [particles[each] for each in rng.permutation(particles.sample(count, rng))]
-
-        def advance(starts: Sequence[Values]) -> list[Moment | None]:
-            noise = rng.random(len(starts))
-            noise[1 : 2 * N_PAIRS : 2] = noise[0 : 2 * N_PAIRS : 2]
-            outcomes: list[Moment | None] = []
-            done: dict[tuple[int, ...], Moment | None] = {}
-            for number, start in enumerate(starts):
-                # Equal particles take one step between them, for as long as a tape shows that it draws nothing.
-                is_random = probe.is_random or bool(survey.hidden_by_steps or scenarios[0])
-                key = tuple(map(id, start.values()))
-                if is_random or key not in done:
-                    edits = {**start, **scenarios[number % len(scenarios)]}
-                    done[key] = probe.step(
-                        before, event.action, noise[number], edits, None if is_random else Tape(number)
-                    )
-                outcomes.append(done[key])
-            return outcomes
-
-        outcomes = advance(starts)
-        moments = list(filter(None, outcomes))
-        if not moments:
-            return
+        outcomes = self._advance(before, event.action, starts, scenarios, rng)
+        if not (moments := list(filter(None, outcomes))):
+            return False
         survey.note_paths(moments[:2])
         varying = set(probe.differing(moments, survey.paths))
         pairs = zip(outcomes[0 : 2 * N_PAIRS : 2], outcomes[1 : 2 * N_PAIRS : 2], strict=True)
         survey.review(moments, varying, [(first, second) for first, second in pairs if first and second])
         held = {path for path in survey.paths if any(each[: len(path)] == path for each in particles.paths)}
         paths = ((varying - survey.determined) | held) - survey.displayed - scenarios[0].keys()
-        self._absorb(
-            moments, paths, event.shown, lambda: list(filter(None, advance(self._renewed(starts, rng)))), rng
-        )
+
+        def renew() -> list[Moment]:
+            return list(
+                filter(None, self._advance(before, event.action, self._renewed(starts, rng), scenarios, rng))
+            )
+
+        self._absorb(moments, paths, event.shown, renew, rng)
+        if outcomes[0] is None or not particles.paths or self.particles.paths != particles.paths:
+            return False
+        after = probe.values(outcomes[0].snapshot, particles.paths)
+        return list(map(probe.mark, after)) == list(map(probe.mark, starts[0].values()))
+
+    def _advance(
+        self,
+        before: Moment,
+        action: Any,
+        starts: Sequence[Values],
+        scenarios: list[Values],
+        rng: np.random.Generator,
+    ) -> list[Moment | None]:
+        """The step of each of `starts`. The first `N_PAIRS` pairs share their noise."""
+        noise = rng.random(len(starts))
+        noise[1 : 2 * N_PAIRS : 2] = noise[0 : 2 * N_PAIRS : 2]
+        outcomes: list[Moment | None] = []
+        done: dict[tuple[int, ...], Moment | None] = {}
+        for number, start in enumerate(starts):
+            # Equal particles take one step between them, for as long as a tape shows that it draws nothing.
+            is_random = self._probe.is_random or bool(self._survey.hidden_by_steps or scenarios[0])
+            key = tuple(map(id, start.values()))
+            if is_random or key not in done:
+                edits = {**start, **scenarios[number % len(scenarios)]}
+                done[key] = self._probe.step(
+                    before, action, noise[number], edits, None if is_random else Tape(number)
+                )
+            outcomes.append(done[key])
+        return outcomes
 
     def _renewed(self, starts: list[Values], rng: np.random.Generator) -> list[Values]:
         """`starts`, half of them with what `reset` draws drawn again, as far as it still has its first shape."""
@@ -189,10 +218,8 @@ def _evidence(shown: list[Shown], seen: Shown) -> tuple[Floats, Floats]:
         name for name, part in seen.items() if any(len(each.get(name, ())) == len(part) for each in shown)
     ]
     # An exported policy is given no rewards, so real-valued ones count only where no reading is real-valued.
-    if (
-        REWARD in names
-        and is_real(stack(shown, [REWARD]))
-        and any(map(is_real, stack(shown, [OBSERVATION]).T))
+    if {OBSERVATION, REWARD} <= set(names) and all(
+        any(map(is_real, stack(shown, [name]).T)) for name in (REWARD, OBSERVATION)
     ):
         names.remove(REWARD)
     essential = stack([*shown, seen], [name for name in names if name in ESSENTIAL])

@@ -121,6 +121,11 @@ class Particles:
         """(particles, entries)"""
         return np.concatenate([np.zeros((len(self), 0)), *(column.rows for column in self.columns)], axis=1)
 
+    @property
+    def spread(self) -> float:
+        """The standard deviations of the real entries, added up."""
+        return float(sum(column.rows.std(axis=0).sum() for column in self.columns if column.is_continuous))
+
     def conditioned(self, shown: Floats, seen: Floats, rng: np.random.Generator) -> tuple["Particles", Flags]:
         """As `condition`."""
         edges = np.cumsum([0, *(column.rows.shape[1] for column in self.columns)])

@@ -86,6 +86,7 @@ class Probe(ABC):
     Attributes:
         now: The real env as of the last `refresh`, with nothing shown.
         can_vary: False for an emulator, or another engine that cannot be reset.
+        loads_files: Whether a step has loaded a table from a file.
         has_large_integers: Whether a state with a whole number above `LARGE` has been seen.
         has_engine: Whether a physics engine or a handle holds some of the state, beyond our reach.
         resample: The user's function, or None.
@@ -94,6 +95,7 @@ class Probe(ABC):
 
     now: Moment
     can_vary = True
+    loads_files = False
     has_large_integers = False
     has_engine = False
     resample: Resample | None = None

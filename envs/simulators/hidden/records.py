@@ -1,7 +1,6 @@
 """Finding an env's recorded series, and following them through an episode."""
 
 import itertools
-from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,6 +57,8 @@ class Records:
         """Look among the real env's own tables, which may have come from a file or from `reset`'s options."""
         probe, survey = self._probe, self._survey
         runs = Runs(probe, steps_left)
+        if probe.loads_files:
+            runs.first(WINDOW)  # A step loads any that have changed.
         paths = probe.paths(probe.now.snapshot)
         exempt = survey.exempt | survey.named(paths) | self._generators.keys()
         self._series = []
@@ -70,12 +71,8 @@ class Records:
             if not (path in exempt or has_law or self._cleared.get(path) == content):
                 self._cleared[path] = content
                 candidates += _candidates(probe, runs, path, table)
-        # Most tables have no effect at all, which one rollout tells for all of them.
-        edits = [
-            edit for each in candidates for edit in itertools.islice(each.rearranged(probe, probe.now), 1)
-        ]
-        if not (
-            edits and runs.first() and probe.is_affected(runs.first(), dict(ChainMap(*map(dict, edits))))
+        if not any(
+            _have_effect(probe, runs, candidates, axis) for axis in {each.axis for each in candidates}
         ):
             return
         for series in candidates:
@@ -149,19 +146,25 @@ class Runs:
         return [run[time : time + WINDOW] for run in runs if len(run) >= time + WINDOW]
 
     def times_read(self, series: Series, length: int) -> list[int]:
-        """A few times, evenly spread, at which the table has an effect in the first run and another lasts."""
+        """A few times, evenly spread, at which the table has an effect and at least two runs go on."""
         # The last step may read a table's end, where no row is left to change places with.
         last = sorted(len(self._run(length, number)) for number in range(N_RUNS))[-2] - 1 - WINDOW
-        run = max((self._run(length, number) for number in range(N_RUNS)), key=len)
         times = range(0, max(1, last + 1), WINDOW * max(1, last // (4 * RUN_STEPS)))
         read = [
-            time for time in times if run and series.is_read(self._probe, run[time : time + WINDOW], 0, 2)
+            time
+            for time in times
+            if any(series.is_read(self._probe, each, 0, 1) for each in self.windows(length, time))
         ]
-        return (
-            [read[place] for place in dict.fromkeys(np.linspace(0, len(read) - 1, N_TIMES, dtype=int))]
-            if read
-            else []
-        )
+        places = np.linspace(0, len(read) - 1, min(N_TIMES, len(read)), dtype=int)
+        return [read[place] for place in places]
+
+
+def _have_effect(probe: Probe, runs: Runs, candidates: list[Series], axis: int) -> bool:
+    """Most tables have none at all, which one rollout tells for all that may have time along `axis`."""
+    edits: dict[Path, Any] = {}
+    for series in candidates:
+        edits |= next(series.rearranged(probe, probe.now), {}) if series.axis == axis else {}
+    return bool(runs.first()) and probe.is_affected(runs.first(), edits)
 
 
 def _candidates(probe: Probe, runs: Runs, path: Path, table: Table) -> list[Series]:

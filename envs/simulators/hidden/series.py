@@ -31,7 +31,7 @@ class Series:
 
     def __init__(self, probe: Probe, path: Path, axis: int, sign: int) -> None:
         self.path = path
-        self._axis = axis
+        self.axis = axis
         self._sign = sign
         self.n_shown = 0
         self.origin = Table(*map(self._lines, probe.read(probe.now.snapshot, [path])[path]))
@@ -39,13 +39,13 @@ class Series:
 
     def _lines(self, entries: Any) -> Any:
         """(rows, columns) in the order of time."""
-        lines = np.moveaxis(entries, self._axis, 0)[:: self._sign]
+        lines = np.moveaxis(entries, self.axis, 0)[:: self._sign]
         return lines.reshape(len(lines), -1).copy()
 
     def _rebuilt(self, value: Any, shape: tuple[int, ...], lines: Any) -> Any:
-        others = [size for axis, size in enumerate(shape) if axis != self._axis]
+        others = [size for axis, size in enumerate(shape) if axis != self.axis]
         return fields.rebuild(
-            value, np.moveaxis(lines.reshape(len(lines), *others)[:: self._sign], 0, self._axis)
+            value, np.moveaxis(lines.reshape(len(lines), *others)[:: self._sign], 0, self.axis)
         )
 
     def recorded_columns(self) -> list[int]:
@@ -61,7 +61,7 @@ class Series:
         """Edits of the table of `moment`, each with the rows from `row` on in another order."""
         (value,) = probe.values(moment.snapshot, [self.path])
         table = probe.table(value)
-        if table.codes.ndim <= self._axis or table.codes.size == 0:
+        if table.codes.ndim <= self.axis or table.codes.size == 0:
             return
         lines, codes = map(self._lines, table)
         start = max(0, row - (len(self.origin.codes) - len(lines)))
@@ -92,7 +92,7 @@ class Series:
         """The table of `moment`, with a future of its own. Series with one `seed` have their shocks together."""
         (value,) = probe.values(moment.snapshot, [self.path])
         table = probe.table(value)
-        if table.codes.ndim <= self._axis or table.codes.size == 0:
+        if table.codes.ndim <= self.axis or table.codes.size == 0:
             return value
         lines = self._lines(table.values)
         n_taken = max(0, len(self.origin.values) - len(lines))

@@ -195,7 +195,11 @@ class Survey:
         """Count as hidden what `reset` copies from the future of a recorded series, of which these are some."""
         if not self.displayed:
             self.rehearse(with_draws=False)
-        starts = [start for each in scenarios if self.can_reset and (start := self._probe.reset(0, each))]
+        starts = [
+            start
+            for each in [{}, *scenarios[:N_REPEATS]]
+            if self.can_reset and (start := self._probe.reset(0, each))
+        ]
         if starts:
             self.hidden_at_reset |= self.varying(starts) - self.displayed - scenarios[0].keys()
 

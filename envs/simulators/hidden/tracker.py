@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.simulators.hidden.probe import Moment, Probe
+from stepswarm.envs.simulators.hidden.probe import ESSENTIAL, Moment, Probe, Shown
 from stepswarm.envs.simulators.hidden.report import Report
 from stepswarm.envs.simulators.hidden.survey import Survey
 
@@ -12,11 +12,11 @@ MOST_ACTIONS = 32  # That are tried, to tell which the user has played in place 
 
 
 class Move(NamedTuple):
-    """A real step from the state `before`, with its reward if that is known. With no `before`, a new start."""
+    """A real step from the state `before`, and what a replay of it has `shown`. With no `before`, a new start."""
 
     before: Moment | None = None
     action: Any = None
-    reward: float | None = None
+    shown: Shown = {}  # noqa: RUF012
 
 
 class Tracker:
@@ -72,7 +72,11 @@ class Tracker:
         def fitting(actions: list[Any]) -> list[Move]:
             afters = [(action, probe.replay(before, action, report.draws)) for action in actions]
             return [
-                Move(before, action, after.reward)
+                Move(
+                    before,
+                    action,
+                    {name: part for name, part in after.with_reward.items() if name in ESSENTIAL},
+                )
                 for action, after in afters
                 if after is not None
                 and not after.ended
@@ -84,4 +88,4 @@ class Tracker:
         if not moves and codec.width == 1 and 0 < codec.n_choices <= MOST_ACTIONS:
             moves = fitting(codec.decode_all(codec.low + np.arange(codec.n_choices)[:, None]))
         # If several fit, the reward of one that was not played would tell what has not been shown.
-        return None if not moves else moves[0] if len(moves) == 1 else moves[0]._replace(reward=None)
+        return None if not moves else moves[0] if len(moves) == 1 else moves[0]._replace(shown={})

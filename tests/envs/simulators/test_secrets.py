@@ -1,8 +1,9 @@
-"""The planner knows nothing that a player could not: what `reset` hid, or the rest of a recorded series."""
+"""The planner knows nothing that a player could not: what a draw hid, or the rest of a recorded series."""
 
 import copy
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -13,16 +14,17 @@ import pytest
 from secret_envs import (
     DAYS,
     FACE_DOWN,
+    HIDDEN,
     ORDINARY,
     PRICES,
     RECORD,
-    REFUSED,
     Guess,
     Kiosk,
     Load,
     Season,
     Toy,
     bits,
+    draw_season,
     redraw_number,
     shuffled,
     toy,
@@ -36,7 +38,7 @@ from stepswarm.agents import (
     compare,
     run_episode,
 )
-from stepswarm.envs import SimulatorError, check_simulator, make_simulator
+from stepswarm.envs import check_simulator, make_simulator
 from stepswarm.scripts.main import main
 from support import first_decision, mean_return, simulate
 
@@ -150,12 +152,29 @@ def test_a_step_that_was_not_played_as_advised_shows_nothing():
         assert (simulate(simulator, states, [0], WORLDS).rewards.std() == 0) == is_known
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_what_cannot_be_drawn_anew_is_refused_with_both_remedies(name, either_way):
-    kind, attribute = REFUSED[name]
-    with pytest.raises(SimulatorError, match=rf'\.{attribute}\b.*resample=.*sees="state"'):
-        first_decision(kind(), budget=32)
-    assert first_decision(kind(), budget=32, sees="state").simulator in either_way
+@pytest.mark.parametrize("name", HIDDEN)
+def test_what_is_hidden_is_named_once_and_played_and_can_be_granted(name, either_way, capsys):
+    kind, attribute = HIDDEN[name]
+    env = kind()
+    agent = StepSwarmAgent(env, seed=0, budget=64)
+    episode = run_episode(env, agent, seed=0, max_steps=3)
+    assert (episode.steps, episode.sees) == (3, "observations")
+    (line,) = [each for each in capsys.readouterr().err.splitlines() if "unknown" in each]
+    assert re.search(rf'\.{attribute}\b.*known=.*sees="state"', line)
+    granted = first_decision(kind(), budget=32, sees="state")
+    assert (granted.simulator in either_way, granted.belief) == (True, None)
+
+
+def test_a_granted_attribute_is_read_and_tells_of_the_rest():
+    env = toy(draw_season, lambda env, action: env.rate * 0 + env.demand[env.t])()
+    (rewards,) = prospects(env, [], known=("rate",))
+    assert rewards.mean() == pytest.approx(env.rate, abs=4 * np.sqrt(env.rate / len(WORLDS)))
+    env = HIDDEN["tariff"][0]()
+    simulator = make_simulator(env, known="tariff")
+    assert simulate(simulator, simulator.capture(*env.reset(seed=0)).state, [1]).rewards == -RECORD[0]
+    assert (simulator.hidden, simulator.sees) == ({}, "secrets too")
+    with pytest.raises(ValueError, match="known: the env has no attribute 'tarif'"):
+        first_decision(env, known=("tarif",))
 
 
 @pytest.mark.parametrize("name", ORDINARY)
@@ -172,8 +191,9 @@ def test_resample_gives_groups_of_walkers_worlds_of_their_own():
     number = env.number
     (rewards,) = prospects(env, [], action=number, resample=redraw_number)
     assert (0 < rewards.mean() < 0.2, env.number) == (True, number)
-    with pytest.raises(SimulatorError, match=r"Guess\.number.*leaves it as it is"):
-        first_decision(env, resample=lambda env, rng: None)
+    # What it leaves as it is stays in our own belief.
+    (rewards,) = prospects(env, [], action=number, resample=lambda env, rng: None)
+    assert 0 < rewards.mean() < 0.2
 
 
 @pytest.mark.parametrize("name", ["recorded", "recorded_on_the_class"])
@@ -182,7 +202,7 @@ def test_resample_may_rewrite_the_rest_of_a_series(name):
         env.gains, now = np.array(env.gains), env.day + env.t + 1
         env.gains[now:] = rng.choice(env.gains[:now], len(env.gains) - now)
 
-    env = REFUSED[name][0]()
+    env = HIDDEN[name][0]()
     assert all(rewards.std() > 0.5 for rewards in prospects(env, [0, 1], resample=bootstrap))
     assert np.array_equal(env.gains, RECORD)
 
@@ -213,22 +233,35 @@ def test_a_fast_path_does_not_read_a_parameter_that_a_wrapper_draws():
 def test_a_wrapper_that_hides_a_goal_makes_it_a_secret():
     env = ORDINARY["relative_goal"]()
     assert mean_return(env, [0], max_steps=2, budget=64) < 0
-    with pytest.raises(SimulatorError, match=r"Toy\.goal"):
-        first_decision(gym.wrappers.TransformObservation(env, lambda numbers: numbers[:2], None))
+    hiding = gym.wrappers.TransformObservation(env, lambda numbers: numbers[:2], None)
+    assert "Toy.goal" in first_decision(hiding, budget=64).belief
 
 
-def test_the_commands_say_what_is_hidden_and_take_both_remedies(capsys, monkeypatch):
+def test_a_wrapper_that_hides_speeds_takes_a_stock_env_off_its_fast_path():
+    for kept, is_hidden in (([0, 2], True), ([3, 2, 1, 0], False)):
+        env = gym.wrappers.TransformObservation(
+            gym.make("CartPole-v1"), lambda seen, kept=kept: seen[kept], None
+        )
+        decision = first_decision(env, budget=256)
+        assert (decision.simulator != "classic-control", decision.belief is not None) == (
+            is_hidden,
+            is_hidden,
+        )
+
+
+def test_the_commands_say_what_is_hidden_and_take_each_grant(capsys, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for kind in (Kiosk, Guess):
         monkeypatch.setitem(
             gym.registry, name := f"{kind.__name__}-v0", gym.envs.registration.EnvSpec(name, kind)
         )
     assert main(["check", "Kiosk-v0"]) == 0
-    assert "hidden:    Kiosk.demand: entries not yet shown are drawn anew" in capsys.readouterr().out
-    assert main(["check", "Guess-v0"]) == 2
-    assert "Guess.number" in capsys.readouterr().err
+    report = capsys.readouterr().out
+    assert "sees:      observations\nhidden:    Kiosk.demand: not shown, so held as a belief" in report
     short = ["--budget", "64", "--max-steps", "2"]
     for remedy, sees in (
+        ([], "observations"),
+        (["--known", "number"], "secrets too"),
         (["--sees", "state"], "secrets too"),
         (["--resample", "secret_envs:redraw_number"], "present state"),
     ):
@@ -258,6 +291,7 @@ def test_what_an_agent_saw_is_stored_and_shown(tmp_path):
     [
         ({"sees": "all"}, "sees must be 'shown' or 'state'"),
         ({"resample": 3}, "resample must be a function"),
+        ({"known": 3}, "known must hold the names"),
         ({"tolerance": -1}, "tolerance must be"),
         ({"resample": redraw_number, "model": abs}, "with a model"),
     ],
@@ -285,8 +319,7 @@ def test_a_series_is_found_behind_an_info_whose_length_follows_the_action():
             info = {"bought": 1} if action else {}
             return self.gains[[self.day]], action * self.gains[self.day], self.day == 99, False, info
 
-    with pytest.raises(SimulatorError, match="gains is a recorded series"):
-        StepSwarmAgent(env := Trader()).act(*env.reset(seed=0))
+    assert list(first_decision(Trader(), budget=64).belief) == ["Trader.gains"]
 
 
 class Costume(Toy):
@@ -323,8 +356,7 @@ def test_what_only_the_screen_shows_is_no_secret():
     simulator.capture(*env.reset(seed=0))
     assert simulator.hidden == {}
     for kind in (Peek, Afterwards):
-        with pytest.raises(SimulatorError, match="colour is drawn by reset"):
-            first_decision(kind())
+        assert list(first_decision(kind(), budget=64).belief) == [f"{kind.__name__}.colour"]
 
 
 DEAL = """
