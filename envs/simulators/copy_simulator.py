@@ -26,7 +26,7 @@ from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transitio
 from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
 from stepswarm.envs.simulators.copy.workers import Workers
 from stepswarm.envs.simulators.copy_worlds import Worlds
-from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden import contents, fields
 from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
 from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
 from stepswarm.envs.simulators.hidden.probe import LARGE
@@ -124,7 +124,7 @@ class CopySimulator(EnvSimulator):
         numbers = (
             value for values in states for value in values.values() if isinstance(value, (int, np.integer))
         )
-        self.probe.has_large_integers = max(numbers, default=0) > LARGE
+        self.probe.has_large_integers = bool(max(numbers, default=0) > LARGE)
         followed = self.probe.steps
         self._follow(budget)
         if self._keyed:
@@ -138,7 +138,7 @@ class CopySimulator(EnvSimulator):
             self.report = None
             until_fresh(lambda: self.belief.follow(report, budget))
             self.findings = self.belief.findings()
-            # Walkers that pooled their states would act on what is hidden, as they do on an engine's features.
+            # Walkers that pooled their states would act on what is hidden, as on an engine's features.
             self._keyed &= not (self.findings.notes and engine.shows_observation)
 
     @property
@@ -211,7 +211,9 @@ class CopySimulator(EnvSimulator):
         paths, rows = self.belief.latent_paths, []
         for snapshot in self._in_worlds(states, noise):
             roots = self.probe.main_roots(snapshot.attributes)
-            numbers = {path: fields.flatten(fields.get(roots, path)) for path in self._latent_sizes or paths}
+            numbers = {
+                path: contents.flatten(fields.get(roots, path)) for path in self._latent_sizes or paths
+            }
             if self._latent_sizes is None:
                 smallest = sorted(paths, key=lambda path: len(numbers[path]))
                 self._latent_sizes = {path: len(numbers[path]) for path in smallest if type(path[0]) is int}

@@ -40,9 +40,8 @@ class Worlds:
         outside = {path: value for path, value in values.items() if path not in inside}
 
         def rewrite(layers: list[Any]) -> None:
-            roots = probe.main_roots(layers)
-            for path, value in zip(inside, self._root.replica.copy_of([*inside.values()]), strict=True):
-                fields.put(roots, path, value)
+            copies = self._root.replica.copy_of([*inside.values()])
+            fields.put_all(probe.main_roots(layers), dict(zip(inside, copies, strict=True)), probe.mark)
             if probe.resample is not None:
                 probe.resample(layers[0], rng)
 

@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit
 
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.agents.evaluation.reports.tables import format_table
+from stepswarm.envs.simulators.base import Env
 from stepswarm.scripts.benchmarks.partial_problems import PROBLEMS
 from stepswarm.scripts.benchmarks.shared import option_parser, run_all, seeds, with_error
 from stepswarm.scripts.cli.shared.arguments import add_keywords
@@ -22,7 +23,7 @@ AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
 def play(name: str, settings: dict[str, Any] | None, seed: int) -> tuple[float, float, float]:
     """The return, the regret and the seconds of a decision; with no `settings`, those of the naive rule."""
     kind, judge_class = PROBLEMS[name]
-    env = TimeLimit(kind(), kind.steps)
+    env: Env = TimeLimit(kind(), kind.steps)
     judge = judge_class()
     agent = None if settings is None else StepSwarmAgent(env, seed=seed + AGENT_SEEDS, **settings)
     observation, info = env.reset(seed=seed)

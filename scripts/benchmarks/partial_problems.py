@@ -32,12 +32,12 @@ class Tiger(Env):
         self.action_space = Discrete(3)
         self.observation_space = Discrete(3)
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[int, Info]:
         super().reset(seed=seed)
         self.side = int(self.np_random.integers(2))
         return self.SILENCE, {}
 
-    def step(self, action: int) -> Step:
+    def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
         if action == self.LISTEN:
             is_misheard = self.np_random.random() >= self.accuracy
             return 1 - self.side if is_misheard else self.side, -1.0, False, False, {}
@@ -48,7 +48,7 @@ class Tiger(Env):
 
 @cache
 def tiger_values() -> Floats:
-    """(steps left, leads, actions), where a lead is how much more often side 1 has been heard, from -steps."""
+    """(steps left, leads, actions), where a lead, from -steps, is how much more often side 1 was heard."""
     leads = np.arange(-Tiger.steps, Tiger.steps + 1)
     chance = 1 / (1 + ((1 - Tiger.accuracy) / Tiger.accuracy) ** leads)
     hears_one = chance * Tiger.accuracy + (1 - chance) * (1 - Tiger.accuracy)
@@ -275,7 +275,7 @@ class BanditJudge:
         if preferred == action:
             return 0.0
         # Both first actions meet the same chances, and the same outcome at each arm's n-th pull.
-        chances = self._rng.beta(*tally, (self.rollouts, Bandit.arms))
+        chances = self._rng.beta(tally[0], tally[1], (self.rollouts, Bandit.arms))
         wins = self._rng.random((Bandit.steps + 2, *chances.shape)) < chances
         rollouts, totals = np.arange(self.rollouts), []
         for first in (preferred, action):

@@ -154,8 +154,8 @@ class CompiledStep(CompiledSimulator):
         if self._latent_places is None:
             # Any row may come to be hidden. The first parameter is only a mark.
             varying = 1 + np.flatnonzero(np.ptp(each_world[:, 1:], axis=0))
-            places = dict.fromkeys([*varying[varying >= size], *range(size, each_world.shape[1])])
-            rows = list(places)[: max(MOST_LATENTS // 2, MOST_LATENTS - len(varying[varying < size]))]
+            wanted = dict.fromkeys([*varying[varying >= size], *range(size, each_world.shape[1])])
+            rows = list(wanted)[: max(MOST_LATENTS // 2, MOST_LATENTS - len(varying[varying < size]))]
             self._latent_places = np.array([*rows, *varying[varying < size]][:MOST_LATENTS], np.int64)
         places, is_root = self._latent_places, states[:, -1] < 0
         worlds = np.where(is_root, noise * self.n_worlds, states[:, -1]).astype(np.int64)

@@ -45,7 +45,7 @@ class MiniGridEngine(Engine):
 
     def complete(self, env: Any, is_alone: bool) -> None:
         things = [None]
-        for thing in [*env.grid.grid, env.carrying]:
+        for thing in [*env.grid.grid, env.carrying, *getattr(env, "obstacles", ())]:
             while thing is not None and not any(thing is known for known in things):
                 things.append(thing)
                 thing = thing.contains

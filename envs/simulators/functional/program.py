@@ -55,7 +55,7 @@ class Traced:
 
 
 def _inlined(traced: Any) -> Any:
-    """When it is traced again, its jitted parts are inlined, so that what they have captured comes to light."""
+    """When it is traced again, its jitted parts are inlined, so that what they have captured is seen."""
     equations = [
         each.replace(params={**each.params, "inline": True, "jaxpr": _inlined(each.params["jaxpr"])})
         if each.primitive.name in ("jit", "pjit")

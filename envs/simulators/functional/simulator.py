@@ -61,7 +61,7 @@ class JaxSimulator(EnvSimulator):
     def _read(
         self, observation: Any, info: Info | None, budget: int
     ) -> tuple[System, Any, int | None, int | None]:
-        """The env as it is now, its state as (words,), its time, and the steps left. The belief follows it."""
+        """The env now, its state as (words,), its time, and the steps left. The belief follows it."""
         from stepswarm.envs.simulators.functional.device import Device
         from stepswarm.envs.simulators.functional.probe import JaxProbe
         from stepswarm.envs.simulators.functional.program import Program, shared

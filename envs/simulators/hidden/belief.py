@@ -4,9 +4,9 @@ The rule: an action depends only on the env's code and constants, and on the his
 and `info`. So two runs with the same seed and history act alike, whatever is hidden in them.
 
 - A field that the history determines, to the observation's rounding, is read from the env.
-- Any other field that a draw has touched is held in a particle filter. The particles come from our own resets,
-  take each real action in our own simulation, and are conditioned on what the env then showed. The real value
-  is only ever compared with particles that all agree, to see whether it need be held any longer.
+- Any other field that a draw has touched is held in a particle filter. The particles come from our own
+  resets, take each real action in our own simulation, and are conditioned on what the env then showed. The
+  real value is only ever compared with particles that all agree, to see whether it need be held any longer.
 - A recorded series is continued from its past.
 
 A planner samples at the root. Each walker starts from a world: the env, with one particle and one future of
@@ -178,7 +178,7 @@ class Belief:
     def findings(self) -> Findings:
         if not (self._notes and self._is_surveyed):
             return Findings(self._notes, self.is_active)
-        is_complete = self._options.resample is None and not self._probe.has_engine
+        is_complete = self._options.resample is None and not self._survey.has_engine
         return Findings(self._notes, True, is_complete, self._marginals(), self._saved())
 
     def _marginals(self) -> dict[str, Marginal]:

@@ -1,9 +1,9 @@
-"""Conditioning an ensemble on what was shown, with no likelihood: each particle says what it would have shown.
+"""Conditioning an ensemble on what was shown, with no likelihood: each particle says what it would show.
 
 The shown numbers are taken one at a time. For one that recurs exactly, the particles that agree are kept, and
 the others are replaced by copies of them, as in a bootstrap filter. For a real number, the nearest particles
-are kept, and moved by their regression on it (Beaumont, Zhang and Balding, 2002). Where that regression is
-linear throughout, all are kept, which is an ensemble Kalman filter.
+are kept, and moved by their regression on it, as in approximate Bayesian computation. Where that regression
+is linear throughout, all are kept, which is an ensemble Kalman filter.
 
 With many independent unknowns, such as a deck or a demand path, copying whole particles would soon leave only
 one. So an ensemble that is too small for its distribution is localised: a particle takes from its donor only
@@ -125,16 +125,12 @@ class _Update:
         return np.asarray(np.max([abs(target @ each) for each in features], axis=0) / np.sqrt(len(target)))
 
     def _related(self, column: int, evidence: Floats) -> Flags:
-        """(columns,) those with significant `evidence` of depending on `column`, and all that depend on them in turn."""
+        """(columns,) those that depend on `column`, by their `evidence`, or on those in turn."""
         is_varying = np.ptp(self.table, axis=0) > 0
         if not self._is_local:
             return np.asarray(is_varying)
         n_entries = self._ensemble.rows.shape[1]
-        evidence = evidence.copy()
-        for items in self._shuffles:
-            # A card that is shown is missing from every other place alike, which `_copy` looks after.
-            if (varying := items[is_varying[items]]).size > 2:
-                evidence[items] -= np.median(evidence[varying])
+        evidence = self._beyond_exclusion(evidence, is_varying)
         # Weak evidence has to count where there is no other. Beside strong evidence it is more likely chance.
         n_tests = is_varying[:n_entries].sum()
         level = np.clip(
@@ -142,23 +138,30 @@ class _Update:
         )
         direct = related = evidence > level
         features = _features(self.table)
-        shuffle_of = np.arange(len(related)) + len(self._shuffles)
-        for number, items in enumerate(self._shuffles):
-            shuffle_of[items] = number
         newest = related & (np.arange(len(related)) != column)
         while newest.any() and (rest := is_varying & ~related).any():
             links = [first[:, newest].T @ second[:, rest] for first in features for second in features]
-            # The items of a shuffle exclude each other, which `_copy` looks after.
-            is_shuffled = shuffle_of[newest, None] == shuffle_of[rest]
-            strengths = np.where(is_shuffled, links[0], np.abs(links).max(axis=0)) / np.sqrt(len(self.table))
-            newest = np.zeros_like(related)
-            newest[rest] = strengths.max(axis=0) > _chance_level(4 * strengths.size) + 1.5
+            strengths = np.zeros((newest.sum(), len(rest)))
+            strengths[:, rest] = np.abs(links).max(axis=0) / np.sqrt(len(self.table))
+            level = _chance_level(4 * newest.sum() * rest.sum()) + 1.5
+            newest = self._beyond_exclusion(strengths, rest).max(axis=0) > level
             related = related | newest
         for block in self._ensemble.blocks:
             # The codes of objects hide most of their dependence, so any is taken to be throughout.
             if self._ensemble.is_code[block].any() and (related & ~direct)[block].any():
                 related[block] = True
         return np.asarray(related & is_varying)
+
+    def _beyond_exclusion(self, evidence: Floats, is_tested: Flags) -> Floats:
+        """`evidence` (..., columns), less what the items of a shuffle all have.
+
+        A card that is in one place is missing from every other alike, and `_copy` looks after that.
+        """
+        evidence = evidence.copy()
+        for items in self._shuffles:
+            if (tested := items[is_tested[items]]).size > 2:
+                evidence[..., tested] -= np.median(evidence[..., tested], axis=-1, keepdims=True)
+        return evidence
 
     def _nearest(self, column: int, seen: float, related: Flags) -> Integers:
         """The particles nearest to `seen`: twice as many, for as long as the further ones look alike."""
@@ -206,7 +209,7 @@ class _Update:
             self._rearrange(items[~related[items].any(axis=1)], replaced, donors)
         reals = np.flatnonzero(related & self._is_adjustable)
         if n_entries := int((reals < len(self._ensemble.is_code)).sum()):
-            # Liu and West's kernel keeps the mean and the covariance. Its width is by Silverman's rule.
+            # Shrinking before jittering keeps the mean and the covariance. Its width is by Silverman's rule.
             width = (4 / (n_entries + 2) / len(kept)) ** (1 / (n_entries + 4)) * len(replaced) / len(table)
             sample = table[np.ix_(kept, reals)]
             mean = sample.mean(axis=0)
@@ -270,8 +273,8 @@ def _chance_level(n_tests: int) -> float:
 
 
 def _dependence(values: Floats | Flags, table: Floats) -> Floats:
-    """(columns,) in standard errors, how much the mean or the spread of each follows `values` (particles,)."""
-    targets = np.concatenate(_features(values[:, None] * 1.0), axis=1)
+    """(columns,) in standard errors, how much the mean or spread of each follows `values` (particles,)."""
+    targets = np.concatenate(_features(values[:, None].astype(float)), axis=1)
     strengths = [abs(targets.T @ each).max(axis=0, initial=0) for each in _features(table)]
     return np.asarray(np.maximum(*strengths) / np.sqrt(len(table)))
 

@@ -252,7 +252,7 @@ class CopyProbe(Probe):
         self._edited_outside = [path for path in edits if fields.is_shared(roots, path)]
         values = list(edits.values())
         copies = values if ATOMS.issuperset(map(type, values)) else replica.copy_of(values)
-        return fields.replaced(roots, dict(zip(edits, copies, strict=True)))
+        return fields.replaced(roots, dict(zip(edits, copies, strict=True)), self.mark)
 
     def _drawing(
         self, noise: float, tape: Tape | None, keys: set[int] | None = None

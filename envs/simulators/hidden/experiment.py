@@ -2,7 +2,8 @@
 
 The transition is repeated with single draws replaced. A field is hidden if two repeats show the same and
 differ in it; or if, when real-valued draws are moved a little, its change is no linear function of the change
-in what is shown. Where the tape cannot reach the draws, it is hidden unless like showings have like values.
+in what is shown. Where the tape cannot reach the draws, it is hidden unless like showings have like values,
+or it is a linear function of them.
 """
 
 from collections import Counter, defaultdict
@@ -10,8 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from stepswarm.envs.simulators.hidden import fields
-from stepswarm.envs.simulators.hidden.fields import Path, Table
+from stepswarm.envs.simulators.hidden import contents
+from stepswarm.envs.simulators.hidden.contents import Table
+from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Tables, stack
 from stepswarm.envs.simulators.hidden.tape import Change, Tape
 from stepswarm.planner.support.arrays import Floats
@@ -24,6 +26,7 @@ NUDGE = 0.01  # Of the way to another value: nearly linear, and still far above 
 LINEAR_ERROR = 0.1  # Of an effect: what curvature and rounding may leave unexplained.
 ROUNDING = 0.5  # Of an entry's usual change: what the observation's rounding, as in a picture, may lose.
 N_RESEEDED = 256  # Repeats for chance that the tape does not reach.
+N_HELD_OUT = 32  # Of those, the ones on which a fit is judged.
 NEIGHBOUR_GAP = 0.15  # Of the gap between two repeats: the most for one that shows nearly the same.
 
 
@@ -64,7 +67,7 @@ class Experiment:
             if pairs:
                 self.hidden.add(path)
             if pairs and all(
-                fields.sorted_rows(first) == fields.sorted_rows(second) for first, second in pairs
+                contents.sorted_rows(first) == contents.sorted_rows(second) for first, second in pairs
             ):
                 self.reordered.add(path)
         self.hidden |= self._blurred(shown, tables) | self._untraced()
@@ -129,10 +132,8 @@ class Experiment:
                 [_change(each, column[other]) for each, other in zip(column, neighbours, strict=True)]
             )
             far = np.array([_change(column[at], column[at - 1]) for at in range(len(column))])
-            if (
-                collisions(shown, column)
-                or (abs(near).mean(axis=0) > NEIGHBOUR_GAP * abs(far).mean(axis=0)).any()
-            ):
+            is_unlike = (abs(near).mean(axis=0) > NEIGHBOUR_GAP * abs(far).mean(axis=0)).any()
+            if collisions(shown, column) or (is_unlike and not _is_linear(shown, column)):
                 hidden.add(path)
         return hidden
 
@@ -140,8 +141,20 @@ class Experiment:
 def _change(before: Table, after: Table) -> Floats:
     """(entries,) by how much each real number has moved, and 1 for any other entry that differs."""
     if before.values.dtype.kind == after.values.dtype.kind == "f" and before.codes.shape == after.codes.shape:
-        return np.nan_to_num(after.codes.astype(float) - before.codes).ravel()
+        return np.ravel(np.nan_to_num(after.codes.astype(float) - before.codes))
     return before.differs(after).ravel().astype(float)
+
+
+def _is_linear(shown: Floats, tables: Sequence[Table]) -> bool:
+    """Whether a linear function of `shown`, fitted on some repeats, gives a field exactly in the others."""
+    if len({table.codes.shape for table in tables}) > 1 or not all(table.is_numeric for table in tables):
+        return False
+    entries = np.nan_to_num(np.array([table.codes.ravel() for table in tables], dtype=float))
+    inputs = np.column_stack([np.ones(len(shown)), shown[:, np.ptp(shown, axis=0) > 0]])
+    n_fitted = len(shown) - N_HELD_OUT
+    weights = np.linalg.lstsq(inputs[:n_fitted], entries[:n_fitted], rcond=None)[0]
+    errors = inputs[n_fitted:] @ weights - entries[n_fitted:]
+    return bool((abs(errors) <= 1e-4 * entries.std(axis=0) + 1e-6).all())
 
 
 def _nearest(shown: Floats) -> list[int]:
@@ -156,7 +169,7 @@ def _nearest(shown: Floats) -> list[int]:
 
 
 def varies(tables: Sequence[Table]) -> bool:
-    """Whether a field differs between repeats, and does not merely grow from each to the next as a clock does."""
+    """Whether a field differs between repeats, and does not merely grow as a clock does."""
     if all(table.codes.size == 1 and table.values.dtype.kind in "fi" for table in tables):
         changes = np.diff([float(table.codes.item()) for table in tables])
         if len(changes) >= TRIES and (changes > 0).all():
@@ -165,7 +178,7 @@ def varies(tables: Sequence[Table]) -> bool:
 
 
 def collisions(shown: Floats, tables: Sequence[Table]) -> list[tuple[Table, Table]]:
-    """Pairs of a field's `tables` that differ by more than rounding, though their rows of `shown` are equal."""
+    """Pairs of a field's `tables` that differ by more than rounding, with equal rows of `shown`."""
     groups = defaultdict[bytes, list[Table]](list)
     for row, table in zip(shown, tables, strict=True):
         groups[row.tobytes()].append(table)

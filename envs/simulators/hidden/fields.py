@@ -1,19 +1,16 @@
-"""An env's data as fields: numbers, tables and sequences, each found by a path and read as an array."""
+"""An env's data as fields: numbers, tables and sequences, each found and replaced by a path."""
 
-import copy
 import datetime
-import sys
+import enum
 import types
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from stepswarm.envs.inspection.observations import sorted_keys
 from stepswarm.envs.inspection.reach import (
     ATOMS,
     MISSING,
@@ -28,17 +25,12 @@ from stepswarm.envs.simulators.copy.dice import is_generator
 from stepswarm.envs.simulators.copy.freezer import SHARED
 from stepswarm.envs.simulators.copy.outputs import is_output
 from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS
-from stepswarm.envs.simulators.hidden.codes import stable_hash
-from stepswarm.planner.support.arrays import Flags, Floats
+from stepswarm.envs.simulators.hidden.contents import as_numbers, same_kind
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.
 Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data outside them by name.
 DEEPEST, MOST_KEYS, MOST_PARTS = 7, 64, 8  # A larger dict, or a longer list of objects, is one field.
-SHORTEST_TEXT = 5  # A shorter string is one entry, and a longer one a sequence.
-MOST_MIXED_CELLS = 2**16  # Of a larger DataFrame, only the columns of numbers are read.
-HUGE = 1e100  # It stands for NaN and infinity, and its square is finite.
-FOLDED = 4096  # The numbers that stand for a very large observation.
-ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(np.zeros(0))))
+FOREIGN = ("_cffi_backend", "ctypes")  # The modules of pointers.
 NO_DATA = (
     *SHARED,
     datetime.date,
@@ -50,25 +42,6 @@ NO_DATA = (
 )
 
 
-class Table(NamedTuple):
-    """A field's entries, and numbers of the same shape that are equal where the entries are."""
-
-    values: Any
-    codes: Any
-
-    @property
-    def is_numeric(self) -> bool:
-        return bool(self.values.dtype.kind in "biuf")
-
-    def differs(self, other: "Table") -> Flags:
-        """Where `other` has another entry; everywhere, if its shape is another."""
-        if other.codes is self.codes or other.codes.shape != self.codes.shape:
-            return np.full(self.codes.shape, other.codes is not self.codes)
-        return np.asarray(
-            (self.codes != other.codes) & ((self.codes == self.codes) | (other.codes == other.codes))
-        )
-
-
 def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Path]:
     """Every field under `roots` that the code in `reach` may read, except inside the `skipped` objects."""
 
@@ -77,11 +50,12 @@ def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Pat
             isinstance(value, NO_DATA) or is_generator(value) or is_output(value) or value is MISSING
         ):
             return
-        if (parts := _parts(value)) is None:
+        is_followed = reach is not None and reach.follows(module_of(value))
+        if (parts := _parts(value)) is None or (len(path) > 1 and not is_followed and _is_native(value)):
             yield path
         elif id(value) not in seen and len(path) < DEEPEST and not _is_named(value):
             seen.add(id(value))
-            is_named = len(path) == 1 or (reach is not None and reach.follows(module_of(value)))
+            is_named = len(path) == 1 or is_followed
             for key, part in parts.items():
                 unread = (
                     is_named
@@ -123,6 +97,17 @@ def _is_named(value: Any) -> bool:
     return callable(value)
 
 
+def _is_native(value: Any) -> bool:
+    """Whether `value` is a handle to state outside Python, as a body of a physics library is."""
+    return any(package_of(module_of(part)) in FOREIGN for part in attributes_of(value).values())
+
+
+def is_linked(value: Any) -> bool:
+    """Whether `value` is a handle, or an object that refers to others, as a vehicle does to its road."""
+    parts = [part for part in attributes_of(value).values() if not isinstance(part, (*NO_DATA, enum.Enum))]
+    return _is_native(value) or any(attributes_of(part) and not is_generator(part) for part in parts)
+
+
 def _parts(value: Any) -> Mapping[Any, Any] | None:
     """What `value` holds, by key; or None if it is a field."""
     if isinstance(value, Binding):
@@ -132,7 +117,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return None if is_table or not all(type(key) in ATOMS for key in value) else value
     if isinstance(value, (list, tuple)):
         is_record = len(value) <= MOST_PARTS and not all(type(part) in ATOMS for part in value)
-        return dict(enumerate(value)) if is_record and _as_numbers(value) is None else None
+        return dict(enumerate(value)) if is_record and as_numbers(value) is None else None
     if isinstance(value, types.FunctionType):
         return {name: Binding(cell, name).get() for name, cell in _cells(value).items()}
     if (
@@ -171,13 +156,40 @@ def put(roots: Roots, path: Path, value: Any) -> None:
     if isinstance(owner, Binding):
         owner.set(value)
     elif isinstance(owner, tuple):
-        put(roots, path[:-1], _same_kind(owner, [*owner[:key], value, *owner[key + 1 :]]))
+        put(roots, path[:-1], same_kind(owner, [*owner[:key], value, *owner[key + 1 :]]))
     elif isinstance(owner, (dict, list)):
         owner[key] = value
     elif isinstance(owner, types.FunctionType):
         _cells(owner)[key].cell_contents = value
     else:
         set_attribute(owner, key, value)
+
+
+def put_all(roots: Roots, values: Mapping[Path, Any], mark: Callable[[Any], Hashable]) -> None:
+    """`put` each of `values`. An attribute that held an item of an old list then holds its like in the new.
+
+    Otherwise a test such as `self.carrying is self.goal` could never hold. `mark` is equal for like items.
+    """
+    lists = [(get(roots, path), new) for path, new in values.items() if _holds_objects(new)]
+    for path, value in values.items():
+        put(roots, path, value)
+    for old, new in lists:
+        items = {id(item) for item in old if type(item) not in ATOMS} if type(old) is list else set()
+        for layer in (root for key, root in roots.items() if type(key) is int and items):
+            for name, value in list(vars(layer).items()):
+                if id(value) in items:
+                    setattr(layer, name, _like_among(new, value, mark))
+                elif value is not new and _holds_objects(value) and items.issuperset(map(id, value)):
+                    setattr(layer, name, [_like_among(new, item, mark) for item in value])
+
+
+def _holds_objects(value: Any) -> bool:
+    return type(value) is list and any(hasattr(item, "__dict__") for item in value[:MOST_KEYS])
+
+
+def _like_among(items: list[Any], value: Any, mark: Callable[[Any], Hashable]) -> Any:
+    wanted = mark(value)
+    return next((item for item in items if type(item) is type(value) and mark(item) == wanted), value)
 
 
 def is_shared(roots: Roots, path: Path) -> bool:
@@ -188,12 +200,13 @@ def is_shared(roots: Roots, path: Path) -> bool:
 
 
 @contextmanager
-def replaced(roots: Roots, values: Mapping[Path, Any]) -> Iterator[None]:
+def replaced(
+    roots: Roots, values: Mapping[Path, Any], mark: Callable[[Any], Hashable] = id
+) -> Iterator[None]:
     """Put `values` in their places. Those that a restore would not take out again last only for the block."""
     originals = {path: get(roots, path) for path in values if is_shared(roots, path)}
     try:
-        for path, value in values.items():
-            put(roots, path, value)
+        put_all(roots, values, mark)
         yield
     finally:
         for path, value in originals.items():
@@ -210,161 +223,3 @@ def name_of(roots: Roots, path: Path) -> str:
         is_item = isinstance(get(roots, path[:length]), (dict, list, tuple))
         name += f"[{path[length]!r}]" if is_item else f".{path[length]}"
     return name
-
-
-def read(value: Any, code: Callable[[Any], int]) -> Table:
-    """A field's entries, in at least one dimension."""
-    values = np.atleast_1d(_entries(value))
-    if values.dtype.kind in "biuf":
-        return Table(values, values)
-    codes = [code(entry) for entry in values.ravel().tolist()]
-    return Table(values, np.array(codes, dtype=np.int64).reshape(values.shape))
-
-
-def _entries(value: Any) -> Any:
-    package = package_of(module_of(value))
-    if package == "pandas" and value.__class__.__name__ == "DataFrame":
-        return value.iloc[:, _columns(value)].to_numpy()
-    if package == "torch" and hasattr(value, "detach"):
-        return value.detach().cpu().numpy()
-    if _is_jax_key(value):
-        return np.asarray(sys.modules["jax"].random.key_data(value))
-    if hasattr(type(value), "__array__"):
-        return np.asarray(value)
-    if (items := _items(value)) is None:
-        items = [value]
-    numbers = _as_numbers(items)
-    return np.fromiter(items, object, len(items)) if numbers is None else numbers
-
-
-def _columns(frame: Any) -> list[int]:
-    is_small = frame.size <= MOST_MIXED_CELLS
-    return [
-        column for column, dtype in enumerate(frame.dtypes) if dtype.kind in ("biufO" if is_small else "iuf")
-    ]
-
-
-def _is_jax_key(value: Any) -> bool:
-    return package_of(module_of(value)).startswith("jax") and str(getattr(value, "dtype", "")).startswith(
-        "key"
-    )
-
-
-def _items(value: Any) -> list[Any] | None:
-    if isinstance(value, (list, tuple, deque, bytearray)) or (
-        type(value) is str and len(value) >= SHORTEST_TEXT
-    ):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.values())
-    return list(copy.copy(value)) if type(value) in ITERATORS else None
-
-
-def _as_numbers(items: Any) -> Any:
-    """`items` as an array, if they are plain numbers in rows of equal length; or None."""
-    first = items
-    while isinstance(first, (list, tuple)) and first:
-        first = first[0]
-    # An enumeration's member would pass for a number, and come back as one.
-    if type(first) in ATOMS or type(first) in (np.ndarray, list, tuple):
-        with suppress(TypeError, ValueError, OverflowError):
-            if (numbers := np.array(items)).dtype.kind in "biuf":
-                return numbers
-    return None
-
-
-def rebuild(value: Any, entries: Any) -> Any:
-    """A new value of the same kind as `value`, with other `entries` of the shape that `read` gave."""
-    package = package_of(module_of(value))
-    if package == "pandas" and value.__class__.__name__ == "DataFrame":
-        frame = value.copy()
-        for position, column in enumerate(_columns(value)):
-            frame.isetitem(
-                column,
-                sys.modules["pandas"]
-                .Series(entries[:, position], value.index)
-                .astype(value.dtypes.iloc[column]),
-            )
-        return frame
-    if package == "pandas" and hasattr(value, "index"):
-        return type(value)(entries, index=value.index, name=value.name, dtype=value.dtype)
-    if package == "torch" and hasattr(value, "detach"):
-        return value.new_tensor(entries).reshape(value.shape)
-    if package.startswith("jax"):
-        jax = sys.modules["jax"]
-        return (
-            jax.random.wrap_key_data(entries)
-            if _is_jax_key(value)
-            else jax.numpy.asarray(entries.reshape(value.shape))
-        )
-    if isinstance(value, np.ndarray):
-        return entries.reshape(value.shape).copy()
-    if (items := _items(value)) is None:
-        return _like(value, entries[0])
-    if entries.ndim == 1 and entries.dtype.kind in "biuf" and {*map(type, items)} <= {type(entries.item(0))}:
-        return _same_kind(value, entries.tolist())
-    return _same_kind(value, [_like(item, entry) for item, entry in zip(items, entries, strict=True)])
-
-
-def _like(item: Any, entry: Any) -> Any:
-    """`entry`, which NumPy may have made a row or a scalar of its own, in the types of `item`."""
-    if isinstance(entry, np.ndarray) and isinstance(item, (list, tuple)):
-        return _same_kind(item, [_like(*pair) for pair in zip(item, entry, strict=True)])
-    if isinstance(entry, np.ndarray):
-        return entry.copy()
-    if isinstance(entry, np.generic) and not isinstance(item, np.generic):
-        number = entry.item()
-        return type(item)(number) if type(item) in (int, bool) and number == int(number) else number
-    return entry
-
-
-def _same_kind(value: Any, items: list[Any]) -> Any:
-    if isinstance(value, dict):
-        made = copy.copy(value)
-        dict.update(made, zip(value, items, strict=True))
-        return made
-    if isinstance(value, deque):
-        return deque(items, value.maxlen)
-    if type(value) is str:
-        return "".join(items)
-    if type(value) in ITERATORS:
-        return iter(items)
-    return type(value)._make(items) if hasattr(value, "_make") else type(value)(items)
-
-
-def flatten(value: Any) -> Floats:
-    """An observation or an info as numbers, which differ if it does."""
-    if type(value) in (int, float, np.ndarray) and (numbers := np.ravel(value)).dtype.kind in "biuf":
-        return _folded(numbers)
-    if isinstance(value, Mapping):
-        value = [value[key] for key in sorted_keys(value)]
-    if isinstance(value, (tuple, list, deque)):
-        return np.concatenate([np.zeros(0), *map(flatten, value)])
-    if not (type(value) in ATOMS or hasattr(type(value), "__array__")):
-        return flatten(
-            [
-                part
-                for part in attributes_of(value).values()
-                if type(part) in ATOMS or hasattr(type(part), "__array__")
-            ]
-        )
-    numbers = np.ravel(_entries(value))
-    if numbers.dtype.kind not in "biuf":
-        return np.array(
-            [stable_hash(entry) % 2**52 if type(entry) in ATOMS else 0 for entry in numbers.tolist()],
-            dtype=float,
-        )
-    return _folded(numbers)
-
-
-def _folded(numbers: Any) -> Floats:
-    if numbers.size > 16 * FOLDED:
-        # A large picture is folded, with weights that keep a moved object from cancelling out.
-        rows = np.resize(numbers, (numbers.size // FOLDED + 1, FOLDED))
-        numbers = np.einsum("i,ij->j", np.sqrt(2 + np.arange(len(rows))), rows)
-    return np.asarray(np.fmax(np.fmin(numbers, HUGE, dtype=float), -HUGE))
-
-
-def sorted_rows(table: Table) -> list[bytes]:
-    """What the table holds, in no particular order."""
-    return sorted(row.tobytes() for row in table.codes.astype(float))

@@ -92,7 +92,7 @@ class ParticleFilter:
         for _ in range(MOST_PASSES):
             earlier = self.particles
             is_static = self._update_once(before, event, scenarios, rng)
-            # Exact evidence on constants may be used again, which refines the regression as Newton's method does.
+            # Exact evidence on constants may be used again, to refine the regression as in Newton's method.
             is_exact = is_static and not (self._probe.is_random or scenarios[0])
             if not (is_exact and self.particles.spread < NARROWING * earlier.spread):
                 return
@@ -153,7 +153,7 @@ class ParticleFilter:
         return outcomes
 
     def _renewed(self, starts: list[Values], rng: np.random.Generator) -> list[Values]:
-        """`starts`, half of them with what `reset` draws drawn again, as far as it still has its first shape."""
+        """`starts`, half of them with what `reset` draws drawn again, where it still has its first shape."""
         probe, renewed = self._probe, list(starts)
         paths = [path for path in starts[0] if path in self._survey.hidden_at_reset]
         for number in range(len(starts) // 2 if paths else 0):
@@ -213,7 +213,7 @@ class ParticleFilter:
 
 
 def _evidence(shown: list[Shown], seen: Shown) -> tuple[Floats, Floats]:
-    """The essential numbers and the others, each (particles + 1, numbers). The last row is what was `seen`."""
+    """The essential numbers and the others, each (particles + 1, numbers). The last row was `seen`."""
     names = [
         name for name, part in seen.items() if any(len(each.get(name, ())) == len(part) for each in shown)
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden import contents
 from stepswarm.envs.simulators.hidden.conditioning import (
     AMPLE_COPIES,
     Ensemble,
@@ -52,7 +52,7 @@ class Column:
         self._values = values
 
     def describe(self, earlier: "Column | None") -> None:
-        """Set `bounds` and `is_continuous`. Conditioning narrows a field and copies it, so its past counts."""
+        """Set `bounds` and `is_continuous`. Conditioning narrows a field, so its past counts."""
         self.bounds = np.array([self.rows.min(axis=0), self.rows.max(axis=0)])
         if earlier is not None and earlier.shape == self.shape and self.levels is None:
             self.bounds = np.sort([*self.bounds, *earlier.bounds], axis=0)[[0, -1]]
@@ -81,11 +81,11 @@ class Column:
             )
         else:
             entries = self.levels[row.astype(np.int64)]
-        return entries[0] if self.shape is None else fields.rebuild(value, entries.reshape(self.shape))
+        return entries[0] if self.shape is None else contents.rebuild(value, entries.reshape(self.shape))
 
 
-def _as_one_entry(probe: Probe, value: Any) -> fields.Table:
-    return fields.Table(np.fromiter([value], object, 1), np.array([probe.code(value)]))
+def _as_one_entry(probe: Probe, value: Any) -> contents.Table:
+    return contents.Table(np.fromiter([value], object, 1), np.array([probe.code(value)]))
 
 
 class Particles:

@@ -10,9 +10,10 @@ import numpy as np
 from stepswarm.envs.inspection.reach import ATOMS
 from stepswarm.envs.simulators.base import Resample
 from stepswarm.envs.simulators.copy.verification import random_action
-from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden import contents
 from stepswarm.envs.simulators.hidden.codes import stable_hash
-from stepswarm.envs.simulators.hidden.fields import Path, Table
+from stepswarm.envs.simulators.hidden.contents import Table
+from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.tape import Tape
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats
@@ -61,11 +62,11 @@ class Step(NamedTuple):
 
 def shown_by(observation: Any, info: Any) -> Shown:
     """Either may be None."""
-    shown = {} if observation is None else {OBSERVATION: fields.flatten(observation)}
+    shown = {} if observation is None else {OBSERVATION: contents.flatten(observation)}
     if isinstance(info, Mapping):
         for key, value in info.items():
             with suppress(Exception):  # It may hold anything.
-                shown[f"info {key}"] = fields.flatten(value)
+                shown[f"info {key}"] = contents.flatten(value)
     return shown
 
 
@@ -143,7 +144,7 @@ class Probe(ABC):
 
     @abstractmethod
     def reset(self, seed: int, edits: Values | None = None, tape: Tape | None = None) -> Moment | None:
-        """A new episode of the env as edited; or None if `reset` failed. `seed` drives what `tape` does not."""
+        """A new episode of the env as edited; or None if that failed. `seed` drives what `tape` does not."""
 
     @abstractmethod
     def step(
@@ -153,7 +154,7 @@ class Probe(ABC):
 
     @abstractmethod
     def replay(self, start: Moment, action: Any, generator: Any) -> Moment | None:
-        """As `step`, on the draws that the real env's `generator` went on to make; or None if those are unknown."""
+        """As `step`, on the draws that the real env's `generator` made; or None if those are unknown."""
 
     @abstractmethod
     def is_same(self, first: Moment, second: Moment) -> bool:
@@ -176,7 +177,7 @@ class Probe(ABC):
         return stable_hash(entry)
 
     def table(self, value: Any) -> Table:
-        return fields.read(value, self.code)
+        return contents.read(value, self.code)
 
     def differing(self, moments: Sequence[Moment], paths: Iterable[Path]) -> list[Path]:
         """Those of `paths` that are not the same in all of `moments`."""
@@ -206,7 +207,7 @@ class Probe(ABC):
     def with_granted(self, snapshot: Any, shown: Shown) -> Shown:
         values = self.values(snapshot, self.granted) if self.granted else []
         return shown | {
-            repr(path): fields.flatten(each) for path, each in zip(self.granted, values, strict=True)
+            repr(path): contents.flatten(each) for path, each in zip(self.granted, values, strict=True)
         }
 
     def is_affected(self, steps: Sequence[Step], edits: Values) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.hidden import fields
-from stepswarm.envs.simulators.hidden.fields import Path, Table
+from stepswarm.envs.simulators.hidden import contents
+from stepswarm.envs.simulators.hidden.contents import Table
+from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import LARGE, Moment, Probe, Step, Values
 from stepswarm.envs.simulators.hidden.rules import is_written_out
 from stepswarm.envs.simulators.hidden.series import FEWEST_ROWS, Series
@@ -97,13 +98,13 @@ class Records:
             values = {each.path: each.continued(self._probe, moment, seed) for each in self._series}
             for path, (value, largest) in self._generators.items():
                 entries = self._probe.table(value).values
-                values[path] = fields.rebuild(value, rng.integers(1, largest, entries.shape, entries.dtype))
+                values[path] = contents.rebuild(value, rng.integers(1, largest, entries.shape, entries.dtype))
             scenarios.append(values)
         return scenarios
 
 
 def _find_generators(probe: Probe, survey: Survey) -> dict[Path, tuple[Any, int]]:
-    """Fields such as a JAX key, each with a value and the largest number in it. Their future is a record too."""
+    """Fields such as a JAX key, each with a value and its largest number. Their future is a record too."""
     start, found = survey.starts[0], {}
     paths = [path for path in survey.paths if type(path[0]) is int and path not in survey.exempt]
     runs: list[list[Step]] = []

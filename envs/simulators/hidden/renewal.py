@@ -49,7 +49,7 @@ def _any_change(tape: Tape, rng: np.random.Generator) -> Change:
 
 
 def _replay(probe: Probe, tape: Tape, history: Sequence[Event]) -> tuple[Moment | None, tuple[int, int]]:
-    """The last moment, if all agree. Also the events that do, and minus the numbers that differ in the next."""
+    """The last moment, if all agree. Also the events that do, and minus the numbers wrong in the next."""
     moment = probe.reset(tape.number, tape=tape)
     for time, event in enumerate(history):
         if time and moment is not None:

@@ -52,7 +52,7 @@ class Report(NamedTuple):
         if self.draws is not None and self.draws.before != self.draws.after:
             return True
         both = [each.shown[OBSERVATION] for each in (self, earlier) if OBSERVATION in each.shown]
-        return len(both) == 2 and not np.array_equal(*both)
+        return len(both) == 2 and not np.array_equal(both[0], both[1])
 
     def fits(self, moment: Moment) -> bool:
         """Whether `moment` shows the real observation."""

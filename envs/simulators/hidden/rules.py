@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden import contents
 from stepswarm.planner.support.arrays import Floats
 
 MOST_PERIODS = 8  # Of a timetable, such as night, day and peak.
@@ -36,7 +36,7 @@ def follows_a_rule(line: Floats, is_numeric: bool = True) -> bool:
 
 
 def is_written_out(entries: Any, files: Iterable[str]) -> bool:
-    """Whether one of `files` lists `entries` in order. Numbers may be in another unit, and each may be held."""
+    """Whether one of `files` lists `entries` in order. Numbers may be in another unit, or repeated."""
     if entries.size > MOST_WRITTEN:
         return False
     sources = ["".join(linecache.getlines(file)) for file in files]
@@ -44,7 +44,7 @@ def is_written_out(entries: Any, files: Iterable[str]) -> bool:
         rows = np.char.decode(entries, "latin-1") if entries.dtype.kind == "S" else entries.astype(str)
         letters = "".join(rows.flat)
         return any(letters in "".join(TEXT.findall(source)) for source in sources)
-    numbers = entries.ravel() if entries.dtype.kind in "biuf" else fields.flatten(entries.tolist())
+    numbers = entries.ravel() if entries.dtype.kind in "biuf" else contents.flatten(entries.tolist())
     numbers = _without_repeats(np.nan_to_num(numbers.astype(float)))
     return len(numbers) >= FEWEST_MATCHED and any(_holds(_numbers_in(source), numbers) for source in sources)
 
@@ -56,7 +56,7 @@ def _numbers_in(source: str) -> Floats:
 
 
 def _without_repeats(numbers: Floats) -> Floats:
-    return numbers[np.diff(numbers, prepend=np.nan) != 0]
+    return np.asarray(numbers[np.diff(numbers, prepend=np.nan) != 0])
 
 
 def _holds(written: Floats, numbers: Floats) -> bool:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.forecasts import Forecast
-from stepswarm.envs.simulators.hidden import fields
-from stepswarm.envs.simulators.hidden.fields import Path, Table
+from stepswarm.envs.simulators.hidden import contents
+from stepswarm.envs.simulators.hidden.contents import Table
+from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values
 from stepswarm.envs.simulators.hidden.rules import follows_a_rule
 
@@ -35,7 +36,7 @@ class Series:
         self._sign = sign
         self.n_shown = 0
         self.origin = Table(*map(self._lines, probe.read(probe.now.snapshot, [path])[path]))
-        self._present: tuple[Any, Any, Forecast | None] | None = None
+        self._present: tuple[Any, list[int], list[Any]] | None = None
 
     def _lines(self, entries: Any) -> Any:
         """(rows, columns) in the order of time."""
@@ -44,7 +45,7 @@ class Series:
 
     def _rebuilt(self, value: Any, shape: tuple[int, ...], lines: Any) -> Any:
         others = [size for axis, size in enumerate(shape) if axis != self.axis]
-        return fields.rebuild(
+        return contents.rebuild(
             value, np.moveaxis(lines.reshape(len(lines), *others)[:: self._sign], 0, self.axis)
         )
 
@@ -89,7 +90,7 @@ class Series:
         self._present = None
 
     def continued(self, probe: Probe, moment: Moment, seed: int) -> Any:
-        """The table of `moment`, with a future of its own. Series with one `seed` have their shocks together."""
+        """The table of `moment`, with a future of its own. Series with one `seed` share their shocks."""
         (value,) = probe.values(moment.snapshot, [self.path])
         table = probe.table(value)
         if table.codes.ndim <= self.axis or table.codes.size == 0:

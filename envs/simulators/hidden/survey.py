@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from stepswarm.envs.simulators.hidden import fields
+from stepswarm.envs.simulators.hidden import contents, fields
+from stepswarm.envs.simulators.hidden.contents import Table
 from stepswarm.envs.simulators.hidden.experiment import Experiment, Transition, collisions, displayed, varies
-from stepswarm.envs.simulators.hidden.fields import Path, Table
+from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values, stack
 from stepswarm.envs.simulators.hidden.tape import Tape
 from stepswarm.planner.support.errors import UserValueError
@@ -100,7 +101,26 @@ class Survey:
 
         Beside a physics engine, those that steps move are read with the engine's own state.
         """
-        return self.granted | self.resampled | (self._moving if self._probe.has_engine else set())
+        return self.granted | self.resampled | (self._moving | self._scene if self.has_engine else set())
+
+    @property
+    def has_engine(self) -> bool:
+        """Whether some of the moving state is beyond our reach: in a physics engine, or in a scene."""
+        return self._probe.has_engine or bool(self._scene and self._scene & self._moving)
+
+    @functools.cached_property
+    def _scene(self) -> set[Path]:
+        """The fields that hold linked objects, no two alike, such as vehicles on a road.
+
+        Those cannot be read as numbers, and no particle would ever match what they show.
+        """
+        scene = set()
+        for path, tables in self._tables(self.starts, self.drawn).items():
+            if not tables[0].is_numeric and any(map(fields.is_linked, tables[0].values.flat[:1])):
+                codes = np.concatenate([table.codes.ravel() for table in tables])
+                if 2 * len(np.unique(codes)) > len(codes):
+                    scene.add(path)
+        return scene
 
     def _find_resampled(self) -> set[Path]:
         probe, changed = self._probe, set[Path]()
@@ -135,18 +155,20 @@ class Survey:
                 found = Experiment(
                     probe, lambda tape, seed: probe.reset(seed, tape=tape), Tape(number), unsettled
                 )
-                self.hidden_at_reset |= found.hidden - set(filter(self._is_order_idle, found.reordered))
+                self.hidden_at_reset |= found.hidden - {
+                    path for path in found.reordered if self._is_order_idle(path)
+                }
 
     def _is_order_idle(self, path: Path) -> bool:
         """Whether a field holds a few items of a shuffle, in an order that steps ignore."""
         (value,) = self._probe.values(self.starts[0].snapshot, [path])
         entries = self._probe.table(value).values
-        turned = {path: fields.rebuild(value, np.roll(entries, 1, axis=0))}
+        turned = {path: contents.rebuild(value, np.roll(entries, 1, axis=0))}
         is_few = 2 * len(entries) <= self.n_draws
         return is_few and not any(self._probe.is_affected([step], turned) for step in self._first_steps)
 
     def rehearse(self, with_draws: bool, budget: int = AMPLE_BUDGET) -> None:
-        """Find what steps display; and `with_draws`, what their own draws leave hidden. It keeps near `budget`."""
+        """Find what steps display; and `with_draws`, what their draws leave hidden, in about `budget`."""
         probe, stop_at = self._probe, self._probe.steps + budget
         lengths = [min(RUN_STEPS, budget // 8)] * N_RUNS + [1] * (budget // 8)
         pairs = enumerate(zip(self.starts, lengths, strict=False))
@@ -192,7 +214,7 @@ class Survey:
         self.determined -= self.hidden_by_steps
 
     def examine_copies(self, scenarios: list[Values]) -> None:
-        """Count as hidden what `reset` copies from the future of a recorded series, of which these are some."""
+        """Count as hidden what `reset` copies from a recorded series, whose futures are `scenarios`."""
         if not self.displayed:
             self.rehearse(with_draws=False)
         starts = [
@@ -204,7 +226,7 @@ class Survey:
             self.hidden_at_reset |= self.varying(starts) - self.displayed - scenarios[0].keys()
 
     def review_starts(self, moments: Sequence[Moment]) -> set[Path]:
-        """Add what many resets, to `moments`, prove hidden, though no single draw did. Returns all that is."""
+        """Add what many resets, to `moments`, prove hidden, though no one draw did. Returns all that is."""
         self.hidden_at_reset |= self._contradicted(moments, self.drawn - self.hidden_at_reset - self.exempt)
         return self.hidden_at_reset
 

@@ -39,7 +39,7 @@ class Change(NamedTuple):
     """
 
     site: Site
-    index: int | None
+    position: int | None
     salt: int
     share: float = 1.0
 
@@ -89,7 +89,7 @@ class Tape:
         self.families.add(family)
         self.kinds[site] = _kind(name, arguments, keywords)
         changes = [change for change in self.changes if change.site == site]
-        salt = next((change.salt for change in reversed(changes) if change.index is None), 0)
+        salt = next((change.salt for change in reversed(changes) if change.position is None), 0)
         if self.kinds[site] == SHUFFLE:
             items = arguments[0] if hasattr(arguments[0], "__len__") else np.arange(arguments[0])
             order = self._stream(site, NUMPY, salt).permutation(len(items))
@@ -132,7 +132,7 @@ class Tape:
 
 def _within(changes: list[Change], start: int, count: int) -> list[tuple[int, Change]]:
     """Those of `changes` that fall on the `count` draws from `start`, each with its place among them."""
-    places = ((change.index - start, change) for change in changes if change.index is not None)
+    places = ((change.position - start, change) for change in changes if change.position is not None)
     return [(place, change) for place, change in places if 0 <= place < count]
 
 

@@ -12,7 +12,7 @@ MOST_ACTIONS = 32  # That are tried, to tell which the user has played in place 
 
 
 class Move(NamedTuple):
-    """A real step from the state `before`, and what a replay of it has `shown`. With no `before`, a new start."""
+    """A real step from the state `before`, and what its replay has `shown`. With no `before`, a start."""
 
     before: Moment | None = None
     action: Any = None

@@ -133,5 +133,5 @@ def env_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return keywords | ({} if arguments.encoding == "utf-8" else {"encoding": arguments.encoding})
 
 
-def add_keywords(parser: Parser, flag: str, text: str) -> None:
+def add_keywords(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
     parser.add_argument(flag, type=keyword, action="append", default=[], metavar="NAME=VALUE", help=text)

@@ -21,7 +21,7 @@ AMPLE = 4096  # Steps to spare at a decision, for as many particles as there can
 
 
 def follow(env, actions, seed=0, advised=None):
-    """The last observation and reward, and the belief about the one hidden attribute: first, and after each action."""
+    """The observation, the reward and the one hidden attribute's marginal: first, and after each action."""
     observation, info = env.reset(seed=seed)
     simulator, reward = make_simulator(env, simulator="copy"), None
     for action in [*actions, None]:
@@ -156,6 +156,50 @@ def test_a_twin_filters_the_measurements_of_a_plant():
         )
         judge.push(action)
         observation = plant.step(action)[0]
+
+
+class Job:
+    def __init__(self, size, worth, shop=0):
+        self.size, self.worth, self.shop = size, worth, shop
+
+
+def test_many_records_keep_their_shown_numbers_and_hide_the_others():
+    env = toy(
+        lambda env: {"jobs": [Job(*env.np_random.random(2).tolist()) for _ in range(12)]},
+        lambda env, action: env.jobs[0].size if action else env.jobs[0].worth,
+        lambda env: env.jobs[0].size,
+    )()
+    simulator = make_simulator(env, simulator="copy")
+    root = simulator.capture(*env.reset(seed=0))
+    assert simulate(simulator, root.state, [1]).rewards.item() == env.jobs[0].size
+    assert simulate(simulator, root.state, [0]).rewards.item() != env.jobs[0].worth
+
+
+def test_an_attribute_that_is_one_of_a_hidden_lists_objects_still_is_in_a_world():
+    def start(env):
+        jobs = [Job(size, 0) for size in range(12)]
+        return {"wanted": jobs[0], "jobs": shuffled(env, jobs)}
+
+    env = toy(start, lambda env, action: sum(job is env.wanted for job in env.jobs))()
+    simulator = make_simulator(env, simulator="copy")
+    root = simulator.capture(*env.reset(seed=0))
+    assert list(simulator.hidden) == ["Toy.jobs"]
+    assert simulate(simulator, root.state, [0]).rewards.item() == 1
+
+
+def test_a_moving_scene_of_linked_objects_is_read_and_the_agent_says_so():
+    def start(env):
+        shop = Job(0, 0)
+        return {"jobs": [Job(*env.np_random.random(2).tolist(), shop) for _ in range(12)]}
+
+    def work(env, action):
+        env.jobs[0].size -= 0.01
+        return env.jobs[0].worth
+
+    env = toy(start, work)()
+    agent = StepSwarmAgent(env, seed=0, budget=64)
+    agent.act(*env.reset(seed=0))
+    assert agent.sees == "present state"
 
 
 class FromOptions(Toy):
