@@ -85,7 +85,7 @@ class PlanningAgent(Agent):
             options.resample is not None or options.known or options.tolerance or options.simulator != "auto"
         ):
             raise UserValueError(
-                "simulator, known, resample and tolerance are for a copy of the env, and a model has none"
+                "simulator, known, resample and tolerance need a copy of the env: with a model there is none"
             )
         if workers is not None:
             check_integer("workers", workers, minimum=1, maximum=MAX_WORKERS)

@@ -199,9 +199,8 @@ class Belief:
         }
 
     def _saved(self) -> bytes | None:
-        particles = self._filter.particles
         with suppress(Exception):  # The env's own objects may refuse in any way.
-            return pickle.dumps((particles.paths, particles.values, self._records.progress, self._time))
+            return pickle.dumps((self._filter.particles.saved(), self._records.progress, self._time))
         return None
 
     def restore(self, report: Report, saved: bytes) -> None:
@@ -210,6 +209,6 @@ class Belief:
         self.follow(report._replace(elapsed=report.elapsed and None), 0)
         self._tracker.move(report, needs_steps=False)
         with suppress(Exception):
-            paths, values, self._records.progress, self._time = pickle.loads(saved)
-            self._filter.particles = Particles(self._probe, paths, values)
+            particles, self._records.progress, self._time = pickle.loads(saved)
+            self._filter.particles = Particles.restored(self._probe, particles)
             self._filter.history = None

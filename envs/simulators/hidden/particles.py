@@ -110,6 +110,18 @@ class Particles:
         for path, column in zip(self.paths, self.columns, strict=True):
             column.describe(before.get(path))
 
+    def saved(self) -> Any:
+        """What `restored` takes. It does not refer to the probe."""
+        return self.paths, self.values, [(column.bounds, column.is_continuous) for column in self.columns]
+
+    @classmethod
+    def restored(cls, probe: Probe, saved: Any) -> "Particles":
+        paths, values, descriptions = saved
+        particles = cls(probe, paths, values)
+        for column, description in zip(particles.columns, descriptions, strict=True):
+            column.bounds, column.is_continuous = description
+        return particles
+
     def __len__(self) -> int:
         return len(self.values)
 

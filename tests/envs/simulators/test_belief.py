@@ -171,8 +171,8 @@ def test_many_records_keep_their_shown_numbers_and_hide_the_others():
     )()
     simulator = make_simulator(env, simulator="copy")
     root = simulator.capture(*env.reset(seed=0))
-    assert simulate(simulator, root.state, [1]).rewards.item() == env.jobs[0].size
-    assert simulate(simulator, root.state, [0]).rewards.item() != env.jobs[0].worth
+    assert simulate(simulator, root.state, [1]).rewards.item() == pytest.approx(env.jobs[0].size)
+    assert simulate(simulator, root.state, [0]).rewards.item() != pytest.approx(env.jobs[0].worth)
 
 
 def test_an_attribute_that_is_one_of_a_hidden_lists_objects_still_is_in_a_world():
