@@ -46,7 +46,10 @@ def is_written_out(entries: Any, files: Iterable[str]) -> bool:
         return any(letters in "".join(TEXT.findall(source)) for source in sources)
     numbers = entries.ravel() if entries.dtype.kind in "biuf" else contents.flatten(entries.tolist())
     numbers = _without_repeats(np.nan_to_num(numbers.astype(float)))
-    return len(numbers) >= FEWEST_MATCHED and any(_holds(_numbers_in(source), numbers) for source in sources)
+    # Only the middle half is looked for, since code often pads a table or cuts its ends.
+    margin = max(0, min(len(numbers) // 4, (len(numbers) - FEWEST_MATCHED) // 2))
+    middle = numbers[margin : len(numbers) - margin]
+    return len(middle) >= FEWEST_MATCHED and any(_holds(_numbers_in(source), middle) for source in sources)
 
 
 @functools.lru_cache(maxsize=64)
