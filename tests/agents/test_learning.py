@@ -12,6 +12,7 @@ import pytest
 from scipy.optimize import LinearConstraint
 
 from stepswarm.agents import PolicyAgent, StepSwarmAgent, compare, run_episode
+from stepswarm.scripts.benchmarks.partial_problems import Tiger
 from stepswarm.scripts.benchmarks.problems import PROBLEMS
 from stepswarm.scripts.benchmarks.rules import RULES
 from support import DATA
@@ -116,6 +117,11 @@ def test_knowledge_and_a_pickled_policy_of_version_2_act_as_they_did():
         )
         assert policy.predict(np.zeros(3))[1] is None
         assert not policy.has_memory
+
+
+def test_knowledge_of_version_3_keeps_its_memory():
+    policy = StepSwarmAgent(Tiger(), load=DATA / "knowledge_v3.npz").to_policy()
+    assert [policy(heard) for heard in (2, 1, 0, 1, 1, 1)] == [2, 2, 2, 2, 0, 2]
 
 
 def test_stale_knowledge_is_not_trusted_over_the_simulator():
