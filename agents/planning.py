@@ -259,8 +259,8 @@ class PlanningAgent(Agent):
         budget = decision_budget(self.settings, self._limited)
         spare = min(budget // 8, budget - self.settings.least_budget)
         predicted, spent = None, 0
-        if last is not None and last._outlook is not None and (count := min(PREDICTIONS, spare)):
-            plan = self._what_if(last._outlook, [action]).plan(count)
+        if last is not None and last.outlook is not None and (count := min(PREDICTIONS, spare)):
+            plan = self._what_if(last.outlook, [action]).plan(count)
             predicted, spent = (plan.observations or [None])[0], plan.simulated_steps
         error = None if predicted is None else _prediction_error(predicted, obs)
         filled = obs if predicted is None else fill_missing(obs, predicted)
@@ -284,7 +284,7 @@ class PlanningAgent(Agent):
         and no `obs`, they start where the last decision did.
         """
         check_integer("scenarios", scenarios, minimum=1, maximum=MAX_SCENARIOS)
-        outlook = None if self.last_decision is None else self.last_decision._outlook
+        outlook = None if self.last_decision is None else self.last_decision.outlook
         if self._twin is not None and (outlook is None or obs is not None):
             raise UserValueError(
                 "with sync, evaluate() starts where the last decision did: call act() first, and give no obs"

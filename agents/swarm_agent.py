@@ -23,7 +23,7 @@ from stepswarm.planner.support.arrays import part
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.progress import progress_bar
-from stepswarm.planner.toolkit import Controller, Filter, root_features
+from stepswarm.planner.toolkit import Controller, Filter
 
 
 class StepSwarmAgent(PlanningAgent):
@@ -87,7 +87,7 @@ class StepSwarmAgent(PlanningAgent):
         self._prepared = knowledge.Knowledge({}, {})
         self._last_seen: tuple[Root, Any] | None = None
         super().__init__(
-            env, Settings._from_keywords(settings), options, plant, seed, workers, model, value, policy
+            env, Settings.from_keywords(settings), options, plant, seed, workers, model, value, policy
         )
         if load is not None and plant.limits_costs:
             raise UserValueError(
@@ -96,7 +96,7 @@ class StepSwarmAgent(PlanningAgent):
         if load is not None:
             self._prepared = knowledge.load(load, env)
             try:
-                self._swarm._restore(self._prepared.arrays)
+                self._swarm.restore(self._prepared.arrays)
                 self._memory(self._prepared, self._controller(self._prepared))
             except (LookupError, TypeError, ValueError) as error:
                 raise UserValueError(f"cannot load {load}: it is damaged ({error})") from None
@@ -105,7 +105,7 @@ class StepSwarmAgent(PlanningAgent):
     def _make_planner(self, simulator: Simulator, seed: int | None) -> StepSwarm:
         self._swarm, self._last_seen = StepSwarm(simulator, self.settings, seed=seed), None
         if self._prepared.arrays and self._prepared.spaces == knowledge.describe_spaces(self.env):
-            self._swarm._restore(self._prepared.arrays)
+            self._swarm.restore(self._prepared.arrays)
         return self._swarm
 
     def prepare(
@@ -144,7 +144,7 @@ class StepSwarmAgent(PlanningAgent):
             while spent < most and (left := deadline - time.perf_counter()) > 0:
                 budget = int(min(chunk, most - spent))
                 try:
-                    self._swarm._train(self._limited.enter(root), budget, left)
+                    self._swarm.train(self._limited.enter(root), budget, left)
                 except StaleRoot as stale:
                     spent, root = spent + stale.steps, self._simulator.capture(obs, info)
                     self._swarm.reset()
@@ -200,15 +200,15 @@ class StepSwarmAgent(PlanningAgent):
         return learnt
 
     def _knowledge(self) -> knowledge.Knowledge:
-        outlook = self.last_decision and self.last_decision._outlook
+        outlook = self.last_decision and self.last_decision.outlook
         seen = (outlook.root, outlook.root.observation) if outlook else self._last_seen
         is_observed = self._prepared.is_observed and (seen is None or self._is_observed(*seen))
         spaces = knowledge.describe_spaces(self.env)
-        return knowledge.Knowledge(self._swarm._stored(), spaces, self.training_steps, is_observed)
+        return knowledge.Knowledge(self._swarm.stored(), spaces, self.training_steps, is_observed)
 
     def _is_observed(self, root: Root, obs: Any) -> bool:
         """Whether the simulator's features are the player's observations."""
-        features = root_features(self._swarm._context, root)
+        features = self._swarm.features(root)
         if obs is not None and features.size and np.isfinite(features).all():
             shown = stack_features([obs])
             return shown.shape == features.shape and bool(

@@ -103,7 +103,7 @@ class CostLimiter:
             root = simulator.priced_anew(root, key)
             stop_at = self._spent + each if each else self._spent + (budget - self._spent) // rounds_left
             decision = self._plan(root, budget, stop_at - self._spent - self._audit_steps)
-            outlook = decision._outlook
+            outlook = decision.outlook
             assert outlook is not None
             # Prices that were tuned on one sample of noise must be judged on another.
             self._seed += n_rounds > 1
@@ -116,7 +116,7 @@ class CostLimiter:
         self._close(outlook.intention, scenarios, needs, allowances)
         cost = None if self._given.cost is None else max(0.0, float(allowances[COST]))
         outlook = outlook._replace(limits=self._given._replace(cost=cost))
-        return self._report(dataclasses.replace(decision, _outlook=outlook), scenarios, needs, allowances)
+        return self._report(dataclasses.replace(decision, outlook=outlook), scenarios, needs, allowances)
 
     def _rounds(self, budget: int) -> tuple[int, int]:
         """How often to decide, so as to find the prices first; and the steps for each, or 0 for a share."""

@@ -12,6 +12,7 @@ from stepswarm.planner import tuning
 from stepswarm.planner.forecast.plan import Limits, Plan
 from stepswarm.planner.forecast.scenarios import Intention, roll_scenarios
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sources import CHECKS
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats
@@ -73,6 +74,8 @@ class Decision:
         prediction_error: With `sync` or `model`: how far this observation is from its prediction, as the root
             of the mean square over its numbers.
         parameters: With `adapt`: the fitted values.
+        source: What proposed the action: "plan", "table", "network", the user's "policy", or "random" play.
+        outlook: What `plan` is simulated from.
         belief: By name, each attribute of the env that is hidden, given all that has been shown.
     """
 
@@ -85,18 +88,28 @@ class Decision:
     expected_return: float | None = None
     tree: Tree | None = field(default=None, repr=False)
     _rank: Callable[[], dict[Hashable, Estimate]] = field(default=dict, repr=False)
-    _outlook: Outlook | None = field(default=None, repr=False)
+    outlook: Outlook | None = field(default=None, repr=False)
     expected_cost: float | None = None
     risk: float | None = None
     within_limits: bool | None = None
     prediction_error: float | None = None
     parameters: dict[str, float] | None = None
     belief: dict[str, Marginal] | None = None
+    source: str | None = None
+    _charges: dict[str, int] | None = field(default=None, repr=False)
+
+    @property
+    def steps_by_source(self) -> dict[str, int] | None:
+        """`simulated_steps`, by what took them: a source, the "race" between candidates, or "checks"."""
+        if self._charges is None:
+            return None
+        rest = self.simulated_steps - sum(self._charges.values())
+        return self._charges | ({CHECKS: rest} if rest else {})
 
     @cached_property
     def plan(self) -> Plan | None:
         """The actions that the planner means to take, with their results. It is simulated when first read."""
-        return None if self._outlook is None else self._outlook.plan()
+        return None if self.outlook is None else self.outlook.plan()
 
     @cached_property
     def candidates(self) -> dict[Hashable, Estimate]:
@@ -111,6 +124,7 @@ class Decision:
             ("Risk", self.risk, ".1%"),
             ("Within limits", self.within_limits, ""),
             ("Prediction error", self.prediction_error, ".3g"),
+            ("Source", self.source, "s"),
             ("Depth", self.depth, ","),
             ("Ended walkers", self.ended_share, ".0%"),
             ("Simulated steps", self.simulated_steps, ","),
@@ -151,7 +165,7 @@ def sole_decision(context: Context, root: Root, intention: Intention) -> Decisio
         {action_keys(rows, codec)[0]: 1},
         context.spent,
         simulator.name,
-        _outlook=outlook,
+        outlook=outlook,
     )
 
 

@@ -12,15 +12,18 @@ from stepswarm.planner import tuning
 from stepswarm.planner.decision import Decision, Outlook, any_decision, rank_candidates
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import GraphSearch, action_menu
-from stepswarm.planner.learning.search import FeedbackSearch, can_learn
+from stepswarm.planner.learning.rollouts import root_features
+from stepswarm.planner.learning.search import FeedbackSearch
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.pace import Pace
 from stepswarm.planner.plans.search import PlanSearch
 from stepswarm.planner.practice.search import PracticeSearch
 from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
+from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import decision_budget, plain_budget, usual_horizon
+from stepswarm.planner.settings.sources import choose_sources
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.support.checks import check_flag
@@ -45,24 +48,23 @@ class StepSwarm:
         self._context = Context(simulator, settings, seed)
         model = settings.root_model
         self._root_model = ROOT_MODELS[model] if isinstance(model, str) else model
-        pools = settings.uses("pooling") and settings.accumulate_rewards
-        self._menu = action_menu(self._context) if pools else None
+        self._menu = action_menu(self._context) if choose_sources(self._context).table else None
         self._pace = Pace(self._context)
-        self._restore({})
+        self.restore({})
 
-    def _restore(self, stored: Stored) -> None:
-        """Start from what `_stored` gave. Raises `ValueError` or `LookupError` if it does not fit."""
+    def restore(self, stored: Stored) -> None:
+        """Start from what `stored` gave. Raises `ValueError` or `LookupError` if it does not fit."""
         self._practice, self._kept = PracticeSearch(self._context, part("skill", stored)), stored
         self._feedback: FeedbackSearch | None = None
         self.reset()
 
-    def _stored(self) -> Stored:
+    def stored(self) -> Stored:
         """All that has been learnt, with the latest policy as the part "controller"."""
         skill = self._practice.skill
         practised = skill.stored() if skill is not None and skill.n_spans else {}
         return self._kept | practised | (self._feedback.stored() if self._feedback else {})
 
-    def _train(self, root: Root, budget: int, seconds: float) -> None:
+    def train(self, root: Root, budget: int, seconds: float) -> None:
         """Learn from `root`, with no decision."""
         context, root = self._context, root.within(self._context.settings.horizon)
         context.set_budget(budget)
@@ -90,6 +92,10 @@ class StepSwarm:
         self._path: Path | None = None
         self._until_search = 0
 
+    def features(self, root: Root) -> Floats:
+        """(1, features) what a network reads of `root`."""
+        return root_features(self._context, root)
+
     @property
     def spent(self) -> int:
         """Simulated steps of the last decision, even if an error cut it short."""
@@ -105,7 +111,10 @@ class StepSwarm:
             return any_decision(context, root)
         self._enter(root)
 
-        found = self._follow(root) if self._until_search > 0 else None
+        found = None
+        if self._until_search > 0:
+            with context.charged_to(sources.PLAN):
+                found = self._follow(root)
         self._until_search = settings.replan_every - 1 if found is None else self._until_search - 1
         if found is None:
             self._pace.start(root)
@@ -114,26 +123,45 @@ class StepSwarm:
         return self._vote(root, found)
 
     def _vote(self, root: Root, found: Finalists) -> Decision:
-        context, settings, ballot = self._context, self._context.settings, found.ballot
-        count, rows = len(ballot.values), context.simulator.allowed(root, ballot.first_actions)
-        ballot = ballot if rows is ballot.first_actions else Ballot(rows, ballot.values)
-        closes = settings.uses("closing")
-        sources, closed = close_on_value(ballot, context.rng) if closes else (np.arange(count), ballot)
+        context = self._context
+        ballot = self._allowed(root, found.ballot)
+        count = len(ballot.values)
+        parents = np.arange(count)
+        closed = ballot
+        if context.settings.uses("closing"):
+            parents, closed = close_on_value(ballot, context.rng)
         chosen: Any = self._root_model(closed, context.rng)
         if not isinstance(chosen, (int, Integral)) or not 0 <= int(chosen) < count:
             raise UserValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
-        self._adopt(root, found, winner := int(sources[int(chosen)]))
-
+        winner = int(parents[int(chosen)])
+        first = ballot.first_actions[winner]
+        self._adopt(root, found, winner)
         if self._feedback is not None:
-            self._feedback.note(rows[winner])
+            self._feedback.note(first)
 
-        expected, seen, codec = shown(found.expected(winner)), found.coverage, context.codec
+        expected = shown(found.expected(winner))
         errors = found.errors if context.simulator.random else functools.partial(np.zeros, count)
-        rank = functools.partial(rank_candidates, codec, ballot, settings.sign, winner, expected, errors)
-        action, votes = codec.decode(ballot.first_actions[winner]), tally(closed, codec, int(chosen))
-        search = seen.depth, seen.ended_share, expected, seen.tree
-        outlook = Outlook(context.simulator.frozen(), root, self._intention(found, rows[winner]))
-        return Decision(action, votes, context.spent, context.simulator.name, *search, rank, outlook)
+        ranking = context.codec, ballot, context.settings.sign, winner, expected, errors
+        return Decision(
+            action=context.codec.decode(first),
+            votes=tally(closed, context.codec, int(chosen)),
+            simulated_steps=context.spent,
+            simulator=context.simulator.name,
+            depth=found.coverage.depth,
+            ended_share=found.coverage.ended_share,
+            expected_return=expected,
+            tree=found.coverage.tree,
+            _rank=functools.partial(rank_candidates, *ranking),
+            outlook=Outlook(context.simulator.frozen(), root, self._intention(found, first)),
+            source=found.source,
+            _charges=context.charges,
+        )
+
+    def _allowed(self, root: Root, ballot: Ballot) -> Ballot:
+        """`ballot`, with each action as the simulator repairs it."""
+        parties, _, actions = ballot._census
+        rows = self._context.simulator.allowed(root, actions)
+        return ballot if rows is actions else Ballot(rows[parties], ballot.values)
 
     def _intention(self, found: Finalists, first: Floats) -> Intention:
         """To take `first`, and then what was found; under chance, with a policy in place of the rest."""
@@ -202,31 +230,40 @@ class StepSwarm:
     def _search(self, root: Root) -> Finalists:
         context = self._context
         if context.settings.algorithm == "fmc":
-            search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
-            search.finish()
+            with context.charged_to(sources.PLAN):
+                search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
+                search.finish()
             return search.finalists()
-        if self._practice.applies(root) and (found := self._practice.search(root)) is not None:
-            return found
+        if choose_sources(context).gait and self._practice.applies(root):
+            with context.charged_to(sources.NETWORK):
+                found = self._practice.search(root)
+            if found is not None:
+                return found
         self._scale.adapt(root)
-        if not ((self._learns() or context.simulator.suggests) and context.settings.accumulate_rewards):
-            self._feedback = None
-            return self._search_plainly(root)
-        self._feedback = self._feedback or FeedbackSearch(context, root, self._kept)
-        return self._feedback.search(root, self._search_plainly, self._learns)
+        if self._learns() or choose_sources(context).policy:
+            self._feedback = self._feedback or FeedbackSearch(context, root, self._kept)
+            return self._feedback.search(root, self._search_plainly, self._learns)
+        self._feedback = None
+        return self._search_plainly(root)
 
     def _learns(self) -> bool:
-        return can_learn(self._context) and not (self._graph is not None and self._graph.is_ample)
+        """Whether a network applies under chance, and could know more than the table does."""
+        is_tabulated = self._graph is not None and self._graph.is_ample
+        return not is_tabulated and choose_sources(self._context).feedback
 
     def _search_plainly(self, root: Root) -> Finalists:
         """Over the graph while states repeat, and otherwise over plans."""
+        context = self._context
         if self._graph is not None:
-            with self._context.limited(plain_budget(self._context)):
-                if (pooled := self._graph.search(root)) is not None:
-                    return pooled
+            with context.limited(plain_budget(context)), context.charged_to(sources.TABLE):
+                pooled = self._graph.search(root)
+            if pooled is not None:
+                return pooled
         self._graph = None
-        if (plan := self._practice.suggest(root, usual_horizon(self._context))) is not None:
-            self._plans.offer(root, plan)
-        return self._plans.search(root)
+        with context.charged_to(sources.PLAN):
+            if (plan := self._practice.suggest(root, usual_horizon(context))) is not None:
+                self._plans.offer(root, plan)
+            return self._plans.search(root)
 
     def _follow(self, root: Root) -> Finalists | None:
         """Reuse the last search, if `root` is a state that it foresaw."""

@@ -1,16 +1,16 @@
 """What other searches are built from. `envs` and `agents` reach `swarm` only through these names.
 
 To run a swarm of your own, make a `Context` and set its budget, subclass `Guide`, and call
-`Search(root, guide).step()`. To plan with no swarm, `replay` plans and `score` the result; or `race`
-first actions, with a `Policy` as their `Tail`.
+`Search(root, guide).step()`. To plan with no swarm, `replay` plans and `score` the result; or race
+`FirstActions`, with a `RolloutPolicy` to follow them.
 """
 
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.learning.controller import Controller
+from stepswarm.planner.learning.first_actions import FirstActions, RolloutPolicy
 from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.network import FARTHEST
-from stepswarm.planner.learning.race import Tail, race
-from stepswarm.planner.learning.rollouts import Course, Policy, root_features, user_value
+from stepswarm.planner.learning.rollouts import Course, Policy, user_value
 from stepswarm.planner.learning.trial import Feedback, Given, Uniform
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.swarm.cloning import Group
@@ -23,6 +23,6 @@ from stepswarm.planner.swarm.search import Search
 from stepswarm.planner.swarm.walkers import Walkers
 
 __all__ = ["NO_LIMIT", "NO_PARENT", "Adaptive", "Context", "Group", "Guide", "Search", "Walkers"]
-__all__ += ["ActionScale", "Course", "Feedback", "Given", "Intention", "Policy", "Tail", "Uniform"]
-__all__ += ["FARTHEST", "Controller", "Filter", "root_features"]
-__all__ += ["draw_plans", "race", "replay", "roll_out", "score", "user_value"]
+__all__ += ["ActionScale", "Course", "Feedback", "Given", "Intention", "Policy", "RolloutPolicy", "Uniform"]
+__all__ += ["FARTHEST", "Controller", "Filter"]
+__all__ += ["FirstActions", "draw_plans", "replay", "roll_out", "score", "user_value"]

@@ -67,7 +67,6 @@ LIGHT_SHARE, FEWEST_LIGHT_WALKERS = 1 / 16, 32  # Enough to notice a disturbance
 # Retrying
 SEARCH_SHARE, PLAN_RACE_SHARE = 0.4, 0.15  # The rest goes on first actions, as only one of those is played.
 RIVAL_PLANS, RIVAL_ACTIONS = 4, 8  # With more, each gets too few rollouts.
-MOST_TRIES = 1024  # For each plan in each round, so that a clear race ends soon.
 STEPS_AFTER_CHANCE, CLEAR_CUT = 16, 3  # Later differences are drift, unless this many deviations from 0.
 
 # Pooling
@@ -100,11 +99,7 @@ FOLLOWING_DIVISOR = 16  # Between two searches of `replan_every`.
 # Feedback: the race
 CAUTION, RACE_CAUTION = 2.0, 1.2  # Standard errors to displace a policy, and a learnt policy's action.
 YOUNG_CAUTION = 0.7  # For the rival, against a young learner.
-HOPE = 2.5  # An action that trails the incumbent by more standard errors drops out at once.
 RACE_DEPTH, UNVALUED_DEPTH = 16, 28  # Twice a branching's, to lean less on the critic; and with no critic.
-FEWEST_RIVALS, MOST_RIVALS, TRIES_A_RIVAL = 4, 24, 48  # With fewer tries, the noise decides.
-RACE_OFFSETS = (1 / 12, 1 / 4, 1 / 36, 0.75, 2)  # Of half the working range, the likeliest gain first.
-MOST_RACE_TRIES, RACE_WALKERS = 2048, 4096  # In a round, and in a batch that stays in the cache.
 
 # Feedback: branchings
 SIBLINGS, BRANCH_DEPTH = 4, 8  # Shallower ones lean on the critic too soon; deeper ones are too few.

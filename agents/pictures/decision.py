@@ -146,7 +146,7 @@ def _add_belief(figure: "Picture", belief: dict[str, Marginal]) -> None:
 
 
 def _shows_schedule(decision: Decision, coordinates: Coordinates) -> bool:
-    if (outlook := getattr(decision, "_outlook", None)) is None or decision.tree is not None:
+    if (outlook := getattr(decision, "outlook", None)) is None or decision.tree is not None:
         return False
     has_limits = outlook.limits or outlook.simulator.codec.constraints or outlook.root.is_cut
     return coordinates is None and bool(has_limits)

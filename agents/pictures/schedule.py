@@ -18,7 +18,7 @@ Panel = tuple[str, Callable[[Any], None]]
 
 def schedule_panels(plan: Plan) -> list[Panel]:
     """For each, its label and a function that draws it on some axes."""
-    columns = {name: np.array(values, np.float64) for name, values in plan._columns().items()}
+    columns = {name: np.array(values, np.float64) for name, values in plan.columns().items()}
     bands = [plan.quantiles(level) for level in BAND] if plan.n_scenarios > 1 else []
 
     def panel(part: str) -> Iterator[Panel]:
@@ -52,7 +52,7 @@ def _draw_map(lines: dict[str, Floats], axes: Any) -> None:
 
 
 def _constraint_panels(plan: Plan) -> list[Panel]:
-    values, lower, upper = plan._constrained()
+    values, lower, upper = plan.constrained()
     count = values.shape[1]
     spans = [slice(place, place + 1) for place in range(count)] if count <= MOST_LIMITS else [slice(None)]
     labels = (
@@ -74,5 +74,5 @@ def _draw_constraints(values: Floats, limits: Floats, axes: Any) -> None:
 def _draw_costs(plan: Plan, axes: Any) -> None:
     assert plan.costs is not None
     axes.stairs((plan.costs * plan.reached).cumsum(), baseline=None, color=style.PATH, linewidth=1.6)
-    if plan._limits.cost is not None:
-        axes.stairs(np.full(len(plan), plan._limits.cost), **LIMIT, gid="limit")
+    if plan.limits.cost is not None:
+        axes.stairs(np.full(len(plan), plan.limits.cost), **LIMIT, gid="limit")

@@ -48,7 +48,7 @@ class Plan:
     """
 
     def __init__(self, scenarios: Scenarios, limits: Limits | None = None) -> None:
-        self._scenarios, rollouts, self._limits = scenarios, scenarios.rollouts, limits or Limits()
+        self._scenarios, rollouts, self.limits = scenarios, scenarios.rollouts, limits or Limits()
         self._moved, self._rewards = rollouts.moved, np.vectorize(shown, otypes=[float])(rollouts.rewards)
         self._rows = np.array(
             [
@@ -98,7 +98,7 @@ class Plan:
 
     def to_pandas(self, quantiles: Iterable[float] = BAND) -> Any:
         """A DataFrame of steps, with a column for each number. Under chance, it has `quantiles`."""
-        pandas, columns = import_extra("pandas", "report"), self._columns()
+        pandas, columns = import_extra("pandas", "report"), self.columns()
         if self.n_scenarios > 1:
             bands = {level: self.quantiles(level) for level in quantiles}
             table = {}
@@ -108,7 +108,7 @@ class Plan:
             columns = table | {"reached": self.reached}
         return pandas.DataFrame(columns, index=pandas.RangeIndex(len(self), name="step"))
 
-    def _columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, Any]:
         """By name, (steps,) each number of the actions and observations, and the rewards and costs."""
         parts: dict[str, Any] = {"action": self.actions, "observation": self.observations or []}
         parts["reward"] = self.rewards
@@ -118,9 +118,9 @@ class Plan:
             name: [each.get(name, np.nan) for each in part] for part in steps for name in (part or [{}])[0]
         }
 
-    def _constrained(self) -> tuple[Floats, Floats, Floats]:
+    def constrained(self) -> tuple[Floats, Floats, Floats]:
         """(steps, constraints) what each constraint measures in the actions, and its two bounds."""
-        constraints, seen = self._limits.constraints, [self._scenarios.root.observation]
+        constraints, seen = self.limits.constraints, [self._scenarios.root.observation]
         seen += self.observations or seen * len(self)
         pairs = zip(seen, self._rows, strict=False) if constraints else ()
         steps = [constraints.at(observation).measure(row[None]) for observation, row in pairs]
@@ -133,7 +133,7 @@ class Plan:
     def _samples(self) -> dict[str, list[Floats]]:
         """By column, for each step, its values in the scenarios that reach it."""
         rollouts, codec = self._scenarios.rollouts, self._scenarios.simulator.codec
-        samples: dict[str, Any] = {name: [[] for _ in range(len(self))] for name in self._columns()}
+        samples: dict[str, Any] = {name: [[] for _ in range(len(self))] for name in self.columns()}
         for step, moved in enumerate(self._moved):
             parts = {
                 "action": codec.decode_all(rollouts.actions[step][moved]),

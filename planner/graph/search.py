@@ -10,6 +10,7 @@ from stepswarm.planner.graph.backups import back_up
 from stepswarm.planner.graph.guide import MAX_ACTIONS, GraphGuide
 from stepswarm.planner.graph.parts import can_share, merge_part, new_part
 from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import near_horizon
 from stepswarm.planner.simulation.simulator import Root
@@ -117,9 +118,8 @@ class GraphSearch:
         seats = ranking[np.arange(n_seats) % len(ranking)]
         ballot = Ballot(self._menu[actions[seats]], values[seats])
         expected = (self._context.settings.sign * ballot.values).item
-        return Finalists(
-            ballot, _no_path, expected, coverage, errors=functools.partial(errors, seats), advice=self._advise
-        )
+        found = Finalists(ballot, _no_path, expected, coverage, errors=functools.partial(errors, seats))
+        return found._replace(advice=self._advise, source=sources.TABLE)
 
     def _advise(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
         nodes = np.zeros(len(times), np.int64) if keys is None else graphs.locate_all(self._graph, keys)

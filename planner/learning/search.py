@@ -12,14 +12,15 @@ import numpy as np
 
 from stepswarm.planner import tuning
 from stepswarm.planner.learning.filtering import Recorder
+from stepswarm.planner.learning.first_actions import FirstActions, RolloutPolicy
 from stepswarm.planner.learning.league import League, Turns
 from stepswarm.planner.learning.learner import Learner
 from stepswarm.planner.learning.memory import Filter
-from stepswarm.planner.learning.race import Standings, Tail, race
 from stepswarm.planner.learning.rollouts import Course, Policy, user_value
 from stepswarm.planner.learning.trial import Advised, Feedback, Given, Trial, Uniform
-from stepswarm.planner.learning.verdict import finalists_of
-from stepswarm.planner.sampling.samplers import SpaceSampler
+from stepswarm.planner.learning.verdict import Batch, finalists_of
+from stepswarm.planner.race import INCUMBENT, Standings
+from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import loan, plain_budget
 from stepswarm.planner.simulation.simulator import Root
@@ -28,19 +29,6 @@ from stepswarm.planner.swarm.search import Advice, Finalists, Script
 
 # With the learners, the keys of a trial's policies.
 GIVEN, UNIFORM, ADVICE, START_OF_PLAN, LAST_PLAN = "given", "uniform", "advice", "start of plan", "last plan"
-
-
-def can_learn(context: Context) -> bool:
-    """Under chance, unless the user has shaped the swarm, or the budget is too small to learn from."""
-    settings = context.settings
-    is_wanted = context.luck_matters and (settings.uses("actor") or settings.uses("critic"))
-    is_wanted = is_wanted and context.simulator.learning_helps
-    is_free = not settings.is_shaped and isinstance(context.sampler, SpaceSampler)
-    return (
-        is_wanted
-        and is_free
-        and (settings.budget or context.simulator.default_budget) >= tuning.LEAST_LEARNING_BUDGET
-    )
 
 
 class FeedbackSearch:
@@ -155,7 +143,9 @@ class FeedbackSearch:
 
     def _current_league(self) -> League:
         """Networks start afresh once the memory, which is among their inputs, has other entries."""
-        if self._recorder.refresh():
+        with self._context.charged_to(sources.NETWORK):
+            has_changed = self._recorder.refresh()
+        if has_changed:
             self._stored = {}
             self._league = None
         return self._league or League(self._course, self._stored)
@@ -191,7 +181,8 @@ class FeedbackSearch:
         if leader and (advice or self._was_uniform or self.tail is UNIFORM):
             policies[UNIFORM] = Uniform(context)
         policies |= {key: Advised(each, next(iter(policies.values()))) for key, each in advice.items()}
-        return Trial(self._course, policies, min(budget, context.remaining))
+        with context.charged_to(sources.RACE):
+            return Trial(self._course, policies, min(budget, context.remaining))
 
     def _learn(self, due: list[Learner], advice: dict[str, Advice], budget: int) -> Trial:
         """Learning pays at every later step, so it gets most at the start, and less once much is known."""
@@ -214,7 +205,8 @@ class FeedbackSearch:
         def retry(steps: int) -> Trial:
             return self._try(due, advice, max(usual, steps)) if context.remaining >= usual else trial
 
-        return self._record(league.teach(due, trial, lesson, retry))
+        with context.charged_to(sources.NETWORK):
+            return self._record(league.teach(due, trial, lesson, retry))
 
     def _decide(
         self, trial: Trial, due: list[Learner], found: Finalists | None, advice: dict[str, Advice]
@@ -262,15 +254,17 @@ class FeedbackSearch:
         first, worst_gap = trial.rollouts.actions[0][trial.walkers(best)[0]], self._worst_gap
         if isinstance(best, Learner):
             depth, first = min(tuning.RACE_DEPTH, course.steps_left), best.actor.favourite(course.start)
-            tail = Tail(best.actor, depth, course.discount, best.value, tuning.RACE_CAUTION, worst_gap)
+            tail = RolloutPolicy(
+                best.actor, depth, course.discount, best.value, tuning.RACE_CAUTION, worst_gap
+            )
         elif best is UNIFORM:
             depth = min(tuning.UNVALUED_DEPTH, course.steps_left)
             gains = context.settings.sign * trial.expected(best)[0] > 0
-            tail = Tail(
-                Uniform(context), depth, course.discount, user_value(context), 0.0, shuns_stalls=gains
+            tail = RolloutPolicy(
+                Uniform(context), depth, course.discount, user_value(context), 0.0, skips_idle=gains
             )
         else:
-            tail = Tail(
+            tail = RolloutPolicy(
                 Given(context),
                 trial.depth,
                 context.settings.discount,
@@ -278,12 +272,25 @@ class FeedbackSearch:
                 tuning.CAUTION,
                 worst_gap,
             )
-        if (standings := race(course, tail, np.array([first, *others]), context.remaining)) is None:
+        candidates = FirstActions(course, tail, np.array([first, *others]))
+        if (standings := candidates.race()) is None:
             return self._report(trial, best)
-        return finalists_of(course, standings, trial.expected(best), len(trial.rollouts.actions))
+        batch = Batch(candidates.actions, candidates.members, candidates.rollouts)
+        found = finalists_of(course, standings, batch, trial.expected(best), len(trial.rollouts.actions))
+        return found._replace(source=_source_of(best))
 
     def _report(self, trial: Trial, key: Any) -> Finalists:
-        """The first action of one policy in `trial`, unopposed."""
-        rollouts, zero = trial.rollouts.of(trial.walkers(key)[:1]), np.zeros(1)
-        standings = Standings(rollouts.actions[0], zero, zero, 0, rollouts, np.zeros(1, np.int64))
-        return finalists_of(self._course, standings, trial.expected(key), len(rollouts.actions))
+        """The first action of one walker in `trial`, unopposed."""
+        rollouts = trial.rollouts.of(trial.walkers(key)[:1])
+        alone = np.array([INCUMBENT])
+        standings = Standings(np.zeros(1), np.zeros(1), INCUMBENT, alone)
+        batch = Batch(rollouts.actions[0], alone, rollouts)
+        found = finalists_of(self._course, standings, batch, trial.expected(key), len(rollouts.actions))
+        return found._replace(source=_source_of(key))
+
+
+def _source_of(key: Any) -> str:
+    """The source of one of a trial's policies."""
+    if isinstance(key, Learner):
+        return sources.NETWORK
+    return {GIVEN: sources.POLICY, UNIFORM: sources.RANDOM}.get(key, sources.PLAN)

@@ -92,7 +92,7 @@ class Trial:
     def margin(
         self, key: Hashable, incumbent: Hashable, caution: float = 0.0, worst_gap: float = 0.0
     ) -> float:
-        """How much higher one policy scored than another, less `caution` standard errors. See `Tail`."""
+        """How much higher one policy scored than another, less `caution` standard errors. See `race`."""
         gaps = self._scores[self.walkers(key)] - self._scores[self.walkers(incumbent)]
         if not self._course.context.simulator.random:
             return float(gaps.mean())

@@ -7,7 +7,7 @@ one, so a disturbance gets nearly the whole budget.
 
 from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.settings.sizing import swarm_steps, timescale
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.search import Finalists
 
@@ -18,14 +18,15 @@ class Rest:
     def __init__(self, context: Context) -> None:
         self._context, self._n_calm = context, 0
         settings = context.settings
-        self._applies = settings.uses("resting") and not settings.is_shaped
+        self._applies = settings.uses("resting")
 
     def light_budget(self, horizon: int) -> int:
         """The budget of a light search, or 0 if a full one is due."""
         budget = int(tuning.LIGHT_SHARE * self._context.remaining)
         n_rested = self._n_calm - timescale(self._context).calm_before_rest + 1
         is_light = n_rested > 0 and n_rested % tuning.FULL_EVERY
-        return budget if is_light and budget >= tuning.FEWEST_LIGHT_WALKERS * horizon else 0
+        least = max(tuning.FEWEST_LIGHT_WALKERS * horizon, swarm_steps(self._context.settings, horizon))
+        return budget if is_light and budget >= least else 0
 
     def note(self, found: Finalists, predicted: Floats) -> bool:
         """Count a search, and return whether it was calm. `predicted` (steps,) is the kept plan's rewards."""

@@ -1,17 +1,15 @@
 """Under chance, what a search found must win again, in rollouts on fresh common random numbers."""
 
 import functools
-import math
-from typing import Any
 
 import numpy as np
 
 from stepswarm.planner import tuning
+from stepswarm.planner.race import INCUMBENT, race
 from stepswarm.planner.settings.context import NO_LIMIT, Context
-from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import shape_search, usual_horizon
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.compiler import kernel
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.rollouts import replay, score, stack_plans
@@ -20,12 +18,41 @@ from stepswarm.planner.vote.census import take_census
 from stepswarm.planner.vote.voting import Ballot
 
 
+class Plans:
+    """The `Candidates` of a race: `plans` (steps, plans, width), as many as `budget` can try twice.
+
+    Attributes:
+        returns: Those of the incumbent's first tries, which run to the end of its plan.
+    """
+
+    def __init__(self, context: Context, root: Root, plans: Floats, budget: int) -> None:
+        self._context = context
+        self._root = root
+        self.depth = len(plans)
+        self._plans = plans[:, : budget // (2 * self.depth)]
+        self.returns = np.zeros(0)
+
+    def __len__(self) -> int:
+        return int(self._plans.shape[1])
+
+    def sample(self, numbers: Integers, n_tries: int) -> Floats:
+        context = self._context
+        rewards, steps = replay(context, self._root, self._plans[: self.depth, numbers], n_tries)
+        if len(self.returns) == 0 or self.depth == len(self._plans):
+            self.returns = np.append(self.returns, context.settings.worth(rewards[:, :, INCUMBENT]))
+        if n_tries > 2 and context.settings.accumulate_rewards:
+            self.depth = _steps_that_count(rewards)
+        return score(context, rewards, np.minimum(steps, self.depth)).T
+
+    def refine(self, gains: Floats) -> None:
+        """The search has varied these already."""
+
+
 def race_finalists(
     context: Context, root: Root, found: Finalists, incumbent: Path | None, plan_budget: int
 ) -> Finalists:
     """Race the best plans, then race first actions that share the winner's continuation."""
-    values = found.ballot.values
-    distinct = np.unique(-values, return_index=True)[1][: tuning.RIVAL_PLANS - 1]
+    distinct = np.unique(-found.ballot.values, return_index=True)[1][: tuning.RIVAL_PLANS - 1]
     paths = [found.path(int(finalist)) for finalist in distinct]
     if incumbent is not None:
         paths.insert(1, incumbent)
@@ -34,21 +61,28 @@ def race_finalists(
     if context.settings.step_epochs is not None:
         length = shape_search(context, root, context.budget, length)[1]
     plans = stack_plans(context, [path.actions for path in paths], min(length, root.steps_left or NO_LIMIT))
-    winner = int(race(context, root, plans, plan_budget)[0].argmin())
+    budget = min(plan_budget, context.remaining)
+    standings = race(context, Plans(context, root, plans, budget), budget) if len(paths) > 1 else None
+    winner = INCUMBENT if standings is None else standings.winner
+    kept = paths[winner]
 
     first_actions = _rival_actions(context, root, plans[0, winner], found.ballot)
     variants = plans[:, [winner]].repeat(len(first_actions), axis=1)
     variants[0] = first_actions
-    gaps, returns, errors = race(context, root, variants, context.remaining)
-    seats, kept = np.resize(np.argsort(gaps), len(values)), paths[winner]
-    # The search's own figure is that of its luckiest path, so it serves only where there is no other.
-    expected = np.where(np.isnan(returns), context.settings.worth(kept.rewards), returns)[seats].item
+    candidates = Plans(context, root, variants, context.remaining)
+    if (standings := race(context, candidates, context.remaining)) is None:
+        return found
+    carried = standings.walkers
 
     def path(walker: int) -> Path:
-        return kept._replace(actions=variants[: len(kept.actions), seats[walker]])
+        return kept._replace(actions=variants[: len(kept.actions), carried[walker]])
 
-    ballot, measure = Ballot(first_actions[seats], -gaps[seats]), functools.partial(errors, seats)
-    return Finalists(ballot, path, expected, found.coverage, errors=measure)
+    returns = candidates.returns
+    expected = returns.mean() + context.settings.sign * standings.gains[carried]
+    error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else np.nan
+    errors = functools.partial(np.hypot, standings.errors[carried], error)
+    ballot = Ballot(first_actions[carried], standings.values[carried])
+    return Finalists(ballot, path, expected.item, found.coverage, errors=errors)
 
 
 def _rival_actions(context: Context, root: Root, favourite: Floats, ballot: Ballot) -> Floats:
@@ -73,56 +107,6 @@ def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
         taken.append(turn if turn < len(rivals) else int(nearest.argmax()))
         nearest = np.minimum(nearest, ((scaled - scaled[taken[-1]]) ** 2).sum(axis=1))
     return rows[taken]
-
-
-def race(context: Context, root: Root, plans: Floats, budget: int) -> tuple[Floats, Floats, Any]:
-    """(plans,) how far each of `plans` (steps, plans, width) trails the best, by successive halving.
-
-    Exactly one gets 0. Of equals, and of those that `budget` is too small to try, the earlier one wins.
-    Also returns their mean returns, NaN for one never tried, and a function for their standard errors.
-    """
-    length, n_plans, _ = plans.shape
-    stop_at = context.spent + min(budget, context.remaining)
-    running = np.arange(min(n_plans, (stop_at - context.spent) // (2 * length)))
-    gaps, totals, n_tried = np.full(n_plans, np.inf), np.zeros(n_plans), 0
-    gaps[0] = 0
-    (sums, counts), batches = np.zeros((2, length, n_plans)), []
-
-    # One round more than halving needs, so that the last two plans get the most tries.
-    for rounds_left in range(math.ceil(math.log2(len(running))) + 1 if len(running) > 1 else 0, 0, -1):
-        round_stop = context.spent + (stop_at - context.spent) // rounds_left
-        most_tried = n_tried + tuning.MOST_TRIES
-        # A batch is sized for the worst case. Plans that end early leave room for another.
-        while n_tries := max((round_stop - context.spent) // (len(running) * length), int(n_tried == 0)):
-            if not (n_tries := min(n_tries, most_tried - n_tried)):
-                break
-            rewards, steps = replay(context, root, plans[:length, running], n_tries)
-            batches.append((running, rewards))
-            sums[:length, running] += np.einsum("stp->sp", rewards)
-            counts[:length, running] += n_tries
-            if n_tries >= 3 and context.settings.accumulate_rewards:
-                length = _steps_that_count(rewards)
-            totals[running] += score(context, rewards, np.minimum(steps, length)).sum(axis=0)
-            n_tried += n_tries
-            stop_at, round_stop = (0, 0) if context.overdue else (stop_at, round_stop)
-        gaps[running] = (totals[running].max() - totals[running]) / n_tried
-        running = running[np.lexsort((running, gaps[running]))[: max(2, math.ceil(len(running) / 2))]]
-
-    np.maximum(gaps, np.finfo(np.float64).tiny, out=gaps)
-    gaps[running[0] if n_tried else 0] = 0
-    counts[counts == 0] = np.nan
-    means = sums / counts
-    errors = functools.partial(_standard_errors, context.settings, batches, means, counts)
-    return np.asarray(gaps), context.settings.worth(means), errors
-
-
-def _standard_errors(settings: Settings, batches: Any, means: Floats, counts: Floats, picks: Any) -> Floats:
-    """Of the returns of those plans. Later steps have fewer rollouts, so each of them moves a mean more."""
-    variances = np.zeros(means.shape[1])
-    for tried, rewards in batches:
-        rows = np.s_[: len(rewards), None, tried]
-        variances[tried] += (settings.worth((rewards - means[rows]) / counts[rows]) ** 2).sum(axis=0)
-    return np.asarray(np.sqrt(variances * counts[0] / np.where(counts[0] > 1, counts[0] - 1, np.nan))[picks])
 
 
 @kernel

@@ -199,8 +199,10 @@ class PlanSearch:
         Whole episodes leave nothing to find further on, and rounds of variations refine them fastest.
         """
         context, plan = self._context, self._plan
-        settings, least = context.settings, tuning.FEWEST_ROUND_WALKERS * horizon
-        is_free = not settings.is_shaped and settings.uses("keeping")
+        settings = context.settings
+        given = sizing.swarm_steps(settings, horizon) * settings.is_shaped
+        least = max(tuning.FEWEST_ROUND_WALKERS * horizon, given)
+        is_free = settings.uses("keeping")
         is_whole = is_free and not context.retrying and (self._plan_ends or horizon == root.steps_left)
         # A mask turns each edit into a repair, so that progress comes in small steps.
         n_rounds = tuning.MASKED_ROUNDS if is_whole and root.mask is not None else 1
@@ -212,9 +214,9 @@ class PlanSearch:
                 break
             n_paths_covered = (1 + n_endings) / tuning.EXHAUSTING_DRAWS
             is_exhausted = depth * math.log(context.codec.n_actions) < math.log(n_paths_covered)
-            if is_exhausted or left < max(context.budget // 16, depth):
+            if is_exhausted or left < max(context.budget // 16, depth, given):
                 break
-            size = min(left, max(size * (n_rounds > 1), context.budget // tuning.MASKED_ROUNDS))
+            size = min(left, max(size * (n_rounds > 1), context.budget // tuning.MASKED_ROUNDS, given))
             # Of equals, a variation takes over, so that the rounds can cross a plateau.
             values = found.ballot.values
             best = context.rng.choice(np.flatnonzero(values == values.max()))

@@ -6,6 +6,7 @@ import numpy as np
 
 from stepswarm.planner import tuning
 from stepswarm.planner.practice.skill import Children, Places, Skill
+from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
@@ -36,8 +37,10 @@ def beam_search(
     aspect, spread = skill.aged(*tuning.BEAM_ASPECT), tuning.BEAM_SPREAD
     if skill.hazard > 0:
         aspect, spread = tuning.WARY_ASPECT, skill.aged(*tuning.WARY_SPREAD)
-    depth = max(1, int(min(deepest, np.sqrt(n_moves / aspect), n_left)))
-    size = max(1, min(n_moves // depth, context.simulator.most_states // (depth * skill.hold)))
+    n_walkers = context.settings.n_walkers
+    depth = context.settings.step_epochs or int(min(deepest, np.sqrt(n_moves / aspect)))
+    depth = max(1, min(depth, n_left, n_moves // (n_walkers or 1)))
+    size = max(1, min(n_moves // depth, n_walkers or context.simulator.most_states // (depth * skill.hold)))
     # A young skill is impatient so that it learns. The real body must not pay for a dive.
     fade = skill.discount if skill.is_ready else context.settings.discount**skill.hold
     walkers, totals, parents, epochs = place, np.zeros(1), np.zeros(1, np.int64), list[Epoch]()
@@ -93,7 +96,8 @@ def _finalists(
     depth = (len(epochs) - 1) * skill.hold + int(last.steps.max())
     tree = _record(context, root, epochs) if context.settings.history else None
     coverage = Coverage(depth, n_endings, int((~last.ended).sum()), tree)
-    return Finalists(Ballot(epochs[0].children.rows[lineages[0]], values), path, expected, coverage)
+    ballot = Ballot(epochs[0].children.rows[lineages[0]], values)
+    return Finalists(ballot, path, expected, coverage, source=sources.NETWORK)
 
 
 def _record(context: Context, root: Root, epochs: list[Epoch]) -> Tree:

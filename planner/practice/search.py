@@ -4,11 +4,9 @@ import numpy as np
 
 from stepswarm.planner import tuning
 from stepswarm.planner.learning.rollouts import root_features
-from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.practice.beam import beam_search
 from stepswarm.planner.practice.skill import Places, Skill
 from stepswarm.planner.practice.walkers import Practice
-from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
@@ -36,18 +34,12 @@ class PracticeSearch:
             self._practice.forget_roots()
 
     def applies(self, root: Root) -> bool:
-        """For a long, sustained motion with no chance, unless the user has asked for another search."""
-        context, simulator, settings = self._context, self._context.simulator, self._context.settings
-        if not timescale(context).is_sustained or self._has_stalled:
-            return False
+        """Whether there is a skill that has not stalled, or time and budget to learn one."""
+        context = self._context
         if self._is_long is None:
             self._is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= tuning.LONG_EPISODE
-        is_led = settings.is_shaped or settings.horizon or simulator.suggests or simulator.estimates
-        is_plain = isinstance(context.sampler, SpaceSampler) and not (context.luck_matters or is_led)
         is_due = self.skill is not None or (self._is_long and context.budget >= tuning.LEAST_PRACTICE_BUDGET)
-        is_wanted = settings.uses("actor") and settings.uses("critic") and settings.accumulate_rewards
-        has_room = context.remaining >= tuning.LEAST_BEAM_BUDGET and not isinstance(simulator, Priced)
-        return is_plain and is_due and is_wanted and has_room
+        return is_due and not self._has_stalled and context.remaining >= tuning.LEAST_BEAM_BUDGET
 
     def train(self, root: Root) -> None:
         """Spend what is left of the budget on practice."""
@@ -81,18 +73,21 @@ class PracticeSearch:
         rests = not skill.is_ready and self._waited < (skill.poise if skill.topples else tuning.PATIENCE)
         if found is None and (rests or (self._leads and self._wariness < 0)):
             self._waited = self._waited + skill.hold if rests else NO_LIMIT
-            size = skill.hold if rests else min(n_segments * skill.hold, spare)
+            size = skill.hold if rests else min(max(n_segments, settings.least_budget) * skill.hold, spare)
             found = beam_search(context, skill, root, place, size, skill.rest if rests else self._plan(skill))
             path = found.best_path()
             self._held, self._elapsed = (found, path, 0), root.elapsed
             self._note_progress(skill, path)
             if path.ended and skill.rate > 0 and not skill.is_ready:
                 self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
-                found = found if 4 * context.remaining < usual else None
+                found = found if context.remaining < max(usual / 4, settings.least_budget) else None
         if found is None:
-            practice.train(
-                max(context.remaining - usual, int(tuning.YOUNG_PRACTICE_SHARE * context.remaining))
+            kept = max(usual, settings.least_budget)
+            spare = min(
+                context.remaining - settings.least_budget,
+                int(tuning.YOUNG_PRACTICE_SHARE * context.remaining),
             )
+            practice.train(max(context.remaining - kept, spare))
         else:
             practice.train(int(context.remaining / max(1, skill.experience / tuning.AMPLE_PRACTICE) ** 2))
         return found
@@ -139,9 +134,8 @@ class PracticeSearch:
             return None
         self._held, rest = (found, path, age), Path(path.actions[age:], path.rewards[age:], path.ended)
         expected = found.expected(int(found.ballot.values.argmax())) - path.rewards[:age].sum()
-        return Finalists(
-            Ballot(rest.actions[:1], np.zeros(1)), lambda _: rest, lambda _: expected, found.coverage
-        )
+        ballot = Ballot(rest.actions[:1], np.zeros(1))
+        return Finalists(ballot, lambda _: rest, lambda _: expected, found.coverage, source=found.source)
 
     def _place(self, skill: Skill, root: Root) -> Places:
         left, masks = np.full(1, root.steps_left or NO_LIMIT), None if root.mask is None else root.mask[None]

@@ -30,6 +30,7 @@ class Context:
         redraws: The planner's stream for replacing forbidden actions, which a compiled search never needs.
         span, centre: (2, width) the working range of actions, which the sampler draws from, and its middle.
         spent: Steps simulated since the budget was last set.
+        charges: Some of those, by the source that took them.
         deadline: When searches must stop, on `time.perf_counter`.
     """
 
@@ -44,11 +45,21 @@ class Context:
         self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
         self._branch_streams: list[list[np.random.Generator]] = []
         self.spent = self.budget = 0
+        self.charges: dict[str, int] = {}
         self.deadline = math.inf
 
     def set_budget(self, budget: int, spent: int = 0) -> None:
         self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
+        self.charges = {}
         self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
+
+    @contextmanager
+    def charged_to(self, source: str) -> Iterator[None]:
+        """Count the block's steps for `source`, except those that an inner block has counted."""
+        before = self.spent - sum(self.charges.values())
+        yield
+        if steps := self.spent - sum(self.charges.values()) - before:
+            self.charges[source] = self.charges.get(source, 0) + steps
 
     @contextmanager
     def limited(self, steps: int) -> Iterator[None]:

@@ -110,7 +110,7 @@ class Settings:
         object.__setattr__(self, name, value)
 
     @classmethod
-    def _from_keywords(cls, keywords: dict[str, Any]) -> Self:
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:
         """As `Settings(**keywords)`, with a suggestion for a misspelt name."""
         names = [field.name for field in dataclasses.fields(cls)]
         for name in keywords.keys() - names:

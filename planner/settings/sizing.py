@@ -60,6 +60,12 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * tuning.STRIDE + polishing))
 
 
+def swarm_steps(settings: Settings, horizon: int) -> int:
+    """The steps that a search of about `horizon` needs, to have the width and depth that the user gave."""
+    depth = horizon if settings.step_epochs is None else tuning.STRIDE * settings.step_epochs
+    return (settings.n_walkers or 1) * depth
+
+
 def plain_budget(context: Context) -> int:
     """The most for a search that learns no policy. A default above the usual one is meant for learning."""
     return (

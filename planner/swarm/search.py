@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.sizing import check_memory
 from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import Root
@@ -59,6 +60,7 @@ class Finalists(NamedTuple):
         ends: (features, finalists) where each path stands, unless it has ended.
         errors: Computes (finalists,) the standard errors of the ballot's values, if they were measured.
         advice: From a search that has no paths.
+        source: What proposed the paths.
     """
 
     ballot: Ballot
@@ -69,6 +71,7 @@ class Finalists(NamedTuple):
     ends: Floats | None = None
     errors: Callable[[], Floats] | None = None
     advice: Advice | None = None
+    source: str = sources.PLAN
 
     @property
     def is_flat(self) -> bool:

@@ -116,9 +116,12 @@ def test_a_settled_pendulum_rests_and_a_push_gets_a_full_search():
     assert agent.last_decision.simulated_steps > 30_000
 
 
-@pytest.mark.parametrize("settings", [{"without": "resting"}, {"step_epochs": 14}], ids=str)
-def test_a_swarm_does_not_rest_when_told_not_to_or_given_a_size(settings):
-    assert min(steps for _, steps, *_ in decisions("Pendulum-v1", 150, **settings)) > 30_000
+@pytest.mark.parametrize(
+    ("settings", "rests"), [({"without": "resting"}, False), ({"step_epochs": 14}, True)], ids=str
+)
+def test_a_swarm_rests_unless_told_not_to(settings, rests):
+    spent = [steps for _, steps, *_ in decisions("Pendulum-v1", 150, **settings)]
+    assert (min(spent) < max(spent) / 2) == rests
 
 
 def test_many_walkers_do_not_shorten_the_horizon_of_continuous_actions():

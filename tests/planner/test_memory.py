@@ -27,7 +27,7 @@ def fitted(simulator):
 
 def trained(kind, steps=600_000):
     swarm = StepSwarm(simulator := kind(), seed=0)
-    swarm._train(simulator.root(), steps, np.inf)
+    swarm.train(simulator.root(), steps, np.inf)
     return swarm
 
 
@@ -105,12 +105,12 @@ def test_latents_may_come_and_go_within_a_small_budget(hides):
 
 def test_a_filter_is_kept_for_the_next_episode():
     swarm = trained(Tiger, 100_000)
-    before = swarm._stored()
+    before = swarm.stored()
     swarm.reset()
     swarm._context.simulator.hides = False
     swarm.decide(swarm._context.simulator.root())
     assert swarm._feedback._course.start.inputs[0, 1] == pytest.approx(0.5)
-    assert np.array_equal(swarm._stored()["memory.change.weights"], before["memory.change.weights"])
+    assert np.array_equal(swarm.stored()["memory.change.weights"], before["memory.change.weights"])
 
 
 def test_a_wrapper_passes_latents_on_and_bad_ones_are_refused():

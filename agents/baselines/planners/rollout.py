@@ -9,12 +9,12 @@ from stepswarm.planner.decision import sole_decision
 from stepswarm.planner.toolkit import (
     Course,
     Feedback,
+    FirstActions,
     Given,
     Intention,
     Policy,
-    Tail,
+    RolloutPolicy,
     Uniform,
-    race,
     user_value,
 )
 
@@ -32,11 +32,11 @@ class RolloutPlanner(BaselinePlanner):
         first = policy(course.start, context.rng.random(1))
         first = first if root.mask is None else context.codec.obey(root.mask[None], first, context.rng)
         depth = max(1, min(horizon, context.remaining // FEWEST_ROLLOUTS))
-        tail = Tail(
-            policy, depth, context.settings.discount, user_value(context), caution=context.simulator.suggests
-        )
-        standings = race(course, tail, first, context.remaining)
-        row = first[0] if standings is None else standings.actions[standings.winner]
+        switch_z = float(context.simulator.suggests)
+        tail = RolloutPolicy(policy, depth, context.settings.discount, user_value(context), switch_z)
+        candidates = FirstActions(course, tail, first)
+        standings = candidates.race()
+        row = first[0] if standings is None else candidates.actions[standings.winner]
         feedback = Feedback(course, None) if context.simulator.suggests else None
         return sole_decision(context, root, Intention(row, depth, feedback=feedback))
 

@@ -35,7 +35,8 @@ def play(settings: dict[str, Any], episode: tuple[str, int]) -> tuple[float, flo
     task = TASKS[name]
     started = time.perf_counter()
     env = task.make()
-    agent = StepSwarmAgent(env, seed=seed + AGENT_SEEDS, **({"workers": 1} | task.settings | settings))
+    settings = {"workers": 1, **task.settings, **settings}
+    agent = StepSwarmAgent(env, seed=seed + AGENT_SEEDS, **settings)
     observation, info = env.reset(seed=seed)
     total = 0.0
     # Each agent would say again what is hidden.

@@ -38,7 +38,7 @@ def find_episode(env: Env, method: str, seed: int, arguments: argparse.Namespace
     )
     options = {name: keywords.pop(name) for name in SIMULATOR_OPTIONS if name in keywords}
     workers = keywords.pop("workers", None)
-    settings = Settings._from_keywords(keywords)
+    settings = Settings.from_keywords(keywords)
     observation, info = reset_env(env, seed)
     with closing(make_simulator(env, **options)) as simulator, catching_interrupt() as interrupt:
         if workers is not None:

@@ -141,7 +141,7 @@ def test_a_depot_never_trips_and_nears_its_linear_programme(is_declared):
     best, supply = env.optimum(), env.supply if is_declared else None
     episode = run_episode(env, StepSwarmAgent(env, constraints=supply, budget=65536), seed=5)
     assert episode.metrics == {"cost": 0}
-    assert episode.total_reward > (1.1 if is_declared else 1.3) * best
+    assert episode.total_reward > (1.01 if is_declared else 1.06) * best
 
 
 def test_a_canal_gets_nearly_its_optimum():
