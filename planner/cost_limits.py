@@ -53,11 +53,16 @@ class CostLimiter:
     def __init__(
         self, planner: Planner, simulator: Priced, settings: Settings, limits: Limits, seed: int | None
     ) -> None:
-        self._planner, self._simulator, self._settings = planner, simulator, settings
+        self._planner = planner
+        self._simulator = simulator
+        self._settings = settings
         self._limits = np.array([np.inf if each is None else each for each in (limits.cost, limits.risk)])
         self._limits[VIOLATIONS] = np.inf if limits.risk == 1 else self._limits[VIOLATIONS]
-        self._given, self._rng = limits, np.random.default_rng(seed).spawn(4)[3]
-        self.has_seen_costs, self._spent, self._is_planning = False, 0, False
+        self._given = limits
+        self._rng = np.random.default_rng(seed).spawn(4)[3]
+        self.has_seen_costs = False
+        self._spent = 0
+        self._is_planning = False
         self.reset()
 
     @property
@@ -66,9 +71,14 @@ class CostLimiter:
 
     def reset(self) -> None:
         self._planner.reset()
-        self._allowances, self._charge, self._levels = self._limits.copy(), np.zeros(2), np.zeros(2)
+        self._allowances = self._limits.copy()
+        self._charge = np.zeros(2)
+        self._levels = np.zeros(2)
         self._last: Intention | None = None
-        self._elapsed, self._simulator.now, self._simulator.latest, self._reach = 0, 0, 0, NO_LIMIT
+        self._elapsed = 0
+        self._simulator.now = 0
+        self._simulator.latest = 0
+        self._reach = NO_LIMIT
 
     def note_cost(self, cost: float) -> None:
         """Told what the last real step cost, where the env says so."""
@@ -84,10 +94,16 @@ class CostLimiter:
             self.reset()
         if root.steps_left == 0:
             return self._planner.decide(self._simulator.enter(root), spent=spent)
-        self._spent, self._is_planning, self._seed = spent, False, int(self._rng.integers(2**62))
-        simulator, settings, self._left, key = self._simulator, self._settings, root.steps_left, root.key
+        self._spent = spent
+        self._is_planning = False
+        self._seed = int(self._rng.integers(2**62))
+        simulator = self._simulator
+        settings = self._settings
+        self._left = root.steps_left
+        key = root.key
         root = simulator.enter(root).within(settings.horizon)
-        budget, allowances = decision_budget(settings, simulator), self._allowances - self._charge
+        budget = decision_budget(settings, simulator)
+        allowances = self._allowances - self._charge
         self._audit_steps = max(0, int(tuning.AUDIT_SHARE * (budget - spent - settings.least_budget)))
         if self._last is None:
             self._calibrate(root)
@@ -97,7 +113,8 @@ class CostLimiter:
         n_rounds, each = self._rounds(budget)
         if self._last is None:
             # With few rounds, the prices must get there in longer steps.
-            self._haste, self._n_turns = np.sqrt(tuning.PRICING_ROUNDS / max(2, n_rounds)), 0
+            self._haste = np.sqrt(tuning.PRICING_ROUNDS / max(2, n_rounds))
+            self._n_turns = 0
         for rounds_left in range(n_rounds, 0, -1):
             self._set_terms(allowances)
             root = simulator.priced_anew(root, key)
@@ -134,18 +151,21 @@ class CostLimiter:
         self._withheld = budget - min(budget, max(steps, self._settings.least_budget))
         self._is_planning = True
         decision = self._planner.decide(root, spent=self._withheld)
-        self._spent, self._is_planning = self._spent + decision.simulated_steps - self._withheld, False
+        self._spent = self._spent + decision.simulated_steps - self._withheld
+        self._is_planning = False
         return decision
 
     def _audit(self, root: Root, intention: Intention, size: int = 1) -> Scenarios:
         """Rollouts of `intention`, on noise that the planner has not seen."""
         steps = size * self._audit_steps
         length = max(1, min(intention.length, root.steps_left or intention.length, steps, self._reach))
-        count, free = min(steps // length, size * tuning.MOST_AUDITS), self._simulator.frozen()
+        count = min(steps // length, size * tuning.MOST_AUDITS)
+        free = self._simulator.frozen()
         scenarios = roll_scenarios(
             free, root, intention._replace(length=length), count, self._seed, tracks=False
         )
-        self._spent, self._simulator.latest = self._spent + scenarios.steps, free.latest
+        self._spent = self._spent + scenarios.steps
+        self._simulator.latest = free.latest
         # Where episodes end by themselves, shorter rollouts leave room for more of them.
         lasts = scenarios.rollouts.lasts
         self._reach = NO_LIMIT if lasts[-1].any() else len(lasts) + len(lasts) // 2 + 1
@@ -166,15 +186,18 @@ class CostLimiter:
 
     def _needs(self, scenarios: Scenarios) -> Needs:
         """Past the end of the rollouts, costs and violations are taken to go on at their mean rates."""
-        samples, lasts = np.array([scenarios.costs, scenarios.violated]), scenarios.rollouts.lasts
-        simulated, length = samples.mean(axis=1), len(lasts)
+        samples = np.array([scenarios.costs, scenarios.violated])
+        lasts = scenarios.rollouts.lasts
+        simulated = samples.mean(axis=1)
+        length = len(lasts)
         goes_on = scenarios.rollouts.moved[-1] if scenarios.root.is_cut else lasts[-1]
         repeats = goes_on.mean() * max(0, (self._left or 0) - length) / length
         whole = np.array([simulated[COST] * (1 + repeats), 1 - (1 - simulated[VIOLATIONS]) ** (1 + repeats)])
         return Needs(whole, simulated, samples.std(axis=1) / np.sqrt(samples.shape[1]))
 
     def _set_terms(self, allowances: Floats) -> None:
-        simulator, applies = self._simulator, np.isfinite(self._limits)
+        simulator = self._simulator
+        applies = np.isfinite(self._limits)
         # Prices lie on a grid, so that a graph of states can be used again.
         prices = self._units * np.exp(np.round(tuning.PRICE_GRID * self._levels) / tuning.PRICE_GRID)
         simulator.prices = np.where(applies & (self._levels > tuning.PRICE_LEVELS[0]), prices, 0)
@@ -186,28 +209,34 @@ class CostLimiter:
     def _steer(self, needs: Needs, allowances: Floats) -> bool:
         """Move the prices, by ever smaller steps. Returns whether the limits hold."""
         applies = np.isfinite(self._limits)
-        limits, allowed = np.where(applies, self._limits, 1), np.where(applies, allowances, 1)
+        limits = np.where(applies, self._limits, 1)
+        allowed = np.where(applies, allowances, 1)
         if self._has_chance:
-            wanted, allowed = needs.whole, np.maximum(0, allowed - tuning.COST_MARGIN * limits)
+            wanted = needs.whole
+            allowed = np.maximum(0, allowed - tuning.COST_MARGIN * limits)
         else:
             # What was simulated is held by the fines.
             wanted = np.where(needs.whole > needs.simulated, needs.whole, 0) * (np.arange(2) == COST)
         scales = np.maximum(np.maximum(wanted, allowed), tuning.LEAST_COST_SCALE * limits)
         errors = np.clip((wanted - allowed) / np.where(scales > 0, scales, 1), -1, 1) * applies
         gain = tuning.FIRST_PRICE_GAIN / (1 / self._haste + self._n_turns / tuning.PRICE_COOLING)
-        gain, self._n_turns = max(gain, tuning.PRICE_GAIN), self._n_turns + 1
+        gain = max(gain, tuning.PRICE_GAIN)
+        self._n_turns = self._n_turns + 1
         self._bases = np.clip(self._bases + gain * errors, *tuning.PRICE_LEVELS)
         self._levels = np.clip(self._bases + tuning.PRICE_RESPONSE * errors, *tuning.PRICE_LEVELS)
         return bool((errors <= 0).all())
 
     def _close(self, intention: Intention, scenarios: Scenarios, needs: Needs, allowances: Floats) -> None:
-        rollouts, root = scenarios.rollouts, scenarios.root
+        rollouts = scenarios.rollouts
+        root = scenarios.root
         first_cost = 0.0 if rollouts.costs is None else rollouts.costs[0].mean()
         self._allowances, self._charge = (
             allowances,
             needs.whole if self._has_chance else np.array([first_cost, 0]),
         )
-        self._last, self._elapsed, self._simulator.now = intention, root.elapsed or 0, self._simulator.now + 1
+        self._last = intention
+        self._elapsed = root.elapsed or 0
+        self._simulator.now = self._simulator.now + 1
         if not (rollouts.lasts[0].any() or root.is_cut) and not self._simulator.random:
             self._elapsed = 2**62  # The episode ends here, whether or not it has a clock to say so.
 

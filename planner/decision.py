@@ -147,8 +147,11 @@ def rank_candidates(
     codec: ActionCodec, ballot: Ballot, sign: float, winner: int, expected: float, measure: Any
 ) -> dict[Hashable, Estimate]:
     """Returns differ from the `winner`'s `expected` one as scores do. `measure()` gives their errors."""
-    values, keys, found = ballot.values, action_keys(ballot.first_actions, codec), dict[Hashable, Estimate]()
-    returns, errors = expected + sign * (values - values[winner]), measure() if measure else values * np.nan
+    values = ballot.values
+    keys = action_keys(ballot.first_actions, codec)
+    found = dict[Hashable, Estimate]()
+    returns = expected + sign * (values - values[winner])
+    errors = measure() if measure else values * np.nan
     for walker in np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]:
         found.setdefault(keys[walker], Estimate(shown(float(returns[walker])), float(errors[walker])))
     return found
@@ -156,7 +159,8 @@ def rank_candidates(
 
 def sole_decision(context: Context, root: Root, intention: Intention) -> Decision:
     """The decision for the first action of `intention`, with a single vote."""
-    simulator, codec = context.simulator, context.codec
+    simulator = context.simulator
+    codec = context.codec
     assert intention.first is not None
     rows = simulator.allowed(root, intention.first[None])
     outlook = None if root.steps_left == 0 else Outlook(simulator.frozen(), root, intention)

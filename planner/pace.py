@@ -18,21 +18,25 @@ class Pace:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._rate: float | None = None
-        self._started, self._spent_before = 0.0, 0
+        self._started = 0.0
+        self._spent_before = 0
 
     def start(self, root: Root) -> None:
         """Lower the decision's budget to what its time limit allows."""
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = self._context.settings
         if settings.time_limit is None:
             return
         if self._rate is None and context.remaining >= 2 * PROBE_WALKERS + settings.least_budget:
             plans = context.sampler(PROBE_WALKERS, 1, context.rng)[0][np.newaxis]
             # Twice, because the first call may have to load compiled code.
             for _ in range(2):
-                self._started, self._spent_before = time.perf_counter(), context.spent
+                self._started = time.perf_counter()
+                self._spent_before = context.spent
                 replay(context, root, plans, 1)
             self.stop()
-        self._started, self._spent_before = time.perf_counter(), context.spent
+        self._started = time.perf_counter()
+        self._spent_before = context.spent
         if self._rate is not None:
             affordable = int(tuning.TIME_SHARE * self._rate * (context.deadline - self._started))
             context.budget = min(context.budget, context.spent + max(affordable, settings.least_budget, 16))

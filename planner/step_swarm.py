@@ -54,7 +54,8 @@ class StepSwarm:
 
     def restore(self, stored: Stored) -> None:
         """Start from what `stored` gave. Raises `ValueError` or `LookupError` if it does not fit."""
-        self._practice, self._kept = PracticeSearch(self._context, part("skill", stored)), stored
+        self._practice = PracticeSearch(self._context, part("skill", stored))
+        self._kept = stored
         self._feedback: FeedbackSearch | None = None
         self.reset()
 
@@ -66,7 +67,8 @@ class StepSwarm:
 
     def train(self, root: Root, budget: int, seconds: float) -> None:
         """Learn from `root`, with no decision."""
-        context, root = self._context, root.within(self._context.settings.horizon)
+        context = self._context
+        root = root.within(self._context.settings.horizon)
         context.set_budget(budget)
         context.deadline = time.perf_counter() + seconds
         if self._last_root is None or root.state is not self._last_root.state:
@@ -80,7 +82,8 @@ class StepSwarm:
 
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""
-        self._plans, self._scale = PlanSearch(self._context), ActionScale(self._context)
+        self._plans = PlanSearch(self._context)
+        self._scale = ActionScale(self._context)
         # Each episode finds its own prices for costs, and an old policy would be slow to follow them.
         if self._feedback is not None and not isinstance(self._context.simulator, Priced):
             self._kept = self._kept | self._feedback.stored()
@@ -103,7 +106,8 @@ class StepSwarm:
 
     def decide(self, root: Root, *, spent: int = 0) -> Decision:
         """Choose an action at `root`. `spent` steps of this decision's budget are already gone."""
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = self._context.settings
         context.set_budget(decision_budget(settings, context.simulator), spent)
         root = root.within(settings.horizon)
         if root.steps_left == 0 or context.remaining == 0:
@@ -165,7 +169,8 @@ class StepSwarm:
 
     def _intention(self, found: Finalists, first: Floats) -> Intention:
         """To take `first`, and then what was found; under chance, with a policy in place of the rest."""
-        search, path = self._feedback, self._path if found.advice is None else None
+        search = self._feedback
+        path = self._path if found.advice is None else None
         feedback = search.feedback() if search is not None and self._context.simulator.random else None
         if path is not None and feedback is None:
             return Intention(first, len(path.actions), Script(path.actions))
@@ -194,7 +199,8 @@ class StepSwarm:
         """
         if not (start is None or isinstance(start, (Root, RootWalker))):
             raise UserTypeError(f"start must be a Root or a RootWalker, not {type(start).__name__}")
-        context, own = self._context, self._context.simulator
+        context = self._context
+        own = self._context.simulator
         start = start or own.capture()
         walker = start if isinstance(start, RootWalker) else RootWalker(start, start.observation)
         context.simulator, root = own.exact_twin(walker.root)
@@ -281,7 +287,8 @@ class StepSwarm:
 
     def _follows(self, root: Root) -> bool:
         """Whether `root` is a later step of the episode in progress."""
-        first, last = self._first_root, self._last_root
+        first = self._first_root
+        last = self._last_root
         if first is None or last is None or (root.key is None) != (last.key is None):
             return False
         if root.elapsed is not None and last.elapsed is not None:

@@ -30,10 +30,12 @@ class UserFunction:
     def __init__(self, name: str, function: Function, tensors: bool) -> None:
         if not callable(function):
             raise UserTypeError(f"{name} must be a function, not {function!r}")
-        self.name, self.function = name, function
+        self.name = name
+        self.function = function
         torch = sys.modules.get("torch")
         self.is_module = torch is not None and isinstance(function, torch.nn.Module)
-        self._wants_tensors, self.parameters = tensors or self.is_module, set[str]()
+        self._wants_tensors = tensors or self.is_module
+        self.parameters = set[str]()
         with suppress(TypeError, ValueError):  # A compiled function may have no signature.
             self.parameters = set(inspect.signature(getattr(function, "forward", function)).parameters)
 
@@ -114,8 +116,11 @@ class Adviser:
         prefers_batches: bool,
     ) -> None:
         self._function = UserFunction("value" if codec is None else "policy", function, tensors)
-        self._space, self._codec, self._width = space, codec, 1 if codec is None else codec.width
-        self._prefers_batches, self._n_calls = prefers_batches, 0
+        self._space = space
+        self._codec = codec
+        self._width = 1 if codec is None else codec.width
+        self._prefers_batches = prefers_batches
+        self._n_calls = 0
         is_known = self._function.is_module or getattr(function, "batched", False)
         self._is_batched: bool | None = True if is_known else None
         self._dice = borrowed_dice(function)
@@ -158,7 +163,9 @@ class Adviser:
             self._is_batched = True
 
     def _at_once(self, observations: list[Any], masks: Flags | None) -> Floats:
-        count, codec, space = len(observations), self._codec, self._space
+        count = len(observations)
+        codec = self._codec
+        space = self._space
         is_plain = isinstance(space, PLAIN_SPACES)
         batch = (
             np.array(observations)

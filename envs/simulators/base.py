@@ -116,7 +116,8 @@ class EnvSimulator(Simulator):
 
     def __init__(self, env: Env) -> None:
         super().__init__(sampling_space(env))
-        self.env, self.options = env, Options()
+        self.env = env
+        self.options = Options()
         self._verified = False
         self._policy: Advise | None = None
         self._value: Advise | None = None
@@ -133,11 +134,13 @@ class EnvSimulator(Simulator):
 
     def configure(self, options: Options) -> None:
         """Take the user's options, before the first `capture`."""
-        self.options, self.exact = options, self.exact and not options.tolerance
+        self.options = options
+        self.exact = self.exact and not options.tolerance
 
     def take_advice(self, policy: Advise | None, value: Advise | None) -> None:
         """Let `suggest_allowed` and `estimate` ask these about the observations of states."""
-        self._policy, self._value = policy, value
+        self._policy = policy
+        self._value = value
         self.suggests |= policy is not None
         self.estimates |= value is not None
 

@@ -103,16 +103,20 @@ def _report(simulator: EnvSimulator, observation: object, info: Info | None, pla
 
 def _measure(simulator: EnvSimulator, observation: object, info: Info | None) -> float:
     """Steps a second, in the quickest of searches that grow towards the default budget."""
-    budget, rate, elapsed = 32, 0.0, 0.0
+    budget = 32
+    rate = 0.0
+    elapsed = 0.0
     while elapsed < TIMED_SECONDS:
         timings: list[float] = []
         # The first search of each size may have to compile, or to load what was compiled.
         while len(timings) < 2:
             planner = StepSwarm(simulator, Settings(budget=budget), seed=0)
-            root, started = simulator.capture(observation, info), time.perf_counter()
+            root = simulator.capture(observation, info)
+            started = time.perf_counter()
             with suppress(StaleRoot):
                 planner.decide(root)
                 timings.append(time.perf_counter() - started)
-        elapsed, rate = elapsed + 2 * min(timings), max(rate, planner.spent / min(timings))
+        elapsed = elapsed + 2 * min(timings)
+        rate = max(rate, planner.spent / min(timings))
         budget = min(4 * budget, simulator.default_budget)
     return rate

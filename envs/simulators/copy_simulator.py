@@ -49,7 +49,9 @@ class CopySimulator(EnvSimulator):
 
     def __init__(self, env: Env, engine: Engine, first_key: int = 1) -> None:
         super().__init__(env)
-        self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
+        self.name = engine.name
+        self.exact = engine.exact
+        self.default_budget = engine.default_budget
         self.random = False
         self.stepper = Stepper(env, engine, self.codec)
         self._keys = Keys(self.stepper, first_key)
@@ -80,7 +82,9 @@ class CopySimulator(EnvSimulator):
         return {f"{owner}.{name}": note for name, note in self._concealed.items()} | self.findings.notes
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
-        stepper, keys, before = self.stepper, self._keys, self._steps
+        stepper = self.stepper
+        keys = self._keys
+        before = self._steps
         stack = read_stack(self.env, whole=stepper.engine.whole)
         stack.require_reset(stepper.engine.is_reset(self.env.unwrapped))
         if stack.steps_left == 0:
@@ -95,7 +99,8 @@ class CopySimulator(EnvSimulator):
             with stepper.sandbox(0.0):
                 keys.audit(budget)
         self._follow(budget)
-        self._verified, self.random = True, bool(stepper.dice.used) or self._has_worlds
+        self._verified = True
+        self.random = bool(stepper.dice.used) or self._has_worlds
         return self._steps - before
 
     def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
@@ -115,7 +120,8 @@ class CopySimulator(EnvSimulator):
         return until_fresh(attempt)
 
     def _check(self, budget: int, observation: Any, info: Info | None) -> None:
-        stepper, stop_at = self.stepper, self._steps + budget
+        stepper = self.stepper
+        stop_at = self._steps + budget
         transitions = self._replay(budget, observation, info)
         for transition in transitions[-1:]:
             self.state_bytes = transition.after.replica.weigh(transition.after)
@@ -132,7 +138,8 @@ class CopySimulator(EnvSimulator):
                 self._keys.find_clocks(transitions, stop_at - self._steps + self.probe.steps - followed)
 
     def _follow(self, budget: int) -> None:
-        report, engine = self.report, self.stepper.engine
+        report = self.report
+        engine = self.stepper.engine
         has_belief = (self.options.sees != "state" and engine.resets) or self.options.resample is not None
         if report is not None and has_belief:
             self.report = None
@@ -191,7 +198,8 @@ class CopySimulator(EnvSimulator):
 
     def _view(self, root: Snapshot, observation: Any) -> Any:
         """What a step to `root` would have shown, as far as that can be told."""
-        engine, replica = self.stepper.engine, root.replica
+        engine = self.stepper.engine
+        replica = root.replica
         if not engine.shows_observation:
             replica.load(root)
             return engine.features(replica.base, None)
@@ -208,7 +216,8 @@ class CopySimulator(EnvSimulator):
     def latents(self, states: States, noise: Floats) -> Floats | None:
         if not self._has_worlds:
             return None
-        paths, rows = self.belief.latent_paths, []
+        paths = self.belief.latent_paths
+        rows = []
         for snapshot in self._in_worlds(states, noise):
             roots = self.probe.main_roots(snapshot.attributes)
             numbers = {
@@ -228,7 +237,8 @@ class CopySimulator(EnvSimulator):
         return states[0].view if self.stepper.engine.shows_observation else None
 
     def difference(self, expected: States, found: States) -> str | None:
-        (first,), (second,) = expected, found
+        (first,) = expected
+        (second,) = found
         margin = max(ROUNDING, self.options.tolerance)
         difference: str | None = first.replica.difference(first, second, margin)
         if difference is None and not self.stepper.engine.shows_observation:
@@ -237,10 +247,13 @@ class CopySimulator(EnvSimulator):
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (), actions, lengths, noise)
-        stepper, (n_steps, count) = self.stepper, noise.shape
-        steps_before, was_masked = stepper.steps, stepper.masked
+        stepper = self.stepper
+        n_steps, count = noise.shape
+        steps_before = stepper.steps
+        was_masked = stepper.masked
         decoded = self.codec.decode_all(actions.swapaxes(0, 1).reshape(count * n_steps, -1))
-        draws, moving = noise.T.tolist(), np.flatnonzero(lengths > 0).tolist()
+        draws = noise.T.tolist()
+        moving = np.flatnonzero(lengths > 0).tolist()
         jobs = [
             (states[walker], decoded[walker * n_steps : walker * n_steps + length], draws[walker][:length])
             for walker, length in zip(moving, lengths[moving].tolist(), strict=True)
@@ -260,12 +273,17 @@ class CopySimulator(EnvSimulator):
 
         keyed = self._keyed and n_steps == 1
         states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [each.view for each in states]
-        steps, ended, keys, room = [0] * count, [False] * count, [0] * count, self.most_states // 2
+        steps = [0] * count
+        ended = [False] * count
+        keys = [0] * count
+        room = self.most_states // 2
         masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
         costs = np.zeros(count) if any(move.cost is not None for move, _ in results) else None
         for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
             steps[walker] = taken = len(move.rewards)
-            states[walker], features[walker], snapshot.view = snapshot, move.features, move.features
+            states[walker] = snapshot
+            features[walker] = move.features
+            snapshot.view = move.features
             rewards[walker] = move.rewards + [0.0] * (n_steps - taken)
             # The root's `steps_left` already stands for a clock that runs out, so that is not an ending.
             ended[walker] = move.terminated or (

@@ -102,8 +102,12 @@ class GeneralSimulator(EnvSimulator):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._engine = engine = self.engine_class(env)
-        self.name, self.exact, self.default_budget = engine.name, engine.exact, engine.default_budget
-        self.random, self.luck_matters, self.step_seconds = False, engine.luck_matters, engine.step_seconds
+        self.name = engine.name
+        self.exact = engine.exact
+        self.default_budget = engine.default_budget
+        self.random = False
+        self.luck_matters = engine.luck_matters
+        self.step_seconds = engine.step_seconds
         self.remote = Remote(env, engine)
         self._handles = Handles()
         self._hidden: dict[str, str] = {}
@@ -131,7 +135,8 @@ class GeneralSimulator(EnvSimulator):
 
     def setup(self) -> hosted.Setup:
         """The first argument for a function in the child that needs its simulator."""
-        advised, self._advised = self._advised, []
+        advised = self._advised
+        self._advised = []
         return hosted.Setup(
             self.engine_class,
             self.options,
@@ -151,7 +156,9 @@ class GeneralSimulator(EnvSimulator):
     ) -> Any:
         """A call that reads the env, and returns the simulator's facts with its result."""
         read_stack(self.env).require_reset(self._engine.is_reset(self.env.unwrapped))
-        remote, saved, arguments = self.remote, self._saved, (number, observation, masks_in(info))
+        remote = self.remote
+        saved = self._saved
+        arguments = (number, observation, masks_in(info))
         report = None
         if reports and not self._has_reported and (self._engine.resets or self.options.resample is not None):
             report = self._reporter.report(self.env, observation, info, self._steps_hide())
@@ -196,9 +203,11 @@ class GeneralSimulator(EnvSimulator):
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         handle = RootHandle(Handles.reserve(1))
-        handle.observation, handle.info = observation, masks_in(info)
+        handle.observation = observation
+        handle.info = masks_in(info)
         root: Root = self._call(hosted.capture, handle.number, observation, handle.info)
-        handle.generation, handle.record = self.remote.generation, self.remote.record
+        handle.generation = self.remote.generation
+        handle.record = self.remote.record
         handle.belief = self._saved
         (handle.view,) = root.state
         if handle.view is None and self._shows_what_is_given():
@@ -258,7 +267,8 @@ class GeneralSimulator(EnvSimulator):
         if self._is_frozen and len(states) and type(states[0]) is RootHandle:
             self._revive(states[0])
         moving = np.flatnonzero(lengths > 0)
-        numbers, first = [handle.number for handle in states.tolist()], Handles.reserve(len(moving))
+        numbers = [handle.number for handle in states.tolist()]
+        first = Handles.reserve(len(moving))
         gives_views = self.options.observes or self.options.keeps_history
         request = numbers, first, self._handles.released(), gives_views, actions, lengths, noise
         reply = self.remote.resume(hosted.advance, *request, are_plain=True)
@@ -274,7 +284,9 @@ class GeneralSimulator(EnvSimulator):
         """A decision's plan may be read after its child has ended. It then gets a child of its own."""
         if root.record is None or (self.remote.is_running and root.generation == self.remote.generation):
             return
-        self.remote, self._handles, self._advised = self.remote.twin(), Handles(), []
+        self.remote = self.remote.twin()
+        self._handles = Handles()
+        self._advised = []
         arguments = root.number, root.observation, root.info
         setup = self.setup()._replace(report=root.belief and root.belief.report)
         if root.belief is not None:

@@ -90,13 +90,19 @@ class Guard:
 
         A check that does not fit in `budget` is left out.
         """
-        last, action, self.steps = self._last, self._action, 0
-        self._last, self._action = (simulator, root), None
+        last = self._last
+        action = self._action
+        self.steps = 0
+        self._last = (simulator, root)
+        self._action = None
         if simulator.not_compiled is not None:
             self._audit = None
         if last is None or last[0] is not simulator:
             self.close()
-            self._n_hits, self._n_misses, self._batch, self._remote = 0, 0, None, None
+            self._n_hits = 0
+            self._n_misses = 0
+            self._batch = None
+            self._remote = None
             self._audit = self._new_audit(simulator)
             if type(simulator) not in SIMULATORS and is_checked(simulator):
                 self._check(simulator, observation, info, budget)
@@ -108,7 +114,9 @@ class Guard:
         if root.steps_left == before.steps_left and not simulator.difference(before.state, root.state):
             self._note_standing(simulator, root, action, observation)
             return
-        self._has_moved, self._n_strange, self._standing = True, 0, None
+        self._has_moved = True
+        self._n_strange = 0
+        self._standing = None
         is_next = before.steps_left is None or root.steps_left == before.steps_left - 1
         if (
             action is None
@@ -207,7 +215,8 @@ class Guard:
         generator = getattr(simulator.env.unwrapped, "_np_random", None)
         # Only whether it has been drawn from is read, which says nothing of its draws.
         mark = hash(repr(getattr(getattr(generator, "bit_generator", None), "state", None)))
-        standing, self._standing = self._standing, (mark, copy.deepcopy(observation))
+        standing = self._standing
+        self._standing = (mark, copy.deepcopy(observation))
         has_changed = simulator.has_changed_unseen()
         if standing is None:
             return
@@ -216,7 +225,8 @@ class Guard:
         may_stay = simulator.random and root.steps_left is None
         has_changed |= standing[0] != mark
         if has_changed or (is_new and may_stay and not self._would_move(simulator, root, action)):
-            self._has_moved, self._n_strange = True, 0
+            self._has_moved = True
+            self._n_strange = 0
         else:
             self._n_strange += is_new
         if self._n_strange >= (MOST_STRANGE if self._has_moved or may_stay else FEWEST_STRANGE):

@@ -38,7 +38,8 @@ class ModelSimulator(EnvSimulator):
                 raise NotApplicableError(
                     f"model needs spaces of plain arrays, not {space}: flatten it with a wrapper"
                 )
-        self._model, self._dice = UserFunction("model", model, tensors), borrowed_dice(model)
+        self._model = UserFunction("model", model, tensors)
+        self._dice = borrowed_dice(model)
 
     @property
     def _keyed(self) -> bool:
@@ -50,7 +51,8 @@ class ModelSimulator(EnvSimulator):
         return OBSERVATIONS
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, space = read_stack(self.env), self.env.observation_space
+        stack = read_stack(self.env)
+        space = self.env.observation_space
         if observation is None or np.shape(observation) != space.shape:
             raise UserValueError(
                 f"with a model, act() needs an observation of shape {space.shape}, not {observation!r}"
@@ -67,10 +69,15 @@ class ModelSimulator(EnvSimulator):
         return Root(state, steps_left, stack.elapsed, key=key, observation=observation)
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        model, space, dice = self._model, self.codec.space, self._dice
+        model = self._model
+        space = self.codec.space
+        dice = self._dice
         keywords = {"rng": dice.generator} if "rng" in model.parameters else {}
-        states, rewards, costs = states.copy(), np.zeros(noise.shape), None
-        steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
+        states = states.copy()
+        rewards = np.zeros(noise.shape)
+        costs = None
+        steps = np.zeros(len(states), dtype=np.int64)
+        ended = np.zeros(len(states), dtype=np.bool_)
         with dice.batch(noise[0, 0]):
             for step in range(len(actions)):
                 moving = np.flatnonzero((step < lengths) & ~ended)

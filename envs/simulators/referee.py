@@ -44,10 +44,14 @@ def first_miss(
 
     If the env is a private copy, `stepper` counts its steps.
     """
-    codec, rng, env = simulator.codec, np.random.default_rng(0), simulator.env
+    codec = simulator.codec
+    rng = np.random.default_rng(0)
+    env = simulator.env
     steps = simulator.verify(0, observation, info)
-    root, margin = simulator.capture(observation, info), margin_of(simulator)
-    states, mask = root.state, root.mask
+    root = simulator.capture(observation, info)
+    margin = margin_of(simulator)
+    states = root.state
+    mask = root.mask
     is_viewed = len(read_stack(env, whole=True).simulated) > len(read_stack(env).simulated)
     for number in range(1, min(n_steps, n_steps if root.steps_left is None else root.steps_left) + 1):
         action = random_action(codec, mask, observation, rng)
@@ -63,7 +67,8 @@ def first_miss(
         if stepper is not None:
             stepper.steps += 1
         observation, reward, terminated, truncated, _ = step_env(env, action)
-        predicted, shown = outcome.rewards.item(), None if is_viewed else simulator.shown(outcome.states)
+        predicted = outcome.rewards.item()
+        shown = None if is_viewed else simulator.shown(outcome.states)
         found = None
         if not np.isclose(predicted, reward, margin, margin, equal_nan=True):
             found = f"paid {reward:g}, where the simulator predicted {predicted:g}"
@@ -81,7 +86,8 @@ def first_miss(
                 f"at step {number} the env {found}. Some of its state is out of the {simulator.name} "
                 "simulator's reach: see docs/your-own-env.md.",
             )
-        states, mask = outcome.states, None if outcome.masks is None else outcome.masks[0]
+        states = outcome.states
+        mask = None if outcome.masks is None else outcome.masks[0]
     return Miss(steps, None)
 
 
@@ -136,7 +142,9 @@ def replay_rewards(host: Host, actions: Floats) -> list[float]:
     """What the remembered copy is paid for `actions` (steps, width); or nothing, if it draws any."""
     if "remembered" not in host.objects:
         raise StaleRoot("the child process that held the copy has ended")
-    stepper, replica, rewards = host.objects["referee"], host.objects["remembered"], []
+    stepper = host.objects["referee"]
+    replica = host.objects["remembered"]
+    rewards = []
     with stepper.sandbox(0.0):
         replica.load(replica.root)
         for action in stepper.codec.decode_all(actions):
@@ -151,7 +159,8 @@ def has_caught_up(host: Host, tolerance: float) -> bool:
     """Whether the remembered copy now has the env's own attributes, so that it has had the same history."""
     if (replica := host.objects.get("remembered")) is None:
         return False
-    layers, skipped = read_stack(host.env, whole=replica.engine.whole).simulated, {*replica.engine.attributes}
+    layers = read_stack(host.env, whole=replica.engine.whole).simulated
+    skipped = {*replica.engine.attributes}
     seen = set(map(id, layers))
     return not any(
         first_difference(value, attributes_of(copied).get(name), name, tolerance, seen)

@@ -15,9 +15,12 @@ def replay_twice(simulator: Simulator, root: Root, budget: int, tolerance: float
 
     Returns the steps simulated, at most `budget`, and the first difference in words, or None.
     """
-    codec, rng, one = simulator.codec, np.random.default_rng(0), np.ones(1, dtype=np.int64)
+    codec = simulator.codec
+    rng = np.random.default_rng(0)
+    one = np.ones(1, dtype=np.int64)
     n_steps = min(CHECKED_STEPS, budget // 2, CHECKED_STEPS if root.steps_left is None else root.steps_left)
-    states, masks = root.state, None if root.mask is None else root.mask[None]
+    states = root.state
+    masks = None if root.mask is None else root.mask[None]
     taken: list[tuple[Floats, Floats, Outcome]] = []
     for row in SpaceSampler(codec)(n_steps, 1, rng)[0]:
         seen = None if codec.constraints is None else (simulator.observations(states) or [None])[0]
@@ -25,7 +28,8 @@ def replay_twice(simulator: Simulator, root: Root, budget: int, tolerance: float
         noise = rng.random((1, 1))
         outcome = simulator.advance(states, actions, one, noise)
         taken.append((actions, noise, outcome._replace(features=outcome.features.copy())))
-        states, masks = outcome.states, outcome.masks
+        states = outcome.states
+        masks = outcome.masks
         if outcome.ended[0]:
             break
 
@@ -34,7 +38,8 @@ def replay_twice(simulator: Simulator, root: Root, budget: int, tolerance: float
         found = simulator.advance(states, actions, one, noise)
         states = found.states
         for field, name in COMPARED.items():
-            first, second = getattr(expected, field).squeeze(), getattr(found, field).squeeze()
+            first = getattr(expected, field).squeeze()
+            second = getattr(found, field).squeeze()
             if not np.allclose(first, second, tolerance, tolerance, equal_nan=True):
                 return len(taken) + step, f"at step {step}, {name} came out as {first}, then as {second}"
     return 2 * len(taken), None

@@ -21,9 +21,12 @@ class RewardAudit:
     """The unbroken run of real steps since a copy was made, with the rewards that were predicted for them."""
 
     def __init__(self, remote: Remote, engine_class: type[Engine], margin: float) -> None:
-        self._remote, self._engine_class, self._margin = remote, engine_class, margin
+        self._remote = remote
+        self._engine_class = engine_class
+        self._margin = margin
         self._run: list[tuple[Floats, float]] | None = None
-        self._lowest, self._highest = 0.0, 0.0
+        self._lowest = 0.0
+        self._highest = 0.0
         self._n_steps = self._n_extremes = self._n_breaks = self._n_changes = 0
         self._is_possible = True
 
@@ -45,7 +48,8 @@ class RewardAudit:
         except SimulatorError:
             self._is_possible = False  # The env cannot be copied.
             return
-        self._run, self._n_changes = [], self._remote.n_changes
+        self._run = []
+        self._n_changes = self._remote.n_changes
 
     def note(self, action: Floats, reward: float, budget: int) -> referee.Miss:
         """Add a real step that went as predicted, and audit the run if that is due and fits in `budget`."""
@@ -57,7 +61,8 @@ class RewardAudit:
             # A search is drawn to rewards that are wrongly high, and away from those that are wrongly low.
             width = self._highest - self._lowest
             is_far = not self._lowest - width <= reward <= self._highest + width
-            self._lowest, self._highest = min(self._lowest, reward), max(self._highest, reward)
+            self._lowest = min(self._lowest, reward)
+            self._highest = max(self._highest, reward)
             self._n_extremes += is_far
             is_due |= is_far and (self._n_extremes <= EXTREMES_AUDITED or self._n_extremes.bit_count() == 1)
         if self._run is not None:

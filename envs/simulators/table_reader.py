@@ -24,7 +24,8 @@ class TableReader:
     """Reads a live env's table and state. Raises `NotApplicableError` if no table describes the env."""
 
     def __init__(self, env: Env) -> None:
-        kind, self._env = simulator_class(env), env
+        kind = simulator_class(env)
+        self._env = env
         self._simulator = kind(env) if issubclass(kind, TableSimulator) else None
         self._outcomes: Any = None
         if self._simulator is None:

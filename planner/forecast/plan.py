@@ -48,8 +48,11 @@ class Plan:
     """
 
     def __init__(self, scenarios: Scenarios, limits: Limits | None = None) -> None:
-        self._scenarios, rollouts, self.limits = scenarios, scenarios.rollouts, limits or Limits()
-        self._moved, self._rewards = rollouts.moved, np.vectorize(shown, otypes=[float])(rollouts.rewards)
+        self._scenarios = scenarios
+        rollouts = scenarios.rollouts
+        self.limits = limits or Limits()
+        self._moved = rollouts.moved
+        self._rewards = np.vectorize(shown, otypes=[float])(rollouts.rewards)
         self._rows = np.array(
             [
                 rows[moved][_typical(rows[moved])]
@@ -60,8 +63,10 @@ class Plan:
         self.reached: Floats = self._moved.mean(axis=1)
         self.rewards: Floats = self._rewards.mean(axis=1, where=self._moved)
         self.costs = None if rollouts.costs is None else rollouts.costs.mean(axis=1, where=self._moved)
-        self.total_reward, self.total_cost = float(self.rewards @ self.reached), float(scenarios.costs.mean())
-        self.risk, self.n_scenarios = float(scenarios.violated.mean()), self._moved.shape[1]
+        self.total_reward = float(self.rewards @ self.reached)
+        self.total_cost = float(scenarios.costs.mean())
+        self.risk = float(scenarios.violated.mean())
+        self.n_scenarios = self._moved.shape[1]
         self.simulated_steps = scenarios.steps
 
     def __len__(self) -> int:
@@ -75,7 +80,8 @@ class Plan:
     @cached_property
     def _seen(self) -> list[list[Any]] | None:
         """For each step, the observations of the scenarios that reach it."""
-        simulator, track = self._scenarios.simulator, self._scenarios.rollouts.track
+        simulator = self._scenarios.simulator
+        track = self._scenarios.rollouts.track
         seen = [
             simulator.observations(each.states[moved]) for each, moved in zip(track, self._moved, strict=True)
         ]
@@ -98,7 +104,8 @@ class Plan:
 
     def to_pandas(self, quantiles: Iterable[float] = BAND) -> Any:
         """A DataFrame of steps, with a column for each number. Under chance, it has `quantiles`."""
-        pandas, columns = import_extra("pandas", "report"), self.columns()
+        pandas = import_extra("pandas", "report")
+        columns = self.columns()
         if self.n_scenarios > 1:
             bands = {level: self.quantiles(level) for level in quantiles}
             table = {}
@@ -120,7 +127,8 @@ class Plan:
 
     def constrained(self) -> tuple[Floats, Floats, Floats]:
         """(steps, constraints) what each constraint measures in the actions, and its two bounds."""
-        constraints, seen = self.limits.constraints, [self._scenarios.root.observation]
+        constraints = self.limits.constraints
+        seen = [self._scenarios.root.observation]
         seen += self.observations or seen * len(self)
         pairs = zip(seen, self._rows, strict=False) if constraints else ()
         steps = [constraints.at(observation).measure(row[None]) for observation, row in pairs]
@@ -132,7 +140,8 @@ class Plan:
     @cached_property
     def _samples(self) -> dict[str, list[Floats]]:
         """By column, for each step, its values in the scenarios that reach it."""
-        rollouts, codec = self._scenarios.rollouts, self._scenarios.simulator.codec
+        rollouts = self._scenarios.rollouts
+        codec = self._scenarios.simulator.codec
         samples: dict[str, Any] = {name: [[] for _ in range(len(self))] for name in self.columns()}
         for step, moved in enumerate(self._moved):
             parts = {

@@ -68,7 +68,8 @@ class Scenarios(NamedTuple):
 
     def expected_return(self, settings: Settings, steps_left: int | None) -> float:
         """The mean return, if the last rewards go on for the rest of `steps_left`."""
-        rewards, goes_on = self.rollouts.rewards.mean(axis=1), self.rollouts.lasts[-1].any()
+        rewards = self.rollouts.rewards.mean(axis=1)
+        goes_on = self.rollouts.lasts[-1].any()
         return shown(float(settings.worth(rewards) + goes_on * return_beyond(settings, rewards, steps_left)))
 
 
@@ -76,7 +77,8 @@ def roll_scenarios(
     simulator: Simulator, root: Root, intention: Intention, count: int, seed: int, *, tracks: bool
 ) -> Scenarios:
     """`count` rollouts, or one if the simulator has no chance. Equal seeds give common random numbers."""
-    context, feedback = Context(simulator, Settings(), seed), intention.feedback
+    context = Context(simulator, Settings(), seed)
+    feedback = intention.feedback
     course = Course(context, root) if feedback is None else copy.copy(feedback.course)
     course.context = context
     course.enter(root)

@@ -71,14 +71,17 @@ def back_up(
 
 def _bootstrap(part: Reachable, discount: float, untried: Floats, picks: Integers) -> Floats:
     """The spread of the root's values at `picks`, over Bayesian bootstrap samples of all outcomes."""
-    rng, owners = np.random.default_rng(0), np.arange(len(part.tries)).repeat(np.diff(part.edge_starts))
-    by_pair, samples = functools.partial(np.bincount, owners, minlength=len(part.tries)), []
+    rng = np.random.default_rng(0)
+    owners = np.arange(len(part.tries)).repeat(np.diff(part.edge_starts))
+    by_pair = functools.partial(np.bincount, owners, minlength=len(part.tries))
+    samples = []
     ending = np.where(part.ends, 1 - by_pair(part.shares), 0)
     last = (part.rewards - by_pair(part.shares * part.parts)) / np.where(part.ends, ending, np.inf)
     # What the outcomes leave unexplained of a reward's variance.
     noise = np.maximum(part.squares - by_pair(part.shares * part.parts**2) - ending * last**2, 0) / part.tries
     for _ in range(N_RESAMPLES):
-        weights, ended = rng.gamma(part.shares * part.tries[owners]), rng.gamma(ending * part.tries)
+        weights = rng.gamma(part.shares * part.tries[owners])
+        ended = rng.gamma(ending * part.tries)
         totals = by_pair(weights) + ended
         rewards = rng.normal((by_pair(weights * part.parts) + ended * last) / totals, np.sqrt(noise))
         sample = part._replace(rewards=rewards, shares=weights / totals[owners])
@@ -89,9 +92,12 @@ def _bootstrap(part: Reachable, discount: float, untried: Floats, picks: Integer
 def _reachable(graph: g.Graph, root: int) -> Reachable:
     n_nodes, n_edges = graph.sizes.tolist()
     n_nodes, n_pairs = n_nodes + 1, (n_nodes + 1) * graph.pairs.shape[1]
-    by_node, by_pair = np.zeros((4, n_nodes + 1), np.int64), np.zeros((2, n_pairs + 1), np.int64)
-    flags, sums = np.empty((2, n_pairs), np.bool_), np.empty((3, n_pairs))
-    targets, shares = np.empty(n_edges, np.int64), np.empty((2, n_edges))
+    by_node = np.zeros((4, n_nodes + 1), np.int64)
+    by_pair = np.zeros((2, n_pairs + 1), np.int64)
+    flags = np.empty((2, n_pairs), np.bool_)
+    sums = np.empty((3, n_pairs))
+    targets = np.empty(n_edges, np.int64)
+    shares = np.empty((2, n_edges))
     found, pairs, edges = _pack(tuple(graph)[2:], root, (by_node, by_pair, flags, sums, targets, shares))
     return Reachable(
         *(by_node[0, :found], by_node[1, :found], flags[0, :found], by_node[2, : found + 1]),
@@ -105,28 +111,44 @@ def _pack(graph: Any, root: int, room: Any) -> tuple[int, int, int]:
     """Fill `room`, and return the numbers of nodes, pairs and edges in it. Positions are kept plus one."""
     nodes, pairs, rewards, squares, edges, edge_rewards = graph
     by_node, by_pair, flags, sums, targets, shares = room
-    order, depths, pair_starts, positions = by_node[0], by_node[1], by_node[2], by_node[3]
-    actions, edge_starts, unfinished, ends = by_pair[0], by_pair[1], flags[0], flags[1]
+    order = by_node[0]
+    depths = by_node[1]
+    pair_starts = by_node[2]
+    positions = by_node[3]
+    actions = by_pair[0]
+    edge_starts = by_pair[1]
+    unfinished = flags[0]
+    ends = flags[1]
 
-    order[0], positions[root] = root, 1
-    position, found, pair, packed = 0, 1, 0, 0
+    order[0] = root
+    positions[root] = 1
+    position = 0
+    found = 1
+    pair = 0
+    packed = 0
     while position < found:
         node = order[position]
         for action in range(pairs.shape[1]):
             tries = pairs[node, action, g.TRIES]
             if tries == 0:
                 continue
-            edge, continued = pairs[node, action, g.FIRST_EDGE], 0
+            edge = pairs[node, action, g.FIRST_EDGE]
+            continued = 0
             while edge != g.UNKNOWN:
                 target = edges[edge, g.TARGET]
                 if positions[target] == 0:
                     positions[target], order[found], depths[found] = found + 1, target, depths[position] + 1
                     found += 1
                 count = edges[edge, g.COUNT]
-                targets[packed], shares[0, packed] = positions[target] - 1, count / tries
+                targets[packed] = positions[target] - 1
+                shares[0, packed] = count / tries
                 shares[1, packed] = edge_rewards[edge] / count
-                packed, continued, edge = packed + 1, continued + count, edges[edge, g.NEXT_EDGE]
-            actions[pair], ends[pair], sums[0, pair] = action, continued < tries, tries
+                packed = packed + 1
+                continued = continued + count
+                edge = edges[edge, g.NEXT_EDGE]
+            actions[pair] = action
+            ends[pair] = continued < tries
+            sums[0, pair] = tries
             sums[1, pair] = rewards[node, action] / tries
             sums[2, pair] = squares[node, action] / tries
             pair += 1
@@ -139,11 +161,10 @@ def _pack(graph: Any, root: int, room: Any) -> tuple[int, int, int]:
 
 def _sweep(part: Reachable, discount: float, untried: Floats) -> tuple[Floats, Integers]:
     """The root pairs' values, and each node's best pair, or -1 where `untried` (steps left + 1,) is best."""
-    root_values, best_pairs = np.zeros(part.pair_starts[1]), np.full(len(part.nodes), -1)
-    by_node, by_edge = (
-        (part.depths, part.unfinished, part.pair_starts),
-        (part.edge_starts, part.targets, part.shares),
-    )
+    root_values = np.zeros(part.pair_starts[1])
+    best_pairs = np.full(len(part.nodes), -1)
+    by_node = (part.depths, part.unfinished, part.pair_starts)
+    by_edge = (part.edge_starts, part.targets, part.shares)
     room = np.zeros((2, len(part.nodes))), root_values, best_pairs
     growth, n_left = _iterate(by_node, part.rewards, by_edge, bool(part.ends.any()), discount, untried, room)
     return root_values + growth * (discount ** np.arange(1, n_left + 1)).sum(), best_pairs
@@ -154,16 +175,21 @@ def _iterate(
     by_node: Any, rewards: Floats, by_edge: Any, can_end: bool, discount: float, untried: Floats, room: Any
 ) -> tuple[float, int]:
     """Once every value grows by the same amount, returns that, and the sweeps that would only add it."""
-    (depths, unfinished, pair_starts), (edge_starts, targets, shares) = by_node, by_edge
+    depths, unfinished, pair_starts = by_node
+    edge_starts, targets, shares = by_edge
     both, root_values, best_pairs = room
-    values, updated, horizon, count = both[0], both[1], len(untried) - 1, len(depths)
+    values = both[0]
+    updated = both[1]
+    horizon = len(untried) - 1
+    count = len(depths)
     for remaining in range(1, horizon + 1):
         # A node matters only with as many steps as are left on reaching it.
         while depths[count - 1] > horizon - remaining:
             count -= 1
         least, most = (0.0, 0.0) if can_end else (np.inf, -np.inf)
         for node in range(count):
-            best, best_pair = untried[remaining] if unfinished[node] else -np.inf, -1
+            best = untried[remaining] if unfinished[node] else -np.inf
+            best_pair = -1
             for pair in range(pair_starts[node], pair_starts[node + 1]):
                 future = 0.0
                 for edge in range(edge_starts[pair], edge_starts[pair + 1]):
@@ -172,12 +198,16 @@ def _iterate(
                 if node == 0:
                     root_values[pair] = value
                 if value > best:
-                    best, best_pair = value, pair
-            updated[node], best_pairs[node] = best, best_pair
-            least, most = min(least, best - values[node]), max(most, best - values[node])
+                    best = value
+                    best_pair = pair
+            updated[node] = best
+            best_pairs[node] = best_pair
+            least = min(least, best - values[node])
+            most = max(most, best - values[node])
             if unfinished[node]:
                 growth = untried[remaining] - untried[remaining - 1]
-                least, most = min(least, growth), max(most, growth)
+                least = min(least, growth)
+                most = max(most, growth)
         values, updated = updated, values
         if most - least <= 1e-12 * abs(values[0]):
             return most, horizon - remaining

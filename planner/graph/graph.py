@@ -78,7 +78,8 @@ def likely_route(graph: Graph, node: int, action: int) -> Iterator[tuple[int, in
     while node not in seen:
         seen.add(node)
         yield int(graph.nodes[node, KEY]), action
-        counts, edge = {}, graph.pairs[node, action, FIRST_EDGE]
+        counts = {}
+        edge = graph.pairs[node, action, FIRST_EDGE]
         while action >= 0 and edge != UNKNOWN:
             target, counts[target], edge = graph.edges[edge].tolist()
         if sum(counts.values()) < graph.pairs[node, action, TRIES] and graph.rewards[node, action] > 0:
@@ -102,14 +103,18 @@ def locate_all(graph: Graph, keys: Integers) -> Integers:
 @inlined
 def node_of(graph: Graph, key: int, add: bool) -> int:
     """`locate`, for a loop."""
-    sizes, table, nodes, last_slot = graph.sizes, graph.table, graph.nodes, len(graph.table) - 1
+    sizes = graph.sizes
+    table = graph.table
+    nodes = graph.nodes
+    last_slot = len(graph.table) - 1
     # Fibonacci hashing, then linear probing.
     slot = np.int64((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)) & last_slot
     while table[slot] != UNKNOWN and nodes[np.uint32(table[slot]), KEY] != key:
         slot = (slot + 1) & last_slot
     if table[slot] == UNKNOWN and add and sizes[NODES] + 1 < len(nodes):
         sizes[NODES] += 1
-        table[slot], nodes[sizes[NODES], KEY] = sizes[NODES], key
+        table[slot] = sizes[NODES]
+        nodes[sizes[NODES], KEY] = key
     return int(table[slot])
 
 
@@ -119,14 +124,20 @@ def link_actions(graph: Graph, node: int, mask: Flags, entries: Integers, draw: 
 
     `entries` (actions, components) must all be set in `mask` to allow an action. An empty mask allows all.
     """
-    n_actions, n_allowed, first, last = len(entries), 0, 0, 0
+    n_actions = len(entries)
+    n_allowed = 0
+    first = 0
+    last = 0
     for turn in range(n_actions):
-        action, allowed = (turn + int(draw * n_actions)) % n_actions, True
+        action = (turn + int(draw * n_actions)) % n_actions
+        allowed = True
         for component in range(entries.shape[1] if len(mask) else 0):
             allowed &= mask[entries[action, component]]
         if allowed:
             graph.pairs[node, last, NEXT_TURN] = action
-            first, last, n_allowed = first if n_allowed else action, action, n_allowed + 1
+            first = first if n_allowed else action
+            last = action
+            n_allowed = n_allowed + 1
     graph.pairs[node, last, NEXT_TURN] = graph.nodes[node, TURN] = first
     graph.nodes[node, ALLOWED] = n_allowed
 
@@ -151,7 +162,9 @@ def record(
 @inlined
 def edge_to(graph: Graph, origin: np.uint32, action: np.uint32, target: np.uint32) -> np.uint32:
     """The pair's edge to `target`, added if there is room; else UNKNOWN."""
-    sizes, pairs, edges = graph.sizes, graph.pairs, graph.edges
+    sizes = graph.sizes
+    pairs = graph.pairs
+    edges = graph.edges
     edge = np.uint32(pairs[origin, action, FIRST_EDGE])
     while edge != UNKNOWN and edges[edge, TARGET] != target:
         edge = np.uint32(edges[edge, NEXT_EDGE])

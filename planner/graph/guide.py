@@ -81,13 +81,17 @@ class GraphGuide(Guide):
         super().__init__(context, tuning.GRAPH_GROUPS, n_walkers, n_epochs, root.steps_left or NO_LIMIT)
         assert root.key is not None
         context.check_mask(root)
-        rng, entries = context.rng, menu[1]
-        node, mask = g.locate(graph, int(root.key), True), NO_MASKS[0] if root.mask is None else root.mask
+        rng = context.rng
+        entries = menu[1]
+        node = g.locate(graph, int(root.key), True)
+        mask = NO_MASKS[0] if root.mask is None else root.mask
         g.link_actions(graph, node, mask.copy(), entries, rng.random())
         # Log-uniform lifetimes put most samples near the root, where they matter most.
-        lifetimes, n_explorers = n_epochs ** rng.random(n_walkers), int(self.cloning.edges[1])
+        lifetimes = n_epochs ** rng.random(n_walkers)
+        n_explorers = int(self.cloning.edges[1])
         rules = context.settings.sign, node, n_explorers, lifetimes, new_stream(rng)
-        places, room = np.full((3, n_walkers), node, np.uint32), np.empty((1, n_walkers, context.codec.width))
+        places = np.full((3, n_walkers), node, np.uint32)
+        room = np.empty((1, n_walkers, context.codec.width))
         arrays: list[Any] = [room, np.ones(n_walkers, np.int64), np.empty(n_walkers), np.zeros(2, np.int64)]
         self._pooling = Pooling(graph, menu[0], entries, *rules, places[0], places[1], places[2], *arrays)
         # Only a user's sampler can leave a walker with no allowed action on the menu.
@@ -121,11 +125,14 @@ class GraphGuide(Guide):
 @in_place
 def _choose(pooling: Pooling) -> None:
     """Give each walker the best known action, or else the one whose turn it is where the walker stands."""
-    nodes, pairs, draws = pooling.graph.nodes, pooling.graph.pairs, pooling.numbers
+    nodes = pooling.graph.nodes
+    pairs = pooling.graph.pairs
+    draws = pooling.numbers
     fill_uniform(pooling.stream, draws)
     for walker in range(len(draws)):
         node = pooling.places[walker]
-        turn, favourite = nodes[node, g.TURN], nodes[node, g.POLICY] - 1
+        turn = nodes[node, g.TURN]
+        favourite = nodes[node, g.POLICY] - 1
         greedy = (walker >= pooling.n_explorers) & (draws[walker] < tuning.GREED) & (favourite >= 0)
         # Sums stand in for branches, which could not be predicted.
         keep = -np.int64(greedy)
@@ -141,7 +148,9 @@ def _pool(
     pooling: Pooling, keys: Integers, rewards: Floats, steps: Integers, ended: Flags, masks: Flags
 ) -> None:
     """Record an `Outcome`, and put the novelty of where each walker now stands in `numbers`."""
-    graph, targets, novelty = pooling.graph, pooling.targets, pooling.numbers
+    graph = pooling.graph
+    targets = pooling.targets
+    novelty = pooling.numbers
     for walker in range(len(targets)):
         n_known = graph.sizes[g.NODES]
         targets[walker] = target = g.UNKNOWN if ended[walker] else g.node_of(graph, keys[walker], True)
@@ -149,7 +158,8 @@ def _pool(
             pooling.discoveries[0] += walker < pooling.n_explorers
             fill_uniform(pooling.stream, novelty[:1])
             g.link_actions(graph, target, masks[min(walker, len(masks) - 1)], pooling.entries, novelty[0])
-        origin, choice = pooling.places[walker], pooling.choices[walker]
+        origin = pooling.places[walker]
+        choice = pooling.choices[walker]
         if origin != UNKNOWN and steps[walker] > 0 and choice != NO_ACTION:
             g.record(graph, origin, choice, pooling.sign * rewards[0, walker], targets[walker], ended[walker])
     pooling.discoveries[1] += pooling.n_explorers

@@ -20,8 +20,10 @@ def new_part(graph: g.Graph) -> g.Graph:
     """The nodes of `graph`, with their visits and best actions, but none of its samples."""
     pairs = np.zeros_like(graph.pairs)
     pairs[:, :, g.NEXT_TURN] = graph.pairs[:, :, g.NEXT_TURN]
-    room, sizes = _edges_in_part(graph), np.array([graph.sizes[g.NODES], 0])
-    sums, edges = np.zeros((2, *graph.rewards.shape)), np.zeros((room, 3), dtype=np.int64)
+    room = _edges_in_part(graph)
+    sizes = np.array([graph.sizes[g.NODES], 0])
+    sums = np.zeros((2, *graph.rewards.shape))
+    edges = np.zeros((room, 3), dtype=np.int64)
     known = graph.table.copy(), graph.nodes.copy()
     return g.Graph(sizes, *known, pairs, sums[0], sums[1], edges, np.zeros(room))
 
@@ -45,7 +47,8 @@ def merge_part(graph: g.Graph, part: g.Graph) -> None:
             graph.pairs[node, action, g.NEXT_TURN] = part.pairs[own, action, g.NEXT_TURN]
             edge = part.pairs[own, action, g.FIRST_EDGE]
             while edge != g.UNKNOWN:
-                reached, count = part.edges[edge, g.TARGET], part.edges[edge, g.COUNT]
+                reached = part.edges[edge, g.TARGET]
+                count = part.edges[edge, g.COUNT]
                 key = part.nodes[reached, g.KEY]
                 target = g.UNKNOWN if reached == g.UNKNOWN else g.node_of(graph, key, True)
                 shared = g.edge_to(graph, np.uint32(node), np.uint32(action), np.uint32(target))

@@ -43,11 +43,13 @@ class GraphSearch:
     """
 
     def __init__(self, context: Context, menu: Floats) -> None:
-        self._context, self._menu = context, menu
+        self._context = context
+        self._menu = menu
         self._entries = np.ascontiguousarray(context.codec.mask_entries(menu))
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
-        self._growing, self._is_ample = True, context.simulator.n_states is not None
+        self._growing = True
+        self._is_ample = context.simulator.n_states is not None
         self._coverage = Coverage(0, 0, 0)
 
     @property
@@ -68,7 +70,8 @@ class GraphSearch:
 
     def search(self, root: Root) -> Finalists | None:
         """The ballot; or None if states do not repeat, which costs at most a trial to find out."""
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = self._context.settings
         if graphs.is_crowded(self._graph):
             self._graph = graphs.empty_graph(len(self._menu), context.simulator.n_states)
         few_states = (context.simulator.n_states or NO_LIMIT) <= max(context.budget, 4096)
@@ -128,12 +131,14 @@ class GraphSearch:
 
     def _sample(self, root: Root, budget: int, as_given: bool) -> tuple[int, float]:
         """Add to the graph. Returns the number of walkers, and the explorers' rate of discovery."""
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = self._context.settings
         n_walkers, n_epochs = (settings.n_walkers, settings.step_epochs) if as_given else (None, None)
         # Depth finds new states; once there are none, width is cheaper.
         depth = near_horizon(budget) * (2 if self._growing and as_given else 1)
         n_walkers = n_walkers or max(1, min(budget // (n_epochs or depth), context.simulator.most_states))
-        n_epochs, whole = n_epochs or max(1, budget // n_walkers), self._graph
+        n_epochs = n_epochs or max(1, budget // n_walkers)
+        whole = self._graph
 
         def sample(context: Context, count: int, graph: graphs.Graph) -> tuple[graphs.Graph, Coverage, float]:
             guide = GraphGuide(context, root, graph, (self._menu, self._entries), count, n_epochs)

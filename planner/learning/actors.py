@@ -42,7 +42,9 @@ class Actor(ABC):
     fit: Regression
 
     def __init__(self, course: Course) -> None:
-        self._codec, self._rng, self._variance = course.context.codec, course.context.rng, 0.0
+        self._codec = course.context.codec
+        self._rng = course.context.rng
+        self._variance = 0.0
         self.span = course.context.span
 
     @abstractmethod
@@ -83,9 +85,11 @@ class Gaussian(Actor):
 
     def __init__(self, course: Course) -> None:
         super().__init__(course)
-        codec, (low, high) = self._codec, course.context.span
+        codec = self._codec
+        low, high = course.context.span
         self.fit = Regression(course.n_inputs, codec.width, self._rng, is_critic=False)
-        self._centre, self._reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+        self._centre = (low + high) / 2
+        self._reach = np.where(high > low, (high - low) / 2, 1)
         self._limits = (np.array([codec.low, codec.high]) - self._centre) / self._reach
         self._curvature = np.zeros(2)
 
@@ -102,12 +106,14 @@ class Gaussian(Actor):
         return np.asarray(self(position, np.zeros(1))[0])
 
     def controller(self, mixing: Floats) -> Controller:
-        outputs, width = np.column_stack([np.diag(self._reach), self._centre]), self._codec.width
+        outputs = np.column_stack([np.diag(self._reach), self._centre])
+        width = self._codec.width
         return Controller.of(self.fit.network, mixing, outputs, np.arange(width + 1), np.full(width, np.nan))
 
     def imitate(self, inputs: Singles, actions: Floats) -> None:
         """Fit `actions` (samples, width) at `inputs` (inputs, samples)."""
-        targets, reuse = ((actions - self._centre) / self._reach).T, tuning.IMITATION_FITS / len(actions)
+        targets = ((actions - self._centre) / self._reach).T
+        reuse = tuning.IMITATION_FITS / len(actions)
         self.fit.learn(inputs, targets, reuse, 2 * self.rate, tuning.ACTOR_AVERAGING)
 
     def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
@@ -142,10 +148,13 @@ class Categorical(Actor):
 
     def __init__(self, course: Course) -> None:
         super().__init__(course)
-        codec, levels = self._codec, _levels(course.context, is_masked := course.root.mask is not None)
-        sizes, self._levels = list(map(len, levels)), np.concatenate(levels)
+        codec = self._codec
+        levels = _levels(course.context, is_masked := course.root.mask is not None)
+        sizes = list(map(len, levels))
+        self._levels = np.concatenate(levels)
         self.fit = Regression(course.n_inputs, len(self._levels), self._rng, is_critic=False)
-        self._edges, self.n_members = np.cumsum([0, *sizes]), min(tuning.SIBLINGS, max(2, *sizes))
+        self._edges = np.cumsum([0, *sizes])
+        self.n_members = min(tuning.SIBLINGS, max(2, *sizes))
         maskable = (
             [] if not is_masked else [np.arange(*self._edges[at : at + 2]) for at, _ in codec.mask_slices()]
         )
@@ -181,10 +190,13 @@ class Categorical(Actor):
         return np.asarray(self._levels[self._edges[:-1] + [part.argmax() for part in parts]])
 
     def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
-        rng, width, count = self._rng, self._codec.width, len(positions.times)
+        rng = self._rng
+        width = self._codec.width
+        count = len(positions.times)
         logits = self.fit.network(positions.inputs.T).astype(np.float64)
         # The largest of these are a draw without replacement.
-        keys, groups = self._bar(logits + rng.gumbel(size=logits.shape), positions), np.arange(count)
+        keys = self._bar(logits + rng.gumbel(size=logits.shape), positions)
+        groups = np.arange(count)
         picks = np.empty((self.n_members, count, width), np.int64)
         for column, part in enumerate(np.split(keys, self._edges[1:-1])):
             # Siblings differ in about two components, or no return could be credited to any.
@@ -194,7 +206,8 @@ class Categorical(Actor):
         return self._levels[picks], (logits, picks)
 
     def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
-        (logits, picks), groups = tried, np.arange(scores.shape[1])[:, None]
+        logits, picks = tried
+        groups = np.arange(scores.shape[1])[:, None]
         # An action that is known to be bad counts for less, so that it cannot drown the close calls.
         joint = logits[picks, groups].sum(axis=2)
         weights = np.exp(tuning.LIKELIHOOD_POWER * (joint - joint.max(axis=0)))
@@ -213,9 +226,11 @@ class Categorical(Actor):
 
 def _levels(context: Context, is_masked: bool) -> list[Floats]:
     """For each component, all its values if they are few or may be masked, or else some of its range."""
-    codec, (low, high) = context.codec, context.span
+    codec = context.codec
+    low, high = context.span
     count = tuning.LEVELS if codec.width <= 2 else tuning.FEW_LEVELS
-    rows, sizes = codec.snap(np.linspace(low, high, count)), codec.high - codec.low + 1
+    rows = codec.snap(np.linspace(low, high, count))
+    sizes = codec.high - codec.low + 1
     listed = np.where(
         codec.ordered, codec.whole & (sizes <= count), is_masked | (sizes <= tuning.MOST_LISTED)
     )
@@ -236,17 +251,25 @@ def _sharing(size: int) -> Floats:
 def _sample(logits: Singles, edges: Integers, levels: Floats, draws: Floats) -> Floats:
     """(walkers, width) by the inverse of each softmax, so that equal `draws` give near actions."""
     count = logits.shape[1]
-    rows, sums, draws = np.empty((count, len(edges) - 1)), np.zeros((len(logits) + 1, count)), draws.copy()
-    tops, picks = np.empty(count, np.float32), np.empty(count, np.int64)
+    rows = np.empty((count, len(edges) - 1))
+    sums = np.zeros((len(logits) + 1, count))
+    draws = draws.copy()
+    tops = np.empty(count, np.float32)
+    picks = np.empty(count, np.int64)
     for column in range(len(edges) - 1):
-        first, stop = edges[column], edges[column + 1]
+        first = edges[column]
+        stop = edges[column + 1]
         for walker in range(count):
-            tops[walker], picks[walker], sums[first, walker] = -np.inf, first, 0
+            tops[walker] = -np.inf
+            picks[walker] = first
+            sums[first, walker] = 0
         for level in range(first, stop):
             for walker in range(count):
                 tops[walker] = max(tops[walker], logits[level, walker])
         for level in range(first, stop):
-            before, after, own = sums[level], sums[level + 1], logits[level]
+            before = sums[level]
+            after = sums[level + 1]
+            own = logits[level]
             for walker in range(count):
                 after[walker] = before[walker] + exponential(max(-40.0, own[walker] - tops[walker]))
         for level in range(first + 1, stop):

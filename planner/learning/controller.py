@@ -32,14 +32,18 @@ class Controller(NamedTuple):
         cls, network: Network, mixing: Floats, outputs: Floats, edges: Integers, levels: Floats
     ) -> "Controller":
         """`mixing` (inputs, features + 1) gives its inputs, and `outputs` (outputs, its own + 1) ours."""
-        (first, second, last), (centre, gain) = network.layers(), network.scaling.astype(np.float64)
-        standard, last = mixing * gain[:, None], outputs[:, :-1] @ (network.unit * last)
+        first, second, last = network.layers()
+        centre, gain = network.scaling.astype(np.float64)
+        standard = mixing * gain[:, None]
+        last = outputs[:, :-1] @ (network.unit * last)
         standard[:, -1] -= centre * gain
         last[:, -1] += outputs[:, -1]
         return cls(standard, first, np.roll(second, -1, axis=1), last, edges, levels)
 
     def is_sound(self, width: int) -> bool:
-        n_inputs, n_units, n_outputs = len(self.standard), len(self.first), len(self.last)
+        n_inputs = len(self.standard)
+        n_units = len(self.first)
+        n_outputs = len(self.last)
         shapes = (n_units, n_inputs + 1), (n_units, n_units + 1), (n_outputs, n_units + n_inputs + 1)
         return (
             tuple(each.shape for each in self[1:]) == (*shapes, (width + 1,), (n_outputs,))

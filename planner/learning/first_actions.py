@@ -111,9 +111,12 @@ def _entrants(course: Course, tail: RolloutPolicy, favourites: Floats, budget: i
 
 def _variations(context: Context, action: Floats) -> Floats:
     """(actions, width) `action` with one component changed, the most promising changes first."""
-    codec, rng, (low, high) = context.codec, context.rng, context.span
+    codec = context.codec
+    rng = context.rng
+    low, high = context.span
     shares = np.array(TUNING.offsets) * rng.uniform(*TUNING.offset_jitter)
-    rows, ranks = [], []
+    rows = []
+    ranks = []
     for column in rng.permutation(codec.width)[: TUNING.most_candidates]:
         if codec.whole[column] and codec.high[column] - codec.low[column] < TUNING.most_candidates:
             values = np.arange(codec.low[column], codec.high[column] + 1)
@@ -128,7 +131,8 @@ def _variations(context: Context, action: Floats) -> Floats:
 
 def _refinements(context: Context, actions: Floats, gains: Floats) -> Floats:
     """(actions, width) each component's best change, all made at once; and a little less, and more."""
-    codec, change = context.codec, actions - actions[0]
+    codec = context.codec
+    change = actions - actions[0]
     best = np.where(change != 0, gains[:, None], 0).argmax(axis=0)
     move = change[best, np.arange(codec.width)]
     return codec.snap(actions[0] + move * np.where(codec.ordered, np.array(TUNING.refined_moves)[:, None], 1))
@@ -136,7 +140,8 @@ def _refinements(context: Context, actions: Floats, gains: Floats) -> Floats:
 
 def _without_idle(course: Course, actions: Floats) -> Floats:
     """`actions` (actions, width), less those that always earn nothing and stay at the root, unless all do."""
-    start, count = course.start.take(np.zeros(TUNING.idle_tries, np.int64)), len(actions)
+    start = course.start.take(np.zeros(TUNING.idle_tries, np.int64))
+    count = len(actions)
     rollouts = course.roll_out(start, count, lambda *_: actions, 1, actions[:, None])
     if start.keys is None or (keys := rollouts.track[0].keys) is None:
         return actions

@@ -42,12 +42,15 @@ class League:
     """
 
     def __init__(self, course: Course, stored: Stored) -> None:
-        self._course, self._context = course, (context := course.context)
+        self._course = course
+        context = course.context
+        self._context = context
         kinds = [
             kind for kind in (Gaussian, Categorical) if kind.suits(context, course.root.mask is not None)
         ]
         self.turns = {Learner(course, kind): Turns() for kind in kinds}
-        self.leader, self._restart_at = next(iter(self.turns), None), tuning.FIRST_RESTART
+        self.leader = next(iter(self.turns), None)
+        self._restart_at = tuning.FIRST_RESTART
         for learner in self.turns:
             if own := part(type(learner.actor).__name__.lower(), stored):
                 # A mask that has come or gone changes an actor's shape. It then starts afresh.
@@ -84,7 +87,9 @@ class League:
 
         `retry(steps)` holds a new one, which may take that many steps if they are more than usual.
         """
-        context, stop_at, first = self._context, self._context.spent + budget, next(iter(self.turns))
+        context = self._context
+        stop_at = self._context.spent + budget
+        first = next(iter(self.turns))
         while (leader := self.leader) is not None:
             before = sum(learner.experience for learner in due)
             size = min(max(before, tuning.YOUTH), stop_at - context.spent)

@@ -33,10 +33,13 @@ class Learner:
     """
 
     def __init__(self, course: Course, kind: type[Actor]) -> None:
-        self._course, self._context, self.actor = course, course.context, kind(course)
+        self._course = course
+        self._context = course.context
+        self.actor = kind(course)
         self._critic = Regression(course.n_inputs, 1, course.context.rng, is_critic=True)
         self._rate = self._trust = self._ordinary = self.worst_gap = 0.0
-        self._agreement, self.experience = np.zeros(2), 0
+        self._agreement = np.zeros(2)
+        self.experience = 0
 
     def stored(self) -> Stored:
         facts = [self._rate, self._trust, self._ordinary, self.worst_gap, self.experience, *self._agreement]
@@ -73,17 +76,23 @@ class Learner:
             self._course.start.take(np.zeros(rollouts.moved.shape[1], np.int64)),
             *rollouts.track[:-1],
         ]
-        inputs, moved = np.concatenate([each.inputs for each in positions]), rollouts.moved.ravel()
+        inputs = np.concatenate([each.inputs for each in positions])
+        moved = rollouts.moved.ravel()
         self.actor = actor = Gaussian(self._course)
         actor.imitate(inputs[moved].T, np.concatenate(rollouts.actions)[moved])
         self._critic = Regression(self._course.n_inputs, 1, self._context.rng, is_critic=True)
         self._critic.network = copy.deepcopy(other._critic.network)
-        self._rate, self._trust, self._agreement = other._rate, other._trust, other._agreement
+        self._rate = other._rate
+        self._trust = other._trust
+        self._agreement = other._agreement
 
     def train(self, trial: Rollouts, walkers: Integers, budget: int) -> None:
         """Spend at most `budget` on branchings, from the root and the tracks of `walkers` in `trial`."""
-        context, course, n_members = self._context, self._course, self.actor.n_members
-        starts, stop_at = Starts(course, trial, walkers), context.spent + min(budget, context.remaining)
+        context = self._context
+        course = self._course
+        n_members = self.actor.n_members
+        starts = Starts(course, trial, walkers)
+        stop_at = context.spent + min(budget, context.remaining)
         depth = min(tuning.BRANCH_DEPTH, course.steps_left)
         while not context.overdue:
             # A small lesson is still divided, until what it can add is small too.
@@ -101,8 +110,11 @@ class Learner:
         return min(1 + self.experience / tuning.MATURITY, tuning.OLDEST)
 
     def _branch(self, starts: "Starts", count: int, depth: int) -> None:
-        context, actor, before = self._context, self.actor, self._context.spent
-        age, origins = self._age, starts.draw(count)
+        context = self._context
+        actor = self.actor
+        before = self._context.spent
+        age = self._age
+        origins = starts.draw(count)
         actions, tried = actor.branch(origins, age)
         rollouts = self._course.roll_out(origins, len(actions), actor, depth, actions, tracks=True)
         self.experience += context.spent - before
@@ -123,11 +135,13 @@ class Learner:
 
     def _returns(self, rollouts: Rollouts) -> Floats:
         """(steps + 1, walkers) the score from the start and after each step, with huge penalties softened."""
-        scores, lasts = self._context.settings.sign * rollouts.rewards, rollouts.lasts
+        scores = self._context.settings.sign * rollouts.rewards
+        lasts = rollouts.lasts
         if self.experience < tuning.MATURITY or scores.min() < -CLIFF * self._ordinary:
             self._ordinary = max(self._ordinary, ordinary_size(scores))
         # At its full size from the start, a huge penalty would drown all else that there is to learn.
-        ordinary, factor = self._ordinary or 1.0, tuning.FIRST_PENALTY * self._age**tuning.PENALTY_GROWTH
+        ordinary = self._ordinary or 1.0
+        factor = tuning.FIRST_PENALTY * self._age**tuning.PENALTY_GROWTH
         scores = np.where(scores < -CLIFF * ordinary, np.maximum(scores, -factor * ordinary), scores)
         returns = np.concatenate([scores, np.zeros((1, scores.shape[1]))])
         if lasts.any():
@@ -142,7 +156,8 @@ class Learner:
         def samples(step: int) -> tuple[Any, Floats]:
             return rollouts.track[step].inputs.T, returns[step + 1] - self._baseline(rollouts.track[step])
 
-        (inputs, found), lasts = samples(0), rollouts.lasts
+        inputs, found = samples(0)
+        lasts = rollouts.lasts
         predicted = (self._critic.network(inputs)[0] * lasts[0]).reshape(n_members, -1)
         found = found * lasts[0]
         predicted = (predicted - predicted.mean(axis=0, dtype=np.float64)).ravel()
@@ -151,7 +166,8 @@ class Learner:
 
         steps = range(min(tuning.CRITIC_STEPS, len(lasts)))
         inputs, found = (np.concatenate(parts, axis=-1) for parts in zip(*map(samples, steps), strict=True))
-        kept, pace = lasts[: len(steps)].ravel(), age**-0.5
+        kept = lasts[: len(steps)].ravel()
+        pace = age**-0.5
         rates = pace * tuning.CRITIC_RATE, pace * tuning.CRITIC_AVERAGING
         self._critic.learn(
             inputs[:, kept], found[None, kept], tuning.CRITIC_REUSE * age**-tuning.REUSE_DECAY, *rates

@@ -30,9 +30,11 @@ class Network:
     """
 
     def __init__(self, n_inputs: int, n_units: int, n_outputs: int, rng: np.random.Generator) -> None:
-        self.shape, self.n_updates = (n_inputs + 1, n_units, n_outputs), 0
+        self.shape = (n_inputs + 1, n_units, n_outputs)
+        self.n_updates = 0
         size = n_units * (n_inputs + n_units + 2) + n_outputs * (n_units + n_inputs + 1)
-        self.numbers, self.scaling = np.zeros((4, size), np.float32), np.zeros((2, n_inputs), np.float32)
+        self.numbers = np.zeros((4, size), np.float32)
+        self.scaling = np.zeros((2, n_inputs), np.float32)
         self.unit = 1.0
         for layer in _layers(self.numbers[WEIGHTS], self.shape)[:2]:
             layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
@@ -48,7 +50,8 @@ class Network:
     def fit(self, inputs: Singles, targets: Singles, order: Integers, rate: float, averaging: float) -> None:
         """Descend on the rows of `inputs` (samples, inputs) and `targets` (samples, outputs) in `order`."""
         assert (inputs.shape[1], targets.shape[1]) == (self.scaling.shape[1], self.shape[2])
-        data, rates = (inputs, targets, order, self.scaling, self.unit), (rate, averaging)
+        data = (inputs, targets, order, self.scaling, self.unit)
+        rates = (rate, averaging)
         self.n_updates = _fit(self.numbers, self.shape, self.n_updates, data, rates)
 
     def layers(self) -> list[Floats]:
@@ -69,7 +72,8 @@ class Network:
             raise UserValueError(f"a network does not have {n_inputs} inputs and {n_outputs} outputs")
         network = cls(n_inputs, int(shape[1]), n_outputs, np.random.default_rng(0))
         network.numbers[:], network.scaling[:] = stored["numbers"], stored["scaling"]
-        network.n_updates, network.unit = int(n_updates), unit
+        network.n_updates = int(n_updates)
+        network.unit = unit
         return network
 
     def shrink(self, factor: float) -> None:
@@ -78,7 +82,8 @@ class Network:
 
     def standardize(self, inputs: Singles, unit: float) -> None:
         """Work in the units of `inputs` (samples, inputs) and in `unit`. No answer changes."""
-        (old_centre, old_gain), centre = self.scaling, inputs.mean(axis=0, dtype=np.float64)
+        old_centre, old_gain = self.scaling
+        centre = inputs.mean(axis=0, dtype=np.float64)
         spread = inputs.std(axis=0, dtype=np.float64)
         varies = spread > 1e-5 * abs(centre) + 1e-30
         gain = np.where(varies, 1 / np.where(varies, spread, 1), old_gain)
@@ -92,13 +97,15 @@ class Network:
                 layer[:, -1] += layer[:, :-1] @ ((centre - old_centre) * old_gain)
                 layer[:, :-1] *= ratio
             last *= self.unit / unit
-        self.scaling[:], self.unit = (centre, gain), unit
+        self.scaling[:] = (centre, gain)
+        self.unit = unit
 
 
 @kernel
 def _layers(weights: Singles, shape: tuple[int, int, int]) -> tuple[Singles, Singles, Singles]:
     n_inputs, n_units, n_outputs = shape
-    second, last = n_units * n_inputs, n_units * (n_inputs + n_units + 1)
+    second = n_units * n_inputs
+    last = n_units * (n_inputs + n_units + 1)
     return (
         weights[:second].reshape(n_units, n_inputs),
         weights[second:last].reshape(n_units, n_units + 1),
@@ -109,9 +116,12 @@ def _layers(weights: Singles, shape: tuple[int, int, int]) -> tuple[Singles, Sin
 @in_place
 def _forward(layers: Any, scaling: Singles, rows: Singles, outputs: Singles) -> None:
     """`rows` holds the second layer's units, the inputs, 1, and the first layer's. Each layer reads a run."""
-    n_units, farthest = len(layers[0]), np.float32(FARTHEST)
+    n_units = len(layers[0])
+    farthest = np.float32(FARTHEST)
     for place in range(scaling.shape[1]):
-        row, centre, gain = rows[n_units + place], scaling[0, place], scaling[1, place]
+        row = rows[n_units + place]
+        centre = scaling[0, place]
+        gain = scaling[1, place]
         for sample in range(len(row)):
             row[sample] = max(-farthest, min(farthest, (row[sample] - centre) * gain))
     multiply(layers[0], rows[n_units:-n_units], rows[-n_units:])
@@ -130,9 +140,11 @@ def _rectify(units: Singles) -> None:
 
 @kernel
 def _predict(weights: Singles, shape: Any, scaling: Singles, unit: float, inputs: Singles) -> Singles:
-    (n_inputs, n_units, n_outputs), count = shape, inputs.shape[1]
+    n_inputs, n_units, n_outputs = shape
+    count = inputs.shape[1]
     rows = np.ones((2 * n_units + n_inputs, BATCH), np.float32)
-    block, outputs = np.empty((n_outputs, BATCH), np.float32), np.empty((n_outputs, count), np.float32)
+    block = np.empty((n_outputs, BATCH), np.float32)
+    outputs = np.empty((n_outputs, count), np.float32)
     layers = _layers(weights, shape)
     for start in range(0, count, BATCH):
         for row in range(len(inputs)):
@@ -151,12 +163,16 @@ def _copy(source: Singles, factor: np.float32, target: Singles) -> None:
 
 @kernel
 def _fit(numbers: Singles, shape: Any, n_updates: int, data: Any, rates: tuple[float, float]) -> int:
-    (n_inputs, n_units, n_outputs), (inputs, targets, order, scaling, unit) = shape, data
+    n_inputs, n_units, n_outputs = shape
+    inputs, targets, order, scaling, unit = data
     rows = np.ones((2 * n_units + n_inputs, BATCH), np.float32)
     errors = np.empty((n_outputs, BATCH), np.float32)
-    slopes, gradient = np.empty((2, n_units, BATCH), np.float32), np.empty(numbers.shape[1], np.float32)
-    layers, parts = _layers(numbers[WEIGHTS], shape), _layers(gradient, shape)
-    turned, shrink = np.empty((n_units, max(n_units, n_outputs)), np.float32), np.float32(1 / unit)
+    slopes = np.empty((2, n_units, BATCH), np.float32)
+    gradient = np.empty(numbers.shape[1], np.float32)
+    layers = _layers(numbers[WEIGHTS], shape)
+    parts = _layers(gradient, shape)
+    turned = np.empty((n_units, max(n_units, n_outputs)), np.float32)
+    shrink = np.float32(1 / unit)
     for start in range(0, len(order) - BATCH + 1, BATCH):
         for place in range(BATCH):
             sample = inputs[order[start + place]]
@@ -188,7 +204,8 @@ def _backward(
         for row in range(len(layer)):
             turned[unit, row] = layer[row, first + unit]
     multiply(turned, errors, slopes)
-    signs, flat = units.flat, slopes.flat
+    signs = units.flat
+    flat = slopes.flat
     for index in range(slopes.size):
         slope = flat[index]
         flat[index] = slope if signs[index] > 0 else np.float32(0)

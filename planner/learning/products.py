@@ -89,7 +89,9 @@ def multiply(weights: Singles, inputs: Singles, outputs: Singles) -> None:
     last = len(outputs) - 1
     for first in range(0, last + 1, 4):
         # Four rows share each load. Past the end, the last is done again.
-        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        second = min(first + 1, last)
+        third = min(first + 2, last)
+        fourth = min(first + 3, last)
         for sample in range(0, outputs.shape[1], LANES):
             one = two = three = four = _zeros()
             for term in range(len(inputs)):
@@ -113,9 +115,13 @@ def correlate(errors: Singles, inputs: Singles, gradient: Singles) -> None:
             right = min(left + 1, len(inputs) - 1)
             one = two = three = four = _zeros()
             for sample in range(0, errors.shape[1], LANES):
-                upper, lower = _load(errors, top, sample), _load(errors, bottom, sample)
-                former, latter = _load(inputs, left, sample), _load(inputs, right, sample)
-                one, two = _add_product(one, upper, former), _add_product(two, upper, latter)
-                three, four = _add_product(three, lower, former), _add_product(four, lower, latter)
+                upper = _load(errors, top, sample)
+                lower = _load(errors, bottom, sample)
+                former = _load(inputs, left, sample)
+                latter = _load(inputs, right, sample)
+                one = _add_product(one, upper, former)
+                two = _add_product(two, upper, latter)
+                three = _add_product(three, lower, former)
+                four = _add_product(four, lower, latter)
             gradient[top, left], gradient[top, right] = _total(one), _total(two)
             gradient[bottom, left], gradient[bottom, right] = _total(three), _total(four)

@@ -18,17 +18,21 @@ class Regression:
     """A critic's unit follows the size of its targets. An actor's should be near 1, and it is kept smooth."""
 
     def __init__(self, n_inputs: int, n_outputs: int, rng: np.random.Generator, *, is_critic: bool) -> None:
-        self.network, self._rng = Network(n_inputs, tuning.UNITS, n_outputs, rng), rng
+        self.network = Network(n_inputs, tuning.UNITS, n_outputs, rng)
+        self._rng = rng
         room = min(MOST_SAMPLES, MOST_NUMBERS // (n_inputs + n_outputs))
         self._inputs, self._targets = (np.empty((room, size), np.float32) for size in (n_inputs, n_outputs))
-        self._is_critic, self._count, self._standardize_at = is_critic, 0, 0
+        self._is_critic = is_critic
+        self._count = 0
+        self._standardize_at = 0
 
     def learn(self, inputs: Singles, targets: Floats, reuse: float, rate: float, averaging: float) -> None:
         """Add `inputs` (inputs, samples) and `targets` (outputs, samples), and fit `reuse` times as many."""
         if (count := inputs.shape[1]) == 0:
             return
         places = (self._count + np.arange(count)) % len(self._inputs)
-        self._inputs[places], self._targets[places] = inputs.T, targets.T
+        self._inputs[places] = inputs.T
+        self._targets[places] = targets.T
         self._count += count
         window = min(
             len(self._inputs),
@@ -63,7 +67,8 @@ class Regression:
         inputs = self._inputs[: min(self._count, len(self._inputs))][-4 * STANDARDIZED_ON :].astype(
             np.float64
         )
-        (centre, gain), size = self.network.scaling, len(origin)
+        centre, gain = self.network.scaling
+        size = len(origin)
         slopes = np.linalg.lstsq(
             (inputs - centre)[:, :size] * gain[:size], (inputs - centre)[:, size:], 1e-3
         )[0]

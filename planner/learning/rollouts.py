@@ -76,8 +76,11 @@ class Rollouts(NamedTuple):
 
     def of(self, walkers: Integers) -> "Rollouts":
         """Those of some walkers."""
-        rewards, moved, lasts = self.rewards[:, walkers], self.moved[:, walkers], self.lasts[:, walkers]
-        actions, track = [each[walkers] for each in self.actions], [each.take(walkers) for each in self.track]
+        rewards = self.rewards[:, walkers]
+        moved = self.moved[:, walkers]
+        lasts = self.lasts[:, walkers]
+        actions = [each[walkers] for each in self.actions]
+        track = [each.take(walkers) for each in self.track]
         return Rollouts(
             rewards, moved, lasts, None if self.costs is None else self.costs[:, walkers], actions, track
         )
@@ -100,11 +103,9 @@ class Course:
     played: Floats | None = None
 
     def __init__(self, context: Context, root: Root, origin: Floats | None = None) -> None:
-        self.context, self._n_roots, self.origin = (
-            context,
-            0,
-            np.array(() if origin is None else origin, float).ravel(),
-        )
+        self.context = context
+        self._n_roots = 0
+        self.origin = np.array(() if origin is None else origin, float).ravel()
         is_long = (root.steps_left or NO_LIMIT) > tuning.LEARNING_HORIZON
         self.discount = min(context.settings.discount, tuning.LONG_DISCOUNT if is_long else 1)
 
@@ -115,8 +116,11 @@ class Course:
     def enter(self, root: Root) -> bool:
         """Start from `root` from now on. Returns False if that is the last root over again."""
         is_new = self._n_roots == 0 or root.state is not self.root.state
-        context, self.root, self.steps_left = self.context, root, root.steps_left or NO_LIMIT
-        self._n_roots, times = self._n_roots + is_new, np.zeros(1, np.int64)
+        context = self.context
+        self.root = root
+        self.steps_left = root.steps_left or NO_LIMIT
+        self._n_roots = self._n_roots + is_new
+        times = np.zeros(1, np.int64)
         features = root_features(context, root)
         if self._n_roots == 1 and is_new and len(self.origin) == 0:
             self.origin = np.nan_to_num(some_features(context, root, features), posinf=0, neginf=0)
@@ -182,11 +186,17 @@ class Course:
 
         If `first` (members, groups or 1, width) is given, they begin with those actions.
         """
-        context, codec, n_groups = self.context, self.context.codec, len(start.times)
+        context = self.context
+        codec = self.context.codec
+        n_groups = len(start.times)
         groups = np.tile(np.arange(n_groups), n_members)
-        here, alive = start.take(groups), np.ones(len(groups), np.bool_)
-        rewards, (moved, lasts) = np.zeros((depth, len(groups))), np.zeros((2, depth, len(groups)), np.bool_)
-        actions, track, costs = list[Floats](), list[Positions](), None
+        here = start.take(groups)
+        alive = np.ones(len(groups), np.bool_)
+        rewards = np.zeros((depth, len(groups)))
+        moved, lasts = np.zeros((2, depth, len(groups)), np.bool_)
+        actions = list[Floats]()
+        track = list[Positions]()
+        costs = None
         # Past the user's horizon, only the user's value function says anything.
         end = self.steps_left + (self.root.is_cut and context.simulator.estimates)
         for step in range(depth):
@@ -200,7 +210,9 @@ class Course:
                 rows = codec.obey(here.masks, rows, context.redraws)
             noise = context.noise.random(n_groups).take(groups)[None]
             outcome = context.advance(here.states, rows[None], alive.astype(np.int64), noise)
-            times, rewards[step], moved[step] = here.times + outcome.steps, outcome.rewards[0], alive
+            times = here.times + outcome.steps
+            rewards[step] = outcome.rewards[0]
+            moved[step] = alive
             if outcome.costs is not None:
                 costs = np.zeros(rewards.shape) if costs is None else costs
                 costs[step] = np.where(alive, outcome.costs, 0)
@@ -229,7 +241,8 @@ class Course:
 
     def scores(self, rollouts: Rollouts, discount: float, value: Value | None) -> Floats:
         """(walkers,) of `rollouts`, with `value` where they stop before the episode does."""
-        weights, lasts = discount ** np.arange(len(rollouts.rewards)), rollouts.lasts[-1]
+        weights = discount ** np.arange(len(rollouts.rewards))
+        lasts = rollouts.lasts[-1]
         scores = self.context.settings.sign * np.einsum("s,sw->w", weights, rollouts.rewards)
         if value is not None and lasts.any():
             scores[lasts] += discount * weights[-1] * value(rollouts.track[-1].take(np.flatnonzero(lasts)))
@@ -249,7 +262,8 @@ def _set_memory(own: Filter, inputs: Singles, memory: Floats | Singles) -> None:
 
 def root_features(context: Context, root: Root) -> Floats:
     """(1, features) as far as the simulator can describe a state that no step has led to."""
-    actions, lengths = np.array([[context.codec.centre]]), np.zeros(1, np.int64)
+    actions = np.array([[context.codec.centre]])
+    lengths = np.zeros(1, np.int64)
     features = context.advance(root.state, actions, lengths, np.zeros((1, 1))).features
     if not np.isfinite(features).all() and np.size(root.observation) == features.size:
         return np.asarray(root.observation, dtype=np.float64).reshape(features.shape)

@@ -41,24 +41,33 @@ class FeedbackSearch:
     """
 
     def __init__(self, context: Context, root: Root, stored: Stored) -> None:
-        self._context, self._stored, self._first_left = context, part("league", stored), root.steps_left
+        self._context = context
+        self._stored = part("league", stored)
+        self._first_left = root.steps_left
         own = Filter.restored(part("memory", stored), context.codec)
         self._course = Course(context, root, self._stored.get("origin") if own is None else own.origin)
         self._course.filter = own
         self._recorder = Recorder(self._course)
         self._league: League | None = None
-        self._rival_turns, self._debt, self._instalment = Turns(), 0, 0
+        self._rival_turns = Turns()
+        self._debt = 0
+        self._instalment = 0
         self._script: Floats | None = None  # What is left of the plan that last beat the user's policy.
         self.tail: Any = None
-        self._was_uniform, self._has_graph = False, root.key is not None
+        self._was_uniform = False
+        self._has_graph = root.key is not None
 
     def search(self, root: Root, rival: Callable[[Root], Finalists], learns: Callable[[], bool]) -> Finalists:
         """`rival` is a search of another kind. `learns()` says whether learning is still of use."""
-        context, suggests = self._context, self._context.simulator.suggests
+        context = self._context
+        suggests = self._context.simulator.suggests
         self._enter(root)
         self._league = self._current_league() if learns() else None
-        self._was_uniform, self.tail = self.tail is UNIFORM and self._league is not None, None
-        due, budget, found = self._league.due() if self._league else [], context.remaining, None
+        self._was_uniform = self.tail is UNIFORM and self._league is not None
+        self.tail = None
+        due = self._league.due() if self._league else []
+        budget = context.remaining
+        found = None
         if suggests and 0 < budget < tuning.LEAST_TRIAL_BUDGET:
             return self._report(self._try([], {}, budget), GIVEN)
         if not (due or suggests or self._was_uniform) or budget < tuning.LEAST_TRIAL_BUDGET:
@@ -162,7 +171,8 @@ class FeedbackSearch:
         if not self._course.enter(root):
             return
         repaid = min(self._debt, self._instalment, 2 * context.remaining // 3)
-        context.budget, self._debt = context.budget - repaid, self._debt - repaid
+        context.budget = context.budget - repaid
+        self._debt = self._debt - repaid
 
     def _advice(self, found: Finalists) -> dict[str, Advice]:
         if found.advice is not None:
@@ -175,7 +185,8 @@ class FeedbackSearch:
         return {key: Script(plan) for key, plan in plans.items()}
 
     def _try(self, due: list[Learner], advice: dict[str, Advice], budget: int) -> Trial:
-        context, leader = self._context, self._league and self._league.leader
+        context = self._context
+        leader = self._league and self._league.leader
         policies: dict[Any, Policy] = {GIVEN: Given(context)} if context.simulator.suggests else {}
         policies |= {learner: learner.actor for learner in (leader, *due) if learner}
         if leader and (advice or self._was_uniform or self.tail is UNIFORM):
@@ -186,7 +197,9 @@ class FeedbackSearch:
 
     def _learn(self, due: list[Learner], advice: dict[str, Advice], budget: int) -> Trial:
         """Learning pays at every later step, so it gets most at the start, and less once much is known."""
-        context, league, root = self._context, self._league, self._course.root
+        context = self._context
+        league = self._league
+        root = self._course.root
         assert league is not None
         usual = max(
             min(int(tuning.POLICY_TRIAL_SHARE * budget), context.remaining // 4),
@@ -200,7 +213,8 @@ class FeedbackSearch:
         lesson = int(share * max(0, context.remaining - usual * self._is_young))
         if league.experience == 0:
             self._debt, self._instalment = loan(context, root)
-            context.budget, lesson = context.budget + self._debt, lesson + self._debt
+            context.budget = context.budget + self._debt
+            lesson = lesson + self._debt
 
         def retry(steps: int) -> Trial:
             return self._try(due, advice, max(usual, steps)) if context.remaining >= usual else trial
@@ -250,10 +264,14 @@ class FeedbackSearch:
 
     def _race(self, trial: Trial, best: Any, others: list[Floats]) -> Finalists:
         """Between the first action of the policy whose key is `best`, its variations, and `others`."""
-        context, course, self.tail = self._context, self._course, best
-        first, worst_gap = trial.rollouts.actions[0][trial.walkers(best)[0]], self._worst_gap
+        context = self._context
+        course = self._course
+        self.tail = best
+        first = trial.rollouts.actions[0][trial.walkers(best)[0]]
+        worst_gap = self._worst_gap
         if isinstance(best, Learner):
-            depth, first = min(tuning.RACE_DEPTH, course.steps_left), best.actor.favourite(course.start)
+            depth = min(tuning.RACE_DEPTH, course.steps_left)
+            first = best.actor.favourite(course.start)
             tail = RolloutPolicy(
                 best.actor, depth, course.discount, best.value, tuning.RACE_CAUTION, worst_gap
             )

@@ -61,8 +61,10 @@ class Trial:
     """
 
     def __init__(self, course: Course, policies: dict[Any, Policy], budget: int) -> None:
-        context, each = course.context, budget // len(policies)
-        self._course, self._members = course, list(policies)
+        context = course.context
+        each = budget // len(policies)
+        self._course = course
+        self._members = list(policies)
         # The promise to play no worse than the user's policy holds as far as it is followed.
         farthest = tuning.ENDLESS_STEPS if context.simulator.suggests else tuning.LEARNING_HORIZON
         fewest, most = tuning.TRIAL_TRIES if context.simulator.random else (1, 1)
@@ -101,8 +103,11 @@ class Trial:
 
     def expected(self, key: Hashable) -> tuple[float, float]:
         """The return of one policy for the rest of the episode, and its standard error."""
-        course, settings, walkers = self._course, self._course.context.settings, self.walkers(key)
-        rewards, returns = self.rollouts.rewards[:, walkers], settings.sign * self._scores[walkers]
+        course = self._course
+        settings = self._course.context.settings
+        walkers = self.walkers(key)
+        rewards = self.rollouts.rewards[:, walkers]
+        returns = settings.sign * self._scores[walkers]
         if not course.context.simulator.estimates:
             beyond = return_beyond(settings, rewards.mean(axis=1), course.root.steps_left)
             returns = settings.worth(rewards) + beyond * self.rollouts.lasts[-1, walkers].any()

@@ -54,10 +54,12 @@ def finalists_of(
 
 
 def _record(course: Course, rollouts: Rollouts, walkers: Integers) -> Tree:
-    tree, nodes = Tree(course.context.simulator, course.root), np.full(rollouts.moved.shape[1], ROOT)
+    tree = Tree(course.context.simulator, course.root)
+    nodes = np.full(rollouts.moved.shape[1], ROOT)
     for time, reached in enumerate(rollouts.track):
         walkers = walkers[rollouts.moved[time, walkers]]
-        rewards, ones = rollouts.rewards[time, walkers], np.ones(len(walkers), np.int64)
+        rewards = rollouts.rewards[time, walkers]
+        ones = np.ones(len(walkers), np.int64)
         nodes[walkers] = tree._add(
             parents=nodes[walkers],
             actions=rollouts.actions[time][walkers],

@@ -27,7 +27,9 @@ class Constraints:
     """
 
     def __init__(self, given: Any, codec: ActionCodec) -> None:
-        self._function, self._codec, self._known = given, codec, dict[bytes, FeasibleSet]()
+        self._function = given
+        self._codec = codec
+        self._known = dict[bytes, FeasibleSet]()
         self.fixed = None if callable(given) else FeasibleSet(given, codec)
         if self.fixed is not None:
             self.fixed.require_an_action("")
@@ -61,7 +63,8 @@ class Constraints:
         sets = [self.fixed] if self.fixed is not None else list(map(self.at, observations))
         places = {each: place for place, each in enumerate(dict.fromkeys(sets))}
         choices = np.broadcast_to(np.array([places[each] for each in sets], np.int64), len(rows)).copy()
-        rows, sets = np.array(rows, dtype=np.float64, order="C"), list(places)
+        rows = np.array(rows, dtype=np.float64, order="C")
+        sets = list(places)
         holds = project(rows, _stack(sets), choices, self._codec.grid, sets[0].precision)
         holds &= np.array([not each.curves for each in sets])[choices]
         for place in np.unique(choices[~holds]):
@@ -87,7 +90,9 @@ class FeasibleSet:
     def __init__(self, given: Any, codec: ActionCodec) -> None:
         from scipy import optimize, sparse
 
-        self._codec, self.curves, lines = codec, list[Curve](), [np.zeros((0, codec.width + 2))]
+        self._codec = codec
+        self.curves = list[Curve]()
+        lines = [np.zeros((0, codec.width + 2))]
         self.precision = max(FINEST, codec.grid[:, SPLITTER].max() * 2.0**-50)
         for each in given if isinstance(given, (list, tuple)) else [] if given is None else [given]:
             if isinstance(each, optimize.NonlinearConstraint):
@@ -136,7 +141,8 @@ class FeasibleSet:
         if not holds.all() and len(spares := self._spares if is_thorough else self._find(STARTS_IN_A_SEARCH)):
             lost = rows[~holds]
             distances = (spares**2).sum(axis=1) - 2 * np.nan_to_num(lost) @ spares.T
-            rows[~holds], holds[:] = spares[distances.argmin(axis=1)], True
+            rows[~holds] = spares[distances.argmin(axis=1)]
+            holds[:] = True
         return rows, holds
 
     @functools.cached_property
@@ -153,7 +159,8 @@ class FeasibleSet:
         draws = np.random.default_rng(0).uniform(codec.span[0], codec.span[1], (n_starts, codec.width))
         rows, holds = self._follow_tangents(codec.snap(np.vstack([draws, np.zeros(codec.width)])))
         if not holds.any() and len(self.system[0]) and (len(self.system[0]) > 1 or codec.whole.any()):
-            bounds, lines = optimize.Bounds(codec.low, codec.high), optimize.LinearConstraint(*self.system)
+            bounds = optimize.Bounds(codec.low, codec.high)
+            lines = optimize.LinearConstraint(*self.system)
             found = optimize.milp(
                 np.zeros(codec.width), constraints=lines, integrality=codec.whole, bounds=bounds
             )
@@ -163,16 +170,19 @@ class FeasibleSet:
 
     def _follow_tangents(self, rows: Floats) -> tuple[Floats, Flags]:
         """Newton's method: project `rows` on the linear constraints and the others' tangents, repeatedly."""
-        grid, rows = self._codec.grid, rows.copy()
+        grid = self._codec.grid
+        rows = rows.copy()
         holds = project(rows, _stack([self]), np.zeros(len(rows), np.int64), grid, self.precision)
-        left, holds = np.flatnonzero(holds & bool(self.curves)), holds & (not self.curves)
+        left = np.flatnonzero(holds & bool(self.curves))
+        holds = holds & (not self.curves)
         is_inside = np.ones(len(left), np.bool_)
         for _ in range(MOST_TANGENTS):
             if len(left) == 0:
                 break
             measures = [each.measure(rows[left]) for each in self.curves]
             holds[left] = is_inside & np.all([_is_within(*each) for each in measures], axis=0)
-            points, is_left = rows[left[~holds[left]]], ~holds[left]
+            points = rows[left[~holds[left]]]
+            is_left = ~holds[left]
             left = left[is_left]
             parts = [tuple(np.broadcast_to(each, (len(left), *each.shape)) for each in self.system)]
             for curve, (values, lower, upper) in zip(self.curves, measures, strict=True) if len(left) else ():
@@ -189,7 +199,8 @@ class Curve:
     """A `NonlinearConstraint`. If its function takes actions as columns too, it is given all at once."""
 
     def __init__(self, given: Any) -> None:
-        self._given, self._takes_columns = given, True
+        self._given = given
+        self._takes_columns = True
 
     def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         values = self._values(rows)

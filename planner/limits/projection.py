@@ -24,7 +24,8 @@ def project(rows: Floats, systems: System, choices: Integers, grid: Floats, prec
 
     The arrays of `systems` have a further, first axis. `precision` is that of the env's arithmetic.
     """
-    scratch, duals = np.empty((5, rows.shape[1])), np.empty(systems[0].shape[1])
+    scratch = np.empty((5, rows.shape[1]))
+    duals = np.empty(systems[0].shape[1])
     holds = np.empty(len(rows), np.bool_)
     for column in range(len(grid)):
         size = grid[column, HIGH] - grid[column, LOW]
@@ -43,7 +44,8 @@ def _product(coefficients: Floats, row: Floats) -> tuple[float, float]:
     value = size = 0.0
     for column in range(len(row)):
         term = coefficients[column] * row[column]
-        value, size = value + term, size + abs(term)
+        value = value + term
+        size = size + abs(term)
     return value, size
 
 
@@ -62,14 +64,16 @@ def _holds(row: Floats, system: Any, precision: float, leniency: float) -> bool:
 
 @in_place
 def _repair(row: Floats, system: Any, grid: Floats, precision: float, scratch: Floats, duals: Floats) -> bool:
-    n_whole, start = 0, 0.0
+    n_whole = 0
+    start = 0.0
     for column in range(len(row)):
         scratch[TARGET, column], start = row[column], 3 * start % 1009 + row[column]
         scratch[FLOOR, column], scratch[CEILING, column] = grid[column, LOW], grid[column, HIGH]
         n_whole += grid[column, WHOLE] != 0
     _ascend(row, system, precision, scratch, duals)
     for column in range(len(row) if n_whole else 0):
-        value, is_lowered = row[column], row[column] < scratch[TARGET, column]
+        value = row[column]
+        is_lowered = row[column] < scratch[TARGET, column]
         if grid[column, WHOLE]:
             scratch[TARGET, column] = value
             row[column] = math.ceil(value - 1e-6) if is_lowered else math.floor(value + 1e-6)
@@ -92,8 +96,11 @@ def _repair(row: Floats, system: Any, grid: Floats, precision: float, scratch: F
 @in_place
 def _ascend(row: Floats, system: Any, precision: float, scratch: Floats, duals: Floats) -> None:
     """Put in `row` the point nearest to the target, just inside each inequality."""
-    (matrix, lower, upper), point, weights = system, scratch[UNCLIPPED], scratch[WEIGHT]
-    floors, ceilings = scratch[FLOOR], scratch[CEILING]
+    matrix, lower, upper = system
+    point = scratch[UNCLIPPED]
+    weights = scratch[WEIGHT]
+    floors = scratch[FLOOR]
+    ceilings = scratch[CEILING]
     for column in range(len(row)):
         point[column] = scratch[TARGET, column]
     for line in range(len(duals)):
@@ -101,7 +108,10 @@ def _ascend(row: Floats, system: Any, precision: float, scratch: Floats, duals: 
     for _ in range(MOST_SWEEPS):
         change = 0.0
         for line in range(len(matrix)):
-            normal, before, dual, step = matrix[line], duals[line], 0.0, -duals[line]
+            normal = matrix[line]
+            before = duals[line]
+            dual = 0.0
+            step = -duals[line]
             # Each step is one that cannot overshoot, and it ends at a bound or at the solution.
             for _ in range(2 * len(row) + 8):
                 for column in range(len(row)):
@@ -128,7 +138,10 @@ def _ascend(row: Floats, system: Any, precision: float, scratch: Floats, duals: 
 @in_place
 def _move_a_unit(row: Floats, system: Any, grid: Floats, target: Floats, values: Floats, first: int) -> bool:
     """Of the moves that lessen the violation, make the one that stays nearest to `target`, if any."""
-    (matrix, lower, upper), best, best_column, best_move = system, math.inf, -1, 0
+    matrix, lower, upper = system
+    best = math.inf
+    best_column = -1
+    best_move = 0
     for line in range(len(matrix)):
         values[line] = _product(matrix[line], row)[0]
     for turn in range(len(row)):
@@ -143,6 +156,8 @@ def _move_a_unit(row: Floats, system: Any, grid: Floats, target: Floats, values:
                     gain += max(0.0, values[line] - upper[line], lower[line] - values[line])
                     gain -= max(0.0, value - upper[line], lower[line] - value)
                 if gain > 1e-12:
-                    best, best_column, best_move = distance, column, move
+                    best = distance
+                    best_column = column
+                    best_move = move
     row[best_column] += best_move
     return best_column >= 0

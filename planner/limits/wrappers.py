@@ -55,10 +55,13 @@ class Wrapper(Simulator):
         raise NotImplementedError
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        rewards, taken = np.zeros(noise.shape), actions.copy()
-        steps, ended = np.zeros(len(states), np.int64), np.zeros(len(states), np.bool_)
+        rewards = np.zeros(noise.shape)
+        taken = actions.copy()
+        steps = np.zeros(len(states), np.int64)
+        ended = np.zeros(len(states), np.bool_)
         for time in range(len(actions)):
-            span, moving = slice(time, time + 1), (time < lengths) & ~ended
+            span = slice(time, time + 1)
+            moving = (time < lengths) & ~ended
             if time and not moving.any():
                 break
             try:
@@ -66,8 +69,10 @@ class Wrapper(Simulator):
             except Stale as stale:
                 stale.steps += int(steps.sum())
                 raise
-            states, rewards[span] = outcome.states, outcome.rewards
-            steps, ended = steps + outcome.steps, ended | outcome.ended
+            states = outcome.states
+            rewards[span] = outcome.rewards
+            steps = steps + outcome.steps
+            ended = ended | outcome.ended
             taken[span] = actions[span] if outcome.actions is None else outcome.actions
         self.random = self.inner.random
         return outcome._replace(rewards=rewards, steps=steps, ended=ended, actions=taken)
@@ -102,7 +107,8 @@ class Constrained(Wrapper):
     """
 
     def __init__(self, inner: Simulator, constraints: Constraints, sign: float) -> None:
-        self._constraints, self._sign = constraints, sign
+        self._constraints = constraints
+        self._sign = sign
         super().__init__(inner)
 
     def _mirror(self) -> None:
@@ -138,7 +144,8 @@ class Constrained(Wrapper):
         return self._checked(outcome, taken)
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        taken, is_stuck = actions.copy(), np.zeros(len(states), np.bool_)
+        taken = actions.copy()
+        is_stuck = np.zeros(len(states), np.bool_)
         if len(moving := np.flatnonzero(lengths)):
             seen = self.observations(states[moving]) or [None]
             taken[0, moving], holds = self._constraints.repair(actions[0, moving], seen)
@@ -172,8 +179,13 @@ class Priced(Wrapper):
 
     def __init__(self, inner: Simulator, sign: float) -> None:
         super().__init__(inner)
-        self._sign, self.usual, self.now, self.latest = sign, 0.0, 0, 0
-        self.prices, self.allowances, self.fines = np.zeros(2), np.full(2, np.inf), np.zeros(2)
+        self._sign = sign
+        self.usual = 0.0
+        self.now = 0
+        self.latest = 0
+        self.prices = np.zeros(2)
+        self.allowances = np.full(2, np.inf)
+        self.fines = np.zeros(2)
 
     def enter(self, root: Root) -> Root:
         root = super().enter(root)
@@ -201,7 +213,9 @@ class Priced(Wrapper):
     def _pack(self, inner: States, times: Any, tallies: Any) -> States:
         fields = [("inner", inner.dtype, inner.shape[1:]), ("time", np.int64), ("tally", np.float64, (2,))]
         states = np.empty(len(inner), fields)
-        states["inner"], states["time"], states["tally"] = inner, times, tallies
+        states["inner"] = inner
+        states["time"] = times
+        states["tally"] = tallies
         return states
 
     def _keys(self, keys: Integers, states: States) -> Integers:
@@ -212,11 +226,9 @@ class Priced(Wrapper):
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         outcome = self.inner.advance(states["inner"], actions, lengths, noise)
-        has_moved, times, added = (
-            outcome.steps > 0,
-            states["time"] + outcome.steps,
-            np.zeros((len(states), 2)),
-        )
+        has_moved = outcome.steps > 0
+        times = states["time"] + outcome.steps
+        added = np.zeros((len(states), 2))
         if outcome.costs is not None:
             added[:, COST] = np.where(has_moved, outcome.costs, 0)
             if not (np.isfinite(added).all() and added.min(initial=0) >= 0):

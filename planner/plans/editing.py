@@ -30,11 +30,13 @@ class Editor:
     """Improves the plans of one episode. It favours the kinds of edit that have lately gained."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._tallies = context, np.ones((2, BLEND + 1))
+        self._context = context
+        self._tallies = np.ones((2, BLEND + 1))
 
     def improve(self, root: Root, plan: Floats | None, length: int, budget: int) -> Floats | None:
         """(steps, width) `plan`, or a better one of up to `length` steps that was found within `budget`."""
-        context, stop_at = self._context, self._context.spent + budget
+        context = self._context
+        stop_at = self._context.spent + budget
         if tuning.FEWEST_VARIATIONS * length * context.codec.width > MOST_NUMBERS:
             return plan
         starts = np.tile(plain_actions(context, tuning.START_LEVELS), (length, 1, 1))
@@ -46,7 +48,9 @@ class Editor:
         # Steps that no episode gets to would only slow the search.
         length = min(length, int(tuning.STRETCH * steps.max()) + tuning.EXTRA_STEPS * (steps.max() < length))
         best = int(scores.argmax())
-        plan, top, n_steps = starts[:length, best], scores[best], min(length, int(steps[best]))
+        plan = starts[:length, best]
+        top = scores[best]
+        n_steps = min(length, int(steps[best]))
         most = min(tuning.MOST_EDITED, MOST_NUMBERS // plan.size, context.simulator.most_states)
         size = max(tuning.FEWEST_VARIATIONS, min(most, budget // (tuning.EDIT_GENERATIONS * length)))
         while (count := min(size, (stop_at - context.spent) // length)) > 1 and not context.overdue:
@@ -62,10 +66,13 @@ class Editor:
             if (merged := _merge(context, plan, plans, gains, room)) is not None:
                 more = self._try(root, merged)
                 plans = np.hstack([plans, merged])
-                scores, steps = np.append(scores, more[0]), np.append(steps, more[1])
+                scores = np.append(scores, more[0])
+                steps = np.append(steps, more[1])
             # Of equals, an edit takes over, so that the search can cross a plateau.
             if scores[best := int(scores.argmax())] >= top:
-                plan, top, n_steps = plans[:, best].copy(), scores[best], int(steps[best])
+                plan = plans[:, best].copy()
+                top = scores[best]
+                n_steps = int(steps[best])
         return plan
 
     def _try(self, root: Root, plans: Floats) -> tuple[Floats, Integers]:
@@ -83,8 +90,12 @@ def _edit(context: Context, plan: Floats, n_steps: int, kinds: Integers) -> Floa
       later. `TRADE` gives it to another number at that step. `MOVE` does the first for all of a step's.
     - `SWAP` exchanges two steps, and `BLEND` moves one towards a plain action, another step or a fresh draw.
     """
-    rng, codec, count, (low, high) = context.rng, context.codec, len(kinds), context.span
-    plans, walkers = plan[:, None].repeat(count, axis=1), np.arange(count)
+    rng = context.rng
+    codec = context.codec
+    count = len(kinds)
+    low, high = context.span
+    plans = plan[:, None].repeat(count, axis=1)
+    walkers = np.arange(count)
     times, later = rng.integers(n_steps, size=(2, count))
     columns, others = rng.integers(codec.width, size=(2, count))
     # There is most to take where a number is high.
@@ -110,7 +121,8 @@ def _edit(context: Context, plan: Floats, n_steps: int, kinds: Integers) -> Floa
     plans[times, walkers, columns] -= amounts
     plans[target[0], walkers, target[1]] += amounts
 
-    first, second = plan[times], plan[later]
+    first = plan[times]
+    second = plan[later]
     goals = np.concatenate([plain_actions(context, 2), plan[rng.integers(n_steps, size=2)]])
     goals = np.concatenate([goals, context.sampler(2, 1, rng)[0]])[rng.integers(len(goals) + 2, size=count)]
     wholly = np.minimum(1, 2 * rng.random((count, 1)))
@@ -132,12 +144,14 @@ def _merge(context: Context, plan: Floats, plans: Floats, gains: Floats, count: 
         return None
     changes = plans[:, order] - plan[:, None]
     # Edits at one step compete for its limits, so the first mix has only the best at each.
-    taken, is_apart = np.zeros(len(plan), np.bool_), np.zeros(len(order), np.bool_)
+    taken = np.zeros(len(plan), np.bool_)
+    is_apart = np.zeros(len(order), np.bool_)
     for edit, steps in enumerate(np.asarray(changes.any(axis=2)).T):
         is_apart[edit] = not (taken & steps).any()
         taken |= steps & is_apart[edit]
     count = min(count, 2 * len(order) - 3)
     chances = context.rng.random((count, 1)) * np.where(is_apart, 1.5, context.rng.random((count, 1)) ** 2)
     chosen = context.rng.random(chances.shape) < chances
-    chosen[0], chosen[:, 0] = is_apart, True
+    chosen[0] = is_apart
+    chosen[:, 0] = True
     return context.codec.snap(plan[:, None] + chosen.astype(np.float64) @ changes)

@@ -42,8 +42,11 @@ class Evolution(NamedTuple):
 
 
 def new_evolution(context: Context, n_steps: int, count: int) -> Evolution:
-    codec, (low, high), stream = context.codec, context.span, chance.new_stream(context.rng)
-    reach, shape = (high - low) / 2 * codec.ordered, (n_steps, codec.width)
+    codec = context.codec
+    low, high = context.span
+    stream = chance.new_stream(context.rng)
+    reach = (high - low) / 2 * codec.ordered
+    shape = (n_steps, codec.width)
     means = np.empty(1), np.empty(shape), np.empty(shape)
     arrays = np.empty((n_steps, count, codec.width)), np.empty(count), np.empty((7, count))
     return Evolution(codec.grid, context.centre, reach, not context.retrying, stream, *means, *arrays)
@@ -52,9 +55,14 @@ def new_evolution(context: Context, n_steps: int, count: int) -> Evolution:
 @in_place
 def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
     """Fill `candidates` with `span` (steps, 1, width), three points on a line, and the mean plus noise."""
-    numbers, candidates = evolution.numbers, evolution.candidates
-    log_scales, scales, memories = numbers[LOG_SCALES], numbers[SCALES], numbers[MEMORIES]
-    freshness, noise, draws = numbers[FRESHNESS], numbers[NOISE], numbers[DRAWS]
+    numbers = evolution.numbers
+    candidates = evolution.candidates
+    log_scales = numbers[LOG_SCALES]
+    scales = numbers[SCALES]
+    memories = numbers[MEMORIES]
+    freshness = numbers[FRESHNESS]
+    noise = numbers[NOISE]
+    draws = numbers[DRAWS]
     # Each variation has a scale of its own, and noise that is more or less smooth in time.
     middle, spread = (math.log(tuning.FIRST_SCALE), 1.0) if is_first else (evolution.log_scale[0], 0.5)
     chance.fill_bell(evolution.stream, log_scales)
@@ -65,7 +73,8 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
         memories[walker], freshness[walker] = math.sqrt(draws[walker]), math.sqrt(1 - draws[walker])
 
     for column in range(len(evolution.reach)):
-        component, reach = read_grid(evolution.grid, column), evolution.reach[column]
+        component = read_grid(evolution.grid, column)
+        reach = evolution.reach[column]
         chance.fill_bell(evolution.stream, noise)
         for step in range(len(span)):
             action = span[step, 0, column]
@@ -85,8 +94,11 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
 @in_place
 def select(evolution: Evolution, span: Floats) -> None:
     """Learn from the candidates' `values`, and put the best of them in `span` (steps, 1, width)."""
-    values, weights, candidates = evolution.values, evolution.numbers[WEIGHTS], evolution.candidates
-    n_others, best = min(len(values), tuning.RANKED_AMONG), 0
+    values = evolution.values
+    weights = evolution.numbers[WEIGHTS]
+    candidates = evolution.candidates
+    n_others = min(len(values), tuning.RANKED_AMONG)
+    best = 0
     for walker in range(len(values)):
         weights[walker] = 1
         best = walker if values[walker] > values[best] else best
@@ -104,7 +116,8 @@ def select(evolution: Evolution, span: Floats) -> None:
         component = read_grid(evolution.grid, column)
         for step in range(len(span)):
             mean = _average(weights, candidates[step, :, column])
-            evolution.before[step, column], evolution.mean[step, column] = evolution.mean[step, column], mean
+            evolution.before[step, column] = evolution.mean[step, column]
+            evolution.mean[step, column] = mean
             found = candidates[step, best, column]
             span[step, 0, column] = found if evolution.trusts_best else nearest(mean, component)
 

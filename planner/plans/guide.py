@@ -56,10 +56,13 @@ class PlanGuide(Guide):
         self.proposals += (exploration(context), *([Policy(context)] if context.simulator.suggests else ()))
         groups = sum((proposal.groups for proposal in self.proposals), ())
         super().__init__(context, groups, n_walkers, math.ceil(horizon / stride), horizon)
-        self.stride, self.history_shape = stride, (self.n_epochs, horizon)
-        self.sequences, edges = draw_plans(context, horizon, n_walkers), self.cloning.edges.tolist()
+        self.stride = stride
+        self.history_shape = (self.n_epochs, horizon)
+        self.sequences = draw_plans(context, horizon, n_walkers)
+        edges = self.cloning.edges.tolist()
         for proposal in self.proposals:
-            start, edges = edges[0], edges[len(proposal.groups) :]
+            start = edges[0]
+            edges = edges[len(proposal.groups) :]
             proposal.members = slice(start, edges[0])
             proposal.prepare(self.sequences)
         self._core = Sequences(self.sequences, _strides(n_walkers, stride))

@@ -20,7 +20,9 @@ def is_lost(finalists: Finalists) -> bool:
 
 def break_tie(finalists: Finalists, home: Floats) -> None:
     """Raise the value of one of the best finalists by the least amount. `home` is (features,)."""
-    ends, values, lost = finalists.ends, finalists.ballot.values, is_lost(finalists)
+    ends = finalists.ends
+    values = finalists.ballot.values
+    lost = is_lost(finalists)
     # An observation can change its length, and then says nothing about the start.
     if ends is None or len(ends) != len(home) or not (lost or finalists.coverage.n_endings):
         return
@@ -32,7 +34,10 @@ def break_tie(finalists: Finalists, home: Floats) -> None:
 @in_place
 def _pick_by_distance(values: Floats, ends: Floats, home: Floats, lost: bool, distances: Floats) -> int:
     """Of several with the top value, the furthest if `lost`, or the nearest if that is positive; else -1."""
-    top, n_tied, best, least = values[0], 0, -1, math.inf
+    top = values[0]
+    n_tied = 0
+    best = -1
+    least = math.inf
     for finalist in range(len(values)):
         top = max(top, values[finalist])
     for finalist in range(len(values)):
@@ -41,14 +46,16 @@ def _pick_by_distance(values: Floats, ends: Floats, home: Floats, lost: bool, di
     if n_tied < 2 or not (lost or top > 0):
         return -1
     for column in range(len(home)):
-        row, origin = ends[column], home[column]
+        row = ends[column]
+        origin = home[column]
         total = _tied_squares(row, origin, distances)
         # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
         for finalist in range(len(row) if 0 < total < math.inf else 0):
             distances[finalist] += (row[finalist] - origin) ** 2 * ((-1 if lost else 1) / total)
     for finalist in range(len(values)):
         if distances[finalist] < least:
-            best, least = finalist, distances[finalist]
+            best = finalist
+            least = distances[finalist]
     return best
 
 

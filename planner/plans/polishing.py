@@ -38,7 +38,8 @@ def held(context: Context, plan: Floats | None, length: int) -> Floats:
 
 def polish(context: Context, root: Root, plan: Floats, budget: int, turn: int) -> Floats:
     """(steps, width) `plan`, or a better one that was found within `budget`."""
-    length, scale = len(plan), timescale(context)
+    length = len(plan)
+    scale = timescale(context)
     window = scale.windows[turn % len(scale.windows)] or length
     window = tuning.RANDOM_WINDOW if context.retrying and not scale.is_sustained else window
     window = min(window, length) if context.settings.accumulate_rewards else length
@@ -85,7 +86,8 @@ class Trials:
     """Rolls out actions from one state after another, in any simulator. Both methods say whether to go on."""
 
     def __init__(self, context: Context, root: Root) -> None:
-        self._context, self._here = context, root
+        self._context = context
+        self._here = root
 
     def evaluate(self, candidates: Floats, values: Floats) -> bool:
         """Fill `values` (walkers,) with the scores of `candidates` (steps, walkers, width)."""
@@ -102,7 +104,9 @@ class Trials:
 
     def pass_along(self, actions: Floats) -> bool:
         """Take `actions` (steps, 1, width), so that later trials start where they lead."""
-        context, here, n_steps = self._context, self._here, len(actions)
+        context = self._context
+        here = self._here
+        n_steps = len(actions)
         noise = context.noise.random((n_steps, 1))
         outcome = context.advance(here.state, actions, np.full(1, n_steps), noise)
         self._here = Root(outcome.states, here.steps_left and here.steps_left - n_steps, is_cut=here.is_cut)
@@ -124,11 +128,13 @@ class CompiledTrials(NamedTuple):
     def evaluate(self, candidates: Floats, values: Floats) -> bool:
         batch = self.batch
         for row in range(len(batch.states)):
-            states, start = batch.states[row], self.here.states[row, 0]
+            states = batch.states[row]
+            start = self.here.states[row, 0]
             for walker in range(len(values)):
                 states[walker] = start
         for walker in range(len(values)):
-            batch.lengths[walker], values[walker] = len(candidates), 0.0
+            batch.lengths[walker] = len(candidates)
+            values[walker] = 0.0
             self.weights[walker] = self.scoring.sign
         call_address(self.address, self.model, batch, candidates)
         self.spent[0] += batch.steps.sum()
@@ -142,12 +148,14 @@ class CompiledTrials(NamedTuple):
 
 
 def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> CompiledTrials | None:
-    simulator, (n_steps, count, _) = as_compiled(context.simulator), evolution.candidates.shape
+    simulator = as_compiled(context.simulator)
+    n_steps, count, _ = evolution.candidates.shape
     if simulator is None or simulator.random or simulator.gives_masks or terminal_value(context) is not None:
         return None
     simulator.check_states(root.state)
     here = simulator.new_batch(root.state, np.empty(1, np.int64), np.zeros((n_steps, 1)))
     batch = simulator.new_batch(root.state, np.empty(count, np.int64), np.zeros((n_steps, count)))
-    scoring, spent = read_scoring(context.settings), np.zeros(1, dtype=np.int64)
+    scoring = read_scoring(context.settings)
+    spent = np.zeros(1, dtype=np.int64)
     kernel = simulator.address(batch), simulator.model
     return CompiledTrials(*kernel, here, batch, scoring, np.empty(count), spent)

@@ -15,7 +15,8 @@ def solve_quadratic(curvature: Floats, slopes: Floats, matrix: Floats, room: Flo
     values, vectors = np.linalg.eigh(curvature)
     root = vectors / np.sqrt(np.maximum(values / values.max(), 1e-9))
     move = free = root @ (root.T @ slopes) / values.max()
-    rows, scale = np.zeros(len(room), np.bool_), np.linalg.norm(root.T @ slopes) / values.max()
+    rows = np.zeros(len(room), np.bool_)
+    scale = np.linalg.norm(root.T @ slopes) / values.max()
     while (violated := (matrix @ move > room + 1e-9) & ~rows).any():
         rows |= violated | (room < 1e-6)
         system = np.vstack([-(matrix[rows] @ root).T, (matrix[rows] @ free - room[rows]) / scale])

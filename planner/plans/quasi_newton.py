@@ -30,7 +30,8 @@ MOST_FEATURES = 256
 
 def can_descend(context: Context, root: Root) -> bool:
     """With one number and no limits, polishing is as precise, and quicker."""
-    codec, simulator = context.codec, context.simulator
+    codec = context.codec
+    simulator = context.simulator
     is_smooth = can_polish(context, root) and not (codec.whole.any() or simulator.random)
     is_wanted = (codec.width > 1 or isinstance(simulator, Priced)) and not timescale(context).is_sustained
     return is_smooth and is_wanted and FEWEST_STEPS * codec.width <= MOST_NUMBERS
@@ -64,26 +65,33 @@ class QuasiNewton:
     """Improves the plans of one episode. It measures each number in units of its range."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._curvature = context, np.zeros((0, 0))
+        self._context = context
+        self._curvature = np.zeros((0, 0))
         self._limits: StateLimits | None = None
         self._state: object = None
 
     def improve(self, root: Root, plan: Floats, budget: int) -> Floats:
         """(steps, width) `plan`, or a better one that was found within `budget`."""
-        context, width, stop_at = self._context, plan.shape[1], self._context.spent + budget
+        context = self._context
+        width = plan.shape[1]
+        stop_at = self._context.spent + budget
         window = min(len(plan), MOST_NUMBERS // width)
         each = window * width * (len(plan) - (window - 1) // 2) + 2 * len(plan) * (
             1 + len(tuning.STEP_LENGTHS)
         )
         if budget < tuning.FEWEST_ITERATIONS * each:
             return plan
-        self._root, self._units = root, np.where((ranges := np.ptp(context.span, axis=0)) > 0, ranges, 1)
+        self._root = root
+        self._units = np.where((ranges := np.ptp(context.span, axis=0)) > 0, ranges, 1)
         surveyed = draw_plans(context, len(plan), (self._limits is None) * window * width // 2 + 1)
         plans = np.hstack([plan[:, None], surveyed])
         runs = self._try(plans)
-        plan, top, window = plans[:, 0], runs.scores[0], min(window, int(runs.steps[0]))
+        plan = plans[:, 0]
+        top = runs.scores[0]
+        window = min(window, int(runs.steps[0]))
         self._shift(window * width, width * (root.state is not self._state))
-        self._state, n_failures = root.state, 0
+        self._state = root.state
+        n_failures = 0
         last: tuple[Floats, Slopes] | None = None
         while context.spent + each <= stop_at and n_failures < tuning.MOST_FAILURES and not context.overdue:
             slopes, here = self._measure(plan, window, runs.observations)
@@ -109,7 +117,8 @@ class QuasiNewton:
             last = ((plans[:window, best] - plan[:window]) / self._units).ravel(), slopes
             has_gained = runs.scores[best] - top > tuning.LEAST_GAIN * abs(top)
             n_failures = 0 if has_gained else n_failures + np.array_equal(bounds, self._bounds())
-            plan, top = plans[:, best], runs.scores[best]
+            plan = plans[:, best]
+            top = runs.scores[best]
         return plan
 
     def _bounds(self) -> Floats:
@@ -126,7 +135,8 @@ class QuasiNewton:
     def _try(self, plans: Floats) -> Runs:
         """Play `plans` (steps, plans, width), and learn from those that fare worse than the first."""
         runs = _play(self._context, self._root, plans, np.zeros(plans.shape[1], np.int64))
-        times, n_features = np.arange(len(plans))[:, None], runs.features.shape[2]
+        times = np.arange(len(plans))[:, None]
+        n_features = runs.features.shape[2]
         if self._limits is None or self._limits.n_features != n_features:
             self._limits = StateLimits(n_features)
         has_failed = (runs.steps < runs.steps[0]) & (runs.scores < runs.scores[0])
@@ -138,7 +148,8 @@ class QuasiNewton:
 
     def _measure(self, plan: Floats, window: int, observations: list[object]) -> tuple[Slopes, Runs]:
         """By forward differences, each taken away from the nearest constraints."""
-        context, width = self._context, plan.shape[1]
+        context = self._context
+        width = plan.shape[1]
         matrix, room = self._action_limits(plan[:window], observations)
         pushes = (room < 4 * tuning.DIFFERENCE) @ matrix
         times, columns = np.divmod(np.arange(window * width), width)
@@ -168,9 +179,13 @@ class QuasiNewton:
         """`matrix @ move <= room` keeps `rows` (steps, width) within their bounds and constraints."""
         from scipy.linalg import block_diag
 
-        codec, blocks, rooms = self._context.codec, [], []
+        codec = self._context.codec
+        blocks = []
+        rooms = []
         for step, row in enumerate(rows):
-            matrix, lower, upper = np.eye(codec.width), codec.low, codec.high
+            matrix = np.eye(codec.width)
+            lower = codec.low
+            upper = codec.high
             if isinstance(codec.constraints, Constraints):
                 more = codec.constraints.at(observations[min(step, len(observations) - 1)]).linearised(row)
                 matrix, lower, upper = map(np.concatenate, zip((matrix, lower, upper), more, strict=True))
@@ -184,7 +199,8 @@ class QuasiNewton:
         if not (size := np.linalg.norm(slopes.score)) > 0:
             return None
         matrix, room = self._action_limits(rows, observations)
-        lived, bounds = slice(here.steps[0]), self._bounds()
+        lived = slice(here.steps[0])
+        bounds = self._bounds()
         sides = np.flatnonzero(np.isfinite(bounds))
         signs, columns = np.divmod(sides, len(bounds) // 2 or 1)
         lines = ((1 - 2 * signs)[:, None] * slopes.features[lived, columns]).reshape(-1, rows.size)
@@ -193,7 +209,8 @@ class QuasiNewton:
             lines = np.vstack([lines, slopes.cost])
             gaps = np.append(gaps, (1 - 1e-4) * self._allowance - here.costs[:, 0].sum())
         sizes = np.linalg.norm(lines, axis=1)
-        lines, gaps = lines[sizes > 0] / sizes[sizes > 0, None], gaps[sizes > 0] / sizes[sizes > 0]
+        lines = lines[sizes > 0] / sizes[sizes > 0, None]
+        gaps = gaps[sizes > 0] / sizes[sizes > 0]
         curvature = self._curvature if self._curvature.any() else size * np.eye(rows.size)
         # Limits that cannot all be met are at least not passed any further.
         for wanted in (gaps, np.maximum(0, gaps)):
@@ -221,20 +238,21 @@ class QuasiNewton:
 
 def _play(context: Context, root: Root, plans: Floats, starts: Integers) -> Runs:
     """Each of `plans` (steps, plans, width) is repaired, and leaves the first at its one of `starts`."""
-    (length, count, _), constraints = plans.shape, context.codec.constraints
-    states, steps, alive = (
-        root.state.repeat(count, axis=0),
-        np.zeros(count, np.int64),
-        np.ones(count, np.bool_),
-    )
+    length, count, _ = plans.shape
+    constraints = context.codec.constraints
+    states = root.state.repeat(count, axis=0)
+    steps = np.zeros(count, np.int64)
+    alive = np.ones(count, np.bool_)
     rewards, costs, features, seen = *np.zeros((2, length, count)), None, [root.observation]
     for time in range(length):
-        moving, is_own = alive & (starts <= time), starts <= time
+        moving = alive & (starts <= time)
+        is_own = starts <= time
         outcome = context.advance(
             states, plans[time : time + 1], moving.astype(np.int64), np.zeros((1, count))
         )
         sources = np.where(is_own, np.arange(count), 0)
-        states, alive = outcome.states[sources], (moving & ~outcome.ended)[sources]
+        states = outcome.states[sources]
+        alive = (moving & ~outcome.ended)[sources]
         found = np.nan_to_num(outcome.features[sources, :MOST_FEATURES])
         features = np.zeros((length, *found.shape)) if features is None else features
         features[time, :, : found.shape[1]] = found[:, : features.shape[2]]

@@ -16,7 +16,8 @@ class Rest:
     """Counts the calm searches in a row."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._n_calm = context, 0
+        self._context = context
+        self._n_calm = 0
         settings = context.settings
         self._applies = settings.uses("resting")
 
@@ -30,9 +31,11 @@ class Rest:
 
     def note(self, found: Finalists, predicted: Floats) -> bool:
         """Count a search, and return whether it was calm. `predicted` (steps,) is the kept plan's rewards."""
-        is_calm, half = False, len(predicted) // 2
+        is_calm = False
+        half = len(predicted) // 2
         if self._applies and half and not self._context.simulator.random:
-            values, path = found.ballot.values, found.best_path()
+            values = found.ballot.values
+            path = found.best_path()
             change = sum(path.rewards[:half].tolist()) - sum(predicted[:half].tolist())
             spread = values[values.argmax()] - values[values.argmin()]
             is_calm = not path.ended and abs(change) < tuning.CALM_TOLERANCE * spread

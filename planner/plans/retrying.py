@@ -101,7 +101,8 @@ def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
     """`rivals`, filled up from `drawn` (actions, width), each time with the action least like those taken."""
     rows = np.concatenate([rivals, drawn])
     spans = np.ptp(rows, axis=0)
-    scaled, nearest = rows / np.where(spans > 0, spans, 1), np.full(len(rows), np.inf)
+    scaled = rows / np.where(spans > 0, spans, 1)
+    nearest = np.full(len(rows), np.inf)
     taken: list[int] = []
     for turn in range(tuning.RIVAL_ACTIONS):
         taken.append(turn if turn < len(rivals) else int(nearest.argmax()))
@@ -116,7 +117,8 @@ def _steps_that_count(rewards: Floats) -> int:
     A rollout cannot react, but the agent will. So rewards that come long after chance has first separated
     the plans mostly measure a drift that would be corrected. They count only if they are clear-cut.
     """
-    length, late = len(rewards), np.zeros(rewards.shape[1:])
+    length = len(rewards)
+    late = np.zeros(rewards.shape[1:])
     rounding = 1e-9 * np.abs(rewards).max()
     for step in range(len(rewards)):
         for trial, plan in np.ndindex(late.shape):

@@ -14,7 +14,8 @@ from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
 def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, reach: int) -> Finalists:
     """`far`, which looked `reach` steps ahead, if it beats `near` with a terminal value; or else `near`."""
-    near_path, far_path = near.best_path(), far.best_path()
+    near_path = near.best_path()
+    far_path = far.best_path()
     reach = max(len(near_path.actions), reach if far_path.ended else len(far_path.actions))
     if context.simulator.random and context.simulator.luck_matters:
         n_tries = min(8, context.remaining // (6 * reach))
@@ -23,7 +24,8 @@ def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, r
         plans = stack_plans(context, [near_path.actions, far_path.actions], reach)
         rewards, steps = replay(context, root, plans, n_tries)
         length = len(near_path.actions)
-        near_rewards, near_ended = rewards[:length, :, 0].mean(axis=1), bool(steps[:, 0].max() <= length)
+        near_rewards = rewards[:length, :, 0].mean(axis=1)
+        near_ended = bool(steps[:, 0].max() <= length)
         scores = score(context, rewards, steps)[:, 1]
         proven = scores.mean() - 2 * scores.std() / np.sqrt(n_tries)
         if proven <= _best_total(context, near_rewards, near_ended, reach):

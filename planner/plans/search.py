@@ -34,8 +34,10 @@ class PlanSearch:
     """
 
     def __init__(self, context: Context) -> None:
-        self._context, self._rest = context, Rest(context)
-        self._editor, self._newton = Editor(context), QuasiNewton(context)
+        self._context = context
+        self._rest = Rest(context)
+        self._editor = Editor(context)
+        self._newton = QuasiNewton(context)
         self._plan: Floats | None = None
         self._plan_ends = False
         self._predicted = np.zeros(0)
@@ -46,7 +48,8 @@ class PlanSearch:
     def keep(self, path: Path) -> None:
         """Remember the rest of the path whose first action is about to be played."""
         keeps = self._context.settings.uses("keeping") and len(path.actions) > 1
-        self._plan, self._plan_ends = path.actions[1:] if keeps else None, keeps and path.ended
+        self._plan = path.actions[1:] if keeps else None
+        self._plan_ends = keeps and path.ended
         self._predicted = path.rewards[1:]
 
     def offer(self, root: Root, plan: Floats) -> None:
@@ -59,11 +62,13 @@ class PlanSearch:
 
     def look_further(self) -> None:
         """Scout in the next search, since something else is taking care of what lies near."""
-        self._until_scout, self._n_polishes = 0, max(self._n_polishes, tuning.POLISHES_BEFORE_SCOUTING)
+        self._until_scout = 0
+        self._n_polishes = max(self._n_polishes, tuning.POLISHES_BEFORE_SCOUTING)
 
     def follow(self, root: Root) -> Finalists | None:
         """The last plan as the only finalist; or None if a rollout from `root` shows it going wrong."""
-        context, plan = self._context, self._plan
+        context = self._context
+        plan = self._plan
         if plan is None or len(plan) > min(context.remaining // 2, root.steps_left or NO_LIMIT):
             return None
         if root.mask is not None and not root.mask[context.codec.mask_entries(plan[0])].all():
@@ -111,7 +116,8 @@ class PlanSearch:
         return finalists
 
     def _search_in_full(self, root: Root) -> Finalists:
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = self._context.settings
         budget = context.remaining
         # Sizes that the user gave come first, and races get what is left.
         share = tuning.SEARCH_SHARE if context.retrying else 1
@@ -119,7 +125,8 @@ class PlanSearch:
         horizon = self._horizon()
         reach = sizing.far_horizon(context.budget) * tuning.REACHES[self._n_scouts % len(tuning.REACHES)]
         reach = min(reach, root.steps_left or NO_LIMIT)
-        scout_budget, least = int(tuning.SCOUT_SHARE * allowance), horizon * (settings.n_walkers or 1)
+        scout_budget = int(tuning.SCOUT_SHARE * allowance)
+        least = horizon * (settings.n_walkers or 1)
         can_scout = reach > horizon and least < scout_budget <= allowance - settings.least_budget
         scout_budget *= can_scout and self._is_time_to_scout(root)
 
@@ -148,7 +155,8 @@ class PlanSearch:
 
     def _scout(self, root: Root, near: Finalists, budget: int, reach: int) -> Finalists:
         """`near`, or the better finalists of a search `reach` steps ahead."""
-        context, self._n_scouts = self._context, self._n_scouts + 1
+        context = self._context
+        self._n_scouts = self._n_scouts + 1
         # Effort that only costs nearby narrows the range of actions, and yet may reach a far goal.
         with context.within(context.codec.span) if self._n_scouts % 2 else nullcontext():
             far = self._run(root, budget, reach, None)
@@ -164,14 +172,16 @@ class PlanSearch:
         return min(wanted, max(tuning.REACHES) * sizing.far_horizon(self._context.budget))
 
     def _is_time_to_scout(self, root: Root) -> bool:
-        context, settings = self._context, self._context.settings
+        context = self._context
+        settings = self._context.settings
         if not settings.uses("scouting") or settings.step_epochs is not None or context.simulator.estimates:
             return False
         rough = can_polish(context, root) and self._n_polishes < tuning.POLISHES_BEFORE_SCOUTING
         return self._was_flat or (self._until_scout <= 0 and not rough and sizing.timescale(context).scouts)
 
     def _search_near(self, root: Root, budget: int, horizon: int) -> Finalists:
-        context, before = self._context, self._context.spent
+        context = self._context
+        before = self._context.spent
         if (can_polish(context, root) or can_edit(context, root)) and not self._was_flat:
             spare = sizing.polish_budget(context, root, budget, horizon)
             self._refine(root, sizing.shape_search(context, root, budget - spare, horizon)[1], before + spare)
@@ -179,8 +189,10 @@ class PlanSearch:
 
     def _refine(self, root: Root, length: int, stop_at: int) -> None:
         """Improve the plan by each kind of local search that suits its actions."""
-        context, plan = self._context, self._plan
-        polishes, descends = can_polish(context, root), can_descend(context, root)
+        context = self._context
+        plan = self._plan
+        polishes = can_polish(context, root)
+        descends = can_descend(context, root)
         if can_edit(context, root):
             share = tuning.EDIT_SHARE / (1 + descends) if polishes else 1
             plan = self._editor.improve(root, plan, length, int(share * (stop_at - context.spent)))
@@ -191,14 +203,16 @@ class PlanSearch:
             plan = polish(
                 context, root, held(context, plan, length), stop_at - context.spent, self._n_polishes
             )
-        self._plan, self._n_polishes = plan, self._n_polishes + 1
+        self._plan = plan
+        self._n_polishes = self._n_polishes + 1
 
     def _run_in_rounds(self, root: Root, stop_at: int, horizon: int) -> Finalists:
         """One search; or where paths end the episode, several, each around the best path of the last.
 
         Whole episodes leave nothing to find further on, and rounds of variations refine them fastest.
         """
-        context, plan = self._context, self._plan
+        context = self._context
+        plan = self._plan
         settings = context.settings
         given = sizing.swarm_steps(settings, horizon) * settings.is_shaped
         least = max(tuning.FEWEST_ROUND_WALKERS * horizon, given)
@@ -209,7 +223,8 @@ class PlanSearch:
         size = max(least, (stop_at - context.spent) // n_rounds)
         found = first = self._run(root, min(size, stop_at - context.spent), horizon, plan)
         while is_free and not context.overdue and not context.retrying:
-            (depth, n_endings, n_survivors, _), left = found.coverage, stop_at - context.spent
+            depth, n_endings, n_survivors, _ = found.coverage
+            left = stop_at - context.spent
             if not (n_rounds > 1 or (n_survivors == 0 and found.best_path().ended)):
                 break
             n_paths_covered = (1 + n_endings) / tuning.EXHAUSTING_DRAWS
@@ -236,7 +251,8 @@ class PlanSearch:
 
         def run_swarm(context: Context, count: int) -> Finalists:
             search = Search(root, PlanGuide(context, count, horizon, stride, plan, root.mask is not None))
-            was_retrying, starts = context.retrying, None
+            was_retrying = context.retrying
+            starts = None
             if self._home is None and search.step():
                 starts = search.walkers.features.copy()
             # A simulator that turns out to be random needs the rest of the budget for races.

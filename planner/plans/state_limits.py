@@ -17,7 +17,8 @@ class StateLimits:
 
     def __init__(self, n_features: int) -> None:
         self.n_features = n_features
-        self._safe, self._violations = np.full(2 * n_features, -np.inf), np.zeros((0, 2 * n_features))
+        self._safe = np.full(2 * n_features, -np.inf)
+        self._violations = np.zeros((0, 2 * n_features))
 
     def note(self, features: Floats, is_violation: Flags) -> None:
         """Take in `features` (samples, features)."""
@@ -38,14 +39,17 @@ class StateLimits:
 
     def bounds(self) -> Floats:
         """(2 * features,) for a few sides that explain the violations; and infinity for the others."""
-        explains, bounds = self._violations > self._safe, np.full(len(self._safe), np.inf)
-        left, chosen = np.ones(len(explains), np.bool_), list[int]()
+        explains = self._violations > self._safe
+        bounds = np.full(len(self._safe), np.inf)
+        left = np.ones(len(explains), np.bool_)
+        chosen = list[int]()
         while left.any() and len(chosen) < MOST_BOUNDS:
             chosen.append(int(explains[left].sum(axis=0).argmax()))
             left &= ~explains[:, chosen[-1]]
         is_alone = explains[:, chosen].sum(axis=1) == 1
         for side in chosen:
             if len(own := self._violations[is_alone & explains[:, side], side]):
-                gap, least = own.min() - self._safe[side], SETTLED * self._ranges[side]
+                gap = own.min() - self._safe[side]
+                least = SETTLED * self._ranges[side]
                 bounds[side] = self._safe[side] + (gap / 2 if gap > least else -least / 4)
         return bounds

@@ -32,10 +32,12 @@ class Reordering(Proposal):
     groups = (tuning.REORDERERS,)
 
     def __init__(self, context: Context, plan: Floats) -> None:
-        self.context, self._plan = context, plan
+        self.context = context
+        self._plan = plan
 
     def prepare(self, sequences: Floats) -> None:
-        rng, plan = self.context.rng, self._plan[: len(sequences)]
+        rng = self.context.rng
+        plan = self._plan[: len(sequences)]
         places = np.tile(np.arange(len(plan), dtype=np.float64), (sequences[:, self.members].shape[1], 1))
         for _ in range(tuning.MOST_EDITS):
             moved = rng.integers(len(plan), size=len(places))
@@ -49,14 +51,18 @@ class WarmStart(Proposal):
     groups = (tuning.LEADER, *tuning.FOLLOWERS)
 
     def __init__(self, context: Context, plan: Floats) -> None:
-        self.context, self._plan = context, plan
+        self.context = context
+        self._plan = plan
 
     def prepare(self, sequences: Floats) -> None:
-        context, codec, plan = self.context, self.context.codec, self._plan[: len(sequences)].copy()
+        context = self.context
+        codec = self.context.codec
+        plan = self._plan[: len(sequences)].copy()
         # A user's sampler may leave out actions on purpose, so its draws are never blended.
         smooth = codec.ordered & isinstance(context.sampler, SpaceSampler)
         scratch = np.empty((FIRST_EDIT + 3 * tuning.MOST_EDITS, self.members.stop))
-        edits, stream = np.empty(scratch.shape, np.int32), new_stream(context.rng)
+        edits = np.empty(scratch.shape, np.int32)
+        stream = new_stream(context.rng)
         _vary(sequences, plan, smooth, (context.centre, codec.grid), stream, scratch, edits)
 
 
@@ -66,13 +72,18 @@ def _vary(
 ) -> None:
     centre, grid = space
     _draw_variations(scratch, edits, len(plan), smooth, stream)
-    nudges, styles, cursors = scratch[NUDGE], scratch[STYLE], edits[CURSOR]
+    nudges = scratch[NUDGE]
+    styles = scratch[STYLE]
+    cursors = edits[CURSOR]
     for step in range(len(sequences)):
         _place_cursors(edits, step)
         for column in range(len(smooth)):
-            component, middle, can_nudge = read_grid(grid, column), centre[column], smooth[column]
+            component = read_grid(grid, column)
+            middle = centre[column]
+            can_nudge = smooth[column]
             for walker in range(len(cursors)):
-                fresh, on_plan = sequences[step, walker, column], cursors[walker] < len(plan)
+                fresh = sequences[step, walker, column]
+                on_plan = cursors[walker] < len(plan)
                 action = plan[np.uint32(min(cursors[walker], len(plan) - 1)), column]
                 if can_nudge:
                     # Either move towards the fresh draw, or add it as noise.
@@ -88,13 +99,17 @@ def _draw_variations(scratch: Floats, edits: Any, plan_length: int, smooth: Flag
         can_nudge |= smooth[column]
     for row in range(len(scratch)):
         fill_uniform(stream, scratch[row])
-    nudges, sizes, largest_power = scratch[NUDGE], scratch[SIZE], math.log(plan_length / 4 + 2)
+    nudges = scratch[NUDGE]
+    sizes = scratch[SIZE]
+    largest_power = math.log(plan_length / 4 + 2)
     for walker in range(len(nudges)):
         nudge = exponential(sizes[walker] * math.log(tuning.SMALLEST_NUDGE))
         nudges[walker] = nudge if (walker > 0) & can_nudge & (nudges[walker] < 0.5) else 0.0
     for edit in range(tuning.MOST_EDITS):
         row = FIRST_EDIT + 3 * edit
-        starts, spans, kinds = scratch[row], scratch[row + 1], scratch[row + 2]
+        starts = scratch[row]
+        spans = scratch[row + 1]
+        kinds = scratch[row + 2]
         for walker in range(len(nudges)):
             is_wanted = edit <= tuning.MOST_EDITS * sizes[walker] * sizes[walker]
             is_made = (walker > 0) & (nudges[walker] == 0) & is_wanted
@@ -111,10 +126,16 @@ def _place_cursors(edits: Any, step: int) -> None:
     for walker in range(len(cursors)):
         cursors[walker] = step
     for row in range(FIRST_EDIT, len(edits), 3):
-        starts, spans, kinds = edits[row], edits[row + 1], edits[row + 2]
+        starts = edits[row]
+        spans = edits[row + 1]
+        kinds = edits[row + 2]
         for walker in range(len(cursors)):
-            cursor, start, span, kind = cursors[walker], starts[walker], spans[walker], kinds[walker]
-            cut, back = np.int32(cursor + span), np.int32(cursor - span)
+            cursor = cursors[walker]
+            start = starts[walker]
+            span = spans[walker]
+            kind = kinds[walker]
+            cut = np.int32(cursor + span)
+            back = np.int32(cursor - span)
             replaced = np.int32(OFF_PLAN) if back < start else cursor
             edited = cut if kind == CUT else max(back, start) if kind == HOLD else replaced
             cursors[walker] = cursor if cursor < start else edited

@@ -32,30 +32,39 @@ def beam_search(
 
     One walker follows `plan` (segments, size) to its end, so that a way through, once found, is never lost.
     """
-    n_moves, n_left = budget // skill.hold, -(-int(place.left[0]) // skill.hold)
+    n_moves = budget // skill.hold
+    n_left = -(-int(place.left[0]) // skill.hold)
     deepest = skill.aged(*tuning.BEAM_REACH) / (1 - skill.discount)
-    aspect, spread = skill.aged(*tuning.BEAM_ASPECT), tuning.BEAM_SPREAD
+    aspect = skill.aged(*tuning.BEAM_ASPECT)
+    spread = tuning.BEAM_SPREAD
     if skill.hazard > 0:
-        aspect, spread = tuning.WARY_ASPECT, skill.aged(*tuning.WARY_SPREAD)
+        aspect = tuning.WARY_ASPECT
+        spread = skill.aged(*tuning.WARY_SPREAD)
     n_walkers = context.settings.n_walkers
     depth = context.settings.step_epochs or int(min(deepest, np.sqrt(n_moves / aspect)))
     depth = max(1, min(depth, n_left, n_moves // (n_walkers or 1)))
     size = max(1, min(n_moves // depth, n_walkers or context.simulator.most_states // (depth * skill.hold)))
     # A young skill is impatient so that it learns. The real body must not pay for a dive.
     fade = skill.discount if skill.is_ready else context.settings.discount**skill.hold
-    walkers, totals, parents, epochs = place, np.zeros(1), np.zeros(1, np.int64), list[Epoch]()
+    walkers = place
+    totals = np.zeros(1)
+    parents = np.zeros(1, np.int64)
+    epochs = list[Epoch]()
     tips: list[tuple[float, int, int]] = []
     for epoch in range(depth):
-        count, weight = size // len(totals), fade**epoch
+        count = size // len(totals)
+        weight = fade**epoch
         given = plan[epoch] if epoch < len(plan) else None
-        children, totals = skill.branch(context, walkers, count, spread, given), totals.repeat(count)
+        children = skill.branch(context, walkers, count, spread, given)
+        totals = totals.repeat(count)
         epochs.append(Epoch(children, parents.repeat(count)))
         # A young critic is not believed if it finds going on worse than an ending.
         loss = tuning.BEAM_LOSS * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended
         worths = skill.worth(children.scores, children.ended, children.places.inputs) - loss
         is_over = children.places.left == 0
         values = totals + weight * np.where(is_over, children.scores, worths)
-        order, stops = np.argsort(-values), children.ended | is_over | (epoch == depth - 1) | context.overdue
+        order = np.argsort(-values)
+        stops = children.ended | is_over | (epoch == depth - 1) | context.overdue
         tips += [(values[each], epoch, each) for each in order[stops[order]].tolist()]
         plan = plan[: epoch + 1] if stops[count - 1] else plan
         if given is not None and size >= 2 * tuning.BEAM_CHILDREN:
@@ -63,7 +72,8 @@ def beam_search(
         parents = order[~stops[order]][: max(1, size // tuning.BEAM_CHILDREN)]
         if len(parents) == 0:
             break
-        walkers, totals = children.places.take(parents), (totals + weight * children.scores)[parents]
+        walkers = children.places.take(parents)
+        totals = (totals + weight * children.scores)[parents]
     return _finalists(context, skill, root, epochs, sorted(tips, reverse=True)[:size])
 
 
@@ -85,14 +95,17 @@ def _finalists(
 
     def expected(finalist: int) -> float:
         """The critic's value, taken as a steady rate, stands for the rest of the episode."""
-        found, settings, (_, epoch, child) = path(finalist), context.settings, tips[finalist]
+        found = path(finalist)
+        settings = context.settings
+        _, epoch, child = tips[finalist]
         value = skill.critic(epochs[epoch].children.places.inputs[child, :, None]).item()
         left = 0 if found.ended or root.steps_left is None else root.steps_left - len(found.rewards)
         rest = Leaves(rates=settings.sign * value * (1 - skill.discount) / skill.hold, steps=left)
         beyond = settings.discount ** len(found.rewards) * SteadyReward(settings.discount)(rest)
         return float(settings.worth(found.rewards) + beyond)
 
-    n_endings, last = sum(int(each.children.ended.sum()) for each in epochs), epochs[-1].children
+    n_endings = sum(int(each.children.ended.sum()) for each in epochs)
+    last = epochs[-1].children
     depth = (len(epochs) - 1) * skill.hold + int(last.steps.max())
     tree = _record(context, root, epochs) if context.settings.history else None
     coverage = Coverage(depth, n_endings, int((~last.ended).sum()), tree)
@@ -101,7 +114,9 @@ def _finalists(
 
 
 def _record(context: Context, root: Root, epochs: list[Epoch]) -> Tree:
-    tree, nodes, time = Tree(context.simulator, root), np.full(1, ROOT), 0
+    tree = Tree(context.simulator, root)
+    nodes = np.full(1, ROOT)
+    time = 0
     for children, parents in epochs:
         if time:
             counts = np.bincount(parents, minlength=len(nodes))
@@ -109,7 +124,8 @@ def _record(context: Context, root: Root, epochs: list[Epoch]) -> Tree:
         nodes = nodes[parents]
         for step, states in enumerate(children.track):
             moved = np.flatnonzero(step < children.steps)
-            rewards, ones = children.rewards[step, moved], np.ones(len(moved), np.int64)
+            rewards = children.rewards[step, moved]
+            ones = np.ones(len(moved), np.int64)
             nodes[moved] = tree._add(
                 parents=nodes[moved],
                 actions=children.rows[moved],

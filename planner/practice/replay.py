@@ -34,7 +34,9 @@ class Replay:
     """Fits a skill's networks to the latest spans."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._spans, self._ordinary = rng, list[Span](), 0.0
+        self._rng = rng
+        self._spans = list[Span]()
+        self._ordinary = 0.0
 
     def learn(self, skill: Skill, span: Span) -> None:
         room = min(tuning.REPLAY_WINDOW, MOST_NUMBERS // sum(each.size for each in span))
@@ -43,7 +45,8 @@ class Replay:
         span = span._replace(
             scores=np.maximum(span.scores, -CLIFF * (self._ordinary or 1)).astype(np.float32)
         )
-        self._spans, skill.n_spans = [*self._spans[-max(1, room - 1) :], span], skill.n_spans + 1
+        self._spans = [*self._spans[-max(1, room - 1) :], span]
+        skill.n_spans = skill.n_spans + 1
         # A restored skill would forget much if it were fitted to the first few spans alone.
         if len(self._spans) < min(skill.n_spans, room, tuning.FEWEST_SPANS):
             return
@@ -63,11 +66,10 @@ class Replay:
 
     def _fit(self, skill: Skill, span: Span) -> None:
         """The critic's targets are Peng's Q(lambda). The actor's are a mean of the better children."""
-        worths, inputs = (
-            skill.worth(span.scores, span.ended, span.reached),
-            span.inputs.reshape(-1, span.inputs.shape[-1]),
-        )
-        targets, values = worths.max(axis=2), skill.critic(inputs.T)[0].reshape(span.goes_on.shape)
+        worths = skill.worth(span.scores, span.ended, span.reached)
+        inputs = span.inputs.reshape(-1, span.inputs.shape[-1])
+        targets = worths.max(axis=2)
+        values = skill.critic(inputs.T)[0].reshape(span.goes_on.shape)
         for time in reversed(range(len(targets) - 1)):
             surprise = span.goes_on[time] * (targets[time + 1] - values[time + 1])
             targets[time] += skill.discount * tuning.TRACE_DECAY * surprise
@@ -75,9 +77,7 @@ class Replay:
         weights = np.exp(tuning.SHARPNESS * gaps)
         points = np.einsum("twc,twcs->tws", weights / weights.sum(axis=2, keepdims=True), span.points)
         order = np.concatenate([self._rng.permutation(len(inputs)) for _ in range(tuning.FITS)])
-        order, rates = (
-            np.resize(order, max(BATCH, len(order))),
-            (skill.aged(*tuning.PRACTICE_RATE), tuning.PRACTICE_AVERAGING),
-        )
+        order = np.resize(order, max(BATCH, len(order)))
+        rates = (skill.aged(*tuning.PRACTICE_RATE), tuning.PRACTICE_AVERAGING)
         skill.critic.fit(inputs, targets.reshape(-1, 1).astype(np.float32), order, *rates)
         skill.actor.fit(inputs, points.reshape(len(inputs), -1).astype(np.float32), order, *rates)

@@ -20,7 +20,8 @@ class PracticeSearch:
     """Keeps one skill through all episodes. It has none until it practises, unless one was `stored`."""
 
     def __init__(self, context: Context, stored: Stored) -> None:
-        self._context, self.skill = context, Skill.restored(stored, context) if stored else None
+        self._context = context
+        self.skill = Skill.restored(stored, context) if stored else None
         self._practice: Practice | None = None
         self.reset()
 
@@ -28,8 +29,11 @@ class PracticeSearch:
         self._held: tuple[Finalists, Path, int] | None = None
         self._is_long: bool | None = None
         self._elapsed: int | None = None
-        self._leads, self._wariness, self._waited = False, 0, 0
-        self._best_rate, self._stall = 0.0, 0.0
+        self._leads = False
+        self._wariness = 0
+        self._waited = 0
+        self._best_rate = 0.0
+        self._stall = 0.0
         if self._practice is not None:
             self._practice.forget_roots()
 
@@ -57,8 +61,10 @@ class PracticeSearch:
 
         Returns None where a search over plans is safer, and leaves it a usual budget.
         """
-        context, (skill, practice, place) = self._context, self._enter(root)
-        settings, usual = context.settings, context.simulator.default_budget
+        context = self._context
+        skill, practice, place = self._enter(root)
+        settings = context.settings
+        usual = context.simulator.default_budget
         # A fall or a somersault in the first steps would cost the whole episode.
         if settings.budget is settings.time_limit is None and not skill.is_ready:
             context.budget = max(context.budget, tuning.YOUNG_BUDGET * usual)
@@ -76,10 +82,12 @@ class PracticeSearch:
             size = skill.hold if rests else min(max(n_segments, settings.least_budget) * skill.hold, spare)
             found = beam_search(context, skill, root, place, size, skill.rest if rests else self._plan(skill))
             path = found.best_path()
-            self._held, self._elapsed = (found, path, 0), root.elapsed
+            self._held = (found, path, 0)
+            self._elapsed = root.elapsed
             self._note_progress(skill, path)
             if path.ended and skill.rate > 0 and not skill.is_ready:
-                self._held, self._wariness = None, tuning.WARY_SEGMENTS * skill.hold
+                self._held = None
+                self._wariness = tuning.WARY_SEGMENTS * skill.hold
                 found = found if context.remaining < max(usual / 4, settings.least_budget) else None
         if found is None:
             kept = max(usual, settings.least_budget)
@@ -94,7 +102,9 @@ class PracticeSearch:
 
     def suggest(self, root: Root, length: int) -> Floats | None:
         """(steps, width) what the actor would do from `root`, if there is one and the budget allows."""
-        context, skill, rows = self._context, self.skill, list[Floats]()
+        context = self._context
+        skill = self.skill
+        rows = list[Floats]()
         if skill is None or 4 * (length + skill.hold) > context.remaining - context.settings.least_budget:
             return None
         if timescale(context).is_sustained and (self._has_stalled or not skill.is_ready):
@@ -102,7 +112,8 @@ class PracticeSearch:
         place = self._place(skill, root)
         while len(rows) < length and place.left[0]:
             child = skill.branch(context, place, 1, 0.0)
-            rows, place = rows + [child.rows[0]] * int(child.steps[0]), child.places
+            rows = rows + [child.rows[0]] * int(child.steps[0])
+            place = child.places
             if child.ended[0]:
                 break
         return np.array(rows[:length])
@@ -132,13 +143,15 @@ class PracticeSearch:
         found, path, age = self._held
         if (age := age + 1) >= min(self.skill.hold, len(path.actions)) or root.elapsed - age != self._elapsed:
             return None
-        self._held, rest = (found, path, age), Path(path.actions[age:], path.rewards[age:], path.ended)
+        self._held = (found, path, age)
+        rest = Path(path.actions[age:], path.rewards[age:], path.ended)
         expected = found.expected(int(found.ballot.values.argmax())) - path.rewards[:age].sum()
         ballot = Ballot(rest.actions[:1], np.zeros(1))
         return Finalists(ballot, lambda _: rest, lambda _: expected, found.coverage, source=found.source)
 
     def _place(self, skill: Skill, root: Root) -> Places:
-        left, masks = np.full(1, root.steps_left or NO_LIMIT), None if root.mask is None else root.mask[None]
+        left = np.full(1, root.steps_left or NO_LIMIT)
+        masks = None if root.mask is None else root.mask[None]
         return Places(root.state, skill.inputs(root_features(self._context, root)), left, masks)
 
     def _enter(self, root: Root) -> tuple[Skill, Practice, Places]:

@@ -81,7 +81,8 @@ class Skill:
     @classmethod
     def new(cls, context: Context, root: Root) -> "Skill":
         n_inputs = len(some_features(context, root, root_features(context, root)))
-        coordinates, seconds = Coordinates(context.codec, context.span), context.simulator.step_seconds
+        coordinates = Coordinates(context.codec, context.span)
+        seconds = context.simulator.step_seconds
         hold = (
             1 if seconds is None else int(np.clip(round(tuning.SEGMENT_SECONDS / seconds), 1, LONGEST_HOLD))
         )
@@ -130,7 +131,8 @@ class Skill:
         )
         for segment in range(longest * self.is_body):
             child = self.branch(context, place, 1, 0.0, self.rest[0])
-            place, self.topples = child.places, bool(child.ended[0])
+            place = child.places
+            self.topples = bool(child.ended[0])
             if self.topples or not place.left[0]:
                 self.poise = int(tuning.REST_SHARE * segment * self.hold)
                 return
@@ -190,7 +192,8 @@ class Skill:
 
         `given` (size,) is the point of the first parent's last child.
         """
-        coordinates, count = self.coordinates, len(parents.left) * n_children
+        coordinates = self.coordinates
+        count = len(parents.left) * n_children
         noise = context.rng.standard_normal((len(parents.left), n_children, coordinates.size))
         noise[:, 0] = 0
         noise[:, 2::2] = -noise[:, 1:-1:2]
@@ -201,17 +204,20 @@ class Skill:
         if given is not None:
             points[0, n_children - 1] = given
         start = parents.take(np.arange(count) // n_children)
-        actions, states, track = coordinates.rows(points, start.masks), start.states, list[States]()
-        rewards, steps, ended = (
-            np.zeros((self.hold, count)),
-            np.zeros(count, np.int64),
-            np.zeros(count, np.bool_),
-        )
+        actions = coordinates.rows(points, start.masks)
+        states = start.states
+        track = list[States]()
+        rewards = np.zeros((self.hold, count))
+        steps = np.zeros(count, np.int64)
+        ended = np.zeros(count, np.bool_)
         for step in range(self.hold):
             lengths = (~ended & (step < start.left)).astype(np.int64)
             outcome = context.advance(states, actions, lengths, np.full((1, count), context.noise.random()))
-            states, rewards[step] = outcome.states, outcome.rewards[0]
-            steps, ended, track = steps + outcome.steps, ended | outcome.ended, [*track, states]
+            states = outcome.states
+            rewards[step] = outcome.rewards[0]
+            steps = steps + outcome.steps
+            ended = ended | outcome.ended
+            track = [*track, states]
         if not np.isfinite(scores := context.settings.sign * rewards.sum(axis=0)).all():
             refuse_rewards(rewards)
         places = Places(states, self.inputs(outcome.features), start.left - steps, outcome.masks)

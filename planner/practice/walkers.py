@@ -18,16 +18,20 @@ class Practice:
     """Goes on from one decision to the next, so that its walkers get far ahead of any root."""
 
     def __init__(self, context: Context, skill: Skill) -> None:
-        self._context, self._skill, self._replay = context, skill, Replay(context.rng)
+        self._context = context
+        self._skill = skill
+        self._replay = Replay(context.rng)
         # The actor's own action, and mirrored pairs.
         self._n_children = int(np.clip(3 + 2 * (skill.coordinates.size // 2), *tuning.CHILDREN))
         self.forget_roots()
 
     def forget_roots(self) -> None:
-        self._roots, self._records = list[Places](), list[Span]()
+        self._roots = list[Places]()
+        self._records = list[Span]()
         self._straying = np.zeros(tuning.PRACTICE_WALKERS, np.int64)
         self._walkers: Places | None = None
-        self._lives, self._trail = np.zeros(0, np.int64), deque[Places](maxlen=tuning.RETRY_SEGMENTS[1])
+        self._lives = np.zeros(0, np.int64)
+        self._trail = deque[Places](maxlen=tuning.RETRY_SEGMENTS[1])
 
     def add_root(self, root: Places) -> None:
         if len(self._roots) >= min(MOST_ROOTS, self._context.simulator.most_states):
@@ -36,8 +40,10 @@ class Practice:
 
     def train(self, budget: int, n_unguided: int = 0) -> None:
         """So many walkers take the actor's own action, and so show it the trouble that it gets into alone."""
-        context, skill = self._context, self._skill
-        stop_at, cost = context.spent + budget, tuning.PRACTICE_WALKERS * self._n_children * skill.hold
+        context = self._context
+        skill = self._skill
+        stop_at = context.spent + budget
+        cost = tuning.PRACTICE_WALKERS * self._n_children * skill.hold
         while context.spent + cost <= stop_at and not context.overdue:
             self._records.append(self._branch(n_unguided))
             if len(self._records) == tuning.SPAN:
@@ -45,14 +51,18 @@ class Practice:
                 self._records = []
 
     def _branch(self, n_unguided: int) -> Span:
-        context, skill, count = self._context, self._skill, tuning.PRACTICE_WALKERS
+        context = self._context
+        skill = self._skill
+        count = tuning.PRACTICE_WALKERS
         if self._walkers is None:
             self._walkers = self._roots[-1].take(np.zeros(count, np.int64))
             self._lives = self._new_lives(count)
-        parents, shape = self._walkers, (count, self._n_children)
+        parents = self._walkers
+        shape = (count, self._n_children)
         children = skill.branch(context, parents, self._n_children, skill.aged(*tuning.CHILD_SPREAD))
         worths = skill.worth(children.scores, children.ended, children.places.inputs).reshape(shape)
-        strays, self._straying = self._straying > 0, self._straying - 1
+        strays = self._straying > 0
+        self._straying = self._straying - 1
         worst = np.where(children.ended.reshape(shape), np.inf, worths).argmin(axis=1)
         taken = np.where(strays, worst, worths.argmax(axis=1))
         strays[:n_unguided] |= taken[:n_unguided] != 0
@@ -70,7 +80,8 @@ class Practice:
         skill.hazard += tuning.HAZARD_AVERAGING * (float(children.ended[best].mean()) - skill.hazard)
         skill.experience += int(children.steps.sum())
         points = skill.coordinates.points(children.rows).astype(np.float32).reshape(*shape, -1)
-        scores, ended = children.scores.astype(np.float32).reshape(shape), children.ended.reshape(shape)
+        scores = children.scores.astype(np.float32).reshape(shape)
+        ended = children.ended.reshape(shape)
         reached = children.places.inputs.reshape(*shape, -1)
         return Span(parents.inputs, points, scores, ended, reached, goes_on & ~strays)
 

@@ -83,7 +83,9 @@ class Drive:
         forget: Callable[[], None],
         only_improving: bool,
     ) -> None:
-        self._context, self._choose, self._only_improving = context, choose, only_improving
+        self._context = context
+        self._choose = choose
+        self._only_improving = only_improving
         self._forget = forget
         self._start = self._walker = start
         self._chance = context.noise.spawn(1)[0]
@@ -100,7 +102,8 @@ class Drive:
         report_interval: int,
         callback: Callback | None,
     ) -> Run:
-        steps_left, epochs = self._start.root.steps_left, 0
+        steps_left = self._start.root.steps_left
+        epochs = 0
         if max_epochs is None:
             max_epochs = tuning.ENDLESS_STEPS if steps_left is None else steps_left
         max_epochs = check_integer("max_epochs", max_epochs, minimum=0)
@@ -113,7 +116,8 @@ class Drive:
         with progress_bar(check_flag("show_pbar", show_pbar), total, "epoch") as bar:
             reason = self._reason_to_stop(limit)
             while reason is None and epochs < max_epochs:
-                decision, epochs = self._epoch(), epochs + 1
+                decision = self._epoch()
+                epochs = epochs + 1
                 asked = callback is not None and callback(self._walker, decision)
                 reason = self._reason_to_stop(limit)
                 if reason is None and isinstance(asked, (bool, np.bool_)) and asked:
@@ -140,7 +144,8 @@ class Drive:
         return before - after if self._context.settings.minimize else after - before
 
     def _epoch(self) -> Decision:
-        context, stale = self._context, False
+        context = self._context
+        stale = False
         while True:
             try:
                 if stale:
@@ -157,7 +162,8 @@ class Drive:
                 return decision
 
     def _move(self, actions: Floats, noise: Floats, search: Tree | None) -> None:
-        before, settings = self._walker, self._context.settings
+        before = self._walker
+        settings = self._context.settings
         steps = self._walk(before, actions, noise)
         scored = settings.accumulate_rewards or before.time > 0
         if self._only_improving and scored and self._gain(before.score, steps[-1][0].score) <= 0:
@@ -171,7 +177,8 @@ class Drive:
 
     def _walk(self, start: RootWalker, actions: Floats, noise: Floats) -> list[tuple[RootWalker, float]]:
         """The walker and its reward after each of `actions`, up to an ending or a forbidden action."""
-        context, walker = self._context, start
+        context = self._context
+        walker = start
         steps: list[tuple[RootWalker, float]] = []
         for action, draw in zip(actions, noise, strict=False):
             root = walker.root
@@ -181,7 +188,8 @@ class Drive:
             outcome = context.advance(root.state, *one_step)
             self._simulated_steps += 1
             reward = check_real("a simulated step's reward", outcome.rewards.item())
-            observation, ended = context.simulator.observe(outcome.states)[0], bool(outcome.ended[0])
+            observation = context.simulator.observe(outcome.states)[0]
+            ended = bool(outcome.ended[0])
             steps_left = None if root.steps_left is None else root.steps_left - 1
             mask = None if outcome.masks is None else outcome.masks[0]
             key = None if outcome.keys is None or root.key is None else int(outcome.keys[0])
@@ -198,7 +206,10 @@ class Drive:
         start = self._start
         self._forget()
         walker = replace(start, root=self._context.simulator.renew(start.root))
-        self._walker, moves, self._moves, self._rewards = walker, self._moves, [], []
+        self._walker = walker
+        moves = self._moves
+        self._moves = []
+        self._rewards = []
         self._tree = None if self._tree is None else Tree(self._context.simulator, walker.root)
         for actions, noise in moves:
             if not self._walker.ended:

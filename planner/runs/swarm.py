@@ -101,8 +101,11 @@ class EpisodeGuide(Guide):
         usual = far_horizon(min(context.budget, context.simulator.default_budget))
         self._leg_shape = n_walkers, min(horizon, stride * math.ceil(usual / stride)), stride
         self._leg = PlanGuide(context, *self._leg_shape, plan=None)
-        self.context, self.n_walkers, self.horizon = context, n_walkers, horizon
-        self.n_epochs, self.cloning = math.ceil(horizon / stride), self._leg.cloning
+        self.context = context
+        self.n_walkers = n_walkers
+        self.horizon = horizon
+        self.n_epochs = math.ceil(horizon / stride)
+        self.cloning = self._leg.cloning
         self.history_shape = self.n_epochs, self.n_epochs * stride
 
     def draw(self, walkers: Walkers, epoch: int) -> tuple[Floats, Integers]:
@@ -117,7 +120,8 @@ class EpisodeGuide(Guide):
 
 def episode_guide(context: Context, root: Root, spent: int = 0) -> Guide:
     """Set the budget of a whole episode's search, and return its guide."""
-    settings, steps = context.settings, root.steps_left or tuning.ENDLESS_STEPS
+    settings = context.settings
+    steps = root.steps_left or tuning.ENDLESS_STEPS
     budget = decision_budget(settings, context.simulator)
     if settings.budget is None and settings.step_epochs is None:
         # As many walkers as in one decision, all the way.

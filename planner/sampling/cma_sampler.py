@@ -75,7 +75,9 @@ class _Strategy:
     """One search's Gaussian. An action with an infinite range is taken in its own units, and clipped."""
 
     def __init__(self, sampler: CMASampler, codec: ActionCodec, centre: Floats) -> None:
-        self._sampler, self._codec, self._centre = sampler, codec, centre
+        self._sampler = sampler
+        self._codec = codec
+        self._centre = centre
         self._free = np.flatnonzero(codec.high > codec.low)
         reach = (codec.high / 2 - codec.low / 2)[self._free]
         self._bounded = np.isfinite(reach)

@@ -27,11 +27,13 @@ class Coordinates:
             raise NotApplicableError(
                 f"it handles at most {MAX_LOGITS:,} discrete choices, not {codec.n_choices:,}"
             )
-        self._codec, self._n_ordered = codec, int(codec.ordered.sum())
+        self._codec = codec
+        self._n_ordered = int(codec.ordered.sum())
         self.size = self._n_ordered + codec.n_choices
         self.is_choice = np.arange(self.size) >= self._n_ordered
         low, high = span[:, codec.ordered]
-        self._centre, self._reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+        self._centre = (low + high) / 2
+        self._reach = np.where(high > low, (high - low) / 2, 1)
         bounds = (np.array([codec.low, codec.high])[:, codec.ordered] - self._centre) / self._reach
         self._limits = np.hstack([bounds, np.outer((-2, 2), np.ones(codec.n_choices))])
 
@@ -40,7 +42,8 @@ class Coordinates:
 
     def rows(self, points: Floats, mask: Flags | None) -> Floats:
         """(steps, samples, width) the actions for `points` (steps, samples, size). `mask` binds the first."""
-        codec, n_ordered = self._codec, self._n_ordered
+        codec = self._codec
+        n_ordered = self._n_ordered
         rows = np.empty((*points.shape[:2], codec.width))
         rows[..., codec.ordered] = self._centre + self._reach * points[..., :n_ordered]
         for column, entries in codec.mask_slices():
@@ -53,10 +56,13 @@ class Coordinates:
 
     def readout(self) -> tuple[Floats, Integers, Floats]:
         """`rows` as a matrix (outputs, size + 1), and the edges and levels of a `Controller`."""
-        codec, entries, eye = self._codec, dict(self._codec.mask_slices()), np.eye(self.size, self.size + 1)
+        codec = self._codec
+        entries = dict(self._codec.mask_slices())
+        eye = np.eye(self.size, self.size + 1)
         eye[: self._n_ordered] *= self._reach[:, None]
         eye[: self._n_ordered, -1] = self._centre
-        blocks, levels = [], []
+        blocks = []
+        levels = []
         for column, place in enumerate(codec.ordered.cumsum()):
             is_choice = column in entries
             blocks.append(eye[self._n_ordered :][entries[column]] if is_choice else eye[place - 1 : place])

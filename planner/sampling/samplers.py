@@ -32,7 +32,8 @@ class SpaceSampler:
     """
 
     def __init__(self, codec: ActionCodec, span: Floats | None = None) -> None:
-        self._codec, (low, high) = codec, codec.span if span is None else span
+        self._codec = codec
+        low, high = codec.span if span is None else span
         margin = np.where(codec.whole, 0.5, tuning.OVERSHOOT * (high - low))
         self._ranges = np.column_stack([low - margin, high - low + 2 * margin])
 
@@ -46,7 +47,9 @@ class SpaceSampler:
 def _draw_rows(stream: Stream, ranges: Floats, grid: Floats, draws: Floats, rows: Floats) -> None:
     """Fill `rows` (count, width) from the start and span of each of `ranges`. `draws` (count,) is scratch."""
     for column in range(len(grid)):
-        start, span, component = ranges[column, 0], ranges[column, 1], read_grid(grid, column)
+        start = ranges[column, 0]
+        span = ranges[column, 1]
+        component = read_grid(grid, column)
         fill_uniform(stream, draws)
         for index in range(len(rows)):
             rows[index, column] = nearest(start + span * draws[index], component)
@@ -56,11 +59,14 @@ class CheckedSampler:
     """A user's sampler, with its output checked before a kernel can see it."""
 
     def __init__(self, sampler: Sampler, codec: ActionCodec) -> None:
-        self._sampler, self._codec = sampler, codec
+        self._sampler = sampler
+        self._codec = codec
 
     def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
         actions, holds = self._sampler(count, longest_hold, rng)
-        rows, holds, width = np.asarray(actions, dtype=np.float64), np.asarray(holds), self._codec.width
+        rows = np.asarray(actions, dtype=np.float64)
+        holds = np.asarray(holds)
+        width = self._codec.width
         if rows.shape[:1] != (count,) or rows.size != count * width:
             raise UserValueError(f"sampler must return actions of shape {(count, width)}, not {rows.shape}")
         rows = rows.reshape(count, width)
@@ -91,7 +97,9 @@ def draw_sequences(
 ) -> Floats:
     """(steps, walkers, width) an action for every step, each repeated for its hold time."""
     mean_hold = max(1.0, longest_hold / math.log1p(longest_hold) - 0.5)
-    sequences, filled, size = None, 0, n_steps * n_walkers
+    sequences = None
+    filled = 0
+    size = n_steps * n_walkers
     while sequences is None or filled < size:
         rows, holds = sampler(int(1.1 * (size - filled) / mean_hold) + 8, longest_hold, rng)
         sequences = np.full((n_steps, n_walkers, rows.shape[1]), np.nan) if sequences is None else sequences
@@ -107,7 +115,8 @@ def _lay_out(rows: Floats, holds: Integers, sequences: Floats, filled: int) -> i
     """
     n_steps, n_walkers, width = sequences.shape
     for column in range(width):
-        actions, (walker, step) = sequences[:, :, column], divmod(filled, n_steps)
+        actions = sequences[:, :, column]
+        walker, step = divmod(filled, n_steps)
         for index in range(len(holds)):
             if walker == n_walkers:
                 break
@@ -115,13 +124,16 @@ def _lay_out(rows: Floats, holds: Integers, sequences: Floats, filled: int) -> i
             step += min(holds[index], n_steps)
             # A hold that passes the end of one sequence goes on in the next.
             passed = step >= n_steps
-            walker, step = walker + passed, step - passed * n_steps
+            walker = walker + passed
+            step = step - passed * n_steps
             if passed and walker < n_walkers:
                 actions[0, walker] = rows[index, column]
     for later in range(1, n_steps if walker == n_walkers else 0):
-        before, row = sequences[later - 1].flat, sequences[later].flat
+        before = sequences[later - 1].flat
+        row = sequences[later].flat
         for index in range(n_walkers * width):
-            held, fresh = before[index], row[index]
+            held = before[index]
+            fresh = row[index]
             row[index] = held if math.isnan(fresh) else fresh
     return int(walker * n_steps + step)
 

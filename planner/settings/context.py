@@ -35,11 +35,14 @@ class Context:
     """
 
     def __init__(self, simulator: Simulator, settings: Settings, seed: int | None) -> None:
-        self.simulator, self.codec, self.settings = simulator, simulator.codec, settings
+        self.simulator = simulator
+        self.codec = simulator.codec
+        self.settings = settings
         if isinstance(settings.sampler, AdaptiveSampler):
             settings.sampler.check(self.codec)
         own = settings.sampler
-        self.span, self.centre = self.codec.span, self.codec.centre
+        self.span = self.codec.span
+        self.centre = self.codec.centre
         self.sampler: Sampler = CheckedSampler(own, self.codec) if callable(own) else SpaceSampler(self.codec)
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
@@ -49,7 +52,8 @@ class Context:
         self.deadline = math.inf
 
     def set_budget(self, budget: int, spent: int = 0) -> None:
-        self.budget, self.spent = budget, check_integer("spent", spent, minimum=0, maximum=budget)
+        self.budget = budget
+        self.spent = check_integer("spent", spent, minimum=0, maximum=budget)
         self.charges = {}
         self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
 
@@ -64,7 +68,8 @@ class Context:
     @contextmanager
     def limited(self, steps: int) -> Iterator[None]:
         """Within the block, at most `steps` remain."""
-        whole, self.budget = self.budget, min(self.budget, self.spent + steps)
+        whole = self.budget
+        self.budget = min(self.budget, self.spent + steps)
         try:
             yield
         finally:
@@ -82,7 +87,8 @@ class Context:
 
     def set_span(self, span: Floats) -> None:
         if span is not self.span:
-            self.span, self.sampler = span, SpaceSampler(self.codec, span)
+            self.span = span
+            self.sampler = SpaceSampler(self.codec, span)
             self.centre = self.codec.centre if span is self.codec.span else self.codec.snap(span.mean(axis=0))
 
     def branches(self, budgets: list[int]) -> list["Context"]:
@@ -92,7 +98,9 @@ class Context:
             self._branch_streams.append(self.rng.spawn(3))
         branches = [copy.copy(self) for _ in budgets]
         for branch, budget, streams in zip(branches, budgets, self._branch_streams, strict=False):
-            branch.budget, branch.spent, (branch.rng, branch.noise, branch.redraws) = budget, 0, streams
+            branch.budget = budget
+            branch.spent = 0
+            branch.rng, branch.noise, branch.redraws = streams
         return branches
 
     @property
@@ -124,7 +132,8 @@ class Context:
 
         Where the simulator repairs `actions`, they are changed in place, so that plans hold what was taken.
         """
-        started, outcome = time.perf_counter(), self.simulator.advance(states, actions, lengths, noise)
+        started = time.perf_counter()
+        outcome = self.simulator.advance(states, actions, lengths, noise)
         count = (len(states),)
         if not (
             outcome.rewards.shape == noise.shape

@@ -38,7 +38,8 @@ def timescale(context: Context) -> Timescale:
     if (seconds := context.simulator.step_seconds) is None:
         return UNTIMED
     # A sustained motion has no distant payoff and never settles. Seen through a short window, it would lunge.
-    cycle, hold = max(1, round(tuning.CYCLE_SECONDS / seconds)), math.ceil(tuning.HOLD_SECONDS / seconds)
+    cycle = max(1, round(tuning.CYCLE_SECONDS / seconds))
+    hold = math.ceil(tuning.HOLD_SECONDS / seconds)
     return Timescale(cycle, hold, False, NO_LIMIT, (None,), is_sustained=True)
 
 
@@ -80,7 +81,8 @@ def loan(context: Context, root: Root) -> tuple[int, int]:
 
     A limit that the user gave holds for every decision. Only a compiled step is fast enough not to stall.
     """
-    settings, simulator = context.settings, context.simulator
+    settings = context.settings
+    simulator = context.simulator
     # Under limits on costs, the whole first decision is repeated instead.
     is_free = not (
         settings.budget or settings.time_limit or simulator.suggests or isinstance(simulator, Priced)
@@ -105,7 +107,8 @@ def usual_horizon(context: Context) -> int:
     """The near horizon; or as far as the budget can afford it, the user's or one cycle of the motion."""
     if context.settings.horizon is not None:
         return min(context.settings.horizon, far_horizon(context.budget))
-    cycle, near = timescale(context).cycle, near_horizon(context.budget)
+    cycle = timescale(context).cycle
+    near = near_horizon(context.budget)
     if cycle is not None:
         return min(cycle, max(near, context.budget // 32))
     if context.codec.any_ordered and context.settings.uses("polishing"):
@@ -140,7 +143,8 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
 
 def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
     """The part of `budget` that goes on polishing. A user's swarm comes first, unless they set a budget."""
-    settings, share = context.settings, int(tuning.POLISH_SHARE * budget)
+    settings = context.settings
+    share = int(tuning.POLISH_SHARE * budget)
     if settings.n_walkers is None or settings.budget is not None:
         return min(share, budget - settings.least_budget)
     horizon = min(horizon, near_horizon(context.simulator.default_budget))
@@ -150,7 +154,8 @@ def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> in
 
 def check_memory(context: Context, root: Root, n_walkers: int, n_steps: int) -> None:
     """Refuse a search that cannot fit, before it allocates. It records `n_steps` for each walker."""
-    state_bytes, action_bytes = root.state.nbytes + context.simulator.state_bytes, 8 * context.codec.width
+    state_bytes = root.state.nbytes + context.simulator.state_bytes
+    action_bytes = 8 * context.codec.width
     if n_walkers * state_bytes > MAX_STATE_BYTES:
         raise UserValueError(
             f"n_walkers={n_walkers:,} states of {state_bytes:,} bytes each would pass "

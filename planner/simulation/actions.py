@@ -213,11 +213,14 @@ def _outline(space: Any) -> Any:
 
 def _bounds(leaf: Any) -> Floats:
     if isinstance(leaf, spaces.Box):
-        low, high = leaf.low, leaf.high
+        low = leaf.low
+        high = leaf.high
     elif isinstance(leaf, spaces.MultiBinary):
-        low, high = np.zeros(leaf.shape), np.ones(leaf.shape)
+        low = np.zeros(leaf.shape)
+        high = np.ones(leaf.shape)
     else:
-        low, high = leaf.start, leaf.start + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+        low = leaf.start
+        high = leaf.start + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
     return np.array([np.ravel(low), np.ravel(high)], dtype=np.float64)
 
 

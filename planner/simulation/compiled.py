@@ -69,16 +69,19 @@ class CompiledSimulator(Simulator):
         self.check_states(states)
         self.check_actions(actions)
         self.check_batch(states, states.shape[1:], actions, lengths, noise)
-        lengths, noise = np.ascontiguousarray(lengths, np.int64), np.ascontiguousarray(noise, float)
+        lengths = np.ascontiguousarray(lengths, np.int64)
+        noise = np.ascontiguousarray(noise, float)
         batch = self.new_batch(states, lengths, noise)
         self.kernel(self.model, batch, np.ascontiguousarray(actions, float))
         reached = batch.states.T if states.ndim > 1 else batch.states[0].astype(states.dtype)
-        keys, masks = batch.keys if self.gives_keys else None, batch.masks if self.gives_masks else None
+        keys = batch.keys if self.gives_keys else None
+        masks = batch.masks if self.gives_masks else None
         return Outcome(reached, batch.rewards, batch.steps, batch.ended, batch.features.T, keys, masks)
 
     def new_batch(self, states: States, lengths: Integers, noise: Floats) -> Batch:
         """For `states` (walkers, ...), or for copies of a single one."""
-        count, rows = len(lengths), states.T if states.ndim > 1 else states[None]
+        count = len(lengths)
+        rows = states.T if states.ndim > 1 else states[None]
         columns = np.empty((len(rows), count))
         columns[:] = rows
         return Batch(

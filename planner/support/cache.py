@@ -33,7 +33,8 @@ def source_folder(package: str) -> Path:
 
 class _Locator(_numba.UserProvidedCacheLocator):  # type: ignore[misc]
     def __init__(self, function: Any, file: str) -> None:
-        self._py_file, self._lineno = file, f"{function.__module__}-{function.__code__.co_firstlineno}"
+        self._py_file = file
+        self._lineno = f"{function.__module__}-{function.__code__.co_firstlineno}"
         self._cache_path = str(source_folder(".".join(function.__module__.split(".")[:2])))
 
     @classmethod

@@ -35,7 +35,8 @@ def _compile(function: Function, **options: Any) -> Function:
         dispatcher = _njit(**options)(function)
     else:
         dispatcher = Kernel(function, {}, options | {"nopython": True}, KernelPipeline)
-        dispatcher.callee, dispatcher.entries = _njit(**_CALLEE)(function), {}
+        dispatcher.callee = _njit(**_CALLEE)(function)
+        dispatcher.entries = {}
     # Where no folder can be written, each process compiles for itself.
     with suppress(RuntimeError):
         dispatcher._cache = KernelCache(function)

@@ -14,7 +14,8 @@ CLIFF = 1000  # The ratio of a size to the next smaller one that marks a huge pe
 @in_place
 def mark_forbidden(rewards: Floats, sign: float) -> None:
     """Put a finite number in place of each of `rewards` whose score, `sign` times it, is minus infinity."""
-    flat, count = rewards.flat, 0
+    flat = rewards.flat
+    count = 0
     for index in range(rewards.size):
         count += flat[index] == -sign * math.inf
     for index in range(rewards.size if count else 0):

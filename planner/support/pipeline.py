@@ -67,14 +67,16 @@ class _LowerBuiltins(_machinery.FunctionPass):  # type: ignore[misc]
 class _Library(_codegen.JITCodeLibrary):  # type: ignore[misc]
     def _pass_builder(self) -> Any:
         options = _llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization, options.slp_vectorization = True, False
+        options.loop_vectorization = True
+        options.slp_vectorization = False
         # These would double the machine code, and our loops are too short to gain.
         options.loop_unrolling = options.loop_interleaving = False
         return _llvm.create_pass_builder(self._codegen._tm, options)
 
     def _optimize_functions(self, module: Any) -> None:
         # Turn each `a if test else b` into a selection, before LLVM moves a load into the branch.
-        module.data_layout, passes = self._codegen._data_layout, _llvm.create_new_module_pass_manager()
+        module.data_layout = self._codegen._data_layout
+        passes = _llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, self._pass_builder())

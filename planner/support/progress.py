@@ -28,7 +28,9 @@ class Watch:
     @contextmanager
     def decision(self) -> Iterator[None]:
         self._bar: Any = None
-        self._started, self._rate, self._n_calls = time.perf_counter(), 0.0, 0
+        self._started = time.perf_counter()
+        self._rate = 0.0
+        self._n_calls = 0
         token = WATCH.set(self)
         try:
             yield
@@ -40,7 +42,8 @@ class Watch:
     def note(self, steps: int, seconds: float, spent: int, budget: int) -> None:
         """Told of each call of the simulator."""
         # The best rate, since some calls have to compile.
-        self._rate, self._n_calls = max(self._rate, steps / max(seconds, 1e-9)), self._n_calls + (steps > 0)
+        self._rate = max(self._rate, steps / max(seconds, 1e-9))
+        self._n_calls = self._n_calls + (steps > 0)
         if self._bar is None:
             if (
                 self._n_calls < 2
@@ -49,7 +52,8 @@ class Watch:
             ):
                 return
             if not self._has_advised:
-                self._has_advised, affordable = True, max(1, int(float(f"{self._rate:.2g}")))
+                self._has_advised = True
+                affordable = max(1, int(float(f"{self._rate:.2g}")))
                 warnings.warn(
                     f"a decision of {budget:,} simulated steps takes about {budget / self._rate:,.0f} s "
                     f"on this env. budget={affordable} or time_limit=1 would take one second.",

@@ -48,7 +48,8 @@ class Cloning(NamedTuple):
 
 
 def new_cloning(edges: Integers, exponents: Floats, settings: Settings, rng: np.random.Generator) -> Cloning:
-    count, rules = int(edges[-1]), (settings.uses("cloning"), settings.uses("standardizing"), settings.cull)
+    count = int(edges[-1])
+    rules = (settings.uses("cloning"), settings.uses("standardizing"), settings.cull)
     scratch = np.empty((4, count)), np.empty((3, count), dtype=np.uint32), np.empty(count, dtype=np.bool_)
     return Cloning(edges, exponents, *rules, new_stream(rng), *scratch)
 
@@ -67,10 +68,13 @@ def choose_sources(
         _cull(cloning, scores, ended)
         ended = cloning.dropped
     for group in range(len(cloning.exponents) if cloning.active else 0):
-        start, stop = cloning.edges[group], cloning.edges[group + 1]
-        members, draws = cloning.places[GROUP][: stop - start], cloning.numbers[DRAWS]
+        start = cloning.edges[group]
+        stop = cloning.edges[group + 1]
+        members = cloning.places[GROUP][: stop - start]
+        draws = cloning.numbers[DRAWS]
         living = members[: _sort_out(ended, start, members)]
-        lost, donors = members[len(living) :], living
+        lost = members[len(living) :]
+        donors = living
         if len(living) == 0 and len(lost) > 0:
             donors = cloning.places[EVERYONE][: _sort_out(ended, cloning.edges[0], cloning.places[EVERYONE])]
         fill_uniform(cloning.stream, draws[: len(lost)])
@@ -80,7 +84,8 @@ def choose_sources(
             continue
 
         rate_fitness(cloning, group, scores, features, living)
-        fitness, others = cloning.numbers[FITNESS], cloning.places[OTHERS][: len(living)]
+        fitness = cloning.numbers[FITNESS]
+        others = cloning.places[OTHERS][: len(living)]
         _draw_companions(cloning, others)
         # The chance of cloning is exp(advantage) - 1, so an advantage has to pass ln(1 + draw).
         fill_uniform(cloning.stream, draws[: len(living)])
@@ -95,7 +100,8 @@ def choose_sources(
 def rate_fitness(cloning: Cloning, group: int, scores: Floats, features: Floats, living: Places) -> None:
     """Put the logarithm of each of `living`'s fitness, which no exponent can overflow, in the row FITNESS."""
     count = len(living)
-    fitness, values = cloning.numbers[FITNESS][:count], cloning.numbers[VALUES][:count]
+    fitness = cloning.numbers[FITNESS][:count]
+    values = cloning.numbers[VALUES][:count]
     distances = cloning.numbers[DISTANCES][:count]
     for own in range(count):
         fitness[own], distances[own], values[own] = 0.0, 0.0, scores[living[own]]
@@ -120,12 +126,14 @@ def rate_fitness(cloning: Cloning, group: int, scores: Floats, features: Floats,
 @inlined
 def _sort_out(ended: Flags, start: int, members: Places) -> int:
     """Fill `members` with the walkers from `start` on, the living first. Returns how many those are."""
-    front, back = 0, len(members) - 1
+    front = 0
+    back = len(members) - 1
     for walker in range(start, start + len(members)):
         # Writing to both ends is faster than a branch that cannot be predicted.
         members[np.uint32(front)] = members[np.uint32(back)] = walker
         lost = ended[np.uint32(walker)]
-        front, back = front + 1 - lost, back - lost
+        front = front + 1 - lost
+        back = back - lost
     return front
 
 
@@ -143,7 +151,8 @@ def _draw_companions(cloning: Cloning, others: Places) -> None:
 @inlined
 def _cull(cloning: Cloning, scores: Floats, ended: Flags) -> None:
     """Set `dropped` to `ended`, and those over one standard deviation below the mean score of the rest."""
-    values, count = cloning.numbers[VALUES], 0
+    values = cloning.numbers[VALUES]
+    count = 0
     for walker in range(len(scores)):
         values[count] = scores[walker]
         count += not ended[walker]
@@ -171,7 +180,8 @@ def _mean_and_spread(values: Floats) -> tuple[float, float]:
         total += offset
         squares += offset * offset
     offset = total / len(values)
-    mean, spread = values[0] + offset, math.sqrt(max(squares / len(values) - offset * offset, 0.0))
+    mean = values[0] + offset
+    spread = math.sqrt(max(squares / len(values) - offset * offset, 0.0))
     return mean, spread if 1e-13 * abs(mean) < spread < math.inf else 0.0
 
 

@@ -20,13 +20,16 @@ def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int
     `walkers` and `guide` are `Walkers` and a `Guide`; or `CompiledWalkers` and that guide's `core`.
     """
     records = walkers.records
-    counts, sources = records.counts, records.parents
+    counts = records.counts
+    sources = records.parents
     for epoch in range(counts[EPOCH], stop):
         actions, wanted = guide.propose(walkers, epoch)
         if allot(records, wanted, len(actions), budget - counts[SPENT]) == 0:
             return STUCK
         outcome = walkers.move(actions, epoch)
-        rewards, steps, ended = outcome.rewards, outcome.steps, outcome.ended
+        rewards = outcome.rewards
+        steps = outcome.steps
+        ended = outcome.ended
         log_moves(walkers.history, epoch, records.parents, actions, rewards, steps, ended)
         if not absorb(records, actions, rewards, steps, ended):
             return NOT_FINITE

@@ -41,7 +41,10 @@ class Guide(ABC):
     def __init__(
         self, context: Context, groups: tuple[Group, ...], n_walkers: int, n_epochs: int, horizon: int
     ):
-        self.context, self.n_walkers, self.n_epochs, self.horizon = context, n_walkers, n_epochs, horizon
+        self.context = context
+        self.n_walkers = n_walkers
+        self.n_epochs = n_epochs
+        self.horizon = horizon
         settings = context.settings
         layout = _divide(groups, n_walkers, settings.score_exponent, settings.distance_exponent)
         self.cloning = new_cloning(*layout, settings, context.rng)
@@ -81,8 +84,10 @@ class FMCGuide(Guide):
     """Fractal Monte Carlo as published: each epoch, a fresh action and hold time for every walker."""
 
     def __init__(self, context: Context, budget: int, steps_left: int | None) -> None:
-        settings, horizon = context.settings, steps_left or NO_LIMIT
-        epochs, longest = settings.step_epochs, min(tuning.FMC_LONGEST_HOLD, longest_hold(context, horizon))
+        settings = context.settings
+        horizon = steps_left or NO_LIMIT
+        epochs = settings.step_epochs
+        longest = min(tuning.FMC_LONGEST_HOLD, longest_hold(context, horizon))
         # With both sizes given, only shorter holds can keep the search within its budget.
         affordable = budget // settings.least_budget if settings.n_walkers and epochs else longest
         self._longest = max(1, min(longest, affordable))

@@ -54,14 +54,17 @@ class History(NamedTuple):
         n_walkers = self.rewards.shape[1]
         larger = new_history(2 * epoch + 2, 2 * n_steps, n_walkers, self.actions.shape[1] // n_walkers)
         for name in self._fields:
-            old, new = getattr(self, name), getattr(larger, name)
+            old = getattr(self, name)
+            new = getattr(larger, name)
             new[: len(old)] = old[: len(new)]
         return larger
 
     def path(self, epoch: int, walker: int) -> Path:
         """The path of `walker` as it stood after moving in `epoch`, before it cloned."""
-        most, width = self.starts[epoch + 1], self.actions.shape[1] // self.rewards.shape[1]
-        actions, rewards = np.empty((most, width)), np.empty(most)
+        most = self.starts[epoch + 1]
+        width = self.actions.shape[1] // self.rewards.shape[1]
+        actions = np.empty((most, width))
+        rewards = np.empty(most)
         first, ended = _trace(tuple(self), epoch, walker, actions, rewards)
         return Path(actions[first:], rewards[first:], bool(ended))
 
@@ -95,7 +98,8 @@ def log_moves(
         history.steps[epoch, walker] = steps[walker]
         history.ended[epoch, walker] = ended[walker]
     for step in range(len(actions)):
-        row, earned = history.actions[start + step], history.rewards[start + step]
+        row = history.actions[start + step]
+        earned = history.rewards[start + step]
         numbers = actions[step].flat
         for index in range(len(row) if row.ctypes.data != actions[step].ctypes.data else 0):
             row[index] = numbers[index]
@@ -107,9 +111,11 @@ def log_moves(
 def _trace(history: Any, epoch: int, walker: int, actions: Floats, rewards: Floats) -> tuple[int, bool]:
     """Fill `actions` and `rewards` from the back. Returns where the path starts, and whether it has ended."""
     starts, parents, steps, endings, all_actions, all_rewards = history
-    (first, width), ended = actions.shape, False
+    first, width = actions.shape
+    ended = False
     while walker != NO_PARENT:
-        first, ended = first - steps[epoch, walker], ended | endings[epoch, walker]
+        first = first - steps[epoch, walker]
+        ended = ended | endings[epoch, walker]
         for step in range(steps[epoch, walker]):
             rewards[first + step] = all_rewards[starts[epoch] + step, walker]
             for column in range(width):

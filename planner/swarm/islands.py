@@ -41,7 +41,8 @@ def search_on_islands(
 
 def run_islands(context: Context, n_walkers: int, search: Callable[[Context, int], Result]) -> list[Result]:
     """`search` for each island, with its own context and its share of the walkers and the budget."""
-    simulator, n_islands = context.simulator.compiled or context.simulator, count_islands(context, n_walkers)
+    simulator = context.simulator.compiled or context.simulator
+    n_islands = count_islands(context, n_walkers)
     assert isinstance(simulator, CompiledSimulator)
     # Once glibc has seen so large a block freed, it keeps what a search frees (see mallopt(3)). That makes
     # 16,384 walkers on CartPole 1.7 times as fast. The block is never touched.

@@ -25,7 +25,8 @@ class Proposal:
     is_open_loop = True
 
     def __init__(self, context: Context) -> None:
-        self.context, self.sampler = context, context.sampler
+        self.context = context
+        self.sampler = context.sampler
 
     def prepare(self, sequences: Floats) -> None:
         """Before the search, change the members' part of `sequences` (steps, walkers, width)."""
@@ -43,7 +44,9 @@ class Adaptive(Proposal):
     is_open_loop = False
 
     def __init__(self, context: Context, learner: Learner) -> None:
-        self.context, self.sampler, self._learner = context, learner, learner
+        self.context = context
+        self.sampler = learner
+        self._learner = learner
 
     def revise(self, actions: Floats, walkers: Walkers, time: int) -> None:
         actions[:, self.members] = self.sampler(len(walkers.scores[self.members]), 1, self.context.rng)[0]
@@ -71,7 +74,8 @@ class Policy(Proposal):
         self._starts[:1] = 0
 
     def revise(self, actions: Floats, walkers: Walkers, time: int) -> None:
-        context, due = self.context, self.members.start + np.flatnonzero(self._starts <= time)
+        context = self.context
+        due = self.members.start + np.flatnonzero(self._starts <= time)
         if len(due):
             masks = None if walkers.masks is None else walkers.masks[due]
             actions[0, due] = context.simulator.suggest_allowed(
@@ -81,7 +85,8 @@ class Policy(Proposal):
 
 def exploration(context: Context) -> Proposal:
     """The proposal that the setting `sampler` asks for."""
-    sampler, codec = context.settings.sampler, context.codec
+    sampler = context.settings.sampler
+    codec = context.codec
     if isinstance(sampler, AdaptiveSampler):
         return Adaptive(context, sampler.start(codec, codec.centre))
     return Proposal(context)

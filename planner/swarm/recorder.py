@@ -19,20 +19,27 @@ class Recorder:
     """
 
     def __init__(self, context: Context, root: Root, bank: Bank) -> None:
-        self._context, self._bank, self.tree = context, bank, Tree(context.simulator, root)
+        self._context = context
+        self._bank = bank
+        self.tree = Tree(context.simulator, root)
         n_walkers = len(bank.scores)
-        self.places, self.banked = np.full(n_walkers, ROOT), np.full(n_walkers, ROOT)
+        self.places = np.full(n_walkers, ROOT)
+        self.banked = np.full(n_walkers, ROOT)
         self._size_when_pruned = n_walkers
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """As `Context.advance`."""
-        rewards, steps = np.zeros(noise.shape), np.zeros_like(lengths)
-        ended, features, moving = np.zeros(len(states), dtype=np.bool_), np.zeros((0, 0)), lengths > 0
+        rewards = np.zeros(noise.shape)
+        steps = np.zeros_like(lengths)
+        ended = np.zeros(len(states), dtype=np.bool_)
+        features = np.zeros((0, 0))
+        moving = lengths > 0
         for time in range(len(actions)):
             span = slice(time, time + 1)
             outcome = self._context.advance(states, actions[span], moving.astype(np.int64), noise[span])
             self._add(np.flatnonzero(moving), actions[time], outcome)
-            states, rewards[time] = outcome.states, outcome.rewards[0]
+            states = outcome.states
+            rewards[time] = outcome.rewards[0]
             # A simulator need not describe a walker that stood still.
             known = features.shape == outcome.features.shape
             features = np.where(moving[:, None], outcome.features, features) if known else outcome.features
@@ -44,8 +51,10 @@ class Recorder:
         return Outcome(states, rewards, steps, ended, features, outcome.keys, outcome.masks)
 
     def _add(self, walkers: Integers, actions: Floats, outcome: Outcome) -> None:
-        tree, parents = self.tree, self.places[walkers]
-        times, rewards = tree.times[parents], outcome.rewards[:, walkers].copy()
+        tree = self.tree
+        parents = self.places[walkers]
+        times = tree.times[parents]
+        rewards = outcome.rewards[:, walkers].copy()
         before = tree.scores[parents]
         scores = scores_after(self._context.settings, before, times, rewards, np.ones_like(times))
         self.places[walkers] = tree._add(
@@ -61,7 +70,8 @@ class Recorder:
 
     def clone(self, sources: Integers, epoch: int) -> None:
         """As `Walkers.clone`, at the end of `epoch`."""
-        tree, places = self.tree, self.places
+        tree = self.tree
+        places = self.places
         np.copyto(self.banked, places, where=self._bank.epochs == epoch)
         cloned = (sources != np.arange(len(sources))) & (sources != NO_PARENT)
         tree.replaced[places[cloned]] = tree.copied[places[sources[cloned]]] = True
@@ -74,5 +84,6 @@ class Recorder:
         """Drop the branches that lead neither to a walker nor to a banked path, unless all are wanted."""
         if self._context.settings.history == "pruned":
             numbers = self.tree._prune(np.concatenate([self.places, self.banked]))
-            self.places, self.banked = numbers[self.places], numbers[self.banked]
+            self.places = numbers[self.places]
+            self.banked = numbers[self.banked]
             self._size_when_pruned = len(self.tree)

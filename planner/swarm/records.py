@@ -65,8 +65,10 @@ def new_records(
 ) -> Records:
     """Of `count` walkers at the root."""
     scoring = read_scoring(settings)
-    numbers, whole = np.zeros((2, count)), np.zeros((3, count), dtype=np.int64)
-    numbers[1], whole[1] = scoring.sign, NO_PARENT
+    numbers = np.zeros((2, count))
+    whole = np.zeros((3, count), dtype=np.int64)
+    numbers[1] = scoring.sign
+    whole[1] = NO_PARENT
     paths = numbers[0], numbers[1], whole[0], np.zeros(count, dtype=np.bool_), np.zeros((width, count))
     arrays = *paths, whole[1], whole[2], np.empty(count + 1)
     return Records(scoring, horizon, n_epochs, shares_noise, *arrays, np.zeros(5, dtype=np.int64))
@@ -75,7 +77,8 @@ def new_records(
 @in_place
 def allot(records: Records, wanted: Integers, most: int, budget: int) -> int:
     """Set `lengths` to as many of the `wanted` steps as horizon and budget allow, and return their total."""
-    lengths, total = records.lengths, 0
+    lengths = records.lengths
+    total = 0
     for walker in range(len(lengths)):
         length = min(wanted[walker], most, records.horizon - records.times[walker])
         lengths[walker] = length = 0 if records.ended[walker] else length
@@ -91,20 +94,27 @@ def allot(records: Records, wanted: Integers, most: int, budget: int) -> int:
 @in_place
 def absorb(records: Records, actions: Floats, rewards: Floats, steps: Integers, endings: Flags) -> bool:
     """Add the `Outcome` of `actions` (steps, walkers, width). Returns whether all scores are finite."""
-    times, ended, counts = records.times, records.ended, records.counts
+    times = records.times
+    ended = records.ended
+    counts = records.counts
     for column in range(actions.shape[2]):
         firsts = records.first_actions[column]
         for walker in range(len(times)):
-            kept, taken = firsts[walker], actions[0, walker, column]
+            kept = firsts[walker]
+            taken = actions[0, walker, column]
             firsts[walker] = taken if times[walker] == 0 else kept
     spent = depth = n_endings = n_survivors = 0
     for walker in range(len(times)):
-        time, over = times[walker] + steps[walker], endings[walker]
+        time = times[walker] + steps[walker]
+        over = endings[walker]
         times[walker], ended[walker] = time, ended[walker] | over | (time >= records.horizon)
-        spent, depth = spent + steps[walker], max(depth, time)
-        n_endings, n_survivors = n_endings + over, n_survivors + ((steps[walker] > 0) & (not over))
+        spent = spent + steps[walker]
+        depth = max(depth, time)
+        n_endings = n_endings + over
+        n_survivors = n_survivors + ((steps[walker] > 0) & (not over))
     counts[SPENT], counts[DEPTH] = counts[SPENT] + spent, max(counts[DEPTH], depth)
-    counts[ENDINGS], counts[SURVIVORS] = counts[ENDINGS] + n_endings, n_survivors
+    counts[ENDINGS] = counts[ENDINGS] + n_endings
+    counts[SURVIVORS] = n_survivors
     return add_rewards(records.scoring, records.scores, records.weights, rewards, steps)
 
 
@@ -114,7 +124,9 @@ def add_rewards(scoring: Scoring, scores: Floats, weights: Floats, rewards: Floa
     mark_forbidden(rewards, scoring.sign)
     for step in range(len(rewards)):
         for walker in range(len(scores)):
-            score, weight, taken = scores[walker], weights[walker], step < steps[walker]
+            score = scores[walker]
+            weight = weights[walker]
+            taken = step < steps[walker]
             raised = score * scoring.summed + weight * rewards[step, walker]
             scores[walker] = raised if taken else score
             weights[walker] = weight * scoring.discount if taken else weight
@@ -126,7 +138,8 @@ def add_rewards(scoring: Scoring, scores: Floats, weights: Floats, rewards: Floa
 
 def scores_after(settings: Settings, scores: Floats, times: Any, rewards: Floats, steps: Integers) -> Floats:
     """(walkers,) `scores`, with `rewards` (steps, walkers) that were earned from `times` on."""
-    scoring, scores = read_scoring(settings), scores.copy()
+    scoring = read_scoring(settings)
+    scores = scores.copy()
     weights = np.full(len(scores), scoring.sign * scoring.discount**times)
     if not add_rewards(scoring, scores, weights, rewards, steps):
         refuse_rewards(rewards)
@@ -136,7 +149,8 @@ def scores_after(settings: Settings, scores: Floats, times: Any, rewards: Floats
 @in_place
 def clone_records(records: Records) -> None:
     """Make each walker's record a copy of its parent's, or of the root's."""
-    parents, spare = records.parents, records.spare
+    parents = records.parents
+    spare = records.spare
     inherit(parents, spare, records.scores, 0.0)
     inherit(parents, spare, records.weights, records.scoring.sign)
     inherit(parents, spare, records.times, 0.0)
@@ -172,8 +186,10 @@ class Bank(NamedTuple):
 
 
 def new_bank(is_open: bool, count: int, width: int) -> Bank:
-    scores, epochs = np.empty(count), np.empty(count, dtype=np.int64)
-    scores[:], epochs[:] = -np.inf, -1
+    scores = np.empty(count)
+    epochs = np.empty(count, dtype=np.int64)
+    scores[:] = -np.inf
+    epochs[:] = -1
     return Bank(is_open, scores, epochs, np.zeros((width, count)))
 
 
@@ -183,14 +199,18 @@ def deposit(bank: Bank, records: Records, epoch: int) -> None:
         return
     # Every place is written, since a branch on which of them change cannot be predicted.
     for walker in range(len(bank.scores)):
-        best, score, when = bank.scores[walker], records.scores[walker], bank.epochs[walker]
+        best = bank.scores[walker]
+        score = records.scores[walker]
+        when = bank.epochs[walker]
         wins = records.ended[walker] & (score > best)
         bank.scores[walker] = max(best, score if wins else best)
         bank.epochs[walker] = max(when, wins * (epoch + 1) - 1)
     for column in range(len(bank.first_actions)):
-        kept, carried = bank.first_actions[column], records.first_actions[column]
+        kept = bank.first_actions[column]
+        carried = records.first_actions[column]
         for walker in range(len(kept)):
-            old, new = kept[walker], carried[walker]
+            old = kept[walker]
+            new = carried[walker]
             kept[walker] = new if bank.epochs[walker] == epoch else old
 
 
@@ -204,8 +224,11 @@ def read_standings(
     their walkers' features (features, finalists).
     """
     width, count = records.first_actions.shape
-    banked, places, values = np.empty(count, np.bool_), np.empty(count, np.int64), np.empty(count)
-    actions, ends = np.empty((count, width)), np.empty(features.shape)
+    banked = np.empty(count, np.bool_)
+    places = np.empty(count, np.int64)
+    values = np.empty(count)
+    actions = np.empty((count, width))
+    ends = np.empty(features.shape)
     own = records.scores, records.first_actions, records.times, records.parents, features
     last = _fill(own, (bank.scores, bank.first_actions), (banked, places, values, actions, ends))
     return banked, places[:last], values[:last], actions[:last], ends[:, :last]
@@ -213,8 +236,10 @@ def read_standings(
 
 @in_place
 def _fill(own: Any, bank: Any, standings: Any) -> int:
-    (scores, carried, times, parents, features), (best, kept) = own, bank
-    (banked, places, values, actions, ends), count = standings, 0
+    scores, carried, times, parents, features = own
+    best, kept = bank
+    banked, places, values, actions, ends = standings
+    count = 0
     for walker in range(len(banked)):
         banked[walker] = best[walker] > scores[walker]
         places[count], values[count] = walker, max(best[walker], scores[walker])
@@ -222,7 +247,8 @@ def _fill(own: Any, bank: Any, standings: Any) -> int:
     for finalist in range(count):
         place = np.uint32(places[finalist])
         for column in range(len(kept)):
-            old, new = kept[column, place], carried[column, place]
+            old = kept[column, place]
+            new = carried[column, place]
             actions[finalist, column] = old if banked[place] else new
         for row in range(len(features)):
             ends[row, finalist] = features[row, parents[place]]

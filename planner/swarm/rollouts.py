@@ -18,14 +18,18 @@ def roll_out(
     if masks is None:
         outcome = context.advance(states, actions, lengths, noise)
         return outcome.rewards, outcome.steps, outcome.states, outcome.ended
-    rewards, steps, ended = np.zeros(noise.shape), np.zeros_like(lengths), np.zeros(len(states), np.bool_)
+    rewards = np.zeros(noise.shape)
+    steps = np.zeros_like(lengths)
+    ended = np.zeros(len(states), np.bool_)
     for time in range(len(actions)):
         moving = (time < lengths) & ~ended
         if not moving.any():
             break
         rows = actions[time] if masks is None else context.codec.obey(masks, actions[time], context.rng)
         outcome = context.advance(states, rows[None], moving.astype(np.int64), noise[time : time + 1])
-        states, masks, rewards[time] = outcome.states, outcome.masks, outcome.rewards[0]
+        states = outcome.states
+        masks = outcome.masks
+        rewards[time] = outcome.rewards[0]
         steps += outcome.steps
         ended |= outcome.ended
     return rewards, steps, states, ended
@@ -39,9 +43,11 @@ def replay(
     Returns rewards (steps, tries, plans), and steps taken (tries, plans).
     """
     n_steps, n_plans, _ = plans.shape
-    count, group = n_tries * n_plans, n_plans if shared else 1
+    count = n_tries * n_plans
+    group = n_plans if shared else 1
     noise = context.noise.random((n_steps, count // group)).repeat(group, axis=1)
-    actions, most = plans[:, None].repeat(n_tries, axis=1), context.simulator.most_states
+    actions = plans[:, None].repeat(n_tries, axis=1)
+    most = context.simulator.most_states
     actions = actions.reshape(n_steps, count, -1)
     if count <= most:
         rewards, steps = play_from(context, root, actions, noise)
@@ -56,7 +62,8 @@ def play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> t
     """The rewards (steps, walkers) and the steps taken (walkers,), for `actions` (steps, walkers, width)."""
     n_steps, count = noise.shape
     masks = None if root.mask is None else np.tile(root.mask, (count, 1))
-    states, lengths = root.state.repeat(count, axis=0), np.full(count, n_steps)
+    states = root.state.repeat(count, axis=0)
+    lengths = np.full(count, n_steps)
     rewards, steps, states, ended = roll_out(context, states, masks, actions, lengths, noise)
     if context.simulator.estimates and n_steps != root.end and not ended.all():
         weight = context.settings.sign * context.settings.discount
@@ -66,7 +73,8 @@ def play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> t
 
 def score(context: Context, rewards: Floats, steps: Integers) -> Floats:
     """(tries, plans) the scores of what `replay` returned."""
-    scores, rewards = np.zeros(steps.size), rewards.reshape(len(rewards), -1)
+    scores = np.zeros(steps.size)
+    rewards = rewards.reshape(len(rewards), -1)
     return scores_after(context.settings, scores, 0, rewards, steps.ravel()).reshape(steps.shape)
 
 

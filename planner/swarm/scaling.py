@@ -27,13 +27,16 @@ class ActionScale:
     """Sets `Context.span` for one episode. It scales it down once at most, and may widen it later."""
 
     def __init__(self, context: Context) -> None:
-        self._context, codec = context, context.codec
+        self._context = context
+        codec = context.codec
         self._whole = codec.span
         self._is_bounded = bool(np.isfinite(codec.high - codec.low).all())
         self._scale: float | None = None
-        self._until_probe, self._applies = 0, codec.any_ordered and isinstance(context.sampler, SpaceSampler)
+        self._until_probe = 0
+        self._applies = codec.any_ordered and isinstance(context.sampler, SpaceSampler)
         self._may_die = codec.width >= tuning.WIDE_ACTION and isinstance(context.sampler, SpaceSampler)
-        self._is_cramped, self._until_survey = False, 0
+        self._is_cramped = False
+        self._until_survey = 0
         if self._applies or self._may_die:
             context.set_span(self._whole)
 
@@ -45,13 +48,15 @@ class ActionScale:
         """Before a search, probe if that is due and the budget allows."""
         if self._is_bounded and timescale(self._context).is_sustained:
             return  # Random moves only hurt a body, which yet needs its whole strength for a gait.
-        self._until_probe, self._until_survey = self._until_probe - 1, self._until_survey - 1
+        self._until_probe = self._until_probe - 1
+        self._until_survey = self._until_survey - 1
         if self._may_die and self._until_survey <= 0:
             self._seek_safety(root)
         is_settled = self._is_cramped or (self._is_bounded and (self._scale or 0) >= 1)
         if not self._applies or self._until_probe > 0 or is_settled:
             return
-        self._until_probe, top = tuning.PROBE_EVERY, tuning.SCALE_RATIO * (self._scale or 1.0)
+        self._until_probe = tuning.PROBE_EVERY
+        top = tuning.SCALE_RATIO * (self._scale or 1.0)
         wanted = self._probe(root, top := min(top, 1.0) if self._is_bounded else top)
         if wanted is None and self._scale is None:
             wanted = self._probe(root, top * tuning.SCALE_RATIO ** (1 - N_SCALES))
@@ -68,7 +73,8 @@ class ActionScale:
         if span is not None or self._is_cramped:
             self._context.set_span(self._whole if span is None else span)
             self._scale = None
-        self._is_cramped, self._until_survey = span is not None, tuning.PROBE_EVERY if span is None else 1
+        self._is_cramped = span is not None
+        self._until_survey = tuning.PROBE_EVERY if span is None else 1
 
     def note(self, actions: Floats) -> None:
         """If the chosen `actions` (steps, width) lie well outside the range, widen that to hold them."""
@@ -95,7 +101,8 @@ class ActionScale:
 
     def _probe(self, root: Root, top: float) -> float | None:
         """The scale, up to `top`, that covers what nearly all sequences ask for; or None if none asks."""
-        context, spare = self._context, self._context.remaining - self._context.settings.least_budget
+        context = self._context
+        spare = self._context.remaining - self._context.settings.least_budget
         each = int(tuning.PROBE_SHARE * spare) // (N_SCALES + 1)
         length = min(max(each // FEWEST, FEWEST), LONGEST, root.steps_left or NO_LIMIT)
         count = min(max(each // length, FEWEST), MOST_SEQUENCES)

@@ -87,11 +87,14 @@ class Search:
     """Runs the epochs of a swarm that `guide` steers, on the random streams and budget of its context."""
 
     def __init__(self, root: Root, guide: Guide) -> None:
-        context, count = guide.context, guide.n_walkers
-        settings, width = context.settings, context.codec.width
+        context = guide.context
+        count = guide.n_walkers
+        settings = context.settings
+        width = context.codec.width
         context.check_mask(root)
         check_memory(context, root, count, guide.history_shape[1])
-        self._guide, self._context = guide, context
+        self._guide = guide
+        self._context = context
         rules = guide.horizon, guide.n_epochs, guide.shares_noise
         self._records = records = new_records(settings, *rules, count, width)
         self._bank = new_bank(settings.uses("banking"), count, width)
@@ -119,12 +122,16 @@ class Search:
 
         Returns False, and does nothing, once epochs, budget, time or walkers have run out.
         """
-        guide, context, walkers, epoch = self._guide, self._context, self.walkers, self.epoch
+        guide = self._guide
+        context = self._context
+        walkers = self.walkers
+        epoch = self.epoch
         if epoch >= guide.n_epochs or (epoch > 0 and context.overdue):
             return False
         counts = self._records.counts
         spent = int(counts[SPENT])
-        shared, budget = (self._bank, guide.cloning), spent + context.remaining
+        shared = (self._bank, guide.cloning)
+        budget = spent + context.remaining
         if isinstance(walkers, CompiledWalkers):
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
             kinds = walkers.address, type(guide.core)
@@ -160,9 +167,14 @@ class Search:
 
     def finalists(self, starts: Floats | None = None) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""
-        records, bank, recorder, context = self._records, self._bank, self._recorder, self._context
+        records = self._records
+        bank = self._bank
+        recorder = self._recorder
+        context = self._context
         banked, places, values, first_actions, ends = read_standings(records, bank, self.walkers.features)
-        coverage, history, last_epoch = self.coverage(), self.walkers.history, self.epoch - 1
+        coverage = self.coverage()
+        history = self.walkers.history
+        last_epoch = self.epoch - 1
         paths: dict[int, Path] = {}
 
         def path(finalist: int) -> Path:

@@ -24,7 +24,8 @@ def plain_actions(context: Context, n_levels: int) -> Floats:
 
 def safe_span(context: Context, root: Root) -> Floats | None:
     """(2, width) a range of actions in which most walkers last; or None, if none is needed or found."""
-    codec, length = context.codec, min(LENGTH, root.steps_left or NO_LIMIT)
+    codec = context.codec
+    length = min(LENGTH, root.steps_left or NO_LIMIT)
     most = (length + 1) * (N_DRAWS * (1 + N_SPANS) + 1 + N_LEVELS + N_SURVIVORS)
     is_dear = 2 * most > context.remaining - context.settings.least_budget or codec.width > WIDEST
     if length < 2 or root.mask is not None or is_dear:

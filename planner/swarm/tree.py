@@ -61,7 +61,8 @@ class Tree:
     _keys: Integers
 
     def __init__(self, simulator: Simulator, root: Root) -> None:
-        self._simulator, self._first_observation = simulator, root.observation
+        self._simulator = simulator
+        self._first_observation = root.observation
         self._store: dict[str, States] = {
             "parents": np.full(1, NO_PARENT),
             "actions": np.zeros((1, simulator.codec.width)),
@@ -117,7 +118,8 @@ class Tree:
         return (self._transitions(order[start : start + size]) for start in range(0, len(order), size))
 
     def _transitions(self, nodes: Integers) -> Transitions:
-        before, after = self.observations(self.parents[nodes]), self.observations(nodes)
+        before = self.observations(self.parents[nodes])
+        after = self.observations(nodes)
         return Transitions(before, self.actions[nodes], self.rewards[nodes], after, self.ended[nodes], nodes)
 
     def _follow(self, actions: Floats) -> Integers:
@@ -127,7 +129,8 @@ class Tree:
 
     def _add(self, **columns: Any) -> Integers:
         """Append nodes, and return their numbers. A column that is left out is zero."""
-        start, stop = len(self), len(self) + len(columns["parents"])
+        start = len(self)
+        stop = len(self) + len(columns["parents"])
         if stop > len(self._store["parents"]):
             node_bytes = sum(column[:1].nbytes for column in self._store.values())
             if stop * (node_bytes + self._simulator.state_bytes) > MAX_BYTES:
@@ -178,7 +181,8 @@ def _lineage(parents: Integers, node: int) -> Integers:
 
 @kernel
 def _deepest_match(parents: Integers, times: Integers, matches: Flags) -> int:
-    deepest, matches[ROOT] = ROOT, True
+    deepest = ROOT
+    matches[ROOT] = True
     for node in range(1, len(parents)):
         matches[node] &= matches[parents[node]]
         if matches[node] and times[node] > times[deepest]:

@@ -47,7 +47,8 @@ class SteadyReward(NamedTuple):
     pooled: bool = False
 
     def __call__(self, leaves: Leaves) -> Floats:
-        rates, steps = max(0.0, leaves.rates.mean()) if self.pooled else leaves.rates, leaves.steps
+        rates = max(0.0, leaves.rates.mean()) if self.pooled else leaves.rates
+        steps = leaves.steps
         if self.discount < 1:
             steps = -np.expm1(steps * math.log(max(self.discount, 1e-300))) / (1 - self.discount)
         return np.asarray(rates * steps)
@@ -57,7 +58,8 @@ def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -
     """What a path of `rewards` (steps,) adds to its return, if its last quarter goes on to the time limit."""
     if steps_left is None or len(rewards) == 0 or not settings.accumulate_rewards:
         return 0.0
-    last, discount = rewards[3 * len(rewards) // 4 :].tolist(), settings.discount
+    last = rewards[3 * len(rewards) // 4 :].tolist()
+    discount = settings.discount
     discount = discount if discount < tuning.MAX_DISCOUNT else 1.0
     leaves = Leaves(rates=sum(last) / len(last), steps=steps_left - len(rewards))
     return float(discount ** len(rewards) * SteadyReward(discount)(leaves))

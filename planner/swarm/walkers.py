@@ -28,8 +28,12 @@ class Walkers:
     def __init__(
         self, context: Context, root: Root, records: Records, history: History, recorder: Recorder | None
     ) -> None:
-        self._root, self._context, self._recorder = root, context, recorder
-        self.records, self.history, self._noise = records, history, new_stream(context.noise)
+        self._root = root
+        self._context = context
+        self._recorder = recorder
+        self.records = records
+        self.history = history
+        self._noise = new_stream(context.noise)
         count = len(records.scores)
         self.states = np.repeat(root.state, count, axis=0)
         self.keys = None if root.key is None else np.full(count, root.key)
@@ -59,10 +63,13 @@ class Walkers:
 
     def move(self, actions: Floats, epoch: int) -> Outcome:
         """Take as many of `actions` (steps, walkers, width) as have been allotted."""
-        noise, lengths = np.empty(actions.shape[:2]), self.records.lengths.copy()
+        noise = np.empty(actions.shape[:2])
+        lengths = self.records.lengths.copy()
         draw_noise(self._noise, self.records.shares_noise, noise)
         outcome = (self._recorder or self._context).advance(self.states, actions, lengths, noise)
-        self.states, self.keys, self.masks = outcome.states, outcome.keys, outcome.masks
+        self.states = outcome.states
+        self.keys = outcome.keys
+        self.masks = outcome.masks
         self.features = np.ascontiguousarray(outcome.features.T, dtype=np.float64)
         self.rewards = outcome.rewards
         if len(self.history.parents):
@@ -73,7 +80,9 @@ class Walkers:
         """Add the terminal value to each walker that the search stops, while its episode goes on."""
         if (value := terminal_value(self._context)) is None:
             return
-        records, times, sign = self.records, self.times, self._context.settings.sign
+        records = self.records
+        times = self.times
+        sign = self._context.settings.sign
         is_last = records.counts[EPOCH] == records.n_epochs or self._context.remaining == 0
         cut = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
         if (cut := cut & (times != self._root.end)).any():
@@ -83,7 +92,8 @@ class Walkers:
 
     def clone(self, sources: Integers) -> None:
         """Give each walker the state of its entry in `sources` (walkers,); NO_PARENT stands for the root."""
-        root, restarted = self._root, np.flatnonzero(sources == NO_PARENT)
+        root = self._root
+        restarted = np.flatnonzero(sources == NO_PARENT)
         self.states = self.states.take(sources, axis=0)
         self.keys = None if self.keys is None else self.keys.take(sources)
         self.masks = None if self.masks is None else self.masks.take(sources, axis=0)
@@ -143,7 +153,8 @@ class CompiledWalkers(NamedTuple):
         return history.rewards[: history.starts.max()] if len(history.parents) else self.batch.rewards
 
     def move(self, actions: Floats, epoch: int) -> Moved:
-        batch, history = self.batch, self.history
+        batch = self.batch
+        history = self.history
         # The kernel writes straight into the history, if there is one.
         room = history.rewards[history.starts[epoch] :] if len(history.parents) else batch.rewards
         rewards = room[: len(actions)]
@@ -170,5 +181,6 @@ def compiled_walkers(
 ) -> CompiledWalkers:
     simulator.check_states(root.state)
     batch = simulator.new_batch(root.state, records.lengths, np.empty((stride, len(records.scores))))
-    model, noise = (simulator.address(batch), simulator.model), new_stream(context.noise)
+    model = (simulator.address(batch), simulator.model)
+    noise = new_stream(context.noise)
     return CompiledWalkers(records, history, *model, batch, noise, batch.states[:, 0].copy(), batch.features)

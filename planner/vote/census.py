@@ -24,7 +24,8 @@ class Census(NamedTuple):
 def take_census(actions: Floats) -> Census:
     """Of `actions` (walkers, width). Parties are numbered in the order in which they first appear."""
     count = len(actions)
-    found, table = np.empty((3, count), np.int64), np.zeros(2 << count.bit_length(), np.int32)
+    found = np.empty((3, count), np.int64)
+    table = np.zeros(2 << count.bit_length(), np.int32)
     n_parties = _sort_rows(np.ascontiguousarray(actions, np.float64), table, found)
     return Census(found[0], found[1, :n_parties], actions.take(found[2, :n_parties], axis=0))
 
@@ -32,20 +33,27 @@ def take_census(actions: Floats) -> Census:
 @in_place
 def _sort_rows(rows: Floats, table: NDArray[np.int32], found: Integers) -> int:
     """Fill `found`, and return the number of parties. `table`, zeros at first, hashes rows to party + 1."""
-    parties, support, members = found[0], found[1], found[2]
-    n_parties, last_slot = 0, len(table) - 1
+    parties = found[0]
+    support = found[1]
+    members = found[2]
+    n_parties = 0
+    last_slot = len(table) - 1
     for walker in range(len(rows)):
         bits = np.uint64(0)
         for column in range(rows.shape[1]):
             bits = scramble(bits + _bits(rows[walker, column]))
-        slot, equal = np.int64(bits) & last_slot, False
+        slot = np.int64(bits) & last_slot
+        equal = False
         while table[slot] and not equal:
-            equal, member = True, members[table[slot] - 1]
+            equal = True
+            member = members[table[slot] - 1]
             for column in range(rows.shape[1]):
                 equal &= _bits(rows[walker, column]) == _bits(rows[member, column])
             slot = slot if equal else (slot + 1) & last_slot
         if not equal:
-            table[slot], support[n_parties], members[n_parties] = n_parties + 1, 0, walker
+            table[slot] = n_parties + 1
+            support[n_parties] = 0
+            members[n_parties] = walker
             n_parties += 1
         parties[walker] = party = table[slot] - 1
         support[party] += 1

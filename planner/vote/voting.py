@@ -42,7 +42,8 @@ RootModel = Callable[[Ballot, np.random.Generator], int]
 
 def majority(ballot: Ballot, rng: np.random.Generator) -> int:
     """A walker with the most common first action. Ties break at random, and nothing is averaged."""
-    (parties, support, _), values = ballot._census, np.ascontiguousarray(ballot.values, np.float64)
+    parties, support, _ = ballot._census
+    values = np.ascontiguousarray(ballot.values, np.float64)
     if values.shape != parties.shape or len(values) == 0:
         raise UserValueError(
             f"a ballot needs walkers, and a value for each: {len(parties)} have {values.shape}"
@@ -52,7 +53,9 @@ def majority(ballot: Ballot, rng: np.random.Generator) -> int:
 
 @in_place
 def _elect(values: Floats, parties: Integers, support: Integers, first_toss: float, last_toss: float) -> int:
-    most, n_tied, party = 0, 0, -1
+    most = 0
+    n_tied = 0
+    party = -1
     for size in support:
         most = max(most, size)
     for size in support:
@@ -62,7 +65,8 @@ def _elect(values: Floats, parties: Integers, support: Integers, first_toss: flo
         party += 1
         to_pass -= support[party] == most
 
-    top, n_tied = -np.inf, 0
+    top = -np.inf
+    n_tied = 0
     for walker in range(len(values)):
         top = max(top, values[walker] if parties[walker] == party else top)
     for walker in range(len(values)):
@@ -90,15 +94,15 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> tuple[Integers, 
     In each round a walker copies a random companion that is worth more. Rounds stop as soon as the
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
-    count, census = len(ballot.values), ballot._census
-    places, values = np.empty((3, count), np.int64), np.empty((2, count))
+    count = len(ballot.values)
+    census = ballot._census
+    places = np.empty((3, count), np.int64)
+    values = np.empty((2, count))
     values[0] = ballot.values
     row = _clone_until_decided(places, values, census.parties, new_stream(rng))
     sources = places[row]
-    closed, parties = (
-        Ballot(ballot.first_actions.take(sources, axis=0), values[row]),
-        census.parties.take(sources),
-    )
+    closed = Ballot(ballot.first_actions.take(sources, axis=0), values[row])
+    parties = census.parties.take(sources)
     # Copies are in their sources' parties, of which some are now empty.
     vars(closed)["_census"] = Census(parties, np.bincount(parties), census.actions)
     return sources, closed
@@ -107,13 +111,20 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> tuple[Integers, 
 @in_place
 def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, stream: Stream) -> int:
     """A round reads row 0 or 1 of `sources` and `values`, and fills the other. Returns the last filled."""
-    count, row, top, support = len(parties), 0, values[0, 0], sources[2]
+    count = len(parties)
+    row = 0
+    top = values[0, 0]
+    support = sources[2]
     for walker in range(count):
-        top, sources[0, walker] = max(top, values[0, walker]), walker
+        top = max(top, values[0, walker])
+        sources[0, walker] = walker
     while True:
-        lagging, old_values, old_sources = 0, values[row], sources[row]
+        lagging = 0
+        old_values = values[row]
+        old_sources = sources[row]
         for walker in range(count):
-            lagging, support[walker] = lagging + (old_values[walker] < top), 0
+            lagging = lagging + (old_values[walker] < top)
+            support[walker] = 0
         for walker in range(count if count > 2 * lagging else 0):
             party = parties[old_sources[walker]]
             support[party] += not old_values[walker] < top
@@ -123,11 +134,14 @@ def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, s
         # All companions stand the same random number of places on, so that memory is read in order.
         fill_uniform(stream, values[row, :1])
         shift = int(values[row, 0] * count)
-        new_values, new_sources = values[row], sources[row]
+        new_values = values[row]
+        new_sources = sources[row]
         for start, stop, offset in ((0, count - shift, shift), (count - shift, count, shift - count)):
             for walker in range(start, stop):
-                own, other = np.uint64(walker), np.uint64(walker + offset)
-                kept, offered = old_sources[own], old_sources[other]
+                own = np.uint64(walker)
+                other = np.uint64(walker + offset)
+                kept = old_sources[own]
+                offered = old_sources[other]
                 new_sources[own] = offered if old_values[other] > old_values[own] else kept
                 new_values[own] = max(old_values[own], old_values[other])
 

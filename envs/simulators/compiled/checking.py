@@ -47,7 +47,8 @@ class Checker:
         Raises `Differs` or `StepFailed`.
         """
         n_steps = n_left = min(wanted, budget // 4)
-        step, reader = live.twin(), copies.reader_of_copies(live.program.reader, tables=False)[0]
+        step = live.twin()
+        reader = copies.reader_of_copies(live.program.reader, tables=False)[0]
         step.read(stack)
         rollouts = self._rollouts(simulator, live, root, n_steps, budget - 2 * n_steps)
         begin = copies.begin_check, simulator.setup(), reader, live.program.layout
@@ -75,20 +76,16 @@ class Checker:
     ) -> list[tuple[Floats, Floats]]:
         """The actions and noise of random rollouts, the most telling first: endings, and extreme rewards."""
         length = min(LONGEST_ROLLOUT, n_steps, root.steps_left or LONGEST_ROLLOUT)
-        count, codec, rng = min(SCREENED_SHARE * n_steps, budget) // length, simulator.codec, self._rng
-        actions, noise = (
-            draw_sequences(SpaceSampler(codec), length, count, max(1, length // 4), rng),
-            rng.random((length, count)),
-        )
-        states, ended, rewards = (
-            root.state.repeat(count, 0),
-            np.zeros(count, np.bool_),
-            np.zeros((length, count)),
-        )
-        masks, lengths = (
-            None if root.mask is None else np.tile(root.mask, (count, 1)),
-            np.zeros(count, np.int64),
-        )
+        count = min(SCREENED_SHARE * n_steps, budget) // length
+        codec = simulator.codec
+        rng = self._rng
+        actions = draw_sequences(SpaceSampler(codec), length, count, max(1, length // 4), rng)
+        noise = rng.random((length, count))
+        states = root.state.repeat(count, 0)
+        ended = np.zeros(count, np.bool_)
+        rewards = np.zeros((length, count))
+        masks = None if root.mask is None else np.tile(root.mask, (count, 1))
+        lengths = np.zeros(count, np.int64)
         stride = length if masks is None and codec.constraints is None else 1
         for time in range(0, length, stride):
             if masks is not None:
@@ -98,12 +95,10 @@ class Checker:
                 actions[time, ~ended] = codec.constraints(actions[time, ~ended], seen) if seen else 0
             span = slice(time, time + stride)
             outcome = step.advance(states, actions[span], stride * ~ended, noise[span])
-            states, masks, rewards[span], ended = (
-                outcome.states,
-                outcome.masks,
-                outcome.rewards,
-                ended | outcome.ended,
-            )
+            states = outcome.states
+            masks = outcome.masks
+            rewards[span] = outcome.rewards
+            ended = ended | outcome.ended
             lengths += outcome.steps
         self.steps += int(lengths.sum())
         if failure := step.failure():
@@ -132,7 +127,9 @@ class Checker:
 
 def _compare(step: CompiledStep, outcome: Any, times_out: bool, stepped: Stepped) -> None:
     """Raise `Differs` unless the compiled step's `outcome` agrees with the copy's."""
-    mask, has_ended, n_read = stepped.mask, stepped.has_ended, step.program.n_read
+    mask = stepped.mask
+    has_ended = stepped.has_ended
+    n_read = step.program.n_read
     pairs = {
         "the reward": (stepped.reward, outcome.rewards.item()),
         "the cost": (stepped.cost, 0.0 if outcome.costs is None else outcome.costs.item()),

@@ -35,7 +35,8 @@ def reader_of_copies(reader: Reader, *, tables: bool, outside: bool = False) -> 
     """
     numbers = {layer: layer for layer in range(len(reader.kinds))}
     reads: list[inputs.Read] = []
-    places, size = [np.zeros(0, np.int64)], 0
+    places = [np.zeros(0, np.int64)]
+    size = 0
     further = _leading_outside(reader) if outside else set()
     for number, read in enumerate(reader.reads, len(numbers)):
         if number in further and read.check not in (inputs.NUMBER, inputs.NUMBERS):
@@ -45,7 +46,8 @@ def reader_of_copies(reader: Reader, *, tables: bool, outside: bool = False) -> 
             continue
         if read.step is None or read.parent not in numbers:
             continue
-        check, detail = read.check, read.detail
+        check = read.check
+        detail = read.detail
         if check in (inputs.NUMBER, inputs.NUMBERS):
             kind, start, count = (*detail, 1)[:3]
             if not tables and kind is None and 8 * count > LARGE_BYTES:
@@ -88,7 +90,8 @@ def _stack_of(replica: Replica) -> Stack:
 def read_worlds(host: Host, reader: Reader, count: int) -> tuple[Floats, Floats]:
     """The parameters and the states, each (worlds, numbers), of `count` draws from the belief."""
     simulator: CopySimulator = host.objects["simulator"]
-    belief, probe = simulator.belief, simulator.probe
+    belief = simulator.belief
+    probe = simulator.probe
 
     def attempt() -> list[Reading]:
         readings: dict[int, Reading] = {}
@@ -171,7 +174,8 @@ class Replayer:
 
     def begin(self, reader: Reader, layout: layouts.Layout) -> None:
         """Copy the env as it is now."""
-        self._reader, self._layout = reader, layout
+        self._reader = reader
+        self._layout = layout
         self._replica = until_fresh(self._stepper.replicate)
 
     def rewind(self) -> list[Any]:
@@ -181,7 +185,9 @@ class Replayer:
         return rows
 
     def step(self, row: Floats, drawn: list[float]) -> Stepped:
-        stepper, replica, queue = self._stepper, self._replica, deque(drawn)
+        stepper = self._stepper
+        replica = self._replica
+        queue = deque(drawn)
         with stepper.sandbox(0.0, learn=False):
             for kind in self._dice.classes:
                 kind.queue = queue

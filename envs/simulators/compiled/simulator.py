@@ -47,7 +47,8 @@ class CompilingSimulator(GeneralSimulator):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self.name, self.default_budget = CompiledStep.name, CompiledStep.default_budget
+        self.name = CompiledStep.name
+        self.default_budget = CompiledStep.default_budget
         self._step: CompiledStep | None = None
         self._checker = Checker()
         self._standing: bytes | None = None
@@ -103,7 +104,8 @@ class CompilingSimulator(GeneralSimulator):
         root = self.capture(observation, info)
         if self.not_compiled is not None or self._step is None or root.steps_left == 0:
             return 0
-        checker, before = self._checker, self._checker.steps
+        checker = self._checker
+        before = self._checker.steps
         root = root.within(self.options.horizon)
         try:
             self._owed -= checker.check(self, self._stack(), self._step, root, self._owed, budget)
@@ -117,8 +119,10 @@ class CompilingSimulator(GeneralSimulator):
         """Step the copy from now on. Earlier states are void."""
         if self.options.simulator == "compiled":
             raise SimulatorError(f"the env's step cannot be compiled. {reason}") from None
-        self.not_compiled, self.compiled = reason, None
-        self.name, self.default_budget = Engine.name, Engine.default_budget
+        self.not_compiled = reason
+        self.compiled = None
+        self.name = Engine.name
+        self.default_budget = Engine.default_budget
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         if self.not_compiled is None and not self._verified:
@@ -126,7 +130,8 @@ class CompilingSimulator(GeneralSimulator):
         if self.not_compiled is not None or not self._verified:
             return super().capture(observation, info)
         (stack := self._stack()).require_reset()
-        copied, n_changes = None, self._n_changes
+        copied = None
+        n_changes = self._n_changes
         try:
             if not self.hidden:
                 step, state = self._read(stack, None)
@@ -152,7 +157,10 @@ class CompilingSimulator(GeneralSimulator):
         self.default_budget *= (
             2 if step.n_worlds > 1 else 1
         )  # A belief adds to the variance of every rollout.
-        self.compiled, self.random, step.threads, self.state_bytes = step, step.random, self._n_workers, 0
+        self.compiled = step
+        self.random = step.random
+        step.threads = self._n_workers
+        self.state_bytes = 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
     @property
@@ -172,7 +180,8 @@ class CompilingSimulator(GeneralSimulator):
         return read if is_uncertain else None
 
     def _read(self, stack: Stack, worlds: Worlds | None) -> tuple[CompiledStep, Floats]:
-        step, n_worlds = self._step, 1 if worlds is None else self._n_worlds
+        step = self._step
+        n_worlds = 1 if worlds is None else self._n_worlds
         try:
             if step is None or step.n_worlds != n_worlds:
                 raise Mismatch
@@ -182,19 +191,22 @@ class CompilingSimulator(GeneralSimulator):
             if self._n_compilations > COMPILATIONS + self._n_decisions // DECISIONS_A_COMPILATION:
                 raise Unsupported("Its sizes, texts or functions keep changing", "keep those fixed") from None
             step, state = CompiledStep.of(stack, self.codec, n_worlds, worlds)
-            self._step, self._owed = step, FIRST_CHECK
+            self._step = step
+            self._owed = FIRST_CHECK
             self._reads_masks_purely = step.gives_masks and _reads_masks_purely(stack)
             self._n_generators = sum(read.check == INSTANCE for read in step.program.reader.reads)
         if self._n_generators > 1 and _has_twins(step.program.reader, stack):
             raise Unsupported("It draws from two generators that are seeded alike", "give each its own seed")
         if step.digest is not self._digest:
-            self._digest, self._n_changes = step.digest, self._n_changes + 1
+            self._digest = step.digest
+            self._n_changes = self._n_changes + 1
             self._owed = max(self._owed, LATER_CHECK * (self._n_changes.bit_count() == 1))
         return step, state
 
     def _stands_at(self, root: Root) -> bool:
         """Whether the env is still in the state that `root` was read from."""
-        stack, step = self._stack(), self._step
+        stack = self._stack()
+        step = self._step
         if step is None or stack.elapsed not in (None, root.elapsed):
             return False
         try:
@@ -211,7 +223,8 @@ class CompilingSimulator(GeneralSimulator):
         return dataclasses.replace(root, state=fresh.state, key=fresh.key)
 
     def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
-        step, is_copy = self._step, root.state.dtype == object
+        step = self._step
+        is_copy = root.state.dtype == object
         if not is_copy and (
             step is None or step.random or step.program.is_exact or not self._stands_at(root)
         ):
@@ -258,7 +271,8 @@ class CompilingSimulator(GeneralSimulator):
         """A compiled state leaves out parameters, and what steps write and never read."""
         if self.not_compiled is not None:
             return False
-        before, self._standing = self._standing, digest_of(self.env)
+        before = self._standing
+        self._standing = digest_of(self.env)
         return before is not None and before != self._standing
 
     def shown(self, states: States) -> Any:
@@ -281,7 +295,8 @@ def _reads_masks_purely(stack: Stack) -> bool:
 
 def _has_twins(reader: Reader, stack: Stack) -> bool:
     """Whether two of the generators that a step draws from would draw alike. A kernel's never do."""
-    values, generators = list(stack.simulated), {}
+    values = list(stack.simulated)
+    generators = {}
     for read in reader.reads:
         values.append(read.key if read.step is None else read.step(values[read.parent], read.key))
         if read.check == INSTANCE:

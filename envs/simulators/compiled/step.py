@@ -42,18 +42,18 @@ class CompiledStep(CompiledSimulator):
     name = "compiled"
 
     def __init__(self, program: Program, n_worlds: int, address: int) -> None:
-        self.program, self.codec, self.n_worlds, self._address = program, program.codec, n_worlds, address
-        self.kernel, self.n_features, self.n_rows = (
-            loading.run,
-            len(program.shown),
-            len(program.rows) + (n_worlds > 1),
-        )
-        self.gives_masks, self.gives_keys = bool(program.masks), program.key is not None and n_worlds == 1
-        self._notes, self._memory, self.digest = (
-            np.zeros(assembly.LOG + assembly.MOST_LOGGED),
-            np.zeros(0),
-            b"",
-        )
+        self.program = program
+        self.codec = program.codec
+        self.n_worlds = n_worlds
+        self._address = address
+        self.kernel = loading.run
+        self.n_features = len(program.shown)
+        self.n_rows = len(program.rows) + (n_worlds > 1)
+        self.gives_masks = bool(program.masks)
+        self.gives_keys = program.key is not None and n_worlds == 1
+        self._notes = np.zeros(assembly.LOG + assembly.MOST_LOGGED)
+        self._memory = np.zeros(0)
+        self.digest = b""
         self._limit: tuple[Floats, Floats, int | None] | None = None
         self._latent_places: Integers | None = None
 
@@ -63,7 +63,8 @@ class CompiledStep(CompiledSimulator):
 
     def __deepcopy__(self, memo: Any) -> "CompiledStep":
         twin = self.__copy__()
-        twin._notes, twin._memory = self._notes.copy(), self._memory.copy()
+        twin._notes = self._notes.copy()
+        twin._memory = self._memory.copy()
         return twin
 
     def __copy__(self) -> "CompiledStep":
@@ -134,7 +135,8 @@ class CompiledStep(CompiledSimulator):
                     each_world[:, places] = parameters
                     each_world[:, len(memory) :] = starts
                     state = self.state_of(list(starts[0]))
-                memory, state[0, -1] = each_world.ravel(), -1
+                memory = each_world.ravel()
+                state[0, -1] = -1
         except (LookupError, OverflowError, TypeError) as error:
             raise layouts.Mismatch from error
         if (digest := xxhash.xxh3_128_digest(memory.data)) != self.digest:
@@ -144,20 +146,24 @@ class CompiledStep(CompiledSimulator):
             self.random = self.n_worlds > 1 or any(evaluate(node, memory) for node in program.chances)
             # States get other keys under other parameters.
             memory[0] = int.from_bytes(digest[:6]) ^ self._address
-            self.digest, self._memory, self._limit = digest, memory, None
+            self.digest = digest
+            self._memory = memory
+            self._limit = None
         return state
 
     def latents(self, states: States, noise: Floats) -> Floats | None:
         if self.n_worlds == 1:
             return None
-        each_world, size = self._memory.reshape(self.n_worlds, -1), self.program.reader.size
+        each_world = self._memory.reshape(self.n_worlds, -1)
+        size = self.program.reader.size
         if self._latent_places is None:
             # Any row may come to be hidden. The first parameter is only a mark.
             varying = 1 + np.flatnonzero(np.ptp(each_world[:, 1:], axis=0))
             wanted = dict.fromkeys([*varying[varying >= size], *range(size, each_world.shape[1])])
             rows = list(wanted)[: max(MOST_LATENTS // 2, MOST_LATENTS - len(varying[varying < size]))]
             self._latent_places = np.array([*rows, *varying[varying < size]][:MOST_LATENTS], np.int64)
-        places, is_root = self._latent_places, states[:, -1] < 0
+        places = self._latent_places
+        is_root = states[:, -1] < 0
         worlds = np.where(is_root, noise * self.n_worlds, states[:, -1]).astype(np.int64)
         found = each_world[:, places][worlds]
         found[np.ix_(~is_root, places >= size)] = states[np.ix_(~is_root, places[places >= size] - size)]
@@ -165,7 +171,8 @@ class CompiledStep(CompiledSimulator):
 
     def steps_left(self, state: Floats) -> int | None:
         """Until the env's own counters truncate its episode."""
-        program, clocks = self.program, self.program.clocks
+        program = self.program
+        clocks = self.program.clocks
         if not clocks:
             return None
         now = state[0, list(clocks)]
@@ -191,7 +198,8 @@ class CompiledStep(CompiledSimulator):
 
     def check_actions(self, actions: Floats) -> None:
         # The graph takes a whole action to be in its range.
-        codec, columns = self.codec, np.flatnonzero(self.codec.whole) if actions.size else ()
+        codec = self.codec
+        columns = np.flatnonzero(self.codec.whole) if actions.size else ()
         if any(
             actions[..., at].min() < codec.low[at] or actions[..., at].max() > codec.high[at]
             for at in columns
@@ -204,7 +212,8 @@ class CompiledStep(CompiledSimulator):
 
     def failure(self) -> str | None:
         """What has gone wrong in a step since the last call, if anything."""
-        code, self._notes[assembly.FAULT] = int(self._notes[assembly.FAULT]), 0
+        code = int(self._notes[assembly.FAULT])
+        self._notes[assembly.FAULT] = 0
         return self.program.failures[code - 1] if code else None
 
     def key(self, state: Floats) -> int:
@@ -227,7 +236,8 @@ class CompiledStep(CompiledSimulator):
 
     def observe(self, states: States) -> list[Any]:
         # At a root, what only a step would have shown is unknown.
-        rows, form = self.describe(states).features, self.program.layout.forms[0]
+        rows = self.describe(states).features
+        form = self.program.layout.forms[0]
         if len(self.program.layout.forms) == 1 and form.kind == layouts.ARRAY and not np.isnan(rows).any():
             return list(rows.astype(form.type, order="C").reshape(len(rows), *form.detail))
         return [None if np.isnan(row).any() else layouts.build(self.program.layout, row) for row in rows]
@@ -235,7 +245,8 @@ class CompiledStep(CompiledSimulator):
     def step_logged(self, state: Floats, action: Floats, noise: float) -> tuple[Outcome, list[float]]:
         """One step from `state` (1, rows), and the uniform numbers that it drew, in order."""
         notes = self._notes
-        notes[assembly.IS_LOGGING], notes[assembly.N_LOGGED] = 1, 0
+        notes[assembly.IS_LOGGING] = 1
+        notes[assembly.N_LOGGED] = 0
         try:
             outcome = self.advance(state, action[None, None], np.ones(1, np.int64), np.full((1, 1), noise))
         finally:

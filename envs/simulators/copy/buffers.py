@@ -22,12 +22,14 @@ class Constants:
 
     def __init__(self, writable: set[Layout]) -> None:
         self.arrays: dict[int, Any] = {}
-        self.writable, self.locks = writable, True
+        self.writable = writable
+        self.locks = True
         self._earlier: list[Any] = []
 
     def begin(self) -> None:
         """Start on a new copy of the env. Arrays that the last one did not need are dropped."""
-        self._earlier, self.arrays = list(self.arrays.values()), {}
+        self._earlier = list(self.arrays.values())
+        self.arrays = {}
 
     def stand_in(self, original: Any) -> Any:
         """The copy of `original`; or None, if it is small, a view, or written to."""
@@ -115,7 +117,8 @@ class Buffers:
 
 def _owner(values: Any) -> Any:
     """What holds the memory that `values` shows: an array without gaps, a buffer or a tensor; or itself."""
-    owner, base = values, values.base
+    owner = values
+    base = values.base
     while base is not None:
         base = base.obj if isinstance(base, memoryview) else base
         if isinstance(base, (bytearray, array.array)) or type(base).__name__ == "Tensor":

@@ -81,7 +81,8 @@ class Dice:
         self._stand_ins: dict[int, Any] = {0: self.generator}
         self._borrowed: dict[int, Any] = {}
         self._is_learning = False
-        self._seeds, self._seed = Seeds(0), 0
+        self._seeds = Seeds(0)
+        self._seed = 0
         self._seeds.generator = self.generator
         self.borrow([])
 
@@ -170,7 +171,8 @@ class Dice:
         was_learning = self._is_learning
         try:
             self._inspect(self._all())
-            used, self._is_learning = dict(self.used), learn
+            used = dict(self.used)
+            self._is_learning = learn
             self.roll(noise)
             with PATCHES.applied(self, self.aliases) if self._for_env else nullcontext():
                 yield

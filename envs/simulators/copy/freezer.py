@@ -58,7 +58,9 @@ class Freezer:
     def __init__(
         self, dice: Dice, *, copies_functions: bool = False, constants: Constants | None = None
     ) -> None:
-        self.dice, self.copies_functions, self.constants = dice, copies_functions, constants
+        self.dice = dice
+        self.copies_functions = copies_functions
+        self.constants = constants
         self.regions: list[Any] = []
         self.functions: list[types.FunctionType] = []
         self.generators: list[Any] = []
@@ -71,7 +73,8 @@ class Freezer:
 
     def pin(self, original: Any, stand_in: Any, label: Any) -> Any:
         """From now on, write `original` as `label` and read it back as `stand_in`."""
-        self.labels[id(original)], self.stand_ins[label] = label, stand_in
+        self.labels[id(original)] = label
+        self.stand_ins[label] = stand_in
         self._originals.append(original)
         if type(original) in (list, tuple, dict, set, frozenset, bytearray):
             self._containers.add(id(original))
@@ -80,7 +83,8 @@ class Freezer:
     def sealed(self) -> "Freezer":
         """A freezer with the pins made so far, which makes no more: another process could not know them."""
         other = copy.copy(self)
-        other.labels, other.is_sealed = dict(self.labels), True
+        other.labels = dict(self.labels)
+        other.is_sealed = True
         return other
 
     def label(self, value: Any) -> Any:
@@ -240,7 +244,8 @@ class _CarefulPickler(_Pickler):
 class _Unpickler(pickle.Unpickler):
     def __init__(self, frozen: bytes, freezer: Freezer) -> None:
         super().__init__(io.BytesIO(frozen))
-        self._stand_ins, self._functions = freezer.stand_ins, freezer.functions
+        self._stand_ins = freezer.stand_ins
+        self._functions = freezer.functions
 
     def persistent_load(self, label: Any) -> Any:
         return self._stand_ins[label]

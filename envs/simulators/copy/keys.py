@@ -125,7 +125,8 @@ class Keys:
             self.clocks = [clock for clock in self.clocks if clock.place not in self._disproved]
 
     def _find_limit(self, clock: Clock, transition: Transition) -> int | None:
-        low, high = clock.read(transition.before.attributes), FARTHEST
+        low = clock.read(transition.before.attributes)
+        high = FARTHEST
         if not self._try(clock, transition, high)[1]:
             return None
         while high - low > 1:
@@ -136,7 +137,8 @@ class Keys:
     def _try(self, clock: Clock, transition: Transition, value: int) -> tuple[bool, bool]:
         """Whether the step is the same with the clock at `value`, and whether it truncates."""
         before, action, noise, expected, after = transition
-        changed, replica = copy.copy(before), before.replica
+        changed = copy.copy(before)
+        replica = before.replica
         changed.attributes = [dict(attributes) for attributes in before.attributes]
         changed.attributes[clock.place[0]][clock.place[1]] = value
         try:

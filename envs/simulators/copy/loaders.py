@@ -24,13 +24,15 @@ def _load(_: Any, original: Any, *arguments: Any, **keywords: Any) -> Any:
     path = source if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
     if not (isinstance(path, (str, os.PathLike)) and os.path.isfile(path)):
         return original(*arguments, **keywords)
-    name, status = os.fspath(path), os.stat(path)
+    name = os.fspath(path)
+    status = os.stat(path)
     stamp = status.st_ino, status.st_mtime_ns, status.st_size, repr((arguments[1:], keywords))
     if _STAMPS.get(name) != stamp:
         table = original(*arguments, **keywords)
         if not (isinstance(table, (list, dict)) or hasattr(table, "__array__")):
             return table
-        LOADED[name], _STAMPS[name] = table, stamp
+        LOADED[name] = table
+        _STAMPS[name] = stamp
     return copy.deepcopy(LOADED[name])
 
 

@@ -111,7 +111,9 @@ class Outside:
 
         Locking a large array is cheaper than comparing it, so only the `writable` ones can change.
         """
-        values, parts, locked = self._values(), list(self._parts), []
+        values = self._values()
+        parts = list(self._parts)
+        locked = []
         for name, large in self.large:
             if layout_of(large) in writable:
                 parts.append((name, large))

@@ -21,7 +21,9 @@ class NotPlain(Exception):
 def duplicate(value: Any, freezer: Freezer) -> Any:
     """What `freezer.thaw(freezer.freeze(value))` gives, for containers, arrays and ordinary objects."""
     made: dict[int, Any] = {}
-    labels, stand_ins, are_atoms = freezer.labels, freezer.stand_ins, ATOMS.issuperset
+    labels = freezer.labels
+    stand_ins = freezer.stand_ins
+    are_atoms = ATOMS.issuperset
 
     def fill(new: dict[Any, Any], old: dict[Any, Any]) -> None:
         if not are_atoms(map(type, old)):

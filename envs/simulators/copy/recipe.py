@@ -60,17 +60,20 @@ class Recipe:
 
 def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
     """Make the empty `layers` copies of `stack.simulated`. Returns what their functions have captured."""
-    engine, base = recipe.engine, layers[-1]
+    engine = recipe.engine
+    base = layers[-1]
     hooked = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
     recipe.constants.begin()
-    copier, position = Freezer(recipe.dice, copies_functions=True, constants=recipe.constants), 0
+    copier = Freezer(recipe.dice, copies_functions=True, constants=recipe.constants)
+    position = 0
     for value in recipe.sentinels:
         copier.pin(value, value, id(value))
     for layer in stack.layers:
         # A wrapper that is left out is replaced by the next layer inside it.
         copier.pin(layer, layers[position], id(layer))
         position += layer is stack.simulated[position]
-    real, contents = stack.simulated[-1], []
+    real = stack.simulated[-1]
+    contents = []
     engine.prepare(real, base, copier, recipe.reach)
     for layer in stack.simulated:
         left_out = DESCRIPTIONS | (engine.owns(real) if layer is real else set())

@@ -105,7 +105,8 @@ class Replica:
         self.mask_source = mask_source(self.layers[0])
 
         # `_values` writes constants out in full, and `_freezer` refers to them.
-        self._values, self._freezer = Freezer(recipe.dice), Freezer(recipe.dice)
+        self._values = Freezer(recipe.dice)
+        self._freezer = Freezer(recipe.dice)
         self._values.regions = self._freezer.regions = engine.regions(self.base)
         self._marks: dict[int, Hashable] = {}
         for value in [*recipe.sentinels, *recipe.constants.arrays.values()]:
@@ -142,7 +143,8 @@ class Replica:
         self._marks[id(value)] = label
 
     def _find_constants(self, changing: set[Place] | None) -> dict[Place, Any]:
-        candidates, moving = {}, []
+        candidates = {}
+        moving = []
         for index, layer in enumerate(self.layers):
             for name, value in attributes_of(layer).items():
                 owned = layer is self.base and name in (*self.engine.attributes, "step")
@@ -209,11 +211,19 @@ class Replica:
         return self._snapshot(attributes, state)
 
     def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
-        snapshot, shared = Snapshot(), self._freezer.labels
-        snapshot.replica, snapshot.key, snapshot.packed, snapshot.view = self, None, None, None
-        snapshot.attributes, snapshot.worlds, snapshot.frozen = attributes, None, None
+        snapshot = Snapshot()
+        shared = self._freezer.labels
+        snapshot.replica = self
+        snapshot.key = None
+        snapshot.packed = None
+        snapshot.view = None
+        snapshot.attributes = attributes
+        snapshot.worlds = None
+        snapshot.frozen = None
         snapshot.outside = None
-        simple, identities, is_simple = [], set(), True
+        simple = []
+        identities = set()
+        is_simple = True
         snapshot.changed = list(map(_changed, attributes, self._steady))
         for index, names in enumerate(snapshot.changed):
             for name in names:
@@ -293,10 +303,12 @@ class Replica:
 
     def weigh(self, snapshot: Snapshot) -> int:
         """About how many bytes `snapshot` holds that others do not."""
-        own, tangled = snapshot.values_at(snapshot.simple), snapshot.values_at(snapshot.tangled)
+        own = snapshot.values_at(snapshot.simple)
+        tangled = snapshot.values_at(snapshot.tangled)
         state = snapshot.engine_state
         if self.hooked is not None:
-            tangled, state = [tangled, state], None
+            tangled = [tangled, state]
+            state = None
         # Objects take more room than their bytes, and may be held both ways.
         frozen = 2 * len(self._freezer.freeze(tangled)) if tangled else 0
         return frozen + size_of([own, state, snapshot.view])

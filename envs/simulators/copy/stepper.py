@@ -92,12 +92,17 @@ class Stepper:
     def __init__(
         self, env: Env, engine: Engine, codec: ActionCodec, dice: Dice | None = None, *, whole: bool = False
     ):
-        self.env, self.engine, self.codec, self.dice = env, engine, codec, dice or Dice()
-        self.writes, self._whole = Writes(), whole
+        self.env = env
+        self.engine = engine
+        self.codec = codec
+        self.dice = dice or Dice()
+        self.writes = Writes()
+        self._whole = whole
         self.recipe = Recipe(
             engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
         )
-        self.steps, self.masked = 0, False
+        self.steps = 0
+        self.masked = False
         self._version: object = None
 
     def replicate(self, *, needs_reset: bool = True) -> Replica:
@@ -127,7 +132,8 @@ class Stepper:
         """Whether, since the last call, the user has changed data outside the env that steps may read."""
         if (mirrored := MIRRORED.get(id(self.env.unwrapped))) is None or not mirrored.changed:
             return False
-        changed, mirrored.changed = mirrored.changed, {}
+        changed = mirrored.changed
+        mirrored.changed = {}
         return bool(changed.keys() - self._outside.only_written(self.writes.outside))
 
     def rewritten(self, snapshot: Snapshot, rewrite: Callable[[list[Any]], object]) -> Replica:
@@ -223,7 +229,11 @@ class Stepper:
 
     def go_on(self, replica: Replica, actions: Sequence[Any], noise: Sequence[float]) -> Move:
         """As `play`, from wherever `replica` stands."""
-        dice, codec, source, rewards, mask = self.dice, self.codec, replica.mask_source, [], None
+        dice = self.dice
+        codec = self.codec
+        source = replica.mask_source
+        rewards = []
+        mask = None
         for action, draw in zip(actions, noise, strict=True):
             dice.roll(draw)
             observation, reward, terminated, truncated, info = self.step(replica, action)
@@ -233,7 +243,8 @@ class Stepper:
             if info or source or type(observation) is dict or self.masked:
                 mask = read_mask(codec, observation, info, source)
                 if mask is not None:
-                    self.masked, terminated = True, not codec.has_action(mask[None])[0]
+                    self.masked = True
+                    terminated = not codec.has_action(mask[None])[0]
                     break
         features = (
             observation if self.engine.shows_observation else self.engine.features(replica.base, observation)

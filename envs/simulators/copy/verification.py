@@ -40,7 +40,9 @@ def verify(
         _walk(stepper, replica, mask, observation, n_steps)
 
     transitions: list[Transition] = []
-    replica, problem, size = stepper.replicate(), None, 0
+    replica = stepper.replicate()
+    problem = None
+    size = 0
     with stepper.sandbox(0.0) as written:
         straight = _walk(stepper, replica, mask, observation, n_steps)
         if straight and replica.engine.exact:
@@ -54,7 +56,8 @@ def verify(
             stepper.replay(replica.root, [straight[0][0]], [straight[0][1]])
             move = stepper.replay(snapshot, [action], [noise])
             difference = _compare(expected, move, tolerance) if stepper.engine.exact else None
-            before, snapshot = snapshot, replica.save()
+            before = snapshot
+            snapshot = replica.save()
             if replica.hooked is not None:
                 with stepper.dice.overwritten():
                     difference = difference or _compare_hooks(before, tolerance)
@@ -83,14 +86,16 @@ def _walk(
     rng = np.random.default_rng(0)
     steps: list[tuple[Any, float, Move]] = []
     for _ in range(n_steps):
-        action, noise = random_action(stepper.codec, mask, observation, rng), rng.random()
+        action = random_action(stepper.codec, mask, observation, rng)
+        noise = rng.random()
         arguments = [copy.deepcopy(action)], [noise]
         move = stepper.go_on(replica, *arguments) if steps else stepper.play(replica.root, *arguments)
         # A later step may change it back.
         stepper.writes.places.update(replica.changed_constants())
         # An env may hand out the same array at every step.
         steps.append((action, noise, move._replace(features=stack_features([move.features]).copy())))
-        mask, observation = move.mask, move.features
+        mask = move.mask
+        observation = move.features
         if move.terminated or move.truncated:
             break
     return steps
@@ -103,7 +108,8 @@ def _compare_with_real(layers: list[Any], replica: Replica, tolerance: float) ->
     originals = MIRRORED[id(layers[-1])].originals if id(layers[-1]) in MIRRORED else {}
     for real, copied in zip(layers, replica.layers, strict=True):
         for name, value in originals.get(id(real), attributes_of(real)).items():
-            path, own = f"{type(real).__name__}.{name}", attributes_of(copied).get(name)
+            path = f"{type(real).__name__}.{name}"
+            own = attributes_of(copied).get(name)
             if name not in skipped and (difference := first_difference(value, own, path, tolerance, seen)):
                 raise SimulatorError(f"a copy of the env drops state: {difference}. {REMEDY}")
 

@@ -26,7 +26,8 @@ class Workers:
     """This process and `count` - 1 others, which step the snapshots of one replica, as `Stepper.run` does."""
 
     def __init__(self, stepper: Stepper, replica: Replica, count: int) -> None:
-        self.replica, self._stepper = replica, stepper
+        self.replica = replica
+        self._stepper = stepper
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
         # Also runs if the agent is dropped without being closed, and when Python exits.
@@ -62,7 +63,8 @@ class Workers:
                 raise SimulatorError(f"a worker process died, with exit code {code}")
 
     def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
-        stepper, count = self._stepper, len(self._pipes) + 1
+        stepper = self._stepper
+        count = len(self._pipes) + 1
         try:
             for index, pipe in enumerate(self._pipes, start=1):
                 packed = [(self.replica.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]

@@ -22,7 +22,9 @@ class Console:
     """
 
     def __init__(self, emulator: Any, stickiness: float, rng: np.random.Generator) -> None:
-        self.emulator, self.stickiness, self._rng = emulator, stickiness, rng
+        self.emulator = emulator
+        self.stickiness = stickiness
+        self._rng = rng
         self.previous: tuple[int, float] = (0, 1.0)
         self.lost_life = False
 
@@ -127,7 +129,8 @@ class AtariEngine(Engine):
 
     def load(self, env: Any, state: Any) -> None:
         env.ale.emulator.restoreState(state[0])
-        env.ale.previous, env.ale.lost_life = state[1], False
+        env.ale.previous = state[1]
+        env.ale.lost_life = False
 
     def features(self, env: Any, observation: Any) -> Any:
         return env.ale.emulator.getRAM()

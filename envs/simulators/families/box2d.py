@@ -109,7 +109,8 @@ class World:
 
 def _place(body: Any, x: float, y: float, angle: float, x_speed: float, y_speed: float, spin: float) -> None:
     body.transform = (x, y), angle
-    body.linearVelocity, body.angularVelocity = (x_speed, y_speed), spin
+    body.linearVelocity = (x_speed, y_speed)
+    body.angularVelocity = spin
 
 
 def is_still(bodies: list[Any]) -> bool:
@@ -151,7 +152,8 @@ class Box2DEngine(Engine):
         world = env.world = World(scene)
         for name, number in scene.named.items():
             setattr(env, name, world.twins[number])
-        env.legs, env.particles = [world.twins[number] for number in scene.legs], []
+        env.legs = [world.twins[number] for number in scene.legs]
+        env.particles = []
         env.joints = [world.joints[number] for number in scene.motors]
         env.lidar = [kind() for kind in scene.rays]
         home = next(kind.__module__ for kind in type(real).__mro__ if "box2d" in kind.__module__)

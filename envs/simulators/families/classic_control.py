@@ -83,7 +83,8 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._system = system = SYSTEMS[type(env.unwrapped)]
-        self.kernel, self.n_features = system.kernel, system.size + system.n_angles
+        self.kernel = system.kernel
+        self.n_features = system.size + system.n_angles
         self._exact: kernels.Exact = None
         self._read_parameters(env.unwrapped)
 
@@ -91,7 +92,8 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
     def applies(cls, env: Env) -> bool:
         if not is_stock(env, *SYSTEMS):
             return False
-        space, n_actions = env.action_space, SYSTEMS[type(env.unwrapped)].n_actions
+        space = env.action_space
+        n_actions = SYSTEMS[type(env.unwrapped)].n_actions
         if n_actions is None:
             return isinstance(space, gym.spaces.Box) and space.shape == (1,) and space.dtype == np.float32
         return isinstance(space, gym.spaces.Discrete) and (int(space.n), int(space.start)) == (n_actions, 0)
@@ -123,7 +125,8 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
 
     def exact_twin(self, root: Root) -> tuple[Simulator, Root]:
         twin = copy.copy(self)
-        twin._exact, twin.callable_by_address = kernels.EXACT, False
+        twin._exact = kernels.EXACT
+        twin.callable_by_address = False
         twin.model = self.model[0], kernels.EXACT
         return twin, root
 

@@ -122,7 +122,8 @@ def _acrobot_slope(parameters: Parameters, exact: Exact, state: State, torque: f
     shoulder_cosine, shoulder_sine = cosine_and_sine(shoulder, exact)
     elbow_cosine, elbow_sine = cosine_and_sine(elbow, exact)
     coupling = lower_mass * upper_length * lower_centre
-    bend, swing = coupling * elbow_cosine, coupling * elbow_sine
+    bend = coupling * elbow_cosine
+    swing = coupling * elbow_sine
     lower_inertia = lower_mass * lower_centre**2 + inertia
     cross_inertia = lower_inertia + bend
     upper_inertia = upper_mass * upper_centre**2 + lower_mass * upper_length**2 + inertia
@@ -213,12 +214,20 @@ def _advance(
     actions: Floats,
 ) -> None:
     parameters, exact = model
-    first, second, third, fourth = batch.states[0], batch.states[1], batch.states[2], batch.states[3]
-    lengths, steps, ended = batch.lengths, batch.steps, batch.ended
+    first = batch.states[0]
+    second = batch.states[1]
+    third = batch.states[2]
+    fourth = batch.states[3]
+    lengths = batch.lengths
+    steps = batch.steps
+    ended = batch.ended
     for walker in range(len(steps)):
-        steps[walker], ended[walker] = 0, False
+        steps[walker] = 0
+        ended[walker] = False
     for step in range(len(actions)):
-        controls, noise, rewards = actions[step].flat, batch.noise[step], batch.rewards[step]
+        controls = actions[step].flat
+        noise = batch.noise[step]
+        rewards = batch.rewards[step]
         for walker in range(len(steps)):
             state = first[walker], second[walker], third[walker], fourth[walker]
             moved, reward, ends = move(parameters, exact, state, controls[walker], noise[walker])
@@ -234,11 +243,14 @@ def _advance(
 def describe(states: Floats, n_angles: int, features: Floats) -> None:
     """Fill `features` with the rows of `states`, the first `n_angles` of them each as a cosine and a sine."""
     for row in range(n_angles):
-        angles, cosines, sines = states[row], features[2 * row], features[2 * row + 1]
+        angles = states[row]
+        cosines = features[2 * row]
+        sines = features[2 * row + 1]
         for walker in range(len(angles)):
             cosines[walker], sines[walker] = cosine_and_sine(angles[walker], None)
     for row in range(n_angles, len(features) - n_angles):
-        values, copies = states[row], features[row + n_angles]
+        values = states[row]
+        copies = features[row + n_angles]
         for walker in range(len(values)):
             copies[walker] = values[walker]
 

@@ -29,7 +29,8 @@ class FunctionSimulator(EnvSimulator):
         return is_stock(env, FunctionEnv)
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, state = read_stack(self.env), self._base.state
+        stack = read_stack(self.env)
+        state = self._base.state
         stack.require_reset(state is not None)
         assert state is not None
         return Root(state[None].copy(), stack.steps_left, stack.elapsed)
@@ -39,8 +40,10 @@ class FunctionSimulator(EnvSimulator):
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (self.codec.width + 1,), actions, lengths, noise)
-        states, rewards = states.copy(), np.zeros(noise.shape)
-        steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
+        states = states.copy()
+        rewards = np.zeros(noise.shape)
+        steps = np.zeros(len(states), dtype=np.int64)
+        ended = np.zeros(len(states), dtype=np.bool_)
         for time in range(lengths.max(initial=0)):
             moving = np.flatnonzero((time < lengths) & ~ended)
             moved = self._base.move(states[moving], actions[time, moving])

@@ -82,7 +82,8 @@ class MiniGridEngine(Engine):
     def features(self, env: Any, observation: Any) -> Any:
         doors = [thing.is_open for thing in env._movable if thing.type == "door"]
         # What lies ahead is all that a learnt policy needs to know of things that move.
-        (x, y), (across, down) = env.agent_pos, HEADINGS[env.agent_dir]
+        x, y = env.agent_pos
+        across, down = HEADINGS[env.agent_dir]
         ahead = env.grid.grid[((y + down) * env.grid.width + x + across) % len(env.grid.grid)]
         is_blocked = ahead is not None and not ahead.can_overlap()
         return [x, y, across, down, is_blocked, env.carrying is not None, *doors]

@@ -48,7 +48,8 @@ class MujocoEngine(Engine):
 
     def __init__(self, wrapped: Env) -> None:
         super().__init__(wrapped)
-        base, space = wrapped.unwrapped, wrapped.unwrapped.observation_space
+        base = wrapped.unwrapped
+        space = wrapped.unwrapped.observation_space
         self._mujoco: Any = importlib.import_module("mujoco")
         self.attributes = tuple(name for name, value in attributes_of(base).items() if _is_engines(value))
         if isinstance(space, gym.spaces.Dict) and "desired_goal" in space.spaces:
@@ -68,11 +69,13 @@ class MujocoEngine(Engine):
 
     def export(self, real: Any) -> Export:
         """Data is pickled with its model. The env's other parts of MuJoCo's are found again from those."""
-        export, objects = Export(), Reach([real], ()).objects
+        export = Export()
+        objects = Reach([real], ()).objects
         views = [each for each in objects if _is_borrowed(each)]
         accessors = [each for each in objects if ACCESSOR.fullmatch(type(each).__name__)]
         for number, chain in enumerate(holdings(real, self._mujoco.MjData)):
-            data, pristine = chain[-1], Call(pickle.loads, (Bulk(pickle.dumps(chain[-1])),))
+            data = chain[-1]
+            pristine = Call(pickle.loads, (Bulk(pickle.dumps(chain[-1])),))
             has_shells = any(hasattr(each, "__setstate__") for each in chain[1:-1])
             export.rebuilt[id(data)] = Call(copy.copy, (pristine,)) if has_shells else pristine
             if has_shells:
@@ -105,7 +108,9 @@ class MujocoEngine(Engine):
         if self._inner is None:
             # The code of a library that the env only adapts, such as dm_control, names fields too.
             self._inner = Reach(owners, STEPPING)
-        names, objects, parts = reach.names | self._inner.names, Reach([real], ()).objects, []
+        names = reach.names | self._inner.names
+        objects = Reach([real], ()).objects
+        parts = []
         for number, chain in enumerate(chains):
             parts.append(own := Physics(self._mujoco, chain[-1], freezer))
             if number not in self._fields:
@@ -154,13 +159,15 @@ class Physics:
     """A copy of one model and its data, with the parts that attributes may refer to, or steps change."""
 
     def __init__(self, mujoco: Any, original: Any, freezer: Freezer) -> None:
-        self._mujoco, self._original = mujoco, SimpleNamespace(model=original.model, data=original)
+        self._mujoco = mujoco
+        self._original = SimpleNamespace(model=original.model, data=original)
         self.model = freezer.stand_ins.get(freezer.labels.get(id(original.model))) or copy.copy(
             original.model
         )
         self.data = mujoco.MjData(self.model)
         mujoco.mj_copyData(self.data, self.model, original)
-        self.kept, self.shells = [_read(self, path) for path in STRUCTURES], list[Any]()
+        self.kept = [_read(self, path) for path in STRUCTURES]
+        self.shells = list[Any]()
         for path, own in zip(STRUCTURES, self.kept, strict=True):
             freezer.pin(_read(self._original, path), own, id(own))
         # Unlike `qpos` and `qvel` alone, this includes the solver's warm start.

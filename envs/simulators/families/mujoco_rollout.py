@@ -77,7 +77,8 @@ class RolloutSimulator(EnvSimulator):
         self._pool = self._threads = None
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, base = read_stack(self.env), self._base
+        stack = read_stack(self.env)
+        base = self._base
         stack.require_reset()
         self._model = copy.copy(base.model)
         physics = np.empty(self._n_physics)
@@ -110,14 +111,17 @@ class RolloutSimulator(EnvSimulator):
 
     def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         self.check_batch(states, (self._size,), actions, lengths, noise)
-        states, rewards = states.copy(), np.zeros(noise.shape)
-        steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
+        states = states.copy()
+        rewards = np.zeros(noise.shape)
+        steps = np.zeros(len(states), dtype=np.int64)
+        ended = np.zeros(len(states), dtype=np.bool_)
         # One env step a call, so that no walker is simulated past its ending.
         for step in range(len(actions)):
             moving = np.flatnonzero((step < lengths) & ~ended)
             if len(moving) == 0:
                 break
-            before, controls = states[moving], actions[step, moving]
+            before = states[moving]
+            controls = actions[step, moving]
             states[moving] = after = (self._step if self._task.fields else self._roll)(before, controls)
             rewards[step, moving], ended[moving] = self._task.judge(
                 self._base, self._read(before), self._read(after), controls
@@ -129,11 +133,13 @@ class RolloutSimulator(EnvSimulator):
         return {name: states[:, part].reshape(-1, *shape) for name, (part, shape) in self._layout.items()}
 
     def _roll(self, states: Floats, controls: Floats) -> Floats:
-        model, speeds = self._model, self._layout["qvel"][0]
+        model = self._model
+        speeds = self._layout["qvel"][0]
         if self._pool is None:
             threads = len(self._data) if len(self._data) > 1 else 0
             self._pool = importlib.import_module("mujoco.rollout").Rollout(nthread=threads)
-        physics, warm_start = states[:, : self._n_physics].copy(), states[:, self._n_physics :].copy()
+        physics = states[:, : self._n_physics].copy()
+        warm_start = states[:, self._n_physics :].copy()
         held = controls[:, None].repeat(self._base.frame_skip, axis=1)
         track = self._pool.rollout(model, self._data, physics, held, initial_warmstart=warm_start)[0]
         before = track[:, -2] if track.shape[1] > 1 else physics
@@ -145,7 +151,8 @@ class RolloutSimulator(EnvSimulator):
 
         def work(data: Any) -> None:
             data.eq_active[:] = model.eq_active0
-            control, warm_start = data.ctrl, data.qacc_warmstart
+            control = data.ctrl
+            warm_start = data.qacc_warmstart
             fields = [*(getattr(data, name).reshape(-1) for name in self._task.fields), warm_start]
             for walker in walkers:
                 mujoco.mj_setState(model, data, states[walker, :n_physics], self._physics)

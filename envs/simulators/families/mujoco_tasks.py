@@ -53,7 +53,9 @@ def _run_upright(env: Any, before: Data, after: Data, controls: Floats) -> tuple
 
 
 def _run_on_four(env: Any, before: Data, after: Data, controls: Floats) -> tuple[Floats, Flags]:
-    body, (low, high), height = env.model.body(env._main_body).id, env._healthy_z_range, after["qpos"][:, 2]
+    body = env.model.body(env._main_body).id
+    low, high = env._healthy_z_range
+    height = after["qpos"][:, 2]
     distance = after["xpos"][:, body, 0] - before["xpos"][:, body, 0]
     impact = env._contact_cost_weight * np.square(after["cfrc_ext"].clip(*env._contact_force_range)).sum(
         (1, 2)
@@ -79,7 +81,8 @@ def _balance(env: Any, before: Data, after: Data, controls: Floats) -> tuple[Flo
 
 
 def _balance_two(env: Any, before: Data, after: Data, controls: Floats) -> tuple[Floats, Flags]:
-    (along, _, height), spins = after["site_xpos"][:, 0].T, after["qvel"][:, 1:3]
+    along, _, height = after["site_xpos"][:, 0].T
+    spins = after["qvel"][:, 1:3]
     cost = 0.01 * along**2 + (height - 2) ** 2 + spins**2 @ (0.001, 0.005)
     return env._healthy_reward * (height > 1) - cost, height <= 1
 
@@ -110,7 +113,8 @@ def _see_two(env: Any, data: Data) -> Floats:
 
 
 def _see_poles(env: Any, data: Data) -> Floats:
-    (cart, angles), force = np.hsplit(data["qpos"], [1]), data["qfrc_constraint"][:, :1]
+    cart, angles = np.hsplit(data["qpos"], [1])
+    force = data["qfrc_constraint"][:, :1]
     return _ending(env, cart, np.sin(angles), np.cos(angles), data["qvel"].clip(-10, 10), force.clip(-10, 10))
 
 

@@ -33,7 +33,8 @@ class ProgramSimulator(EnvSimulator):
         return is_stock(env, ProgramEnv)
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, state = read_stack(self.env), self._base.state
+        stack = read_stack(self.env)
+        state = self._base.state
         stack.require_reset(state is not None)
         assert state is not None
         time = int(state["times"][0])

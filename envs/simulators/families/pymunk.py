@@ -29,7 +29,8 @@ class PymunkEngine(Engine):
 
     @classmethod
     def applies(cls, wrapped: Env) -> bool:
-        base, kind = wrapped.unwrapped, cast(Any, type(wrapped.unwrapped))
+        base = wrapped.unwrapped
+        kind = cast(Any, type(wrapped.unwrapped))
         return holds(base, "pymunk", "Space") and not HookedEngine.applies(wrapped) and _only_moves(kind)
 
     def for_resets(self) -> Engine:
@@ -67,7 +68,8 @@ class PymunkEngine(Engine):
 @functools.lru_cache(maxsize=64)
 def _only_moves(kind: type) -> bool:
     """Whether its steps set nothing of Pymunk's but motion. If not, the whole space is copied."""
-    reach, pymunk = Reach([object.__new__(kind)]), sys.modules["pymunk"]
+    reach = Reach([object.__new__(kind)])
+    pymunk = sys.modules["pymunk"]
     classes = [getattr(pymunk, name) for name in PARTS]
     classes += [each for base in classes for each in base.__subclasses__()]
     settable = {

@@ -58,7 +58,9 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
     def _adopt(self, table: Table) -> None:
         # New keys keep what a planner has learnt about the old table from being applied to this one.
         self._key_offset += self.table.n_states
-        self.table, self.n_states, self.random = table, table.n_states, table.is_random
+        self.table = table
+        self.n_states = table.n_states
+        self.random = table.is_random
         self.callable_by_address = bool(self.codec.low[0] >= 0 and self.codec.high[0] < table.n_actions)
         self.gives_masks = self.masks is not None
         masks = np.zeros((0, 0), dtype=np.bool_) if self.masks is None else self.masks.copy()
@@ -66,7 +68,8 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
         self.model = Dice(*columns, masks, table.n_actions, self._key_offset)
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
-        stack, (state, fresh) = read_stack(self.env), self._read_position()
+        stack = read_stack(self.env)
+        state, fresh = self._read_position()
         stack.require_reset(state is not None)
         assert state is not None
         if (table := self._read_table()) is not self.table:
@@ -146,17 +149,22 @@ class ToyTextSimulator(TableSimulator):
 
 @addressable
 def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
-    states, steps, ended = batch.states[0], batch.steps, batch.ended
+    states = batch.states[0]
+    steps = batch.steps
+    ended = batch.ended
     for walker in range(len(states)):
-        steps[walker], ended[walker] = 0, False
+        steps[walker] = 0
+        ended[walker] = False
     for step in range(len(actions)):
         for walker in range(len(states)):
             pair = np.uint32(states[walker] * dice.n_actions + actions[step, walker, 0])
-            outcome, size = dice.starts[pair], dice.starts[pair + 1] - dice.starts[pair]
+            outcome = dice.starts[pair]
+            size = dice.starts[pair + 1] - dice.starts[pair]
             noise = batch.noise[step, walker]
             while size > FEW_OUTCOMES:
                 half = size >> 1
-                outcome, size = outcome + half * (noise >= dice.thresholds[outcome + half - 1]), size - half
+                outcome = outcome + half * (noise >= dice.thresholds[outcome + half - 1])
+                size = size - half
             # A few are counted through, because a branch on the noise cannot be predicted.
             first = outcome
             for other in range(FEW_OUTCOMES - 1):
@@ -167,7 +175,8 @@ def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
             if step < batch.lengths[walker] and not ended[walker]:
                 found = np.uint32(outcome)
                 states[walker], ended[walker] = dice.next_states[found], dice.ends[found]
-                batch.rewards[step, walker], steps[walker] = dice.rewards[found], step + 1
+                batch.rewards[step, walker] = dice.rewards[found]
+                steps[walker] = step + 1
     for walker in range(len(states)):
         batch.features[0, walker], batch.keys[walker] = states[walker], int(states[walker]) + dice.key_offset
     for choice in range(min(batch.masks.shape[1], dice.masks.shape[1])):

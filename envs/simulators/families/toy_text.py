@@ -35,7 +35,8 @@ class GridEngine(Engine):
 
     def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
         if self._outcomes != real.P:
-            self._outcomes, self._edits = copy_toy_text(real.P), self._edits + 1
+            self._outcomes = copy_toy_text(real.P)
+            self._edits = self._edits + 1
         env.P = self._outcomes
 
     def save(self, env: Any) -> Any:
@@ -69,7 +70,8 @@ class TaxiEngine(GridEngine):
 
 
 def _step_taxi(env: Any, action: int) -> Any:
-    pending, before = env.fickle_step, env.decode(env.s)
+    pending = env.fickle_step
+    before = env.decode(env.s)
     env.fickle_step = pending and env.np_random.random() < env.fickle_probability
     result = toy_text.TaxiEnv.step(env, action)  # type: ignore[no-untyped-call]
     env.fickle_step = pending and not (before[2] == IN_TAXI and env.decode(env.s)[:2] != before[:2])

@@ -19,7 +19,9 @@ class Device:
     """
 
     def __init__(self, program: Program, parameters: Any, by_state: bool, pool: Pool | None) -> None:
-        self.program, self._parameters, self._by_state = program, parameters, by_state
+        self.program = program
+        self._parameters = parameters
+        self._by_state = by_state
         self.pool = pool or Pool(len(program.layout.owners), program.layout.word)
         self._real = jax.dtypes.canonicalize_dtype(np.float64)
 
@@ -30,7 +32,8 @@ class Device:
         """(walkers,) the slots of `states`, with the world that its noise picks in place of each root."""
         slots = states.astype(np.int64)
         for root in np.intersect1d(list(self.pool.worlds), slots).tolist() if self.pool.worlds else []:
-            walkers, worlds = np.flatnonzero(slots == root), self.pool.worlds[root]
+            walkers = np.flatnonzero(slots == root)
+            worlds = self.pool.worlds[root]
             slots[walkers] = worlds[(noise[walkers] * len(worlds)).astype(np.int64)]
         return slots
 
@@ -40,8 +43,11 @@ class Device:
             slots = self.in_worlds(states, noise[0])
             handles, targets = self.pool.allocate(len(slots))
             orders = np.stack([slots, targets, lengths], axis=1, dtype=np.int32)
-            paid, steps = np.zeros(noise.shape), np.zeros(len(slots), np.int64)
-            found, moving, first = dict[str, Any](), np.arange(len(slots)), 0
+            paid = np.zeros(noise.shape)
+            steps = np.zeros(len(slots), np.int64)
+            found = dict[str, Any]()
+            moving = np.arange(len(slots))
+            first = 0
             # Walkers that have stopped are left out, since the device would compute their steps too.
             while not found or len(moving):
                 span = slice(first, first + MOST_STEPS)
@@ -57,23 +63,24 @@ class Device:
                 )
         # A root that has not moved is still the root, with all its worlds.
         handles[lengths == 0] = states[lengths == 0]
-        keys, features = found["hashes"].view(np.int64)[:, 0], found["features"].astype(np.float64)
+        keys = found["hashes"].view(np.int64)[:, 0]
+        features = found["features"].astype(np.float64)
         costs = found["costs"].astype(np.float64) if self.program.has_costs else None
         return Outcome(handles, paid, steps, found["ended"], features, keys, found.get("masks"), costs)
 
     def _epoch(self, orders: Any, actions: Floats, noise: Floats) -> dict[str, Any]:
-        count, (n_steps, _, width) = len(orders), actions.shape
+        count = len(orders)
+        n_steps, _, width = actions.shape
         if count > SIZES[-1]:
             spans = [slice(first, first + SIZES[-1]) for first in range(0, count, SIZES[-1])]
             parts = [self._epoch(orders[span], actions[:, span], noise[:, span]) for span in spans]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         whole = padded(orders)
         whole[count:, 2], whole[:count, 2] = -1, np.minimum(orders[:, 2], MOST_STEPS)
-        rows, draws = (
-            np.zeros((len(whole), MOST_STEPS, width), self._real),
-            np.zeros((len(whole), MOST_STEPS, 1)),
-        )
-        rows[:count, :n_steps], draws[:count, :n_steps, 0] = actions.swapaxes(0, 1), noise.T
+        rows = np.zeros((len(whole), MOST_STEPS, width), self._real)
+        draws = np.zeros((len(whole), MOST_STEPS, 1))
+        rows[:count, :n_steps] = actions.swapaxes(0, 1)
+        draws[:count, :n_steps, 0] = noise.T
         self.pool.words, found = self.program.advance(
             self.pool.words, whole, rows, draws.view(np.uint32), self._parameters, by_state=self._by_state
         )

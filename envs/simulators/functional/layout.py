@@ -27,7 +27,8 @@ class Layout:
 
         template = jax.eval_shape(lambda state: stepped(stepped(state)), system.state)
         paths, self._tree = jax.tree.flatten_with_path(template)
-        names, self._all = [jax.tree_util.keystr(path) for path, _ in paths], [leaf for _, leaf in paths]
+        names = [jax.tree_util.keystr(path) for path, _ in paths]
+        self._all = [leaf for _, leaf in paths]
 
         def is_key(place: int) -> bool:
             leaf = self._all[place]
@@ -61,7 +62,8 @@ class Layout:
 
     def state(self, arrays: list[Any], key: Any) -> Any:
         """Any keys in it come from `key`."""
-        given, leaves = dict(zip(self._kept, arrays, strict=True)), []
+        given = dict(zip(self._kept, arrays, strict=True))
+        leaves = []
         for place, leaf in enumerate(self._all):
             if place in given:
                 leaves.append(given[place])
@@ -89,7 +91,8 @@ class Layout:
 
     def unpack(self, words: Any) -> list[Any]:
         """Of JAX's kind or NumPy's, as `words` (words,) is."""
-        arrays, start = [], 0
+        arrays = []
+        start = 0
         for leaf in self.shapes:
             arrays.append(
                 words[start : start + leaf.size]
@@ -112,5 +115,6 @@ def _conform(value: Any, leaf: Any) -> Any:
 
 @functools.cache
 def _wide(dtype: Any) -> Any:
-    is_float, is_signed = jnp.issubdtype(dtype, jnp.floating), jnp.issubdtype(dtype, jnp.signedinteger)
+    is_float = jnp.issubdtype(dtype, jnp.floating)
+    is_signed = jnp.issubdtype(dtype, jnp.signedinteger)
     return jax.dtypes.canonicalize_dtype(np.float64 if is_float else np.int64 if is_signed else np.uint64)

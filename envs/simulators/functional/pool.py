@@ -37,8 +37,10 @@ class Pool:
 
     def __init__(self, n_words: int, word: Any) -> None:
         count = int(np.clip(FIRST_BYTES // (n_words * word.itemsize), *FIRST_SLOTS))
-        self.words, self.lock = jnp.zeros((count, n_words), word), threading.RLock()
-        self._handles, self._free = np.arange(count).astype(object), np.arange(FIRST_SLOT, count)
+        self.words = jnp.zeros((count, n_words), word)
+        self.lock = threading.RLock()
+        self._handles = np.arange(count).astype(object)
+        self._free = np.arange(FIRST_SLOT, count)
         self._unheld = self._holders()[-1]
         self.worlds: dict[int, States] = {}
 
@@ -57,7 +59,8 @@ class Pool:
                 self.words = jnp.concatenate([self.words, jnp.zeros_like(self.words)])
                 self._handles = np.concatenate([self._handles, more.astype(object)])
                 self._free = np.concatenate([self._free, more])
-        slots, self._free = self._free[:count], self._free[count:]
+        slots = self._free[:count]
+        self._free = self._free[count:]
         return self._handles[slots], slots
 
     def put(self, words: Any) -> States:

@@ -122,7 +122,8 @@ class Program:
         self._show = Traced(look if keeper is None else show, *looking)
         if MASK in self._extras:
             raise SimulatorError(f"a JAX env must give its {MASK!r} in a dict observation, and not in info")
-        seen, self.has_costs = self._show.result, COST in self._extras
+        seen = self._show.result
+        self.has_costs = COST in self._extras
         self.has_masks = isinstance(seen, Mapping) and MASK in seen
         self.is_picture = any(each.ndim > 1 and each.size > FEW_FEATURES for each in jax.tree.leaves(seen))
         self._relevant, self.is_random = self._dependence()
@@ -171,11 +172,14 @@ class Program:
 
     def _dependence(self) -> tuple[list[bool], bool]:
         """Which arrays can ever affect a reward, an ending or a mask, as a mere count of steps cannot."""
-        count, seen = len(self.layout.shapes), self._show.result
+        count = len(self.layout.shapes)
+        seen = self._show.result
         shown = self._show.needs([True] * len(jax.tree.leaves(seen)))
-        relevant, known = shown[:count] if self.has_masks else [False] * count, None
+        relevant = shown[:count] if self.has_masks else [False] * count
+        known = None
         while relevant != known:
-            known, needed = relevant, self._move.needs([*relevant, True, True, True])
+            known = relevant
+            needed = self._move.needs([*relevant, True, True, True])
             relevant = [old or new for old, new in zip(known, needed, strict=False)]
         self.has_noisy_observation = shown[count]
         return relevant, shown[count] or self._move.needs([True] * (count + 3))[count]

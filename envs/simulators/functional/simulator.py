@@ -66,10 +66,13 @@ class JaxSimulator(EnvSimulator):
         from stepswarm.envs.simulators.functional.probe import JaxProbe
         from stepswarm.envs.simulators.functional.program import Program, shared
 
-        base, stack, reader = self.env.unwrapped, read_stack(self.env), reader_of(self.env)
+        base = self.env.unwrapped
+        stack = read_stack(self.env)
+        reader = reader_of(self.env)
         if reader is None:
             raise SimulatorError("the env's step is no longer its pure JAX function")
-        system, before = reader(base), self._system
+        system = reader(base)
+        before = self._system
         stack.require_reset(system.state is not None)
         sources, program = _PROGRAMS.get(base, ([], None))
         if len(sources) != len(system.sources) or not all(map(operator.is_, sources, system.sources)):
@@ -86,7 +89,8 @@ class JaxSimulator(EnvSimulator):
             self.state_bytes = max(2048, self._device.pool.words[0].nbytes)
             self._probe = JaxProbe(program, self.codec, system)
             self._belief = Belief(self._probe, self.options)
-        self._system, words = system, program.words(system.state, observation)
+        self._system = system
+        words = program.words(system.state, observation)
         elapsed = stack.elapsed if system.elapsed is None else int(system.elapsed)
         limits = [stack.steps_left]
         limits += [] if system.limit is None else [max(0, int(system.limit) - (elapsed or 0))]
@@ -100,7 +104,8 @@ class JaxSimulator(EnvSimulator):
         return system, words, elapsed, steps_left
 
     def _follow(self, words: Any, report: Report, budget: int) -> None:
-        probe, before = self._probe, self._probe.steps
+        probe = self._probe
+        before = self._probe.steps
         probe.words = words
         if not self.shows_player(self.env):
             report = report._replace(observation=None, shown={})
@@ -112,7 +117,8 @@ class JaxSimulator(EnvSimulator):
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         self._read(observation, info, budget)
         steps = super().verify(budget, observation, info)
-        steps, self._steps = steps + self._steps, 0
+        steps = steps + self._steps
+        self._steps = 0
         return steps
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
@@ -130,7 +136,8 @@ class JaxSimulator(EnvSimulator):
 
     def _put_worlds(self) -> States:
         """A root that stands for draws from the belief. They share one future of each recorded series."""
-        probe, worlds = self._probe, self._belief.worlds(N_WORLDS)
+        probe = self._probe
+        worlds = self._belief.worlds(N_WORLDS)
         self._device = self._device.with_parameters(probe.parameters(worlds[0]))
         pool = self._device.pool
         words = np.array([probe.pack({**probe.now.snapshot, **values}) for values in worlds])
@@ -147,7 +154,8 @@ class JaxSimulator(EnvSimulator):
         if not self._has_worlds:
             return None
         device = self._device
-        layout, numbers = device.program.layout, [number for _, number in self._belief.latent_paths]
+        layout = device.program.layout
+        numbers = [number for _, number in self._belief.latent_paths]
         words = device.pool.get(device.in_worlds(states, noise))
         rows = [
             [np.zeros(1), *(np.ravel(arrays[each]) for each in numbers)]
@@ -166,7 +174,8 @@ class JaxSimulator(EnvSimulator):
         return self._device.observe(states)
 
     def difference(self, expected: States, found: States) -> str | None:
-        layout, margin = self._device.program.layout, max(ROUNDING, self.options.tolerance)
+        layout = self._device.program.layout
+        margin = max(ROUNDING, self.options.tolerance)
         rows = self._device.pool.get(np.concatenate([expected, found]))
         for owner in np.unique(layout.owners[rows[0] != rows[1]]):
             if self._device.program.keeps_observation and not layout.names[owner].startswith(".env_state"):

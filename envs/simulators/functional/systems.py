@@ -78,7 +78,9 @@ def _read_gymnasium(env: Any) -> System:
 
 
 def _read_gymnax(env: Any) -> System:
-    pure, state, parameters = env._env, env.env_state, env.env_params
+    pure = env._env
+    state = env.env_state
+    parameters = env.env_params
     has_own_step = not _is_inherited(pure, "step")
     is_timed = _is_inherited(pure, "is_truncated") and not has_own_step
 

@@ -133,7 +133,8 @@ class Belief:
             self._filter.history = None
 
     def _update(self, before: Moment, event: Event) -> None:
-        survey, particle_filter = self._survey, self._filter
+        survey = self._survey
+        particle_filter = self._filter
         self._time += 1
         if particle_filter.history is not None:
             particle_filter.history.append(event)
@@ -164,7 +165,8 @@ class Belief:
         """The values to put into `count` copies of the env. Equal ones may be the same object."""
         if not self.paths:
             return [{}] * count
-        particles, rng = self._filter.particles, self.rng()
+        particles = self._filter.particles
+        rng = self.rng()
         scenarios = self._records.scenarios(self._probe.now, count, rng)
         if not particles.paths:
             return [scenarios[world % len(scenarios)] for world in range(count)]
@@ -182,7 +184,8 @@ class Belief:
         return Findings(self._notes, True, is_complete, self._marginals(), self._saved())
 
     def _marginals(self) -> dict[str, Marginal]:
-        probe, particles = self._probe, self._filter.particles
+        probe = self._probe
+        particles = self._filter.particles
         columns = dict(zip(particles.paths, particles.columns, strict=True))
         if self._records.size <= MOST_REPORTED:
             scenarios = self._records.scenarios(probe.now, N_SCENARIOS, self.rng(SCENARIOS))

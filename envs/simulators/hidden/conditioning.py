@@ -165,7 +165,8 @@ class _Update:
 
     def _nearest(self, column: int, seen: float, related: Flags) -> Integers:
         """The particles nearest to `seen`: twice as many, for as long as the further ones look alike."""
-        table, moved = self.table, related & self._is_adjustable
+        table = self.table
+        moved = related & self._is_adjustable
         order = np.argsort(abs(table[:, column] - seen), kind="stable")
         categories = table[:, related & ~moved]
         count = FEWEST_NEAREST
@@ -173,7 +174,8 @@ class _Update:
             wider = order[: 2 * count]
             if _is_significant(_dependence(np.arange(len(wider)) < count, categories[wider])):
                 break
-            part, values = table[np.ix_(wider, moved)], table[wider, column]
+            part = table[np.ix_(wider, moved)]
+            values = table[wider, column]
             if REGRESSED_SHARE * count >= len(table) and _is_significant(
                 _dependence(values, _residuals(part, values))
             ):
@@ -182,10 +184,12 @@ class _Update:
         return order[:count]
 
     def _regress(self, column: int, seen: float, related: Flags) -> None:
-        table, count = self.table, len(self.table)
+        table = self.table
+        count = len(self.table)
         moved = np.flatnonzero(related & self._is_adjustable)
         nearest = self._nearest(column, seen, related)
-        part, values = table[np.ix_(nearest, moved)], table[nearest, column]
+        part = table[np.ix_(nearest, moved)]
+        values = table[nearest, column]
         if values.std() > 0:
             correlations = _standard(values[:, None])[:, 0] @ _standard(part) / len(nearest)
             distances = ((seen - values) / values.std())[:, None]
@@ -199,8 +203,10 @@ class _Update:
 
     def _copy(self, is_kept: Flags, related: Flags) -> None:
         """Give each other particle the `related` entries of one that is kept."""
-        table, rng = self.table, self._rng
-        kept, replaced = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+        table = self.table
+        rng = self._rng
+        kept = np.flatnonzero(is_kept)
+        replaced = np.flatnonzero(~is_kept)
         if len(replaced) == 0:
             return
         donors = rng.permutation(np.resize(rng.permutation(kept), len(replaced)))
@@ -228,7 +234,8 @@ class _Update:
         table = self.table
         items = items[np.ptp(table[:, items], axis=0).any(axis=1)]
         weights = self._rng.normal(size=items.shape[1])
-        own, given = table[replaced][:, items], table[donors][:, items]
+        own = table[replaced][:, items]
+        given = table[donors][:, items]
         places = np.lexsort((self._rng.random(own.shape[:2]), own @ weights))
         walkers = np.arange(len(replaced))[:, None]
         own[walkers, places] = given[walkers, np.argsort(given @ weights)]
@@ -285,5 +292,6 @@ def _is_significant(strengths: Floats) -> bool:
 
 def _residuals(table: Floats, values: Floats) -> Floats:
     """The standard scores of `table` (particles, columns), less their regression on `values` (particles,)."""
-    scores, target = _standard(table), _standard(values[:, None])
+    scores = _standard(table)
+    target = _standard(values[:, None])
     return np.asarray((scores - target @ (target.T @ scores) / len(values)).round(5))

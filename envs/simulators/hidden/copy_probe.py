@@ -82,7 +82,8 @@ class CopyProbe(Probe):
         return _Roots(own | files, self._outside)
 
     def paths(self, snapshot: Snapshot) -> list[Path]:
-        recipe, replica = self._stepper.recipe, snapshot.replica
+        recipe = self._stepper.recipe
+        replica = snapshot.replica
         replica.load(snapshot)
         roots = {**self.roots(replica.layers), **self._outside}
         found = fields.find_paths(roots, recipe.reach, set(map(id, recipe.sentinels)))
@@ -171,7 +172,8 @@ class CopyProbe(Probe):
             try:
                 observation, info = read_reset(result)
             except TypeError:
-                observation, info = result, {}
+                observation = result
+                info = {}
             return self._moment(self._replica, observation, info)
 
     def step(

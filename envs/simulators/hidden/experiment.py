@@ -45,7 +45,8 @@ class Experiment:
         self._paths = list(paths)
         self.hidden: set[Path] = set()
         self.reordered: set[Path] = set()
-        base, again = transition(tape, tape.number), transition(tape.changed(), tape.number)
+        base = transition(tape, tape.number)
+        again = transition(tape.changed(), tape.number)
         if base is None or again is None:
             return
         self._base = base

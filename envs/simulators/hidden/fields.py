@@ -67,7 +67,8 @@ def find_paths(roots: Roots, reach: Reach | None, skipped: set[int]) -> list[Pat
                     yield from walk((*path, key), part, seen)
 
     # An object that lies outside is shared with the real env, so it is found from there alone.
-    inside, outside = set(skipped), set[int]()
+    inside = set(skipped)
+    outside = set[int]()
     return [
         path
         for key, root in roots.items()
@@ -150,7 +151,8 @@ def get(roots: Roots, path: Path) -> Any:
 
 def put(roots: Roots, path: Path, value: Any) -> None:
     """Have the field's owner hold `value` in its place. The old value is not changed."""
-    owner, key = get(roots, path[:-1]), path[-1]
+    owner = get(roots, path[:-1])
+    key = path[-1]
     if owner is MISSING or value is MISSING:
         return
     if isinstance(owner, Binding):
@@ -218,7 +220,8 @@ def name_of(roots: Roots, path: Path) -> str:
     root = roots[path[0]]
     name, start = (str(root), 2) if isinstance(root, Binding) else (type(root).__name__, 1)
     if isinstance(root, dict):
-        name, start = str(path[0]), 1
+        name = str(path[0])
+        start = 1
     for length in range(start, len(path)):
         is_item = isinstance(get(roots, path[:length]), (dict, list, tuple))
         name += f"[{path[length]!r}]" if is_item else f".{path[length]}"

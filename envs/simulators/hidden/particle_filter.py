@@ -63,7 +63,9 @@ class ParticleFilter:
 
     def begin(self, seen: Shown, elapsed: int, scenarios: list[Values], rng: np.random.Generator) -> None:
         """Start from resets. If the episode is `elapsed` steps under way, random steps stand for those."""
-        probe, survey, earlier = self._probe, self._survey, self.particles
+        probe = self._probe
+        survey = self._survey
+        earlier = self.particles
         self.particles = Particles(probe, [], [])
         self.history = None if elapsed else [Event(None, seen)]
         self._n_failed_searches = 0
@@ -101,7 +103,9 @@ class ParticleFilter:
         self, before: Moment, event: Event, scenarios: list[Values], rng: np.random.Generator
     ) -> bool:
         """Returns whether any particles are left, and the step has left their fields as they were."""
-        probe, survey, particles = self._probe, self._survey, self.particles
+        probe = self._probe
+        survey = self._survey
+        particles = self.particles
         count = self._count({*particles.paths, *survey.hidden_by_steps})
         starts: list[Values] = [{}] * count
         if particles.paths:
@@ -154,7 +158,8 @@ class ParticleFilter:
 
     def _renewed(self, starts: list[Values], rng: np.random.Generator) -> list[Values]:
         """`starts`, half of them with what `reset` draws drawn again, where it still has its first shape."""
-        probe, renewed = self._probe, list(starts)
+        probe = self._probe
+        renewed = list(starts)
         paths = [path for path in starts[0] if path in self._survey.hidden_at_reset]
         for number in range(len(starts) // 2 if paths else 0):
             if moment := probe.reset(int(rng.integers(2**20, 2**30))):
@@ -225,5 +230,6 @@ def _evidence(shown: list[Shown], seen: Shown) -> tuple[Floats, Floats]:
     essential = stack([*shown, seen], [name for name in names if name in ESSENTIAL])
     rest = stack([*shown, seen], [name for name in names if name not in ESSENTIAL])
     # An entry of `info` that is far from every particle's, such as a time stamp, is not about the state.
-    low, high = rest[:-1].min(axis=0), rest[:-1].max(axis=0)
+    low = rest[:-1].min(axis=0)
+    high = rest[:-1].max(axis=0)
     return essential, rest[:, abs(rest[-1] - (low + high) / 2) <= 2 * (high - low)]

@@ -56,7 +56,8 @@ class Records:
 
     def begin(self, steps_left: int | None) -> None:
         """Look among the real env's own tables, which may have come from a file or from `reset`'s options."""
-        probe, survey = self._probe, self._survey
+        probe = self._probe
+        survey = self._survey
         runs = Runs(probe, steps_left)
         if probe.loads_files:
             runs.first(WINDOW)  # A step loads any that have changed.
@@ -105,7 +106,8 @@ class Records:
 
 def _find_generators(probe: Probe, survey: Survey) -> dict[Path, tuple[Any, int]]:
     """Fields such as a JAX key, each with a value and its largest number. Their future is a record too."""
-    start, found = survey.starts[0], {}
+    start = survey.starts[0]
+    found = {}
     paths = [path for path in survey.paths if type(path[0]) is int and path not in survey.exempt]
     runs: list[list[Step]] = []
     for path, table in probe.read(start.snapshot, paths).items():

@@ -28,7 +28,9 @@ class Event(NamedTuple):
 def search(probe: Probe, history: Sequence[Event], budget: int, rng: np.random.Generator) -> list[Moment]:
     """States that `history` could have led to, found in about `budget` resets and steps."""
     found: list[Moment] = []
-    tape, best, n_idle = Tape(0), (0, 0), PATIENCE
+    tape = Tape(0)
+    best = (0, 0)
+    n_idle = PATIENCE
     while budget > 0 and len(found) < ENOUGH:
         is_fresh = n_idle >= PATIENCE or len(tape.changes) >= MOST_CHANGES or not any(tape.draws.values())
         proposal = Tape(int(rng.integers(2**30))) if is_fresh else tape.changed(_any_change(tape, rng))
@@ -37,7 +39,8 @@ def search(probe: Probe, history: Sequence[Event], budget: int, rng: np.random.G
         n_idle = 0 if is_fresh or score > best else n_idle + 1
         if is_fresh or score >= best:
             is_idle = not is_fresh and proposal.draws == tape.draws
-            tape, best = (tape if is_idle else proposal), score
+            tape = tape if is_idle else proposal
+            best = score
             found += [moment] if moment is not None and not is_idle else []
     return found
 

@@ -64,7 +64,8 @@ def _without_repeats(numbers: Floats) -> Floats:
 
 def _holds(written: Floats, numbers: Floats) -> bool:
     """Whether a stretch of `written` is `numbers`, up to a scale and an offset."""
-    steps, wanted = np.diff(written), np.diff(numbers)
+    steps = np.diff(written)
+    wanted = np.diff(numbers)
     starts = np.arange(max(0, len(steps) - len(wanted) + 1))
     with np.errstate(all="ignore"):
         for place, step in enumerate(wanted):

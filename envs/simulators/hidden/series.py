@@ -78,9 +78,11 @@ class Series:
 
     def count_read(self, probe: Probe, steps: Sequence[Step], least: int = 0) -> int:
         """One more than the last row that `steps` read; or `least`, if that is more."""
-        stride, total = 1, len(self.origin.codes)
+        stride = 1
+        total = len(self.origin.codes)
         while least < total and self.is_read(probe, steps, least + stride - 1):
-            least, stride = least + stride, 4 * stride
+            least = least + stride
+            stride = 4 * stride
         rows = range(least, min(total, least + stride - 1))
         return least + bisect.bisect(rows, False, key=lambda row: not self.is_read(probe, steps, row))
 

@@ -123,7 +123,8 @@ class Survey:
         return scene
 
     def _find_resampled(self) -> set[Path]:
-        probe, changed = self._probe, set[Path]()
+        probe = self._probe
+        changed = set[Path]()
         for number in range(N_RESAMPLES * (probe.resample is not None)):
             start = probe.now if number == 0 else self.starts[number % len(self.starts)]
             # It may be written for states that only play reaches.
@@ -169,7 +170,8 @@ class Survey:
 
     def rehearse(self, with_draws: bool, budget: int = AMPLE_BUDGET) -> None:
         """Find what steps display; and `with_draws`, what their draws leave hidden, in about `budget`."""
-        probe, stop_at = self._probe, self._probe.steps + budget
+        probe = self._probe
+        stop_at = self._probe.steps + budget
         lengths = [min(RUN_STEPS, budget // 8)] * N_RUNS + [1] * (budget // 8)
         pairs = enumerate(zip(self.starts, lengths, strict=False))
         runs = [probe.roll_out(start, length, number, number) for number, (start, length) in pairs]

@@ -67,7 +67,8 @@ class Tracker:
 
     def _replay(self, before: Moment, report: Report) -> Move | None:
         """The real step, if it can be repeated exactly. That gives its reward, which `act` is not told."""
-        probe, codec = self._probe, self._probe.codec
+        probe = self._probe
+        codec = self._probe.codec
 
         def fitting(actions: list[Any]) -> list[Move]:
             afters = [(action, probe.replay(before, action, report.draws)) for action in actions]

@@ -18,7 +18,8 @@ class Channel:
     """
 
     def __init__(self, end: socket.socket, on_silence: Callable[[], None] = lambda: None) -> None:
-        self.socket, self._on_silence = end, on_silence
+        self.socket = end
+        self._on_silence = on_silence
         self._received = bytearray()
 
     def send(self, message: bytes) -> None:

@@ -92,7 +92,8 @@ class Running:
                 with suppress(ProcessLookupError, ChildProcessError):
                     os.kill(self.pid, signal.SIGKILL)
                     code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-            scratch, self.pid = scratch_folder(self.rights, self.pid), None
+            scratch = scratch_folder(self.rights, self.pid)
+            self.pid = None
             shutil.rmtree(scratch, ignore_errors=True)
         for end in self.sockets:
             end.close()
@@ -139,7 +140,8 @@ class Child:
         is_windows = sys.platform == "win32"
         descriptors = [] if is_windows else [end.fileno(), lifeline.fileno()]
         # This process's hash seed cannot be read. A fixed one keeps the order of sets repeatable.
-        variables, python = {"PYTHONHASHSEED": "0", **os.environ}, sys.executable
+        variables = {"PYTHONHASHSEED": "0", **os.environ}
+        python = sys.executable
         if is_windows:
             # A venv's Python starts another process, and sockets are shared with one process alone.
             variables["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]

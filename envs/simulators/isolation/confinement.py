@@ -101,7 +101,9 @@ def _is_ordinary_memory(name: str) -> bool:
 
 
 def _make_private(start: int, size: int) -> None:
-    libc, address, length = _libc(), ctypes.c_void_p(start), ctypes.c_size_t(size)
+    libc = _libc()
+    address = ctypes.c_void_p(start)
+    length = ctypes.c_size_t(size)
     if size > MOST_COPIED_BYTES:
         libc.mprotect(address, length, mmap.PROT_READ)
         return
@@ -118,7 +120,8 @@ def _reopened(descriptor: int) -> int | None:
     """A private stand-in for `descriptor`, which reads a file from the same position; or None."""
     import fcntl
 
-    status, path = os.fstat(descriptor), f"/proc/self/fd/{descriptor}"
+    status = os.fstat(descriptor)
+    path = f"/proc/self/fd/{descriptor}"
     access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
     if stat.S_ISSOCK(status.st_mode):
         # A library that polls its socket would find the null device ready for ever.
@@ -179,7 +182,9 @@ def _filter_calls(calls: SystemCalls, may_call_out: bool) -> None:
     def answer(verdict: int) -> bytes:
         return struct.pack("HBBI", 0x06, 0, 0, verdict)
 
-    allow, ignore, refuse = answer(0x7FFF0000), answer(0x50000), answer(0x50000 | errno.EACCES)
+    allow = answer(0x7FFF0000)
+    ignore = answer(0x50000)
+    refuse = answer(0x50000 | errno.EACCES)
     # The offsets are those of the architecture, the call's number and its sixth argument.
     program = [load(4), skip(calls.architecture, 1, 0), allow, load(0)]
     for number in calls.metadata:

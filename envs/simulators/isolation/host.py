@@ -113,7 +113,8 @@ def _serve(
 ) -> None:
     _end_with_parent(lifeline, parent)
     end.settimeout(None)
-    channel, host = Channel(end), Host(known=known)
+    channel = Channel(end)
+    host = Host(known=known)
     confinement.confine(rights)
     files.silence(rights)
     dice.PATCHES.install()
@@ -146,7 +147,9 @@ def _end_with_parent(lifeline: socket.socket, parent: int) -> None:
 
 class _Progress:
     def __init__(self, channel: Channel) -> None:
-        self._channel, self._due, self._pid = channel, 0.0, os.getpid()
+        self._channel = channel
+        self._due = 0.0
+        self._pid = os.getpid()
 
     def note(self) -> None:
         if (now := time.monotonic()) >= self._due:

@@ -115,7 +115,8 @@ class Survey:
 
         It does not look inside a library's objects, nor far into a long list.
         """
-        reach, found = self.reach, {}
+        reach = self.reach
+        found = {}
         for each in objects:
             if _is_users_code(each) and not reach.has_met(each):
                 found[id(each if isinstance(each, type) else each.__code__)] = each
@@ -239,7 +240,8 @@ def _entries(reach: Reach, objects: list[Any]) -> list[Entry]:
 
 
 def _version(entry: Entry, rules: Rules) -> Version:
-    value, target = entry.value, entry.target
+    value = entry.value
+    target = entry.target
     met = {entry.key[1]: target.names if type(target) is Namespace else target}
     if type(value) in ATOMS or value is MISSING:
         return Version(entry, id(value), met)

@@ -49,7 +49,9 @@ class Remote:
     def __init__(
         self, env: Env, engine: Engine, others: Sequence[Any] = (), *, is_isolated: bool = True
     ) -> None:
-        self._env, self._engine, self._others = env, engine, list(others)
+        self._env = env
+        self._engine = engine
+        self._others = list(others)
         self._local = None if is_isolated else Host(env)
         folder = source_folder("stepswarm.envs").parents[1].absolute()
         with suppress(OSError):
@@ -59,7 +61,8 @@ class Remote:
         self.record: Record | None = None
         self._child: child.Child | None = None
         self._lock = threading.RLock()
-        self._may_fork, self._is_fork = True, False
+        self._may_fork = True
+        self._is_fork = False
         self._is_busy = self._is_held = self._is_current = self._is_outdated = False
         self._rules = transport.Rules()
         self._known: dict[Any, Any] = {}
@@ -88,7 +91,8 @@ class Remote:
     @contextmanager
     def held(self) -> Iterator[None]:
         """The env does not change within this block, so it is read only once."""
-        self._is_held, self._is_current = True, False
+        self._is_held = True
+        self._is_current = False
         try:
             yield
         finally:
@@ -148,7 +152,8 @@ class Remote:
         if self._child is not None:
             self._child.stop()
         self._child = None
-        self._known, self._versions = {}, {}
+        self._known = {}
+        self._versions = {}
         self._is_busy = self._is_current = False
 
     def _update_and_call(
@@ -160,11 +165,13 @@ class Remote:
         if not self.is_running or (self._is_fork and survey.needs_fork and self._is_outdated):
             self.close()
             self._is_fork = self._may_fork and child.can_fork(survey.packages)
-        self._rules, self._is_outdated = survey.rules, False
+        self._rules = survey.rules
+        self._is_outdated = False
         inherits = self._child is None and self._is_fork
         known = None if inherits else dict(self._known)
         needed = {label: value for each in survey.versions.values() for label, value in each.met.items()}
-        calls, is_present = [], record is None
+        calls = []
+        is_present = record is None
 
         def add(call: Any, labelled: dict[Any, Any] | None = None, as_they_are: bool = False) -> Any:
             packed, packer = self._pack(call, known, labelled, as_they_are)
@@ -211,7 +218,8 @@ class Remote:
         lasting = {label: value for label, value in self._known.items() if _is_lasting(value)}
         if known is not None:
             needed = {label: value for label, value in needed.items() if label in known}
-        self.record, self._cache_counts = record, counts
+        self.record = record
+        self._cache_counts = counts
         self.n_changes += bool(changed)
         result = self._exchange(calls, lasting | needed, survey.versions)
         self._is_current = is_present
@@ -287,7 +295,8 @@ class Remote:
         else:
             self._known = known or self._known
             if versions is not None:
-                self._versions, self._is_current = versions, False
+                self._versions = versions
+                self._is_current = False
             self._is_busy = False
         if type(reply) is Failure:
             raise reply.error from ChildTraceback(f"\n{reply.traceback}")

@@ -34,7 +34,8 @@ class Settings(NamedTuple):
 
 
 def read_settings() -> Settings:
-    folder, variables = None, dict(os.environ)
+    folder = None
+    variables = dict(os.environ)
     with suppress(FileNotFoundError):
         folder = os.getcwd()
     jax: Any = sys.modules.get("jax")
@@ -66,7 +67,8 @@ def apply_settings(host: Host, settings: Settings) -> None:
         os.chdir(settings.folder)
     os.environ.clear()
     os.environ.update(settings.variables)
-    sys.path[:], sys.argv[:] = settings.paths, settings.arguments
+    sys.path[:] = settings.paths
+    sys.argv[:] = settings.arguments
     sys.setrecursionlimit(settings.recursion_limit)
     np.seterr(**settings.numpy_errors)
     context = decimal.getcontext()

@@ -62,7 +62,8 @@ class Unavailable:
     """Stands in for an object that cannot be pickled. It raises when it is used or copied."""
 
     def __init__(self, kind: str, reason: str) -> None:
-        self._kind, self._reason = kind, reason
+        self._kind = kind
+        self._reason = reason
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise TypeError(self._reason)
@@ -134,7 +135,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self, file: Any, rules: Rules, known: dict[Any, Any] | None, as_they_are: bool = False
     ) -> None:
         super().__init__(file, protocol=4)
-        self._rules, self._known, self._as_they_are = rules, known, as_they_are
+        self._rules = rules
+        self._known = known
+        self._as_they_are = as_they_are
         self._buffers = Buffers(rules.regions)
         self._reducers = dict(self.dispatch_table)
         self._seeds: dict[bytes, int] = {}
@@ -310,7 +313,8 @@ def _reduce_namespace(names: dict[str, Any]) -> Any:
 
 
 def _reduce_function(function: types.FunctionType) -> Any:
-    names, code = function.__globals__, function.__code__
+    names = function.__globals__
+    code = function.__code__
     mentioned = [name for each in nested_code(code) for name in each.co_names]
     named = {}
     if _module_of(names.get("__name__")) is None or vars(sys.modules[names["__name__"]]) is not names:
@@ -345,7 +349,8 @@ def digest(value: Any, rules: Rules) -> tuple[bytes, Packer]:
 class _ReplyPacker(pickle.Pickler):
     def __init__(self, file: Any, known: dict[Any, Any]) -> None:
         super().__init__(file, protocol=5)
-        self._known, self._labels = known, dict[int, Any]()
+        self._known = known
+        self._labels = dict[int, Any]()
 
     def reducer_override(self, value: Any) -> Any:
         is_users_own = isinstance(value, type) and is_users(value.__module__)

@@ -39,7 +39,9 @@ class Entry(NamedTuple):
 
     def data(self) -> list[Any]:
         """The objects in it that are neither code nor plain containers."""
-        found, waiting, seen = [], [self.value], set[int]()
+        found = []
+        waiting = [self.value]
+        seen = set[int]()
         while waiting:
             value = waiting.pop()
             if (
@@ -66,7 +68,8 @@ def set_env(
         _fill(layer, attributes)
     host.env = layers[0]
     mirrored = MIRRORED.setdefault(id(layers[-1]), Mirrored(None))
-    mirrored.hook_state, mirrored.originals = hook_state, {}
+    mirrored.hook_state = hook_state
+    mirrored.originals = {}
     if host.objects.get("outline") != outline:
         host.objects["outline"], mirrored.version = outline, object()
 

@@ -202,22 +202,32 @@ def concrete(m: Machine, value: Any) -> Any:
 
 def _select(m: Machine, array: v.Array, parts: tuple[Any, ...], use: Callable[..., Any]) -> Any:
     """`use(view, is_copy)`, on the part of `array` that the index `parts` stand for."""
-    positions, shift, shifts, key = array.positions, array.shift, array.shifts, list[Any]()
+    positions = array.positions
+    shift = array.shift
+    shifts = array.shifts
+    key = list[Any]()
     axes = [0 if part is None or part is ... else _n_axes(part) for part in parts]
-    axis, is_table = 0, isinstance(m.get(array.cell), v.Span)
+    axis = 0
+    is_table = isinstance(m.get(array.cell), v.Span)
     for place, part in enumerate(parts):
-        part, offset = as_number(part), None
+        part = as_number(part)
+        offset = None
         if isinstance(part, v.Array) and part.positions.shape == ():
             part = only_element(m, part)
         if axes[place] and axis >= positions.ndim:
             raise v.Raised(IndexError)
-        count, room = positions.shape[axis] if axes[place] else 0, 0
+        count = positions.shape[axis] if axes[place] else 0
+        room = 0
         if isinstance(part, v.Scalar) and part.type not in (bool, np.bool_):
-            offset, room, part = checked_index(m, part, count), count, 0
+            offset = checked_index(m, part, count)
+            room = count
+            part = 0
         elif isinstance(part, v.Record) and part.kind is slice:
             if (window := long_window(m, part, count)) is None:
                 return each_slice(m, part, count, functools.partial(_with_slice, m, array, parts, place, use))
-            offset, room, part = window[0], count - window[1] + 1, slice(window[1])
+            offset = window[0]
+            room = count - window[1] + 1
+            part = slice(window[1])
         elif (part := concrete(m, part)) is v.UNSET:
             raise v.Unsupported("this kind of index is not supported", "index one element at a time")
         if offset is not None:
@@ -302,7 +312,8 @@ def _check_mask(m: Machine, array: v.Array, mask: v.Array, value: Any) -> None:
 
 def _store(m: Machine, blocks: Any, view: v.Array, is_copy: bool) -> None:
     def store(new: v.Block) -> None:
-        content, shape = list(m.get(view.cell)), view.positions.shape
+        content = list(m.get(view.cell))
+        shape = view.positions.shape
         nodes = new.nodes
         if is_copy and not shape:
             on_samples(float, new)

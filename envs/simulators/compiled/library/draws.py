@@ -85,24 +85,28 @@ class Draws:
         return -scale * math.log1p(-self.next_uniform("exponential"))
 
     def _poisson(self, mean: float) -> int:
-        left, count = self.next_uniform("poisson"), max(0, int(mean - TAIL * math.sqrt(mean)))
+        left = self.next_uniform("poisson")
+        count = max(0, int(mean - TAIL * math.sqrt(mean)))
         chance = math.exp(count * math.log(max(mean, 1e-300)) - mean - math.lgamma(count + 1))
         while left > chance > 0:
-            left, count = left - chance, count + 1
+            left = left - chance
+            count = count + 1
             chance *= mean / count
         return count
 
     def _binomial(self, trials: float, p: float) -> int:
         n = int(trials)
         assert (n >= 0) & (p >= 0) & (p <= 1)
-        left, rare = self.next_uniform("binomial"), min(p, 1 - p)
+        left = self.next_uniform("binomial")
+        rare = min(p, 1 - p)
         left = left if p <= 0.5 else 1 - left
         count = max(0, int(n * rare - TAIL * math.sqrt(n * rare)))
         assert (count == 0) | (n < MOST_TRIALS)
         ways = math.lgamma(n + 1) - math.lgamma(count + 1) - math.lgamma(n - count + 1) if count else 0.0
         chance = math.exp(ways + count * math.log(max(rare, 1e-300)) + (n - count) * math.log1p(-rare))
         while left > chance > 0 and count < n:
-            left, count = left - chance, count + 1
+            left = left - chance
+            count = count + 1
             chance *= (n - count + 1) / count * (rare / (1 - rare))
         return count if p <= 0.5 else n - count
 
@@ -117,7 +121,8 @@ class Draws:
         is_accepted = False
         while not is_accepted:
             normal = self._standard_normal("gamma")
-            root, bar = 1 + normal / math.sqrt(9 * centre), math.log(self.next_uniform("gamma"))
+            root = 1 + normal / math.sqrt(9 * centre)
+            bar = math.log(self.next_uniform("gamma"))
             cube = root * root * root
             is_accepted = cube > 0 and bar < normal * normal / 2 + centre * (1 - cube + math.log(cube))
         return float(scale * centre * cube)
@@ -133,7 +138,8 @@ class Draws:
 
     def _triangular(self, left: float, mode: float, right: float) -> float:
         assert (left <= mode) & (mode <= right) & (left < right) & math.isfinite(right - left)
-        share, width = self.next_uniform("triangular"), right - left
+        share = self.next_uniform("triangular")
+        width = right - left
         if share * width <= mode - left:
             return left + math.sqrt(share * width * (mode - left))
         return right - math.sqrt((1 - share) * width * (right - mode))

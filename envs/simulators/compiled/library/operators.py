@@ -63,7 +63,9 @@ def _on_arrays(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
 
 
 def _operate(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
-    function, first, last = getattr(operator, f"__{name}__"), values[0], values[-1]
+    function = getattr(operator, f"__{name}__")
+    first = values[0]
+    last = values[-1]
     if all(v.is_number(as_number(each)) for each in values):
         return calculate(m, function, UFUNCS[name], *values)
     if isinstance(first, v.Object) or isinstance(last, v.Object):
@@ -105,7 +107,8 @@ def _operate(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
 
 
 def _on_objects(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
-    first, last = values[0], values[-1]
+    first = values[0]
+    last = values[-1]
     if (
         name in ("eq", "ne")
         and dataclasses.is_dataclass(kind := v.type_of(first))

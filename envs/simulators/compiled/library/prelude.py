@@ -42,7 +42,8 @@ def _extreme(values: Any, key: Any, default: Any, is_largest: bool) -> Any:
     for value in values[1:]:
         rank = value if key is None else key(value)
         if rank > top if is_largest else rank < top:
-            best, top = value, rank
+            best = value
+            top = rank
     return best
 
 
@@ -114,9 +115,11 @@ def ordered(values: Any, /, *, key: Any = None, reverse: bool = False) -> list[A
         assert rank == rank
     for stop in range(1, len(rows)):
         for place in range(stop, 0, -1):
-            before, after = rows[place - 1], rows[place]
+            before = rows[place - 1]
+            after = rows[place]
             if before[0] < after[0] if reverse else after[0] < before[0]:
-                rows[place - 1], rows[place] = after, before
+                rows[place - 1] = after
+                rows[place] = before
     return [row[1] for row in rows]
 
 

@@ -46,7 +46,10 @@ class Writer:
     """Appends instructions to one function, and remembers what it must declare."""
 
     def __init__(self) -> None:
-        self.lines, self.declared, self.block, self._count = list[str](), dict[str, str](), "entry", 0
+        self.lines = list[str]()
+        self.declared = dict[str, str]()
+        self.block = "entry"
+        self._count = 0
 
     def name(self) -> str:
         self._count += 1
@@ -95,7 +98,8 @@ class Writer:
     def library(self, name: str, *values: str) -> str:
         """A function of the C library, on one lane after another."""
         if (function := f"each_{name}") not in self.declared:
-            inner, result = Writer(), "poison"
+            inner = Writer()
+            result = "poison"
             for lane in range(LANES):
                 given = [
                     ("double", inner.add(f"extractelement {REALS} %a{n}, i32 {lane}"))
@@ -148,7 +152,8 @@ class Writer:
         is_over = self.infix(
             "fcmp olt", self.infix("fmul", rest, self.math("copysign", real(1), bottom)), real(0)
         )
-        fewer, more = self.infix("fsub", quotient, real(1)), self.infix("fadd", rest, bottom)
+        fewer = self.infix("fsub", quotient, real(1))
+        more = self.infix("fadd", rest, bottom)
         return self.select(is_over, fewer, quotient), self.select(is_over, more, rest)
 
     def mix(self, seed: str, number: str) -> str:

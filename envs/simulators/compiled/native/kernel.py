@@ -35,12 +35,12 @@ class KernelWriter(Writer):
 
     def __init__(self, program: Program, n_worlds: int) -> None:
         super().__init__()
-        self._program, self._n_worlds, self._size = program, n_worlds, program.reader.size
-        self._reals, self._flags, self._shared = (
-            dict[Node, str](),
-            dict[Node, str](),
-            dict[Any, tuple[str, str]](),
-        )
+        self._program = program
+        self._n_worlds = n_worlds
+        self._size = program.reader.size
+        self._reals = dict[Node, str]()
+        self._flags = dict[Node, str]()
+        self._shared = dict[Any, tuple[str, str]]()
         self._scopes: dict[Loop | None, list[Node]] = {}
         self._inputs: dict[tuple[str, Any], str] = {}
         self._world = self._active = ""
@@ -82,14 +82,16 @@ class KernelWriter(Writer):
         return self.add(f"getelementptr {kind}, ptr %{array}, i64 {start}")
 
     def _load(self, array: str, row: int | str, kind: str = "double") -> str:
-        vector, where = f"<{LANES} x {kind}>", ("ptr", self._address(array, row, kind))
+        vector = f"<{LANES} x {kind}>"
+        where = ("ptr", self._address(array, row, kind))
         function = f"llvm.masked.load.v{LANES}{TYPES[kind]}.p0"
         return self.call(
             function, vector, where, ("i32", "1"), (FLAGS_TYPE, "%valid"), (vector, "zeroinitializer")
         )
 
     def _store(self, array: str, row: int | str, value: str, kind: str = "double") -> None:
-        vector, where = f"<{LANES} x {kind}>", ("ptr", self._address(array, row, kind))
+        vector = f"<{LANES} x {kind}>"
+        where = ("ptr", self._address(array, row, kind))
         function = f"llvm.masked.store.v{LANES}{TYPES[kind]}.p0"
         self.call(function, "void", (vector, value), where, ("i32", "1"), (FLAGS_TYPE, "%valid"))
 
@@ -116,12 +118,12 @@ class KernelWriter(Writer):
 
     def _steps(self, outputs: list[Node]) -> list[str]:
         """Take each walker's steps, with its state in registers. Returns the rows that they reach."""
-        program, n_rows = self._program, len(self._program.rows) + (self._n_worlds > 1)
-        firsts, lengths = (
-            [self._load("states", row) for row in range(n_rows)],
-            self._load("lengths", 0, "i64"),
-        )
-        rows, (taken, ended, fault) = [self.name() for _ in firsts], (self.name() for _ in range(3))
+        program = self._program
+        n_rows = len(self._program.rows) + (self._n_worlds > 1)
+        firsts = [self._load("states", row) for row in range(n_rows)]
+        lengths = self._load("lengths", 0, "i64")
+        rows = [self.name() for _ in firsts]
+        taken, ended, fault = (self.name() for _ in range(3))
         self.lines.append("br label %time")
         self.start("time")
         head = len(self.lines)
@@ -303,11 +305,15 @@ class KernelWriter(Writer):
         variables = [node for node in self._scopes[loop] if node.operation == "variable"]
         places = [node.detail[1] for node in variables]
         firsts = [self.real(loop.firsts[place]) for place in places]
-        outer, label, active = self._active, self.name()[1:], self.name()
-        enters, before = self.both(outer, self.flag(loop.enters)), self.block
+        outer = self._active
+        label = self.name()[1:]
+        active = self.name()
+        enters = self.both(outer, self.flag(loop.enters))
+        before = self.block
         self.lines.append(f"br label %{label}.head")
         self.start(f"{label}.head")
-        head, self._active = len(self.lines), active
+        head = len(self.lines)
+        self._active = active
         self._reals |= {node: self.name() for node in variables}
         self.lines.append(f"br i1 {self.any(active)}, label %{label}.body, label %{label}.end")
         self.start(f"{label}.body")

@@ -32,7 +32,8 @@ def _processor() -> tuple[str, str]:
 
 
 def _machine(effort: int = 0) -> Any:
-    (name, features), target = _processor(), _llvm.Target.from_triple(_llvm.get_process_triple())
+    name, features = _processor()
+    target = _llvm.Target.from_triple(_llvm.get_process_triple())
     return target.create_target_machine(name, features, opt=effort, codemodel="jitdefault", jit=True)
 
 
@@ -60,8 +61,10 @@ def _object_code(assembly: str, key: str, subject: str) -> bytes:
         if (stored := path.read_bytes())[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
     print(f"stepswarm: compiling the step of {subject}. Later runs use a cache.", file=sys.stderr)
-    module, machine = _llvm.parse_assembly(assembly), _machine(int(size_of(assembly) <= MOST_OPTIMISED))
-    module.triple, module.data_layout = _llvm.get_process_triple(), str(machine.target_data)
+    module = _llvm.parse_assembly(assembly)
+    machine = _machine(int(size_of(assembly) <= MOST_OPTIMISED))
+    module.triple = _llvm.get_process_triple()
+    module.data_layout = str(machine.target_data)
     module.verify()
     code: bytes = machine.emit_object(module)
     with suppress(OSError):
@@ -77,7 +80,9 @@ def as_model(address: int, memory: Floats, notes: Floats) -> Model:
 
 @addressable
 def run(model: Model, batch: Batch, actions: Floats) -> None:
-    address, memory, notes = np.int64(model[0][0]), np.uint64(model[0][1]), np.uint64(model[0][2])
+    address = np.int64(model[0][0])
+    memory = np.uint64(model[0][1])
+    notes = np.uint64(model[0][2])
     given = batch.states.ctypes.data, actions.ctypes.data, batch.noise.ctypes.data, batch.lengths.ctypes.data
     moves = batch.rewards.ctypes.data, batch.steps.ctypes.data, batch.ended.ctypes.data
     shown = batch.features.ctypes.data, batch.keys.ctypes.data, batch.masks.ctypes.data

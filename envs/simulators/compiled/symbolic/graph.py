@@ -89,7 +89,10 @@ class Node:
     )
 
     def __init__(self, graph: "Graph", operation: str, arguments: tuple["Node", ...], detail: Any) -> None:
-        self.graph, self.operation, self.arguments, self.detail = graph, operation, arguments, detail
+        self.graph = graph
+        self.operation = operation
+        self.arguments = arguments
+        self.detail = detail
         self.number = next(graph.numbers)
         if self.number > MAX_NODES:
             raise TooLarge
@@ -185,7 +188,8 @@ class Graph:
     """Makes nodes, folding what it can."""
 
     def __init__(self) -> None:
-        self.numbers, self._known = itertools.count(), dict[Any, Node]()
+        self.numbers = itertools.count()
+        self._known = dict[Any, Node]()
         self.false, self.true = self.constant(0), self.constant(1)
 
     def node(self, operation: str, arguments: tuple[Node, ...] = (), detail: Any = None) -> Node:
@@ -212,14 +216,16 @@ class Graph:
         return self._known[key]
 
     def _simplify(self, operation: str, first: Node, *others: Node) -> Node | None:
-        true, false = self.true, self.false
+        true = self.true
+        false = self.false
         if operation == "select":
             yes, no = others
             if first.is_constant or yes is no:
                 return yes if first.detail else no
             if first.operation == "not":
                 return first.arguments[0].select(no, yes)
-            yes, no = true if yes is first else yes, false if no is first else no
+            yes = true if yes is first else yes
+            no = false if no is first else no
             if all(each in (true, false) or each.operation in FLAGS for each in (yes, no)):
                 if no.is_constant:
                     return first & yes if no is false else ~first | yes
@@ -227,7 +233,8 @@ class Graph:
                     return ~first & no if yes is false else first | no
             return None
         if operation in ("and", "or"):
-            neutral, (second,) = true if operation == "and" else false, others
+            neutral = true if operation == "and" else false
+            (second,) = others
             if first is neutral or first is second or (second.is_constant and second is not neutral):
                 return second
             return first if second is neutral or first.is_constant else None
@@ -242,7 +249,8 @@ class Graph:
 
     def _fold(self, operation: str, arguments: tuple[Node, ...]) -> Node:
         spend(40)
-        tables, bases = [each.table for each in arguments], {each.base for each in arguments if each.base}
+        tables = [each.table for each in arguments]
+        bases = {each.base for each in arguments if each.base}
         table = None
         if operation in FOLDS and all(each is not None for each in tables):
             if len(bases) <= 1 or math.prod(map(len, tables)) <= 64 * MAX_VALUES:
@@ -284,7 +292,8 @@ def is_certain(test: Node, holds: bool = True) -> bool:
 
 def ancestors(nodes: Iterable[Node], given: Mapping[Node, Any] | None = None) -> list[Node]:
     """`nodes` and all that they are computed from, in order. Nothing behind those `given` is included."""
-    found, waiting = set[Node](), list(nodes)
+    found = set[Node]()
+    waiting = list(nodes)
     while waiting:
         if (node := waiting.pop()) in found:
             continue

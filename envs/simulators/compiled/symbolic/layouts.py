@@ -142,7 +142,8 @@ def layout_of_real(value: Any) -> Layout:
 
 def read(layout: Layout, value: Any, rows: list[Any], holders: list[int]) -> None:
     """Append a real value's numbers to `rows`, and the ids of its mutable parts to `holders`."""
-    form, kind = layout.forms[0], type(value)
+    form = layout.forms[0]
+    kind = type(value)
     if kind is form.type and form.kind == NUMBER and len(layout.forms) == 1 and not is_too_large(value):
         rows.append(value)
         return
@@ -152,7 +153,8 @@ def read(layout: Layout, value: Any, rows: list[Any], holders: list[int]) -> Non
         found, parts = _split_real(value)
     except v.Unsupported:
         raise Mismatch from None
-    label, stop = layout.labels.get(found._replace(parts=parts).head), len(rows) + layout.size
+    label = layout.labels.get(found._replace(parts=parts).head)
+    stop = len(rows) + layout.size
     if label is None or v.joined_type(found.type, (form := layout.forms[label]).type) is not form.type:
         raise Mismatch
     rows += [label] * (len(layout.forms) > 1)
@@ -208,7 +210,9 @@ class Packer:
     """
 
     def __init__(self, machine: Machine, older: int = 0, *, sorts_keys: bool = False) -> None:
-        self._machine, self._older, self.holders = machine, older, list[Any]()
+        self._machine = machine
+        self._older = older
+        self.holders = list[Any]()
         self.is_shared = False
         self._sorts_keys = sorts_keys
         self._checked = set[tuple[Node, tuple[Node, ...]]]()
@@ -216,7 +220,8 @@ class Packer:
     def _split(self, value: Any, take: Any) -> Any:
         """`take(form, parts)`, for each form that `value` can have here."""
         spend(10)
-        m, older = self._machine, self._older
+        m = self._machine
+        older = self._older
         if isinstance(value, v.Union):
             return m.each(lambda option: self._split(option, take), value)
         if isinstance(value, Node) or v.is_number(value):
@@ -326,7 +331,8 @@ class Packer:
 
 def nodes_of(m: Machine, array: v.Array) -> Any:
     """The array's elements, as an array of nodes."""
-    content, shift = m.get(array.cell), array.shift
+    content = m.get(array.cell)
+    shift = array.shift
     if array.positions.size > 16 * MOST_ROWS:
         raise v.Unsupported("it computes on a whole large array", "read only the entries that the step needs")
 

@@ -75,16 +75,25 @@ class Machine(ABC):
     """
 
     def __init__(self, read: set[Place]) -> None:
-        self.graph, self.read = Graph(), read
+        self.graph = Graph()
+        self.read = read
         self.state: Any = State()
         self.memory = numbers("d", [0.0])  # The first is kept for a digest of the rest.
-        self.written, self.mutated, self.pins = dict[Cell, None](), set[Place](), dict[Node, float]()
+        self.written = dict[Cell, None]()
+        self.mutated = set[Place]()
+        self.pins = dict[Node, float]()
         self.fault = self.uniform_fault = self.graph.false
-        self.failures, self.site = dict[str, int](), ""
-        self.seed, self.draws, self.chances = self.graph.node("noise"), list[Node](), set[Node]()
+        self.failures = dict[str, int]()
+        self.site = ""
+        self.seed = self.graph.node("noise")
+        self.draws = list[Node]()
+        self.chances = set[Node]()
         self.loop: Loop | None = None
         self.consulted: list[Node] = []
-        self.is_exact, self._n_states, self.n_exits, self.n_changes = True, 0, 0, 0
+        self.is_exact = True
+        self._n_states = 0
+        self.n_exits = 0
+        self.n_changes = 0
 
     @abstractmethod
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -111,7 +120,8 @@ class Machine(ABC):
         if cell.load is not None:
             if cell.place not in self.read:
                 return UNREAD
-            cell.initial, cell.load = cell.load(), None
+            cell.initial = cell.load()
+            cell.load = None
         return cell.initial
 
     def get(self, cell: Cell) -> Any:
@@ -160,13 +170,15 @@ class Machine(ABC):
         """A whole number as a constant, or as a union of them. If nothing bounds it, `low` and `high` do."""
         if not isinstance(value, Scalar):
             return value
-        node, kind = value.node, value.type
+        node = value.node
+        kind = value.type
         if (values := self.possible(node)) is None or len(values) > 1:
             if node.is_uniform:
                 return kind(self.pin(node))
             if values is None:
                 self.require((node >= low) & (node <= high), f"a count is not from {low} to {high}")
-                node, values = node.within(low, high), list(range(low, high + 1))
+                node = node.within(low, high)
+                values = list(range(low, high + 1))
             return Union(node, {int(each): kind(each) for each in values})
         return kind(values[0])
 
@@ -196,7 +208,9 @@ class Machine(ABC):
     def assuming(self, before: State, test: Node) -> State:
         spend(4, copied=len(before.cells) + len(before.facts) + len(before.tests) + self._n_states // 8)
         self._n_states += 1
-        birth, facts, waiting = 1 << self._n_states, dict(before.facts), [(test, True)]
+        birth = 1 << self._n_states
+        facts = dict(before.facts)
+        waiting = [(test, True)]
         while waiting:
             spend(4)
             node, holds = waiting.pop()
@@ -216,8 +230,11 @@ class Machine(ABC):
 
     def without_effects(self, run: Callable[[], Any]) -> Any:
         """`run()`, which may be traced more often than Python would run it."""
-        cells, n_draws, older = self.state.cells, len(self.draws), self.mark()
-        value, now = run(), self.state.cells
+        cells = self.state.cells
+        n_draws = len(self.draws)
+        older = self.mark()
+        value = run()
+        now = self.state.cells
         spend(len(now) // 4)
         shared = (cell for cell in now if cell.birth & older and not cell.is_local)
         if len(self.draws) > n_draws or any(
@@ -234,9 +251,14 @@ class Machine(ABC):
         cases = [case for case in cases if 1 in (self.possible(case[0]) or ())]
         if len(cases) == 1:
             return cases[0][1]()
-        before, n_exits, ends, site = self.state, self.n_exits, [], self.site
+        before = self.state
+        n_exits = self.n_exits
+        ends = []
+        site = self.site
         for test, run in cases:
-            self.state, self.site = (start := self.assuming(before, test)), site
+            start = self.assuming(before, test)
+            self.state = start
+            self.site = site
             try:
                 value = run()
             except Raised as error:
@@ -275,12 +297,14 @@ class Machine(ABC):
     def leave(self, exits: Exits, value: Any = None) -> None:
         """End this path for now, as `return` and `break` do."""
         exits.append((self.state, value))
-        self.state, self.n_exits = None, self.n_exits + 1
+        self.state = None
+        self.n_exits = self.n_exits + 1
 
     @contextmanager
     def gathering(self, exits: Exits) -> Iterator[None]:
         """Afterwards, the paths in `exits` and the present one have merged, and `exits` holds their value."""
-        before, n_exits = self.state, self.n_exits
+        before = self.state
+        n_exits = self.n_exits
         try:
             yield
         except Raised as error:
@@ -296,13 +320,16 @@ class Machine(ABC):
         """Merge `ends` into the present path, and return their value. They are all that `start` led to."""
         self.state, value = ends[-1] if ends else (None, None)
         for other, its_value in reversed(ends[:-1]):
-            own, shared = self.state, 0
+            own = self.state
+            shared = 0
             spend(8 + len(own.cells) + len(other.cells) + len(other.facts) + len(other.tests))
             while other.tests[shared : shared + 1] == own.tests[shared : shared + 1] != ():
                 shared += 1
-            test, rest = self.graph.all(other.tests[shared:]), self.graph.all(own.tests[shared:])
+            test = self.graph.all(other.tests[shared:])
+            rest = self.graph.all(own.tests[shared:])
             self._n_states += 1
-            birth, streams = 1 << self._n_states, other.n_draws | own.n_draws
+            birth = 1 << self._n_states
+            streams = other.n_draws | own.n_draws
             self.state = State(
                 {cell: self._merge(test, other, own, cell) for cell in other.cells | own.cells},
                 (*own.tests[:shared], test | rest),
@@ -325,7 +352,8 @@ class Machine(ABC):
             return yes.cells[cell]
         if not (yes.lineage & cell.birth and no.lineage & cell.birth):
             return self.peek(yes if yes.lineage & cell.birth else no, cell)
-        first, second = self.peek(yes, cell), self.peek(no, cell)
+        first = self.peek(yes, cell)
+        second = self.peek(no, cell)
         if first is UNREAD or second is UNREAD:
             return UNREAD
         if cell.is_local and (first is UNSET or second is UNSET):
@@ -338,7 +366,8 @@ class Machine(ABC):
 
     def pick(self, index: Node, nodes: dict[int, Node]) -> Node:
         """The one of `nodes` whose key is `index`."""
-        keys, (*others, last) = list(nodes), nodes.values()
+        keys = list(nodes)
+        *others, last = nodes.values()
         if len(others) > 3 and all(
             n.operation == "load" and n.arguments[0].is_constant for n in nodes.values()
         ):

@@ -39,7 +39,9 @@ class Unsupported(Exception):
 
     def __init__(self, what: str, instead: str = SIMPLY) -> None:
         super().__init__(what, instead)
-        self.what, self.instead, self.site = what, instead, ""
+        self.what = what
+        self.instead = instead
+        self.site = ""
 
     def __str__(self) -> str:
         return f"{self.site and self.site + ': '}{self.what}. To have it compiled, {self.instead}."
@@ -293,7 +295,9 @@ def merge(test: Node, yes: Any, no: Any) -> Any:
 
 
 def _unite(test: Node, yes: Any, no: Any) -> Any:
-    options, labels, tags = dict[int, Any](), dict[Hashable, int](), []
+    options = dict[int, Any]()
+    labels = dict[Hashable, int]()
+    tags = []
     for side in (no, yes):
         union = side if isinstance(side, Union) else Union(test.graph.false, {0: side})
         spend(4 * len(union.options))

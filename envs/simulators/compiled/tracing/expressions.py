@@ -76,7 +76,8 @@ class Expressions(ObjectModel):
         return None if frame is None else frame.cells[name]
 
     def look_up(self, name: str) -> Any:
-        real, place = self.frame.function.real, self.frame.function.place
+        real = self.frame.function.real
+        place = self.frame.function.place
         if (cell := self.variable(name)) is not None:
             value = self.get(cell)
         elif name in real.__code__.co_freevars:
@@ -103,7 +104,8 @@ class Expressions(ObjectModel):
     def test(self, node: ast.expr) -> Any:
         """The flag of a condition."""
         if isinstance(node, ast.BoolOp):
-            first, rest = self.test(node.values[0]), node.values[1:]
+            first = self.test(node.values[0])
+            rest = node.values[1:]
             later = functools.partial(self.test, ast.BoolOp(node.op, rest) if len(rest) > 1 else rest[0])
             if isinstance(node.op, ast.And):
                 return self.fork(first, later, lambda: self.graph.false).flag()
@@ -209,14 +211,16 @@ class Expressions(ObjectModel):
         return operators.operate(OPERATORS[type(node.op)], self, self.evaluate(node.operand))
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
-        first, rest = self.evaluate(node.values[0]), node.values[1:]
+        first = self.evaluate(node.values[0])
+        rest = node.values[1:]
         later = functools.partial(self.evaluate, ast.BoolOp(node.op, rest) if len(rest) > 1 else rest[0])
         goes_on = truth(self, first)
         return self.fork(goes_on if isinstance(node.op, ast.And) else ~goes_on, later, lambda: first)
 
     def _Compare(self, node: ast.Compare, left: Any = v.UNSET, place: int = 0) -> Any:
         left = self.evaluate(node.left) if left is v.UNSET else left
-        kind, right = type(node.ops[place]), self.evaluate(node.comparators[place])
+        kind = type(node.ops[place])
+        right = self.evaluate(node.comparators[place])
         if kind in OPERATORS:
             found = operators.operate(OPERATORS[kind], self, left, right)
         else:
@@ -243,7 +247,8 @@ class Expressions(ObjectModel):
         return "".join(parts) if all(type(part) is str for part in parts) else operators.TEXT
 
     def _FormattedValue(self, node: ast.FormattedValue) -> Any:
-        value, is_plain = self.evaluate(node.value), node.format_spec is None and node.conversion < 0
+        value = self.evaluate(node.value)
+        is_plain = node.format_spec is None and node.conversion < 0
         return format(value) if is_plain and sequences.is_constant(value) else operators.TEXT
 
     def _capture(self) -> Frame:
@@ -259,7 +264,8 @@ class Expressions(ObjectModel):
         return Closure(node, self._capture(), {name.arg: self.evaluate(each) for name, each in pairs if each})
 
     def _Call(self, node: ast.Call) -> Any:
-        function, site = self.evaluate(node.func), self.site
+        function = self.evaluate(node.func)
+        site = self.site
         if function is super and not node.args:
             return Super(self.look_up("__class__"), self.frame.receiver)
         arguments, keywords = self._sequence(node.args), dict[str, Any]()
@@ -286,7 +292,8 @@ class Expressions(ObjectModel):
             if isinstance(name, ast.Name)
         }
         self.frame = inner = self.new_frame(outer.function, outer, names)
-        inner.receiver, found = outer.receiver, self.container(())
+        inner.receiver = outer.receiver
+        found = self.container(())
 
         def clause(depth: int, n_tested: int) -> None:
             tests = node.generators[depth].ifs

@@ -105,8 +105,11 @@ class Reader(NamedTuple):
         """The parameters (size,) and the state's rows. Raises `Mismatch` if the env is of another form."""
         if list(map(type, stack.simulated)) != self.kinds:
             raise Mismatch
-        values, memory, rows = list(stack.simulated), np.zeros(self.size), list[Any]()
-        own, others = list[int](), list[int]()
+        values = list(stack.simulated)
+        memory = np.zeros(self.size)
+        rows = list[Any]()
+        own = list[int]()
+        others = list[int]()
         for parent, step, key, check, detail in self.reads:
             values.append(value := key if step is None else step(values[parent], key))
             if check == NUMBER:
@@ -210,9 +213,13 @@ class Inputs:
     """
 
     def __init__(self, machine: Machine, stack: Stack, state: dict[v.Place, Layout]) -> None:
-        self._machine, self._stack, self.state = machine, stack, state
+        self._machine = machine
+        self._stack = stack
+        self.state = state
         self.layers = [v.Object(type(layer), (place,)) for place, layer in enumerate(stack.simulated)]
-        self.reads, self.rows, self.n_rows = list[Read](), dict[v.Place, int](), 0
+        self.reads = list[Read]()
+        self.rows = dict[v.Place, int]()
+        self.n_rows = 0
         self._reals: list[Any] = list(stack.simulated)
         self._numbers: dict[v.Place, int] = {(place,): place for place in range(len(self._reals))}
         self._values: dict[v.Place, Any] = {(place,): layer for place, layer in enumerate(self.layers)}
@@ -261,7 +268,8 @@ class Inputs:
         return self._values[place]
 
     def _read_state(self, place: v.Place) -> Any:
-        layout, m = self.state[place], self._machine
+        layout = self.state[place]
+        m = self._machine
         self._note(place, STATE, layout)
         self.rows[place], self.n_rows = self.n_rows, self.n_rows + layout.size
         nodes = [m.graph.node("state", (), row) for row in range(self.rows[place], self.n_rows)]

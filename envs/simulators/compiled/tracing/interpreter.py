@@ -40,26 +40,25 @@ class Interpreter(Expressions):
             raise v.Unsupported("its calls nest too deeply", "write recursion as a loop")
         spend(16)
         if isinstance(function, Closure):
-            node, frame = function.definition, function.frame
-            frame, default = self.new_frame(frame.function, frame, local_names(node)), function.defaults.get
+            node = function.definition
+            frame = function.frame
+            frame = self.new_frame(frame.function, frame, local_names(node))
+            default = function.defaults.get
         else:
             if not is_ours(function.real.__module__):
                 # However the function was reached, the reader is to check that its code stays the same.
                 self.inputs.value(function.place)
             node = definition(function.real)
-            frame, default = (
-                self.new_frame(function, None, local_names(node)),
-                functools.partial(self._default, function),
-            )
+            frame = self.new_frame(function, None, local_names(node))
+            default = functools.partial(self._default, function)
         for name, value in self._bind_arguments(node.args, arguments, keywords, default).items():
             self.set(frame.cells[name], value)
-        outer, before, site, frame.receiver = (
-            vars(self).get("frame"),
-            self.state,
-            self.site,
-            arguments[:1] and arguments[0],
-        )
-        self.frame, self._depth = frame, self._depth + 1
+        outer = vars(self).get("frame")
+        before = self.state
+        site = self.site
+        frame.receiver = arguments[:1] and arguments[0]
+        self.frame = frame
+        self._depth = self._depth + 1
         try:
             with self.gathering(frame.returns):
                 self.execute(
@@ -77,12 +76,16 @@ class Interpreter(Expressions):
         return frame.returns[0][1]
 
     def _default(self, function: v.Function, name: str, missing: Any) -> Any:
-        real, code = function.real, function.real.__code__
-        defaults, positional = real.__defaults__ or (), code.co_varnames[: code.co_argcount]
+        real = function.real
+        code = function.real.__code__
+        defaults = real.__defaults__ or ()
+        positional = code.co_varnames[: code.co_argcount]
         if name in (real.__kwdefaults__ or ()):
-            home, key = "__kwdefaults__", name
+            home = "__kwdefaults__"
+            key = name
         elif name in positional[len(positional) - len(defaults) :]:
-            home, key = "__defaults__", positional.index(name) - len(positional)
+            home = "__defaults__"
+            key = positional.index(name) - len(positional)
         else:
             return missing
         if is_ours(real.__module__):
@@ -94,7 +97,8 @@ class Interpreter(Expressions):
     ) -> Any:
         positional = [each.arg for each in wanted.posonlyargs + wanted.args]
         by_name = [each.arg for each in wanted.args + wanted.kwonlyargs]
-        bound, spare = dict(zip(positional, arguments, strict=False)), arguments[len(positional) :]
+        bound = dict(zip(positional, arguments, strict=False))
+        spare = arguments[len(positional) :]
         others = [(name, value) for name, value in keywords.items() if name not in by_name]
         if (spare and not wanted.vararg) or (others and not wanted.kwarg):
             raise v.Unsupported(f"the argument {others[0][0] if others else len(arguments)} is not supported")
@@ -286,7 +290,8 @@ class Interpreter(Expressions):
     ) -> None:
         """Write turns out until the loop has ended on every path; or, after one, keep the rest as a loop."""
         frame, breaks = self.frame, list[Any]()
-        outer, n_unsure = (frame.breaks, frame.continues), 0
+        outer = (frame.breaks, frame.continues)
+        n_unsure = 0
         can_roll &= not node.orelse
 
         def finish() -> None:
@@ -305,14 +310,16 @@ class Interpreter(Expressions):
                 return
             begin(number)
             continues: Exits = []
-            frame.breaks, frame.continues = breaks, continues
+            frame.breaks = breaks
+            frame.continues = continues
             try:
                 with self.gathering(continues):
                     self.execute(node.body)
             finally:
                 frame.breaks, frame.continues = outer
 
-        is_open, older = can_roll or isinstance(node, ast.While), self.mark()
+        is_open = can_roll or isinstance(node, ast.While)
+        older = self.mark()
         with self.gathering(breaks):
             for number in itertools.count():
                 n_exits = self.n_exits

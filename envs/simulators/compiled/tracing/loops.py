@@ -22,10 +22,13 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
         turn: Traces a turn, which may add to `breaks` and `returns`.
         older: The lineage from before the first turn. What was made since is taken by its content.
     """
-    entry, outer, layouts = m.state, (m.loop, m.fault, m.seed, m.draws), dict[v.Cell, Layout]()
+    entry = m.state
+    outer = (m.loop, m.fault, m.seed, m.draws)
+    layouts = dict[v.Cell, Layout]()
     returned, marks = v.Cell(birth=entry.birth, is_local=True), (len(breaks), len(returns), m.n_exits)
     for _ in range(MOST_ATTEMPTS):
-        loop, before = Loop(m.loop), dict(layouts)
+        loop = Loop(m.loop)
+        before = dict(layouts)
         try:
             _enter(m, loop, entry, layouts, older)
             start = dict(m.state.cells)
@@ -47,7 +50,9 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
             loop.nexts.clear()
             break
         finally:
-            loop.draws, (m.loop, m.fault, m.seed, m.draws), m.state = m.draws, outer, entry
+            loop.draws = m.draws
+            m.loop, m.fault, m.seed, m.draws = outer
+            m.state = entry
             del breaks[marks[0] :], returns[marks[1] :]
             m.n_exits = marks[2]
     if len(loop.nexts) != len(loop.variables) or not loop.nexts or layouts != before:
@@ -57,7 +62,8 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
     whole.loop = m.loop
     m.draws += [whole] * bool(loop.draws)
     results = [m.graph.node("result", (whole,), (loop, place)) for place in range(len(loop.variables))]
-    m.fault, entry.n_draws = results[FAULT], end.n_draws
+    m.fault = results[FAULT]
+    entry.n_draws = end.n_draws
     _inflate(m, layouts, results, older)
     entry.cells |= unread
     if returned in layouts:
@@ -68,22 +74,23 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
 
 def _enter(m: Machine, loop: Loop, entry: State, layouts: dict[v.Cell, Layout], older: int) -> None:
     m.state, graph = m.assuming(entry, m.graph.true), m.graph
-    loop.enters, loop.firsts = (
-        graph.all(entry.tests),
-        [graph.false, m.fault, graph.false, *_flatten(m, layouts, older)],
-    )
+    loop.enters = graph.all(entry.tests)
+    loop.firsts = [graph.false, m.fault, graph.false, *_flatten(m, layouts, older)]
     for place in range(len(loop.firsts)):
         loop.variables.append(variable := graph.node("variable", (), (loop, place)))
         variable.loop = loop
     _inflate(m, layouts, loop.variables, older)
-    m.loop, m.fault, m.draws = loop, loop.variables[FAULT], []
+    m.loop = loop
+    m.fault = loop.variables[FAULT]
+    m.draws = []
     m.seed = m.seed.apply("mix", loop.variables[COUNT])
 
 
 def _trace_turn(
     m: Machine, loop: Loop, turn: Callable[[], None], exits: tuple[Exits, Exits], returned: v.Cell
 ) -> None:
-    start, (n_breaks, n_returns) = m.state, map(len, exits)
+    start = m.state
+    n_breaks, n_returns = map(len, exits)
     m.require(loop.variables[COUNT] < MOST_TURNS, f"a loop runs over {MOST_TURNS:,} times")
     turn()
     ends: Exits = [(state, m.graph.constant(BREAKS)) for state, _ in exits[0][n_breaks:]]
@@ -117,9 +124,11 @@ def _value(m: Machine, cell: v.Cell) -> Any:
 
 
 def _flatten(m: Machine, layouts: dict[v.Cell, Layout], older: int) -> list[Node]:
-    nodes, seen = list[Node](), set[Any]()
+    nodes = list[Node]()
+    seen = set[Any]()
     for cell, layout in layouts.items():
-        packer, value = Packer(m, older), _value(m, cell)
+        packer = Packer(m, older)
+        value = _value(m, cell)
         nodes += (
             [m.graph.false] * layout.size
             if value is v.UNSET and cell.is_local

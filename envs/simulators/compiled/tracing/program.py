@@ -77,8 +77,10 @@ def trace(stack: Stack, codec: ActionCodec) -> Program:
     """Raises `Unsupported`, with the line at which tracing stopped."""
     if (failure := failures.recall(stack, codec.space)) is not None:
         raise _too_long(failure.site)
-    read, state = set[v.Place](), dict[v.Place, Layout]()
-    allowance, passes = Allowance(MOST_WORK), list[failures.Premises]()
+    read = set[v.Place]()
+    state = dict[v.Place, Layout]()
+    allowance = Allowance(MOST_WORK)
+    passes = list[failures.Premises]()
     for _ in range(MOST_PASSES):
         m = Interpreter(stack, read, dict(state))
         try:
@@ -154,7 +156,9 @@ def _step(m: Interpreter, codec: ActionCodec) -> tuple[Any, ...]:
         m, m.call(step, _action(m, codec.space, iter(columns)))
     )
     reward = m.each(lambda found: found.nodes.item(), arrays.block(m, reward, np.float64))
-    terminated, truncated, masks = truth(m, terminated), truth(m, truncated), list[Node]()
+    terminated = truth(m, terminated)
+    truncated = truth(m, truncated)
+    masks = list[Node]()
     if codec.n_choices:
         m.fork(
             terminated | truncated, lambda: None, lambda: masks.extend(_masks(m, codec, observation, info))
@@ -237,7 +241,9 @@ def _note_state(m: Interpreter, state: dict[v.Place, Layout], is_complete: bool)
 
 
 def _next_rows(m: Interpreter) -> list[Node]:
-    rows, holders, shared = list[Node](), dict[v.Place, set[Any]](), set[v.Place]()
+    rows = list[Node]()
+    holders = dict[v.Place, set[Any]]()
+    shared = set[v.Place]()
     for place in m.inputs.rows:
         packer = Packer(m)
         rows += packer.flatten(m.inputs.state[place], _final(m, place))
@@ -281,7 +287,8 @@ def _find_clocks(truncated: Node, rows: list[Node]) -> dict[int, Node]:
 
 def _can_repeat(nodes: list[Node]) -> bool:
     """False if any of `nodes` varies smoothly, as a position under gravity or a normal draw does."""
-    seen, waiting = set[Node](), list(nodes)
+    seen = set[Node]()
+    waiting = list(nodes)
     while waiting:
         node = waiting.pop()
         if node in seen or node.is_uniform or node.operation in ROUNDING:
@@ -346,7 +353,8 @@ def _assemble(
     masks: list[Node],
     cost: Node | None,
 ) -> Program:
-    graph, rows = m.graph, _next_rows(m)
+    graph = m.graph
+    rows = _next_rows(m)
     layout = Packer(m, sorts_keys=True).layout(observation)
     if layout.size > MOST_OBSERVED:
         raise v.Unsupported(f"its observation has over {MOST_OBSERVED} numbers", "draw it in a wrapper")
@@ -361,15 +369,18 @@ def _assemble(
     clocks = _find_clocks(truncated, rows)
     ends |= graph.false if clocks else truncated
     costs = [] if cost is None else [cost]
-    relevant, key = _rows_behind([reward, ends, *masks, *costs], rows), None
+    relevant = _rows_behind([reward, ends, *masks, *costs], rows)
+    key = None
     if codec.all_whole and _can_repeat([rows[row] for row in relevant]):
         key = m.load(0)
         for row in relevant:
             key = key.apply("mix", graph.node("after", (), row))
     may_hide = _may_hide(observed, [reward, ends, *masks, *costs], rows)
     n_read = len(rows)
-    shown, masks = _of_next_state(m, observed, rows), _of_next_state(m, masks, rows)
-    cost_row, rows = None if cost is None else len(rows), rows + costs
+    shown = _of_next_state(m, observed, rows)
+    masks = _of_next_state(m, masks, rows)
+    cost_row = None if cost is None else len(rows)
+    rows = rows + costs
     fault = m.uniform_fault.flag().select(m.uniform_fault, m.fault)
     outputs = ancestors([*rows, reward, ends])
     is_exact = m.is_exact and not any(node.operation in SMOOTH - {"sqrt"} for node in outputs)
