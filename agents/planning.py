@@ -24,8 +24,9 @@ from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.guard import Guard, WrongSimulator
 from stepswarm.envs.simulators.model import ModelSimulator
-from stepswarm.planner import Plan, Root, Settings, Simulator, tuning
+from stepswarm.planner import Plan, Root, Settings, Simulator
 from stepswarm.planner.cost_limits import CostLimiter, Planner
+from stepswarm.planner.decision import TUNING as DECISIONS
 from stepswarm.planner.decision import Outlook
 from stepswarm.planner.forecast.plan import Limits
 from stepswarm.planner.limits.constraints import Constraints
@@ -276,7 +277,7 @@ class PlanningAgent(Agent):
         obs: Any = None,
         info: Info | None = None,
         *,
-        scenarios: int = tuning.PLAN_SCENARIOS,
+        scenarios: int = DECISIONS.plan_scenarios,
     ) -> Plan:
         """What would follow if `actions` were played, as they are. It changes no later decision.
 

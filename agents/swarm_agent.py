@@ -18,12 +18,14 @@ from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, Info, Options, Resample, StaleRoot
 from stepswarm.envs.simulators.copy.features import stack_features
-from stepswarm.planner import Root, Settings, Simulator, StepSwarm, tuning
+from stepswarm.planner import Root, Settings, Simulator, StepSwarm
 from stepswarm.planner.support.arrays import part
 from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.progress import progress_bar
 from stepswarm.planner.toolkit import Controller, Filter
+
+PREPARING_CHUNK = 2**17  # Steps between two looks at the clock and the progress bar, where steps are quick.
 
 
 class StepSwarmAgent(PlanningAgent):
@@ -140,7 +142,7 @@ class StepSwarmAgent(PlanningAgent):
             if root.steps_left == 0:
                 raise UserValueError("the episode is over: call env.reset() before prepare()")
             # Under chance, each chunk ends in a trial, which must be large enough to choose a leader.
-            chunk = tuning.PREPARING_CHUNK // (1 if self._limited.is_quick else 8)
+            chunk = PREPARING_CHUNK // (1 if self._limited.is_quick else 8)
             while spent < most and (left := deadline - time.perf_counter()) > 0:
                 budget = int(min(chunk, most - spent))
                 try:

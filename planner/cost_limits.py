@@ -7,11 +7,11 @@ given back. With no chance, real costs are charged, and passing the allowance is
 """
 
 import dataclasses
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.decision import Decision
 from stepswarm.planner.forecast.plan import Limits
 from stepswarm.planner.forecast.scenarios import Intention, Scenarios, roll_scenarios
@@ -22,6 +22,45 @@ from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.penalties import ordinary_size
+
+
+@dataclass(frozen=True)
+class MultiplierTuning:
+    # The share of a budget that estimates costs, before planning and again after.
+    evaluation_share: float = 1 / 8
+    # Rollouts in such an estimate. A risk is then known to about two points.
+    most_rollouts: int = 512
+    # Steps of random play that find the size of an ordinary reward and cost.
+    calibration_steps: int = 16
+    # Repeats of the first decision, in which the Lagrange multipliers settle.
+    first_rounds: int = 32
+    # The same on a simulator that is not compiled, where more would take minutes.
+    slow_first_rounds: int = 8
+    # A repeat on a smaller budget would not show how play responds to a multiplier.
+    least_round_budget: int = 4096
+    # The range of a multiplier's logarithm, in ordinary rewards for a cost. At the lower end it is 0.
+    levels: tuple[float, float] = (-5.0, 8.0)
+    # Levels in one unit of that logarithm. A table of states can be used again while the level stands.
+    grid: int = 8
+    # The first move of the logarithm, for a relative excess of 1.
+    first_gain: float = 1.0
+    # Rounds after which that move is halved, so that it converges.
+    halving_rounds: int = 8
+    # The least such move, so that it follows the episode.
+    least_gain: float = 0.2
+    # A further move that lasts for one decision, which damps the oscillation.
+    proportional_gain: float = 0.5
+    # The share of a limit that is kept in hand against the error of an estimate.
+    margin: float = 0.03
+    # The least unit of an excess, as a share of the limit, for when little allowance is left.
+    least_scale: float = 0.25
+    # With no chance, the penalty for passing a limit, in ordinary rewards. It outweighs any return.
+    penalty: float = 1e5
+    # A limit that is still passed, at a level this near the highest, cannot be met.
+    infeasible_margin: float = 2.0
+
+
+TUNING = MultiplierTuning()
 
 
 class Planner(Protocol):
@@ -104,7 +143,7 @@ class CostLimiter:
         root = simulator.enter(root).within(settings.horizon)
         budget = decision_budget(settings, simulator)
         allowances = self._allowances - self._charge
-        self._audit_steps = max(0, int(tuning.AUDIT_SHARE * (budget - spent - settings.least_budget)))
+        self._audit_steps = max(0, int(TUNING.evaluation_share * (budget - spent - settings.least_budget)))
         if self._last is None:
             self._calibrate(root)
         elif self._has_chance:
@@ -113,7 +152,7 @@ class CostLimiter:
         n_rounds, each = self._rounds(budget)
         if self._last is None:
             # With few rounds, the prices must get there in longer steps.
-            self._haste = np.sqrt(tuning.PRICING_ROUNDS / max(2, n_rounds))
+            self._haste = np.sqrt(TUNING.first_rounds / max(2, n_rounds))
             self._n_turns = 0
         for rounds_left in range(n_rounds, 0, -1):
             self._set_terms(allowances)
@@ -141,9 +180,9 @@ class CostLimiter:
         if self._last is not None or settings.time_limit:
             return 1, 0
         if settings.budget is None:
-            return tuning.PRICING_ROUNDS if self._simulator.is_quick else tuning.SLOW_PRICING_ROUNDS, budget
-        least = max(tuning.LEAST_ROUND_BUDGET, 2 * settings.least_budget)
-        n_rounds = max(1, min(tuning.PRICING_ROUNDS, (budget - self._spent) // least))
+            return TUNING.first_rounds if self._simulator.is_quick else TUNING.slow_first_rounds, budget
+        least = max(TUNING.least_round_budget, 2 * settings.least_budget)
+        n_rounds = max(1, min(TUNING.first_rounds, (budget - self._spent) // least))
         self._audit_steps //= n_rounds
         return n_rounds, 0
 
@@ -159,7 +198,7 @@ class CostLimiter:
         """Rollouts of `intention`, on noise that the planner has not seen."""
         steps = size * self._audit_steps
         length = max(1, min(intention.length, root.steps_left or intention.length, steps, self._reach))
-        count = min(steps // length, size * tuning.MOST_AUDITS)
+        count = min(steps // length, size * TUNING.most_rollouts)
         free = self._simulator.frozen()
         scenarios = roll_scenarios(
             free, root, intention._replace(length=length), count, self._seed, tracks=False
@@ -174,14 +213,14 @@ class CostLimiter:
 
     def _calibrate(self, root: Root) -> None:
         """Find the units of prices from random play: an ordinary reward for a cost or violation."""
-        rollouts = self._audit(root, Intention(None, tuning.CALIBRATION_STEPS)).rollouts
+        rollouts = self._audit(root, Intention(None, TUNING.calibration_steps)).rollouts
         lasting = self._settings.sign * rollouts.rewards[rollouts.lasts]
         size = ordinary_size(lasting) or ordinary_size(rollouts.rewards) or 1.0
         lasting = lasting[abs(lasting) <= size]
         self._simulator.usual = float(lasting.mean()) if len(lasting) else 0.0
         costs = np.zeros(0) if rollouts.costs is None else rollouts.costs[rollouts.costs > 0]
         self._units = size / np.array([np.median(costs) if len(costs) else 1.0, 1.0])
-        self._bases = np.full(2, 0.0 if self._has_chance else tuning.PRICE_LEVELS[0])
+        self._bases = np.full(2, 0.0 if self._has_chance else TUNING.levels[0])
         self._levels = self._bases.copy()
 
     def _needs(self, scenarios: Scenarios) -> Needs:
@@ -199,12 +238,12 @@ class CostLimiter:
         simulator = self._simulator
         applies = np.isfinite(self._limits)
         # Prices lie on a grid, so that a graph of states can be used again.
-        prices = self._units * np.exp(np.round(tuning.PRICE_GRID * self._levels) / tuning.PRICE_GRID)
-        simulator.prices = np.where(applies & (self._levels > tuning.PRICE_LEVELS[0]), prices, 0)
+        prices = self._units * np.exp(np.round(TUNING.grid * self._levels) / TUNING.grid)
+        simulator.prices = np.where(applies & (self._levels > TUNING.levels[0]), prices, 0)
         if not self._has_chance:
             slack = np.array([1 + 1e-9, 0])
             simulator.allowances = np.where(applies, np.maximum(0, np.nan_to_num(allowances)) * slack, np.inf)
-        simulator.fines = tuning.FINE * self._units * (not self._has_chance)
+        simulator.fines = TUNING.penalty * self._units * (not self._has_chance)
 
     def _steer(self, needs: Needs, allowances: Floats) -> bool:
         """Move the prices, by ever smaller steps. Returns whether the limits hold."""
@@ -213,17 +252,17 @@ class CostLimiter:
         allowed = np.where(applies, allowances, 1)
         if self._has_chance:
             wanted = needs.whole
-            allowed = np.maximum(0, allowed - tuning.COST_MARGIN * limits)
+            allowed = np.maximum(0, allowed - TUNING.margin * limits)
         else:
             # What was simulated is held by the fines.
             wanted = np.where(needs.whole > needs.simulated, needs.whole, 0) * (np.arange(2) == COST)
-        scales = np.maximum(np.maximum(wanted, allowed), tuning.LEAST_COST_SCALE * limits)
+        scales = np.maximum(np.maximum(wanted, allowed), TUNING.least_scale * limits)
         errors = np.clip((wanted - allowed) / np.where(scales > 0, scales, 1), -1, 1) * applies
-        gain = tuning.FIRST_PRICE_GAIN / (1 / self._haste + self._n_turns / tuning.PRICE_COOLING)
-        gain = max(gain, tuning.PRICE_GAIN)
+        gain = TUNING.first_gain / (1 / self._haste + self._n_turns / TUNING.halving_rounds)
+        gain = max(gain, TUNING.least_gain)
         self._n_turns = self._n_turns + 1
-        self._bases = np.clip(self._bases + gain * errors, *tuning.PRICE_LEVELS)
-        self._levels = np.clip(self._bases + tuning.PRICE_RESPONSE * errors, *tuning.PRICE_LEVELS)
+        self._bases = np.clip(self._bases + gain * errors, *TUNING.levels)
+        self._levels = np.clip(self._bases + TUNING.proportional_gain * errors, *TUNING.levels)
         return bool((errors <= 0).all())
 
     def _close(self, intention: Intention, scenarios: Scenarios, needs: Needs, allowances: Floats) -> None:
@@ -242,7 +281,7 @@ class CostLimiter:
 
     def _report(self, decision: Decision, scenarios: Scenarios, needs: Needs, allowances: Floats) -> Decision:
         if self._has_chance:
-            is_dear = self._levels >= tuning.PRICE_LEVELS[1] - tuning.DESPAIR
+            is_dear = self._levels >= TUNING.levels[1] - TUNING.infeasible_margin
             exceeds = is_dear & (needs.whole - 2 * needs.errors > allowances)
         else:
             exceeds = needs.simulated > allowances + 1e-9 * abs(self._limits)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.forecast.plan import Limits, Plan
 from stepswarm.planner.forecast.scenarios import Intention, roll_scenarios
 from stepswarm.planner.settings.context import Context
@@ -21,6 +20,15 @@ from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.vote.voting import Ballot, action_keys
 
 VOTES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class DecisionTuning:
+    # Scenarios behind a plan's 5% and 95% bands, so that ten lie beyond each.
+    plan_scenarios: int = 200
+
+
+TUNING = DecisionTuning()
 
 
 class Estimate(NamedTuple):
@@ -49,7 +57,7 @@ class Outlook(NamedTuple):
     intention: Intention
     limits: Limits | None = None
 
-    def plan(self, count: int = tuning.PLAN_SCENARIOS) -> Plan:
+    def plan(self, count: int = TUNING.plan_scenarios) -> Plan:
         limits = (self.limits or Limits())._replace(constraints=self.simulator.codec.constraints)
         return Plan(roll_scenarios(self.simulator, self.root, self.intention, count, 0, tracks=True), limits)
 

@@ -1,15 +1,24 @@
 """Turning a time limit into a budget, so that a search is sized to finish and not cut off half-way."""
 
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.swarm.rollouts import replay
 
 PROBE_WALKERS = 8
+
+
+@dataclass(frozen=True)
+class PaceTuning:
+    # The share of `time_limit` that a search is sized to fill, since speed varies.
+    time_share: float = 0.8
+
+
+TUNING = PaceTuning()
 
 
 class Pace:
@@ -38,7 +47,7 @@ class Pace:
         self._started = time.perf_counter()
         self._spent_before = context.spent
         if self._rate is not None:
-            affordable = int(tuning.TIME_SHARE * self._rate * (context.deadline - self._started))
+            affordable = int(TUNING.time_share * self._rate * (context.deadline - self._started))
             context.budget = min(context.budget, context.spent + max(affordable, settings.least_budget, 16))
 
     def stop(self) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.decision import Decision, Outlook, any_decision, rank_candidates
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import GraphSearch, action_menu
@@ -21,7 +20,8 @@ from stepswarm.planner.practice.search import PracticeSearch
 from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.settings import Settings
+from stepswarm.planner.settings.settings import MAX_DISCOUNT, Settings
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.settings.sizing import decision_budget, plain_budget, usual_horizon
 from stepswarm.planner.settings.sources import choose_sources
 from stepswarm.planner.simulation.simulator import Root, Simulator
@@ -44,7 +44,7 @@ class StepSwarm:
     def __init__(self, simulator: Simulator, settings: Settings | None = None, *, seed: int | None = None):
         settings = settings or Settings()
         if settings.algorithm != "fmc":
-            settings = dataclasses.replace(settings, discount=min(settings.discount, tuning.MAX_DISCOUNT))
+            settings = dataclasses.replace(settings, discount=min(settings.discount, MAX_DISCOUNT))
         self._context = Context(simulator, settings, seed)
         model = settings.root_model
         self._root_model = ROOT_MODELS[model] if isinstance(model, str) else model
@@ -176,7 +176,7 @@ class StepSwarm:
             return Intention(first, len(path.actions), Script(path.actions))
         # A plan is revised at each step, so all but its start says little of what will be done.
         advice = found.advice if search is None or search.tail is None else None
-        return Intention(first, tuning.LEARNING_HORIZON, advice, feedback)
+        return Intention(first, SIZING.learning_horizon, advice, feedback)
 
     def run(
         self,

@@ -1,11 +1,11 @@
 """Bellman backups over the sampled graph; graph.py gives the equations."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.graph import graph as g
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import in_place
@@ -14,6 +14,15 @@ from stepswarm.planner.swarm.values import Leaves, SteadyReward
 
 MAX_SWEEPS, N_RESAMPLES = 1024, 100
 MAX_WORK = 2**26  # Pairs and edges visited in one backup: about a tenth of a second.
+
+
+@dataclass(frozen=True)
+class BackupTuning:
+    # The bonus of an untried action, in ordinary rewards. It is small, so that it only wins ties.
+    untried_bonus: float = 1e-3
+
+
+TUNING = BackupTuning()
 
 
 class Reachable(NamedTuple):
@@ -62,7 +71,7 @@ def back_up(
     rates = np.sort(rates[np.isfinite(rates)])
     median = (rates[(len(rates) - 1) // 2] + rates[len(rates) // 2]) / 2 if len(rates) else 0.0
     leaves = Leaves(rates=median, steps=np.arange(horizon + 1))
-    untried = SteadyReward(discount)(leaves) + tuning.CURIOSITY * (ordinary_size(part.rewards) or 1.0)
+    untried = SteadyReward(discount)(leaves) + TUNING.untried_bonus * (ordinary_size(part.rewards) or 1.0)
 
     values, best_pairs = _sweep(part, discount, untried)
     graph.nodes[part.nodes, g.POLICY] = np.where(best_pairs >= 0, part.actions[best_pairs] + 1, 0)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.graph import graph as g
 from stepswarm.planner.graph.graph import UNKNOWN
 from stepswarm.planner.sampling.samplers import SpaceSampler
@@ -17,6 +16,7 @@ from stepswarm.planner.support.arrays import Flags, Floats, Integers, Places
 from stepswarm.planner.support.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.support.compiler import in_place, with_methods
 from stepswarm.planner.support.errors import UserValueError
+from stepswarm.planner.swarm.cloning import Group
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import NO_PARENT
 from stepswarm.planner.swarm.walkers import Walkers
@@ -25,6 +25,18 @@ MAX_ACTIONS = 1024
 NO_ACTION = MAX_ACTIONS  # For a walker whose mask forbade its choice.
 Menu = tuple[Floats, Integers]  # The fields `menu` and `entries` of `Pooling`.
 NO_MASKS = np.zeros((1, 0), dtype=np.bool_)
+
+
+class GraphGuideTuning(NamedTuple):
+    """A tuple, so that kernels can read it."""
+
+    # One group clones towards rare states, and the other samples the greedy policy.
+    groups: tuple[Group, ...] = ((1, 2, 0), (1, 0, 0))
+    # The chance that the second group takes the best known action. Other actions need samples too.
+    greedy_chance: float = 0.8
+
+
+TUNING = GraphGuideTuning()
 
 
 @with_methods
@@ -78,7 +90,7 @@ class GraphGuide(Guide):
     def __init__(
         self, context: Context, root: Root, graph: g.Graph, menu: Menu, n_walkers: int, n_epochs: int
     ) -> None:
-        super().__init__(context, tuning.GRAPH_GROUPS, n_walkers, n_epochs, root.steps_left or NO_LIMIT)
+        super().__init__(context, TUNING.groups, n_walkers, n_epochs, root.steps_left or NO_LIMIT)
         assert root.key is not None
         context.check_mask(root)
         rng = context.rng
@@ -133,7 +145,7 @@ def _choose(pooling: Pooling) -> None:
         node = pooling.places[walker]
         turn = nodes[node, g.TURN]
         favourite = nodes[node, g.POLICY] - 1
-        greedy = (walker >= pooling.n_explorers) & (draws[walker] < tuning.GREED) & (favourite >= 0)
+        greedy = (walker >= pooling.n_explorers) & (draws[walker] < TUNING.greedy_chance) & (favourite >= 0)
         # Sums stand in for branches, which could not be predicted.
         keep = -np.int64(greedy)
         pooling.choices[walker] = turn + (keep & (favourite - turn))

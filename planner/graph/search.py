@@ -1,10 +1,10 @@
 """Deciding where states repeat: walkers sample transitions, and pooled values rank the first actions."""
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.graph import graph as graphs
 from stepswarm.planner.graph.backups import back_up
 from stepswarm.planner.graph.guide import MAX_ACTIONS, GraphGuide
@@ -21,6 +21,19 @@ from stepswarm.planner.swarm.islands import count_islands, run_islands, unite_co
 from stepswarm.planner.swarm.search import Coverage, Finalists, Search
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.vote.voting import Ballot
+
+
+@dataclass(frozen=True)
+class GraphTuning:
+    # The share of the first budget that tests whether states repeat. The rest can still find a plan.
+    test_share: float = 0.25
+    # If a larger share of the explorers' steps finds a new state, a table pools too little.
+    most_discoveries: float = 0.4
+    # Tries of the average action, above which no network could be more precise than the table.
+    ample_tries: int = 256
+
+
+TUNING = GraphTuning()
 
 
 def _no_path(finalist: int) -> Path:
@@ -57,7 +70,7 @@ class GraphSearch:
         """Whether it is a known table, or has so many tries of each action that no regression could help."""
         if not self._is_ample and self._repeats:
             tries = self._graph.pairs[: self._graph.sizes[graphs.NODES] + 1, :, graphs.TRIES]
-            self._is_ample = tries.sum() >= tuning.AMPLE_TRIES * np.count_nonzero(tries)
+            self._is_ample = tries.sum() >= TUNING.ample_tries * np.count_nonzero(tries)
         return self._is_ample
 
     def knows(self, root: Root) -> bool:
@@ -77,13 +90,13 @@ class GraphSearch:
         few_states = (context.simulator.n_states or NO_LIMIT) <= max(context.budget, 4096)
         if self._repeats is None and not few_states:
             spare = context.remaining - settings.least_budget
-            trial = min(int(tuning.TRIAL_SHARE * context.remaining), spare)
-            self._repeats = trial >= 16 and self._sample(root, trial, False)[1] <= tuning.MOST_DISCOVERIES
+            trial = min(int(TUNING.test_share * context.remaining), spare)
+            self._repeats = trial >= 16 and self._sample(root, trial, False)[1] <= TUNING.most_discoveries
         if self._repeats is False:
             return None
 
         n_walkers, discovery_rate = self._sample(root, context.remaining, True)
-        self._repeats = few_states or discovery_rate <= tuning.MOST_DISCOVERIES
+        self._repeats = few_states or discovery_rate <= TUNING.most_discoveries
         self._growing = discovery_rate > 0
         return self._rank(root, n_walkers, self._coverage)
 

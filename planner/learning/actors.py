@@ -10,12 +10,12 @@ returns show. That move is linear in the returns, so luck averages out and a rar
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.controller import Controller
 from stepswarm.planner.learning.regression import Regression
 from stepswarm.planner.learning.rollouts import Course, Positions
@@ -28,6 +28,55 @@ MOST_OUTPUTS = 1024
 BARRED = -1e9  # The logit of an action that a mask forbids.
 
 
+@dataclass(frozen=True)
+class ActorTuning:
+    # Actions that are compared at one state. With more, fewer states are seen.
+    siblings: int = 4
+    # The rate at which the weights that are used follow those that are fitted.
+    averaging: float = 0.1
+    # Adam's first rate for the Gaussian actor.
+    gaussian_rate: float = 0.005
+    # The same for the categorical actor. It is higher, since logits have far to go.
+    categorical_rate: float = 0.015
+    # Samples that are fitted when an actor restarts from another's actions.
+    imitation_fits: int = 100_000
+    # The first standard deviation of a tried action, as a share of half the range.
+    first_spread: float = 0.25
+    # Its power of age. A spread that stayed wide would keep the policy too far from a cliff.
+    spread_decay: float = 0.55
+    # The first step along the gradient, in those standard deviations.
+    gaussian_step: float = 3.0
+    # Its power of age, since a longer window averages larger steps.
+    step_growth: float = 0.5
+    # The most of a Newton step that it may be, since the curvature is estimated roughly.
+    newton_share: float = 0.2
+    # The first step of mirror descent, for an advantage of one standard deviation.
+    categorical_step: float = 1.5
+    # Its power of age, for the same reason as `step_growth`.
+    logit_step_growth: float = 0.2
+    # The share that logits lose at each step, so that a losing action can come back.
+    logit_decay: float = 0.02
+    # The most that a logit trails the best. From further back, an action could never return.
+    largest_lag: int = 10
+    # The first lag of a level outside the sampling range.
+    outside_lag: float = 5.0
+    # A sibling's weight is this power of its probability, so that known losers count for less.
+    likelihood_power: float = 0.3
+    # Levels of each number, in an action of up to two numbers.
+    levels: int = 17
+    # The same in a wider action, which would otherwise have too many outputs.
+    few_levels: int = 5
+    # A discrete number with no more values than this has a level for each.
+    most_listed: int = 64
+    # The share of a logit's move that neighbouring levels get, since their values are alike.
+    shared_move: float = 0.8
+    # Those neighbours lie within the range over this.
+    sharing_parts: int = 8
+
+
+TUNING = ActorTuning()
+
+
 class Actor(ABC):
     """A `Policy` that improves. `age` is 1 at first, and grows with experience.
 
@@ -37,7 +86,7 @@ class Actor(ABC):
         span: The working range of actions when it was made.
     """
 
-    n_members = tuning.SIBLINGS
+    n_members = TUNING.siblings
     rate: float
     fit: Regression
 
@@ -81,7 +130,7 @@ class Actor(ABC):
 class Gaussian(Actor):
     """Its outputs are the action, from -1 to 1 across the working range. Siblings come in mirrored pairs."""
 
-    rate = tuning.GAUSSIAN_RATE
+    rate = TUNING.gaussian_rate
 
     def __init__(self, course: Course) -> None:
         super().__init__(course)
@@ -97,7 +146,7 @@ class Gaussian(Actor):
     def suits(context: Context, is_masked: bool) -> bool:
         """A discrete action with many values is usually a quantity."""
         codec = context.codec
-        return not is_masked and bool((codec.ordered | (codec.high - codec.low >= tuning.LEVELS)).any())
+        return not is_masked and bool((codec.ordered | (codec.high - codec.low >= TUNING.levels)).any())
 
     def __call__(self, positions: Positions, draws: Floats) -> Floats:
         return self._codec.snap(self._centre + self._reach * self.fit.network(positions.inputs.T).T)
@@ -113,12 +162,12 @@ class Gaussian(Actor):
     def imitate(self, inputs: Singles, actions: Floats) -> None:
         """Fit `actions` (samples, width) at `inputs` (inputs, samples)."""
         targets = ((actions - self._centre) / self._reach).T
-        reuse = tuning.IMITATION_FITS / len(actions)
-        self.fit.learn(inputs, targets, reuse, 2 * self.rate, tuning.ACTOR_AVERAGING)
+        reuse = TUNING.imitation_fits / len(actions)
+        self.fit.learn(inputs, targets, reuse, 2 * self.rate, TUNING.averaging)
 
     def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
         means = self.fit.network(positions.inputs.T).T.clip(*self._limits)
-        spread = tuning.FIRST_SPREAD * age**-tuning.SPREAD_DECAY
+        spread = TUNING.first_spread * age**-TUNING.spread_decay
         spreads = np.maximum(spread, self._codec.whole / self._reach)  # Less than a whole step would be lost.
         noise = self._rng.standard_normal((self.n_members // 2, *means.shape))
         noise = np.concatenate([noise, -noise])
@@ -137,14 +186,14 @@ class Gaussian(Actor):
         self._curvature *= 1 - forgetting
         self._curvature += -2 * (lengths * advantages).sum(), (lengths**2).sum()
         newton = self._curvature[1] / self._curvature[0] if self._curvature[0] > 0 else np.inf
-        step = min(tuning.GAUSSIAN_STEP * age**tuning.STEP_GROWTH, tuning.NEWTON_SHARE * newton)
+        step = min(TUNING.gaussian_step * age**TUNING.step_growth, TUNING.newton_share * newton)
         return np.asarray((means + step * spreads * (noise * advantages[..., None]).mean(axis=0)).T)
 
 
 class Categorical(Actor):
     """Its outputs are a logit for each level of each component, and they move by mirror descent."""
 
-    rate = tuning.CATEGORICAL_RATE
+    rate = TUNING.categorical_rate
 
     def __init__(self, course: Course) -> None:
         super().__init__(course)
@@ -154,13 +203,13 @@ class Categorical(Actor):
         self._levels = np.concatenate(levels)
         self.fit = Regression(course.n_inputs, len(self._levels), self._rng, is_critic=False)
         self._edges = np.cumsum([0, *sizes])
-        self.n_members = min(tuning.SIBLINGS, max(2, *sizes))
+        self.n_members = min(TUNING.siblings, max(2, *sizes))
         maskable = (
             [] if not is_masked else [np.arange(*self._edges[at : at + 2]) for at, _ in codec.mask_slices()]
         )
         self._maskable = np.concatenate([np.zeros(0, np.int64), *maskable])
         low, high = course.context.span.repeat(sizes, axis=1)
-        self._prior = -tuning.OUTSIDE_LAG * ((self._levels < low) | (self._levels > high))[:, None]
+        self._prior = -TUNING.outside_lag * ((self._levels < low) | (self._levels > high))[:, None]
         # Neighbouring levels share a part of each move. Where they have no order, that only slows learning.
         self._sharing = block_diag(*map(_sharing, sizes))
 
@@ -210,17 +259,17 @@ class Categorical(Actor):
         groups = np.arange(scores.shape[1])[:, None]
         # An action that is known to be bad counts for less, so that it cannot drown the close calls.
         joint = logits[picks, groups].sum(axis=2)
-        weights = np.exp(tuning.LIKELIHOOD_POWER * (joint - joint.max(axis=0)))
+        weights = np.exp(TUNING.likelihood_power * (joint - joint.max(axis=0)))
         weights /= weights.sum(axis=0)
         advantages = self._standardized(weights * (scores - (weights * scores).sum(axis=0)), forgetting)
         places = (picks * len(groups) + groups).ravel()
         moves = np.bincount(places, advantages.repeat(picks.shape[2]), logits.size).reshape(logits.shape)
         # An action that fell further behind could not come back once the rest of the policy had improved.
-        floors = np.maximum.reduceat(logits, self._edges[:-1]) - tuning.LARGEST_LAG
+        floors = np.maximum.reduceat(logits, self._edges[:-1]) - TUNING.largest_lag
         logits = np.maximum(logits, floors.repeat(np.diff(self._edges), axis=0))
-        step = tuning.CATEGORICAL_STEP * age**tuning.LOGIT_STEP_GROWTH
+        step = TUNING.categorical_step * age**TUNING.logit_step_growth
         return np.asarray(
-            (1 - tuning.LOGIT_DECAY) * logits + step * np.einsum("ij,jg->ig", self._sharing, moves)
+            (1 - TUNING.logit_decay) * logits + step * np.einsum("ij,jg->ig", self._sharing, moves)
         )
 
 
@@ -228,11 +277,11 @@ def _levels(context: Context, is_masked: bool) -> list[Floats]:
     """For each component, all its values if they are few or may be masked, or else some of its range."""
     codec = context.codec
     low, high = context.span
-    count = tuning.LEVELS if codec.width <= 2 else tuning.FEW_LEVELS
+    count = TUNING.levels if codec.width <= 2 else TUNING.few_levels
     rows = codec.snap(np.linspace(low, high, count))
     sizes = codec.high - codec.low + 1
     listed = np.where(
-        codec.ordered, codec.whole & (sizes <= count), is_masked | (sizes <= tuning.MOST_LISTED)
+        codec.ordered, codec.whole & (sizes <= count), is_masked | (sizes <= TUNING.most_listed)
     )
     return [
         np.arange(codec.low[at], codec.high[at] + 1) if listed[at] else np.unique(rows[:, at])
@@ -241,9 +290,9 @@ def _levels(context: Context, is_masked: bool) -> list[Floats]:
 
 
 def _sharing(size: int) -> Floats:
-    distances = (np.arange(size)[:, None] - np.arange(size)) * tuning.SHARING_PARTS / size
+    distances = (np.arange(size)[:, None] - np.arange(size)) * TUNING.sharing_parts / size
     return np.asarray(
-        (1 - tuning.SHARED_MOVE) * np.eye(size) + tuning.SHARED_MOVE * np.exp(-(distances**2) / 2)
+        (1 - TUNING.shared_move) * np.eye(size) + TUNING.shared_move * np.exp(-(distances**2) / 2)
     )
 
 

@@ -2,15 +2,33 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.actors import Categorical, Gaussian
 from stepswarm.planner.learning.learner import Learner
 from stepswarm.planner.learning.rollouts import Course
+from stepswarm.planner.learning.trial import TUNING as EVALUATION
 from stepswarm.planner.learning.trial import Trial
 from stepswarm.planner.support.arrays import Stored, part, under
+
+
+@dataclass(frozen=True)
+class PortfolioTuning:
+    # The leading actor is trained at every decision until it has had so many simulated steps.
+    warmup_steps: int = 100_000
+    # The same for an actor that trails.
+    least_steps: int = 10_000
+    # The most decisions that a losing source sits out, since the state may come to favour it.
+    longest_pause: int = 15
+    # Steps that a winning actor needs, before it is worth imitating.
+    first_restart: int = 20_000
+    # The share of a large round of training that evaluates its result.
+    evaluation_share: float = 0.1
+
+
+TUNING = PortfolioTuning()
 
 
 class Turns:
@@ -30,7 +48,7 @@ class Turns:
 
     def note(self, leads: bool) -> None:
         self._wait = 0 if leads else self._pause
-        self._pause = 0 if leads else min(2 * self._pause + 1, tuning.LONGEST_PAUSE)
+        self._pause = 0 if leads else min(2 * self._pause + 1, TUNING.longest_pause)
 
 
 class League:
@@ -50,7 +68,7 @@ class League:
         ]
         self.turns = {Learner(course, kind): Turns() for kind in kinds}
         self.leader = next(iter(self.turns), None)
-        self._restart_at = tuning.FIRST_RESTART
+        self._restart_at = TUNING.first_restart
         for learner in self.turns:
             if own := part(type(learner.actor).__name__.lower(), stored):
                 # A mask that has come or gone changes an actor's shape. It then starts afresh.
@@ -73,7 +91,8 @@ class League:
     def due(self) -> list[Learner]:
         """Those to train at this decision. Each is first given time to show what it can do."""
         least = {
-            learner: tuning.YOUTH if learner is self.leader else tuning.INFANCY for learner in self.turns
+            learner: TUNING.warmup_steps if learner is self.leader else TUNING.least_steps
+            for learner in self.turns
         }
         return [each for each, turns in self.turns.items() if turns.is_due() or each.experience < least[each]]
 
@@ -92,10 +111,10 @@ class League:
         first = next(iter(self.turns))
         while (leader := self.leader) is not None:
             before = sum(learner.experience for learner in due)
-            size = min(max(before, tuning.YOUTH), stop_at - context.spent)
+            size = min(max(before, TUNING.warmup_steps), stop_at - context.spent)
             if is_last := 3 * size >= 2 * (stop_at - context.spent):
                 size = stop_at - context.spent
-            spare = int(tuning.RETRIAL_SHARE * size) * (size >= tuning.YOUTH)
+            spare = int(TUNING.evaluation_share * size) * (size >= TUNING.warmup_steps)
             if first in due and first is not leader and leader.experience >= self._restart_at:
                 first.imitate(leader, trial.rollouts.of(trial.walkers(leader)))
                 self._restart_at = 2 * leader.experience
@@ -105,10 +124,12 @@ class League:
                 trial = retry(spare)
             for learner in due:
                 # After a large trial, precision gets the benefit of the doubt.
-                caution = 0 if spare and learner is first else tuning.CAUTION
+                caution = 0 if spare and learner is first else EVALUATION.switch_z
                 leader = learner if trial.margin(learner, leader, caution, leader.worst_gap) > 0 else leader
             self.leader = leader
             if is_last or context.overdue:
                 break
-            due = [each for each in due if each in (first, leader) or each.experience < tuning.YOUTH // 2]
+            due = [
+                each for each in due if each in (first, leader) or each.experience < TUNING.warmup_steps // 2
+            ]
         return trial

@@ -11,17 +11,56 @@ The baseline is the user's value function, or else the mean reward for each step
 """
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stepswarm.planner import tuning
+from stepswarm.planner.learning.actors import TUNING as ACTORS
 from stepswarm.planner.learning.actors import Actor, Gaussian
 from stepswarm.planner.learning.regression import Regression
 from stepswarm.planner.learning.rollouts import Course, Positions, Rollouts, user_value
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.support.arrays import Floats, Integers, Stored, part, under
 from stepswarm.planner.support.penalties import CLIFF, ordinary_size
 from stepswarm.planner.swarm.values import Leaves, SteadyReward
+
+
+@dataclass(frozen=True)
+class LearnerTuning:
+    # Steps that siblings take. Fewer lean on the critic too soon, and more leave too few samples.
+    depth: int = 8
+    # Walkers in the first batch. Small batches learn sooner. They grow, as large ones run faster.
+    first_walkers: int = 192
+    # Batches that a training budget is split into, so that later ones use what earlier ones taught.
+    fewest_batches: int = 4
+    # Simulated steps in one unit of age, on which the rates and spreads depend.
+    schedule_unit: int = 50_000
+    # The age at which those stop falling, so that learning can follow a change.
+    oldest: int = 100
+    # The most steps that count in a new episode, for the same reason.
+    kept_experience: int = 1_000_000
+    # The power of a uniform draw that picks a start's time. It favours the near future.
+    near_bias: float = 1.3
+    # The actor's fits to each sample, at first.
+    actor_reuse: int = 24
+    # The same for the critic, which has more samples.
+    critic_reuse: int = 3
+    # Their power of age, so that fitting costs ever less beside simulating.
+    reuse_decay: float = 0.25
+    # Adam's first rate for the critic.
+    critic_rate: float = 0.012
+    # The rate at which its weights are averaged. It is low, since its targets are noisy.
+    critic_averaging: float = 0.03
+    # The first steps of a rollout that are fitted. Their returns hold the most that was simulated.
+    critic_steps: int = 2
+    # A huge penalty is clipped at first to so many ordinary rewards, or it would drown the rest.
+    first_penalty: int = 20
+    # That bound's power of age, so that in the end the penalty counts in full.
+    penalty_growth: float = 1.5
+
+
+TUNING = LearnerTuning()
 
 
 class Learner:
@@ -56,7 +95,7 @@ class Learner:
         self._critic.restore(part("critic", stored))
         self._rate, self._trust, self._ordinary, self.worst_gap, experience = stored["facts"][:5].tolist()
         self._agreement = stored["facts"][5:].reshape(2)
-        self.experience = int(np.clip(experience, 0, tuning.KEPT_EXPERIENCE))
+        self.experience = int(np.clip(experience, 0, TUNING.kept_experience))
 
     def value(self, positions: Positions) -> Floats:
         """(walkers,) the score to come, for walkers whose episode goes on."""
@@ -93,13 +132,13 @@ class Learner:
         n_members = self.actor.n_members
         starts = Starts(course, trial, walkers)
         stop_at = context.spent + min(budget, context.remaining)
-        depth = min(tuning.BRANCH_DEPTH, course.steps_left)
+        depth = min(TUNING.depth, course.steps_left)
         while not context.overdue:
             # A small lesson is still divided, until what it can add is small too.
             most = min(
-                context.simulator.most_states, max(budget // tuning.FEWEST_BRANCHINGS, self.experience // 32)
+                context.simulator.most_states, max(budget // TUNING.fewest_batches, self.experience // 32)
             )
-            wanted = int(tuning.FIRST_WALKERS * tuning.BRANCH_DEPTH * np.sqrt(self._age))
+            wanted = int(TUNING.first_walkers * TUNING.depth * np.sqrt(self._age))
             count = min(wanted, max(most, n_members * depth), stop_at - context.spent) // (n_members * depth)
             if count == 0 or (count < 4 and 2 * (stop_at - context.spent) < budget):
                 return
@@ -107,7 +146,7 @@ class Learner:
 
     @property
     def _age(self) -> float:
-        return min(1 + self.experience / tuning.MATURITY, tuning.OLDEST)
+        return min(1 + self.experience / TUNING.schedule_unit, TUNING.oldest)
 
     def _branch(self, starts: "Starts", count: int, depth: int) -> None:
         context = self._context
@@ -119,16 +158,16 @@ class Learner:
         rollouts = self._course.roll_out(origins, len(actions), actor, depth, actions, tracks=True)
         self.experience += context.spent - before
         forgetting = min(
-            1, 4 * (context.spent - before) / min(self.experience, tuning.OLDEST * tuning.MATURITY)
+            1, 4 * (context.spent - before) / min(self.experience, TUNING.oldest * TUNING.schedule_unit)
         )
         returns = self._returns(rollouts)
         scores = returns[0].reshape(len(actions), count)
         self.worst_gap = max((1 - forgetting) * self.worst_gap, np.ptp(scores, axis=0).max())
         pace = age**-0.5
         if context.settings.uses("actor"):
-            rates = pace * actor.rate, pace * tuning.ACTOR_AVERAGING
+            rates = pace * actor.rate, pace * ACTORS.averaging
             targets = actor.targets(tried, scores, age, forgetting)
-            actor.fit.learn(origins.inputs.T, targets, tuning.ACTOR_REUSE * age**-tuning.REUSE_DECAY, *rates)
+            actor.fit.learn(origins.inputs.T, targets, TUNING.actor_reuse * age**-TUNING.reuse_decay, *rates)
         if context.settings.uses("critic"):
             self._fit_critic(rollouts, returns, len(actions), age)
         starts.renew(rollouts, count * context.rng.integers(len(actions), size=count) + np.arange(count))
@@ -137,11 +176,11 @@ class Learner:
         """(steps + 1, walkers) the score from the start and after each step, with huge penalties softened."""
         scores = self._context.settings.sign * rollouts.rewards
         lasts = rollouts.lasts
-        if self.experience < tuning.MATURITY or scores.min() < -CLIFF * self._ordinary:
+        if self.experience < TUNING.schedule_unit or scores.min() < -CLIFF * self._ordinary:
             self._ordinary = max(self._ordinary, ordinary_size(scores))
         # At its full size from the start, a huge penalty would drown all else that there is to learn.
         ordinary = self._ordinary or 1.0
-        factor = tuning.FIRST_PENALTY * self._age**tuning.PENALTY_GROWTH
+        factor = TUNING.first_penalty * self._age**TUNING.penalty_growth
         scores = np.where(scores < -CLIFF * ordinary, np.maximum(scores, -factor * ordinary), scores)
         returns = np.concatenate([scores, np.zeros((1, scores.shape[1]))])
         if lasts.any():
@@ -164,13 +203,13 @@ class Learner:
         self._agreement = 0.9 * self._agreement + ((predicted * found).sum(), (predicted**2).sum())
         self._trust = float(np.clip(self._agreement[0] / (self._agreement[1] or 1), 0, 1))
 
-        steps = range(min(tuning.CRITIC_STEPS, len(lasts)))
+        steps = range(min(TUNING.critic_steps, len(lasts)))
         inputs, found = (np.concatenate(parts, axis=-1) for parts in zip(*map(samples, steps), strict=True))
         kept = lasts[: len(steps)].ravel()
         pace = age**-0.5
-        rates = pace * tuning.CRITIC_RATE, pace * tuning.CRITIC_AVERAGING
+        rates = pace * TUNING.critic_rate, pace * TUNING.critic_averaging
         self._critic.learn(
-            inputs[:, kept], found[None, kept], tuning.CRITIC_REUSE * age**-tuning.REUSE_DECAY, *rates
+            inputs[:, kept], found[None, kept], TUNING.critic_reuse * age**-TUNING.reuse_decay, *rates
         )
 
 
@@ -180,9 +219,9 @@ class Starts:
     def __init__(self, course: Course, trial: Rollouts, walkers: Integers) -> None:
         self._rng = course.context.rng
         self._width = max(
-            len(walkers), min(64, course.context.simulator.most_states // tuning.LEARNING_HORIZON)
+            len(walkers), min(64, course.context.simulator.most_states // SIZING.learning_horizon)
         )
-        self._horizon = min(course.steps_left, tuning.LEARNING_HORIZON)
+        self._horizon = min(course.steps_left, SIZING.learning_horizon)
         self._positions = course.start.take(np.zeros(self._horizon * self._width, np.int64))
         self._filled = np.arange(self._horizon * self._width) < len(walkers)
         self.renew(trial, walkers)
@@ -191,7 +230,7 @@ class Starts:
         filled = np.flatnonzero(self._filled)
         # The near future comes first: the rest can still be learnt at later decisions.
         return self._positions.take(
-            filled[(len(filled) * self._rng.random(count) ** tuning.NEAR_BIAS).astype(np.int64)]
+            filled[(len(filled) * self._rng.random(count) ** TUNING.near_bias).astype(np.int64)]
         )
 
     def renew(self, rollouts: Rollouts, walkers: Integers) -> None:

@@ -4,9 +4,10 @@ Each target is the last fit plus a noisy correction. The fit is to the newest sh
 window grows with experience: early corrections take effect quickly, and late ones are averaged well.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.network import BATCH, Network
 from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
 
@@ -14,11 +15,26 @@ MOST_NUMBERS, MOST_SAMPLES = 2**22, 2**16
 STANDARDIZED_ON = 1024
 
 
+@dataclass(frozen=True)
+class RegressionTuning:
+    # Units in a hidden layer. A larger network learns more slowly, and costs more than a step.
+    units: int = 32
+    # The newest share of all samples that is fitted. Older targets came from a worse policy.
+    window_share: float = 0.15
+    # The fewest samples that are fitted, so that the first fits are not all noise.
+    least_window: int = 256
+    # The decay of an actor's weights over one window, so that rare events leave no lasting bumps.
+    weight_decay: float = 1.0
+
+
+TUNING = RegressionTuning()
+
+
 class Regression:
     """A critic's unit follows the size of its targets. An actor's should be near 1, and it is kept smooth."""
 
     def __init__(self, n_inputs: int, n_outputs: int, rng: np.random.Generator, *, is_critic: bool) -> None:
-        self.network = Network(n_inputs, tuning.UNITS, n_outputs, rng)
+        self.network = Network(n_inputs, TUNING.units, n_outputs, rng)
         self._rng = rng
         room = min(MOST_SAMPLES, MOST_NUMBERS // (n_inputs + n_outputs))
         self._inputs, self._targets = (np.empty((room, size), np.float32) for size in (n_inputs, n_outputs))
@@ -37,7 +53,7 @@ class Regression:
         window = min(
             len(self._inputs),
             self._count,
-            max(count, tuning.LEAST_WINDOW, int(tuning.WINDOW_SHARE * self._count)),
+            max(count, TUNING.least_window, int(TUNING.window_share * self._count)),
         )
         if self._count >= self._standardize_at:
             self._standardize_at, rows = self._count + 2 * window, self._recent(STANDARDIZED_ON, window)
@@ -47,7 +63,7 @@ class Regression:
             )
         order = self._recent(BATCH * (1 + int(reuse * count) // BATCH), window)
         if not self._is_critic:
-            self.network.shrink(np.exp(-tuning.SHRINKAGE * count / window))
+            self.network.shrink(np.exp(-TUNING.weight_decay * count / window))
         self.network.fit(self._inputs, self._targets, order, rate, averaging)
 
     @property

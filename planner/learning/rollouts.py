@@ -6,13 +6,14 @@ their returns differ only by what they do: common random numbers.
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.memory import LARGEST, Filter, exact_memory
 from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States
 from stepswarm.planner.support.checks import refuse_rewards
@@ -22,6 +23,17 @@ from stepswarm.planner.swarm.values import Leaves, ModelValue
 
 LARGEST_LATENT = 1e12  # Its square must stay finite as a single.
 N_PARTICLES = 256  # That the memory at a root is computed from.
+
+
+@dataclass(frozen=True)
+class RolloutTuning:
+    # The discount in an episode that outlasts the learning horizon. It keeps values in reach of rollouts.
+    long_discount: float = 0.99
+    # Steps over which the episode's end comes into a network's view, since the best action changes there.
+    end_scales: tuple[int, int] = (2, 8)
+
+
+TUNING = RolloutTuning()
 
 
 class Positions(NamedTuple):
@@ -106,8 +118,8 @@ class Course:
         self.context = context
         self._n_roots = 0
         self.origin = np.array(() if origin is None else origin, float).ravel()
-        is_long = (root.steps_left or NO_LIMIT) > tuning.LEARNING_HORIZON
-        self.discount = min(context.settings.discount, tuning.LONG_DISCOUNT if is_long else 1)
+        is_long = (root.steps_left or NO_LIMIT) > SIZING.learning_horizon
+        self.discount = min(context.settings.discount, TUNING.long_discount if is_long else 1)
 
     @property
     def n_inputs(self) -> int:
@@ -289,7 +301,7 @@ def _estimate(context: Context, positions: Positions) -> Floats:
 
 
 # (scales, steps left) how near the episode's end is, since that changes what is worth doing.
-_NEARNESS = np.exp(-np.arange(8 * max(tuning.END_SCALES)) / np.array(tuning.END_SCALES)[:, None])
+_NEARNESS = np.exp(-np.arange(8 * max(TUNING.end_scales)) / np.array(TUNING.end_scales)[:, None])
 _NEARNESS[_NEARNESS < 1e-3] = 0
 
 

@@ -6,17 +6,19 @@ rival search over plans or a graph. Whichever loses is worked on ever more seldo
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.filtering import Recorder
 from stepswarm.planner.learning.first_actions import FirstActions, RolloutPolicy
+from stepswarm.planner.learning.league import TUNING as PORTFOLIO
 from stepswarm.planner.learning.league import League, Turns
 from stepswarm.planner.learning.learner import Learner
 from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.rollouts import Course, Policy, user_value
+from stepswarm.planner.learning.trial import TUNING as EVALUATION
 from stepswarm.planner.learning.trial import Advised, Feedback, Given, Trial, Uniform
 from stepswarm.planner.learning.verdict import Batch, finalists_of
 from stepswarm.planner.race import INCUMBENT, Standings
@@ -29,6 +31,35 @@ from stepswarm.planner.swarm.search import Advice, Finalists, Script
 
 # With the learners, the keys of a trial's policies.
 GIVEN, UNIFORM, ADVICE, START_OF_PLAN, LAST_PLAN = "given", "uniform", "advice", "start of plan", "last plan"
+
+
+@dataclass(frozen=True)
+class FeedbackTuning:
+    # With fewer steps, an evaluation of policies tells nothing.
+    least_budget: int = 64
+    # The share of a budget for plans while the actors warm up, when training pays most.
+    warmup_rival_share: float = 0.3
+    # The share for plans or the table otherwise.
+    rival_share: float = 0.7
+    # The share that evaluates the policies.
+    evaluation_share: float = 0.1
+    # The share of the rest that goes on training, at first. The race gets what is left.
+    training_share: float = 0.9
+    # Steps of training after which that share is halved, since the gains then shrink.
+    halving_steps: int = 600_000
+    # Between two searches of `replan_every`, a decision takes the budget over this.
+    following_divisor: int = 16
+    # Standard errors by which plans must beat an actor that has not yet proved better.
+    warmup_switch_z: float = 0.7
+    # The same for a first action against the actor's own.
+    race_switch_z: float = 1.2
+    # Steps in a rollout of the race. It is twice that of training, to lean less on the critic.
+    race_depth: int = 16
+    # The same with no critic, where the rollout has to see more itself.
+    unvalued_depth: int = 28
+
+
+TUNING = FeedbackTuning()
 
 
 class FeedbackSearch:
@@ -68,21 +99,19 @@ class FeedbackSearch:
         due = self._league.due() if self._league else []
         budget = context.remaining
         found = None
-        if suggests and 0 < budget < tuning.LEAST_TRIAL_BUDGET:
+        if suggests and 0 < budget < TUNING.least_budget:
             return self._report(self._try([], {}, budget), GIVEN)
-        if not (due or suggests or self._was_uniform) or budget < tuning.LEAST_TRIAL_BUDGET:
+        if not (due or suggests or self._was_uniform) or budget < TUNING.least_budget:
             return rival(root)
         if self._rival_turns.is_due() or self._league is None:
-            share = tuning.YOUNG_RIVAL_SHARE if self._is_young and not self._has_graph else tuning.RIVAL_SHARE
+            share = (
+                TUNING.warmup_rival_share if self._is_young and not self._has_graph else TUNING.rival_share
+            )
             with context.limited(
                 max(min(int(share * budget), plain_budget(context)), context.settings.least_budget)
             ):
                 found = rival(root)
-            if (
-                8 * context.remaining < tuning.LEAST_TRIAL_BUDGET
-                or context.overdue
-                or not (learns() or suggests)
-            ):
+            if 8 * context.remaining < TUNING.least_budget or context.overdue or not (learns() or suggests):
                 return found
         self._has_graph = self._has_graph if found is None else found.advice is not None
         advice = {} if found is None else self._advice(found)
@@ -99,7 +128,7 @@ class FeedbackSearch:
         self._course.enter(root)
         league = self._league = self._current_league()
         usual, due = context.remaining // 32, league.due() or list(league.turns)
-        if due and usual >= tuning.LEAST_TRIAL_BUDGET // 8:
+        if due and usual >= TUNING.least_budget // 8:
             trial = self._try(due, {}, usual)
 
             def retry(steps: int) -> Trial:
@@ -128,7 +157,7 @@ class FeedbackSearch:
     def follow(self, root: Root) -> Finalists | None:
         """A race on the last one's policy, with a small part of the budget; or None if that is too little."""
         self._enter(root)
-        if 8 * (budget := self._context.remaining // tuning.FOLLOWING_DIVISOR) < tuning.LEAST_TRIAL_BUDGET:
+        if 8 * (budget := self._context.remaining // TUNING.following_divisor) < TUNING.least_budget:
             return None
         with self._context.limited(budget):
             return self._race(self._try([], {}, budget // 2), self.tail, [])
@@ -144,7 +173,7 @@ class FeedbackSearch:
 
     @property
     def _is_young(self) -> bool:
-        return self._league is not None and self._league.experience < tuning.YOUTH
+        return self._league is not None and self._league.experience < PORTFOLIO.warmup_steps
 
     @property
     def _worst_gap(self) -> float:
@@ -202,12 +231,12 @@ class FeedbackSearch:
         root = self._course.root
         assert league is not None
         usual = max(
-            min(int(tuning.POLICY_TRIAL_SHARE * budget), context.remaining // 4),
-            tuning.LEAST_TRIAL_BUDGET // 8,
+            min(int(TUNING.evaluation_share * budget), context.remaining // 4),
+            TUNING.least_budget // 8,
         )
         trial = self._try(due, advice, usual)
         left = min(1, (root.steps_left or 1) / self._first_left) if self._first_left else 1
-        share = tuning.LEARNING_SHARE * left / (1 + (league.experience / tuning.AMPLE_EXPERIENCE) ** 2)
+        share = TUNING.training_share * left / (1 + (league.experience / TUNING.halving_steps) ** 2)
         if advice and self._is_young and league.experience and trial.margin(ADVICE, league.leader) > 0:
             share = 1  # There will probably be no race.
         lesson = int(share * max(0, context.remaining - usual * self._is_young))
@@ -227,10 +256,10 @@ class FeedbackSearch:
     ) -> Finalists:
         best: Any = self._league and self._league.leader
         if best and (advice or self._was_uniform):
-            caution = -tuning.CAUTION if self._was_uniform else tuning.CAUTION
+            caution = -EVALUATION.switch_z if self._was_uniform else EVALUATION.switch_z
             best = UNIFORM if trial.margin(UNIFORM, best, caution) > 0 else best
         if self._context.simulator.suggests and not (
-            best and trial.margin(best, GIVEN, tuning.CAUTION, self._worst_gap) > 0
+            best and trial.margin(best, GIVEN, EVALUATION.switch_z, self._worst_gap) > 0
         ):
             best = GIVEN
         key = self._winning_advice(trial, advice, best)
@@ -252,15 +281,17 @@ class FeedbackSearch:
             return None
         if best is GIVEN:
             # A tie as far as the trial could see says nothing of what follows.
-            margin = trial.margin(key, best, tuning.CAUTION)
+            margin = trial.margin(key, best, EVALUATION.switch_z)
             return key if margin > 0 or (margin == 0 and not trial.rollouts.lasts[-1].any()) else None
         # A trial undersells a plan, which would be revised at each step. A graph is the incumbent.
         # A learner's age is no proof against a rival that has gone on winning.
         is_proven = not self._is_young and self._rival_turns.is_losing
-        caution = tuning.CAUTION if is_proven else tuning.YOUNG_CAUTION
+        caution = EVALUATION.switch_z if is_proven else TUNING.warmup_switch_z
         is_incumbent = not isinstance(advice[key], Script) and not self._rival_turns.is_losing
         # The rival wins an exact tie, since it searches further for a first reward.
-        return key if trial.margin(key, best, -tuning.CAUTION if is_incumbent else caution) >= 0 else None
+        return (
+            key if trial.margin(key, best, -EVALUATION.switch_z if is_incumbent else caution) >= 0 else None
+        )
 
     def _race(self, trial: Trial, best: Any, others: list[Floats]) -> Finalists:
         """Between the first action of the policy whose key is `best`, its variations, and `others`."""
@@ -270,13 +301,13 @@ class FeedbackSearch:
         first = trial.rollouts.actions[0][trial.walkers(best)[0]]
         worst_gap = self._worst_gap
         if isinstance(best, Learner):
-            depth = min(tuning.RACE_DEPTH, course.steps_left)
+            depth = min(TUNING.race_depth, course.steps_left)
             first = best.actor.favourite(course.start)
             tail = RolloutPolicy(
-                best.actor, depth, course.discount, best.value, tuning.RACE_CAUTION, worst_gap
+                best.actor, depth, course.discount, best.value, TUNING.race_switch_z, worst_gap
             )
         elif best is UNIFORM:
-            depth = min(tuning.UNVALUED_DEPTH, course.steps_left)
+            depth = min(TUNING.unvalued_depth, course.steps_left)
             gains = context.settings.sign * trial.expected(best)[0] > 0
             tail = RolloutPolicy(
                 Uniform(context), depth, course.discount, user_value(context), 0.0, skips_idle=gains
@@ -287,7 +318,7 @@ class FeedbackSearch:
                 trial.depth,
                 context.settings.discount,
                 user_value(context),
-                tuning.CAUTION,
+                EVALUATION.switch_z,
                 worst_gap,
             )
         candidates = FirstActions(course, tail, np.array([first, *others]))

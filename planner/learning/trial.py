@@ -1,16 +1,28 @@
 """A trial of whole policies: each is rolled out from the root, and all on the same noise."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.rollouts import Course, Policy, Positions, user_value
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.search import Advice
 from stepswarm.planner.swarm.values import return_beyond
+
+
+@dataclass(frozen=True)
+class EvaluationTuning:
+    # The fewest and the most rollouts of a policy. The latter shows a difference of a few percent.
+    tries: tuple[int, int] = (4, 512)
+    # Standard errors by which a policy must be beaten, to be displaced.
+    switch_z: float = 2.0
+
+
+TUNING = EvaluationTuning()
 
 
 class Given(NamedTuple):
@@ -66,10 +78,10 @@ class Trial:
         self._course = course
         self._members = list(policies)
         # The promise to play no worse than the user's policy holds as far as it is followed.
-        farthest = tuning.ENDLESS_STEPS if context.simulator.suggests else tuning.LEARNING_HORIZON
-        fewest, most = tuning.TRIAL_TRIES if context.simulator.random else (1, 1)
+        farthest = SIZING.endless_steps if context.simulator.suggests else SIZING.learning_horizon
+        fewest, most = TUNING.tries if context.simulator.random else (1, 1)
         self.depth = max(
-            1, min(course.steps_left, farthest, max(each // fewest, min(each, tuning.LEARNING_HORIZON)))
+            1, min(course.steps_left, farthest, max(each // fewest, min(each, SIZING.learning_horizon)))
         )
         room = context.simulator.most_states // (self.depth * len(policies))
         self._n_tries = n_tries = max(1, min(each // self.depth, most, room))

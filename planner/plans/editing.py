@@ -4,9 +4,11 @@ Varying all its numbers at once nearly always breaks some limit, and hides the f
 each variation makes one small edit. Those that gain are then tried together, and the best plan goes on.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from stepswarm.planner import tuning
+from stepswarm.planner.plans.polishing import TUNING as POLISHING
 from stepswarm.planner.plans.polishing import held
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
@@ -18,6 +20,29 @@ from stepswarm.planner.swarm.survival import plain_actions
 
 SHIFT, HOLD, POSTPONE, TRADE, MOVE, SWAP, BLEND = range(7)  # Kinds of edit. `_edit` explains them.
 MOST_NUMBERS = 2**21  # In the plans of one generation.
+
+
+@dataclass(frozen=True)
+class EditTuning:
+    # Constant actions that may start a plan, evenly spaced over the range.
+    start_levels: int = 5
+    # The least change to a number, as a share of its range.
+    smallest_edit: float = 0.004
+    # Generations that a budget is divided into, since many small ones gain more than a few large.
+    generations: int = 16
+    # Variations in a generation. A larger budget goes on more generations.
+    most_variations: int = 192
+    # Gainful edits that are tried together. More would seldom be compatible.
+    most_merged: int = 32
+    # The least share of each kind of edit, so that one which has not gained lately is still tried.
+    least_share: float = 0.03
+    # A variation of a plan that ends may be longer by this factor, since it may need longer to get there.
+    stretch: float = 1.1
+    # It may also be longer by so many steps, which matters for a short plan.
+    extra_steps: int = 4
+
+
+TUNING = EditTuning()
 
 
 def can_edit(context: Context, root: Root) -> bool:
@@ -37,25 +62,25 @@ class Editor:
         """(steps, width) `plan`, or a better one of up to `length` steps that was found within `budget`."""
         context = self._context
         stop_at = self._context.spent + budget
-        if tuning.FEWEST_VARIATIONS * length * context.codec.width > MOST_NUMBERS:
+        if POLISHING.fewest_variations * length * context.codec.width > MOST_NUMBERS:
             return plan
-        starts = np.tile(plain_actions(context, tuning.START_LEVELS), (length, 1, 1))
+        starts = np.tile(plain_actions(context, TUNING.start_levels), (length, 1, 1))
         if plan is not None:
             starts = np.concatenate([held(context, plan, length)[:, None], starts], 1)
-        if budget < length * (starts.shape[1] + tuning.FEWEST_VARIATIONS):
+        if budget < length * (starts.shape[1] + POLISHING.fewest_variations):
             return plan
         scores, steps = self._try(root, starts)
         # Steps that no episode gets to would only slow the search.
-        length = min(length, int(tuning.STRETCH * steps.max()) + tuning.EXTRA_STEPS * (steps.max() < length))
+        length = min(length, int(TUNING.stretch * steps.max()) + TUNING.extra_steps * (steps.max() < length))
         best = int(scores.argmax())
         plan = starts[:length, best]
         top = scores[best]
         n_steps = min(length, int(steps[best]))
-        most = min(tuning.MOST_EDITED, MOST_NUMBERS // plan.size, context.simulator.most_states)
-        size = max(tuning.FEWEST_VARIATIONS, min(most, budget // (tuning.EDIT_GENERATIONS * length)))
+        most = min(TUNING.most_variations, MOST_NUMBERS // plan.size, context.simulator.most_states)
+        size = max(POLISHING.fewest_variations, min(most, budget // (TUNING.generations * length)))
         while (count := min(size, (stop_at - context.spent) // length)) > 1 and not context.overdue:
             shares = self._tallies[0] / self._tallies[1]
-            shares = shares / shares.sum() + tuning.LEAST_EDIT_SHARE
+            shares = shares / shares.sum() + TUNING.least_share
             kinds = context.rng.choice(len(shares), count, p=shares / shares.sum())
             plans = _edit(context, plan, n_steps, kinds)
             scores, steps = self._try(root, plans)
@@ -103,7 +128,7 @@ def _edit(context: Context, plan: Floats, n_steps: int, kinds: Integers) -> Floa
     is_transfer = (kinds >= POSTPONE) & (kinds <= MOVE)
     sources = np.searchsorted(weights.cumsum(), weights.sum() * rng.random(count)).clip(max=weights.size - 1)
     times, columns = np.where(is_transfer, np.divmod(sources, codec.width), (times, columns))
-    shares = np.minimum(1, 2 * tuning.SMALLEST_EDIT ** rng.random(count))
+    shares = np.minimum(1, 2 * TUNING.smallest_edit ** rng.random(count))
     amounts = shares * (high - low)[columns]
     amounts = np.where(codec.whole[columns], np.maximum(1, np.rint(amounts)), amounts)
     here = plan[times, columns]
@@ -139,7 +164,7 @@ def _edit(context: Context, plan: Floats, n_steps: int, kinds: Integers) -> Floa
 
 def _merge(context: Context, plan: Floats, plans: Floats, gains: Floats, count: int) -> Floats | None:
     """(steps, at most `count`, width) `plan` with several of the edits in `plans` that gained, or None."""
-    order = np.argsort(-gains)[: min(tuning.MOST_MERGED, int((gains > 0).sum()))]
+    order = np.argsort(-gains)[: min(TUNING.most_merged, int((gains > 0).sum()))]
     if len(order) < 2 or count < 1:
         return None
     changes = plans[:, order] - plan[:, None]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import nearest, read_grid
 from stepswarm.planner.support import chance
@@ -13,6 +12,24 @@ from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.compiler import in_place, summing
 
 LOG_SCALES, SCALES, MEMORIES, FRESHNESS, NOISE, DRAWS, WEIGHTS = range(7)  # Rows of `Evolution.numbers`.
+
+
+class EvolutionTuning(NamedTuple):
+    """A tuple, so that kernels can read it."""
+
+    # The first step size, as a share of half an action's range. It is wide enough to leave a poor plan.
+    first_scale: float = 0.35
+    # The share of variations that move the mean. It is half of CMA-ES's, as there are few generations.
+    elite_share: float = 0.25
+    # A variation is ranked among so many, which vector instructions do faster than a sort.
+    ranked_among: int = 128
+    # The first generation's line search, as shares of the way to the centre of the range.
+    shrinks: tuple[float, ...] = (0.3, 0.6, 1.0)
+    # Later generations' line search, as multiples of the mean's last move.
+    leaps: tuple[float, ...] = (1.0, 2.0, 4.0)
+
+
+TUNING = EvolutionTuning()
 
 
 class Evolution(NamedTuple):
@@ -64,7 +81,7 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
     noise = numbers[NOISE]
     draws = numbers[DRAWS]
     # Each variation has a scale of its own, and noise that is more or less smooth in time.
-    middle, spread = (math.log(tuning.FIRST_SCALE), 1.0) if is_first else (evolution.log_scale[0], 0.5)
+    middle, spread = (math.log(TUNING.first_scale), 1.0) if is_first else (evolution.log_scale[0], 0.5)
     chance.fill_bell(evolution.stream, log_scales)
     chance.fill_uniform(evolution.stream, draws)
     for walker in range(len(draws)):
@@ -87,7 +104,7 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
             move = ((evolution.centre[column] if is_first else mean) - start) * (reach > 0)
             candidates[step, 0, column] = action
             for point in range(3):
-                share = tuning.SHRINKS[point] if is_first else tuning.LEAPS[point]
+                share = TUNING.shrinks[point] if is_first else TUNING.leaps[point]
                 candidates[step, 1 + point, column] = nearest(start + share * move, component)
 
 
@@ -97,7 +114,7 @@ def select(evolution: Evolution, span: Floats) -> None:
     values = evolution.values
     weights = evolution.numbers[WEIGHTS]
     candidates = evolution.candidates
-    n_others = min(len(values), tuning.RANKED_AMONG)
+    n_others = min(len(values), TUNING.ranked_among)
     best = 0
     for walker in range(len(values)):
         weights[walker] = 1
@@ -107,7 +124,7 @@ def select(evolution: Evolution, span: Floats) -> None:
         for walker in range(len(values)):
             weights[walker] += (rival > values[walker]) | ((rival == values[walker]) & (other < walker))
     # As in CMA-ES, the weight falls with the logarithm of the rank.
-    top = chance.logarithm(int(tuning.ELITE_SHARE * n_others) + 0.5)
+    top = chance.logarithm(int(TUNING.elite_share * n_others) + 0.5)
     for walker in range(len(values)):
         weights[walker] = max(0.0, top - chance.logarithm(weights[walker]))
 

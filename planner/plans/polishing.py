@@ -6,14 +6,15 @@ variations, as in an evolution strategy. Later windows start where earlier ones 
 them. The result is only a proposal, which the swarm's walkers and the vote still have to bear out.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.plans.evolution import Evolution, new_evolution, select, vary
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.compiled import Batch, as_compiled
 from stepswarm.planner.simulation.simulator import Root
@@ -22,6 +23,21 @@ from stepswarm.planner.support.compiler import call_address, in_place, with_meth
 from stepswarm.planner.swarm.records import Scoring, add_rewards, read_scoring
 from stepswarm.planner.swarm.rollouts import replay, score
 from stepswarm.planner.swarm.values import Leaves, SteadyReward, terminal_value
+
+
+@dataclass(frozen=True)
+class PolishTuning:
+    # Fewer variations in a generation give no direction.
+    fewest_variations: int = 12
+    # Generations for one window. The next decision goes on from the result.
+    most_generations: int = 4
+    # The window under chance. Further on, an open-loop plan says little.
+    stochastic_window: int = 16
+    # Steps of reward that a gait is credited for each step that it lasts, so that later falls rank higher.
+    survival_steps: int = 4
+
+
+TUNING = PolishTuning()
 
 
 def can_polish(context: Context, root: Root) -> bool:
@@ -41,15 +57,15 @@ def polish(context: Context, root: Root, plan: Floats, budget: int, turn: int) -
     length = len(plan)
     scale = timescale(context)
     window = scale.windows[turn % len(scale.windows)] or length
-    window = tuning.RANDOM_WINDOW if context.retrying and not scale.is_sustained else window
+    window = TUNING.stochastic_window if context.retrying and not scale.is_sustained else window
     window = min(window, length) if context.settings.accumulate_rewards else length
     shift = max(1, window // 2)
     n_windows = 1 if context.retrying else len(range(0, length - window + shift, shift))
-    most = max(tuning.ISLAND_WALKERS, context.budget // 16)
+    most = max(SIZING.island_walkers, context.budget // 16)
     count = min((budget - 3 * length) // (n_windows * window), most)
-    if count < tuning.FEWEST_VARIATIONS:
+    if count < TUNING.fewest_variations:
         return plan
-    generations = min(tuning.MOST_GENERATIONS, count // tuning.FEWEST_VARIATIONS)
+    generations = min(TUNING.most_generations, count // TUNING.fewest_variations)
 
     evolution = new_evolution(context, window, count // generations)
     polished = plan[:, None].copy()
@@ -98,7 +114,7 @@ class Trials:
         values[:] = score(context, rewards, steps)[0]
         if timescale(context).is_sustained:
             # One that ends late is nearer to one that lasts, so its terminal value grows with its length.
-            leaves = Leaves(rates=values.max() / len(candidates), steps=tuning.SURVIVAL_STEPS * steps[0])
+            leaves = Leaves(rates=values.max() / len(candidates), steps=TUNING.survival_steps * steps[0])
             values += SteadyReward(context.settings.discount, pooled=True)(leaves)
         return True
 

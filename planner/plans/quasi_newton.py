@@ -7,11 +7,11 @@ step is only a proposal: it is played at several lengths, and the true score dec
 """
 
 import copy
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
 from stepswarm.planner.plans.polishing import can_polish
@@ -26,6 +26,27 @@ from stepswarm.planner.swarm.values import Leaves, ModelValue
 
 MOST_NUMBERS, FEWEST_STEPS = 192, 8  # Of the part of a plan that is optimised.
 MOST_FEATURES = 256
+
+
+@dataclass(frozen=True)
+class NewtonTuning:
+    # The finite difference, as a share of a number's range. It stays above single precision.
+    difference: float = 3e-5
+    # The line search, as multiples of the Newton step. All are tried in one batch.
+    step_lengths: tuple[float, ...] = (1, 2, 4, 0.5, 0.2, 0.05, 0.01)
+    # With a budget for fewer iterations, BFGS learns too little of the Hessian.
+    fewest_iterations: int = 3
+    # Failed iterations that end the descent. The next decision tries again.
+    most_failures: int = 1
+    # An iteration that gains a smaller share of the score has failed.
+    least_gain: float = 1e-6
+    # The first Hessian, as a share of the curvature along the gradient, which is among the highest.
+    first_curvature: float = 0.1
+    # A multiple of the move that would undo an excess cost if it were linear, since it seldom is.
+    overcorrection: float = 1.2
+
+
+TUNING = NewtonTuning()
 
 
 def can_descend(context: Context, root: Root) -> bool:
@@ -77,9 +98,9 @@ class QuasiNewton:
         stop_at = self._context.spent + budget
         window = min(len(plan), MOST_NUMBERS // width)
         each = window * width * (len(plan) - (window - 1) // 2) + 2 * len(plan) * (
-            1 + len(tuning.STEP_LENGTHS)
+            1 + len(TUNING.step_lengths)
         )
-        if budget < tuning.FEWEST_ITERATIONS * each:
+        if budget < TUNING.fewest_iterations * each:
             return plan
         self._root = root
         self._units = np.where((ranges := np.ptp(context.span, axis=0)) > 0, ranges, 1)
@@ -93,7 +114,7 @@ class QuasiNewton:
         self._state = root.state
         n_failures = 0
         last: tuple[Floats, Slopes] | None = None
-        while context.spent + each <= stop_at and n_failures < tuning.MOST_FAILURES and not context.overdue:
+        while context.spent + each <= stop_at and n_failures < TUNING.most_failures and not context.overdue:
             slopes, here = self._measure(plan, window, runs.observations)
             if last is not None:
                 # The curvature is that of the Lagrangian, with a least-squares price on the cost.
@@ -103,19 +124,19 @@ class QuasiNewton:
             bounds = self._bounds()
             if (move := self._solve(plan[:window], slopes, here, runs.observations)) is None:
                 break
-            plans = plan[:, None].repeat(1 + len(tuning.STEP_LENGTHS), axis=1)
+            plans = plan[:, None].repeat(1 + len(TUNING.step_lengths), axis=1)
             plans[:window, 1:] += (
-                np.array(tuning.STEP_LENGTHS)[:, None] * self._units * move.reshape(-1, 1, width)
+                np.array(TUNING.step_lengths)[:, None] * self._units * move.reshape(-1, 1, width)
             )
             runs = self._try(plans := context.codec.snap(plans))
             if (excess := runs.costs.sum(axis=0) - self._allowance).max() > 0 < self._allowance:
                 # A curved limit is passed by any step along it, so each is bent back.
                 back = self._units * slopes.cost.reshape(-1, 1, width) / (slopes.cost @ slopes.cost or 1)
-                plans[:window, 1:] -= tuning.OVERCORRECTION * np.maximum(0, excess[1:, None]) * back
+                plans[:window, 1:] -= TUNING.overcorrection * np.maximum(0, excess[1:, None]) * back
                 runs = self._try(plans := context.codec.snap(plans))
             best = int(runs.scores.argmax())
             last = ((plans[:window, best] - plan[:window]) / self._units).ravel(), slopes
-            has_gained = runs.scores[best] - top > tuning.LEAST_GAIN * abs(top)
+            has_gained = runs.scores[best] - top > TUNING.least_gain * abs(top)
             n_failures = 0 if has_gained else n_failures + np.array_equal(bounds, self._bounds())
             plan = plans[:, best]
             top = runs.scores[best]
@@ -151,11 +172,11 @@ class QuasiNewton:
         context = self._context
         width = plan.shape[1]
         matrix, room = self._action_limits(plan[:window], observations)
-        pushes = (room < 4 * tuning.DIFFERENCE) @ matrix
+        pushes = (room < 4 * TUNING.difference) @ matrix
         times, columns = np.divmod(np.arange(window * width), width)
         plans = plan[:, None].repeat(1 + len(times), axis=1)
         plans[times, 1 + np.arange(len(times)), columns] += (
-            np.where(pushes > 0, -1, 1) * tuning.DIFFERENCE * self._units[columns]
+            np.where(pushes > 0, -1, 1) * TUNING.difference * self._units[columns]
         )
         # A fine has no slope.
         plain = copy.copy(context)
@@ -224,8 +245,8 @@ class QuasiNewton:
     def _learn(self, move: Floats, change: Floats) -> None:
         """The BFGS update, with Powell's damping, for a `change` in the slopes of the loss."""
         if not self._curvature.any() and move @ change > 0:
-            self._curvature = np.eye(len(move)) * tuning.FIRST_CURVATURE * (move @ change) / (move @ move)
-        if (expected := move @ (image := self._curvature @ move)) > 0 and abs(move).max() > tuning.DIFFERENCE:
+            self._curvature = np.eye(len(move)) * TUNING.first_curvature * (move @ change) / (move @ move)
+        if (expected := move @ (image := self._curvature @ move)) > 0 and abs(move).max() > TUNING.difference:
             if move @ change < 0.2 * expected:
                 change = image + (change - image) * 0.8 * expected / (expected - move @ change)
             self._curvature += np.outer(change, change) / (move @ change) - np.outer(image, image) / expected

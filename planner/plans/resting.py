@@ -5,11 +5,27 @@ After a few calm searches in a row, most are light. A light one that is not calm
 one, so a disturbance gets nearly the whole budget.
 """
 
-from stepswarm.planner import tuning
+from dataclasses import dataclass
+
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import swarm_steps, timescale
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.search import Finalists
+
+
+@dataclass(frozen=True)
+class ThrottleTuning:
+    # A change under this share of the spread of scores is not worth a full search.
+    tolerance: float = 1e-4
+    # Every so many throttled searches, one is full, so that each window gets its turn again.
+    full_every: int = 6
+    # The share of the budget that a throttled search takes.
+    light_share: float = 1 / 16
+    # With fewer walkers, a throttled search would not notice a disturbance.
+    fewest_walkers: int = 32
+
+
+TUNING = ThrottleTuning()
 
 
 class Rest:
@@ -23,10 +39,10 @@ class Rest:
 
     def light_budget(self, horizon: int) -> int:
         """The budget of a light search, or 0 if a full one is due."""
-        budget = int(tuning.LIGHT_SHARE * self._context.remaining)
+        budget = int(TUNING.light_share * self._context.remaining)
         n_rested = self._n_calm - timescale(self._context).calm_before_rest + 1
-        is_light = n_rested > 0 and n_rested % tuning.FULL_EVERY
-        least = max(tuning.FEWEST_LIGHT_WALKERS * horizon, swarm_steps(self._context.settings, horizon))
+        is_light = n_rested > 0 and n_rested % TUNING.full_every
+        least = max(TUNING.fewest_walkers * horizon, swarm_steps(self._context.settings, horizon))
         return budget if is_light and budget >= least else 0
 
     def note(self, found: Finalists, predicted: Floats) -> bool:
@@ -38,6 +54,6 @@ class Rest:
             path = found.best_path()
             change = sum(path.rewards[:half].tolist()) - sum(predicted[:half].tolist())
             spread = values[values.argmax()] - values[values.argmin()]
-            is_calm = not path.ended and abs(change) < tuning.CALM_TOLERANCE * spread
+            is_calm = not path.ended and abs(change) < TUNING.tolerance * spread
         self._n_calm = self._n_calm + 1 if is_calm else 0
         return is_calm

@@ -1,10 +1,10 @@
 """Under chance, what a search found must win again, in rollouts on fresh common random numbers."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.race import INCUMBENT, race
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import shape_search, usual_horizon
@@ -16,6 +16,22 @@ from stepswarm.planner.swarm.rollouts import replay, score, stack_plans
 from stepswarm.planner.swarm.search import Finalists
 from stepswarm.planner.vote.census import take_census
 from stepswarm.planner.vote.voting import Ballot
+
+
+class PlanRaceTuning(NamedTuple):
+    """A tuple, so that kernels can read it."""
+
+    # Plans in the first race. More would each get too few tries.
+    plans: int = 4
+    # First actions in the second race, for the same reason.
+    first_actions: int = 8
+    # Steps that count once chance has separated the plans. Later differences are mostly drift.
+    steps_after_chance: int = 16
+    # Later differences count after all if their mean is so many standard deviations from 0.
+    clear_cut_z: int = 3
+
+
+TUNING = PlanRaceTuning()
 
 
 class Plans:
@@ -52,7 +68,7 @@ def race_finalists(
     context: Context, root: Root, found: Finalists, incumbent: Path | None, plan_budget: int
 ) -> Finalists:
     """Race the best plans, then race first actions that share the winner's continuation."""
-    distinct = np.unique(-found.ballot.values, return_index=True)[1][: tuning.RIVAL_PLANS - 1]
+    distinct = np.unique(-found.ballot.values, return_index=True)[1][: TUNING.plans - 1]
     paths = [found.path(int(finalist)) for finalist in distinct]
     if incumbent is not None:
         paths.insert(1, incumbent)
@@ -87,14 +103,14 @@ def race_finalists(
 
 def _rival_actions(context: Context, root: Root, favourite: Floats, ballot: Ballot) -> Floats:
     """(actions, width) `favourite`, then other allowed first actions: the search's best, then any."""
-    drawn = context.sampler(8 * tuning.RIVAL_ACTIONS, 1, context.rng)[0]
+    drawn = context.sampler(8 * TUNING.first_actions, 1, context.rng)[0]
     # Luck may have filled the search's top places with one kind of action.
-    found = take_census(ballot.first_actions[np.argsort(-ballot.values)]).actions[: tuning.RIVAL_ACTIONS // 2]
+    found = take_census(ballot.first_actions[np.argsort(-ballot.values)]).actions[: TUNING.first_actions // 2]
     rows = np.concatenate([favourite[None], found])
     rows = np.concatenate([_spread_out(rows, drawn) if context.codec.any_ordered else rows, drawn])
     if root.mask is not None:
         rows = context.codec.obey(np.tile(root.mask, (len(rows), 1)), rows, context.rng)
-    return take_census(rows).actions[: tuning.RIVAL_ACTIONS]
+    return take_census(rows).actions[: TUNING.first_actions]
 
 
 def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
@@ -104,7 +120,7 @@ def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
     scaled = rows / np.where(spans > 0, spans, 1)
     nearest = np.full(len(rows), np.inf)
     taken: list[int] = []
-    for turn in range(tuning.RIVAL_ACTIONS):
+    for turn in range(TUNING.first_actions):
         taken.append(turn if turn < len(rivals) else int(nearest.argmax()))
         nearest = np.minimum(nearest, ((scaled - scaled[taken[-1]]) ** 2).sum(axis=1))
     return rows[taken]
@@ -125,7 +141,7 @@ def _steps_that_count(rewards: Floats) -> int:
             gap = rewards[step, trial, plan] - rewards[step, trial, 0]
             late[trial, plan] += gap * (step >= length)
             if abs(gap - (rewards[step, 0, plan] - rewards[step, 0, 0])) > rounding:
-                length = min(length, step + tuning.STEPS_AFTER_CHANCE)
+                length = min(length, step + TUNING.steps_after_chance)
     for gaps in late.T:
-        length = len(rewards) if abs(gaps.mean()) > tuning.CLEAR_CUT * gaps.std() + rounding else length
+        length = len(rewards) if abs(gaps.mean()) > TUNING.clear_cut_z * gaps.std() + rounding else length
     return length

@@ -2,10 +2,11 @@
 
 import math
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner import tuning
+from stepswarm.planner.plans.editing import TUNING as EDITING
 from stepswarm.planner.plans.editing import Editor, can_edit
 from stepswarm.planner.plans.guide import PlanGuide
 from stepswarm.planner.plans.homing import break_tie, is_lost
@@ -24,6 +25,37 @@ from stepswarm.planner.swarm.rollouts import replay, score
 from stepswarm.planner.swarm.search import Coverage, Finalists, Search
 from stepswarm.planner.swarm.values import return_beyond
 from stepswarm.planner.vote.voting import Ballot
+
+
+@dataclass(frozen=True)
+class PlanTuning:
+    # A plan that loses a larger share of its predicted rewards brings the next search forward.
+    tolerated_shortfall: float = 0.05
+    # Decisions between two long-horizon searches, since each takes most of a budget.
+    far_every: int = 4
+    # The share of the budget that it takes.
+    far_share: float = 0.75
+    # Its horizon, in far horizons and in turn. A small budget's is too short for some payoffs.
+    reaches: tuple[int, ...] = (1, 1, 2)
+    # Optimisations before the first, since a rough near plan would lose to a far one that is no better.
+    refinements_before_far: int = 2
+    # The share of optimisation that goes on edits. It is halved where Newton steps also apply.
+    edit_share: float = 0.5
+    # The share of the rest that goes on Newton steps. The evolution strategy gets what is left.
+    newton_share: float = 0.75
+    # The search's share of a budget under chance. The races need the rest.
+    stochastic_share: float = 0.4
+    # The share for the race between plans. More goes on first actions, as only one of those is played.
+    plan_race_share: float = 0.15
+    # The fewest walkers in a round, where paths end the episode and the budget goes in rounds.
+    fewest_round_walkers: int = 48
+    # Rounds under a mask, where each gains little.
+    masked_rounds: int = 10
+    # With so many draws for each possible path, none is left untried, and the rounds stop.
+    exhausting_draws: int = 16
+
+
+TUNING = PlanTuning()
 
 
 class PlanSearch:
@@ -63,7 +95,7 @@ class PlanSearch:
     def look_further(self) -> None:
         """Scout in the next search, since something else is taking care of what lies near."""
         self._until_scout = 0
-        self._n_polishes = max(self._n_polishes, tuning.POLISHES_BEFORE_SCOUTING)
+        self._n_polishes = max(self._n_polishes, TUNING.refinements_before_far)
 
     def follow(self, root: Root) -> Finalists | None:
         """The last plan as the only finalist; or None if a rollout from `root` shows it going wrong."""
@@ -77,7 +109,7 @@ class PlanSearch:
         predicted = score(context, self._predicted[:, None, None], np.full((1, 1), len(plan))).item()
         shortfall = predicted - score(context, rewards, steps).item()
         # Chance moves every replay a little, so in a random simulator only an early ending is a surprise.
-        is_short = shortfall > tuning.TOLERATED_SHORTFALL * abs(self._predicted).sum()
+        is_short = shortfall > TUNING.tolerated_shortfall * abs(self._predicted).sum()
         if steps.item() < len(plan) or (is_short and not context.simulator.random):
             return None
         path, worth = (
@@ -120,12 +152,12 @@ class PlanSearch:
         settings = self._context.settings
         budget = context.remaining
         # Sizes that the user gave come first, and races get what is left.
-        share = tuning.SEARCH_SHARE if context.retrying else 1
+        share = TUNING.stochastic_share if context.retrying else 1
         allowance = min(budget, max(int(share * budget), settings.least_budget))
         horizon = self._horizon()
-        reach = sizing.far_horizon(context.budget) * tuning.REACHES[self._n_scouts % len(tuning.REACHES)]
+        reach = sizing.far_horizon(context.budget) * TUNING.reaches[self._n_scouts % len(TUNING.reaches)]
         reach = min(reach, root.steps_left or NO_LIMIT)
-        scout_budget = int(tuning.SCOUT_SHARE * allowance)
+        scout_budget = int(TUNING.far_share * allowance)
         least = horizon * (settings.n_walkers or 1)
         can_scout = reach > horizon and least < scout_budget <= allowance - settings.least_budget
         scout_budget *= can_scout and self._is_time_to_scout(root)
@@ -141,13 +173,13 @@ class PlanSearch:
                 with np.errstate(all="ignore"):
                     self._home = finalists.starts.mean(axis=1)
             self._was_flat = finalists.is_flat
-            wait = tuning.SCOUT_EVERY if scout_budget else self._until_scout
+            wait = TUNING.far_every if scout_budget else self._until_scout
             self._until_scout = 0 if self._was_flat else wait - 1
             if scout_budget and context.remaining > least and not context.overdue:
                 finalists = self._scout(root, finalists, min(scout_budget, context.remaining), reach)
         if context.retrying and not context.overdue:
             kept = None if self._plan is None else Path(self._plan, self._predicted, self._plan_ends)
-            finalists = race_finalists(context, root, finalists, kept, int(tuning.PLAN_RACE_SHARE * budget))
+            finalists = race_finalists(context, root, finalists, kept, int(TUNING.plan_race_share * budget))
         if settings.uses("homing") and self._home is not None:
             self._was_lost = self._was_flat and is_lost(finalists)
             break_tie(finalists, self._home)
@@ -167,16 +199,16 @@ class PlanSearch:
     def _horizon(self) -> int:
         """The near horizon, or the length of a longer plan; one that ends may be stretched a little."""
         kept = 0 if self._plan is None else len(self._plan)
-        stretched = int(tuning.STRETCH * kept) + tuning.EXTRA_STEPS
+        stretched = int(EDITING.stretch * kept) + EDITING.extra_steps
         wanted = max(sizing.usual_horizon(self._context), stretched if self._plan_ends else kept)
-        return min(wanted, max(tuning.REACHES) * sizing.far_horizon(self._context.budget))
+        return min(wanted, max(TUNING.reaches) * sizing.far_horizon(self._context.budget))
 
     def _is_time_to_scout(self, root: Root) -> bool:
         context = self._context
         settings = self._context.settings
         if not settings.uses("scouting") or settings.step_epochs is not None or context.simulator.estimates:
             return False
-        rough = can_polish(context, root) and self._n_polishes < tuning.POLISHES_BEFORE_SCOUTING
+        rough = can_polish(context, root) and self._n_polishes < TUNING.refinements_before_far
         return self._was_flat or (self._until_scout <= 0 and not rough and sizing.timescale(context).scouts)
 
     def _search_near(self, root: Root, budget: int, horizon: int) -> Finalists:
@@ -194,11 +226,11 @@ class PlanSearch:
         polishes = can_polish(context, root)
         descends = can_descend(context, root)
         if can_edit(context, root):
-            share = tuning.EDIT_SHARE / (1 + descends) if polishes else 1
+            share = TUNING.edit_share / (1 + descends) if polishes else 1
             plan = self._editor.improve(root, plan, length, int(share * (stop_at - context.spent)))
         if descends:
             plan = held(context, plan, length)
-            plan = self._newton.improve(root, plan, int(tuning.DESCENT_SHARE * (stop_at - context.spent)))
+            plan = self._newton.improve(root, plan, int(TUNING.newton_share * (stop_at - context.spent)))
         if polishes:
             plan = polish(
                 context, root, held(context, plan, length), stop_at - context.spent, self._n_polishes
@@ -215,11 +247,11 @@ class PlanSearch:
         plan = self._plan
         settings = context.settings
         given = sizing.swarm_steps(settings, horizon) * settings.is_shaped
-        least = max(tuning.FEWEST_ROUND_WALKERS * horizon, given)
+        least = max(TUNING.fewest_round_walkers * horizon, given)
         is_free = settings.uses("keeping")
         is_whole = is_free and not context.retrying and (self._plan_ends or horizon == root.steps_left)
         # A mask turns each edit into a repair, so that progress comes in small steps.
-        n_rounds = tuning.MASKED_ROUNDS if is_whole and root.mask is not None else 1
+        n_rounds = TUNING.masked_rounds if is_whole and root.mask is not None else 1
         size = max(least, (stop_at - context.spent) // n_rounds)
         found = first = self._run(root, min(size, stop_at - context.spent), horizon, plan)
         while is_free and not context.overdue and not context.retrying:
@@ -227,11 +259,11 @@ class PlanSearch:
             left = stop_at - context.spent
             if not (n_rounds > 1 or (n_survivors == 0 and found.best_path().ended)):
                 break
-            n_paths_covered = (1 + n_endings) / tuning.EXHAUSTING_DRAWS
+            n_paths_covered = (1 + n_endings) / TUNING.exhausting_draws
             is_exhausted = depth * math.log(context.codec.n_actions) < math.log(n_paths_covered)
             if is_exhausted or left < max(context.budget // 16, depth, given):
                 break
-            size = min(left, max(size * (n_rounds > 1), context.budget // tuning.MASKED_ROUNDS, given))
+            size = min(left, max(size * (n_rounds > 1), context.budget // TUNING.masked_rounds, given))
             # Of equals, a variation takes over, so that the rounds can cross a plateau.
             values = found.ballot.values
             best = context.rng.choice(np.flatnonzero(values == values.max()))

@@ -1,10 +1,10 @@
 """The swarm of a decision: walkers branch around the actor, and clone on score plus the critic's value."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.practice.skill import Children, Places, Skill
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
@@ -16,6 +16,27 @@ from stepswarm.planner.swarm.search import Coverage, Finalists
 from stepswarm.planner.swarm.tree import ROOT, Tree
 from stepswarm.planner.swarm.values import Leaves, SteadyReward
 from stepswarm.planner.vote.voting import Ballot
+
+
+@dataclass(frozen=True)
+class BeamTuning:
+    # The first and last depth, in horizons. A trained critic needs less lookahead.
+    reach: tuple[float, float] = (1.0, 0.5)
+    # The first and last number of walkers for each epoch of depth.
+    aspect: tuple[int, int] = (1, 8)
+    # The standard deviation of actions about the actor's, as a share of half the range.
+    spread: float = 0.3
+    # Children of each walker that is kept.
+    children: int = 4
+    # An ending forfeits this share of the rest of the episode's typical rewards.
+    ending_penalty: float = 1.0
+    # `aspect` for a body that can fall. It searches deeper, since the critic's errors would mislead it.
+    falling_aspect: int = 1
+    # The first and last `spread` for such a body, for the same reason.
+    falling_spread: tuple[float, float] = (0.3, 0.12)
+
+
+TUNING = BeamTuning()
 
 
 class Epoch(NamedTuple):
@@ -34,12 +55,12 @@ def beam_search(
     """
     n_moves = budget // skill.hold
     n_left = -(-int(place.left[0]) // skill.hold)
-    deepest = skill.aged(*tuning.BEAM_REACH) / (1 - skill.discount)
-    aspect = skill.aged(*tuning.BEAM_ASPECT)
-    spread = tuning.BEAM_SPREAD
+    deepest = skill.aged(*TUNING.reach) / (1 - skill.discount)
+    aspect = skill.aged(*TUNING.aspect)
+    spread = TUNING.spread
     if skill.hazard > 0:
-        aspect = tuning.WARY_ASPECT
-        spread = skill.aged(*tuning.WARY_SPREAD)
+        aspect = TUNING.falling_aspect
+        spread = skill.aged(*TUNING.falling_spread)
     n_walkers = context.settings.n_walkers
     depth = context.settings.step_epochs or int(min(deepest, np.sqrt(n_moves / aspect)))
     depth = max(1, min(depth, n_left, n_moves // (n_walkers or 1)))
@@ -59,7 +80,9 @@ def beam_search(
         totals = totals.repeat(count)
         epochs.append(Epoch(children, parents.repeat(count)))
         # A young critic is not believed if it finds going on worse than an ending.
-        loss = tuning.BEAM_LOSS * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended
+        loss = (
+            TUNING.ending_penalty * max(0.0, skill.rate) * children.places.left / skill.hold * children.ended
+        )
         worths = skill.worth(children.scores, children.ended, children.places.inputs) - loss
         is_over = children.places.left == 0
         values = totals + weight * np.where(is_over, children.scores, worths)
@@ -67,9 +90,9 @@ def beam_search(
         stops = children.ended | is_over | (epoch == depth - 1) | context.overdue
         tips += [(values[each], epoch, each) for each in order[stops[order]].tolist()]
         plan = plan[: epoch + 1] if stops[count - 1] else plan
-        if given is not None and size >= 2 * tuning.BEAM_CHILDREN:
+        if given is not None and size >= 2 * TUNING.children:
             order = order[np.argsort(order != count - 1, kind="stable")]
-        parents = order[~stops[order]][: max(1, size // tuning.BEAM_CHILDREN)]
+        parents = order[~stops[order]][: max(1, size // TUNING.children)]
         if len(parents) == 0:
             break
         walkers = children.places.take(parents)

@@ -1,16 +1,43 @@
 """Branchings with all their children, so that each can be valued again as the critic improves."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.network import BATCH
 from stepswarm.planner.practice.skill import Skill
 from stepswarm.planner.support.arrays import Flags, Singles
 from stepswarm.planner.support.penalties import CLIFF, ordinary_size
 
 MOST_NUMBERS = 2**25
+
+
+@dataclass(frozen=True)
+class ReplayTuning:
+    # Chunks that are kept. Older ones came from a worse gait.
+    most_chunks: int = 150
+    # Chunks that a restored network waits for, or it would forget much.
+    fewest_chunks: int = 24
+    # Simulated steps for each further fit, so that fitting keeps in proportion to simulating.
+    steps_per_fit: int = 480
+    # Chunks in one fit: the newest, and others at random.
+    chunks_per_fit: int = 4
+    # Passes over those.
+    passes: int = 2
+    # Adam's first and last rate.
+    rate: tuple[float, float] = (2e-3, 5e-4)
+    # The rate at which the weights that are used follow those that are fitted.
+    averaging: float = 0.05
+    # The lambda of Peng's Q(lambda).
+    trace_decay: float = 0.7
+    # The critic's unit of output, as a share of a typical value.
+    value_unit: float = 0.3
+    # A child's log weight in the actor's target, for one standard deviation of value.
+    inverse_temperature: float = 3.0
+
+
+TUNING = ReplayTuning()
 
 
 class Span(NamedTuple):
@@ -39,7 +66,7 @@ class Replay:
         self._ordinary = 0.0
 
     def learn(self, skill: Skill, span: Span) -> None:
-        room = min(tuning.REPLAY_WINDOW, MOST_NUMBERS // sum(each.size for each in span))
+        room = min(TUNING.most_chunks, MOST_NUMBERS // sum(each.size for each in span))
         # At its full size, a huge penalty would drown all else that there is to learn.
         self._ordinary = max(self._ordinary, ordinary_size(span.scores.astype(np.float64)))
         span = span._replace(
@@ -48,12 +75,12 @@ class Replay:
         self._spans = [*self._spans[-max(1, room - 1) :], span]
         skill.n_spans = skill.n_spans + 1
         # A restored skill would forget much if it were fitted to the first few spans alone.
-        if len(self._spans) < min(skill.n_spans, room, tuning.FEWEST_SPANS):
+        if len(self._spans) < min(skill.n_spans, room, TUNING.fewest_chunks):
             return
         if len(self._spans) >= min(skill.n_spans, room) and skill.n_spans & (skill.n_spans - 1) == 0:
             self._standardize(skill)
-        for _ in range(1 + span.scores.size * skill.hold // tuning.STEPS_A_REPLAY):
-            picks = self._rng.integers(len(self._spans), size=tuning.REPLAYED_SPANS - 1)
+        for _ in range(1 + span.scores.size * skill.hold // TUNING.steps_per_fit):
+            picks = self._rng.integers(len(self._spans), size=TUNING.chunks_per_fit - 1)
             spans = [span, *(self._spans[each] for each in picks)]
             self._fit(skill, Span(*(np.concatenate(parts, axis=1) for parts in zip(*spans, strict=True))))
 
@@ -62,7 +89,7 @@ class Replay:
         inputs = np.concatenate([each.reached.reshape(-1, each.inputs.shape[-1]) for each in spans])
         size = float(np.mean([abs(each.scores).mean() for each in spans])) / (1 - skill.discount)
         skill.actor.standardize(inputs, 1.0)
-        skill.critic.standardize(inputs, tuning.VALUE_UNIT * size or skill.critic.unit)
+        skill.critic.standardize(inputs, TUNING.value_unit * size or skill.critic.unit)
 
     def _fit(self, skill: Skill, span: Span) -> None:
         """The critic's targets are Peng's Q(lambda). The actor's are a mean of the better children."""
@@ -72,12 +99,12 @@ class Replay:
         values = skill.critic(inputs.T)[0].reshape(span.goes_on.shape)
         for time in reversed(range(len(targets) - 1)):
             surprise = span.goes_on[time] * (targets[time + 1] - values[time + 1])
-            targets[time] += skill.discount * tuning.TRACE_DECAY * surprise
+            targets[time] += skill.discount * TUNING.trace_decay * surprise
         gaps = (worths - worths.max(axis=2, keepdims=True)) / (worths.std(axis=2, keepdims=True) + 1e-30)
-        weights = np.exp(tuning.SHARPNESS * gaps)
+        weights = np.exp(TUNING.inverse_temperature * gaps)
         points = np.einsum("twc,twcs->tws", weights / weights.sum(axis=2, keepdims=True), span.points)
-        order = np.concatenate([self._rng.permutation(len(inputs)) for _ in range(tuning.FITS)])
+        order = np.concatenate([self._rng.permutation(len(inputs)) for _ in range(TUNING.passes)])
         order = np.resize(order, max(BATCH, len(order)))
-        rates = (skill.aged(*tuning.PRACTICE_RATE), tuning.PRACTICE_AVERAGING)
+        rates = (skill.aged(*TUNING.rate), TUNING.averaging)
         skill.critic.fit(inputs, targets.reshape(-1, 1).astype(np.float32), order, *rates)
         skill.actor.fit(inputs, points.reshape(len(inputs), -1).astype(np.float32), order, *rates)

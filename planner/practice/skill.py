@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.learning.controller import Controller
 from stepswarm.planner.learning.memory import LARGEST
 from stepswarm.planner.learning.network import Network
@@ -19,6 +18,42 @@ from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.support.errors import UserValueError
 
 LONGEST_HOLD = 16
+
+
+@dataclass(frozen=True)
+class GaitTuning:
+    # Units in a hidden layer, for observations of tens of numbers.
+    units: int = 96
+    # The action repeat. In a shorter one, actions would differ too little in value.
+    repeat_seconds: float = 0.035
+    # The time over which rewards are discounted. It covers a few strides.
+    value_seconds: float = 1.4
+    # The same, where a step has no duration.
+    value_steps: int = 50
+    # Steps of training at which each schedule is half-way from its first value to its last.
+    anneal_steps: int = 500_000
+    # Steps after which training tapers off, since the gait then changes little.
+    ample_steps: int = 2_000_000
+    # Steps of training before a search may lean on the critic.
+    ready_steps: int = 100_000
+    # By then, walkers must also end less often than this in one horizon.
+    ready_hazard: float = 0.8
+    # The discount starts at this power of its last value. With a long horizon from the start, learning
+    # converges to standing still.
+    first_discount_power: float = 2.0
+    # If the body falls under the zero action, that power is doubled for about so many steps.
+    short_horizon_steps: int = 60_000
+    # The last penalty for an ending, in typical values. It starts at 0, for the same reason.
+    ending_penalty: float = 0.6
+    # A body that lasts so many horizons under the zero action is taken not to fall.
+    idle_horizons: int = 3
+    # Of the time that it takes to fall, the share in which it has hardly moved.
+    idle_share: float = 0.3
+    # The noise on a discrete value, whose rivals lie 1 behind, so that they are tried often.
+    choice_spread: float = 0.9
+
+
+TUNING = GaitTuning()
 
 
 class Places(NamedTuple):
@@ -83,13 +118,9 @@ class Skill:
         n_inputs = len(some_features(context, root, root_features(context, root)))
         coordinates = Coordinates(context.codec, context.span)
         seconds = context.simulator.step_seconds
-        hold = (
-            1 if seconds is None else int(np.clip(round(tuning.SEGMENT_SECONDS / seconds), 1, LONGEST_HOLD))
-        )
-        reach = tuning.VALUE_STEPS if seconds is None else max(2, tuning.VALUE_SECONDS / (hold * seconds))
-        actor, critic = (
-            Network(n_inputs, tuning.PRACTICE_UNITS, n, context.rng) for n in (coordinates.size, 1)
-        )
+        hold = 1 if seconds is None else int(np.clip(round(TUNING.repeat_seconds / seconds), 1, LONGEST_HOLD))
+        reach = TUNING.value_steps if seconds is None else max(2, TUNING.value_seconds / (hold * seconds))
+        actor, critic = (Network(n_inputs, TUNING.units, n, context.rng) for n in (coordinates.size, 1))
         discount = min(1 - 1 / reach, context.settings.discount**hold)
         return cls(coordinates, actor, critic, hold, discount, timescale(context).is_sustained)
 
@@ -117,7 +148,7 @@ class Skill:
         size = stored["actor.scaling"].shape[-1]
         actor = Network.restored(part("actor", stored), size, coordinates.size)
         critic = Network.restored(part("critic", stored), size, 1)
-        experience = min(experience, tuning.AMPLE_PRACTICE)  # The env may have changed.
+        experience = min(experience, TUNING.ample_steps)  # The env may have changed.
         topples = bool(stored["topples"].any()) if "topples" in stored else hazard > 0
         return cls(
             coordinates, actor, critic, int(hold), discount, timescale(context).is_sustained, topples, rate,
@@ -127,14 +158,14 @@ class Skill:
     def try_resting(self, context: Context, place: Places) -> None:
         """Find out whether it topples, with at most half of what is left of the budget."""
         longest = min(
-            int(tuning.REST_HORIZONS / (1 - self.final_discount)), context.remaining // 2 // self.hold
+            int(TUNING.idle_horizons / (1 - self.final_discount)), context.remaining // 2 // self.hold
         )
         for segment in range(longest * self.is_body):
             child = self.branch(context, place, 1, 0.0, self.rest[0])
             place = child.places
             self.topples = bool(child.ended[0])
             if self.topples or not place.left[0]:
-                self.poise = int(tuning.REST_SHARE * segment * self.hold)
+                self.poise = int(TUNING.idle_share * segment * self.hold)
                 return
 
     @property
@@ -150,13 +181,13 @@ class Skill:
     @property
     def maturity(self) -> float:
         """From 0 towards 1. A young skill is bold, or it would settle for standing still."""
-        return 1 - 1 / (1 + (self.experience / tuning.ADOLESCENCE) ** 2)
+        return 1 - 1 / (1 + (self.experience / TUNING.anneal_steps) ** 2)
 
     @property
     def is_ready(self) -> bool:
         """Whether its walkers outlast the critic's horizon, so that a search may lean on it."""
-        is_safe = self.hazard < tuning.READY_HAZARD * (1 - self.final_discount)
-        return is_safe and self.experience >= tuning.READY_EXPERIENCE
+        is_safe = self.hazard < TUNING.ready_hazard * (1 - self.final_discount)
+        return is_safe and self.experience >= TUNING.ready_steps
 
     @property
     def discount(self) -> float:
@@ -165,8 +196,8 @@ class Skill:
         if self.stands:
             return self.final_discount
         # A body that topples first finds a leap by looking no further, and else a stand or a slow dive.
-        haste = 1 + self.topples / (1 + (self.experience / tuning.HASTE) ** 4)
-        return float(self.final_discount ** (haste * self.aged(tuning.IMPATIENCE, 1)))
+        haste = 1 + self.topples / (1 + (self.experience / TUNING.short_horizon_steps) ** 4)
+        return float(self.final_discount ** (haste * self.aged(TUNING.first_discount_power, 1)))
 
     def aged(self, young: float, old: float) -> float:
         return young + self.maturity * (old - young)
@@ -182,7 +213,7 @@ class Skill:
         """(...) segments' `scores`, with the value of the `inputs` (..., inputs) that they led to."""
         values = self.critic(inputs.reshape(-1, inputs.shape[-1]).T)[0].reshape(scores.shape)
         # An ending forfeits the rest of a long episode, of which a discounted value holds only the start.
-        loss = tuning.ENDING_LOSS * self.maturity * max(0.0, self.rate) / (1 - self.discount)
+        loss = TUNING.ending_penalty * self.maturity * max(0.0, self.rate) / (1 - self.discount)
         return np.asarray(scores + self.discount * np.where(ended, -loss, values))
 
     def branch(
@@ -199,7 +230,7 @@ class Skill:
         noise[:, 2::2] = -noise[:, 1:-1:2]
         means = coordinates.clip(self.actor(parents.inputs.T).T.astype(np.float64))
         points = (
-            means[:, None] + np.where(coordinates.is_choice, tuning.CHOICE_SPREAD, spread) * noise
+            means[:, None] + np.where(coordinates.is_choice, TUNING.choice_spread, spread) * noise
         ).reshape(1, count, -1)
         if given is not None:
             points[0, n_children - 1] = given

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.decision import Decision
 from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root, Stale
 from stepswarm.planner.support.arrays import Floats, States
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real
@@ -105,7 +105,7 @@ class Drive:
         steps_left = self._start.root.steps_left
         epochs = 0
         if max_epochs is None:
-            max_epochs = tuning.ENDLESS_STEPS if steps_left is None else steps_left
+            max_epochs = SIZING.endless_steps if steps_left is None else steps_left
         max_epochs = check_integer("max_epochs", max_epochs, minimum=0)
         limit = None if reward_limit is None else check_real("reward_limit", reward_limit)
         check_integer("report_interval", report_interval, minimum=1)

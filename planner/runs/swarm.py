@@ -1,11 +1,12 @@
 """One long search, on its own."""
 
 import math
+from dataclasses import dataclass
 
-from stepswarm.planner import tuning
 from stepswarm.planner.plans.guide import PlanGuide
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, Settings
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.settings.sizing import decision_budget, far_horizon, near_horizon, shape_search
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator, Stale
 from stepswarm.planner.support.arrays import Floats, Integers
@@ -16,6 +17,15 @@ from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Search
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.swarm.walkers import Walkers
+
+
+@dataclass(frozen=True)
+class SwarmTuning:
+    # With fewer walkers than this, a search stops short of the episode's end.
+    fewest_walkers: int = 16
+
+
+TUNING = SwarmTuning()
 
 
 class Swarm:
@@ -121,7 +131,7 @@ class EpisodeGuide(Guide):
 def episode_guide(context: Context, root: Root, spent: int = 0) -> Guide:
     """Set the budget of a whole episode's search, and return its guide."""
     settings = context.settings
-    steps = root.steps_left or tuning.ENDLESS_STEPS
+    steps = root.steps_left or SIZING.endless_steps
     budget = decision_budget(settings, context.simulator)
     if settings.budget is None and settings.step_epochs is None:
         # As many walkers as in one decision, all the way.
@@ -130,6 +140,6 @@ def episode_guide(context: Context, root: Root, spent: int = 0) -> Guide:
     budget -= spent
     if settings.algorithm == "fmc":
         return FMCGuide(context, budget, root.steps_left)
-    affordable = budget // (settings.n_walkers or tuning.FEWEST_EPISODE_WALKERS)
+    affordable = budget // (settings.n_walkers or TUNING.fewest_walkers)
     horizon = min(steps, max(far_horizon(budget), affordable))
     return EpisodeGuide(context, *shape_search(context, root, budget, horizon))

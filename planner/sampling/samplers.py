@@ -2,16 +2,25 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.errors import UserValueError
+
+
+@dataclass(frozen=True)
+class SamplerTuning:
+    # The share by which draws pass a Box's range before clipping, since good controls often saturate.
+    overshoot: float = 1 / 3
+
+
+TUNING = SamplerTuning()
 
 
 class Sampler(Protocol):
@@ -34,7 +43,7 @@ class SpaceSampler:
     def __init__(self, codec: ActionCodec, span: Floats | None = None) -> None:
         self._codec = codec
         low, high = codec.span if span is None else span
-        margin = np.where(codec.whole, 0.5, tuning.OVERSHOOT * (high - low))
+        margin = np.where(codec.whole, 0.5, TUNING.overshoot * (high - low))
         self._ranges = np.column_stack([low - margin, high - low + 2 * margin])
 
     def __call__(self, count: int, longest_hold: int, rng: np.random.Generator) -> tuple[Floats, Integers]:

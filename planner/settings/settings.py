@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.sampling.cma_sampler import read_sampler
 from stepswarm.planner.sampling.samplers import AdaptiveSampler, Sampler
 from stepswarm.planner.support.arrays import Floats
@@ -15,6 +14,7 @@ from stepswarm.planner.support.checks import check_flag, check_integer, check_re
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.vote.voting import ROOT_MODELS, RootModel
 
+MAX_DISCOUNT = 1 - 1e-6  # Of two equal rewards the sooner must win, or a goal could be put off for ever.
 MAX_WALKERS = 2**20
 MAX_BUDGET = 2**26
 ALGORITHMS = ("stepswarm", "fmc")
@@ -136,7 +136,7 @@ class Settings:
 
     def worth(self, rewards: Floats) -> Any:
         """(...) the return of `rewards` (steps, ...), with its own sign and only the user's discount."""
-        if (discount := self.discount) < tuning.MAX_DISCOUNT:
+        if (discount := self.discount) < MAX_DISCOUNT:
             rewards = (rewards.T * discount ** np.arange(len(rewards))).T
         return rewards.sum(axis=0) if self.accumulate_rewards else rewards[-1]
 

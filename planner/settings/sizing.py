@@ -1,9 +1,9 @@
 """How a budget and a simulator's facts become horizons, walkers, epochs and steps."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepswarm.planner import tuning
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
@@ -11,6 +11,37 @@ from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simula
 from stepswarm.planner.support.errors import UserValueError
 
 SMALL_BYTES = 2**27  # A search that needs less is not worth asking the system about.
+
+
+@dataclass(frozen=True)
+class SizeTuning:
+    # Steps in an epoch, so that an action has time to show its effect before walkers clone.
+    stride: int = 4
+    # The far horizon, in near ones. It is enough for a swing back before a climb.
+    far_factor: int = 3
+    # The horizon where a step has a duration. It covers a stride or two of a gait.
+    cycle_seconds: float = 1.1
+    # The longest action repeat there. A joint that is driven one way for longer is mostly at its stop.
+    repeat_seconds: float = 0.11
+    # The length that an episode with no time limit is taken to have.
+    endless_steps: int = 1000
+    # How far ahead a policy is learnt and evaluated. Later steps can be learnt at later decisions.
+    learning_horizon: int = 128
+    # The most walkers in one population. More would mostly cost time.
+    island_walkers: int = 2048
+    # The share of a budget for trajectory optimisation, since cloning sets real numbers only slowly.
+    refining_share: float = 0.75
+    # Steps that are optimised at once, in turn. Short windows converge quickly, and None is the whole plan.
+    windows: tuple[int | None, ...] = (6, 24, None)
+    # Searches with no gain before the budget is throttled, so that each window has had its turn.
+    calm_searches: int = 3
+    # The share of each later default budget that the first decision takes, since early learning pays longest.
+    loan_share: float = 0.55
+    # The most steps that it takes in that way, which is about two seconds' worth.
+    largest_loan: int = 1_500_000
+
+
+TUNING = SizeTuning()
 
 
 class Timescale(NamedTuple):
@@ -26,8 +57,8 @@ class Timescale(NamedTuple):
     cycle: int | None = None
     longest_hold: int = NO_LIMIT
     scouts: bool = True
-    calm_before_rest: int = tuning.CALM_BEFORE_REST
-    windows: tuple[int | None, ...] = tuning.WINDOWS
+    calm_before_rest: int = TUNING.calm_searches
+    windows: tuple[int | None, ...] = TUNING.windows
     is_sustained: bool = False
 
 
@@ -38,8 +69,8 @@ def timescale(context: Context) -> Timescale:
     if (seconds := context.simulator.step_seconds) is None:
         return UNTIMED
     # A sustained motion has no distant payoff and never settles. Seen through a short window, it would lunge.
-    cycle = max(1, round(tuning.CYCLE_SECONDS / seconds))
-    hold = math.ceil(tuning.HOLD_SECONDS / seconds)
+    cycle = max(1, round(TUNING.cycle_seconds / seconds))
+    hold = math.ceil(TUNING.repeat_seconds / seconds)
     return Timescale(cycle, hold, False, NO_LIMIT, (None,), is_sustained=True)
 
 
@@ -55,15 +86,15 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     default = simulator.default_budget
     if not settings.is_shaped:
         return default
-    epochs = settings.step_epochs or near_horizon(default) // tuning.STRIDE
+    epochs = settings.step_epochs or near_horizon(default) // TUNING.stride
     polishes = simulator.codec.any_ordered and settings.uses("polishing")
-    polishing = int(tuning.POLISH_SHARE * default) * polishes
-    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * tuning.STRIDE + polishing))
+    polishing = int(TUNING.refining_share * default) * polishes
+    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * TUNING.stride + polishing))
 
 
 def swarm_steps(settings: Settings, horizon: int) -> int:
     """The steps that a search of about `horizon` needs, to have the width and depth that the user gave."""
-    depth = horizon if settings.step_epochs is None else tuning.STRIDE * settings.step_epochs
+    depth = horizon if settings.step_epochs is None else TUNING.stride * settings.step_epochs
     return (settings.n_walkers or 1) * depth
 
 
@@ -89,8 +120,8 @@ def loan(context: Context, root: Root) -> tuple[int, int]:
     )
     if not (is_free and simulator.is_quick):
         return 0, 0
-    n_later = min(root.steps_left or NO_LIMIT, tuning.LEARNING_HORIZON) - 1
-    instalment = min(int(tuning.LOAN_SHARE * context.budget), tuning.LARGEST_LOAN // max(1, n_later))
+    n_later = min(root.steps_left or NO_LIMIT, TUNING.learning_horizon) - 1
+    instalment = min(int(TUNING.loan_share * context.budget), TUNING.largest_loan // max(1, n_later))
     return n_later * instalment, instalment
 
 
@@ -100,7 +131,7 @@ def near_horizon(budget: int) -> int:
     Further is not better. Where every step is rewarded, the roughly searched end of a long path
     outweighs the choice of its first action.
     """
-    return min(math.isqrt(2 * budget), tuning.STRIDE * max(1, budget.bit_length() - 2))
+    return min(math.isqrt(2 * budget), TUNING.stride * max(1, budget.bit_length() - 2))
 
 
 def usual_horizon(context: Context) -> int:
@@ -119,14 +150,14 @@ def usual_horizon(context: Context) -> int:
 
 def far_horizon(budget: int) -> int:
     """Steps to look ahead for a payoff that the near search cannot see."""
-    return tuning.FAR_FACTOR * near_horizon(budget)
+    return TUNING.far_factor * near_horizon(budget)
 
 
 def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tuple[int, int, int]:
     """Walkers, horizon and stride for a search of about `horizon` steps that spends at most `budget`."""
     settings = context.settings
     reactive = root.mask is not None or context.simulator.suggests
-    stride = tuning.STRIDE if context.simulator.holds_help and not reactive else 1
+    stride = TUNING.stride if context.simulator.holds_help and not reactive else 1
     affordable = max(1, budget // (settings.n_walkers or 1))
     if settings.step_epochs is not None:
         stride = max(1, min(stride, affordable // settings.step_epochs))
@@ -135,7 +166,7 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
     if settings.step_epochs is None:
         stride = min(stride, math.ceil(horizon / 8))
     state_bytes = max(1, root.state.nbytes + context.simulator.state_bytes)
-    most = min(MAX_WALKERS, max(tuning.ISLAND_WALKERS, budget // 16), MAX_STATE_BYTES // 16 // state_bytes)
+    most = min(MAX_WALKERS, max(TUNING.island_walkers, budget // 16), MAX_STATE_BYTES // 16 // state_bytes)
     n_walkers = settings.n_walkers or max(1, min(budget // horizon, most))
     check_memory(context, root, n_walkers, horizon)
     return n_walkers, horizon, stride
@@ -144,7 +175,7 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
 def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
     """The part of `budget` that goes on polishing. A user's swarm comes first, unless they set a budget."""
     settings = context.settings
-    share = int(tuning.POLISH_SHARE * budget)
+    share = int(TUNING.refining_share * budget)
     if settings.n_walkers is None or settings.budget is not None:
         return min(share, budget - settings.least_budget)
     horizon = min(horizon, near_horizon(context.simulator.default_budget))

@@ -3,9 +3,9 @@
 Plans always do. Which source wins is decided by simulation, at each decision.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepswarm.planner import tuning
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
@@ -18,6 +18,15 @@ RANDOM = "random"
 # Steps that belong to no one source.
 RACE = "race"
 CHECKS = "checks"
+
+
+@dataclass(frozen=True)
+class SourceTuning:
+    # With a smaller budget, a decision has too few rollouts to learn from.
+    least_learning_budget: int = 2048
+
+
+TUNING = SourceTuning()
 
 
 class Sources(NamedTuple):
@@ -49,7 +58,7 @@ def choose_sources(context: Context) -> Sources:
         context.luck_matters
         and simulator.learning_helps
         and (settings.uses("actor") or settings.uses("critic"))
-        and (settings.budget or simulator.default_budget) >= tuning.LEAST_LEARNING_BUDGET
+        and (settings.budget or simulator.default_budget) >= TUNING.least_learning_budget
     )
     # The gait's search knows nothing of a horizon, of the user's policy or value, or of prices that change.
     is_guided = settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)

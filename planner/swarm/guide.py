@@ -2,11 +2,11 @@
 
 import functools
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import longest_hold
 from stepswarm.planner.simulation.simulator import Outcome
@@ -14,6 +14,15 @@ from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.cloning import Group, new_cloning
 from stepswarm.planner.swarm.proposals import Proposal, exploration
 from stepswarm.planner.swarm.walkers import Walkers
+
+
+@dataclass(frozen=True)
+class FMCTuning:
+    # The longest action repeat of plain Fractal Monte Carlo, which has no horizon to derive one from.
+    longest_repeat: int = 16
+
+
+TUNING = FMCTuning()
 
 
 class Guide(ABC):
@@ -87,7 +96,7 @@ class FMCGuide(Guide):
         settings = context.settings
         horizon = steps_left or NO_LIMIT
         epochs = settings.step_epochs
-        longest = min(tuning.FMC_LONGEST_HOLD, longest_hold(context, horizon))
+        longest = min(TUNING.longest_repeat, longest_hold(context, horizon))
         # With both sizes given, only shorter holds can keep the search within its budget.
         affordable = budget // settings.least_budget if settings.n_walkers and epochs else longest
         self._longest = max(1, min(longest, affordable))

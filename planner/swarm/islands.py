@@ -13,8 +13,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.compiled import CompiledSimulator
 from stepswarm.planner.swarm.search import Coverage, Finalists
 from stepswarm.planner.swarm.tree import ROOT
@@ -25,9 +25,9 @@ Result = TypeVar("Result")
 
 def count_islands(context: Context, n_walkers: int) -> int:
     simulator = context.simulator.compiled or context.simulator
-    if n_walkers <= tuning.ISLAND_WALKERS or not isinstance(simulator, CompiledSimulator):
+    if n_walkers <= SIZING.island_walkers or not isinstance(simulator, CompiledSimulator):
         return 1
-    return 2 * math.ceil(n_walkers / (2 * tuning.ISLAND_WALKERS))
+    return 2 * math.ceil(n_walkers / (2 * SIZING.island_walkers))
 
 
 def search_on_islands(

@@ -1,14 +1,27 @@
 """Proposals: where a group of walkers gets its actions. Only simulated rewards decide between them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.sampling.samplers import AdaptiveSampler, Learner
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Outcome
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.cloning import FITNESS, Cloning, Group, rate_fitness
 from stepswarm.planner.swarm.walkers import Walkers
+
+
+@dataclass(frozen=True)
+class ProposalTuning:
+    # A group is (share of walkers, score exponent, distance exponent). One group ignores the score, which
+    # keeps walkers near the start where effort costs and the goal is far.
+    explorers: tuple[Group, ...] = ((1, 0, 1), (1, 1, 1))
+    # Walkers that follow the user's policy do not clone, so that its rollouts are judged whole.
+    policy_followers: Group = (1, 0, 0)
+
+
+TUNING = ProposalTuning()
 
 
 class Proposal:
@@ -20,7 +33,7 @@ class Proposal:
         is_open_loop: Whether `prepare` is all that it does, so that the search can be compiled.
     """
 
-    groups: tuple[Group, ...] = tuning.EXPLORERS
+    groups: tuple[Group, ...] = TUNING.explorers
     members = slice(0)
     is_open_loop = True
 
@@ -66,7 +79,7 @@ class Adaptive(Proposal):
 class Policy(Proposal):
     """Members take the simulator's `suggest`, each after a random start of its own length."""
 
-    groups, is_open_loop = (tuning.POLICY_FOLLOWERS,), False
+    groups, is_open_loop = (TUNING.policy_followers,), False
 
     def prepare(self, sequences: Floats) -> None:
         count = sequences[:, self.members].shape[1]

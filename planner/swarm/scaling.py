@@ -6,10 +6,10 @@ what nearly all the others ask for, with a wide margin.
 """
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import timescale
@@ -18,9 +18,35 @@ from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.rollouts import draw_plans, replay, score
 from stepswarm.planner.swarm.survival import safe_span
 
-N_SCALES, LARGEST_SCALE = 6, 1e9
-FEWEST, MOST_SEQUENCES, LONGEST = 6, 24, 12  # Sequences, and steps in each.
+LARGEST_SCALE = 1e9  # For an action with no bounds.
 MOST_NUMBERS = 2**20  # In all the actions of a probe.
+
+
+@dataclass(frozen=True)
+class ScaleTuning:
+    # The ratio between two scales that are probed. Six of them then span three decades.
+    ratio: float = 4.0
+    # The sampling range, as a multiple of the best scale, since later states may need larger actions.
+    margin: float = 3.0
+    # A range that keeps more of the Box than this gains too little to risk losing its edges.
+    widest_share: float = 1 / 3
+    # Decisions between two probes, until the Box proves right.
+    probe_every: int = 16
+    # The share of a budget that a probe takes, which leaves the search nearly whole.
+    probe_share: float = 1 / 12
+    # With fewer numbers in an action, cloning finds the safe region by itself.
+    wide_action: int = 3
+    # Scales in one probe, besides 0.
+    n_scales: int = 6
+    # The fewest sequences in a probe, and the fewest steps in each. With fewer, one accident sets the scale.
+    fewest: int = 6
+    # The most sequences. A high quantile of their best scales is then steady.
+    most_sequences: int = 24
+    # The most steps in each, by when an action's effect has shown.
+    longest: int = 12
+
+
+TUNING = ScaleTuning()
 
 
 class ActionScale:
@@ -34,7 +60,7 @@ class ActionScale:
         self._scale: float | None = None
         self._until_probe = 0
         self._applies = codec.any_ordered and isinstance(context.sampler, SpaceSampler)
-        self._may_die = codec.width >= tuning.WIDE_ACTION and isinstance(context.sampler, SpaceSampler)
+        self._may_die = codec.width >= TUNING.wide_action and isinstance(context.sampler, SpaceSampler)
         self._is_cramped = False
         self._until_survey = 0
         if self._applies or self._may_die:
@@ -55,17 +81,17 @@ class ActionScale:
         is_settled = self._is_cramped or (self._is_bounded and (self._scale or 0) >= 1)
         if not self._applies or self._until_probe > 0 or is_settled:
             return
-        self._until_probe = tuning.PROBE_EVERY
-        top = tuning.SCALE_RATIO * (self._scale or 1.0)
+        self._until_probe = TUNING.probe_every
+        top = TUNING.ratio * (self._scale or 1.0)
         wanted = self._probe(root, top := min(top, 1.0) if self._is_bounded else top)
         if wanted is None and self._scale is None:
-            wanted = self._probe(root, top * tuning.SCALE_RATIO ** (1 - N_SCALES))
+            wanted = self._probe(root, top * TUNING.ratio ** (1 - TUNING.n_scales))
         while not self._is_bounded and wanted == top < LARGEST_SCALE:
-            top *= tuning.SCALE_RATIO ** (N_SCALES - 2)
+            top *= TUNING.ratio ** (TUNING.n_scales - 2)
             wanted = self._probe(root, top) or wanted
         if wanted is not None and wanted > (self._scale or 0):
-            scale = tuning.SCALE_MARGIN * wanted
-            self._set(1.0 if self._scale is None and tuning.NARROWEST_GAIN < scale < 1 else scale)
+            scale = TUNING.margin * wanted
+            self._set(1.0 if self._scale is None and TUNING.widest_share < scale < 1 else scale)
 
     def _seek_safety(self, root: Root) -> None:
         """A safe region moves with the state, so once one is needed it is sought at each decision."""
@@ -74,7 +100,7 @@ class ActionScale:
             self._context.set_span(self._whole if span is None else span)
             self._scale = None
         self._is_cramped = span is not None
-        self._until_survey = tuning.PROBE_EVERY if span is None else 1
+        self._until_survey = TUNING.probe_every if span is None else 1
 
     def note(self, actions: Floats) -> None:
         """If the chosen `actions` (steps, width) lie well outside the range, widen that to hold them."""
@@ -87,7 +113,7 @@ class ActionScale:
         needed = float(sizes.max())
         if sizes[0].max() > self._scale:
             self._until_probe = 0
-        if needed > tuning.SCALE_RATIO * self._scale:
+        if needed > TUNING.ratio * self._scale:
             self._set(needed)
 
     def _set(self, scale: float) -> None:
@@ -103,15 +129,15 @@ class ActionScale:
         """The scale, up to `top`, that covers what nearly all sequences ask for; or None if none asks."""
         context = self._context
         spare = self._context.remaining - self._context.settings.least_budget
-        each = int(tuning.PROBE_SHARE * spare) // (N_SCALES + 1)
-        length = min(max(each // FEWEST, FEWEST), LONGEST, root.steps_left or NO_LIMIT)
-        count = min(max(each // length, FEWEST), MOST_SEQUENCES)
-        n_steps = (N_SCALES + 1) * length * count
+        each = int(TUNING.probe_share * spare) // (TUNING.n_scales + 1)
+        length = min(max(each // TUNING.fewest, TUNING.fewest), TUNING.longest, root.steps_left or NO_LIMIT)
+        count = min(max(each // length, TUNING.fewest), TUNING.most_sequences)
+        n_steps = (TUNING.n_scales + 1) * length * count
         if 3 * n_steps > spare or n_steps * context.codec.width > MOST_NUMBERS:
             return None
         with context.within(self._whole):
             plans = draw_plans(context, length, count)
-        scales = np.append(0, top * tuning.SCALE_RATIO ** np.arange(1.0 - N_SCALES, 1))
+        scales = np.append(0, top * TUNING.ratio ** np.arange(1.0 - TUNING.n_scales, 1))
         rows = self._scaled(plans[:, :, None], scales[:, None]).reshape(length, -1, context.codec.width)
         scores = score(context, *replay(context, root, rows, 1))[0].reshape(count, -1)
         # A change that is tiny beside the gain is rounding, or an action that has all but saturated.

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from stepswarm.planner import tuning
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.settings import Settings
+from stepswarm.planner.settings.settings import MAX_DISCOUNT, Settings
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.support.arrays import Floats
 
@@ -60,7 +59,7 @@ def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -
         return 0.0
     last = rewards[3 * len(rewards) // 4 :].tolist()
     discount = settings.discount
-    discount = discount if discount < tuning.MAX_DISCOUNT else 1.0
+    discount = discount if discount < MAX_DISCOUNT else 1.0
     leaves = Leaves(rates=sum(last) / len(last), steps=steps_left - len(rewards))
     return float(discount ** len(rewards) * SteadyReward(discount)(leaves))
 
