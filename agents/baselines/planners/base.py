@@ -14,10 +14,10 @@ from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, Options, Resample
 from stepswarm.planner import Decision, Root, Settings, Simulator
 from stepswarm.planner.decision import any_decision
+from stepswarm.planner.settings.settings import MAX_DISCOUNT
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.support.checks import check_integer
 from stepswarm.planner.toolkit import NO_LIMIT, ActionScale, Context, draw_plans, replay, score
-from stepswarm.planner.settings.settings import MAX_DISCOUNT
 
 MAX_HORIZON = 4096
 # Where every step is rewarded, a long horizon only adds noise. A goal that pays at the end needs one.
