@@ -108,7 +108,7 @@ class Decision:
 
     @property
     def steps_by_source(self) -> dict[str, int] | None:
-        """`simulated_steps`, by what took them: a source, the "race" between candidates, or "checks"."""
+        """`simulated_steps`, by what took them: a source, the "race", or "checks" for all else."""
         if self._charges is None:
             return None
         rest = self.simulated_steps - sum(self._charges.values())

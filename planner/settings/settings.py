@@ -43,7 +43,7 @@ class Settings:
         horizon: The most steps that any walker gets ahead of the root, as where a forecast ends.
         replan_every: Search at one step in this many, and follow the last search in between.
         n_walkers: Walkers in the swarm.
-        step_epochs: Rounds of moving and cloning. Giving it fixes the horizon.
+        step_epochs: Rounds of moving and cloning. Giving it fixes the horizon of plans.
         root_model: "majority", "best", or a function (ballot, rng) that returns a walker's index.
         sampler: Draws actions and hold times: a `Sampler`, a `CMASampler`, "cma" or "cma_virtual_reward".
         accumulate_rewards: If false, a path's score is its last reward, and not their sum.
