@@ -14,6 +14,7 @@ import types
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
@@ -212,6 +213,9 @@ class _Pickler(pickle.Pickler):
             return self._buffers.reduce_array(value)
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
             return self._buffers.reduce_tensor(value)
+        if kind is io.TextIOWrapper:
+            # A file that a copy has opened to read becomes its text, as one of the real env's does.
+            return cloudpickle.Pickler.dispatch_table[kind](value)
         if kind is types.MethodType:
             return types.MethodType, (value.__func__, value.__self__)
         elif kind is types.CellType:

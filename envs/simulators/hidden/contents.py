@@ -1,6 +1,7 @@
 """What a field holds, read as an array and rebuilt from one."""
 
 import copy
+import io
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -108,6 +109,8 @@ def _items(value: Any) -> list[Any] | None:
         return list(value)
     if isinstance(value, dict):
         return list(value.values())
+    if type(value) is io.StringIO:  # A file that is open to read arrives in the child process as one.
+        return copy.copy(value).readlines()
     return list(copy.copy(value)) if type(value) in ITERATORS else None
 
 
@@ -185,6 +188,8 @@ def same_kind(value: Any, items: list[Any]) -> Any:
         return "".join(items)
     if type(value) in ITERATORS:
         return iter(items)
+    if type(value) is io.StringIO:
+        return io.StringIO("".join(items))
     return type(value)._make(items) if hasattr(value, "_make") else type(value)(items)
 
 

@@ -142,7 +142,8 @@ class CopyProbe(Probe):
             tapes = [Tape(number) for number in range(3)]
             try:
                 for tape in tapes:
-                    self._reset(tape.number, None, tape)
+                    # Loading fails if the reset has made something that cannot be copied.
+                    self._replica.load(self._reset(tape.number, None, tape).snapshot)
             except Exception as error:  # The env's own code may raise anything.
                 if self._stepper.may_be_locked_out(error):
                     raise

@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import io
 import types
 import uuid
 from collections import deque
@@ -123,7 +124,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {name: Binding(cell, name).get() for name, cell in _cells(value).items()}
     if (
         type(value) in ATOMS
-        or isinstance(value, (deque, set, frozenset))
+        or isinstance(value, (deque, set, frozenset, io.StringIO))
         or hasattr(type(value), "__array__")
     ):
         return None

@@ -103,6 +103,9 @@ FAMILIES: dict[str, dict[str, Task]] = {
         "crane-short-horizon": _held_out(_limited(Crane), 4, 10, {"horizon": 20}),
     },
     "games": {
+        "light-lander-start": _held_out(
+            _made("LunarLander-v3", continuous=True, gravity=-6.0), 0, 2, max_steps=100
+        ),
         "DoorKey": Task(_made("minigrid:MiniGrid-DoorKey-5x5-v0"), 2, 6, max_steps=40),
         "LunarLander": Task(_made("LunarLander-v3"), 0, 3, max_steps=400),
         "Breakout": _held_out(_made("ale_py:ALE/Breakout-v5"), 0, 2, max_steps=200),
@@ -112,6 +115,7 @@ FAMILIES: dict[str, dict[str, Task]] = {
         "HalfCheetah-start": Task(_made("HalfCheetah-v5"), 2, 2, max_steps=100),
         "HalfCheetah": Task(_made("HalfCheetah-v5"), 0, 5),
         "Hopper": Task(_made("Hopper-v5"), 0, 5),
+        "Walker2d": Task(_made("Walker2d-v5"), 0, 5),
         "costly-Hopper-start": _held_out(_made("Hopper-v5", ctrl_cost_weight=0.1), 0, 2, max_steps=200),
         "HumanoidStandup-start": _held_out(_made("HumanoidStandup-v5"), 0, 2, max_steps=30),
     },

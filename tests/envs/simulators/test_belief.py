@@ -1,6 +1,7 @@
 """The belief, against exact posteriors; and the rule that equal histories give equal actions."""
 
 import copy
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -229,6 +230,26 @@ def test_a_series_from_options_or_a_file_is_not_foreseen_in_a_later_episode(kind
             simulator.capture(env.step(0)[0])
     assert simulate(simulator, root.state, [1]).rewards.item() != RECORD[0]
     assert list(simulator.hidden) in (["FromOptions.gains"], ["gains.npy"])
+
+
+def read_lines(env):
+    with open("gains.txt") as file:
+        return file.readlines()[env.t]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [read_lines, lambda env: Path("gains.txt").read_text().split()[env.t], lambda env: env.file.readline()],
+)
+def test_a_series_in_a_text_file_is_not_foreseen(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("gains.txt", RECORD[:100])
+    with open("gains.txt") as file:
+        env = toy(lambda env: env.file.seek(0) and None, lambda env, action: action * float(read(env)))()
+        env.file = file
+        episode = run_episode(env, StepSwarmAgent(env, budget=256), seed=0)
+    assert episode.sees == "observations"
+    assert episode.total_reward < 0.7 * RECORD[:DAYS].clip(0).sum()
 
 
 @pytest.mark.parametrize(
