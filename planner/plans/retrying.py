@@ -54,10 +54,13 @@ class Plans:
     def sample(self, numbers: Integers, n_tries: int) -> Floats:
         context = self._context
         rewards, steps = replay(context, self._root, self._plans[: self.depth, numbers], n_tries)
-        if len(self.returns) == 0 or self.depth == len(self._plans):
+        is_first = len(self.returns) == 0
+        if self.depth == len(self._plans):
             self.returns = np.append(self.returns, context.settings.worth(rewards[:, :, INCUMBENT]))
         if n_tries > 2 and context.settings.accumulate_rewards:
             self.depth = _steps_that_count(rewards)
+        if is_first and context.settings.accumulate_rewards:
+            self.depth = min(self.depth, _steps_that_differ(rewards))
         return score(context, rewards, np.minimum(steps, self.depth)).T
 
     def refine(self, gains: Floats) -> None:
@@ -124,6 +127,15 @@ def _spread_out(rivals: Floats, drawn: Floats) -> Floats:
         taken.append(turn if turn < len(rivals) else int(nearest.argmax()))
         nearest = np.minimum(nearest, ((scaled - scaled[taken[-1]]) ** 2).sum(axis=1))
     return rows[taken]
+
+
+def _steps_that_differ(rewards: Floats) -> int:
+    """The steps of `rewards` (steps, tries, plans) up to the last at which plans differ; or else all.
+
+    On common noise, rollouts often merge. Further steps would only cost tries.
+    """
+    differs = (rewards != rewards[:, :, :1]).any(axis=(1, 2))
+    return len(rewards) - int(differs[::-1].argmax())
 
 
 @kernel
