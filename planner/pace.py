@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepswarm.planner.rollouts.replay import replay
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.swarm.rollouts import replay
 
 PROBE_WALKERS = 8
 

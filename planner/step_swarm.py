@@ -1,4 +1,4 @@
-"""One decision at a time: search from the root, clone on value alone, and take the vote."""
+"""One decision at a time: the sources make offers, the offers race, and the winning walkers vote."""
 
 import dataclasses
 import functools
@@ -9,30 +9,23 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.decision import Decision, Outlook, any_decision, rank_candidates
-from stepswarm.planner.forecast.scenarios import Intention
-from stepswarm.planner.graph.search import GraphSearch, action_menu
-from stepswarm.planner.learning.rollouts import root_features
-from stepswarm.planner.learning.search import FeedbackSearch
+from stepswarm.planner.episode import Episode
+from stepswarm.planner.graph.search import action_menu
+from stepswarm.planner.learning.gait import GaitSource
+from stepswarm.planner.learning.observer import root_features
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.pace import Pace
-from stepswarm.planner.plans.search import PlanSearch
-from stepswarm.planner.practice.search import PracticeSearch
 from stepswarm.planner.runs.root_walker import Callback, Drive, RootWalker, Run
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import MAX_DISCOUNT, Settings
-from stepswarm.planner.settings.sizing import TUNING as SIZING
-from stepswarm.planner.settings.sizing import decision_budget, plain_budget, usual_horizon
-from stepswarm.planner.settings.sources import choose_sources
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.support.checks import check_flag
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.guide import FMCGuide
-from stepswarm.planner.swarm.history import Path
-from stepswarm.planner.swarm.scaling import ActionScale
-from stepswarm.planner.swarm.search import Finalists, Script, Search
+from stepswarm.planner.swarm.search import Finalists, Search
 from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 
@@ -40,6 +33,7 @@ class StepSwarm:
     """Chooses an action for any root. It keeps what it learns from one root, and one episode, to the next."""
 
     _only_improving = False
+    _until_search = 0
 
     def __init__(self, simulator: Simulator, settings: Settings | None = None, *, seed: int | None = None):
         settings = settings or Settings()
@@ -48,51 +42,64 @@ class StepSwarm:
         self._context = Context(simulator, settings, seed)
         model = settings.root_model
         self._root_model = ROOT_MODELS[model] if isinstance(model, str) else model
-        self._menu = action_menu(self._context) if choose_sources(self._context).table else None
+        self._menu = action_menu(self._context) if settings.uses("pooling") else None
         self._pace = Pace(self._context)
         self.restore({})
 
+    def decide(self, root: Root, *, spent: int = 0) -> Decision:
+        """Choose an action at `root`. `spent` steps of this decision's budget are already gone."""
+        context = self._context
+        root = root.within(context.settings.horizon)
+        episode = self._enter(root)
+        episode.open_budget(root, spent)
+        if root.steps_left == 0 or context.remaining == 0:
+            self.reset()
+            return any_decision(context, root)
+        if self._until_search > 0 and (found := episode.follow(root)) is not None:
+            self._until_search -= 1
+            return self._vote(episode, root, found)
+
+        self._until_search = context.settings.replan_every - 1
+        self._pace.start(root)
+        if context.settings.algorithm == "fmc":
+            found = self._search_as_published(root)
+        else:
+            offers = episode.offers(root)
+            found = episode.race(root, offers)
+        self._pace.stop()
+        return self._vote(episode, root, found)
+
     def restore(self, stored: Stored) -> None:
         """Start from what `stored` gave. Raises `ValueError` or `LookupError` if it does not fit."""
-        self._practice = PracticeSearch(self._context, part("skill", stored))
+        self._gait = GaitSource(self._context, part("skill", stored))
         self._kept = stored
-        self._feedback: FeedbackSearch | None = None
+        self._episode: Episode | None = None
         self.reset()
 
     def stored(self) -> Stored:
         """All that has been learnt, with the latest policy as the part "controller"."""
-        skill = self._practice.skill
-        practised = skill.stored() if skill is not None and skill.n_spans else {}
-        return self._kept | practised | (self._feedback.stored() if self._feedback else {})
+        portfolio = self._episode and self._episode.portfolio
+        return self._kept | self._gait.stored() | (portfolio.stored() if portfolio else {})
 
     def train(self, root: Root, budget: int, seconds: float) -> None:
         """Learn from `root`, with no decision."""
         context = self._context
-        root = root.within(self._context.settings.horizon)
+        root = root.within(context.settings.horizon)
         context.set_budget(budget)
         context.deadline = time.perf_counter() + seconds
-        if self._last_root is None or root.state is not self._last_root.state:
-            self._enter(root)
-            self._scale.adapt(root)
-        if context.luck_matters:
-            self._feedback = self._feedback or FeedbackSearch(context, root, self._kept)
-            self._feedback.train(root)
-        else:
-            self._practice.train(root)
+        episode = self._episode
+        if episode is None or root.state is not episode.last_root.state:
+            episode = self._enter(root)
+        episode.train(root)
 
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""
-        self._plans = PlanSearch(self._context)
-        self._scale = ActionScale(self._context)
+        portfolio = self._episode and self._episode.portfolio
         # Each episode finds its own prices for costs, and an old policy would be slow to follow them.
-        if self._feedback is not None and not isinstance(self._context.simulator, Priced):
-            self._kept = self._kept | self._feedback.stored()
-        self._feedback = None
-        self._practice.reset()
-        self._graph: GraphSearch | None = None
-        self._first_root: Root | None = None
-        self._last_root: Root | None = None
-        self._path: Path | None = None
+        if portfolio and not isinstance(self._context.simulator, Priced):
+            self._kept = self._kept | portfolio.stored()
+        self._episode = None
+        self._gait.reset()
         self._until_search = 0
 
     def features(self, root: Root) -> Floats:
@@ -104,29 +111,21 @@ class StepSwarm:
         """Simulated steps of the last decision, even if an error cut it short."""
         return self._context.spent
 
-    def decide(self, root: Root, *, spent: int = 0) -> Decision:
-        """Choose an action at `root`. `spent` steps of this decision's budget are already gone."""
-        context = self._context
-        settings = self._context.settings
-        context.set_budget(decision_budget(settings, context.simulator), spent)
-        root = root.within(settings.horizon)
-        if root.steps_left == 0 or context.remaining == 0:
+    def _enter(self, root: Root) -> Episode:
+        if self._episode is None or not self._episode.goes_on_at(root):
             self.reset()
-            return any_decision(context, root)
-        self._enter(root)
+            self._episode = Episode(self._context, root, self._menu, self._gait, self._kept)
+        self._episode.last_root = root
+        return self._episode
 
-        found = None
-        if self._until_search > 0:
-            with context.charged_to(sources.PLAN):
-                found = self._follow(root)
-        self._until_search = settings.replan_every - 1 if found is None else self._until_search - 1
-        if found is None:
-            self._pace.start(root)
-            found = self._search(root)
-            self._pace.stop()
-        return self._vote(root, found)
+    def _search_as_published(self, root: Root) -> Finalists:
+        with self._context.charged_to(sources.PLAN):
+            search = Search(root, FMCGuide(self._context, self._context.remaining, root.steps_left))
+            search.finish()
+        return search.finalists()
 
-    def _vote(self, root: Root, found: Finalists) -> Decision:
+    def _vote(self, episode: Episode, root: Root, found: Finalists) -> Decision:
+        """The walkers clone on value alone, and the root model picks one of them."""
         context = self._context
         ballot = self._allowed(root, found.ballot)
         count = len(ballot.values)
@@ -139,9 +138,7 @@ class StepSwarm:
             raise UserValueError(f"root_model must return a walker's index below {count}, not {chosen!r}")
         winner = int(parents[int(chosen)])
         first = ballot.first_actions[winner]
-        self._adopt(root, found, winner)
-        if self._feedback is not None:
-            self._feedback.note(first)
+        intention = episode.adopt(root, found, winner, first)
 
         expected = shown(found.expected(winner))
         errors = found.errors if context.simulator.random else functools.partial(np.zeros, count)
@@ -156,7 +153,7 @@ class StepSwarm:
             expected_return=expected,
             tree=found.coverage.tree,
             _rank=functools.partial(rank_candidates, *ranking),
-            outlook=Outlook(context.simulator.frozen(), root, self._intention(found, first)),
+            outlook=Outlook(context.simulator.frozen(), root, intention),
             source=found.source,
             _charges=context.charges,
         )
@@ -166,17 +163,6 @@ class StepSwarm:
         parties, _, actions = ballot._census
         rows = self._context.simulator.allowed(root, actions)
         return ballot if rows is actions else Ballot(rows[parties], ballot.values)
-
-    def _intention(self, found: Finalists, first: Floats) -> Intention:
-        """To take `first`, and then what was found; under chance, with a policy in place of the rest."""
-        search = self._feedback
-        path = self._path if found.advice is None else None
-        feedback = search.feedback() if search is not None and self._context.simulator.random else None
-        if path is not None and feedback is None:
-            return Intention(first, len(path.actions), Script(path.actions))
-        # A plan is revised at each step, so all but its start says little of what will be done.
-        advice = found.advice if search is None or search.tail is None else None
-        return Intention(first, SIZING.learning_horizon, advice, feedback)
 
     def run(
         self,
@@ -219,86 +205,6 @@ class StepSwarm:
         decision = self.decide(root)
         return decision, self._context.codec.encode(decision.action)[None]
 
-    def _adopt(self, root: Root, found: Finalists, winner: int) -> None:
-        """Keep the winner's plan as the next warm start, and mark it in the search's history."""
-        tree = found.coverage.tree
-        if self._feedback is not None and self._feedback.tail is not None:
-            self._plans.look_further()
-        if found.advice is None:
-            self._path = found.path(winner)
-            self._plans.keep(self._path)
-            self._scale.note(self._path.actions)
-            if tree is not None:
-                tree.chosen = tree._follow(self._path.actions)
-        elif tree is not None and self._graph is not None:
-            tree.chosen = self._graph.route(root, found.ballot.first_actions[winner], tree)
-
-    def _search(self, root: Root) -> Finalists:
-        context = self._context
-        if context.settings.algorithm == "fmc":
-            with context.charged_to(sources.PLAN):
-                search = Search(root, FMCGuide(context, context.remaining, root.steps_left))
-                search.finish()
-            return search.finalists()
-        if choose_sources(context).gait and self._practice.applies(root):
-            with context.charged_to(sources.NETWORK):
-                found = self._practice.search(root)
-            if found is not None:
-                return found
-        self._scale.adapt(root)
-        if self._learns() or choose_sources(context).policy:
-            self._feedback = self._feedback or FeedbackSearch(context, root, self._kept)
-            return self._feedback.search(root, self._search_plainly, self._learns)
-        self._feedback = None
-        return self._search_plainly(root)
-
-    def _learns(self) -> bool:
-        """Whether a network applies under chance, and could know more than the table does."""
-        is_tabulated = self._graph is not None and self._graph.is_ample
-        return not is_tabulated and choose_sources(self._context).feedback
-
-    def _search_plainly(self, root: Root) -> Finalists:
-        """Over the graph while states repeat, and otherwise over plans."""
-        context = self._context
-        if self._graph is not None:
-            with context.limited(plain_budget(context)), context.charged_to(sources.TABLE):
-                pooled = self._graph.search(root)
-            if pooled is not None:
-                return pooled
-        self._graph = None
-        with context.charged_to(sources.PLAN):
-            if (plan := self._practice.suggest(root, usual_horizon(context))) is not None:
-                self._plans.offer(root, plan)
-            return self._plans.search(root)
-
-    def _follow(self, root: Root) -> Finalists | None:
-        """Reuse the last search, if `root` is a state that it foresaw."""
-        if self._feedback is not None and self._feedback.tail is not None:
-            return self._feedback.follow(root)
-        return self._plans.follow(root) if self._graph is None else self._graph.follow(root)
-
-    def _enter(self, root: Root) -> None:
-        if not self._follows(root):
-            self.reset()
-            self._first_root = root
-            if self._menu is not None and root.key is not None:
-                self._graph = GraphSearch(self._context, self._menu)
-        self._last_root = root
-
-    def _follows(self, root: Root) -> bool:
-        """Whether `root` is a later step of the episode in progress."""
-        first = self._first_root
-        last = self._last_root
-        if first is None or last is None or (root.key is None) != (last.key is None):
-            return False
-        if root.elapsed is not None and last.elapsed is not None:
-            # The count stands still in a twin whose state is set, and in an env that only lends its spaces.
-            return root.elapsed >= last.elapsed
-        # With no clock, a return to the start or a state never foreseen is taken for a new episode.
-        if root.key is not None and root.key == first.key:
-            return False
-        return self._graph is None or self._feedback is not None or self._graph.knows(root)
-
 
 class StepToBest(StepSwarm):
     """A `StepSwarm` whose `run` moves the root walker along the best walker's whole path at each epoch.
@@ -326,5 +232,6 @@ class StepToBest(StepSwarm):
 
     def _choose_move(self, root: Root) -> tuple[Decision, Floats]:
         decision = self.decide(root)
-        assert self._path is not None
-        return decision, self._path.actions
+        assert self._episode is not None
+        assert self._episode.path is not None
+        return decision, self._episode.path.actions

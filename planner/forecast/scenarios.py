@@ -1,48 +1,50 @@
 """Rolling out what a planner means to do, apart from its own random streams."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.learning.rollouts import Course, Positions, Rollouts
-from stepswarm.planner.learning.trial import Advised, Feedback, Uniform
+from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.limits.wrappers import VIOLATIONS, Priced
+from stepswarm.planner.rollouts.policies import WithFallback, random_policy
+from stepswarm.planner.rollouts.rollout import Policy, Rollouts, StateBatch, rollout_siblings
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Flags, Floats
 from stepswarm.planner.support.penalties import shown
-from stepswarm.planner.swarm.search import Advice, Script
+from stepswarm.planner.swarm.search import OpenLoop, PartialPolicy
 from stepswarm.planner.swarm.values import return_beyond
 
 
 class Intention(NamedTuple):
-    """What a planner means to do for `length` steps: its `advice` where it has any, and else `feedback`.
+    """What a planner means to do for `length` steps: `partial` where that knows an action, and else `policy`.
 
     Attributes:
         first: (width,) the action that comes before either; or None, once it has been played.
-        feedback: None stands for random play.
+        observer: What a network among them reads.
     """
 
     first: Floats | None
     length: int
-    advice: Advice | None = None
-    feedback: Feedback | None = None
+    partial: PartialPolicy | None = None
+    policy: Policy = random_policy
+    observer: HistoryObserver | None = None
 
     @classmethod
     def of_actions(cls, rows: Floats) -> "Intention":
         """To take `rows` (steps, width) in order."""
-        return cls(rows[0], len(rows), Script(rows))
+        return cls(rows[0], len(rows), OpenLoop(rows))
 
     def remainder(self) -> "Intention":
-        """As seen from the next root. If nothing is left, the last action is held."""
-        advice = self.advice
-        if isinstance(advice, Script):
-            advice = (
-                Script(advice.actions[1:]) if len(advice.actions) > 1 else None if self.feedback else advice
-            )
-        return Intention(None, max(1, self.length - 1), advice, self.feedback)
+        """As seen from the next root. If nothing else is left, the last action is held."""
+        partial = self.partial
+        if isinstance(partial, OpenLoop) and len(partial.actions) > 1:
+            partial = OpenLoop(partial.actions[1:])
+        elif isinstance(partial, OpenLoop) and self.policy is not random_policy:
+            partial = None
+        return self._replace(first=None, length=max(1, self.length - 1), partial=partial)
 
 
 class Scenarios(NamedTuple):
@@ -78,15 +80,16 @@ def roll_scenarios(
 ) -> Scenarios:
     """`count` rollouts, or one if the simulator has no chance. Equal seeds give common random numbers."""
     context = Context(simulator, Settings(), seed)
-    feedback = intention.feedback
-    course = Course(context, root) if feedback is None else copy.copy(feedback.course)
-    course.context = context
-    course.enter(root)
-    policy: Any = Uniform(context) if feedback is None else feedback.policy(context)
-    policy = policy if intention.advice is None else Advised(intention.advice, policy)
+    observer = copy.copy(intention.observer)
+    if observer is not None:
+        observer.context = context
+        observer.enter(root)
+    policy = intention.policy
+    if intention.partial is not None:
+        policy = WithFallback(intention.partial, policy)
     depth = min(intention.length, root.steps_left or NO_LIMIT)
     count = max(1, min(count, simulator.most_states // (depth if tracks else 1))) if simulator.random else 1
-    start: Positions = course.start.take(np.zeros(count, np.int64))
-    first = None if intention.first is None else intention.first[None, None]
-    rollouts = course.roll_out(start, 1, policy, depth, first, tracks=tracks)
+    first = None if intention.first is None else np.tile(intention.first, (1, count, 1))
+    start = StateBatch.at(root, count, observer)
+    rollouts = rollout_siblings(context, start, 1, policy, depth, first, observer, tracks)
     return Scenarios(simulator, root, rollouts, context.spent)

@@ -10,7 +10,7 @@ from stepswarm.planner.graph import graph as g
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.penalties import ordinary_size
-from stepswarm.planner.swarm.values import Leaves, SteadyReward
+from stepswarm.planner.swarm.values import steady_return
 
 MAX_SWEEPS, N_RESAMPLES = 1024, 100
 MAX_WORK = 2**26  # Pairs and edges visited in one backup: about a tenth of a second.
@@ -70,8 +70,8 @@ def back_up(
     rates = np.maximum.reduceat(np.where(part.ends, -np.inf, part.rewards), starts)
     rates = np.sort(rates[np.isfinite(rates)])
     median = (rates[(len(rates) - 1) // 2] + rates[len(rates) // 2]) / 2 if len(rates) else 0.0
-    leaves = Leaves(rates=median, steps=np.arange(horizon + 1))
-    untried = SteadyReward(discount)(leaves) + TUNING.untried_bonus * (ordinary_size(part.rewards) or 1.0)
+    untried = steady_return(median, np.arange(horizon + 1), discount)
+    untried += TUNING.untried_bonus * (ordinary_size(part.rewards) or 1.0)
 
     values, best_pairs = _sweep(part, discount, untried)
     graph.nodes[part.nodes, g.POLICY] = np.where(best_pairs >= 0, part.actions[best_pairs] + 1, 0)

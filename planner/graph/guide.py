@@ -52,6 +52,7 @@ class Pooling(NamedTuple):
         actions, lengths: (1, walkers, width) and ones, as `propose` returns them.
         numbers: Scratch: draws, and then novelty.
         discoveries: (2,) the explorers' steps that found a new state, and all of their steps.
+        first_actions: The choices of the first epoch.
     """
 
     graph: g.Graph
@@ -69,9 +70,12 @@ class Pooling(NamedTuple):
     lengths: Integers
     numbers: Floats
     discoveries: Integers
+    first_actions: Integers
 
     def propose(self, walkers: Any, epoch: int) -> tuple[Floats, Integers]:
         _choose(self)
+        for walker in range(len(self.choices) if epoch == 0 else 0):
+            self.first_actions[walker] = self.choices[walker]
         return self.actions, self.lengths
 
     def rate(self, walkers: Any, outcome: Any) -> tuple[Floats, Floats]:
@@ -105,6 +109,8 @@ class GraphGuide(Guide):
         places = np.full((3, n_walkers), node, np.uint32)
         room = np.empty((1, n_walkers, context.codec.width))
         arrays: list[Any] = [room, np.ones(n_walkers, np.int64), np.empty(n_walkers), np.zeros(2, np.int64)]
+        self.first_actions = np.zeros(n_walkers, np.int64)
+        arrays.append(self.first_actions)
         self._pooling = Pooling(graph, menu[0], entries, *rules, places[0], places[1], places[2], *arrays)
         # Only a user's sampler can leave a walker with no allowed action on the menu.
         self.core = self._pooling if isinstance(context.sampler, SpaceSampler) else None

@@ -9,10 +9,11 @@ from stepswarm.planner.graph import graph as graphs
 from stepswarm.planner.graph.backups import back_up
 from stepswarm.planner.graph.guide import MAX_ACTIONS, GraphGuide
 from stepswarm.planner.graph.parts import can_share, merge_part, new_part
+from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import NO_LIMIT, Context
-from stepswarm.planner.settings.sizing import near_horizon
+from stepswarm.planner.settings.sizing import near_horizon, plain_budget
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.errors import UserValueError
@@ -48,12 +49,14 @@ def action_menu(context: Context) -> Floats | None:
     return menu if len(menu) <= MAX_ACTIONS else None
 
 
-class GraphSearch:
+class TableSource:
     """Searches at each step of one episode, for as long as states are seen to repeat.
 
     It keeps a `Graph`. That holds sampled facts about the simulator, which stay true whatever action
     the user plays.
     """
+
+    name = sources.TABLE
 
     def __init__(self, context: Context, menu: Floats) -> None:
         self._context = context
@@ -81,8 +84,13 @@ class GraphSearch:
         assert root.key is not None
         return graphs.locate(self._graph, int(root.key), False)
 
-    def search(self, root: Root) -> Finalists | None:
-        """The ballot; or None if states do not repeat, which costs at most a trial to find out."""
+    def offers(self, root: Root) -> list[Offer]:
+        """The greedy policy; or nothing if states do not repeat, which costs at most a trial to find out."""
+        with self._context.limited(plain_budget(self._context)):
+            found = self._search(root)
+        return [] if found is None else [Offer(self.name, sources.SEARCH, None, found.policy, found)]
+
+    def _search(self, root: Root) -> Finalists | None:
         context = self._context
         settings = self._context.settings
         if graphs.is_crowded(self._graph):
@@ -95,10 +103,10 @@ class GraphSearch:
         if self._repeats is False:
             return None
 
-        n_walkers, discovery_rate = self._sample(root, context.remaining, True)
+        first_actions, discovery_rate = self._sample(root, context.remaining, True)
         self._repeats = few_states or discovery_rate <= TUNING.most_discoveries
         self._growing = discovery_rate > 0
-        return self._rank(root, n_walkers, self._coverage)
+        return self._rank(root, first_actions, self._coverage)
 
     def follow(self, root: Root) -> Finalists | None:
         """The ballot from what is already pooled; or None unless every action at `root` has been tried."""
@@ -106,7 +114,7 @@ class GraphSearch:
         n_tried = np.count_nonzero(self._graph.pairs[node, :, graphs.TRIES])
         if not self._repeats or n_tried < max(1, self._graph.nodes[node, graphs.ALLOWED]):
             return None
-        return self._rank(root, int(n_tried), self._coverage._replace(tree=None))
+        return self._rank(root, np.zeros(0, np.int64), self._coverage._replace(tree=None))
 
     def route(self, root: Root, action: Floats, tree: Tree) -> Integers:
         """Nodes of the last search's `tree` along the way that `action` (width,) is likeliest to open."""
@@ -122,7 +130,8 @@ class GraphSearch:
             endings = np.flatnonzero(tree.ended & here[tree.parents] & taken)
         return np.append(nodes, endings[np.argsort(tree.rewards[endings])[-1:]])
 
-    def _rank(self, root: Root, n_seats: int, coverage: Coverage) -> Finalists:
+    def _rank(self, root: Root, carried: Integers, coverage: Coverage) -> Finalists:
+        """The walkers that `carried` these first actions vote, and one for each that none carried."""
         discount = self._context.settings.discount
         actions, values, errors = back_up(self._graph, self._node(root), root.steps_left, discount)
         ranking = (-values).argsort()
@@ -131,19 +140,24 @@ class GraphSearch:
             ranking = ranking[root.mask[self._entries[actions[ranking]]].all(axis=1)]
         if len(ranking) == 0:
             raise UserValueError("action_mask allows none of the actions that the sampler draws")
-        seats = ranking[np.arange(n_seats) % len(ranking)]
-        ballot = Ballot(self._menu[actions[seats]], values[seats])
+        places = np.full(len(self._menu), -1)
+        places[actions[ranking]] = ranking
+        voters = places[carried]
+        voters = voters[voters >= 0]
+        missing = ranking[np.bincount(voters, minlength=len(actions))[ranking] == 0]
+        voters = np.concatenate([missing, voters])[: len(carried) or None]
+        ballot = Ballot(self._menu[actions[voters]], values[voters])
         expected = (self._context.settings.sign * ballot.values).item
-        found = Finalists(ballot, _no_path, expected, coverage, errors=functools.partial(errors, seats))
-        return found._replace(advice=self._advise, source=sources.TABLE)
+        found = Finalists(ballot, _no_path, expected, coverage, errors=functools.partial(errors, voters))
+        return found._replace(policy=self._greedy, source=sources.TABLE)
 
-    def _advise(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
+    def _greedy(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
         nodes = np.zeros(len(times), np.int64) if keys is None else graphs.locate_all(self._graph, keys)
         choices = self._graph.nodes[nodes, graphs.POLICY] - 1
         return self._menu[choices], choices >= 0
 
-    def _sample(self, root: Root, budget: int, as_given: bool) -> tuple[int, float]:
-        """Add to the graph. Returns the number of walkers, and the explorers' rate of discovery."""
+    def _sample(self, root: Root, budget: int, as_given: bool) -> tuple[Integers, float]:
+        """Add to the graph. Returns the walkers' first actions, and the explorers' rate of discovery."""
         context = self._context
         settings = self._context.settings
         n_walkers, n_epochs = (settings.n_walkers, settings.step_epochs) if as_given else (None, None)
@@ -153,21 +167,24 @@ class GraphSearch:
         n_epochs = n_epochs or max(1, budget // n_walkers)
         whole = self._graph
 
-        def sample(context: Context, count: int, graph: graphs.Graph) -> tuple[graphs.Graph, Coverage, float]:
+        def sample(
+            context: Context, count: int, graph: graphs.Graph
+        ) -> tuple[graphs.Graph, Coverage, GraphGuide]:
             guide = GraphGuide(context, root, graph, (self._menu, self._entries), count, n_epochs)
             search = Search(root, guide)
             search.finish()
-            return graph, search.coverage(), guide.discovery_rate
+            return graph, search.coverage(), guide
 
         n_islands = count_islands(context, n_walkers)
         # While there are states to find, each walker has to know at once what all the others have seen.
         is_alone = n_islands == 1 or self._growing or not whole.pairs[self._node(root), :, graphs.TRIES].any()
         if is_alone or not can_share(whole, n_walkers * n_epochs, n_islands):
-            _, self._coverage, discovery_rate = sample(context, n_walkers, whole)
-            return n_walkers, discovery_rate
+            _, self._coverage, guide = sample(context, n_walkers, whole)
+            return guide.first_actions, guide.discovery_rate
         islands = run_islands(context, n_walkers, lambda own, count: sample(own, count, new_part(whole)))
-        parts, coverages, rates = zip(*islands, strict=True)
+        parts, coverages, guides = zip(*islands, strict=True)
         for part in parts:
             merge_part(whole, part)
         self._coverage = unite_coverages(coverages)
-        return n_walkers, max(rates)
+        first_actions = np.concatenate([guide.first_actions for guide in guides])
+        return first_actions, max(guide.discovery_rate for guide in guides)

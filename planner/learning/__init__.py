@@ -1,4 +1,4 @@
-"""Search with feedback: a policy and a terminal value, learnt from the walkers' own branchings.
+"""A policy and a terminal value, learnt from the walkers' own branchings.
 
-Start at `search.py`. It may import `swarm`, and what that may, but not `plans` or `graph`.
+Start at `learner.py`. `portfolio.py` and `gait.py` offer what it learns to the planner.
 """

@@ -17,9 +17,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from stepswarm.planner.learning.controller import Controller
-from stepswarm.planner.learning.regression import Regression
-from stepswarm.planner.learning.rollouts import Course, Positions
-from stepswarm.planner.settings.context import Context
+from stepswarm.planner.learning.network import Network
+from stepswarm.planner.rollouts.rollout import StateBatch
+from stepswarm.planner.sampling.coordinates import Coordinates
+from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.support.arrays import Floats, Integers, Singles
 from stepswarm.planner.support.chance import exponential
 from stepswarm.planner.support.compiler import kernel
@@ -30,20 +31,10 @@ BARRED = -1e9  # The logit of an action that a mask forbids.
 
 @dataclass(frozen=True)
 class ActorTuning:
-    # Actions that are compared at one state. With more, fewer states are seen.
-    siblings: int = 4
-    # The rate at which the weights that are used follow those that are fitted.
-    averaging: float = 0.1
     # Adam's first rate for the Gaussian actor.
     gaussian_rate: float = 0.005
     # The same for the categorical actor. It is higher, since logits have far to go.
     categorical_rate: float = 0.015
-    # Samples that are fitted when an actor restarts from another's actions.
-    imitation_fits: int = 100_000
-    # The first standard deviation of a tried action, as a share of half the range.
-    first_spread: float = 0.25
-    # Its power of age. A spread that stayed wide would keep the policy too far from a cliff.
-    spread_decay: float = 0.55
     # The first step along the gradient, in those standard deviations.
     gaussian_step: float = 3.0
     # Its power of age, since a longer window averages larger steps.
@@ -78,48 +69,47 @@ TUNING = ActorTuning()
 
 
 class Actor(ABC):
-    """A `Policy` that improves. `age` is 1 at first, and grows with experience.
+    """A `Policy` that reads a network's outputs.
 
     Attributes:
-        n_members: The siblings in a branching.
-        rate: Adam's, at first.
-        span: The working range of actions when it was made.
+        n_options: The most siblings that can each take another action.
+        rate: Adam's, at first, for `gradient_targets`.
+        span: The sampling range of actions when it was made.
     """
 
-    n_members = TUNING.siblings
+    n_options = NO_LIMIT
     rate: float
-    fit: Regression
+    network: Network
 
-    def __init__(self, course: Course) -> None:
-        self._codec = course.context.codec
-        self._rng = course.context.rng
+    def __init__(self, context: Context) -> None:
+        self._codec = context.codec
+        self._rng = context.rng
         self._variance = 0.0
-        self.span = course.context.span
+        self.span = context.span
 
     @abstractmethod
-    def __call__(self, positions: Positions, draws: Floats) -> Floats: ...
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats: ...
 
     @abstractmethod
-    def favourite(self, position: Positions) -> Floats:
-        """(width,) the best action at a single position."""
+    def mode(self, context: Context, start: StateBatch) -> Floats:
+        """(width,) the likeliest action, for a batch of one."""
 
     @abstractmethod
-    def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
-        """(members, groups, width) actions to try at `positions`, and what `targets` needs to know."""
+    def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
+        """(siblings * parents, width) actions to try, and what `gradient_targets` needs to know of them."""
 
     @abstractmethod
-    def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
-        """(outputs, groups) better outputs, given the `scores` (members, groups) of a branching."""
+    def gradient_targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
+        """(outputs, parents) better outputs, given the `scores` (siblings, parents) of a branching."""
 
     @abstractmethod
     def controller(self, mixing: Floats) -> Controller:
-        """Its `favourite`, with inputs from `mixing` (inputs, features + 1)."""
+        """Its `mode`, with inputs from `mixing` (inputs, features + 1)."""
 
     def frozen(self) -> Self:
         """A copy to act by, which further learning leaves as it is."""
         twin = copy.copy(self)
-        twin.fit = copy.copy(self.fit)
-        twin.fit.network = copy.deepcopy(self.fit.network)
+        twin.network = copy.deepcopy(self.network)
         return twin
 
     def _standardized(self, advantages: Floats, forgetting: float) -> Floats:
@@ -128,18 +118,14 @@ class Actor(ABC):
 
 
 class Gaussian(Actor):
-    """Its outputs are the action, from -1 to 1 across the working range. Siblings come in mirrored pairs."""
+    """Its outputs are the action, in `Coordinates`."""
 
     rate = TUNING.gaussian_rate
 
-    def __init__(self, course: Course) -> None:
-        super().__init__(course)
-        codec = self._codec
-        low, high = course.context.span
-        self.fit = Regression(course.n_inputs, codec.width, self._rng, is_critic=False)
-        self._centre = (low + high) / 2
-        self._reach = np.where(high > low, (high - low) / 2, 1)
-        self._limits = (np.array([codec.low, codec.high]) - self._centre) / self._reach
+    def __init__(self, context: Context, n_inputs: int, n_units: int, *, as_quantities: bool) -> None:
+        super().__init__(context)
+        self.coordinates = Coordinates(context.codec, context.span, as_quantities=as_quantities)
+        self.network = Network(n_inputs, n_units, self.coordinates.size, self._rng)
         self._curvature = np.zeros(2)
 
     @staticmethod
@@ -148,36 +134,30 @@ class Gaussian(Actor):
         codec = context.codec
         return not is_masked and bool((codec.ordered | (codec.high - codec.low >= TUNING.levels)).any())
 
-    def __call__(self, positions: Positions, draws: Floats) -> Floats:
-        return self._codec.snap(self._centre + self._reach * self.fit.network(positions.inputs.T).T)
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        points = self.network(batch.inputs.T).T.astype(np.float64)
+        return np.asarray(self.coordinates.rows(points[None], batch.masks)[0])
 
-    def favourite(self, position: Positions) -> Floats:
-        return np.asarray(self(position, np.zeros(1))[0])
+    def mode(self, context: Context, start: StateBatch) -> Floats:
+        return np.asarray(self(context, start, np.zeros(1))[0])
 
     def controller(self, mixing: Floats) -> Controller:
-        outputs = np.column_stack([np.diag(self._reach), self._centre])
-        width = self._codec.width
-        return Controller.of(self.fit.network, mixing, outputs, np.arange(width + 1), np.full(width, np.nan))
+        return Controller.of(self.network, mixing, *self.coordinates.readout())
 
-    def imitate(self, inputs: Singles, actions: Floats) -> None:
-        """Fit `actions` (samples, width) at `inputs` (inputs, samples)."""
-        targets = ((actions - self._centre) / self._reach).T
-        reuse = TUNING.imitation_fits / len(actions)
-        self.fit.learn(inputs, targets, reuse, 2 * self.rate, TUNING.averaging)
+    def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
+        """Siblings come in mirrored pairs. With an odd number, the first takes the actor's own action."""
+        coordinates = self.coordinates
+        means = coordinates.clip(self.network(parents.inputs.T).T.astype(np.float64))
+        spreads = np.maximum(spread, coordinates.least_steps)
+        noise = self._rng.standard_normal((n_siblings, *means.shape))
+        n_own = n_siblings % 2
+        noise[:n_own] = 0
+        noise[n_own + 1 :: 2] = -noise[n_own::2]
+        masks = None if parents.masks is None else np.tile(parents.masks, (n_siblings, 1))
+        actions = coordinates.rows((means + spreads * noise).reshape(1, -1, coordinates.size), masks)[0]
+        return actions, (means, spreads, noise)
 
-    def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
-        means = self.fit.network(positions.inputs.T).T.clip(*self._limits)
-        spread = TUNING.first_spread * age**-TUNING.spread_decay
-        spreads = np.maximum(spread, self._codec.whole / self._reach)  # Less than a whole step would be lost.
-        noise = self._rng.standard_normal((self.n_members // 2, *means.shape))
-        noise = np.concatenate([noise, -noise])
-        return self._codec.snap(self._centre + self._reach * (means + spreads * noise)), (
-            means,
-            spreads,
-            noise,
-        )
-
-    def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
+    def gradient_targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
         means, spreads, noise = tried
         advantages = self._standardized(scores - scores.mean(axis=0), forgetting)
         lengths = (noise**2).sum(axis=2)
@@ -195,20 +175,20 @@ class Categorical(Actor):
 
     rate = TUNING.categorical_rate
 
-    def __init__(self, course: Course) -> None:
-        super().__init__(course)
+    def __init__(self, context: Context, n_inputs: int, n_units: int, is_masked: bool) -> None:
+        super().__init__(context)
         codec = self._codec
-        levels = _levels(course.context, is_masked := course.root.mask is not None)
+        levels = _levels(context, is_masked)
         sizes = list(map(len, levels))
         self._levels = np.concatenate(levels)
-        self.fit = Regression(course.n_inputs, len(self._levels), self._rng, is_critic=False)
+        self.network = Network(n_inputs, n_units, len(self._levels), self._rng)
         self._edges = np.cumsum([0, *sizes])
-        self.n_members = min(TUNING.siblings, max(2, *sizes))
+        self.n_options = max(sizes)
         maskable = (
             [] if not is_masked else [np.arange(*self._edges[at : at + 2]) for at, _ in codec.mask_slices()]
         )
         self._maskable = np.concatenate([np.zeros(0, np.int64), *maskable])
-        low, high = course.context.span.repeat(sizes, axis=1)
+        low, high = context.span.repeat(sizes, axis=1)
         self._prior = -TUNING.outside_lag * ((self._levels < low) | (self._levels > high))[:, None]
         # Neighbouring levels share a part of each move. Where they have no order, that only slows learning.
         self._sharing = block_diag(*map(_sharing, sizes))
@@ -222,39 +202,39 @@ class Categorical(Actor):
 
     def controller(self, mixing: Floats) -> Controller:
         outputs = np.column_stack([np.eye(len(self._levels)), self._prior])
-        return Controller.of(self.fit.network, mixing, outputs, self._edges, self._levels)
+        return Controller.of(self.network, mixing, outputs, self._edges, self._levels)
 
-    def _bar(self, logits: Any, positions: Positions) -> Any:
+    def _bar(self, logits: Any, batch: StateBatch) -> Any:
         logits += self._prior
-        if positions.masks is not None and len(self._maskable):
-            logits[self._maskable] = np.where(positions.masks.T, logits[self._maskable], BARRED)
+        if batch.masks is not None and len(self._maskable):
+            logits[self._maskable] = np.where(batch.masks.T, logits[self._maskable], BARRED)
         return logits
 
-    def __call__(self, positions: Positions, draws: Floats) -> Floats:
-        logits = self._bar(self.fit.network(positions.inputs.T), positions)
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        logits = self._bar(self.network(batch.inputs.T), batch)
         return _sample(logits, self._edges, self._levels, draws)
 
-    def favourite(self, position: Positions) -> Floats:
-        parts = np.split(self._bar(self.fit.network(position.inputs.T), position)[:, 0], self._edges[1:-1])
+    def mode(self, context: Context, start: StateBatch) -> Floats:
+        parts = np.split(self._bar(self.network(start.inputs.T), start)[:, 0], self._edges[1:-1])
         return np.asarray(self._levels[self._edges[:-1] + [part.argmax() for part in parts]])
 
-    def branch(self, positions: Positions, age: float) -> tuple[Floats, Any]:
+    def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
         rng = self._rng
         width = self._codec.width
-        count = len(positions.times)
-        logits = self.fit.network(positions.inputs.T).astype(np.float64)
+        count = len(parents.times)
+        logits = self.network(parents.inputs.T).astype(np.float64)
         # The largest of these are a draw without replacement.
-        keys = self._bar(logits + rng.gumbel(size=logits.shape), positions)
+        keys = self._bar(logits + rng.gumbel(size=logits.shape), parents)
         groups = np.arange(count)
-        picks = np.empty((self.n_members, count, width), np.int64)
+        picks = np.empty((n_siblings, count, width), np.int64)
         for column, part in enumerate(np.split(keys, self._edges[1:-1])):
             # Siblings differ in about two components, or no return could be credited to any.
-            ranks = np.arange(self.n_members)[:, None] * (rng.random(count) < 2 / width)
+            ranks = np.arange(n_siblings)[:, None] * (rng.random(count) < 2 / width)
             ranks = rng.permuted(ranks, axis=0) % np.maximum(1, (part > BARRED).sum(axis=0))
             picks[..., column] = self._edges[column] + np.argsort(-part, axis=0)[ranks, groups]
-        return self._levels[picks], (logits, picks)
+        return self._levels[picks].reshape(-1, width), (logits, picks)
 
-    def targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
+    def gradient_targets(self, tried: Any, scores: Floats, age: float, forgetting: float) -> Floats:
         logits, picks = tried
         groups = np.arange(scores.shape[1])[:, None]
         # An action that is known to be bad counts for less, so that it cannot drown the close calls.

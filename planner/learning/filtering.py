@@ -25,9 +25,11 @@ from stepswarm.planner.learning.memory import (
     groups_of,
     statistics,
 )
+from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.ridge import fit_ridge
-from stepswarm.planner.learning.rollouts import Course, Positions, Rollouts
-from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles
+from stepswarm.planner.rollouts.rollout import Rollouts, StateBatch, rollout_siblings
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.support.arrays import Flags, Floats, Singles
 
 BATCH_STEPS = 2**15  # The most that one batch of histories holds.
 AMPLE_STEPS = 50_000  # A filter that was fitted to more is final, since a fit takes time.
@@ -71,53 +73,53 @@ class Histories(NamedTuple):
     time: float
 
 
-class Recorder:
-    """Collects the histories of one episode, and gives `course` a better filter as they grow."""
+class FilterTrainer:
+    """Collects the histories of one episode, and gives `observer` a better filter as they grow."""
 
-    def __init__(self, course: Course) -> None:
-        self._course = course
+    def __init__(self, observer: HistoryObserver) -> None:
+        self._observer = observer
         self._batches: list[Histories] = []
 
     def refresh(self) -> bool:
         """Fit a filter, if one is due. Returns whether the memory has other entries than before."""
-        course = self._course
-        if not self._is_wanted() or (particles := course.particles()) is None:
+        observer = self._observer
+        if not self._is_wanted() or (particles := observer.particles()) is None:
             return False
         self._batches = [each for each in self._batches if len(each.particles) == len(particles)]
         if not self._batches:
             self._explore()
         old = self._present()
         n_steps = sum(int(batch.moved.sum()) for batch in self._batches)
-        if n_steps == 0 or (old is not None and n_steps < GROWTH * old.n_steps) or course.context.overdue:
+        if n_steps == 0 or (old is not None and n_steps < GROWTH * old.n_steps) or observer.context.overdue:
             return False
-        new = Fit(course, self._batches).best_filter(old)
-        had_memory = course.filter is not None and course.filter.size > 0
-        course.use(new)
+        new = Fit(observer, self._batches).best_filter(old)
+        had_memory = observer.filter is not None and observer.filter.size > 0
+        observer.use(new)
         return (had_memory or new.size > 0) and (old is None or new.moments is not old.moments)
 
-    def record(self, rollouts: Rollouts, walkers: Integers) -> None:
-        """Keep the histories of `walkers`, who started at the root and acted only on what they saw."""
-        course = self._course
-        if not self._is_wanted() or (particles := course.particles()) is None:
+    def record(self, rollouts: Rollouts) -> None:
+        """Keep the histories of walkers that started at the root and acted only on what they saw."""
+        observer = self._observer
+        if not self._is_wanted() or (particles := observer.particles()) is None:
             return
-        rollouts = rollouts.of(walkers[: BATCH_STEPS // len(rollouts.track)])
+        rollouts = rollouts.of(np.arange(len(rollouts.steps))[: BATCH_STEPS // len(rollouts.track)])
         states = np.concatenate([each.states for each in rollouts.track])
-        latents = course.latents(states, np.full(len(states), 0.5))
+        latents = observer.latents(states, np.full(len(states), 0.5))
         if latents is None:
             return
-        start = course.start.take(np.zeros(rollouts.moved.shape[1], np.int64))
-        features = np.stack([each.inputs.T[: len(course.origin)] for each in (start, *rollouts.track)], 1)
-        actions = np.stack([each.T for each in rollouts.actions], 1)
-        time = float(course.start.inputs[0, -1])
+        start = StateBatch.at(observer.root, len(rollouts.steps), observer)
+        features = np.stack([each.inputs.T[: len(observer.origin)] for each in (start, *rollouts.track)], 1)
+        actions = rollouts.actions.transpose(2, 0, 1)
+        time = float(observer.root_inputs[0, -1])
         latents = latents.reshape(len(latents), *rollouts.moved.shape)
         self._batches.append(
             Histories(particles, features, actions, rollouts.rewards, latents, rollouts.moved, time)
         )
 
     def _present(self) -> Filter | None:
-        """The course's filter, unless it is of other latents than the root has."""
-        own = self._course.filter
-        particles = self._course.particles()
+        """The observer's filter, unless it is of other latents than the root has."""
+        own = self._observer.filter
+        particles = self._observer.particles()
         return own if own is not None and particles is not None and own.n_latents == len(particles) else None
 
     def _is_wanted(self) -> bool:
@@ -126,32 +128,32 @@ class Recorder:
 
     def _explore(self) -> None:
         """Record random actions, with up to half of the budget."""
-        course = self._course
-        context = course.context
+        observer = self._observer
+        context = observer.context
         budget = min(context.remaining // 2, BATCH_STEPS, context.simulator.most_states)
-        depth = min(course.steps_left, LONGEST_HISTORY, budget // FEWEST_HISTORIES)
+        depth = min(observer.root.steps_left or NO_LIMIT, LONGEST_HISTORY, budget // FEWEST_HISTORIES)
         if depth < 2:
             return
         count = budget // depth
         rows = np.zeros((count, context.codec.width))
         holds = np.zeros(count, np.int64)
 
-        def policy(positions: Positions, draws: Floats) -> Floats:
+        def policy(context: Context, batch: StateBatch, draws: Floats) -> Floats:
             fresh_rows, fresh_holds = context.sampler(count, LONGEST_HOLD, context.rng)
             rows[holds == 0] = fresh_rows[holds == 0]
             holds[:] = np.where(holds == 0, fresh_holds, holds) - 1
             return rows.copy()
 
-        start = course.start.take(np.zeros(count, np.int64))
-        self.record(course.roll_out(start, 1, policy, depth, tracks=True), np.arange(count))
+        start = StateBatch.at(observer.root, count, observer)
+        self.record(rollout_siblings(context, start, 1, policy, depth, None, observer, tracks=True))
 
 
 class Fit:
     """The regressions on some batches of histories. A sample is a step that was taken."""
 
-    def __init__(self, course: Course, batches: list[Histories]) -> None:
+    def __init__(self, observer: HistoryObserver, batches: list[Histories]) -> None:
         self._batches = batches
-        self._origin = course.origin
+        self._origin = observer.origin
         moved = _join([each.moved for each in batches])
         self._moved = moved
         self._features = _join([each.features for each in batches])
@@ -163,7 +165,7 @@ class Fit:
         self._times = steps + np.repeat([each.time for each in batches], self._counts)[self._walkers]
         self._is_held = self._walkers % HELD_OUT == 0
         self._shown = self._features[:, 1:][:, moved]
-        codec = course.context.codec
+        codec = observer.context.codec
         self._n_groups = int(codec.n_actions) if codec.n_actions <= MOST_GROUPS else 1
         self._strides = np.zeros(codec.width + 1)
         if self._n_groups > 1:

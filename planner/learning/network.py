@@ -15,7 +15,6 @@ from stepswarm.planner.support.errors import UserValueError
 
 BATCH = 144  # Samples at once. A multiple of `LANES` that is no power of two keeps them in the first cache.
 FARTHEST = 20  # Standard deviations. An input that lies further out counts as lying there.
-MOST_UNITS = 1024
 WEIGHTS, AVERAGE, MOMENTUM, SQUARES = range(4)  # Rows of `Network.numbers`.
 
 
@@ -40,6 +39,10 @@ class Network:
             layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
         self.numbers[AVERAGE] = self.numbers[WEIGHTS]
 
+    @property
+    def n_inputs(self) -> int:
+        return self.shape[0] - 1
+
     def __call__(self, inputs: Singles) -> Singles:
         """(outputs, samples) for `inputs` (inputs, samples)."""
         assert len(inputs) == self.scaling.shape[1]
@@ -62,19 +65,18 @@ class Network:
         facts = np.array([*self.shape, self.n_updates, self.unit], np.float64)
         return {"numbers": self.numbers.copy(), "scaling": self.scaling.copy(), "facts": facts}
 
-    @classmethod
-    def restored(cls, stored: Stored, n_inputs: int, n_outputs: int) -> "Network":
-        """Raises `ValueError` unless `stored` is a network of that shape."""
+    def restore(self, stored: Stored) -> None:
+        """Become the `stored` network. Raises `ValueError` unless it has the same inputs and outputs."""
         *shape, n_updates, unit = stored["facts"].tolist()
-        if shape[::2] != [n_inputs + 1, n_outputs] or not (
-            0 < shape[1] <= MOST_UNITS and unit > 0 <= n_updates
-        ):
-            raise UserValueError(f"a network does not have {n_inputs} inputs and {n_outputs} outputs")
-        network = cls(n_inputs, int(shape[1]), n_outputs, np.random.default_rng(0))
-        network.numbers[:], network.scaling[:] = stored["numbers"], stored["scaling"]
-        network.n_updates = int(n_updates)
-        network.unit = unit
-        return network
+        is_sound = n_updates >= 0 and unit > 0
+        if not (is_sound and tuple(shape) == self.shape):
+            raise UserValueError(
+                f"a network does not have {self.n_inputs} inputs and {self.shape[2]} outputs"
+            )
+        self.numbers[:] = stored["numbers"]
+        self.scaling[:] = stored["scaling"]
+        self.n_updates = int(n_updates)
+        self.unit = unit
 
     def shrink(self, factor: float) -> None:
         """Scale down all but the linear term."""

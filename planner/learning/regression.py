@@ -9,16 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.planner.learning.network import BATCH, Network
-from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
+from stepswarm.planner.support.arrays import Floats, Integers, Singles
 
-MOST_NUMBERS, MOST_SAMPLES = 2**22, 2**16
+MOST_NUMBERS = 2**22
+MOST_SAMPLES = 2**16
 STANDARDIZED_ON = 1024
 
 
 @dataclass(frozen=True)
 class RegressionTuning:
-    # Units in a hidden layer. A larger network learns more slowly, and costs more than a step.
-    units: int = 32
     # The newest share of all samples that is fitted. Older targets came from a worse policy.
     window_share: float = 0.15
     # The fewest samples that are fitted, so that the first fits are not all noise.
@@ -33,14 +32,17 @@ TUNING = RegressionTuning()
 class Regression:
     """A critic's unit follows the size of its targets. An actor's should be near 1, and it is kept smooth."""
 
-    def __init__(self, n_inputs: int, n_outputs: int, rng: np.random.Generator, *, is_critic: bool) -> None:
-        self.network = Network(n_inputs, TUNING.units, n_outputs, rng)
+    def __init__(self, network: Network, rng: np.random.Generator, *, is_critic: bool) -> None:
+        self.network = network
+        n_inputs = network.n_inputs
+        n_outputs = network.shape[2]
         self._rng = rng
         room = min(MOST_SAMPLES, MOST_NUMBERS // (n_inputs + n_outputs))
         self._inputs, self._targets = (np.empty((room, size), np.float32) for size in (n_inputs, n_outputs))
         self._is_critic = is_critic
         self._count = 0
-        self._standardize_at = 0
+        # A trained network keeps its units until enough new samples have been seen.
+        self._standardize_at = 8 * STANDARDIZED_ON * (network.n_updates > 0)
 
     def learn(self, inputs: Singles, targets: Floats, reuse: float, rate: float, averaging: float) -> None:
         """Add `inputs` (inputs, samples) and `targets` (outputs, samples), and fit `reuse` times as many."""
@@ -69,11 +71,6 @@ class Regression:
     @property
     def has_samples(self) -> bool:
         return self._count > 0
-
-    def restore(self, stored: Stored) -> None:
-        """Go on from a stored network, whose units stay until enough new samples have been seen."""
-        self.network = Network.restored(stored, self._inputs.shape[1], self._targets.shape[1])
-        self._standardize_at = 8 * STANDARDIZED_ON * (self.network.n_updates > 0)
 
     def mixing(self, origin: Floats) -> Floats:
         """(inputs, features + 1) from features, which are the first inputs plus `origin`, to all inputs.

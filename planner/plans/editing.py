@@ -10,13 +10,14 @@ import numpy as np
 
 from stepswarm.planner.plans.polishing import TUNING as POLISHING
 from stepswarm.planner.plans.polishing import held
+from stepswarm.planner.rollouts.replay import play_from
+from stepswarm.planner.rollouts.rollout import score
+from stepswarm.planner.rollouts.safe_range import plain_actions
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
-from stepswarm.planner.swarm.rollouts import play_from, score
-from stepswarm.planner.swarm.survival import plain_actions
 
 SHIFT, HOLD, POSTPONE, TRADE, MOVE, SWAP, BLEND = range(7)  # Kinds of edit. `_edit` explains them.
 MOST_NUMBERS = 2**21  # In the plans of one generation.

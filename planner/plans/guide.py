@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.planner.plans.warm_start import Reordering, WarmStart
+from stepswarm.planner.rollouts.replay import draw_plans
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.compiler import with_methods
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.proposals import Policy, exploration
-from stepswarm.planner.swarm.rollouts import draw_plans
 from stepswarm.planner.swarm.walkers import Walkers
 
 

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.planner.plans.evolution import Evolution, new_evolution, select, vary
+from stepswarm.planner.rollouts.replay import replay
+from stepswarm.planner.rollouts.rollout import score
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -21,8 +23,7 @@ from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.compiler import call_address, in_place, with_methods
 from stepswarm.planner.swarm.records import Scoring, add_rewards, read_scoring
-from stepswarm.planner.swarm.rollouts import replay, score
-from stepswarm.planner.swarm.values import Leaves, SteadyReward, terminal_value
+from stepswarm.planner.swarm.values import has_terminal_value, steady_return
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,8 @@ class Trials:
         values[:] = score(context, rewards, steps)[0]
         if timescale(context).is_sustained:
             # One that ends late is nearer to one that lasts, so its terminal value grows with its length.
-            leaves = Leaves(rates=values.max() / len(candidates), steps=TUNING.survival_steps * steps[0])
-            values += SteadyReward(context.settings.discount, pooled=True)(leaves)
+            rate = max(0.0, values.max() / len(candidates))
+            values += steady_return(rate, TUNING.survival_steps * steps[0], context.settings.discount)
         return True
 
     def pass_along(self, actions: Floats) -> bool:
@@ -166,7 +167,7 @@ class CompiledTrials(NamedTuple):
 def _compiled_trials(context: Context, root: Root, evolution: Evolution) -> CompiledTrials | None:
     simulator = as_compiled(context.simulator)
     n_steps, count, _ = evolution.candidates.shape
-    if simulator is None or simulator.random or simulator.gives_masks or terminal_value(context) is not None:
+    if simulator is None or simulator.random or simulator.gives_masks or has_terminal_value(context):
         return None
     simulator.check_states(root.state)
     here = simulator.new_batch(root.state, np.empty(1, np.int64), np.zeros((n_steps, 1)))

@@ -17,12 +17,12 @@ from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
 from stepswarm.planner.plans.polishing import can_polish
 from stepswarm.planner.plans.quadratic import solve_quadratic
 from stepswarm.planner.plans.state_limits import StateLimits
+from stepswarm.planner.rollouts.replay import draw_plans
+from stepswarm.planner.rollouts.rollout import score
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
-from stepswarm.planner.swarm.rollouts import draw_plans, score
-from stepswarm.planner.swarm.values import Leaves, ModelValue
 
 MOST_NUMBERS, FEWEST_STEPS = 192, 8  # Of the part of a plan that is optimised.
 MOST_FEATURES = 256
@@ -284,7 +284,6 @@ def _play(context: Context, root: Root, plans: Floats, starts: Integers) -> Runs
         if not alive.any():
             break
     if context.simulator.estimates and length != root.end and alive.any():
-        weight = context.settings.sign * context.settings.discount
-        rewards[-1, alive] += weight * ModelValue(context)(Leaves(states[alive]))
+        rewards[-1, alive] += context.settings.discount * context.simulator.estimate(states[alive])
     assert features is not None
     return Runs(score(context, rewards, steps), steps, costs, features, seen)

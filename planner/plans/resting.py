@@ -8,6 +8,7 @@ one, so a disturbance gets nearly the whole budget.
 from dataclasses import dataclass
 
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.settings.sizing import swarm_steps, timescale
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.search import Finalists
@@ -19,8 +20,6 @@ class ThrottleTuning:
     tolerance: float = 1e-4
     # Every so many throttled searches, one is full, so that each window gets its turn again.
     full_every: int = 6
-    # The share of the budget that a throttled search takes.
-    light_share: float = 1 / 16
     # With fewer walkers, a throttled search would not notice a disturbance.
     fewest_walkers: int = 32
 
@@ -39,7 +38,7 @@ class Rest:
 
     def light_budget(self, horizon: int) -> int:
         """The budget of a light search, or 0 if a full one is due."""
-        budget = int(TUNING.light_share * self._context.remaining)
+        budget = int(SIZING.light_share * self._context.remaining)
         n_rested = self._n_calm - timescale(self._context).calm_before_rest + 1
         is_light = n_rested > 0 and n_rested % TUNING.full_every
         least = max(TUNING.fewest_walkers * horizon, swarm_steps(self._context.settings, horizon))

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from stepswarm.planner.rollouts.replay import replay, stack_plans
+from stepswarm.planner.rollouts.rollout import score
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import usual_horizon
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.history import Path
-from stepswarm.planner.swarm.rollouts import replay, score, stack_plans
 from stepswarm.planner.swarm.search import Finalists
-from stepswarm.planner.swarm.values import Leaves, SteadyReward
+from stepswarm.planner.swarm.values import steady_return
 
 
 def near_or_far(context: Context, root: Root, near: Finalists, far: Finalists, reach: int) -> Finalists:
@@ -61,7 +62,7 @@ def _extrapolate(context: Context, rewards: Floats, ended: bool, reach: int) -> 
     window = max(1, min(len(rewards), usual_horizon(context)) // 4)
     rates = np.convolve(rewards, np.full(window, 1 / window))[: len(rewards)]
     rates[-1] *= not ended
-    beyond = SteadyReward(settings.discount)(Leaves(rates=rates, steps=reach - 1 - times))
+    beyond = steady_return(rates, reach - 1 - times, settings.discount)
     totals = (rewards * weights).cumsum() + settings.discount * weights * beyond
     # Rounding must not pass for a gain.
     return np.asarray(totals + 1e-9 * abs(totals))

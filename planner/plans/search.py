@@ -1,6 +1,7 @@
 """Deciding where states do not repeat: warm-start from the last plan, and sometimes look further."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -13,16 +14,18 @@ from stepswarm.planner.plans.homing import break_tie, is_lost
 from stepswarm.planner.plans.polishing import can_polish, held, polish
 from stepswarm.planner.plans.quasi_newton import QuasiNewton, can_descend
 from stepswarm.planner.plans.resting import Rest
-from stepswarm.planner.plans.retrying import race_finalists
+from stepswarm.planner.plans.retrying import race_plans
 from stepswarm.planner.plans.scouting import near_or_far
-from stepswarm.planner.settings import sizing
+from stepswarm.planner.racing.offers import Offer
+from stepswarm.planner.rollouts.replay import replay
+from stepswarm.planner.rollouts.rollout import score
+from stepswarm.planner.settings import sizing, sources
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import search_on_islands
-from stepswarm.planner.swarm.rollouts import replay, score
-from stepswarm.planner.swarm.search import Coverage, Finalists, Search
+from stepswarm.planner.swarm.search import Coverage, Finalists, OpenLoop, Search
 from stepswarm.planner.swarm.values import return_beyond
 from stepswarm.planner.vote.voting import Ballot
 
@@ -58,15 +61,21 @@ class PlanTuning:
 TUNING = PlanTuning()
 
 
-class PlanSearch:
+class PlanSource:
     """Searches at each step of one episode.
 
     It keeps where the episode began, and one plan. That is simulated afresh from each new root, so a
     surprise cannot mislead it.
+
+    Args:
+        warm_start: Gives another plan (steps, width) to start from, for a root and a length; or None.
     """
 
-    def __init__(self, context: Context) -> None:
+    name = sources.PLAN
+
+    def __init__(self, context: Context, warm_start: Callable[[Root, int], Floats | None]) -> None:
         self._context = context
+        self._warm_start = warm_start
         self._rest = Rest(context)
         self._editor = Editor(context)
         self._newton = QuasiNewton(context)
@@ -84,7 +93,7 @@ class PlanSearch:
         self._plan_ends = keeps and path.ended
         self._predicted = path.rewards[1:]
 
-    def offer(self, root: Root, plan: Floats) -> None:
+    def _start_from(self, root: Root, plan: Floats) -> None:
         """Start from `plan` (steps, width), if it does better than the one that was kept."""
         context = self._context
         if self._plan is not None and 8 * (length := max(len(plan), len(self._plan))) <= context.remaining:
@@ -121,9 +130,18 @@ class PlanSearch:
             root, Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
         )
 
-    def search(self, root: Root) -> Finalists:
-        """The finalists, whose expected returns run to the episode's time limit."""
-        return self._outlasting(root, self._search(root))
+    def offers(self, root: Root) -> list[Offer]:
+        """The best plan, whose expected return runs to the episode's time limit."""
+        context = self._context
+        if (plan := self._warm_start(root, sizing.usual_horizon(context))) is not None:
+            self._start_from(root, plan)
+        found = self._outlasting(root, self._search(root))
+        plan = found.best_path().actions
+        offers = [Offer(self.name, sources.SEARCH, None, OpenLoop(plan), found)]
+        if context.simulator.suggests:
+            # A plan's last steps are the least searched, and may leave the user's policy nothing to save.
+            offers.append(offers[0]._replace(partial=OpenLoop(plan[: 1 + len(plan) // 4])))
+        return offers
 
     def _outlasting(self, root: Root, found: Finalists) -> Finalists:
         def expected(finalist: int) -> float:
@@ -179,7 +197,7 @@ class PlanSearch:
                 finalists = self._scout(root, finalists, min(scout_budget, context.remaining), reach)
         if context.retrying and not context.overdue:
             kept = None if self._plan is None else Path(self._plan, self._predicted, self._plan_ends)
-            finalists = race_finalists(context, root, finalists, kept, int(TUNING.plan_race_share * budget))
+            finalists = race_plans(context, root, finalists, kept, int(TUNING.plan_race_share * budget))
         if settings.uses("homing") and self._home is not None:
             self._was_lost = self._was_flat and is_lost(finalists)
             break_tie(finalists, self._home)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import MAX_BUDGET, MAX_WALKERS, Settings
 from stepswarm.planner.simulation.simulator import MAX_STATE_BYTES, Root, Simulator
@@ -35,10 +34,8 @@ class SizeTuning:
     windows: tuple[int | None, ...] = (6, 24, None)
     # Searches with no gain before the budget is throttled, so that each window has had its turn.
     calm_searches: int = 3
-    # The share of each later default budget that the first decision takes, since early learning pays longest.
-    loan_share: float = 0.55
-    # The most steps that it takes in that way, which is about two seconds' worth.
-    largest_loan: int = 1_500_000
+    # The share of a budget that only checks the last search, as between two of `replan_every`.
+    light_share: float = 1 / 16
 
 
 TUNING = SizeTuning()
@@ -105,24 +102,6 @@ def plain_budget(context: Context) -> int:
         if context.settings.budget or context.settings.least_budget > 1
         else Simulator.default_budget
     )
-
-
-def loan(context: Context, root: Root) -> tuple[int, int]:
-    """The steps that an episode's first decision may borrow for learning, and what each later one repays.
-
-    A limit that the user gave holds for every decision. Only a compiled step is fast enough not to stall.
-    """
-    settings = context.settings
-    simulator = context.simulator
-    # Under limits on costs, the whole first decision is repeated instead.
-    is_free = not (
-        settings.budget or settings.time_limit or simulator.suggests or isinstance(simulator, Priced)
-    )
-    if not (is_free and simulator.is_quick):
-        return 0, 0
-    n_later = min(root.steps_left or NO_LIMIT, TUNING.learning_horizon) - 1
-    instalment = min(int(TUNING.loan_share * context.budget), TUNING.largest_loan // max(1, n_later))
-    return n_later * instalment, instalment
 
 
 def near_horizon(budget: int) -> int:

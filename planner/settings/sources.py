@@ -1,14 +1,12 @@
-"""The sources of actions, and the one place that says which of them apply.
-
-Plans always do. Which source wins is decided by simulation, at each decision.
-"""
+"""The sources of actions, and the one place that says which of them apply."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.sampling.samplers import SpaceSampler
-from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.simulation.simulator import Root
 
 PLAN = "plan"
 TABLE = "table"
@@ -18,54 +16,72 @@ RANDOM = "random"
 # Steps that belong to no one source.
 RACE = "race"
 CHECKS = "checks"
+# In the schedule, whichever source a swarm searches for.
+SEARCH = "search"
 
 
 @dataclass(frozen=True)
 class SourceTuning:
-    # With a smaller budget, a decision has too few rollouts to learn from.
+    # With a smaller budget, a decision has too few noisy rollouts to learn from.
     least_learning_budget: int = 2048
+    # The same for a gait, whose samples have no noise.
+    least_gait_budget: int = 512
+    # In a shorter episode, plans alone do better than learning a gait.
+    least_gait_episode: int = 300
+    # With fewer steps left in a budget, only one source is worked on.
+    least_shared_budget: int = 64
 
 
 TUNING = SourceTuning()
 
 
 class Sources(NamedTuple):
-    """Which apply, besides plans.
+    """Which apply. Of the first three, the first that has anything to offer is the decision's search.
 
     Attributes:
+        gait: A network that is learnt for a sustained motion with no noise.
         table: A transposition table, for as long as states are seen to repeat.
-        feedback: A network that is learnt under chance.
-        gait: A network that is learnt for a sustained motion with no chance.
+        plan: An open-loop sequence.
         policy: The user's.
+        portfolio: Networks that are learnt under noise.
     """
 
-    table: bool
-    feedback: bool
-    gait: bool
-    policy: bool
+    gait: bool = False
+    table: bool = False
+    plan: bool = True
+    policy: bool = False
+    portfolio: bool = False
 
 
-def choose_sources(context: Context) -> Sources:
-    """A simulator may turn out to be stochastic in mid-search, so the answer is not to be kept."""
+def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is_tabulated: bool) -> Sources:
+    """A simulator may turn out to be stochastic in mid-search, so the answer is not to be kept.
+
+    Args:
+        budget: The steps that are left for this decision.
+        has_gait: Whether one has been learnt or loaded.
+        is_tabulated: Whether the table is more precise than any network could be.
+    """
     settings = context.settings
     simulator = context.simulator
     # A value is a sum of rewards, so only plans can be judged by their last reward alone.
     if not settings.accumulate_rewards:
-        return Sources(table=False, feedback=False, gait=False, policy=False)
+        return Sources()
+    is_shared = budget >= TUNING.least_shared_budget
+    if simulator.suggests and not is_shared:
+        return Sources(plan=False, policy=True)
     # A network's outputs span the action space, of which the user's sampler may allow only a part.
-    may_learn = isinstance(context.sampler, SpaceSampler)
-    feedback = (
-        context.luck_matters
-        and simulator.learning_helps
-        and (settings.uses("actor") or settings.uses("critic"))
-        and (settings.budget or simulator.default_budget) >= TUNING.least_learning_budget
-    )
-    # The gait's search knows nothing of a horizon, of the user's policy or value, or of prices that change.
-    is_guided = settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
-    gait = (
-        simulator.step_seconds is not None
-        and settings.uses("actor")
-        and settings.uses("critic")
-        and not (context.luck_matters or is_guided)
-    )
-    return Sources(settings.uses("pooling"), may_learn and feedback, may_learn and gait, simulator.suggests)
+    parts = isinstance(context.sampler, SpaceSampler) * (settings.uses("actor") + settings.uses("critic"))
+    usual = settings.budget or simulator.default_budget
+    portfolio = gait = False
+    if context.luck_matters:
+        portfolio = parts > 0 and simulator.learning_helps and not is_tabulated
+        portfolio &= is_shared and usual >= TUNING.least_learning_budget
+    elif simulator.step_seconds is not None and parts == 2:
+        # The beam search knows nothing of a horizon, of the user's policy or value, or of prices that change.
+        is_guided = (
+            settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
+        )
+        is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
+        gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
+        gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
+    return Sources(gait, settings.uses("pooling"), True, simulator.suggests, portfolio)

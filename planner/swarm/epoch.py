@@ -34,10 +34,9 @@ def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int
         if not absorb(records, actions, rewards, steps, ended):
             return NOT_FINITE
         counts[EPOCH] = epoch + 1
-        walkers.add_terminal_values(outcome)
+        merits, features = guide.rate(walkers, outcome)
         deposit(bank, records, epoch)
 
-        merits, features = guide.rate(walkers, outcome)
         choose_sources(cloning, merits, features, records.ended, sources)
         guide.restart(walkers, sources)
         walkers.clone(sources)

@@ -13,6 +13,8 @@ from stepswarm.planner.simulation.simulator import Outcome
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.cloning import Group, new_cloning
 from stepswarm.planner.swarm.proposals import Proposal, exploration
+from stepswarm.planner.swarm.records import EPOCH
+from stepswarm.planner.swarm.values import has_terminal_value, steady_return
 from stepswarm.planner.swarm.walkers import Walkers
 
 
@@ -31,6 +33,7 @@ class Guide(ABC):
     Attributes:
         n_walkers, n_epochs: The size of the search.
         horizon: The time at which a walker ends, if its episode has not.
+        discount: The factor by which a reward shrinks for each step.
         history_shape: The epochs and steps of history to make room for. With none, no paths can be read.
         sequences: (steps, walkers, width) if `draw` hands out the rows of this array in order.
         shares_noise: Whether all walkers get the same noise in a step: common random numbers.
@@ -55,6 +58,7 @@ class Guide(ABC):
         self.n_epochs = n_epochs
         self.horizon = horizon
         settings = context.settings
+        self.discount = settings.discount
         layout = _divide(groups, n_walkers, settings.score_exponent, settings.distance_exponent)
         self.cloning = new_cloning(*layout, settings, context.rng)
 
@@ -70,10 +74,31 @@ class Guide(ABC):
         return actions, wanted
 
     def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
-        """The merits (walkers,) and features (features, walkers) on which the moved walkers are to clone."""
+        """The merits (walkers,) and features (features, walkers) on which the moved walkers are to clone.
+
+        A walker that the search stops, while its episode goes on, first gets its terminal value.
+        """
+        if has_terminal_value(self.context):
+            self._add_terminal_values(walkers, outcome)
         for proposal in self.proposals:
             proposal.learn(self.cloning, walkers.scores, walkers, outcome)
         return walkers.scores, walkers.features
+
+    def _add_terminal_values(self, walkers: Walkers, outcome: Outcome) -> None:
+        """The user's value function; or for a sustained motion, the walkers' mean score over again."""
+        context = self.context
+        records = walkers.records
+        is_last = records.counts[EPOCH] == records.n_epochs or context.remaining == 0
+        cut = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
+        cut &= records.times != walkers.root.end
+        if not cut.any():
+            return
+        if context.simulator.estimates:
+            values = context.settings.sign * context.simulator.estimate(walkers.states[cut])
+        else:
+            rate = max(0.0, (records.scores[cut] / records.times[cut]).mean())
+            values = steady_return(rate, records.times[cut], self.discount)
+        records.scores[cut] += abs(records.weights[cut]) * values
 
     def restart(self, walkers: Walkers, sources: Integers) -> None:
         """Set `sources` (walkers,) to NO_PARENT for each walker that is to start again from the root."""

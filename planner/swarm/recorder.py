@@ -1,13 +1,23 @@
 """Growing a `Tree` as a swarm moves."""
 
+from typing import Any
+
 import numpy as np
 
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.swarm.history import NO_PARENT
 from stepswarm.planner.swarm.records import Bank, scores_after
 from stepswarm.planner.swarm.tree import ROOT, Tree
+
+
+def add_steps(tree: Tree, settings: Settings, parents: Integers, rewards: Floats, **columns: Any) -> Integers:
+    """Add a step from each of the nodes `parents`, and return the new nodes."""
+    times = tree.times[parents]
+    scores = scores_after(settings, tree.scores[parents], times, rewards[None].copy(), np.ones_like(times))
+    return tree._add(parents=parents, rewards=rewards, scores=scores, times=times + 1, **columns)
 
 
 class Recorder:
@@ -51,19 +61,13 @@ class Recorder:
         return Outcome(states, rewards, steps, ended, features, outcome.keys, outcome.masks)
 
     def _add(self, walkers: Integers, actions: Floats, outcome: Outcome) -> None:
-        tree = self.tree
-        parents = self.places[walkers]
-        times = tree.times[parents]
-        rewards = outcome.rewards[:, walkers].copy()
-        before = tree.scores[parents]
-        scores = scores_after(self._context.settings, before, times, rewards, np.ones_like(times))
-        self.places[walkers] = tree._add(
-            parents=parents,
+        self.places[walkers] = add_steps(
+            self.tree,
+            self._context.settings,
+            self.places[walkers],
+            outcome.rewards[0, walkers],
             actions=actions[walkers],
-            rewards=rewards[0],
             states=outcome.states[walkers],
-            scores=scores,
-            times=times + 1,
             ended=outcome.ended[walkers],
             _keys=0 if outcome.keys is None else outcome.keys[walkers],
         )

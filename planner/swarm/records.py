@@ -23,8 +23,11 @@ class Scoring(NamedTuple):
     summed: bool
 
 
-def read_scoring(settings: Settings) -> Scoring:
-    return Scoring(settings.sign, settings.discount, settings.accumulate_rewards)
+def read_scoring(settings: Settings, discount: float | None = None) -> Scoring:
+    """With the settings' discount, unless another is given."""
+    return Scoring(
+        settings.sign, settings.discount if discount is None else discount, settings.accumulate_rewards
+    )
 
 
 class Records(NamedTuple):
@@ -61,10 +64,9 @@ class Records(NamedTuple):
 
 
 def new_records(
-    settings: Settings, horizon: int, n_epochs: int, shares_noise: bool, count: int, width: int
+    scoring: Scoring, horizon: int, n_epochs: int, shares_noise: bool, count: int, width: int
 ) -> Records:
     """Of `count` walkers at the root."""
-    scoring = read_scoring(settings)
     numbers = np.zeros((2, count))
     whole = np.zeros((3, count), dtype=np.int64)
     numbers[1] = scoring.sign

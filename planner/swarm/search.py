@@ -15,9 +15,9 @@ from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, compiled_epochs, r
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import Path, new_history
 from stepswarm.planner.swarm.recorder import Recorder
-from stepswarm.planner.swarm.records import EPOCH, SPENT, new_bank, new_records, read_standings
+from stepswarm.planner.swarm.records import EPOCH, SPENT, new_bank, new_records, read_scoring, read_standings
 from stepswarm.planner.swarm.tree import Tree
-from stepswarm.planner.swarm.values import terminal_value
+from stepswarm.planner.swarm.values import has_terminal_value
 from stepswarm.planner.swarm.walkers import CompiledWalkers, Walkers, compiled_walkers
 from stepswarm.planner.vote.voting import Ballot
 
@@ -35,15 +35,15 @@ class Coverage(NamedTuple):
         return self.n_endings / max(1, self.n_endings + self.n_survivors)
 
 
-class Advice(Protocol):
-    """What a search would do later on."""
+class PartialPolicy(Protocol):
+    """What a search would do later on, as far as it knows."""
 
     def __call__(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
         """For walkers so far from the root, in those states: (walkers, width) actions, and which it knows."""
 
 
-class Script(NamedTuple):
-    """The advice to take `actions` (steps, width) in order."""
+class OpenLoop(NamedTuple):
+    """Takes `actions` (steps, width) in order."""
 
     actions: Floats
 
@@ -59,7 +59,7 @@ class Finalists(NamedTuple):
         starts: (features, walkers) where the search's first epoch led, if that was asked for.
         ends: (features, finalists) where each path stands, unless it has ended.
         errors: Computes (finalists,) the standard errors of the ballot's values, if they were measured.
-        advice: From a search that has no paths.
+        policy: From a search that has no paths.
         source: What proposed the paths.
     """
 
@@ -70,7 +70,7 @@ class Finalists(NamedTuple):
     starts: Floats | None = None
     ends: Floats | None = None
     errors: Callable[[], Floats] | None = None
-    advice: Advice | None = None
+    policy: PartialPolicy | None = None
     source: str = sources.PLAN
 
     @property
@@ -96,13 +96,13 @@ class Search:
         self._guide = guide
         self._context = context
         rules = guide.horizon, guide.n_epochs, guide.shares_noise
-        self._records = records = new_records(settings, *rules, count, width)
+        self._records = records = new_records(read_scoring(settings, guide.discount), *rules, count, width)
         self._bank = new_bank(settings.uses("banking"), count, width)
         self._recorder = Recorder(context, root, self._bank) if settings.history else None
         # A recorder's tree takes the place of the history.
         shape, sequences = ((0, 0), None) if settings.history else (guide.history_shape, guide.sequences)
         history = new_history(*shape, count, width, sequences)
-        needs_python = settings.history or guide.core is None or terminal_value(context) is not None
+        needs_python = settings.history or guide.core is None or has_terminal_value(context)
         compiled = None if needs_python else as_compiled(context.simulator)
         if compiled is not None and (compiled.gives_masks or root.mask is not None) and not guide.core_obeys:
             compiled = None

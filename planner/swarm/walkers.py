@@ -13,7 +13,6 @@ from stepswarm.planner.support.compiler import call_address, in_place, with_meth
 from stepswarm.planner.swarm.history import NO_PARENT, History
 from stepswarm.planner.swarm.recorder import Recorder
 from stepswarm.planner.swarm.records import EPOCH, Records, inherit
-from stepswarm.planner.swarm.values import Leaves, terminal_value
 
 
 class Walkers:
@@ -28,7 +27,7 @@ class Walkers:
     def __init__(
         self, context: Context, root: Root, records: Records, history: History, recorder: Recorder | None
     ) -> None:
-        self._root = root
+        self.root = root
         self._context = context
         self._recorder = recorder
         self.records = records
@@ -76,23 +75,9 @@ class Walkers:
             self.history = self.history.with_room(epoch, len(actions))
         return outcome
 
-    def add_terminal_values(self, outcome: Outcome) -> None:
-        """Add the terminal value to each walker that the search stops, while its episode goes on."""
-        if (value := terminal_value(self._context)) is None:
-            return
-        records = self.records
-        times = self.times
-        sign = self._context.settings.sign
-        is_last = records.counts[EPOCH] == records.n_epochs or self._context.remaining == 0
-        cut = (records.ended | is_last) & ~outcome.ended & (outcome.steps > 0)
-        if (cut := cut & (times != self._root.end)).any():
-            rates = self.scores[cut] / times[cut]
-            leaves = Leaves(self.states[cut], rates, times[cut])
-            records.scores[cut] += sign * records.weights[cut] * value(leaves)
-
     def clone(self, sources: Integers) -> None:
         """Give each walker the state of its entry in `sources` (walkers,); NO_PARENT stands for the root."""
-        root = self._root
+        root = self.root
         restarted = np.flatnonzero(sources == NO_PARENT)
         self.states = self.states.take(sources, axis=0)
         self.keys = None if self.keys is None else self.keys.take(sources)
@@ -162,9 +147,6 @@ class CompiledWalkers(NamedTuple):
         draw_noise(self.noise, self.records.shares_noise, batch.noise[: len(actions)])
         call_address(self.address, self.model, batch, actions)
         return Moved(rewards, batch.steps, batch.ended, batch.keys, batch.masks)
-
-    def add_terminal_values(self, outcome: Moved) -> None:
-        return
 
     def clone(self, sources: Integers) -> None:
         for row in range(len(self.root_state)):

@@ -111,8 +111,10 @@ def test_the_networks_of_version_1_answer_as_they_did(name, tmp_path):
     StepSwarmAgent(Chase(), load=path).save(tmp_path / "new.npz")
     old, new = dict(np.load(path)), dict(np.load(tmp_path / "new.npz"))
     for owner in [key.removesuffix(".numbers") for key in old if key.endswith(".numbers")]:
-        size, _, n_outputs = old[f"{owner}.facts"][:3].astype(int)
-        before, after = (Network.restored(part(owner, each), size - 1, n_outputs) for each in (old, new))
+        size, n_units, n_outputs = old[f"{owner}.facts"][:3].astype(int)
+        before, after = (Network(size - 1, n_units, n_outputs, np.random.default_rng(0)) for _ in range(2))
+        before.restore(part(owner, old))
+        after.restore(part(owner, new))
         inputs = np.random.default_rng(0).normal(size=(size - 1, 8)).astype(np.float32)
         assert np.allclose(after(inputs[[1, 2, 0, *range(3, size - 1)]]), before(inputs), atol=1e-4)
 

@@ -165,7 +165,7 @@ def test_the_graph_stays_within_its_bound_and_play_goes_on(monkeypatch):
     for _ in range(3):
         observation, reward, *_ = env.step(agent.act(observation))
     assert reward == 1
-    assert agent._planner._graph._graph.sizes[graphs.NODES] < 24
+    assert agent._planner._episode._table._graph.sizes[graphs.NODES] < 24
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stepswarm.agents import RandomAgent, StepSwarmAgent
-from stepswarm.envs import SimulatorError, make_simulator
+from stepswarm.envs import make_simulator
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.scripts.benchmarks.packages import TASKS, play
 
@@ -65,7 +65,14 @@ def test_the_rest_of_the_bag_of_pieces_is_not_foreseen():
     assert actions[0] == actions[1]
 
 
-def test_recorded_prices_are_refused():
-    env = make("anytrading")
-    with pytest.raises(SimulatorError, match="signal_features is a recorded series"):
-        StepSwarmAgent(env).act(*env.reset(seed=0))
+def test_recorded_prices_that_are_still_to_come_change_no_decision():
+    decisions = []
+    for factor in (1.0, 3.0):
+        env = make("anytrading")
+        base = env.unwrapped
+        observation, info = env.reset(seed=0)
+        base.prices[base._current_tick + 1 :] *= factor
+        base.signal_features[base._current_tick + 1 :] *= factor
+        agent = StepSwarmAgent(env, seed=0, budget=512)
+        decisions.append((agent.act(observation, info), agent.last_decision.expected_return))
+    assert decisions[0] == decisions[1]

@@ -9,20 +9,22 @@ import pytest
 from belief_simulators import Drift, Lever, ShownTiger, Tiger
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.planner import Settings, StepSwarm
-from stepswarm.planner.learning.filtering import Recorder
+from stepswarm.planner.learning.filtering import FilterTrainer
 from stepswarm.planner.learning.memory import KIND, LEVEL, MEAN
+from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.limits.wrappers import Priced
+from stepswarm.planner.rollouts.rollout import StateBatch, rollout_siblings
 from stepswarm.planner.support.checks import NotApplicableError
-from stepswarm.planner.toolkit import Context, Course
+from stepswarm.planner.toolkit import Context
 
 
 def fitted(simulator):
     context, root = Context(simulator, Settings(), 0), simulator.root()
     context.set_budget(2**16)
-    course = Course(context, root)
-    course.enter(root)
-    Recorder(course).refresh()
-    return course
+    observer = HistoryObserver(context, root)
+    observer.enter(root)
+    FilterTrainer(observer).refresh()
+    return observer
 
 
 def trained(kind, steps=600_000):
@@ -50,15 +52,24 @@ def files(tmp_path_factory):
 
 @pytest.mark.parametrize(("kind", "bound"), [(Tiger, 0.06), (Drift, 0.06), (Lever, 0.1)])
 def test_the_memory_of_a_rollout_is_the_exact_posterior_mean(kind, bound):
-    course, rng = fitted(simulator := kind()), np.random.default_rng(0)
-    assert course.context.spent == simulator.steps <= 2**15
-    assert course.filter.reads_rewards == (kind is Lever)
+    observer, rng = fitted(simulator := kind()), np.random.default_rng(0)
+    assert observer.context.spent == simulator.steps <= 2**15
+    assert observer.filter.reads_rewards == (kind is Lever)
 
-    def policy(positions, draws):
-        return course.context.sampler(len(draws), 1, rng)[0]
+    def policy(context, batch, draws):
+        return observer.context.sampler(len(draws), 1, rng)[0]
 
-    rollouts = course.roll_out(course.start.take(np.zeros(50, int)), 1, policy, 20, tracks=True)
-    moment, errors = course.filter.moments[0], []
+    rollouts = rollout_siblings(
+        observer.context,
+        StateBatch.at(observer.root, 50, observer),
+        1,
+        policy,
+        20,
+        None,
+        observer,
+        tracks=True,
+    )
+    moment, errors = observer.filter.moments[0], []
     for walker in range(50):
         belief = simulator.prior
         for actions, rewards, reached in zip(rollouts.actions, rollouts.rewards, rollouts.track, strict=True):
@@ -74,12 +85,12 @@ def test_what_the_observation_shows_gets_no_memory():
 
 
 def test_the_memory_at_a_root_is_exact_and_goes_on_while_there_are_no_latents():
-    course = fitted(simulator := Tiger())
-    course.enter(simulator.root(0.85, 1.0, 1))
-    assert course.start.inputs[0, 1] == pytest.approx(0.85, abs=1 / 256)
-    simulator.hides, course.played = False, np.array([2.0])
-    course.enter(simulator.root(0.5, 1.0, 2))
-    assert course.start.inputs[0, 1] == pytest.approx(0.97, abs=0.04)
+    observer = fitted(simulator := Tiger())
+    observer.enter(simulator.root(0.85, 1.0, 1))
+    assert observer.root_inputs[0, 1] == pytest.approx(0.85, abs=1 / 256)
+    simulator.hides, observer.played = False, np.array([2.0])
+    observer.enter(simulator.root(0.5, 1.0, 2))
+    assert observer.root_inputs[0, 1] == pytest.approx(0.97, abs=0.04)
 
 
 def test_the_planner_listens_twice_and_then_opens_the_other_door():
@@ -100,7 +111,7 @@ def test_latents_may_come_and_go_within_a_small_budget(hides):
     swarm = StepSwarm(simulator := Tiger(), Settings(budget=8192), seed=0)
     for time, simulator.hides in enumerate(hides):
         assert swarm.decide(simulator.root(time=time)).simulated_steps <= 8192
-    assert swarm._feedback._course.filter.size == 1
+    assert swarm._episode.portfolio.observer.filter.size == 1
 
 
 def test_a_filter_is_kept_for_the_next_episode():
@@ -109,7 +120,7 @@ def test_a_filter_is_kept_for_the_next_episode():
     swarm.reset()
     swarm._context.simulator.hides = False
     swarm.decide(swarm._context.simulator.root())
-    assert swarm._feedback._course.start.inputs[0, 1] == pytest.approx(0.5)
+    assert swarm._episode.portfolio.observer.root_inputs[0, 1] == pytest.approx(0.5)
     assert np.array_equal(swarm.stored()["memory.change.weights"], before["memory.change.weights"])
 
 

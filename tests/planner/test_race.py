@@ -9,7 +9,7 @@ from scipy import stats
 
 from stepswarm.envs import make_simulator
 from stepswarm.planner import Settings
-from stepswarm.planner.race import race
+from stepswarm.planner.racing.race import race
 from stepswarm.planner.settings.context import Context
 
 LAKE = make_simulator(gym.make("FrozenLake-v1"))  # Any stochastic simulator. The arms never step it.
@@ -19,6 +19,8 @@ class Arms:
     """Each try has noise of size 1 for each arm, and noise of size 100 that all share."""
 
     depth = 1
+    most_tries = 2048
+    most_walkers = 10**6
 
     def __init__(self, means, seed, **options):
         self.means = np.array(means, float)

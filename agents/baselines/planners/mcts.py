@@ -21,7 +21,7 @@ from stepswarm.planner.sampling.samplers import draw_sequences
 from stepswarm.planner.settings.sizing import longest_hold
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import check_real
-from stepswarm.planner.toolkit import Context, Intention, roll_out, score
+from stepswarm.planner.toolkit import Context, Intention, StateBatch, rollout, score
 from stepswarm.planner.vote.voting import action_keys
 
 MOST_LISTED_ACTIONS, WIDENED_SLOTS = 128, 32
@@ -161,14 +161,13 @@ class MCTSPlanner(BaselinePlanner):
         shape = (max(1, int(lengths.max())), len(lengths))
         actions = draw_sequences(context.sampler, *shape, longest_hold(context, horizon), context.rng)
         masks = None if self._masks is None else self._masks[wave.places]
-        rewards, steps, states, ended = roll_out(
-            context, self._states[wave.places], masks, actions, lengths, context.noise.random(shape)
-        )
+        start = StateBatch(self._states[wave.places], wave.depths, lengths, masks)
+        _, rewards, steps, ended, _, (end,) = rollout(context, start, actions, context.noise.random(shape))
         beyond: Floats = score(context, rewards[:, None], steps[None])[0]
         living &= ~ended
         if context.simulator.estimates and horizon != root.end and living.any():
             beyond[living] += context.settings.discount ** steps[living] * context.simulator.estimate(
-                states[living]
+                end.states[living]
             )
         return beyond
 

@@ -2,19 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from stepswarm.agents.baselines.planners.base import LONG_HORIZON, BaselineAgent, BaselinePlanner
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner import Decision, Root, Simulator
 from stepswarm.planner.decision import sole_decision
 from stepswarm.planner.toolkit import (
-    Course,
-    Feedback,
     FirstActions,
-    Given,
     Intention,
-    Policy,
     RolloutPolicy,
-    Uniform,
+    StateBatch,
+    random_policy,
+    user_policy,
     user_value,
 )
 
@@ -26,19 +26,16 @@ class RolloutPlanner(BaselinePlanner):
         return LONG_HORIZON if self.context.simulator.suggests else super()._choose_horizon(root)
 
     def search(self, root: Root, horizon: int) -> Decision:
-        context, course = self.context, Course(self.context, root)
-        course.enter(root)
-        policy: Policy = Given(context) if context.simulator.suggests else Uniform(context)
-        first = policy(course.start, context.rng.random(1))
+        context = self.context
+        policy = user_policy if context.simulator.suggests else random_policy
+        first = policy(context, StateBatch.at(root), context.rng.random(1))
         first = first if root.mask is None else context.codec.obey(root.mask[None], first, context.rng)
         depth = max(1, min(horizon, context.remaining // FEWEST_ROLLOUTS))
         switch_z = float(context.simulator.suggests)
         tail = RolloutPolicy(policy, depth, context.settings.discount, user_value(context), switch_z)
-        candidates = FirstActions(course, tail, first)
-        standings = candidates.race()
-        row = first[0] if standings is None else candidates.actions[standings.winner]
-        feedback = Feedback(course, None) if context.simulator.suggests else None
-        return sole_decision(context, root, Intention(row, depth, feedback=feedback))
+        found = FirstActions(context, root, None, tail, first).finalists(np.zeros(1))
+        row = first[0] if found is None else found.ballot.first_actions[found.ballot.values.argmax()]
+        return sole_decision(context, root, Intention(row, depth, policy=policy))
 
 
 class RolloutAgent(BaselineAgent):

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepswarm.planner.rollouts.replay import draw_plans, replay
+from stepswarm.planner.rollouts.rollout import score
+from stepswarm.planner.rollouts.safe_range import safe_span
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.swarm.rollouts import draw_plans, replay, score
-from stepswarm.planner.swarm.survival import safe_span
 
 LARGEST_SCALE = 1e9  # For an action with no bounds.
 MOST_NUMBERS = 2**20  # In all the actions of a probe.

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepswarm.planner.rollouts.replay import draw_plans, replay
+from stepswarm.planner.rollouts.rollout import score
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.swarm.rollouts import draw_plans, replay, score
 
 WIDEST = 4096  # Numbers in an action. The trials of a wider one would take too much memory.
 

@@ -22,8 +22,6 @@ INCUMBENT = 0
 class RaceTuning:
     # Standard errors behind the incumbent, beyond which a candidate drops out at once.
     elimination_z: float = 2.5
-    # Tries of a candidate in one round, so that a race between equals ends.
-    most_tries: int = 2048
     # Walkers in a batch, which then stays in the processor's cache.
     most_walkers: int = 4096
     # A round ends once what is left of it is under this share of its last batch.
@@ -38,9 +36,13 @@ class Candidates(Protocol):
 
     Attributes:
         depth: The most steps that one rollout takes.
+        most_tries: Those of a candidate in one round, so that a race between equals ends.
+        most_walkers: Those that a batch has room for.
     """
 
     depth: int
+    most_tries: int
+    most_walkers: int
 
     def __len__(self) -> int: ...
 
@@ -58,12 +60,14 @@ class Standings(NamedTuple):
         gains, errors: (candidates,) the mean score above the incumbent's, and its standard error.
         walkers: (walkers,) the candidate that each carries: those of the last batch, and one for each
             candidate that had dropped out. Any of `n_walkers` that the budget could not move are clones.
+        last_batch: The candidates of that batch, in order.
     """
 
     gains: Floats
     errors: Floats
     winner: int
     walkers: Integers
+    last_batch: Integers
 
     @property
     def values(self) -> Floats:
@@ -103,24 +107,33 @@ class _Gains:
 
 
 def race(
-    context: Context, candidates: Candidates, budget: int, switch_z: float = 0.0, worst_gap: float = 0.0
+    context: Context,
+    candidates: Candidates,
+    budget: int,
+    switch_z: float | Floats = 0.0,
+    worst_gap: float | Floats = 0.0,
+    *,
+    is_final: bool = True,
 ) -> Standings | None:
     """Spend at most `budget` steps on finding the best of `candidates`; or None if each cannot be tried.
 
     Args:
         switch_z: The standard errors by which the incumbent must be beaten.
         worst_gap: A loss that may be too rare for the race to see. It counts as seen once.
+        is_final: Whether its walkers vote, so that the user's `n_walkers` and `step_epochs` shape it.
     """
     if not 0 < len(candidates) * candidates.depth <= budget:
         return None
     stop_at = context.spent + budget
     gains = _Gains(len(candidates), context.simulator.random)
     running = np.arange(len(candidates))
-    n_rounds = _count_rounds(context, candidates, budget)
+    settings = context.settings
+    n_walkers = settings.n_walkers if is_final else None
+    n_rounds = _count_rounds(context, candidates, budget, settings.step_epochs if is_final else None)
     last_batch = running
     for rounds_left in range(n_rounds, 0, -1):
         with context.charged_to(sources.RACE):
-            walkers = _run_round(context, candidates, running, gains, stop_at, rounds_left)
+            walkers = _run_round(context, candidates, running, gains, stop_at, rounds_left, n_walkers)
         last_batch = walkers if len(walkers) else last_batch
         if context.overdue or rounds_left == 1:
             break
@@ -136,25 +149,30 @@ def race(
     return _standings(context, gains, last_batch, switch_z, worst_gap)
 
 
-def _count_rounds(context: Context, candidates: Candidates, budget: int) -> int:
-    """One for each halving; or the user's `step_epochs`, as far as each can try all candidates."""
+def _count_rounds(context: Context, candidates: Candidates, budget: int, n_epochs: int | None) -> int:
+    """One for each halving; or `n_epochs`, as far as each can try all candidates."""
     if not context.simulator.random:
         return 2  # The second tries the refinements.
     n_halvings = math.ceil(math.log2(max(2, len(candidates))))
     affordable = budget // (len(candidates) * candidates.depth)
-    return min(context.settings.step_epochs or n_halvings, max(n_halvings, affordable))
+    return min(n_epochs or n_halvings, max(n_halvings, affordable))
 
 
 def _run_round(
-    context: Context, candidates: Candidates, running: Integers, gains: _Gains, stop_at: int, rounds_left: int
+    context: Context,
+    candidates: Candidates,
+    running: Integers,
+    gains: _Gains,
+    stop_at: int,
+    rounds_left: int,
+    n_walkers: int | None,
 ) -> Integers:
     """Try the `running` candidates in batches. Returns what each walker of the last carried, if any ran."""
     round_stop = context.spent + (stop_at - context.spent) // rounds_left
-    is_repeated = context.simulator.random and len(running) > 1
-    tries_left = TUNING.most_tries if is_repeated else 1
-    most = min(TUNING.most_walkers, context.simulator.most_states) // len(running)
-    if context.settings.n_walkers is not None:
-        most = math.ceil(context.settings.n_walkers / len(running))
+    tries_left = candidates.most_tries if context.simulator.random else 1
+    most = min(TUNING.most_walkers, candidates.most_walkers) // len(running)
+    if n_walkers is not None:
+        most = math.ceil(n_walkers / len(running))
     walkers = running[:0]
     # A batch is sized for the worst case. Walkers that end early leave room for another.
     while (cost := len(running) * candidates.depth) <= stop_at - context.spent:
@@ -180,7 +198,7 @@ def _survivors(running: Integers, means: Floats, errors: Floats, rounds_left: in
 
 
 def _standings(
-    context: Context, gains: _Gains, last_batch: Integers, switch_z: float, worst_gap: float
+    context: Context, gains: _Gains, last_batch: Integers, switch_z: float | Floats, worst_gap: float | Floats
 ) -> Standings:
     means, errors = gains.estimates()
     finalists = np.unique(last_batch)
@@ -189,4 +207,5 @@ def _standings(
     winner = int(finalists[proven.argmax()]) if proven.max() > 0 else INCUMBENT
     beaten = np.setdiff1d(np.flatnonzero(gains.counts), [winner])
     walkers = np.concatenate([[winner], beaten[np.argsort(-means[beaten])], last_batch[len(finalists) :]])
-    return Standings(means, errors, winner, np.resize(walkers, context.settings.n_walkers or len(walkers)))
+    walkers = np.resize(walkers, context.settings.n_walkers or len(walkers))
+    return Standings(means, errors, winner, walkers, last_batch[: len(finalists)])

@@ -1,0 +1,211 @@
+"""The sources of one episode: which are worked on at a root, and the race between their offers."""
+
+from stepswarm.planner.forecast.scenarios import Intention
+from stepswarm.planner.graph.search import TableSource
+from stepswarm.planner.learning.gait import GaitSource
+from stepswarm.planner.learning.portfolio import Portfolio
+from stepswarm.planner.plans.search import PlanSource
+from stepswarm.planner.racing.offers import Evaluation, Offer, Source, UserSource
+from stepswarm.planner.rollouts.action_range import ActionScale
+from stepswarm.planner.rollouts.policies import user_policy
+from stepswarm.planner.schedule import TUNING as SCHEDULE
+from stepswarm.planner.schedule import Schedule
+from stepswarm.planner.settings import sources
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
+from stepswarm.planner.settings.sizing import decision_budget
+from stepswarm.planner.settings.sources import Sources, choose_sources
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats, Stored
+from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.search import Finalists, OpenLoop
+
+
+class Episode:
+    """It begins at `root`, with the `gait` of all episodes, and other networks as they were `stored`.
+
+    Attributes:
+        portfolio: The networks for a stochastic simulator, once they have applied.
+        path: The winner's, in the last decision that had one.
+    """
+
+    def __init__(self, context: Context, root: Root, menu: Floats | None, gait: GaitSource, stored: Stored):
+        self._context = context
+        self._stored = stored
+        self._first_root = root
+        self.last_root = root
+        self._schedule = Schedule(context, root)
+        self._scale = ActionScale(context)
+        self._gait = gait
+        self._table = None if menu is None or root.key is None else TableSource(context, menu)
+        self._plans = PlanSource(context, gait.warm_start)
+        self.portfolio: Portfolio | None = None
+        self.path: Path | None = None
+        self._is_scaled = False
+
+    def goes_on_at(self, root: Root) -> bool:
+        """Whether `root` is a later step of this episode."""
+        last = self.last_root
+        if (root.key is None) != (last.key is None):
+            return False
+        if root.elapsed is not None and last.elapsed is not None:
+            # The count stands still in a twin whose state is set, and in an env that only lends its spaces.
+            return root.elapsed >= last.elapsed
+        # With no clock, a return to the start or a state never foreseen is taken for a new episode.
+        if root.key is not None and root.key == self._first_root.key:
+            return False
+        return self._table is None or self._schedule.has_raced or self._table.knows(root)
+
+    def open_budget(self, root: Root, spent: int) -> None:
+        """Set the budget of the decision at `root`, of which `spent` steps are already gone."""
+        usual = decision_budget(self._context.settings, self._context.simulator)
+        chosen = self._choose(root, usual)
+        network_is_new = chosen.portfolio and self._networks(root).is_new
+        gait_warms_up = chosen.gait and not self._gait.is_ready
+        self._schedule.open_budget(root, usual, spent, network_is_new, gait_warms_up)
+
+    def offers(self, root: Root) -> list[Offer]:
+        """Each source that is due improves, within its share of the budget, and proposes."""
+        context = self._context
+        schedule = self._schedule
+        self._scale.adapt(root)
+        chosen = self._choose(root, context.remaining)
+        rivals: list[Source] = [UserSource(context, schedule.winner)] * chosen.policy
+        if chosen.portfolio and self._networks(root).is_due():
+            rivals.append(self._networks(root))
+        offers = []
+        if not rivals or (chosen.plan and (schedule.is_due(sources.SEARCH) or not chosen.portfolio)):
+            is_warming_up = chosen.portfolio and self._table is None and self._networks(root).is_warming_up
+            with context.limited(schedule.search_budget(bool(rivals), is_warming_up)):
+                offers = self._search(root, chosen)
+            if context.remaining < SCHEDULE.least_race or context.overdue:
+                return offers
+        for source in rivals:
+            # The search may just have made the table more precise than a network could be.
+            if not (source is self.portfolio and self._is_tabulated):
+                with context.charged_to(source.name):
+                    offers += source.offers(root)
+        return offers or self._search(root, chosen)
+
+    def _search(self, root: Root, chosen: Sources) -> list[Offer]:
+        """The offers of the first swarm that has any: over a gait, the table, or plans."""
+        searches: list[Source] = [self._gait] * chosen.gait
+        if self._table is not None and chosen.table:
+            searches.append(self._table)
+        for source in (*searches, self._plans):
+            with self._context.charged_to(source.name):
+                offers = source.offers(root)
+            if offers:
+                break
+            if source is self._table:
+                self._table = None
+        return offers
+
+    def race(self, root: Root, offers: list[Offer]) -> Finalists:
+        """The walkers that are to vote: the winning swarm's, or those of a race between first actions."""
+        schedule = self._schedule
+        portfolio = self.portfolio
+        found = offers[0].finalists
+        if found is not None and all(offer.tail is None for offer in offers):
+            schedule.credit(offers, offers[0])
+            return found
+        steps = schedule.evaluation_budget(portfolio is not None and portfolio.will_train)
+        training = schedule.training_budget(root, portfolio.experience, steps) if portfolio else 0
+        return self._race_and_train(root, offers, steps, training).finalists()
+
+    def train(self, root: Root) -> None:
+        """Spend the budget on learning, with no decision."""
+        context = self._context
+        if not self._is_scaled:
+            self._scale.adapt(root)
+            self._is_scaled = True
+        if not context.luck_matters:
+            self._gait.train(root)
+            return
+        offers = self._networks(root).offers(root, trains_all=True)
+        steps = context.remaining // 32
+        if offers and steps >= SCHEDULE.least_race:
+            self._race_and_train(root, offers, steps, context.remaining - steps)
+
+    def _race_and_train(self, root: Root, offers: list[Offer], steps: int, training: int) -> Evaluation:
+        """Race `offers` for so many `steps`; and again after each large round of `training` steps in all."""
+        context = self._context
+        portfolio = self.portfolio
+        evaluation = self._evaluate(root, offers, steps)
+        stop_at = context.spent + min(training, context.remaining)
+        while portfolio is not None and portfolio.will_train and not context.overdue:
+            with context.charged_to(sources.NETWORK):
+                deserved = portfolio.train_round(evaluation, stop_at - context.spent)
+            if deserved and context.remaining >= SCHEDULE.least_race:
+                evaluation = self._evaluate(root, offers, min(max(steps, deserved), context.remaining))
+        if portfolio is not None:
+            portfolio.close(evaluation)
+        self._schedule.credit(offers, evaluation.winner)
+        return evaluation
+
+    def _evaluate(self, root: Root, offers: list[Offer], steps: int) -> Evaluation:
+        schedule = self._schedule
+        observer = None
+        doubts_plans = self._context.simulator.suggests
+        if self.portfolio is not None and any(offer.source == sources.NETWORK for offer in offers):
+            observer = self.portfolio.observer
+            # A network's age is no proof against a search that has gone on winning.
+            doubts_plans |= not self.portfolio.is_warming_up and schedule.is_losing(sources.SEARCH)
+        evaluation = Evaluation(self._context, root, observer, schedule.in_order(offers), steps, doubts_plans)
+        schedule.note(evaluation.winner)
+        return evaluation
+
+    def follow(self, root: Root) -> Finalists | None:
+        """Reuse the last search, if `root` is a state that it foresaw; or race briefly on the last policy."""
+        context = self._context
+        winner = self._schedule.winner
+        if winner is None or winner.tail is None:
+            source = self._table or self._plans
+            with context.charged_to(source.name):
+                return source.follow(root)
+        steps = int(SIZING.light_share * context.remaining)
+        if steps < SCHEDULE.least_race:
+            return None
+        if self.portfolio is not None:
+            self.portfolio.observer.enter(root)
+        with context.limited(steps):
+            return self._evaluate(root, [winner._replace(partial=None)], steps // 2).finalists()
+
+    def adopt(self, root: Root, found: Finalists, winner: int, first: Floats) -> Intention:
+        """Keep the `winner`'s path as the next warm start, and mark it in any tree. `first` is played."""
+        tree = found.coverage.tree
+        if self.portfolio is not None:
+            self.portfolio.observer.played = first
+        if found.source not in (sources.PLAN, sources.TABLE):
+            self._plans.look_further()
+        if found.policy is not None:
+            if tree is not None and self._table is not None:
+                tree.chosen = self._table.route(root, found.ballot.first_actions[winner], tree)
+            return self._intention(found, Intention(first, SIZING.learning_horizon, found.policy))
+        self.path = found.path(winner)
+        self._plans.keep(self.path)
+        self._scale.note(self.path.actions)
+        if tree is not None:
+            tree.chosen = tree._follow(self.path.actions)
+        return self._intention(found, Intention(first, len(self.path.actions), OpenLoop(self.path.actions)))
+
+    def _intention(self, found: Finalists, searched: Intention) -> Intention:
+        """What was `searched`; or under noise, where a plan would soon be revised, a policy in its place."""
+        simulator = self._context.simulator
+        learnt = self.portfolio.frozen(found.source) if self.portfolio else None
+        is_advised = simulator.suggests and found.source != sources.RANDOM
+        if not (simulator.random and (learnt or is_advised)):
+            return searched
+        policy, observer = learnt or (user_policy, None)
+        return Intention(searched.first, SIZING.learning_horizon, found.policy, policy, observer)
+
+    @property
+    def _is_tabulated(self) -> bool:
+        return self._context.luck_matters and self._table is not None and self._table.is_ample
+
+    def _choose(self, root: Root, budget: int) -> Sources:
+        return choose_sources(self._context, root, budget, self._gait.learner is not None, self._is_tabulated)
+
+    def _networks(self, root: Root) -> Portfolio:
+        self.portfolio = self.portfolio or Portfolio(self._context, self._schedule, root, self._stored)
+        return self.portfolio

@@ -1,0 +1,42 @@
+"""The policies and the value that need no learning."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stepswarm.planner.rollouts.rollout import Policy, StateBatch, Value
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.swarm.search import PartialPolicy
+
+
+def user_policy(context: Context, batch: StateBatch, draws: Floats) -> Floats:
+    return context.simulator.suggest_allowed(batch.states, batch.masks, float(draws[0]))
+
+
+def random_policy(context: Context, batch: StateBatch, draws: Floats) -> Floats:
+    """The sampler's draws, which never get stuck as a poor policy may. Siblings take the same."""
+    distinct, groups = np.unique(draws, return_inverse=True)
+    return context.sampler(len(distinct), 1, context.rng)[0][groups]
+
+
+class WithFallback(NamedTuple):
+    """Follows `partial` where that knows an action, and `fallback` elsewhere."""
+
+    partial: PartialPolicy
+    fallback: Policy
+
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        rows, is_known = self.partial(batch.times, batch.keys)
+        if is_known.all():
+            return rows
+        return np.where(is_known[:, None], rows, self.fallback(context, batch, draws))
+
+
+def user_value(context: Context) -> Value | None:
+    """The terminal value that the simulator brings, if any."""
+    return _estimate if context.simulator.estimates else None
+
+
+def _estimate(context: Context, batch: StateBatch) -> Floats:
+    return context.settings.sign * context.simulator.estimate(batch.states)

@@ -1,0 +1,237 @@
+"""The rollout: a batch of walkers takes some given actions, and then follows a policy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.simulation.simulator import Outcome, Root
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States
+from stepswarm.planner.support.checks import refuse_rewards
+from stepswarm.planner.swarm.records import add_rewards, read_scoring
+
+
+class StateBatch(NamedTuple):
+    """Where walkers stand. Each field's first axis is the walkers'.
+
+    Attributes:
+        times: Steps since the root.
+        left: Steps until the time limit.
+        masks, keys: As in `Outcome`.
+        inputs: (walkers, inputs) what a network reads, if there is an `Observer`.
+    """
+
+    states: States
+    times: Integers
+    left: Integers
+    masks: Flags | None = None
+    keys: Integers | None = None
+    inputs: Any = None
+
+    @classmethod
+    def at(cls, root: Root, count: int = 1, observer: "Observer | None" = None) -> "StateBatch":
+        """`count` walkers at `root`, which `observer` must have entered."""
+        return cls(
+            root.state.repeat(count, axis=0),
+            np.zeros(count, np.int64),
+            np.full(count, root.steps_left or NO_LIMIT),
+            None if root.mask is None else np.tile(root.mask, (count, 1)),
+            None if root.key is None else np.full(count, root.key),
+            None if observer is None else observer.root_inputs.repeat(count, axis=0),
+        )
+
+    @classmethod
+    def join(cls, batches: Sequence["StateBatch"]) -> "StateBatch":
+        """The walkers of all `batches`, with no keys. Masks are kept only if all have them."""
+        fields: list[Any] = [
+            None if any(part is None for part in parts) else np.concatenate(parts)
+            for parts in zip(*batches, strict=True)
+        ]
+        return cls(*fields)._replace(keys=None)
+
+    def take(self, walkers: Integers | slice) -> "StateBatch":
+        fields: list[Any] = [None if field is None else field[walkers] for field in self]
+        return StateBatch(*fields)
+
+
+class Observer(Protocol):
+    """Turns what walkers are shown into a network's inputs.
+
+    Attributes:
+        root_inputs: (1, inputs)
+    """
+
+    root_inputs: Singles
+
+    def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Singles:
+        """(walkers, inputs) after `actions` (walkers, width)."""
+
+
+class Policy(Protocol):
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        """(walkers, width) the actions to take. `draws` (walkers,) is uniform, and equal among siblings."""
+
+
+# Gives (walkers,) the score to come.
+Value = Callable[[Context, StateBatch], Floats]
+
+
+class Rollouts(NamedTuple):
+    """What became of some walkers.
+
+    Attributes:
+        actions, rewards: (steps, walkers, width) and (steps, walkers)
+        steps, ended: (walkers,) the steps that each took, and whether the last of them ended its episode.
+        costs: (steps, walkers) or None, if the simulator gives none. They need single steps.
+        track: Where the walkers stood after each step; or only at the end, unless all were asked for.
+    """
+
+    actions: Floats
+    rewards: Floats
+    steps: Integers
+    ended: Flags
+    costs: Floats | None
+    track: list[StateBatch]
+
+    @property
+    def moved(self) -> Flags:
+        """(steps, walkers) whether each step was taken."""
+        return np.arange(len(self.rewards))[:, None] < self.steps
+
+    @property
+    def lasts(self) -> Flags:
+        """(steps, walkers) whether the episode goes on after each step."""
+        is_over = self.ended | (self.track[-1].left == 0)
+        return np.asarray(np.arange(len(self.rewards))[:, None] < self.steps - is_over)
+
+    def of(self, walkers: Integers) -> "Rollouts":
+        """Those of some walkers."""
+        return Rollouts(
+            self.actions[:, walkers],
+            self.rewards[:, walkers],
+            self.steps[walkers],
+            self.ended[walkers],
+            None if self.costs is None else self.costs[:, walkers],
+            [batch.take(walkers) for batch in self.track],
+        )
+
+
+def rollout(
+    context: Context,
+    start: StateBatch,
+    given: Floats,
+    noise: Floats,
+    act: Callable[[StateBatch], Floats] | None = None,
+    observer: Observer | None = None,
+    tracks: bool = False,
+) -> Rollouts:
+    """Take a step for each row of `noise` (steps, walkers), as far as episodes last.
+
+    Args:
+        given: (steps or fewer, walkers, width) the first actions. Any that a mask forbids are drawn again.
+        act: Gives the actions after those.
+        tracks: Whether to keep where the walkers stand after every step.
+    """
+    depth, count = noise.shape
+    actions = given
+    if len(given) < depth:
+        actions = np.zeros((depth, count, context.codec.width))
+        actions[: len(given)] = given
+    # Where nothing has to be seen on the way, one call to the simulator takes all the steps.
+    stride = depth if len(given) >= depth and start.masks is None and not tracks else 1
+    rewards = np.zeros(noise.shape)
+    costs = None
+    ended = np.zeros(count, np.bool_)
+    here = start
+    track: list[StateBatch] = []
+    for time in range(0, depth, stride):
+        lengths = np.minimum(here.left, stride) * ~ended
+        if time and not lengths.any():
+            break
+        if act is not None and time >= len(given):
+            actions[time] = act(here)
+        if here.masks is not None:
+            actions[time] = context.codec.obey(here.masks, actions[time], context.redraws)
+        span = slice(time, time + stride)
+        outcome = context.advance(here.states, actions[span], lengths, noise[span])
+        rewards[span] = outcome.rewards
+        ended |= outcome.ended
+        if outcome.costs is not None:
+            costs = np.zeros(noise.shape) if costs is None else costs
+            costs[time] = np.where(lengths, outcome.costs, 0)
+        inputs = None if observer is None else observer(here, actions[time], outcome)
+        times = here.times + outcome.steps
+        left = here.left - outcome.steps
+        here = StateBatch(outcome.states, times, left, outcome.masks, outcome.keys, inputs)
+        track.append(here)
+        if not tracks:
+            del track[:-1]
+    return Rollouts(actions, rewards, here.times - start.times, ended, costs, track)
+
+
+def rollout_siblings(
+    context: Context,
+    start: StateBatch,
+    n_siblings: int,
+    policy: Policy,
+    depth: int,
+    given: Floats | None = None,
+    observer: Observer | None = None,
+    tracks: bool = False,
+) -> Rollouts:
+    """A `rollout` of `n_siblings` from each of `start`, cut at the last step that any of them took.
+
+    Walkers are laid out as (siblings, starts). Siblings get the same noise at every step, so that their
+    returns differ only by what they do: common random numbers.
+    """
+    n_starts = len(start.times)
+    starts = np.tile(np.arange(n_starts), n_siblings)
+    noise = context.noise.random((depth, n_starts)).take(starts, axis=1)
+    given = np.zeros((0, len(starts), context.codec.width)) if given is None else given
+
+    def act(batch: StateBatch) -> Floats:
+        return policy(context, batch, context.rng.random(n_starts).take(starts))
+
+    found = rollout(context, start.take(starts), given, noise, act, observer, tracks)
+    if not np.isfinite(found.rewards.sum()):
+        refuse_rewards(found.rewards)
+    taken = slice(found.steps.max())
+    costs = None if found.costs is None else found.costs[taken]
+    return found._replace(actions=found.actions[taken], rewards=found.rewards[taken], costs=costs)
+
+
+def terminal_values(context: Context, root: Root, rollouts: Rollouts, value: Value | None) -> Floats:
+    """(walkers,) `value` for those that took every step, and whose episode goes on; or else 0."""
+    values = np.zeros(len(rollouts.steps))
+    if value is None:
+        return values
+    last = rollouts.track[-1]
+    # Past the user's horizon, only the user's value function says anything.
+    goes_on = (last.left > 0) | (root.is_cut and context.simulator.estimates)
+    leaves = np.flatnonzero(goes_on & ~rollouts.ended & (rollouts.steps == len(rollouts.rewards)))
+    if len(leaves):
+        values[leaves] = value(context, last.take(leaves))
+    return values
+
+
+def valued_rewards(
+    context: Context, root: Root, rollouts: Rollouts, value: Value | None, discount: float
+) -> Floats:
+    """(steps, walkers) the rewards, with any terminal value added to the last."""
+    if value is None:
+        return rollouts.rewards
+    rewards = rollouts.rewards.copy()
+    rewards[-1] += context.settings.sign * discount * terminal_values(context, root, rollouts, value)
+    return rewards
+
+
+def score(context: Context, rewards: Floats, steps: Integers, discount: float | None = None) -> Floats:
+    """(...) the scores of the first `steps` (...) of `rewards` (steps, ...). Higher is better."""
+    settings = context.settings
+    scoring = read_scoring(settings, discount)
+    scores = np.zeros(steps.size)
+    rewards = np.ascontiguousarray(rewards).reshape(len(rewards), -1)
+    if not add_rewards(scoring, scores, np.full(steps.size, settings.sign), rewards, steps.ravel()):
+        refuse_rewards(rewards)
+    return scores.reshape(steps.shape)
