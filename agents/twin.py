@@ -196,7 +196,7 @@ def _apply(layers: list[Any], values: dict[str, float]) -> None:
 def _keep_start(host: Host, engine_class: type[Engine], number: int) -> None:
     if "stepper" not in host.objects:
         stepper = Stepper(host.env, engine_class(host.env), ActionCodec(sampling_space(host.env)), whole=True)
-        stepper.recipe.conceals = False
+        stepper.copy_options.conceals = False
         host.objects |= {"stepper": stepper, "starts": {}}
     host.objects["starts"][number] = until_fresh(host.objects["stepper"].replicate)
     host.objects["starts"].pop(number - WINDOW - 1, None)
@@ -205,7 +205,7 @@ def _keep_start(host: Host, engine_class: type[Engine], number: int) -> None:
 def _predict(host: Host, moves: list[tuple[int, Any]], values: dict[str, float]) -> tuple[int, Floats]:
     """The steps simulated, and (moves, numbers) the observations under `values`. The noise never varies."""
     stepper, seen = host.objects["stepper"], []
-    n_draws = DRAWS if stepper.dice.used else 1
+    n_draws = DRAWS if stepper.proxies.used else 1
     noise = np.random.default_rng(0).random((len(moves), n_draws)).tolist()
     with stepper.sandbox(0.0):
         for (number, action), draws in zip(moves, noise, strict=True):
@@ -213,7 +213,7 @@ def _predict(host: Host, moves: list[tuple[int, Any]], values: dict[str, float])
             for draw in draws:
                 start.load(start.root)
                 _apply(start.layers, values)
-                stepper.dice.roll(draw)
+                stepper.proxies.roll(draw)
                 seen.append(stack_features([stepper.step(start, copy.deepcopy(action))[0]])[0])
     return len(seen), np.reshape(seen, (len(moves), n_draws, -1)).mean(axis=1)
 

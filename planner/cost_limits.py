@@ -1,9 +1,10 @@
-"""Keeping an episode's expected cost, and its chance of any violation, within limits, with any planner.
+"""Keeping an episode's expected cost, and its probability of any violation, within limits, with any planner.
 
-Costs get a price, which rises while rollouts of the planner's intention need more than is allowed. Under
-chance, the allowance is for the mean over all episodes, so luck is not charged to it. A decision is charged
-what it is expected to cost to the end, and at the next root, what its remainder is then expected to cost is
-given back. With no chance, real costs are charged, and passing the allowance is worse than any other loss.
+Each limit has a Lagrange multiplier, which rises while rollouts of the planner's intention need more than is
+allowed. On a stochastic simulator the limit is on the mean over all episodes, so noise is not charged to it.
+A decision is charged what it is expected to cost to the end. At the next root, what its remainder is then
+expected to cost is given back. On a deterministic one, real costs are charged, and passing the limit is worse
+than any other loss.
 """
 
 import dataclasses
@@ -54,7 +55,7 @@ class MultiplierTuning:
     margin: float = 0.03
     # The least unit of an excess, as a share of the limit, for when little allowance is left.
     least_scale: float = 0.25
-    # With no chance, the penalty for passing a limit, in ordinary rewards. It outweighs any return.
+    # With no noise, the penalty for passing a limit, in ordinary rewards. It outweighs any return.
     penalty: float = 1e5
     # A limit that is still passed, at a level this near the highest, cannot be met.
     infeasible_margin: float = 2.0
@@ -121,11 +122,11 @@ class CostLimiter:
 
     def note_cost(self, cost: float) -> None:
         """Told what the last real step cost, where the env says so."""
-        if self._last is not None and not self._has_chance:
+        if self._last is not None and not self._is_stochastic:
             self._charge[COST] = cost
 
     @property
-    def _has_chance(self) -> bool:
+    def _is_stochastic(self) -> bool:
         return self._simulator.random and self._simulator.luck_matters
 
     def decide(self, root: Root, *, spent: int = 0) -> Decision:
@@ -143,30 +144,32 @@ class CostLimiter:
         root = simulator.enter(root).within(settings.horizon)
         budget = decision_budget(settings, simulator)
         allowances = self._allowances - self._charge
-        self._audit_steps = max(0, int(TUNING.evaluation_share * (budget - spent - settings.least_budget)))
+        self._evaluation_steps = max(
+            0, int(TUNING.evaluation_share * (budget - spent - settings.least_budget))
+        )
         if self._last is None:
             self._calibrate(root)
-        elif self._has_chance:
-            allowances += self._needs(self._audit(root, self._last.remainder())).whole
+        elif self._is_stochastic:
+            allowances += self._needs(self._evaluate(root, self._last.remainder())).whole
 
         n_rounds, each = self._rounds(budget)
         if self._last is None:
-            # With few rounds, the prices must get there in longer steps.
-            self._haste = np.sqrt(TUNING.first_rounds / max(2, n_rounds))
+            # With few rounds, the multipliers must get there in longer steps.
+            self._first_gain_factor = np.sqrt(TUNING.first_rounds / max(2, n_rounds))
             self._n_turns = 0
         for rounds_left in range(n_rounds, 0, -1):
             self._set_terms(allowances)
             root = simulator.priced_anew(root, key)
             stop_at = self._spent + each if each else self._spent + (budget - self._spent) // rounds_left
-            decision = self._plan(root, budget, stop_at - self._spent - self._audit_steps)
+            decision = self._plan(root, budget, stop_at - self._spent - self._evaluation_steps)
             outlook = decision.outlook
             assert outlook is not None
-            # Prices that were tuned on one sample of noise must be judged on another.
+            # Multipliers that were tuned on one sample of noise must be judged on another.
             self._seed += n_rounds > 1
-            scenarios = self._audit(root, outlook.intention, 4 if each and rounds_left == 1 else 1)
+            scenarios = self._evaluate(root, outlook.intention, 4 if each and rounds_left == 1 else 1)
             needs = self._needs(scenarios)
             is_settled = self._steer(needs, allowances)
-            if is_settled and not self._has_chance:
+            if is_settled and not self._is_stochastic:
                 break
         assert outlook is not None
         self._close(outlook.intention, scenarios, needs, allowances)
@@ -175,7 +178,7 @@ class CostLimiter:
         return self._report(dataclasses.replace(decision, outlook=outlook), scenarios, needs, allowances)
 
     def _rounds(self, budget: int) -> tuple[int, int]:
-        """How often to decide, so as to find the prices first; and the steps for each, or 0 for a share."""
+        """How often to decide, to find the multipliers; and the steps for each, or 0 for a share."""
         settings = self._settings
         if self._last is not None or settings.time_limit:
             return 1, 0
@@ -183,7 +186,7 @@ class CostLimiter:
             return TUNING.first_rounds if self._simulator.is_quick else TUNING.slow_first_rounds, budget
         least = max(TUNING.least_round_budget, 2 * settings.least_budget)
         n_rounds = max(1, min(TUNING.first_rounds, (budget - self._spent) // least))
-        self._audit_steps //= n_rounds
+        self._evaluation_steps //= n_rounds
         return n_rounds, 0
 
     def _plan(self, root: Root, budget: int, steps: int) -> Decision:
@@ -194,9 +197,9 @@ class CostLimiter:
         self._is_planning = False
         return decision
 
-    def _audit(self, root: Root, intention: Intention, size: int = 1) -> Scenarios:
+    def _evaluate(self, root: Root, intention: Intention, size: int = 1) -> Scenarios:
         """Rollouts of `intention`, on noise that the planner has not seen."""
-        steps = size * self._audit_steps
+        steps = size * self._evaluation_steps
         length = max(1, min(intention.length, root.steps_left or intention.length, steps, self._reach))
         count = min(steps // length, size * TUNING.most_rollouts)
         free = self._simulator.frozen()
@@ -212,15 +215,15 @@ class CostLimiter:
         return scenarios
 
     def _calibrate(self, root: Root) -> None:
-        """Find the units of prices from random play: an ordinary reward for a cost or violation."""
-        rollouts = self._audit(root, Intention(None, TUNING.calibration_steps)).rollouts
+        """Find the units of multipliers from random play: an ordinary reward for a cost or violation."""
+        rollouts = self._evaluate(root, Intention(None, TUNING.calibration_steps)).rollouts
         lasting = self._settings.sign * rollouts.rewards[rollouts.lasts]
         size = ordinary_size(lasting) or ordinary_size(rollouts.rewards) or 1.0
         lasting = lasting[abs(lasting) <= size]
         self._simulator.usual = float(lasting.mean()) if len(lasting) else 0.0
         costs = np.zeros(0) if rollouts.costs is None else rollouts.costs[rollouts.costs > 0]
         self._units = size / np.array([np.median(costs) if len(costs) else 1.0, 1.0])
-        self._bases = np.full(2, 0.0 if self._has_chance else TUNING.levels[0])
+        self._bases = np.full(2, 0.0 if self._is_stochastic else TUNING.levels[0])
         self._levels = self._bases.copy()
 
     def _needs(self, scenarios: Scenarios) -> Needs:
@@ -237,28 +240,28 @@ class CostLimiter:
     def _set_terms(self, allowances: Floats) -> None:
         simulator = self._simulator
         applies = np.isfinite(self._limits)
-        # Prices lie on a grid, so that a graph of states can be used again.
-        prices = self._units * np.exp(np.round(TUNING.grid * self._levels) / TUNING.grid)
-        simulator.prices = np.where(applies & (self._levels > TUNING.levels[0]), prices, 0)
-        if not self._has_chance:
+        # Multipliers lie on a grid, so that a graph of states can be used again.
+        multipliers = self._units * np.exp(np.round(TUNING.grid * self._levels) / TUNING.grid)
+        simulator.multipliers = np.where(applies & (self._levels > TUNING.levels[0]), multipliers, 0)
+        if not self._is_stochastic:
             slack = np.array([1 + 1e-9, 0])
             simulator.allowances = np.where(applies, np.maximum(0, np.nan_to_num(allowances)) * slack, np.inf)
-        simulator.fines = TUNING.penalty * self._units * (not self._has_chance)
+        simulator.penalties = TUNING.penalty * self._units * (not self._is_stochastic)
 
     def _steer(self, needs: Needs, allowances: Floats) -> bool:
-        """Move the prices, by ever smaller steps. Returns whether the limits hold."""
+        """Move the multipliers, by ever smaller steps. Returns whether the limits hold."""
         applies = np.isfinite(self._limits)
         limits = np.where(applies, self._limits, 1)
         allowed = np.where(applies, allowances, 1)
-        if self._has_chance:
+        if self._is_stochastic:
             wanted = needs.whole
             allowed = np.maximum(0, allowed - TUNING.margin * limits)
         else:
-            # What was simulated is held by the fines.
+            # What was simulated is held by the penalties.
             wanted = np.where(needs.whole > needs.simulated, needs.whole, 0) * (np.arange(2) == COST)
         scales = np.maximum(np.maximum(wanted, allowed), TUNING.least_scale * limits)
         errors = np.clip((wanted - allowed) / np.where(scales > 0, scales, 1), -1, 1) * applies
-        gain = TUNING.first_gain / (1 / self._haste + self._n_turns / TUNING.halving_rounds)
+        gain = TUNING.first_gain / (1 / self._first_gain_factor + self._n_turns / TUNING.halving_rounds)
         gain = max(gain, TUNING.least_gain)
         self._n_turns = self._n_turns + 1
         self._bases = np.clip(self._bases + gain * errors, *TUNING.levels)
@@ -271,7 +274,7 @@ class CostLimiter:
         first_cost = 0.0 if rollouts.costs is None else rollouts.costs[0].mean()
         self._allowances, self._charge = (
             allowances,
-            needs.whole if self._has_chance else np.array([first_cost, 0]),
+            needs.whole if self._is_stochastic else np.array([first_cost, 0]),
         )
         self._last = intention
         self._elapsed = root.elapsed or 0
@@ -280,7 +283,7 @@ class CostLimiter:
             self._elapsed = 2**62  # The episode ends here, whether or not it has a clock to say so.
 
     def _report(self, decision: Decision, scenarios: Scenarios, needs: Needs, allowances: Floats) -> Decision:
-        if self._has_chance:
+        if self._is_stochastic:
             is_dear = self._levels >= TUNING.levels[1] - TUNING.infeasible_margin
             exceeds = is_dear & (needs.whole - 2 * needs.errors > allowances)
         else:

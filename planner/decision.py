@@ -32,7 +32,7 @@ TUNING = DecisionTuning()
 
 
 class Estimate(NamedTuple):
-    """An expected return. Its standard error is 0 without chance, and NaN where it was not measured."""
+    """An expected return. Its standard error is 0 without noise, and NaN where it was not measured."""
 
     value: float
     standard_error: float
@@ -77,7 +77,7 @@ class Decision:
             ended counts once, and so does the clone that took its place.
         expected_return: The return to expect, if the search's last rewards go on to the time limit.
         tree: That search's history, if the setting `history` asks for it.
-        expected_cost, risk: Under limits on them: the cost, and the chance of a violation, from here on.
+        expected_cost, risk: Under limits on them: the cost, and the probability of a violation, from here on.
         within_limits: False if those limits cannot be met, so that the action is that of the least violation.
         prediction_error: With `sync` or `model`: how far this observation is from its prediction, as the root
             of the mean square over its numbers.

@@ -42,7 +42,7 @@ class StepSwarm:
         self._context = Context(simulator, settings, seed)
         model = settings.root_model
         self._root_model = ROOT_MODELS[model] if isinstance(model, str) else model
-        self._menu = action_menu(self._context) if settings.uses("pooling") else None
+        self._menu = action_menu(self._context) if settings.uses("table") else None
         self._pace = Pace(self._context)
         self.restore({})
 
@@ -95,7 +95,7 @@ class StepSwarm:
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""
         portfolio = self._episode and self._episode.portfolio
-        # Each episode finds its own prices for costs, and an old policy would be slow to follow them.
+        # Each episode finds its own multipliers for costs, and an old policy would be slow to follow them.
         if portfolio and not isinstance(self._context.simulator, Priced):
             self._kept = self._kept | portfolio.stored()
         self._episode = None
@@ -160,7 +160,7 @@ class StepSwarm:
 
     def _allowed(self, root: Root, ballot: Ballot) -> Ballot:
         """`ballot`, with each action as the simulator repairs it."""
-        parties, _, actions = ballot._census
+        parties, _, actions = ballot._unique
         rows = self._context.simulator.allowed(root, actions)
         return ballot if rows is actions else Ballot(rows[parties], ballot.values)
 
@@ -209,7 +209,7 @@ class StepSwarm:
 class StepToBest(StepSwarm):
     """A `StepSwarm` whose `run` moves the root walker along the best walker's whole path at each epoch.
 
-    In a random simulator it takes that walker's actions, and does not inherit its luck.
+    In a stochastic simulator it takes that walker's actions, and does not inherit its luck.
 
     Args:
         only_improving: Stay put, unless the move would better the root walker's score.
@@ -225,7 +225,7 @@ class StepToBest(StepSwarm):
     ) -> None:
         settings = settings or Settings()
         # Pooled values belong to no walker's path, and a plan that is walked at once leaves nothing to keep.
-        without = (*settings.without, "pooling", "keeping", "actor", "critic")
+        without = (*settings.without, "table", "warm_start", "actor", "critic")
         settings = dataclasses.replace(settings, root_model="best", without=without)
         super().__init__(simulator, settings, seed=seed)
         self._only_improving = check_flag("only_improving", only_improving)

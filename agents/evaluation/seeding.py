@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.reach import module_of
-from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy import proxies
 
 AGENT, GLOBALS, OWN, ENTROPY = range(4)
 
@@ -23,22 +23,22 @@ def derived_seed(seed: int, stream: int) -> int:
 @contextmanager
 def seeded_globals(seed: int | None) -> Iterator[None]:
     """Seed the global generators of NumPy, Python and PyTorch, and put them back afterwards."""
-    generators = [] if seed is None else [dice.NUMPY_GLOBAL, dice.PYTHON_GLOBAL]
+    generators = [] if seed is None else [proxies.NUMPY_GLOBAL, proxies.PYTHON_GLOBAL]
     generators += [sys.modules["torch"].default_generator] if generators and sys.modules.get("torch") else []
-    states = list(map(dice.get_state, generators))
+    states = list(map(proxies.get_state, generators))
     for number, generator in enumerate(generators):
-        dice.set_seed(generator, derived_seed(seed or 0, GLOBALS) + number)
+        proxies.set_seed(generator, derived_seed(seed or 0, GLOBALS) + number)
     try:
         yield
     finally:
         for generator, state in zip(generators, states, strict=True):
-            dice.set_state(generator, state)
+            proxies.set_state(generator, state)
 
 
 @contextmanager
 def seeded_entropy(seed: int) -> Iterator[None]:
     """Have each NumPy generator that is built with no seed follow from `seed`."""
-    source = dice.GENERATORS[2](derived_seed(seed, ENTROPY))
+    source = proxies.GENERATORS[2](derived_seed(seed, ENTROPY))
     with mock.patch.object(np.random.bit_generator, "randbits", source.getrandbits):
         yield
 
@@ -51,5 +51,5 @@ def reseed(objects: Iterable[Any], seed: int) -> None:
             each = getattr(each, "random_state", None)
         if isinstance(each, gym.Space):
             each.seed(int(rng.integers(2**31)))
-        elif dice.is_seedable(each) and each is not dice.NUMPY_GLOBAL:
-            dice.set_seed(each, int(rng.integers(2**31)))
+        elif proxies.is_seedable(each) and each is not proxies.NUMPY_GLOBAL:
+            proxies.set_seed(each, int(rng.integers(2**31)))

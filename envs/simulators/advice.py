@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from stepswarm.envs.inspection.reach import Reach
-from stepswarm.envs.simulators.copy import dice
-from stepswarm.envs.simulators.copy.dice import Dice
+from stepswarm.envs.simulators.copy import proxies
+from stepswarm.envs.simulators.copy.proxies import GeneratorProxies
 from stepswarm.planner.simulation.actions import ARRAY_SPACES, ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
@@ -123,12 +123,12 @@ class Adviser:
         self._n_calls = 0
         is_known = self._function.is_module or getattr(function, "batched", False)
         self._is_batched: bool | None = True if is_known else None
-        self._dice = borrowed_dice(function)
+        self._proxies = borrowed_proxies(function)
 
     def __call__(self, observations: list[Any], noise: float = 0.0, masks: Flags | None = None) -> Floats:
         """(observations, width). `noise` seeds the generators that it draws from, which are then put back."""
-        with self._dice.batch(noise, learn=False):
-            self._dice.roll_all(noise)
+        with self._proxies.batch(noise, learn=False):
+            self._proxies.roll_all(noise)
             self._n_calls += 1
             if self._is_batched is None and (self._n_calls <= EARLY_CHECKS or self._n_calls.bit_count() == 1):
                 self._check(observations)
@@ -216,15 +216,15 @@ class Adviser:
         )
 
 
-def borrowed_dice(function: Any) -> Dice:
+def borrowed_proxies(function: Any) -> GeneratorProxies:
     """Dice that borrow the generators which `function` holds or names. They leave all others alone."""
     reach = Reach([], ("__call__", "forward"), [function])
     held = [*reach.objects, *getattr(getattr(function, "__self__", function), "__dict__", {}).values()]
-    shared = dice.global_generators()
+    shared = proxies.global_generators()
     if not reach.names.isdisjoint(GLOBAL_DRAWS):
-        held += [dice.NUMPY_GLOBAL, dice.PYTHON_GLOBAL]
-    if dice.TORCH_GLOBAL in shared and ("torch" in reach.names or hasattr(function, "forward")):
-        held.append(shared[dice.TORCH_GLOBAL])
-    borrowed = Dice(for_env=False)
+        held += [proxies.NUMPY_GLOBAL, proxies.PYTHON_GLOBAL]
+    if proxies.TORCH_GLOBAL in shared and ("torch" in reach.names or hasattr(function, "forward")):
+        held.append(shared[proxies.TORCH_GLOBAL])
+    borrowed = GeneratorProxies(for_env=False)
     borrowed.borrow(held)
     return borrowed

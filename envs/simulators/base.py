@@ -42,7 +42,7 @@ class Options:
     """What a user has said about simulating an env.
 
     Attributes:
-        sees: "shown" keeps the env's secrets from the planner, and "state" grants them.
+        sees: "shown" keeps the env's hidden state from the planner, and "state" grants them.
         known: The attributes that are granted.
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
@@ -99,7 +99,7 @@ class EnvSimulator(Simulator):
     """Reads an env's present state as a root. It never changes the env, nor uses its generator.
 
     Attributes:
-        exact: False if a simulated step can differ from a real one by more than rounding and chance.
+        exact: False if a simulated step can differ from a real one by more than rounding and noise.
         not_compiled: Why an ordinary env is copied, if it is.
         root_observation: What the env showed at the last root.
         plans_on_belief: Whether something is hidden, and all of it is drawn from our own belief.
@@ -187,7 +187,7 @@ class EnvSimulator(Simulator):
 
     @property
     def hidden(self) -> dict[str, str]:
-        """By attribute, what is done about each secret that has been found."""
+        """By attribute, what is done about the hidden state that has been found."""
         return {}
 
     @classmethod
@@ -202,7 +202,7 @@ class EnvSimulator(Simulator):
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         """Check the simulator at the env's present state if that is due, or raise `SimulatorError`.
 
-        Returns the number of steps simulated, which is at most `budget` unless the env has secrets.
+        Returns the number of steps simulated, which is at most `budget` unless the env has hidden state.
         """
         if self._verified:
             return 0

@@ -31,12 +31,12 @@ class CheckReport:
 
     Attributes:
         simulator: The name of the one chosen.
-        exact: False if a simulated step can differ from a real one by more than rounding and chance.
-        random: Whether a simulated step was seen to depend on chance.
+        exact: False if a simulated step can differ from a real one by more than rounding and noise.
+        random: Whether a simulated step was seen to depend on noise.
         steps_per_second: Simulated, during a search.
         default_budget: Simulated steps a decision, unless the user names a budget.
         sees: What a planner knows: "observations", "present state", or "secrets too".
-        hidden: By attribute, what is done about each secret.
+        hidden: By attribute, what is done about the hidden state.
         not_compiled: For an env that is copied, the line that stopped compilation, and what to write instead.
     """
 

@@ -17,15 +17,15 @@ from stepswarm.envs.simulators.base import (
     SimulatorError,
     StaleRoot,
 )
+from stepswarm.envs.simulators.copy.copy_options import Place
 from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.env_copy import Snapshot
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.copy.keys import Keys
-from stepswarm.envs.simulators.copy.recipe import Place
-from stepswarm.envs.simulators.copy.replica import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
 from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
 from stepswarm.envs.simulators.copy.workers import Workers
-from stepswarm.envs.simulators.copy_worlds import Worlds
+from stepswarm.envs.simulators.copy_particles import RootParticles
 from stepswarm.envs.simulators.hidden import contents, fields
 from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
 from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
@@ -61,7 +61,7 @@ class CopySimulator(EnvSimulator):
         self.findings = Findings()
         self._latent_sizes: dict[fields.Path, int] | None = None
         self._keyed = engine.repeats and bool(self.codec.whole.all())
-        self._has_worlds = False
+        self._has_particles = False
         self._concealed: dict[str, str] = {}
         self._observed: Place | None = None
         self._last_reading = 0
@@ -74,7 +74,7 @@ class CopySimulator(EnvSimulator):
             self.stepper.engine.whole = self.stepper.engine.shows_observation = True
         self.belief = Belief(self.probe, options)
         is_granted = options.sees == "state" or not set(options.known).isdisjoint(self.stepper.engine.hidden)
-        self.stepper.recipe.conceals = not is_granted
+        self.stepper.copy_options.conceals = not is_granted
 
     @property
     def hidden(self) -> dict[str, str]:
@@ -100,7 +100,7 @@ class CopySimulator(EnvSimulator):
                 keys.audit(budget)
         self._follow(budget)
         self._verified = True
-        self.random = bool(stepper.dice.used) or self._has_worlds
+        self.random = bool(stepper.proxies.used) or self._has_particles
         return self._steps - before
 
     def verify_again(self, budget: int, observation: Any, info: Info | None) -> int:
@@ -124,7 +124,7 @@ class CopySimulator(EnvSimulator):
         stop_at = self._steps + budget
         transitions = self._replay(budget, observation, info)
         for transition in transitions[-1:]:
-            self.state_bytes = transition.after.replica.weigh(transition.after)
+            self.state_bytes = transition.after.env_copy.weigh(transition.after)
         self._observed = _find_observation(transitions)
         states = (values for transition in transitions for values in transition.after.attributes)
         numbers = (
@@ -162,19 +162,22 @@ class CopySimulator(EnvSimulator):
         root = until_fresh(stepper.replicate).root
         if stepper.has_new_surroundings():
             keys.forget()
-        self._concealed = root.replica.concealed
-        self._has_worlds = self.belief.is_uncertain
-        self.random = bool(stepper.dice.used) or self._has_worlds
+        self._concealed = root.env_copy.concealed
+        self._has_particles = self.belief.is_uncertain
+        self.random = bool(stepper.proxies.used) or self._has_particles
         is_whole = len(read_stack(self.env, whole=True).simulated) == len(stack.simulated)
         viewed = root
-        if self._has_worlds:
-            root.worlds = Worlds(stepper, root, self.belief, self.probe)
+        if self._has_particles:
+            root.particles = RootParticles(stepper, root, self.belief, self.probe)
             if observation is None or not (is_whole and stepper.engine.shows_observation):
-                (viewed,) = self._in_worlds([root], [0.5])
+                (viewed,) = self._in_particles([root], [0.5])
         root.view = self._view(viewed, observation if is_whole else None)
         mask = (
-            stepper.root_mask(root.replica, observation, info)
-            if stepper.masked or info is not None or root.replica.mask_source or isinstance(observation, dict)
+            stepper.root_mask(root.env_copy, observation, info)
+            if stepper.masked
+            or info is not None
+            or root.env_copy.mask_source
+            or isinstance(observation, dict)
             else None
         )
         if stepper.masked and mask is None:
@@ -191,7 +194,7 @@ class CopySimulator(EnvSimulator):
         if keys.clocks:
             self._last_reading = keys.clocks[0].read(root.attributes)
             elapsed = self._last_reading if elapsed is None else elapsed
-        if self._keyed and self._has_worlds:
+        if self._keyed and self._has_particles:
             root.key = keys.unique()
         key = keys.of(root) if self._keyed else None
         return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
@@ -199,26 +202,26 @@ class CopySimulator(EnvSimulator):
     def _view(self, root: Snapshot, observation: Any) -> Any:
         """What a step to `root` would have shown, as far as that can be told."""
         engine = self.stepper.engine
-        replica = root.replica
+        env_copy = root.env_copy
         if not engine.shows_observation:
-            replica.load(root)
-            return engine.features(replica.base, None)
+            env_copy.load(root)
+            return engine.features(env_copy.base, None)
         if observation is None and self._observed is not None:
             return root.attributes[self._observed[0]].get(self._observed[1])
         return observation
 
-    def _in_worlds(self, states: Iterable[Snapshot], noise: Iterable[float]) -> list[Snapshot]:
-        """`states`, with the world that its noise picks in place of each root."""
+    def _in_particles(self, states: Iterable[Snapshot], noise: Iterable[float]) -> list[Snapshot]:
+        """`states`, with the particle that its noise picks in place of each root."""
         with self.stepper.sandbox(0.0, learn=False):
             pairs = zip(states, noise, strict=True)
-            return [state if state.worlds is None else state.worlds(draw) for state, draw in pairs]
+            return [state if state.particles is None else state.particles(draw) for state, draw in pairs]
 
     def latents(self, states: States, noise: Floats) -> Floats | None:
-        if not self._has_worlds:
+        if not self._has_particles:
             return None
         paths = self.belief.latent_paths
         rows = []
-        for snapshot in self._in_worlds(states, noise):
+        for snapshot in self._in_particles(states, noise):
             roots = self.probe.main_roots(snapshot.attributes)
             numbers = {
                 path: contents.flatten(fields.get(roots, path)) for path in self._latent_sizes or paths
@@ -240,7 +243,7 @@ class CopySimulator(EnvSimulator):
         (first,) = expected
         (second,) = found
         margin = max(ROUNDING, self.options.tolerance)
-        difference: str | None = first.replica.difference(first, second, margin)
+        difference: str | None = first.env_copy.difference(first, second, margin)
         if difference is None and not self.stepper.engine.shows_observation:
             return first_difference(first.view, second.view, "the state's features", margin)
         return difference
@@ -259,8 +262,8 @@ class CopySimulator(EnvSimulator):
             for walker, length in zip(moving, lengths[moving].tolist(), strict=True)
         ]
         try:
-            if any(state.worlds is not None for state, _, _ in jobs):
-                starts = self._in_worlds((job[0] for job in jobs), (job[2][0] for job in jobs))
+            if any(state.particles is not None for state, _, _ in jobs):
+                starts = self._in_particles((job[0] for job in jobs), (job[2][0] for job in jobs))
                 jobs = [(start, *job[1:]) for start, job in zip(starts, jobs, strict=True)]
             results = self._run(jobs)
             if stepper.masked != was_masked:
@@ -269,7 +272,7 @@ class CopySimulator(EnvSimulator):
             stale.steps = stepper.steps - steps_before
             raise
         finally:
-            self.random = bool(stepper.dice.used) or self._has_worlds
+            self.random = bool(stepper.proxies.used) or self._has_particles
 
         keyed = self._keyed and n_steps == 1
         states, rewards, features = states.copy(), [[0.0] * n_steps] * count, [each.view for each in states]
@@ -302,7 +305,7 @@ class CopySimulator(EnvSimulator):
         # Weighing costs as much as a few steps.
         if results and steps_before // WEIGHED_EVERY != stepper.steps // WEIGHED_EVERY:
             snapshot = results[-1][1]
-            self.state_bytes = max(self.state_bytes, snapshot.replica.weigh(snapshot))
+            self.state_bytes = max(self.state_bytes, snapshot.env_copy.weigh(snapshot))
         arrays = np.array(rewards).T.copy(), np.array(steps), np.array(ended), stack_features(features)
         return Outcome(states, *arrays, np.array(keys) if keyed else None, masks, costs)
 
@@ -318,13 +321,13 @@ class CopySimulator(EnvSimulator):
             self._workers = None
 
     def _run(self, jobs: list[Job]) -> list[tuple[Move, Snapshot]]:
-        replicas = {snapshot.replica for snapshot, _, _ in jobs}
-        if self._n_workers == 1 or len(replicas) != 1 or len(jobs) == 1 or self._has_worlds:
+        env_copies = {snapshot.env_copy for snapshot, _, _ in jobs}
+        if self._n_workers == 1 or len(env_copies) != 1 or len(jobs) == 1 or self._has_particles:
             return self.stepper.run(jobs)
-        (replica,) = replicas
-        if self._workers is None or not self._workers.adopt(replica):
+        (env_copy,) = env_copies
+        if self._workers is None or not self._workers.adopt(env_copy):
             self.close()
-            self._workers = Workers(self.stepper, replica, self._n_workers)
+            self._workers = Workers(self.stepper, env_copy, self._n_workers)
         return self._workers.run(jobs)
 
 

@@ -296,7 +296,7 @@ class GeneralSimulator(EnvSimulator):
         self._is_frozen = False
 
     def advised(self, action: Any) -> None:
-        # A compiled step with no secrets never asks its copy, so the list must not grow.
+        # A compiled step with no hidden state never asks its copy, so the list must not grow.
         self._advised = [*self._advised[-1:], action]
         self.note_played(action)
         self.remote.note_decision()

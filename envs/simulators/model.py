@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.envs.inspection.conventions import mask_source, read_mask
 from stepswarm.envs.inspection.wrappers import read_stack
-from stepswarm.envs.simulators.advice import PLAIN_SPACES, Function, UserFunction, borrowed_dice
+from stepswarm.envs.simulators.advice import PLAIN_SPACES, Function, UserFunction, borrowed_proxies
 from stepswarm.envs.simulators.base import OBSERVATIONS, Env, EnvSimulator, Info
 from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.planner import Outcome, Root
@@ -39,7 +39,7 @@ class ModelSimulator(EnvSimulator):
                     f"model needs spaces of plain arrays, not {space}: flatten it with a wrapper"
                 )
         self._model = UserFunction("model", model, tensors)
-        self._dice = borrowed_dice(model)
+        self._proxies = borrowed_proxies(model)
 
     @property
     def _keyed(self) -> bool:
@@ -71,19 +71,19 @@ class ModelSimulator(EnvSimulator):
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         model = self._model
         space = self.codec.space
-        dice = self._dice
-        keywords = {"rng": dice.generator} if "rng" in model.parameters else {}
+        proxies = self._proxies
+        keywords = {"rng": proxies.generator} if "rng" in model.parameters else {}
         states = states.copy()
         rewards = np.zeros(noise.shape)
         costs = None
         steps = np.zeros(len(states), dtype=np.int64)
         ended = np.zeros(len(states), dtype=np.bool_)
-        with dice.batch(noise[0, 0]):
+        with proxies.batch(noise[0, 0]):
             for step in range(len(actions)):
                 moving = np.flatnonzero((step < lengths) & ~ended)
                 if len(moving) == 0:
                     break
-                dice.roll(noise[step, 0])
+                proxies.roll(noise[step, 0])
                 controls = actions[step, moving].astype(space.dtype).reshape(-1, *(space.shape or ()))
                 result = model(states[moving], controls, **keywords)
                 if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
@@ -99,7 +99,7 @@ class ModelSimulator(EnvSimulator):
                 if len(result) >= 3:
                     ended[moving] = model.shaped("terminated", result[2], shape[:1], np.bool_)
                 steps[moving] += 1
-        self.random |= bool(dice.used)
+        self.random |= bool(proxies.used)
         flat = states.reshape(len(states), -1)
         features = flat[:, :: 1 + (flat.shape[1] - 1) // MAX_FEATURES].astype(np.float64)
         keys = states.astype(np.int64) if self._keyed else None

@@ -24,10 +24,10 @@ def with_private_copy(env: Env, function: Callable[..., Any], *arguments: Any) -
 def _call_on_copy(host: Host, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     env = host.env
     stepper = Stepper(env, Engine(env), ActionCodec(env.action_space), whole=True)
-    stepper.recipe.constants.locks = False
+    stepper.copy_options.constants.locks = False
     private = stepper.replicate(needs_reset=False).layers[0]
     for limit in reversed(read_stack(env, whole=True).limits):
         private = gym.wrappers.TimeLimit(private, limit._max_episode_steps)
-    with stepper.dice.batch(0.5, learn=False):
-        stepper.dice.roll_all(0.5)
+    with stepper.proxies.batch(0.5, learn=False):
+        stepper.proxies.roll_all(0.5)
         return function(private, *arguments)

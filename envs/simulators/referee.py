@@ -92,9 +92,9 @@ def first_miss(
 
 
 def _stepper(host: Host, engine_class: type[Engine]) -> Stepper:
-    """One whose copy keeps the env's secrets, as it must to play its part."""
+    """One whose copy keeps the env's hidden state, as it must to play its part."""
     stepper = Stepper(host.env, engine_class(host.env), ActionCodec(sampling_space(host.env)))
-    stepper.recipe.conceals = False
+    stepper.copy_options.conceals = False
     return stepper
 
 
@@ -109,7 +109,7 @@ def compare_with_copy(
 ) -> Miss | None:
     """The first miss of a simulator of `kind`, on a copy that shows `seen`. None if there is no copy."""
     stepper = _stepper(host, engine_class)
-    stepper.recipe.constants.locks = False
+    stepper.copy_options.constants.locks = False
     try:
         private = stepper.replicate().layers[0]
     except SimulatorError:
@@ -128,7 +128,7 @@ def compare_with_copy(
             twin.configure(Options("state", tolerance=tolerance, simulator="copy"))
             twin.codec.constraints = constraints
             miss = first_miss(twin, *seen, n_steps, stepper)
-    return Miss(miss.steps + stepper.steps, None if stepper.dice.used else miss.difference)
+    return Miss(miss.steps + stepper.steps, None if stepper.proxies.used else miss.difference)
 
 
 def remember_state(host: Host, engine_class: type[Engine]) -> None:
@@ -143,28 +143,28 @@ def replay_rewards(host: Host, actions: Floats) -> list[float]:
     if "remembered" not in host.objects:
         raise StaleRoot("the child process that held the copy has ended")
     stepper = host.objects["referee"]
-    replica = host.objects["remembered"]
+    env_copy = host.objects["remembered"]
     rewards = []
     with stepper.sandbox(0.0):
-        replica.load(replica.root)
+        env_copy.load(env_copy.root)
         for action in stepper.codec.decode_all(actions):
-            _, reward, terminated, truncated, _ = stepper.step(replica, action)
+            _, reward, terminated, truncated, _ = stepper.step(env_copy, action)
             rewards.append(reward)
             if terminated or truncated:
                 break
-    return [] if stepper.dice.used else rewards
+    return [] if stepper.proxies.used else rewards
 
 
 def has_caught_up(host: Host, tolerance: float) -> bool:
     """Whether the remembered copy now has the env's own attributes, so that it has had the same history."""
-    if (replica := host.objects.get("remembered")) is None:
+    if (env_copy := host.objects.get("remembered")) is None:
         return False
-    layers = read_stack(host.env, whole=replica.engine.whole).simulated
-    skipped = {*replica.engine.attributes}
+    layers = read_stack(host.env, whole=env_copy.engine.whole).simulated
+    skipped = {*env_copy.engine.attributes}
     seen = set(map(id, layers))
     return not any(
         first_difference(value, attributes_of(copied).get(name), name, tolerance, seen)
-        for real, copied in zip(layers, replica.layers, strict=True)
+        for real, copied in zip(layers, env_copy.layers, strict=True)
         for name, value in attributes_of(real).items()
         if name not in NOT_COPIED | skipped
     )

@@ -32,7 +32,7 @@ class Limits(NamedTuple):
 class Plan:
     """Actions from one state on, with their predicted results. Entry `t` is that of the action `t`.
 
-    Under chance it sums up scenarios. In each, the planner reacts as far as it has a policy to react by. A
+    Under noise it sums up scenarios. In each, the planner reacts as far as it has a policy to react by. A
     step's figures are then those of the scenarios that reach it: mean rewards and costs, the most typical
     action, and the mean observation if it is an array of reals, or else the most typical.
 
@@ -43,7 +43,7 @@ class Plan:
         reached: (steps,) the share of scenarios in which the episode lasts until that step.
         total_reward, total_cost: Means over the scenarios.
         risk: The share of scenarios with any cost; or for an agent with limits on costs, a bad ending.
-        n_scenarios: 1 if there is no chance.
+        n_scenarios: 1 if there is no noise.
         simulated_steps: Those that this prediction took.
     """
 
@@ -103,7 +103,7 @@ class Plan:
         }
 
     def to_pandas(self, quantiles: Iterable[float] = BAND) -> Any:
-        """A DataFrame of steps, with a column for each number. Under chance, it has `quantiles`."""
+        """A DataFrame of steps, with a column for each number. Under noise, it has `quantiles`."""
         pandas = import_extra("pandas", "report")
         columns = self.columns()
         if self.n_scenarios > 1:

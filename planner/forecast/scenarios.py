@@ -78,7 +78,7 @@ class Scenarios(NamedTuple):
 def roll_scenarios(
     simulator: Simulator, root: Root, intention: Intention, count: int, seed: int, *, tracks: bool
 ) -> Scenarios:
-    """`count` rollouts, or one if the simulator has no chance. Equal seeds give common random numbers."""
+    """`count` rollouts, or one if the simulator has no noise. Equal seeds give common random numbers."""
     context = Context(simulator, Settings(), seed)
     observer = copy.copy(intention.observer)
     if observer is not None:

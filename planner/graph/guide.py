@@ -13,9 +13,9 @@ from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Places
-from stepswarm.planner.support.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.support.compiler import in_place, with_methods
 from stepswarm.planner.support.errors import UserValueError
+from stepswarm.planner.support.random_numbers import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.swarm.cloning import Group
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import NO_PARENT
@@ -32,8 +32,8 @@ class GraphGuideTuning(NamedTuple):
 
     # One group clones towards rare states, and the other samples the greedy policy.
     groups: tuple[Group, ...] = ((1, 2, 0), (1, 0, 0))
-    # The chance that the second group takes the best known action. Other actions need samples too.
-    greedy_chance: float = 0.8
+    # The probability that the second group takes the best known action. Other actions need samples too.
+    greedy_probability: float = 0.8
 
 
 TUNING = GraphGuideTuning()
@@ -151,7 +151,9 @@ def _choose(pooling: Pooling) -> None:
         node = pooling.places[walker]
         turn = nodes[node, g.TURN]
         favourite = nodes[node, g.POLICY] - 1
-        greedy = (walker >= pooling.n_explorers) & (draws[walker] < TUNING.greedy_chance) & (favourite >= 0)
+        greedy = (
+            (walker >= pooling.n_explorers) & (draws[walker] < TUNING.greedy_probability) & (favourite >= 0)
+        )
         # Sums stand in for branches, which could not be predicted.
         keep = -np.int64(greedy)
         pooling.choices[walker] = turn + (keep & (favourite - turn))

@@ -1,7 +1,7 @@
 """Two kinds of learnt policy, which fail in different places.
 
 Each proposes the actions with which a walker's siblings branch, and moves its outputs along what their
-returns show. That move is linear in the returns, so luck averages out and a rare disaster counts in full.
+returns show. That move is linear in the returns, so noise averages out and a rare disaster counts in full.
 
 - `Gaussian` follows the gradient of an ordered action. It is precise, but stalls on a plateau.
 - `Categorical` weighs every value of a discrete action, or some levels of a continuous one. It is coarse,
@@ -22,8 +22,8 @@ from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.sampling.coordinates import Coordinates
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.support.arrays import Floats, Integers, Singles
-from stepswarm.planner.support.chance import exponential
 from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.random_numbers import exponential
 
 MOST_OUTPUTS = 1024
 BARRED = -1e9  # The logit of an action that a mask forbids.

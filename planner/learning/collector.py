@@ -11,7 +11,7 @@ from stepswarm.planner.support.arrays import Flags, Integers
 
 @dataclass(frozen=True)
 class CollectorTuning:
-    # The chance that a walker whose episode ends goes back a little, where there is most to learn.
+    # The probability that a walker whose episode ends goes back a little, where there is most to learn.
     retry_share: float = 0.6
     # The fewest and the most branchings that it goes back.
     retry_branchings: tuple[int, int] = (4, 20)

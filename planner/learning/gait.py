@@ -99,7 +99,7 @@ class GaitSource:
         learner = self.learner
         if learner is None or 4 * length > context.remaining - context.settings.least_budget:
             return None
-        if timescale(context).is_sustained and not learner.is_ready:
+        if timescale(context).is_continuing and not learner.is_ready:
             return None
         learner.observer.enter(context, root)
         start = StateBatch.at(root, 1, learner.observer)

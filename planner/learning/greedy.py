@@ -48,7 +48,7 @@ class GreedyTuning:
     ample_steps: int = 2_000_000
     # A search may lean on the critic once walkers end less often than this in one horizon.
     ready_hazard: float = 0.8
-    # The rate at which the chance of an ending is averaged. It is low, since endings are rare.
+    # The rate at which the probability of an ending is averaged. It is low, since endings are rare.
     hazard_averaging: float = 0.005
     # The last penalty for an ending, in typical values. It starts at 0, or a body would only stand.
     ending_penalty: float = 0.6
@@ -100,7 +100,7 @@ class GreedyLearner(Learner):
     Attributes:
         final_discount: The `discount` after annealing.
         falls: Whether the task is a sustained motion, whose episode ends under the zero action.
-        hazard: A walker's recent chance to end in one action repeat.
+        hazard: A walker's recent probability to end in one action repeat.
         n_chunks: Those that it has learnt from.
     """
 
@@ -153,7 +153,7 @@ class GreedyLearner(Learner):
         """Hold the zero action from `start` for three horizons, or half of what is left of the budget."""
         context = self.context
         length = min(int(3 * self.repeat / (1 - self.final_discount)), context.remaining // 2)
-        if length and timescale(context).is_sustained:
+        if length and timescale(context).is_continuing:
             actions = np.tile(context.centre, (length, 1, 1))
             self.falls = bool(rollout(context, start, actions, context.noise.random((length, 1))).ended[0])
 
@@ -170,7 +170,7 @@ class GreedyLearner(Learner):
     def discount(self) -> float:
         """For each action repeat. It starts at its square, or learning would settle for standing still."""
         # If the zero action never ends a sustained motion, a short horizon would only reward flipping over.
-        if timescale(self.context).is_sustained and not self.falls:
+        if timescale(self.context).is_continuing and not self.falls:
             return self.final_discount
         return float(self.final_discount ** self.annealed(2, 1))
 

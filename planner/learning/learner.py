@@ -4,7 +4,7 @@ A walker branches into siblings. Each holds another action for the action repeat
 all on the same noise. A sibling is worth Q = its rewards + the critic's value where it stops. The actor moves
 towards the actions of high Q, and the critic is fitted to the returns. Two subclasses give those targets:
 
-- `GradientLearner`, for a stochastic simulator, is linear in Q. A maximum over noisy siblings rewards luck.
+- `GradientLearner`, for a stochastic simulator, is linear in Q. A maximum would select the noise.
 - `GreedyLearner`, for a deterministic one, takes the best siblings, and so needs far fewer samples.
 """
 

@@ -183,9 +183,9 @@ class Priced(Wrapper):
         self.usual = 0.0
         self.now = 0
         self.latest = 0
-        self.prices = np.zeros(2)
+        self.multipliers = np.zeros(2)
         self.allowances = np.full(2, np.inf)
-        self.fines = np.zeros(2)
+        self.penalties = np.zeros(2)
 
     def enter(self, root: Root) -> Root:
         root = super().enter(root)
@@ -194,7 +194,7 @@ class Priced(Wrapper):
         )
 
     def priced_anew(self, root: Root, key: int | None) -> Root:
-        """`root`, whose innermost key is `key`, once prices or allowances have changed."""
+        """`root`, whose innermost key is `key`, once multipliers or allowances have changed."""
         return (
             root
             if key is None
@@ -219,9 +219,11 @@ class Priced(Wrapper):
         return states
 
     def _keys(self, keys: Integers, states: States) -> Integers:
-        """Rewards differ under other prices, and with what is left of an allowance."""
+        """Rewards differ under other multipliers, and with what is left of an allowance."""
         left = np.maximum(0, self.allowances - states["tally"]).round(9)
-        terms = np.column_stack([left, np.broadcast_to(self.prices + self.fines, left.shape)]).view(np.int64)
+        terms = np.column_stack([left, np.broadcast_to(self.multipliers + self.penalties, left.shape)]).view(
+            np.int64
+        )
         return np.asarray(keys ^ ((terms ^ terms >> 29) @ _MIXERS))
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
@@ -238,12 +240,12 @@ class Priced(Wrapper):
         is_bad = outcome.ended & (times <= self.latest) & (scores <= 2 * self.usual)
         added[:, VIOLATIONS] = is_bad | (added[:, COST] > 0) | (scores == -np.inf)
         reached = self._pack(outcome.states, times, tallies := states["tally"] + added)
-        losses = np.zeros(len(states)) if self.is_free else added @ self.prices
-        if self.fines.any() and not self.is_free:
+        losses = np.zeros(len(states)) if self.is_free else added @ self.multipliers
+        if self.penalties.any() and not self.is_free:
             before, after = (np.maximum(0, each - self.allowances) for each in (states["tally"], tallies))
-            losses += (after - before) @ self.fines + ((before == 0) & (after > 0)).any(axis=1) * self.fines[
-                VIOLATIONS
-            ]
+            losses += (after - before) @ self.penalties + ((before == 0) & (after > 0)).any(
+                axis=1
+            ) * self.penalties[VIOLATIONS]
         keys = None if outcome.keys is None else self._keys(outcome.keys, reached)
         return outcome._replace(states=reached, rewards=outcome.rewards - self._sign * losses, keys=keys)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner.plans.polishing import TUNING as POLISHING
-from stepswarm.planner.plans.polishing import held
+from stepswarm.planner.plans.sliding_window import TUNING as WINDOWS
+from stepswarm.planner.plans.sliding_window import held
 from stepswarm.planner.rollouts.replay import play_from
 from stepswarm.planner.rollouts.rollout import score
 from stepswarm.planner.rollouts.safe_range import plain_actions
@@ -47,9 +47,9 @@ TUNING = EditTuning()
 
 
 def can_edit(context: Context, root: Root) -> bool:
-    is_free = isinstance(context.sampler, SpaceSampler) and context.settings.uses("polishing")
-    is_schedule = context.codec.width > 1 and root.mask is None and not timescale(context).is_sustained
-    return is_free and is_schedule and not context.retrying
+    is_free = isinstance(context.sampler, SpaceSampler) and context.settings.uses("optimisation")
+    is_schedule = context.codec.width > 1 and root.mask is None and not timescale(context).is_continuing
+    return is_free and is_schedule and not context.reevaluates
 
 
 class Editor:
@@ -63,12 +63,12 @@ class Editor:
         """(steps, width) `plan`, or a better one of up to `length` steps that was found within `budget`."""
         context = self._context
         stop_at = self._context.spent + budget
-        if POLISHING.fewest_variations * length * context.codec.width > MOST_NUMBERS:
+        if WINDOWS.fewest_variations * length * context.codec.width > MOST_NUMBERS:
             return plan
         starts = np.tile(plain_actions(context, TUNING.start_levels), (length, 1, 1))
         if plan is not None:
             starts = np.concatenate([held(context, plan, length)[:, None], starts], 1)
-        if budget < length * (starts.shape[1] + POLISHING.fewest_variations):
+        if budget < length * (starts.shape[1] + WINDOWS.fewest_variations):
             return plan
         scores, steps = self._try(root, starts)
         # Steps that no episode gets to would only slow the search.
@@ -78,7 +78,7 @@ class Editor:
         top = scores[best]
         n_steps = min(length, int(steps[best]))
         most = min(TUNING.most_variations, MOST_NUMBERS // plan.size, context.simulator.most_states)
-        size = max(POLISHING.fewest_variations, min(most, budget // (TUNING.generations * length)))
+        size = max(WINDOWS.fewest_variations, min(most, budget // (TUNING.generations * length)))
         while (count := min(size, (stop_at - context.spent) // length)) > 1 and not context.overdue:
             shares = self._tallies[0] / self._tallies[1]
             shares = shares / shares.sum() + TUNING.least_share

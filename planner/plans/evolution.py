@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import nearest, read_grid
-from stepswarm.planner.support import chance
+from stepswarm.planner.support import random_numbers
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.compiler import in_place, summing
 
@@ -49,7 +49,7 @@ class Evolution(NamedTuple):
     centre: Floats
     reach: Floats
     trusts_best: bool
-    stream: chance.Stream
+    stream: random_numbers.Stream
     log_scale: Floats
     mean: Floats
     before: Floats
@@ -61,12 +61,12 @@ class Evolution(NamedTuple):
 def new_evolution(context: Context, n_steps: int, count: int) -> Evolution:
     codec = context.codec
     low, high = context.span
-    stream = chance.new_stream(context.rng)
+    stream = random_numbers.new_stream(context.rng)
     reach = (high - low) / 2 * codec.ordered
     shape = (n_steps, codec.width)
     means = np.empty(1), np.empty(shape), np.empty(shape)
     arrays = np.empty((n_steps, count, codec.width)), np.empty(count), np.empty((7, count))
-    return Evolution(codec.grid, context.centre, reach, not context.retrying, stream, *means, *arrays)
+    return Evolution(codec.grid, context.centre, reach, not context.reevaluates, stream, *means, *arrays)
 
 
 @in_place
@@ -82,21 +82,21 @@ def vary(evolution: Evolution, span: Floats, is_first: bool) -> None:
     draws = numbers[DRAWS]
     # Each variation has a scale of its own, and noise that is more or less smooth in time.
     middle, spread = (math.log(TUNING.first_scale), 1.0) if is_first else (evolution.log_scale[0], 0.5)
-    chance.fill_bell(evolution.stream, log_scales)
-    chance.fill_uniform(evolution.stream, draws)
+    random_numbers.fill_bell(evolution.stream, log_scales)
+    random_numbers.fill_uniform(evolution.stream, draws)
     for walker in range(len(draws)):
         log_scales[walker] = middle + spread * log_scales[walker]
-        scales[walker] = chance.exponential(log_scales[walker])
+        scales[walker] = random_numbers.exponential(log_scales[walker])
         memories[walker], freshness[walker] = math.sqrt(draws[walker]), math.sqrt(1 - draws[walker])
 
     for column in range(len(evolution.reach)):
         component = read_grid(evolution.grid, column)
         reach = evolution.reach[column]
-        chance.fill_bell(evolution.stream, noise)
+        random_numbers.fill_bell(evolution.stream, noise)
         for step in range(len(span)):
             action = span[step, 0, column]
             mean = evolution.mean[step, column] = action if is_first else evolution.mean[step, column]
-            chance.fill_bell(evolution.stream, draws)
+            random_numbers.fill_bell(evolution.stream, draws)
             for walker in range(len(draws)):
                 noise[walker] = varied = memories[walker] * noise[walker] + freshness[walker] * draws[walker]
                 candidates[step, walker, column] = nearest(mean + scales[walker] * reach * varied, component)
@@ -124,9 +124,9 @@ def select(evolution: Evolution, span: Floats) -> None:
         for walker in range(len(values)):
             weights[walker] += (rival > values[walker]) | ((rival == values[walker]) & (other < walker))
     # As in CMA-ES, the weight falls with the logarithm of the rank.
-    top = chance.logarithm(int(TUNING.elite_share * n_others) + 0.5)
+    top = random_numbers.logarithm(int(TUNING.elite_share * n_others) + 0.5)
     for walker in range(len(values)):
-        weights[walker] = max(0.0, top - chance.logarithm(weights[walker]))
+        weights[walker] = max(0.0, top - random_numbers.logarithm(weights[walker]))
 
     evolution.log_scale[0] = _average(weights, evolution.numbers[LOG_SCALES])
     for column in range(len(evolution.reach)):

@@ -1,8 +1,8 @@
-"""Sequential quadratic programming on a plan of continuous actions, with slopes sampled from the simulator.
+"""Sequential quadratic programming on a plan of continuous actions, by finite differences in the simulator.
 
 Random variations stall in a narrow valley, and in a corner between limits, which is where a plant's best
-plan usually lies. Here a walker branches off the plan for each of its numbers, which gives the slopes of the
-score, the cost and the states. BFGS learns the curvature, and keeps it from one decision to the next. Each
+plan usually lies. Here a walker branches off the plan for each of its numbers, which gives the gradients of
+the score, the cost and the states. BFGS learns the Hessian, and keeps it from one decision to the next. Each
 step is only a proposal: it is played at several lengths, and the true score decides.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
-from stepswarm.planner.plans.polishing import can_polish
 from stepswarm.planner.plans.quadratic import solve_quadratic
+from stepswarm.planner.plans.sliding_window import can_optimise
 from stepswarm.planner.plans.state_limits import StateLimits
 from stepswarm.planner.rollouts.replay import draw_plans
 from stepswarm.planner.rollouts.rollout import score
@@ -41,7 +41,7 @@ class NewtonTuning:
     # An iteration that gains a smaller share of the score has failed.
     least_gain: float = 1e-6
     # The first Hessian, as a share of the curvature along the gradient, which is among the highest.
-    first_curvature: float = 0.1
+    first_hessian: float = 0.1
     # A multiple of the move that would undo an excess cost if it were linear, since it seldom is.
     overcorrection: float = 1.2
 
@@ -50,11 +50,11 @@ TUNING = NewtonTuning()
 
 
 def can_descend(context: Context, root: Root) -> bool:
-    """With one number and no limits, polishing is as precise, and quicker."""
+    """With one number and no limits, the evolution strategy is as precise, and quicker."""
     codec = context.codec
     simulator = context.simulator
-    is_smooth = can_polish(context, root) and not (codec.whole.any() or simulator.random)
-    is_wanted = (codec.width > 1 or isinstance(simulator, Priced)) and not timescale(context).is_sustained
+    is_smooth = can_optimise(context, root) and not (codec.whole.any() or simulator.random)
+    is_wanted = (codec.width > 1 or isinstance(simulator, Priced)) and not timescale(context).is_continuing
     return is_smooth and is_wanted and FEWEST_STEPS * codec.width <= MOST_NUMBERS
 
 
@@ -74,7 +74,7 @@ class Runs(NamedTuple):
     observations: list[object]
 
 
-class Slopes(NamedTuple):
+class Gradients(NamedTuple):
     """By a plan's numbers: (numbers,) those of its score and cost, and (steps, features, numbers)."""
 
     score: Floats
@@ -87,7 +87,7 @@ class QuasiNewton:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._curvature = np.zeros((0, 0))
+        self._hessian = np.zeros((0, 0))
         self._limits: StateLimits | None = None
         self._state: object = None
 
@@ -113,16 +113,20 @@ class QuasiNewton:
         self._shift(window * width, width * (root.state is not self._state))
         self._state = root.state
         n_failures = 0
-        last: tuple[Floats, Slopes] | None = None
+        last: tuple[Floats, Gradients] | None = None
         while context.spent + each <= stop_at and n_failures < TUNING.most_failures and not context.overdue:
-            slopes, here = self._measure(plan, window, runs.observations)
+            gradients, here = self._measure(plan, window, runs.observations)
             if last is not None:
-                # The curvature is that of the Lagrangian, with a least-squares price on the cost.
-                price = max(0.0, float(slopes.score @ slopes.cost)) / float(slopes.cost @ slopes.cost or 1)
-                price *= 0 < self._allowance < 2 * here.costs[:, 0].sum()
-                self._learn(last[0], last[1].score - slopes.score - price * (last[1].cost - slopes.cost))
+                # The Hessian is that of the Lagrangian, with a least-squares multiplier on the cost.
+                multiplier = max(0.0, float(gradients.score @ gradients.cost)) / float(
+                    gradients.cost @ gradients.cost or 1
+                )
+                multiplier *= 0 < self._allowance < 2 * here.costs[:, 0].sum()
+                self._learn(
+                    last[0], last[1].score - gradients.score - multiplier * (last[1].cost - gradients.cost)
+                )
             bounds = self._bounds()
-            if (move := self._solve(plan[:window], slopes, here, runs.observations)) is None:
+            if (move := self._solve(plan[:window], gradients, here, runs.observations)) is None:
                 break
             plans = plan[:, None].repeat(1 + len(TUNING.step_lengths), axis=1)
             plans[:window, 1:] += (
@@ -131,11 +135,15 @@ class QuasiNewton:
             runs = self._try(plans := context.codec.snap(plans))
             if (excess := runs.costs.sum(axis=0) - self._allowance).max() > 0 < self._allowance:
                 # A curved limit is passed by any step along it, so each is bent back.
-                back = self._units * slopes.cost.reshape(-1, 1, width) / (slopes.cost @ slopes.cost or 1)
+                back = (
+                    self._units
+                    * gradients.cost.reshape(-1, 1, width)
+                    / (gradients.cost @ gradients.cost or 1)
+                )
                 plans[:window, 1:] -= TUNING.overcorrection * np.maximum(0, excess[1:, None]) * back
                 runs = self._try(plans := context.codec.snap(plans))
             best = int(runs.scores.argmax())
-            last = ((plans[:window, best] - plan[:window]) / self._units).ravel(), slopes
+            last = ((plans[:window, best] - plan[:window]) / self._units).ravel(), gradients
             has_gained = runs.scores[best] - top > TUNING.least_gain * abs(top)
             n_failures = 0 if has_gained else n_failures + np.array_equal(bounds, self._bounds())
             plan = plans[:, best]
@@ -167,7 +175,7 @@ class QuasiNewton:
         self._limits.note(runs.features[is_known], is_violation[is_known])
         return runs
 
-    def _measure(self, plan: Floats, window: int, observations: list[object]) -> tuple[Slopes, Runs]:
+    def _measure(self, plan: Floats, window: int, observations: list[object]) -> tuple[Gradients, Runs]:
         """By forward differences, each taken away from the nearest constraints."""
         context = self._context
         width = plan.shape[1]
@@ -178,7 +186,7 @@ class QuasiNewton:
         plans[times, 1 + np.arange(len(times)), columns] += (
             np.where(pushes > 0, -1, 1) * TUNING.difference * self._units[columns]
         )
-        # A fine has no slope.
+        # A penalty has no gradient.
         plain = copy.copy(context)
         plain.simulator = context.simulator.frozen()
         runs = _play(plain, self._root, plans := context.codec.snap(plans), np.append(0, times))
@@ -187,14 +195,16 @@ class QuasiNewton:
         moves = (plans[times, 1 + np.arange(len(times))] - plans[times, 0]) / self._units
         inverses = np.linalg.pinv(moves.reshape(window, width, width), rtol=0.01)
 
-        def slopes(values: Floats) -> Floats:
+        def gradients(values: Floats) -> Floats:
             changes = np.nan_to_num(values[..., 1:] - values[..., :1], posinf=0, neginf=0)
             changes = (changes * (runs.steps[1:] == runs.steps[0])).reshape(*values.shape[:-1], window, width)
             return np.asarray(
                 np.einsum("tij,...tj->...ti", inverses, changes).reshape(*changes.shape[:-2], -1)
             )
 
-        return Slopes(*map(slopes, (runs.scores, runs.costs.sum(axis=0), runs.features.swapaxes(1, 2)))), runs
+        return Gradients(
+            *map(gradients, (runs.scores, runs.costs.sum(axis=0), runs.features.swapaxes(1, 2)))
+        ), runs
 
     def _action_limits(self, rows: Floats, observations: list[object]) -> tuple[Floats, Floats]:
         """`matrix @ move <= room` keeps `rows` (steps, width) within their bounds and constraints."""
@@ -215,46 +225,48 @@ class QuasiNewton:
             rooms.append(np.append(upper - matrix @ row, matrix @ row - lower) / np.tile(sizes, 2))
         return block_diag(*blocks), np.maximum(0, np.concatenate(rooms))
 
-    def _solve(self, rows: Floats, slopes: Slopes, here: Runs, observations: list[object]) -> Floats | None:
-        """(numbers,) the best move of `rows` by the quadratic model, within the limits as they are sloped."""
-        if not (size := np.linalg.norm(slopes.score)) > 0:
+    def _solve(
+        self, rows: Floats, gradients: Gradients, here: Runs, observations: list[object]
+    ) -> Floats | None:
+        """(numbers,) the best move of `rows` by the quadratic model, within the linearised limits."""
+        if not (size := np.linalg.norm(gradients.score)) > 0:
             return None
         matrix, room = self._action_limits(rows, observations)
         lived = slice(here.steps[0])
         bounds = self._bounds()
         sides = np.flatnonzero(np.isfinite(bounds))
         signs, columns = np.divmod(sides, len(bounds) // 2 or 1)
-        lines = ((1 - 2 * signs)[:, None] * slopes.features[lived, columns]).reshape(-1, rows.size)
+        lines = ((1 - 2 * signs)[:, None] * gradients.features[lived, columns]).reshape(-1, rows.size)
         gaps = (bounds[sides] - (1 - 2 * signs) * here.features[lived, 0, columns]).ravel()
         if 0 < self._allowance < np.inf:
-            lines = np.vstack([lines, slopes.cost])
+            lines = np.vstack([lines, gradients.cost])
             gaps = np.append(gaps, (1 - 1e-4) * self._allowance - here.costs[:, 0].sum())
         sizes = np.linalg.norm(lines, axis=1)
         lines = lines[sizes > 0] / sizes[sizes > 0, None]
         gaps = gaps[sizes > 0] / sizes[sizes > 0]
-        curvature = self._curvature if self._curvature.any() else size * np.eye(rows.size)
+        hessian = self._hessian if self._hessian.any() else size * np.eye(rows.size)
         # Limits that cannot all be met are at least not passed any further.
         for wanted in (gaps, np.maximum(0, gaps)):
             move = solve_quadratic(
-                curvature, slopes.score, np.vstack([matrix, lines]), np.append(room, wanted)
+                hessian, gradients.score, np.vstack([matrix, lines]), np.append(room, wanted)
             )
             if move is not None:
                 return move
         return None
 
     def _learn(self, move: Floats, change: Floats) -> None:
-        """The BFGS update, with Powell's damping, for a `change` in the slopes of the loss."""
-        if not self._curvature.any() and move @ change > 0:
-            self._curvature = np.eye(len(move)) * TUNING.first_curvature * (move @ change) / (move @ move)
-        if (expected := move @ (image := self._curvature @ move)) > 0 and abs(move).max() > TUNING.difference:
+        """The BFGS update, with Powell's damping, for a `change` in the gradients of the loss."""
+        if not self._hessian.any() and move @ change > 0:
+            self._hessian = np.eye(len(move)) * TUNING.first_hessian * (move @ change) / (move @ move)
+        if (expected := move @ (image := self._hessian @ move)) > 0 and abs(move).max() > TUNING.difference:
             if move @ change < 0.2 * expected:
                 change = image + (change - image) * 0.8 * expected / (expected - move @ change)
-            self._curvature += np.outer(change, change) / (move @ change) - np.outer(image, image) / expected
+            self._hessian += np.outer(change, change) / (move @ change) - np.outer(image, image) / expected
 
     def _shift(self, size: int, n_played: int) -> None:
-        kept = self._curvature[n_played:, n_played:][:size, :size]
-        self._curvature = np.eye(size) * (np.diag(kept).min() if len(kept) else 0)
-        self._curvature[: len(kept), : len(kept)] = kept
+        kept = self._hessian[n_played:, n_played:][:size, :size]
+        self._hessian = np.eye(size) * (np.diag(kept).min() if len(kept) else 0)
+        self._hessian[: len(kept), : len(kept)] = kept
 
 
 def _play(context: Context, root: Root, plans: Floats, starts: Integers) -> Runs:

@@ -13,8 +13,8 @@ from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import nearest, read_grid
 from stepswarm.planner.support.arrays import Flags, Floats
-from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place, inlined
+from stepswarm.planner.support.random_numbers import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.swarm.cloning import Group
 from stepswarm.planner.swarm.proposals import Proposal
 

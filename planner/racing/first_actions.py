@@ -27,7 +27,7 @@ from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.search import Finalists
-from stepswarm.planner.vote.census import take_census
+from stepswarm.planner.vote.unique import unique_actions
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def entrants(context: Context, root: Root, favourites: Floats, depth: int) -> Fl
     budget = context.remaining
     if root.mask is not None:
         favourites = context.codec.obey(np.tile(root.mask, (len(favourites), 1)), favourites, context.redraws)
-    favourites = take_census(favourites).actions
+    favourites = unique_actions(favourites).actions
     affordable = budget // (depth * (TUNING.tries_each if context.simulator.random else 2))
     count = max(affordable, len(favourites) + TUNING.fewest_variations)
     # A user's sampler may leave out actions on purpose, so only its own draws are tried.
@@ -206,4 +206,4 @@ def _allowed(context: Context, root: Root, actions: Floats) -> Floats:
     """The distinct ones of `actions` (actions, width) that the root's mask allows, in order."""
     if root.mask is not None:
         actions = actions[root.mask[context.codec.mask_entries(actions)].all(axis=1)]
-    return take_census(actions).actions
+    return unique_actions(actions).actions

@@ -98,7 +98,7 @@ class _Gains:
         self._totals[2, numbers] += (gaps**2).sum(axis=1)
 
     def estimates(self) -> tuple[Floats, Floats]:
-        """Means and standard errors. Under chance, a single try may be wrong by all of its size."""
+        """Means and standard errors. Under noise, a single try may be wrong by all of its size."""
         counts = np.maximum(1, self.counts)
         means = self._totals[1] / counts
         variances = np.maximum(0, self._totals[2] / counts - means**2)

@@ -1,8 +1,8 @@
 """Finding the size of sensible actions, where a Box is far too wide or has no bounds.
 
-Random sequences are played at many scales about the action nearest to 0, all on the same noise. Each has a
-best scale, and of equals the smallest. One whose best is to do nothing says nothing. The working range covers
-what nearly all the others ask for, with a wide margin.
+Random sequences are played at many scales about the action nearest to 0, all on the same noise. For each,
+the best scale is the smallest with the highest return. Those for which it is 0 are left out. The sampling
+range is set to three times the 7/8 quantile of the rest.
 """
 
 import functools
@@ -73,7 +73,7 @@ class ActionScale:
 
     def adapt(self, root: Root) -> None:
         """Before a search, probe if that is due and the budget allows."""
-        if self._is_bounded and timescale(self._context).is_sustained:
+        if self._is_bounded and timescale(self._context).is_continuing:
             return  # Random moves only hurt a body, which yet needs its whole strength for a gait.
         self._until_probe = self._until_probe - 1
         self._until_survey = self._until_survey - 1

@@ -1,7 +1,7 @@
 """Finding where walkers survive, if nearly all random actions end the episode at once.
 
-Among many dimensions, chance never finds a small safe region. So plain actions, and those of any survivors,
-are held for some steps. Around the best that lasts, draws are then shrunk until most of them last too.
+Among many dimensions, random draws never find a small safe region. So plain actions, and those of any
+survivors, are held for some steps. Around the best that lasts, the range is shrunk until most draws last too.
 """
 
 from dataclasses import dataclass

@@ -13,7 +13,7 @@ CHOICE_STEP = 0.9  # A discrete value's rivals lie 1 behind it, so noise of this
 class Coordinates:
     """Real numbers for actions, so that one Gaussian serves every space.
 
-    A Box component runs from -1 to 1 across the working range. A discrete one has a number for each of its
+    A Box component runs from -1 to 1 across the sampling range. A discrete one has a number for each of its
     values, and takes the value whose number is the largest.
 
     Attributes:

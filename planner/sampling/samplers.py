@@ -9,9 +9,9 @@ import numpy as np
 
 from stepswarm.planner.simulation.actions import ActionCodec, nearest, read_grid
 from stepswarm.planner.support.arrays import Floats, Integers
-from stepswarm.planner.support.chance import Stream, exponential, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.errors import UserValueError
+from stepswarm.planner.support.random_numbers import Stream, exponential, fill_uniform, new_stream
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Context:
         rng: The planner's stream.
         noise: The simulator's stream.
         redraws: The planner's stream for replacing forbidden actions, which a compiled search never needs.
-        span, centre: (2, width) the working range of actions, which the sampler draws from, and its middle.
+        span, centre: (2, width) the sampling range of actions, which the sampler draws from, and its middle.
         spent: Steps simulated since the budget was last set.
         charges: Some of those, by the source that took them.
         deadline: When searches must stop, on `time.perf_counter`.
@@ -112,9 +112,9 @@ class Context:
         return self.simulator.random and self.simulator.luck_matters
 
     @property
-    def retrying(self) -> bool:
+    def reevaluates(self) -> bool:
         """Whether a plan must be judged by the mean of several rollouts."""
-        return self.luck_matters and self.settings.uses("retrying")
+        return self.luck_matters and self.settings.uses("reevaluation")
 
     @property
     def remaining(self) -> int:

@@ -19,18 +19,22 @@ MAX_WALKERS = 2**20
 MAX_BUDGET = 2**26
 ALGORITHMS = ("stepswarm", "fmc")
 HISTORIES = ("pruned", "full")
-SWARM_PARTS = ("cloning", "standardizing", "banking", "closing")
-ADDITIONS: tuple[str, ...] = (
-    *SWARM_PARTS,
-    "keeping",
-    "scouting",
-    "homing",
-    "polishing",
-    "resting",
-    "pooling",
-    "retrying",
-)
-ADDITIONS += ("actor", "critic")
+# The parts that `without` can turn off. Each can be named by its key or by its value.
+PARTS = {
+    "cloning": "cloning",
+    "standardizing": "standardizing",
+    "archive": "banking",
+    "closing": "closing",
+    "warm_start": "keeping",
+    "long_horizon": "scouting",
+    "tie_break": "homing",
+    "optimisation": "polishing",
+    "throttling": "resting",
+    "table": "pooling",
+    "reevaluation": "retrying",
+    "actor": "actor",
+    "critic": "critic",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +108,7 @@ class Settings:
             _check_choice("history", self.history, HISTORIES)
         self._set("without", (*self.without,) if isinstance(self.without, (tuple, list)) else (self.without,))
         for part in self.without:
-            _check_choice("each of without", part, ADDITIONS)
+            _check_choice("each of without", part, tuple(dict.fromkeys([*PARTS, *PARTS.values()])))
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
@@ -142,7 +146,8 @@ class Settings:
 
     def uses(self, part: str) -> bool:
         """Whether one of the algorithm's named parts is on."""
-        return part not in self.without and (self.algorithm != "fmc" or part == "cloning")
+        is_off = part in self.without or PARTS[part] in self.without
+        return not is_off and (self.algorithm != "fmc" or part == "cloning")
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -47,16 +47,16 @@ class Timescale(NamedTuple):
     Attributes:
         cycle: The horizon that the motion calls for, if that is known.
         scouts: Whether to look further ahead now and then, and not only when all paths score alike.
-        windows: The lengths to polish at once, in turn. None is the whole plan.
+        windows: The lengths to optimise at once, in turn. None is the whole plan.
         is_sustained: Whether the task is to keep a motion going, so that its rewards outlast the horizon.
     """
 
     cycle: int | None = None
     longest_hold: int = NO_LIMIT
-    scouts: bool = True
-    calm_before_rest: int = TUNING.calm_searches
+    looks_far: bool = True
+    calm_searches: int = TUNING.calm_searches
     windows: tuple[int | None, ...] = TUNING.windows
-    is_sustained: bool = False
+    is_continuing: bool = False
 
 
 UNTIMED = Timescale()
@@ -68,7 +68,7 @@ def timescale(context: Context) -> Timescale:
     # A sustained motion has no distant payoff and never settles. Seen through a short window, it would lunge.
     cycle = max(1, round(TUNING.cycle_seconds / seconds))
     hold = math.ceil(TUNING.repeat_seconds / seconds)
-    return Timescale(cycle, hold, False, NO_LIMIT, (None,), is_sustained=True)
+    return Timescale(cycle, hold, False, NO_LIMIT, (None,), is_continuing=True)
 
 
 def longest_hold(context: Context, horizon: int) -> int:
@@ -84,9 +84,9 @@ def decision_budget(settings: Settings, simulator: Simulator) -> int:
     if not settings.is_shaped:
         return default
     epochs = settings.step_epochs or near_horizon(default) // TUNING.stride
-    polishes = simulator.codec.any_ordered and settings.uses("polishing")
-    polishing = int(TUNING.refining_share * default) * polishes
-    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * TUNING.stride + polishing))
+    optimises = simulator.codec.any_ordered and settings.uses("optimisation")
+    optimising = int(TUNING.refining_share * default) * optimises
+    return min(MAX_BUDGET, max(default, (settings.n_walkers or 1) * epochs * TUNING.stride + optimising))
 
 
 def swarm_steps(settings: Settings, horizon: int) -> int:
@@ -121,8 +121,8 @@ def usual_horizon(context: Context) -> int:
     near = near_horizon(context.budget)
     if cycle is not None:
         return min(cycle, max(near, context.budget // 32))
-    if context.codec.any_ordered and context.settings.uses("polishing"):
-        # A small budget can polish only a short plan.
+    if context.codec.any_ordered and context.settings.uses("optimisation"):
+        # A small budget can optimise only a short plan.
         return min(near, max(context.simulator.response_steps, int(0.4 * math.sqrt(context.budget))))
     return near
 
@@ -151,8 +151,8 @@ def shape_search(context: Context, root: Root, budget: int, horizon: int) -> tup
     return n_walkers, horizon, stride
 
 
-def polish_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
-    """The part of `budget` that goes on polishing. A user's swarm comes first, unless they set a budget."""
+def optimising_budget(context: Context, root: Root, budget: int, horizon: int) -> int:
+    """The part of `budget` for optimisation. A user's swarm comes first, unless they set a budget."""
     settings = context.settings
     share = int(TUNING.refining_share * budget)
     if settings.n_walkers is None or settings.budget is not None:

@@ -77,11 +77,11 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
         portfolio = parts > 0 and simulator.learning_helps and not is_tabulated
         portfolio &= is_shared and usual >= TUNING.least_learning_budget
     elif simulator.step_seconds is not None and parts == 2:
-        # The beam search knows nothing of a horizon, of the user's policy or value, or of prices that change.
+        # The beam search knows nothing of a horizon, of the user's policy or value, or of limits on costs.
         is_guided = (
             settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
         )
         is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
         gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
-    return Sources(gait, settings.uses("pooling"), True, simulator.suggests, portfolio)
+    return Sources(gait, settings.uses("table"), True, simulator.suggests, portfolio)

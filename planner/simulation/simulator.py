@@ -106,7 +106,7 @@ class Simulator(ABC):
         learning_helps: False where states look too intricate to learn a policy from within an episode.
         step_seconds: For a sustained motion, such as a gait, the simulated time of one step.
         response_steps: The shortest horizon in which the effect of a continuous action shows.
-        luck_matters: False where chance only jitters a path, so that repeated rollouts would waste steps.
+        luck_matters: False where noise only jitters a path, so that repeated rollouts would waste steps.
         estimates, suggests: Whether it has `estimate` and `suggest`.
         compiled: A `CompiledSimulator` for the same states, which a search may call in this one's place.
     """

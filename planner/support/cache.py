@@ -20,8 +20,12 @@ _numba: Any = caching
 def source_folder(package: str) -> Path:
     """A folder named for the source of `package` and of the planner: all that its kernels can reach."""
     modules = (sys.modules[name] for name in sorted({package, "stepswarm.planner"}))
-    homes = [Path(home) for module in modules for home in getattr(module, "__path__", ())]
-    sources = b"".join(path.read_bytes() for home in homes for path in sorted(home.rglob("*.py")))
+    homes = [
+        Path(origin_features) for module in modules for origin_features in getattr(module, "__path__", ())
+    ]
+    sources = b"".join(
+        path.read_bytes() for origin_features in homes for path in sorted(origin_features.rglob("*.py"))
+    )
     root = Path(vars(config)["CACHE_DIR"] or user_cache_path(), "stepswarm", "kernels")
     folder = root / hashlib.sha256(sources + numba.__version__.encode()).hexdigest()[:16]
     with suppress(OSError):

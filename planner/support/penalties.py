@@ -23,7 +23,7 @@ def mark_forbidden(rewards: Floats, sign: float) -> None:
 
 
 def shown(value: float) -> float:
-    """A return for the user, in which any chance of a forbidden state is infinite again."""
+    """A return for the user, in which any probability of a forbidden state is infinite again."""
     return math.copysign(math.inf, value) if abs(value) > 1e-9 * FORBIDDEN else value
 
 

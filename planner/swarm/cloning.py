@@ -16,8 +16,8 @@ import numpy as np
 
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Places
-from stepswarm.planner.support.chance import Stream, fill_uniform, logarithm, new_stream
 from stepswarm.planner.support.compiler import in_place, inlined, summing
+from stepswarm.planner.support.random_numbers import Stream, fill_uniform, logarithm, new_stream
 
 Group = tuple[float, float, float]  # A share of the walkers, and factors on the two exponents.
 FITNESS, VALUES, DISTANCES, DRAWS = range(4)  # Rows of `Cloning.numbers`.
@@ -87,7 +87,7 @@ def choose_sources(
         fitness = cloning.numbers[FITNESS]
         others = cloning.places[OTHERS][: len(living)]
         _draw_companions(cloning, others)
-        # The chance of cloning is exp(advantage) - 1, so an advantage has to pass ln(1 + draw).
+        # The probability of cloning is exp(advantage) - 1, so an advantage has to pass ln(1 + draw).
         fill_uniform(cloning.stream, draws[: len(living)])
         for own in range(len(living)):
             draws[own] = fitness[own] + logarithm(1 + draws[own])

@@ -9,12 +9,20 @@ from typing import Any
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.swarm.cloning import Cloning, choose_sources
 from stepswarm.planner.swarm.history import log_moves
-from stepswarm.planner.swarm.records import EPOCH, SPENT, Bank, absorb, allot, clone_records, deposit
+from stepswarm.planner.swarm.records import (
+    EPOCH,
+    SPENT,
+    Archive,
+    absorb,
+    allot,
+    archive_finished,
+    clone_records,
+)
 
 MOVING, STUCK, NOT_FINITE = range(3)
 
 
-def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int, budget: int) -> int:
+def run_epochs(walkers: Any, guide: Any, archive: Archive, cloning: Cloning, stop: int, budget: int) -> int:
     """Run up to epoch `stop`, or until the swarm has taken `budget` steps in all. Returns a status.
 
     `walkers` and `guide` are `Walkers` and a `Guide`; or `CompiledWalkers` and that guide's `core`.
@@ -35,7 +43,7 @@ def run_epochs(walkers: Any, guide: Any, bank: Bank, cloning: Cloning, stop: int
             return NOT_FINITE
         counts[EPOCH] = epoch + 1
         merits, features = guide.rate(walkers, outcome)
-        deposit(bank, records, epoch)
+        archive_finished(archive, records, epoch)
 
         choose_sources(cloning, merits, features, records.ended, sources)
         guide.restart(walkers, sources)

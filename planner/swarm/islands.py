@@ -44,8 +44,8 @@ def run_islands(context: Context, n_walkers: int, search: Callable[[Context, int
     simulator = context.simulator.compiled or context.simulator
     n_islands = count_islands(context, n_walkers)
     assert isinstance(simulator, CompiledSimulator)
-    # Once glibc has seen so large a block freed, it keeps what a search frees (see mallopt(3)). That makes
-    # 16,384 walkers on CartPole 1.7 times as fast. The block is never touched.
+    # Once glibc has seen so large a block freed, it keeps what a search frees (see mallopt(3)). A large
+    # swarm then does not fault its pages in again at each decision. The block is never touched.
     np.empty(31 * 2**20, dtype=np.uint8)
     sizes = [(n_walkers + island) // n_islands for island in range(n_islands)]
     branches = context.branches([size * (context.remaining // n_walkers) for size in sizes])

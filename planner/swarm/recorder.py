@@ -9,7 +9,7 @@ from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.swarm.history import NO_PARENT
-from stepswarm.planner.swarm.records import Bank, scores_after
+from stepswarm.planner.swarm.records import Archive, scores_after
 from stepswarm.planner.swarm.tree import ROOT, Tree
 
 
@@ -25,16 +25,16 @@ class Recorder:
 
     Attributes:
         places: (walkers,) the node where each walker stands.
-        banked: (walkers,) the last node of the path that is banked in each walker's place.
+        archived: (walkers,) the last node of the path that is archived in each walker's place.
     """
 
-    def __init__(self, context: Context, root: Root, bank: Bank) -> None:
+    def __init__(self, context: Context, root: Root, archive: Archive) -> None:
         self._context = context
-        self._bank = bank
+        self._archive = archive
         self.tree = Tree(context.simulator, root)
-        n_walkers = len(bank.scores)
+        n_walkers = len(archive.scores)
         self.places = np.full(n_walkers, ROOT)
-        self.banked = np.full(n_walkers, ROOT)
+        self.archived = np.full(n_walkers, ROOT)
         self._size_when_pruned = n_walkers
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
@@ -76,7 +76,7 @@ class Recorder:
         """As `Walkers.clone`, at the end of `epoch`."""
         tree = self.tree
         places = self.places
-        np.copyto(self.banked, places, where=self._bank.epochs == epoch)
+        np.copyto(self.archived, places, where=self._archive.epochs == epoch)
         cloned = (sources != np.arange(len(sources))) & (sources != NO_PARENT)
         tree.replaced[places[cloned]] = tree.copied[places[sources[cloned]]] = True
         self.places = np.where(sources == NO_PARENT, ROOT, places[sources])
@@ -85,9 +85,9 @@ class Recorder:
             self.prune()
 
     def prune(self) -> None:
-        """Drop the branches that lead neither to a walker nor to a banked path, unless all are wanted."""
+        """Drop the branches that lead neither to a walker nor to a archived path, unless all are wanted."""
         if self._context.settings.history == "pruned":
-            numbers = self.tree._prune(np.concatenate([self.places, self.banked]))
+            numbers = self.tree._prune(np.concatenate([self.places, self.archived]))
             self.places = numbers[self.places]
-            self.banked = numbers[self.banked]
+            self.archived = numbers[self.archived]
             self._size_when_pruned = len(self.tree)

@@ -171,7 +171,7 @@ def inherit(parents: Integers, spare: Floats, values: States, at_root: float) ->
         values[walker] = spare[np.uint32(parents[walker] - NO_PARENT)]
 
 
-class Bank(NamedTuple):
+class Archive(NamedTuple):
     """An archive of the best path that has finished in each walker's place, so that the walker can be reused.
 
     Attributes:
@@ -187,37 +187,37 @@ class Bank(NamedTuple):
     first_actions: Floats
 
 
-def new_bank(is_open: bool, count: int, width: int) -> Bank:
+def new_archive(is_open: bool, count: int, width: int) -> Archive:
     scores = np.empty(count)
     epochs = np.empty(count, dtype=np.int64)
     scores[:] = -np.inf
     epochs[:] = -1
-    return Bank(is_open, scores, epochs, np.zeros((width, count)))
+    return Archive(is_open, scores, epochs, np.zeros((width, count)))
 
 
 @in_place
-def deposit(bank: Bank, records: Records, epoch: int) -> None:
-    if not bank.is_open:
+def archive_finished(archive: Archive, records: Records, epoch: int) -> None:
+    if not archive.is_open:
         return
     # Every place is written, since a branch on which of them change cannot be predicted.
-    for walker in range(len(bank.scores)):
-        best = bank.scores[walker]
+    for walker in range(len(archive.scores)):
+        best = archive.scores[walker]
         score = records.scores[walker]
-        when = bank.epochs[walker]
+        when = archive.epochs[walker]
         wins = records.ended[walker] & (score > best)
-        bank.scores[walker] = max(best, score if wins else best)
-        bank.epochs[walker] = max(when, wins * (epoch + 1) - 1)
-    for column in range(len(bank.first_actions)):
-        kept = bank.first_actions[column]
+        archive.scores[walker] = max(best, score if wins else best)
+        archive.epochs[walker] = max(when, wins * (epoch + 1) - 1)
+    for column in range(len(archive.first_actions)):
+        kept = archive.first_actions[column]
         carried = records.first_actions[column]
         for walker in range(len(kept)):
             old = kept[walker]
             new = carried[walker]
-            kept[walker] = new if bank.epochs[walker] == epoch else old
+            kept[walker] = new if archive.epochs[walker] == epoch else old
 
 
 def read_standings(
-    records: Records, bank: Bank, features: Floats
+    records: Records, archive: Archive, features: Floats
 ) -> tuple[Flags, Integers, Floats, Floats, Floats]:
     """The best path in each place whose walker has moved: its own, or one that finished there.
 
@@ -226,32 +226,32 @@ def read_standings(
     their walkers' features (features, finalists).
     """
     width, count = records.first_actions.shape
-    banked = np.empty(count, np.bool_)
+    archived = np.empty(count, np.bool_)
     places = np.empty(count, np.int64)
     values = np.empty(count)
     actions = np.empty((count, width))
     ends = np.empty(features.shape)
     own = records.scores, records.first_actions, records.times, records.parents, features
-    last = _fill(own, (bank.scores, bank.first_actions), (banked, places, values, actions, ends))
-    return banked, places[:last], values[:last], actions[:last], ends[:, :last]
+    last = _fill(own, (archive.scores, archive.first_actions), (archived, places, values, actions, ends))
+    return archived, places[:last], values[:last], actions[:last], ends[:, :last]
 
 
 @in_place
-def _fill(own: Any, bank: Any, standings: Any) -> int:
+def _fill(own: Any, archive: Any, standings: Any) -> int:
     scores, carried, times, parents, features = own
-    best, kept = bank
-    banked, places, values, actions, ends = standings
+    best, kept = archive
+    archived, places, values, actions, ends = standings
     count = 0
-    for walker in range(len(banked)):
-        banked[walker] = best[walker] > scores[walker]
+    for walker in range(len(archived)):
+        archived[walker] = best[walker] > scores[walker]
         places[count], values[count] = walker, max(best[walker], scores[walker])
-        count += banked[walker] | (times[walker] > 0)
+        count += archived[walker] | (times[walker] > 0)
     for finalist in range(count):
         place = np.uint32(places[finalist])
         for column in range(len(kept)):
             old = kept[column, place]
             new = carried[column, place]
-            actions[finalist, column] = old if banked[place] else new
+            actions[finalist, column] = old if archived[place] else new
         for row in range(len(features)):
             ends[row, finalist] = features[row, parents[place]]
     return count

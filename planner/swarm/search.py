@@ -15,7 +15,14 @@ from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, compiled_epochs, r
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import Path, new_history
 from stepswarm.planner.swarm.recorder import Recorder
-from stepswarm.planner.swarm.records import EPOCH, SPENT, new_bank, new_records, read_scoring, read_standings
+from stepswarm.planner.swarm.records import (
+    EPOCH,
+    SPENT,
+    new_archive,
+    new_records,
+    read_scoring,
+    read_standings,
+)
 from stepswarm.planner.swarm.tree import Tree
 from stepswarm.planner.swarm.values import has_terminal_value
 from stepswarm.planner.swarm.walkers import CompiledWalkers, Walkers, compiled_walkers
@@ -97,8 +104,8 @@ class Search:
         self._context = context
         rules = guide.horizon, guide.n_epochs, guide.shares_noise
         self._records = records = new_records(read_scoring(settings, guide.discount), *rules, count, width)
-        self._bank = new_bank(settings.uses("banking"), count, width)
-        self._recorder = Recorder(context, root, self._bank) if settings.history else None
+        self._archive = new_archive(settings.uses("archive"), count, width)
+        self._recorder = Recorder(context, root, self._archive) if settings.history else None
         # A recorder's tree takes the place of the history.
         shape, sequences = ((0, 0), None) if settings.history else (guide.history_shape, guide.sequences)
         history = new_history(*shape, count, width, sequences)
@@ -130,7 +137,7 @@ class Search:
             return False
         counts = self._records.counts
         spent = int(counts[SPENT])
-        shared = (self._bank, guide.cloning)
+        shared = (self._archive, guide.cloning)
         budget = spent + context.remaining
         if isinstance(walkers, CompiledWalkers):
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
@@ -155,9 +162,9 @@ class Search:
         if recorder is None:
             return None
         recorder.prune()
-        banked, places, values, *_ = read_standings(self._records, self._bank, self.walkers.features)
+        archived, places, values, *_ = read_standings(self._records, self._archive, self.walkers.features)
         if len(places):
-            tips = np.where(banked, recorder.banked, recorder.places)[places]
+            tips = np.where(archived, recorder.archived, recorder.places)[places]
             recorder.tree.chosen = recorder.tree.lineage(int(tips[values.argmax()]))
         return recorder.tree
 
@@ -168,10 +175,12 @@ class Search:
     def finalists(self, starts: Floats | None = None) -> Finalists:
         """One path for each walker's place: the walker's own, or a better one that finished there."""
         records = self._records
-        bank = self._bank
+        archive = self._archive
         recorder = self._recorder
         context = self._context
-        banked, places, values, first_actions, ends = read_standings(records, bank, self.walkers.features)
+        archived, places, values, first_actions, ends = read_standings(
+            records, archive, self.walkers.features
+        )
         coverage = self.coverage()
         history = self.walkers.history
         last_epoch = self.epoch - 1
@@ -184,10 +193,10 @@ class Search:
 
         def trace(place: int) -> Path:
             if recorder is not None:
-                tips = recorder.banked if banked[place] else recorder.places
+                tips = recorder.archived if archived[place] else recorder.places
                 return recorder.tree.branch(int(tips[place]))
-            if banked[place]:
-                return history.path(bank.epochs[place], place)
+            if archived[place]:
+                return history.path(archive.epochs[place], place)
             return history.path(last_epoch, records.parents[place])
 
         def expected(finalist: int) -> float:

@@ -31,4 +31,4 @@ def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -
 
 def has_terminal_value(context: Context) -> bool:
     """Whether a swarm adds anything to the score of each walker that it stops."""
-    return context.simulator.estimates or timescale(context).is_sustained
+    return context.simulator.estimates or timescale(context).is_continuing

@@ -8,8 +8,8 @@ from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.compiled import Batch, CompiledSimulator
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
-from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import call_address, in_place, with_methods
+from stepswarm.planner.support.random_numbers import Stream, fill_uniform, new_stream
 from stepswarm.planner.swarm.history import NO_PARENT, History
 from stepswarm.planner.swarm.recorder import Recorder
 from stepswarm.planner.swarm.records import EPOCH, Records, inherit

@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
-from stepswarm.planner.support.chance import Stream, fill_uniform, new_stream
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.errors import UserValueError
-from stepswarm.planner.vote.census import Census, take_census
+from stepswarm.planner.support.random_numbers import Stream, fill_uniform, new_stream
+from stepswarm.planner.vote.unique import UniqueActions, unique_actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +30,11 @@ class Ballot:
     @property
     def parties(self) -> Integers:
         """(walkers,) numbers from 0, equal for walkers that carry exactly the same action."""
-        return self._census.parties
+        return self._unique.parties
 
     @cached_property
-    def _census(self) -> Census:
-        return take_census(self.first_actions)
+    def _unique(self) -> UniqueActions:
+        return unique_actions(self.first_actions)
 
 
 RootModel = Callable[[Ballot, np.random.Generator], int]
@@ -42,7 +42,7 @@ RootModel = Callable[[Ballot, np.random.Generator], int]
 
 def majority(ballot: Ballot, rng: np.random.Generator) -> int:
     """A walker with the most common first action. Ties break at random, and nothing is averaged."""
-    parties, support, _ = ballot._census
+    parties, support, _ = ballot._unique
     values = np.ascontiguousarray(ballot.values, np.float64)
     if values.shape != parties.shape or len(values) == 0:
         raise UserValueError(
@@ -55,25 +55,25 @@ def majority(ballot: Ballot, rng: np.random.Generator) -> int:
 def _elect(values: Floats, parties: Integers, support: Integers, first_toss: float, last_toss: float) -> int:
     most = 0
     n_tied = 0
-    party = -1
+    group = -1
     for size in support:
         most = max(most, size)
     for size in support:
         n_tied += size == most
     to_pass = int(first_toss * n_tied)
     while to_pass >= 0:
-        party += 1
-        to_pass -= support[party] == most
+        group += 1
+        to_pass -= support[group] == most
 
     top = -np.inf
     n_tied = 0
     for walker in range(len(values)):
-        top = max(top, values[walker] if parties[walker] == party else top)
+        top = max(top, values[walker] if parties[walker] == group else top)
     for walker in range(len(values)):
-        n_tied += (parties[walker] == party) & (values[walker] == top)
+        n_tied += (parties[walker] == group) & (values[walker] == top)
     to_pass = int(last_toss * n_tied)
     for walker in range(len(values)):
-        to_pass -= (parties[walker] == party) & (values[walker] == top)
+        to_pass -= (parties[walker] == group) & (values[walker] == top)
         if to_pass < 0:
             return walker
     return -1  # Only if all are NaN.
@@ -95,16 +95,16 @@ def close_on_value(ballot: Ballot, rng: np.random.Generator) -> tuple[Integers, 
     walkers of the highest value decide the vote, so the runners-up keep part of their support.
     """
     count = len(ballot.values)
-    census = ballot._census
+    unique = ballot._unique
     places = np.empty((3, count), np.int64)
     values = np.empty((2, count))
     values[0] = ballot.values
-    row = _clone_until_decided(places, values, census.parties, new_stream(rng))
+    row = _clone_until_decided(places, values, unique.parties, new_stream(rng))
     sources = places[row]
     closed = Ballot(ballot.first_actions.take(sources, axis=0), values[row])
-    parties = census.parties.take(sources)
-    # Copies are in their sources' parties, of which some are now empty.
-    vars(closed)["_census"] = Census(parties, np.bincount(parties), census.actions)
+    parties = unique.parties.take(sources)
+    # Copies are in their sources' groups, of which some are now empty.
+    vars(closed)["_unique"] = UniqueActions(parties, np.bincount(parties), unique.actions)
     return sources, closed
 
 
@@ -126,9 +126,9 @@ def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, s
             lagging = lagging + (old_values[walker] < top)
             support[walker] = 0
         for walker in range(count if count > 2 * lagging else 0):
-            party = parties[old_sources[walker]]
-            support[party] += not old_values[walker] < top
-            if support[party] > lagging:
+            group = parties[old_sources[walker]]
+            support[group] += not old_values[walker] < top
+            if support[group] > lagging:
                 return row
         row = 1 - row
         # All companions stand the same random number of places on, so that memory is read in order.
@@ -148,7 +148,7 @@ def _clone_until_decided(sources: Integers, values: Floats, parties: Integers, s
 
 def tally(ballot: Ballot, codec: ActionCodec, chosen: int) -> dict[Hashable, int]:
     """Votes by action, most first; of equals, the `chosen` walker's action first."""
-    parties, support, actions = ballot._census
+    parties, support, actions = ballot._unique
     ranks = support * -2
     ranks[parties[chosen]] -= 1
     order = ranks.argsort(kind="stable")[: np.count_nonzero(support)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepswarm.agents.evaluation.reports.tables import format_table
-from stepswarm.planner.settings.settings import ADDITIONS
+from stepswarm.planner.settings.settings import PARTS
 from stepswarm.scripts.benchmarks.shared import Trial, option_parser, play, run_all, seeds
 
 # A short name; then the id, the episodes and the env's keywords.
@@ -27,7 +27,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 LEARNING = ("actor", "critic")  # The benchmark `chance` has their ablation.
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
-    **{f"Without {part}": {"without": (part,)} for part in ADDITIONS if part not in LEARNING},
+    **{f"Without {part}": {"without": (part,)} for part in PARTS if part not in LEARNING},
     'algorithm="fmc"': {"algorithm": "fmc"},
 }
 

@@ -3,17 +3,16 @@ import numpy as np
 import pytest
 
 from stepswarm.agents import PolicyAgent, StepSwarmAgent, run_episode
-from stepswarm.planner.practice.beam import beam_search
-from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.learning.beam import beam_search
 
 pytest.importorskip("mujoco")
 
 
 def started(name, **settings):
-    """An agent after its first decision, and its search."""
+    """An agent after its first decision, and its learner."""
     agent = StepSwarmAgent(env := gym.make(name), seed=0, workers=1, **settings)
     agent.act(*env.reset(seed=0))
-    return agent, agent._swarm._practice
+    return agent, agent._swarm._gait.learner
 
 
 @pytest.mark.slow
@@ -40,18 +39,19 @@ def test_a_body_practises_with_its_whole_strength(name, seed):
     """From these starts, random moves of any size do worse than tiny ones."""
     agent = StepSwarmAgent(env := gym.make(name), seed=seed, workers=1)
     agent.prepare(*env.reset(seed=seed), steps=16_400, progress=False)
-    assert (agent._swarm._practice.skill.coordinates.span[1] == 1).all()
+    assert (agent._swarm._gait.learner.actor.span[1] == 1).all()
 
 
 @pytest.mark.parametrize(
-    ("name", "topples"), [("Hopper-v5", True), ("Ant-v5", False), ("HalfCheetah-v5", False)]
+    ("name", "falls"), [("Hopper-v5", True), ("Ant-v5", False), ("HalfCheetah-v5", False)]
 )
-def test_a_young_body_rests_and_learns_whether_it_topples(name, topples, tmp_path):
-    agent, search = started(name, budget=4096)
-    assert not agent.last_decision.action.any()
-    assert search.skill.topples == topples
+def test_a_young_body_learns_whether_it_falls_and_plays_the_zero_action_if_not(name, falls, tmp_path):
+    agent, learner = started(name)
+    assert agent.last_decision.action.any() == falls
+    assert learner.falls == falls
+    agent.prepare(steps=8192, progress=False)
     agent.save(tmp_path / "skill.npz")
-    assert StepSwarmAgent(agent.env, load=tmp_path / "skill.npz")._swarm._practice.skill.topples == topples
+    assert StepSwarmAgent(agent.env, load=tmp_path / "skill.npz")._swarm._gait.learner.falls == falls
 
 
 def test_a_young_body_gets_a_larger_default_budget_but_never_more_than_was_given():
@@ -60,29 +60,9 @@ def test_a_young_body_gets_a_larger_default_budget_but_never_more_than_was_given
 
 
 def test_a_search_keeps_a_poor_plan_to_its_end():
-    agent, search = started("HalfCheetah-v5", budget=512)
-    context, root, plan = (
-        search._context,
-        agent._simulator.capture(),
-        np.resize([[1.0] * 6, [-1.0] * 6], (8, 6)),
-    )
-    context.set_budget(64)
-    found = beam_search(context, search.skill, root, search._place(search.skill, root), 64, plan)
+    agent, learner = started("HalfCheetah-v5", budget=512)
+    plan = np.resize([[1.0] * 6, [-1.0] * 6], (8, 6))
+    learner.context.set_budget(64)
+    found = beam_search(learner, agent._simulator.capture(), 64, plan)
     paths = [found.path(each).actions for each in range(len(found.ballot.values))]
     assert any(np.array_equal(path, plan[: len(path)]) for path in paths)
-
-
-def test_plans_take_over_from_a_gait_that_has_stalled_but_not_after_a_stumble():
-    agent, search = started("HalfCheetah-v5", budget=512)
-    root = agent._simulator.capture()
-
-    def goes_on(*rates):
-        for rate in rates:
-            search._note_progress(search.skill, Path(np.zeros((8, 6)), np.full(8, rate), False))
-        search._context.set_budget(512)
-        return search.applies(root)
-
-    assert goes_on(*[5.0, *[0.1] * 20] * 5)
-    assert not goes_on(*[0.1] * 40)
-    agent.reset()
-    assert goes_on()

@@ -22,7 +22,7 @@ from stepswarm.planner.plans import guide as plan_guide
 from stepswarm.planner.plans.warm_start import WarmStart
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.actions import ActionCodec
-from stepswarm.planner.support.chance import exponential, fill_bell, fill_uniform, logarithm
+from stepswarm.planner.support.random_numbers import exponential, fill_bell, fill_uniform, logarithm
 from stepswarm.planner.swarm import guide
 
 

@@ -14,7 +14,7 @@ from stepswarm.planner.graph import graph as graphs
 from stepswarm.planner.graph import search as graph_search
 from stepswarm.planner.graph.parts import merge_part, new_part
 from stepswarm.planner.support.compiler import in_place
-from stepswarm.planner.vote.census import take_census
+from stepswarm.planner.vote.unique import unique_actions
 
 TRANSITIONS = st.lists(
     st.tuples(st.integers(0, 7), st.integers(0, 1), st.integers(-3, 3), st.integers(0, 7), st.booleans()),
@@ -111,7 +111,7 @@ def test_recording_the_history_of_pooled_islands_changes_no_result():
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=60).map(np.array))
 def test_a_census_agrees_with_counting(actions):
-    parties, support, rows = take_census(actions[:, None])
+    parties, support, rows = unique_actions(actions[:, None])
     assert dict(zip(rows[:, 0], support, strict=True)) == Counter(actions)
     np.testing.assert_array_equal(rows[parties, 0], actions)
 

@@ -41,7 +41,9 @@ class CEMPlanner(GaussianPlanner):
             kept = elites[:, : max(1, round(KEPT_SHARE * n_elites))]
         self.mean, self._kept = mean, kept
         # In a random simulator the best sequence is also the luckiest.
-        return self.choose(root, coordinates.rows(mean if self.context.retrying else kept, root.mask)[:, 0])
+        return self.choose(
+            root, coordinates.rows(mean if self.context.reevaluates else kept, root.mask)[:, 0]
+        )
 
 
 class CEMAgent(GaussianAgent):

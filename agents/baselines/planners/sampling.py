@@ -58,7 +58,7 @@ class SamplingPlanner(BaselinePlanner):
         # Past a few thousand, more samples on a short path only cost time.
         most = min(MAX_WALKERS, max(2048, context.budget // 16))
         count = given or max(1, min(most, sequences // max(1, planned)))
-        is_averaging = self.averages and context.retrying
+        is_averaging = self.averages and context.reevaluates
         fixed = given or self._iterations or count == most or is_averaging
         for turn in range(max(1, planned) if fixed else MOST_BATCHES):
             affordable = min(count, context.remaining // horizon)
@@ -71,7 +71,7 @@ class SamplingPlanner(BaselinePlanner):
     def returns(self, root: Root, plans: Floats) -> Floats:
         """(samples,) the score of each of `plans` (steps, samples, width)."""
         context, cost = self.context, plans.shape[0] * plans.shape[1]
-        if not (self.averages and context.retrying):
+        if not (self.averages and context.reevaluates):
             return np.asarray(score(context, *replay(context, root, plans, 1, shared=False))[0])
         scores = [score(context, *replay(context, root, plans, (self._stop_at - context.spent) // cost))]
         # What early endings save buys further tries.

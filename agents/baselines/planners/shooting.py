@@ -26,7 +26,7 @@ class ShootingPlanner(SamplingPlanner):
         plans, values = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
         firsts = context.simulator.allowed(root, np.ascontiguousarray(plans[:, 0]))
         returns = values
-        if context.retrying and context.codec.whole.all():
+        if context.reevaluates and context.codec.whole.all():
             # The best sequence would be the luckiest, so first actions are judged by their mean.
             parties = Ballot(firsts, values).parties
             sizes = np.bincount(parties)

@@ -20,7 +20,7 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, package_of
-from stepswarm.envs.simulators.copy.dice import is_generator
+from stepswarm.envs.simulators.copy.proxies import is_generator
 
 PACKAGES = ("stepswarm", "gymnasium", "numba", "numpy", "ale-py", "box2d", "minigrid", "mujoco", "torch")
 DEEPEST = 40

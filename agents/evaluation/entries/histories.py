@@ -16,7 +16,7 @@ from stepswarm.agents.evaluation.entries.fingerprints import Digester
 from stepswarm.agents.evaluation.seeding import seeded_entropy, seeded_globals
 from stepswarm.envs.inspection.conventions import reset_env, step_env
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy import proxies
 
 NOTHING, RESETS, EPISODES = range(3)  # What an env has to be taken through.
 PROBE_SEED = 1_000_003
@@ -82,10 +82,10 @@ def read_habits(make: Maker, reseed: Callable[[Env, int], None]) -> Habits:
 
 def draws(env: Env, own_objects: list[Any]) -> bool:
     """Whether the first steps of an episode draw from any generator, or may."""
-    generators = [dice.NUMPY_GLOBAL, dice.PYTHON_GLOBAL, *filter(dice.is_seedable, own_objects)]
+    generators = [proxies.NUMPY_GLOBAL, proxies.PYTHON_GLOBAL, *filter(proxies.is_seedable, own_objects)]
 
     def states() -> bytes:
-        return Digester().digest([dice.get_state(each) for each in generators])
+        return Digester().digest([proxies.get_state(each) for each in generators])
 
     with seeded_globals(PROBE_SEED):
         before = states()

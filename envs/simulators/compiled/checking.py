@@ -114,7 +114,7 @@ class Checker:
         rows = simulator.remote.resume(copies.rewind, are_plain=True)
         for row, draw in zip(actions, noise, strict=True):
             state = step.state_of(rows)
-            state[:, len(step.program.rows) :] = 0  # The copy's world is the only one.
+            state[:, len(step.program.rows) :] = 0  # The copy's particle is the only one.
             times_out = step.steps_left(state) == 1
             outcome, drawn = step.step_logged(state, row, draw)
             self.steps += 2

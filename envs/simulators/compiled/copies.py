@@ -12,9 +12,9 @@ from stepswarm.envs.simulators import hosted
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.tracing import inputs
 from stepswarm.envs.simulators.compiled.tracing.inputs import GENERATORS, Reader
-from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES
-from stepswarm.envs.simulators.copy.replica import Replica
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy
 from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
 from stepswarm.envs.simulators.copy_simulator import CopySimulator
 from stepswarm.envs.simulators.isolation.host import Host
@@ -83,24 +83,24 @@ def _read(reader: Reader, stack: Stack) -> Reading:
         raise layouts.Mismatch from error
 
 
-def _stack_of(replica: Replica) -> Stack:
-    return Stack(replica.layers, replica.layers, [])
+def _stack_of(env_copy: EnvCopy) -> Stack:
+    return Stack(env_copy.layers, env_copy.layers, [])
 
 
-def read_worlds(host: Host, reader: Reader, count: int) -> tuple[Floats, Floats]:
-    """The parameters and the states, each (worlds, numbers), of `count` draws from the belief."""
+def read_particles(host: Host, reader: Reader, count: int) -> tuple[Floats, Floats]:
+    """The parameters and the states, each (particles, numbers), of `count` draws from the belief."""
     simulator: CopySimulator = host.objects["simulator"]
     belief = simulator.belief
     probe = simulator.probe
 
     def attempt() -> list[Reading]:
         readings: dict[int, Reading] = {}
-        worlds, rng = belief.worlds(count), belief.rng().spawn(1)[0]
-        keys = list(map(id, worlds) if probe.resample is None else range(count))
+        particles, rng = belief.particles(count), belief.rng().spawn(1)[0]
+        keys = list(map(id, particles) if probe.resample is None else range(count))
         with probe.working():
-            for key, values in zip(keys, worlds, strict=True):
+            for key, values in zip(keys, particles, strict=True):
                 if key not in readings:
-                    with probe.world(probe.now, values, rng) as stack:
+                    with probe.particle(probe.now, values, rng) as stack:
                         readings[key] = _read(reader, stack)
         return [readings[key] for key in keys]
 
@@ -108,8 +108,8 @@ def read_worlds(host: Host, reader: Reader, count: int) -> tuple[Floats, Floats]
     return np.array(parameters), np.array(rows, dtype=np.float64)
 
 
-def describe_worlds(host: Host) -> tuple[bool, bool]:
-    """Whether walkers need worlds, and whether those differ in data outside the env."""
+def describe_particles(host: Host) -> tuple[bool, bool]:
+    """Whether walkers need particles, and whether those differ in data outside the env."""
     belief = host.objects["simulator"].belief
     return belief.is_uncertain, any(type(path[0]) is not int for path in belief.paths)
 
@@ -166,44 +166,44 @@ class Replayer:
     """Steps a copy of the env on the draws that a compiled step has made."""
 
     def __init__(self, main: Stepper) -> None:
-        kinds = tuple(map(_replaying, dice.Dice.classes, GENERATORS.values()))
-        self._dice = type("ReplayingDice", (dice.Dice,), {"classes": kinds})()
-        self._stepper = Stepper(main.env, main.engine, main.codec, self._dice)
+        kinds = tuple(map(_replaying, proxies.GeneratorProxies.classes, GENERATORS.values()))
+        self._proxies = type("ReplayingDice", (proxies.GeneratorProxies,), {"classes": kinds})()
+        self._stepper = Stepper(main.env, main.engine, main.codec, self._proxies)
         # Only large arrays are taken for constants, so that one copy can be restored for each rollout.
-        self._stepper.recipe.changing = None
+        self._stepper.copy_options.changing = None
 
     def begin(self, reader: Reader, layout: layouts.Layout) -> None:
         """Copy the env as it is now."""
         self._reader = reader
         self._layout = layout
-        self._replica = until_fresh(self._stepper.replicate)
+        self._env_copy = until_fresh(self._stepper.replicate)
 
     def rewind(self) -> list[Any]:
         """Go back to that state, and return its rows."""
-        self._replica.load(self._replica.root)
-        self._parameters, rows = _read(self._reader, _stack_of(self._replica))
+        self._env_copy.load(self._env_copy.root)
+        self._parameters, rows = _read(self._reader, _stack_of(self._env_copy))
         return rows
 
     def step(self, row: Floats, drawn: list[float]) -> Stepped:
         stepper = self._stepper
-        replica = self._replica
+        env_copy = self._env_copy
         queue = deque(drawn)
         with stepper.sandbox(0.0, learn=False):
-            for kind in self._dice.classes:
+            for kind in self._proxies.classes:
                 kind.queue = queue
             try:
                 observation, reward, terminated, truncated, info = stepper.step(
-                    replica, stepper.codec.decode(row)
+                    env_copy, stepper.codec.decode(row)
                 )
             finally:
-                for kind in self._dice.classes:
+                for kind in self._proxies.classes:
                     kind.queue = None
             mask = (
                 None
                 if terminated or truncated
-                else read_mask(stepper.codec, observation, info, replica.mask_source)
+                else read_mask(stepper.codec, observation, info, env_copy.mask_source)
             )
-        parameters, rows = _read(self._reader, _stack_of(replica))
+        parameters, rows = _read(self._reader, _stack_of(env_copy))
         if queue:
             raise Differs("it draws other numbers")
         if parameters.tobytes() != self._parameters.tobytes():

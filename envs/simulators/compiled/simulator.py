@@ -20,11 +20,11 @@ from stepswarm.envs.simulators.base import (
 )
 from stepswarm.envs.simulators.compiled import copies
 from stepswarm.envs.simulators.compiled.checking import Checker
-from stepswarm.envs.simulators.compiled.step import CompiledStep, StepFailed, Worlds
+from stepswarm.envs.simulators.compiled.step import CompiledStep, RootParticles, StepFailed
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Mismatch
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
 from stepswarm.envs.simulators.compiled.tracing.inputs import INSTANCE, Reader
-from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.envs.simulators.hidden.copy_probe import CHANCE
@@ -33,10 +33,10 @@ from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
-LEARNING_BUDGET = 2**16  # Under chance, where each action needs many rollouts.
-MOST_WORLDS, FEWEST_WORLDS = 256, 8  # Draws from a belief, in one decision.
-WORLD_NUMBERS = 2**21  # The parameters of all those together, which are read anew at each decision.
-WIDEST = 8  # With no chance, each number of an action gets a budget of its own, up to so many.
+LEARNING_BUDGET = 2**16  # Under noise, where each action needs many rollouts.
+MOST_PARTICLES, FEWEST_PARTICLES = 256, 8  # Draws from a belief, in one decision.
+PARTICLE_NUMBERS = 2**21  # The parameters of all those together, which are read anew at each decision.
+WIDEST = 8  # With no noise, each number of an action gets a budget of its own, up to so many.
 COMPILATIONS, DECISIONS_A_COMPILATION = 4, 50  # An env that needs more is copied.
 
 
@@ -74,7 +74,7 @@ class CompilingSimulator(GeneralSimulator):
         return spent + self._check_step(budget - spent, observation, info)
 
     def _verify_first(self, budget: int, observation: Any, info: Info | None) -> int:
-        """Check the copy, against which the compiled step is checked. It also finds the env's secrets."""
+        """Check the copy, against which the compiled step is checked. It also finds any hidden state."""
         (stack := self._stack()).require_reset()
         try:
             self._read(stack, None)
@@ -139,7 +139,7 @@ class CompilingSimulator(GeneralSimulator):
             if self.hidden or (self._n_changes > n_changes and not stack.elapsed):
                 copied = super().capture(observation, info)
             if self.hidden:
-                step, state = self._read(stack, self._worlds())
+                step, state = self._read(stack, self._particles())
         except Unsupported as error:
             self.give_up(str(error))
             return super().capture(observation, info)
@@ -155,7 +155,7 @@ class CompilingSimulator(GeneralSimulator):
         breadth = min(self.codec.width, WIDEST)
         self.default_budget = LEARNING_BUDGET if step.random else CompiledStep.default_budget * breadth
         self.default_budget *= (
-            2 if step.n_worlds > 1 else 1
+            2 if step.n_particles > 1 else 1
         )  # A belief adds to the variance of every rollout.
         self.compiled = step
         self.random = step.random
@@ -164,33 +164,33 @@ class CompilingSimulator(GeneralSimulator):
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
     @property
-    def _n_worlds(self) -> int:
+    def _n_particles(self) -> int:
         size = 1 if self._step is None else self._step.program.reader.size
-        return int(np.clip(2 ** int(np.log2(WORLD_NUMBERS / size)), FEWEST_WORLDS, MOST_WORLDS))
+        return int(np.clip(2 ** int(np.log2(PARTICLE_NUMBERS / size)), FEWEST_PARTICLES, MOST_PARTICLES))
 
-    def _worlds(self) -> Worlds | None:
+    def _particles(self) -> RootParticles | None:
         """What reads draws from the belief; or None, if nothing is uncertain."""
-        is_uncertain, is_outside = self.remote.resume(copies.describe_worlds)
-        count = self._n_worlds
+        is_uncertain, is_outside = self.remote.resume(copies.describe_particles)
+        count = self._n_particles
 
         def read(reader: Reader) -> Any:
             own, places = copies.reader_of_copies(reader, tables=True, outside=is_outside)
-            return places, *self.remote.resume(copies.read_worlds, own, count)
+            return places, *self.remote.resume(copies.read_particles, own, count)
 
         return read if is_uncertain else None
 
-    def _read(self, stack: Stack, worlds: Worlds | None) -> tuple[CompiledStep, Floats]:
+    def _read(self, stack: Stack, particles: RootParticles | None) -> tuple[CompiledStep, Floats]:
         step = self._step
-        n_worlds = 1 if worlds is None else self._n_worlds
+        n_particles = 1 if particles is None else self._n_particles
         try:
-            if step is None or step.n_worlds != n_worlds:
+            if step is None or step.n_particles != n_particles:
                 raise Mismatch
-            state = step.read(stack, worlds)
+            state = step.read(stack, particles)
         except Mismatch:
-            self._n_compilations += step is not None and step.n_worlds == n_worlds
+            self._n_compilations += step is not None and step.n_particles == n_particles
             if self._n_compilations > COMPILATIONS + self._n_decisions // DECISIONS_A_COMPILATION:
                 raise Unsupported("Its sizes, texts or functions keep changing", "keep those fixed") from None
-            step, state = CompiledStep.of(stack, self.codec, n_worlds, worlds)
+            step, state = CompiledStep.of(stack, self.codec, n_particles, particles)
             self._step = step
             self._owed = FIRST_CHECK
             self._reads_masks_purely = step.gives_masks and _reads_masks_purely(stack)
@@ -210,7 +210,7 @@ class CompilingSimulator(GeneralSimulator):
         if step is None or stack.elapsed not in (None, root.elapsed):
             return False
         try:
-            return step.n_worlds > 1 or self.difference(root.state, step.twin().read(stack)) is None
+            return step.n_particles > 1 or self.difference(root.state, step.twin().read(stack)) is None
         except Mismatch:
             return False
 
@@ -302,4 +302,4 @@ def _has_twins(reader: Reader, stack: Stack) -> bool:
         if read.check == INSTANCE:
             generators[id(values[-1])] = values[-1]
     own = getattr(stack.simulated[-1], "_np_random", None)
-    return bool(dice.groups_of_twins([*generators.values(), own]))
+    return bool(proxies.groups_of_twins([*generators.values(), own]))

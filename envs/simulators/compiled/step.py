@@ -22,10 +22,10 @@ from stepswarm.planner.simulation.compiled import CompiledSimulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FARTHEST_LIMIT = 2**16  # Steps. An env's own time limit that is further off is not yet seen.
-MOST_WORLD_NUMBERS = 2**24
-_RECENT = deque[tuple[Program, int, int]](maxlen=32)  # Each with its number of worlds, and its address.
-# For a reader: some places in its parameters; and for each world, the parameters there and the state's rows.
-Worlds = Callable[[Reader], tuple[Integers, Floats, Floats]]
+MOST_PARTICLE_NUMBERS = 2**24
+_RECENT = deque[tuple[Program, int, int]](maxlen=32)  # Each with its number of particles, and its address.
+# For a reader: some places in its parameters; and by particle, the parameters there and the state's rows.
+RootParticles = Callable[[Reader], tuple[Integers, Floats, Floats]]
 
 
 class StepFailed(Exception):
@@ -41,16 +41,16 @@ class CompiledStep(CompiledSimulator):
 
     name = "compiled"
 
-    def __init__(self, program: Program, n_worlds: int, address: int) -> None:
+    def __init__(self, program: Program, n_particles: int, address: int) -> None:
         self.program = program
         self.codec = program.codec
-        self.n_worlds = n_worlds
+        self.n_particles = n_particles
         self._address = address
         self.kernel = loading.run
         self.n_features = len(program.shown)
-        self.n_rows = len(program.rows) + (n_worlds > 1)
+        self.n_rows = len(program.rows) + (n_particles > 1)
         self.gives_masks = bool(program.masks)
-        self.gives_keys = program.key is not None and n_worlds == 1
+        self.gives_keys = program.key is not None and n_particles == 1
         self._notes = np.zeros(assembly.LOG + assembly.MOST_LOGGED)
         self._memory = np.zeros(0)
         self.digest = b""
@@ -74,35 +74,35 @@ class CompiledStep(CompiledSimulator):
 
     @classmethod
     def of(
-        cls, stack: Stack, codec: ActionCodec, n_worlds: int, worlds: Worlds | None
+        cls, stack: Stack, codec: ActionCodec, n_particles: int, particles: RootParticles | None
     ) -> tuple["CompiledStep", Floats]:
         """The step of an env, and its state. Raises `Unsupported`."""
         for program, n_compiled, address in list(_RECENT):
             if (
-                n_compiled == n_worlds
+                n_compiled == n_particles
                 and program.codec.space == codec.space
                 and program.codec.describes(codec.space)
             ):
                 try:
-                    return (step := cls(program, n_worlds, address)), step.read(stack, worlds)
+                    return (step := cls(program, n_particles, address)), step.read(stack, particles)
                 except layouts.Mismatch:
                     continue
         program = trace(stack, codec)
-        if n_worlds > 1 and n_worlds * program.reader.size > MOST_WORLD_NUMBERS:
+        if n_particles > 1 and n_particles * program.reader.size > MOST_PARTICLE_NUMBERS:
             raise Unsupported("its secrets lie among too many numbers", "keep only the data of one episode")
-        if loading.size_of(text := KernelWriter(program, n_worlds).assembly()) > loading.MOST_INSTRUCTIONS:
+        if loading.size_of(text := KernelWriter(program, n_particles).assembly()) > loading.MOST_INSTRUCTIONS:
             raise Unsupported("The step is too long", "let it work on fewer numbers")
         try:
             address = loading.load(text, type(stack.layers[-1]).__name__)
         except RuntimeError as error:
             raise Unsupported(f"LLVM has failed on it ({error!s:.200})", "try another machine") from error
         try:
-            state = (step := cls(program, n_worlds, address)).read(stack, worlds)
+            state = (step := cls(program, n_particles, address)).read(stack, particles)
         except layouts.Mismatch as error:
             raise Unsupported(
                 str(error) or "the form of its state is a secret", "give each attribute its own array"
             ) from None
-        _RECENT.appendleft((program, n_worlds, address))
+        _RECENT.appendleft((program, n_particles, address))
         return step, state
 
     @property
@@ -111,7 +111,7 @@ class CompiledStep(CompiledSimulator):
 
     def twin(self) -> "CompiledStep":
         """The same step, with parameters of its own."""
-        return CompiledStep(self.program, self.n_worlds, self._address)
+        return CompiledStep(self.program, self.n_particles, self._address)
 
     def state_of(self, rows: list[Any]) -> Floats:
         """(1, rows) for the rows that the reader gives. Those that only a step would show are NaN."""
@@ -119,31 +119,31 @@ class CompiledStep(CompiledSimulator):
         state[0, : len(rows)] = rows
         return state
 
-    def read(self, stack: Stack, worlds: Worlds | None = None) -> Floats:
+    def read(self, stack: Stack, particles: RootParticles | None = None) -> Floats:
         """Take on the parameters of `stack`, and return the state (1, rows). Raises `Mismatch`.
 
-        With `worlds`, all that the env holds comes from those, so that none of its secrets is left.
+        With `particles`, all that the env holds comes from those, so that none of its hidden state is left.
         """
         program = self.program
         try:
             memory, rows = program.reader.read(stack)
             state = self.state_of(rows)
-            if self.n_worlds > 1:
-                each_world = np.tile(np.concatenate([memory, rows]), (self.n_worlds, 1))
-                if worlds is not None:
-                    places, parameters, starts = worlds(program.reader)
-                    each_world[:, places] = parameters
-                    each_world[:, len(memory) :] = starts
+            if self.n_particles > 1:
+                each_particle = np.tile(np.concatenate([memory, rows]), (self.n_particles, 1))
+                if particles is not None:
+                    places, parameters, starts = particles(program.reader)
+                    each_particle[:, places] = parameters
+                    each_particle[:, len(memory) :] = starts
                     state = self.state_of(list(starts[0]))
-                memory = each_world.ravel()
+                memory = each_particle.ravel()
                 state[0, -1] = -1
         except (LookupError, OverflowError, TypeError) as error:
             raise layouts.Mismatch from error
         if (digest := xxhash.xxh3_128_digest(memory.data)) != self.digest:
-            for world in memory.reshape(self.n_worlds, -1):
-                if any(evaluate(node, world) != value for node, value in program.pins.items()):
+            for particle in memory.reshape(self.n_particles, -1):
+                if any(evaluate(node, particle) != value for node, value in program.pins.items()):
                     raise layouts.Mismatch
-            self.random = self.n_worlds > 1 or any(evaluate(node, memory) for node in program.chances)
+            self.random = self.n_particles > 1 or any(evaluate(node, memory) for node in program.chances)
             # States get other keys under other parameters.
             memory[0] = int.from_bytes(digest[:6]) ^ self._address
             self.digest = digest
@@ -152,20 +152,20 @@ class CompiledStep(CompiledSimulator):
         return state
 
     def latents(self, states: States, noise: Floats) -> Floats | None:
-        if self.n_worlds == 1:
+        if self.n_particles == 1:
             return None
-        each_world = self._memory.reshape(self.n_worlds, -1)
+        each_particle = self._memory.reshape(self.n_particles, -1)
         size = self.program.reader.size
         if self._latent_places is None:
             # Any row may come to be hidden. The first parameter is only a mark.
-            varying = 1 + np.flatnonzero(np.ptp(each_world[:, 1:], axis=0))
-            wanted = dict.fromkeys([*varying[varying >= size], *range(size, each_world.shape[1])])
+            varying = 1 + np.flatnonzero(np.ptp(each_particle[:, 1:], axis=0))
+            wanted = dict.fromkeys([*varying[varying >= size], *range(size, each_particle.shape[1])])
             rows = list(wanted)[: max(MOST_LATENTS // 2, MOST_LATENTS - len(varying[varying < size]))]
             self._latent_places = np.array([*rows, *varying[varying < size]][:MOST_LATENTS], np.int64)
         places = self._latent_places
         is_root = states[:, -1] < 0
-        worlds = np.where(is_root, noise * self.n_worlds, states[:, -1]).astype(np.int64)
-        found = each_world[:, places][worlds]
+        particles = np.where(is_root, noise * self.n_particles, states[:, -1]).astype(np.int64)
+        found = each_particle[:, places][particles]
         found[np.ix_(~is_root, places >= size)] = states[np.ix_(~is_root, places[places >= size] - size)]
         return np.asarray(np.nan_to_num(found).clip(-1e30, 1e30))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stepswarm.envs.inspection.reach import Reach
 from stepswarm.envs.simulators.base import Env
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.serializer import Serializer
 
 
 def family_of(env: Env, module: str) -> bool:
@@ -61,7 +61,7 @@ class Engine:
         hidden: Attributes that the engine changes in a copy, as it must if the player cannot know them.
         irrelevant: Attributes that change, but have no effect on what follows.
         repeats: Whether states can repeat, so that they are worth a key.
-        resets: Whether a copy can be reset, as it must be to look for secrets.
+        resets: Whether a copy can be reset, as it must be to look for hidden state.
         shows_observation: Whether a step's result holds the observation, and not `features` in its place.
         whole: Whether wrappers that leave `step` alone are copied too.
     """
@@ -107,16 +107,16 @@ class Engine:
         """The engine for a copy that is to be reset."""
         return self
 
-    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
+    def prepare(self, real: Any, env: Any, serializer: Serializer, reach: Reach) -> None:
         """Before attributes are copied, pin the stand-ins for whatever of the engine's they may refer to."""
         return
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def attach(self, real: Any, env: Any, serializer: Serializer) -> None:
         """Complete `env`, which has copies of all other attributes, so that it stands where `real` does."""
         return
 
     def conceal(self, env: Any) -> dict[str, str]:
-        """Take from `env` the secrets that its family is known to have. Returns what was done about each."""
+        """Take from `env` the hidden state that its family is known to have. Returns notes by attribute."""
         return {}
 
     def complete(self, env: Any, is_alone: bool) -> None:

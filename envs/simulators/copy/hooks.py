@@ -6,7 +6,7 @@ from stepswarm.envs.inspection.reach import ATOMS, Reach, attributes_of, set_att
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env, SimulatorError
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.serializer import Serializer
 
 HOOKS = ("get_state", "set_state")
 
@@ -45,12 +45,12 @@ class HookedEngine(Engine):
     def applies(cls, wrapped: Env) -> bool:
         return hooked_layer(read_stack(wrapped, whole=True).simulated) is not None
 
-    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
+    def prepare(self, real: Any, env: Any, serializer: Serializer, reach: Reach) -> None:
         attributes = dict(attributes_of(real))
-        self.attributes = tuple(freezer.uncopyable(attributes))
+        self.attributes = tuple(serializer.uncopyable(attributes))
         for name in self.attributes:
             set_attribute(env, name, handle := getattr(self._build(real, name), name, None))
-            freezer.pin(attributes[name], handle, id(attributes[name]))
+            serializer.pin(attributes[name], handle, id(attributes[name]))
 
     def managed(self, env: Any) -> list[Any]:
         return [getattr(env, name) for name in self.attributes]

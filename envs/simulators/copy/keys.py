@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepswarm.envs.simulators.base import SimulatorError
-from stepswarm.envs.simulators.copy.recipe import Place
-from stepswarm.envs.simulators.copy.replica import Snapshot
+from stepswarm.envs.simulators.copy.copy_options import Place
+from stepswarm.envs.simulators.copy.env_copy import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper, Transition
 
 MAX_KEYS = 2**16  # Identities remembered. One that is forgotten only looks like a new state.
@@ -58,7 +58,7 @@ class Keys:
         if snapshot.key is None:
             if len(self._numbers) >= MAX_KEYS:
                 self.forget()
-            identity = snapshot.replica.identity(snapshot, {clock.place for clock in self.clocks})
+            identity = snapshot.env_copy.identity(snapshot, {clock.place for clock in self.clocks})
             snapshot.key = self._numbers.setdefault(identity, next(self._next_number))
         return snapshot.key
 
@@ -82,9 +82,9 @@ class Keys:
         lasting = [step for step in transitions if not (step.move.terminated or step.move.truncated)]
         self._trusted = set()
         if transitions and (
-            known := self._stepper.engine.clock((replica := transitions[0].before.replica).base)
+            known := self._stepper.engine.clock((env_copy := transitions[0].before.env_copy).base)
         ):
-            self.clocks.append(Clock((len(replica.layers) - 1, known[0]), 1, known[1] - 1))
+            self.clocks.append(Clock((len(env_copy.layers) - 1, known[0]), 1, known[1] - 1))
             self._trusted.add(self.clocks[0].place)
         for counter in _counters(transitions) if lasting else []:
             if (
@@ -138,20 +138,20 @@ class Keys:
         """Whether the step is the same with the clock at `value`, and whether it truncates."""
         before, action, noise, expected, after = transition
         changed = copy.copy(before)
-        replica = before.replica
+        env_copy = before.env_copy
         changed.attributes = [dict(attributes) for attributes in before.attributes]
         changed.attributes[clock.place[0]][clock.place[1]] = value
         try:
             move = self._stepper.replay(changed, [action], [noise])
         except SimulatorError:
             return False, False  # The env indexes with it, say.
-        reached = replica.save()
+        reached = env_copy.save()
         same = (
             (move.rewards, move.terminated) == (expected.rewards, expected.terminated)
             and repr(move.cost) == repr(expected.cost)
             and (move.mask is None or np.array_equal(move.mask, np.asarray(expected.mask)))
             and clock.read(reached.attributes) == value + clock.tick
-            and replica.identity(reached, {clock.place}) == replica.identity(after, {clock.place})
+            and env_copy.identity(reached, {clock.place}) == env_copy.identity(after, {clock.place})
         )
         return same, move.truncated
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from stepswarm.envs.inspection.reach import ATOMS, MISSING, Reach, attributes_of, module_of, slots_of
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, Layout, layout_of
-from stepswarm.envs.simulators.copy.dice import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator
+from stepswarm.envs.simulators.copy.proxies import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator
 
 CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger, gym.envs.registration.EnvSpec)
 SEQUENCES = (list, deque, bytearray, array.array)

@@ -9,20 +9,20 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.reach import ATOMS, slots_of
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.serializer import Serializer
 
 PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__new__")
 
 
 class NotPlain(Exception):
-    """A value holds something that only a `Freezer` can copy, such as a tensor."""
+    """A value holds something that only a `Serializer` can copy, such as a tensor."""
 
 
-def duplicate(value: Any, freezer: Freezer) -> Any:
-    """What `freezer.thaw(freezer.freeze(value))` gives, for containers, arrays and ordinary objects."""
+def duplicate(value: Any, serializer: Serializer) -> Any:
+    """What `serializer.thaw(serializer.freeze(value))` gives, for containers, arrays and ordinary objects."""
     made: dict[int, Any] = {}
-    labels = freezer.labels
-    stand_ins = freezer.stand_ins
+    labels = serializer.labels
+    stand_ins = serializer.stand_ins
     are_atoms = ATOMS.issuperset
 
     def fill(new: dict[Any, Any], old: dict[Any, Any]) -> None:
@@ -58,7 +58,7 @@ def duplicate(value: Any, freezer: Freezer) -> Any:
             made.setdefault(key, tuple(map(copy, old)))  # A cycle through it has made it already.
         elif kind is dict:
             fill(made.setdefault(key, {}), old)
-        elif (label := freezer.label(old)) is not None:
+        elif (label := serializer.label(old)) is not None:
             return stand_ins[label]
         elif _is_ordinary(kind):
             fill(made.setdefault(key, object.__new__(kind)).__dict__, old.__dict__)

@@ -15,13 +15,13 @@ from stepswarm.envs.inspection.reach import STEPPING, Reach, package_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Env, Info, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.buffers import Constants, Layout, layout_of
-from stepswarm.envs.simulators.copy.dice import PATCHES, Dice
+from stepswarm.envs.simulators.copy.copy_options import MIRRORED, CopyOptions, Place
 from stepswarm.envs.simulators.copy.engine import Engine
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.loaders import Loaders
 from stepswarm.envs.simulators.copy.outside import Outside
 from stepswarm.envs.simulators.copy.process import PROCESS
-from stepswarm.envs.simulators.copy.recipe import MIRRORED, Place, Recipe
-from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
+from stepswarm.envs.simulators.copy.proxies import PATCHES, GeneratorProxies
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags
 
@@ -78,7 +78,7 @@ class Writes:
 
 
 class Stepper:
-    """Copies an env, and steps the copy on our own dice. It belongs in the child process.
+    """Copies an env, and steps the copy on our own generators. It belongs in the child process.
 
     Args:
         whole: Copy the wrappers that change only `reset` or the observation too, and take no small value
@@ -90,43 +90,49 @@ class Stepper:
     """
 
     def __init__(
-        self, env: Env, engine: Engine, codec: ActionCodec, dice: Dice | None = None, *, whole: bool = False
+        self,
+        env: Env,
+        engine: Engine,
+        codec: ActionCodec,
+        proxies: GeneratorProxies | None = None,
+        *,
+        whole: bool = False,
     ):
         self.env = env
         self.engine = engine
         self.codec = codec
-        self.dice = dice or Dice()
+        self.proxies = proxies or GeneratorProxies()
         self.writes = Writes()
         self._whole = whole
-        self.recipe = Recipe(
-            engine, self.dice, Constants(self.writes.layouts), None if whole else self.writes.places
+        self.copy_options = CopyOptions(
+            engine, self.proxies, Constants(self.writes.layouts), None if whole else self.writes.places
         )
         self.steps = 0
         self.masked = False
         self._version: object = None
 
-    def replicate(self, *, needs_reset: bool = True) -> Replica:
+    def replicate(self, *, needs_reset: bool = True) -> EnvCopy:
         """A copy of the env as it is now."""
         stack = read_stack(self.env, whole=self._whole or self.engine.whole)
         if needs_reset:
             stack.require_reset(self.engine.is_reset(self.env.unwrapped))
         self._survey(stack.simulated)
         with self.sandbox(0.0, learn=False):
-            return Replica(stack, self.recipe)
+            return EnvCopy(stack, self.copy_options)
 
     def _survey(self, layers: list[Any]) -> None:
         version = getattr(MIRRORED.get(id(layers[-1])), "version", None)
         if version is not None and version is self._version:
             return
         self._version = version
-        self.recipe.reach = stepping = Reach(layers)
-        self.recipe.sentinels = Outside(stepping).instances
+        self.copy_options.reach = stepping = Reach(layers)
+        self.copy_options.sentinels = Outside(stepping).instances
         self._outside = Outside(Reach(layers, (*STEPPING, "reset")))
         self._loaders = Loaders(stepping)
-        self.dice.aliases = self._outside.functions
-        PATCHES.redirect(self.dice.aliases)
+        self.proxies.aliases = self._outside.functions
+        PATCHES.redirect(self.proxies.aliases)
         # A space makes its generator when it is first asked for it.
-        self.dice.borrow([*self._outside.generators, *(space.np_random for space in self._outside.spaces)])
+        self.proxies.borrow([*self._outside.generators, *(space.np_random for space in self._outside.spaces)])
 
     def has_new_surroundings(self) -> bool:
         """Whether, since the last call, the user has changed data outside the env that steps may read."""
@@ -136,11 +142,11 @@ class Stepper:
         mirrored.changed = {}
         return bool(changed.keys() - self._outside.only_written(self.writes.outside))
 
-    def rewritten(self, snapshot: Snapshot, rewrite: Callable[[list[Any]], object]) -> Replica:
+    def rewritten(self, snapshot: Snapshot, rewrite: Callable[[list[Any]], object]) -> EnvCopy:
         """A copy of `snapshot` that shares nothing with it, changed by `rewrite(layers)`. Needs `sandbox`."""
-        snapshot.replica.load(snapshot)
-        layers = snapshot.replica.layers
-        return Replica(Stack(layers, layers, []), self.recipe, rewrite)
+        snapshot.env_copy.load(snapshot)
+        layers = snapshot.env_copy.layers
+        return EnvCopy(Stack(layers, layers, []), self.copy_options, rewrite)
 
     @contextmanager
     def sandbox(self, noise: float, *, learn: bool = True) -> Iterator[set[str]]:
@@ -151,7 +157,11 @@ class Stepper:
         written = set[str]()
         restored = self._outside.restored(written, self.writes.layouts) if PROCESS.is_child else nullcontext()
         try:
-            with self.dice.batch(noise, learn=learn), restored, self._loaders.applied(self.dice.aliases):
+            with (
+                self.proxies.batch(noise, learn=learn),
+                restored,
+                self._loaders.applied(self.proxies.aliases),
+            ):
                 yield written
         except Exception as error:
             if not self.may_be_locked_out(error):
@@ -162,7 +172,7 @@ class Stepper:
 
     def _locked(self) -> list[Any]:
         outside = [large for _, large in self._outside.large if PROCESS.is_child]
-        arrays = [*self.recipe.constants.arrays.values(), *outside]
+        arrays = [*self.copy_options.constants.arrays.values(), *outside]
         return [each for each in arrays if layout_of(each) not in self.writes.layouts]
 
     def may_be_locked_out(self, error: BaseException) -> bool:
@@ -172,12 +182,12 @@ class Stepper:
     def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
         """Each job's move and the state that it reached. Raises `StaleRoot` if `writes` has had to grow."""
         with self.sandbox(jobs[0][2][0] if jobs else 0.0) as written:
-            results = [(self.play(*job), job[0].replica.save()) for job in jobs]
-        replicas = {snapshot.replica for snapshot, _, _ in jobs}
-        if changed := [place for replica in replicas for place in replica.changed_constants()]:
+            results = [(self.play(*job), job[0].env_copy.save()) for job in jobs]
+        env_copies = {snapshot.env_copy for snapshot, _, _ in jobs}
+        if changed := [place for env_copy in env_copies for place in env_copy.changed_constants()]:
             self.writes.places.update(changed)
             raise StaleRoot(f"a step has changed {changed[0][1]!r}, taken for a constant")
-        if CLOSURE not in self.writes.outside and any(replica.changed_closures() for replica in replicas):
+        if CLOSURE not in self.writes.outside and any(env_copy.changed_closures() for env_copy in env_copies):
             written.add(CLOSURE)
         if names := written - self.writes.outside:
             self._require_no_effect(jobs, names)
@@ -188,11 +198,11 @@ class Stepper:
     def _require_no_effect(self, jobs: Sequence[Job], names: set[str]) -> None:
         """Repeat the first job that writes to `names`, without undoing that. Its result must not vary."""
         for job in jobs:
-            replica = job[0].replica
-            replica.forget_closures()
+            env_copy = job[0].env_copy
+            env_copy.forget_closures()
             with self.sandbox(job[2][0]) as written:
                 first = copy.deepcopy(self.replay(*job))
-            if not (names & written or (CLOSURE in names and replica.changed_closures())):
+            if not (names & written or (CLOSURE in names and env_copy.changed_closures())):
                 continue
             with self.sandbox(job[2][0]):
                 for _ in range(REPEATS):
@@ -209,34 +219,34 @@ class Stepper:
 
     def play(self, snapshot: Snapshot, actions: Sequence[Any], noise: Sequence[float]) -> Move:
         """Restore `snapshot` and take `actions`, stopping at an ending or a mask. Needs `sandbox`."""
-        replica = snapshot.replica
-        if replica.hooked is None:
-            replica.load(snapshot)
+        env_copy = snapshot.env_copy
+        if env_copy.hooked is None:
+            env_copy.load(snapshot)
         else:
             # `set_state` may restore the real env's generator, which must not be drawn from.
-            with self.dice.overwritten():
-                replica.load(snapshot)
-        if replica.surroundings is None:
-            return self.go_on(replica, actions, noise)
+            with self.proxies.overwritten():
+                env_copy.load(snapshot)
+        if env_copy.surroundings is None:
+            return self.go_on(env_copy, actions, noise)
         try:
-            with replica.surroundings():
-                return self.go_on(replica, actions, noise)
+            with env_copy.surroundings():
+                return self.go_on(env_copy, actions, noise)
         except SimulatorError as error:
             if self.may_be_locked_out(error):
                 raise
-            # A world is a guess, and may be one that the env's code cannot step. It then earns no more.
+            # A particle is a guess, and may be one that the env's code cannot step. It then earns no more.
             return Move([0.0], snapshot.view, True, False, None, None)
 
-    def go_on(self, replica: Replica, actions: Sequence[Any], noise: Sequence[float]) -> Move:
-        """As `play`, from wherever `replica` stands."""
-        dice = self.dice
+    def go_on(self, env_copy: EnvCopy, actions: Sequence[Any], noise: Sequence[float]) -> Move:
+        """As `play`, from wherever `env_copy` stands."""
+        proxies = self.proxies
         codec = self.codec
-        source = replica.mask_source
+        source = env_copy.mask_source
         rewards = []
         mask = None
         for action, draw in zip(actions, noise, strict=True):
-            dice.roll(draw)
-            observation, reward, terminated, truncated, info = self.step(replica, action)
+            proxies.roll(draw)
+            observation, reward, terminated, truncated, info = self.step(env_copy, action)
             rewards.append(reward)
             if terminated or truncated:
                 break
@@ -247,17 +257,17 @@ class Stepper:
                     terminated = not codec.has_action(mask[None])[0]
                     break
         features = (
-            observation if self.engine.shows_observation else self.engine.features(replica.base, observation)
+            observation if self.engine.shows_observation else self.engine.features(env_copy.base, observation)
         )
         cost = read_number(info[COST]) if info and COST in info else None
         return Move(rewards, features, terminated, truncated, mask, cost)
 
-    def step(self, replica: Replica, action: Any) -> tuple[Any, float, bool, bool, Info]:
+    def step(self, env_copy: EnvCopy, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """One counted step of the copy."""
         self.steps += 1
         PROCESS.note_progress()
         try:
-            return step_env(replica.layers[0], action)
+            return step_env(env_copy.layers[0], action)
         except (InterfaceError, SimulatorError) as error:
             raise SimulatorError(str(error)) from None
         except Exception as error:
@@ -271,7 +281,7 @@ class Stepper:
         frames = [
             (frame, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if self.recipe.reach.follows(name := frame.f_globals.get("__name__"))
+            if self.copy_options.reach.follows(name := frame.f_globals.get("__name__"))
             and package_of(name) != "stepswarm"
         ]
         last = traceback.StackSummary.extract(iter(frames[-1:]))
@@ -291,13 +301,13 @@ class Stepper:
             return " If the env has action masks in its info, call act(obs, info)."
         return ""
 
-    def root_mask(self, replica: Replica, observation: Any, info: Info | None) -> Flags | None:
-        """The mask of the state that `replica` was made in."""
+    def root_mask(self, env_copy: EnvCopy, observation: Any, info: Info | None) -> Flags | None:
+        """The mask of the state that `env_copy` was made in."""
         mask = read_mask(self.codec, observation, info, None)
-        if mask is None and self.codec.n_choices and (info is None or replica.mask_source is not None):
+        if mask is None and self.codec.n_choices and (info is None or env_copy.mask_source is not None):
             with self.sandbox(0.0, learn=False):
-                replica.load(replica.root)
-                source = replica.mask_source or (lambda: self.engine.action_mask(replica.base))
+                env_copy.load(env_copy.root)
+                source = env_copy.mask_source or (lambda: self.engine.action_mask(env_copy.base))
                 mask = read_mask(self.codec, None, None, source)
         return mask
 

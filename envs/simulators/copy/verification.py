@@ -9,9 +9,9 @@ from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.reach import attributes_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Info, SimulatorError
+from stepswarm.envs.simulators.copy.copy_options import DESCRIPTIONS, MIRRORED, REMEDY
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.features import stack_features
-from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS, MIRRORED, REMEDY
-from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.envs.simulators.copy.stepper import CLOSURE, Move, Stepper, Transition, blame
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.simulation.actions import ActionCodec
@@ -32,45 +32,47 @@ def verify(
     """
     steps_left = read_stack(stepper.env).steps_left
     n_steps = min(n_steps, n_steps if steps_left is None else steps_left)
-    replica = stepper.replicate()
-    _compare_with_real(read_stack(stepper.env, whole=stepper.engine.whole).simulated, replica, tolerance)
-    mask = stepper.root_mask(replica, observation, info)
+    env_copy = stepper.replicate()
+    _compare_with_real(read_stack(stepper.env, whole=stepper.engine.whole).simulated, env_copy, tolerance)
+    mask = stepper.root_mask(env_copy, observation, info)
     # The first run finds out which generators are drawn from, and which attributes are changed in place.
     with stepper.sandbox(0.0):
-        _walk(stepper, replica, mask, observation, n_steps)
+        _walk(stepper, env_copy, mask, observation, n_steps)
 
     transitions: list[Transition] = []
-    replica = stepper.replicate()
+    env_copy = stepper.replicate()
     problem = None
     size = 0
     with stepper.sandbox(0.0) as written:
-        straight = _walk(stepper, replica, mask, observation, n_steps)
-        if straight and replica.engine.exact:
+        straight = _walk(stepper, env_copy, mask, observation, n_steps)
+        if straight and env_copy.engine.exact:
             # What a copy drops may be at its default until some steps have been taken.
             _compare_with_real(
-                replica.layers, Replica(Stack(replica.layers, replica.layers, []), stepper.recipe), tolerance
+                env_copy.layers,
+                EnvCopy(Stack(env_copy.layers, env_copy.layers, []), stepper.copy_options),
+                tolerance,
             )
-        replica = stepper.replicate()
-        snapshot = replica.root
+        env_copy = stepper.replicate()
+        snapshot = env_copy.root
         for number, (action, noise, expected) in enumerate(straight, start=1):
-            stepper.replay(replica.root, [straight[0][0]], [straight[0][1]])
+            stepper.replay(env_copy.root, [straight[0][0]], [straight[0][1]])
             move = stepper.replay(snapshot, [action], [noise])
             difference = _compare(expected, move, tolerance) if stepper.engine.exact else None
             before = snapshot
-            snapshot = replica.save()
-            if replica.hooked is not None:
-                with stepper.dice.overwritten():
+            snapshot = env_copy.save()
+            if env_copy.hooked is not None:
+                with stepper.proxies.overwritten():
                     difference = difference or _compare_hooks(before, tolerance)
             if difference is not None:
                 problem = f"a restored copy of the env does not replay: at step {number}, {difference}."
                 break
             snapshot.view = move.features
             transitions.append(Transition(before, action, noise, move, snapshot))
-            if move.terminated or move.truncated or (size := size + replica.weigh(snapshot)) > MOST_BYTES:
+            if move.terminated or move.truncated or (size := size + env_copy.weigh(snapshot)) > MOST_BYTES:
                 break
-    written |= {CLOSURE} if replica.changed_closures() else set()
+    written |= {CLOSURE} if env_copy.changed_closures() else set()
     if problem is not None:
-        raise SimulatorError(f"{problem} {_remedy(replica, written)}")
+        raise SimulatorError(f"{problem} {_remedy(env_copy, written)}")
     stepper.writes.outside |= written
     return transitions
 
@@ -81,7 +83,7 @@ def random_action(codec: ActionCodec, mask: Flags | None, observation: Any, rng:
 
 
 def _walk(
-    stepper: Stepper, replica: Replica, mask: Flags | None, observation: Any, n_steps: int
+    stepper: Stepper, env_copy: EnvCopy, mask: Flags | None, observation: Any, n_steps: int
 ) -> list[tuple[Any, float, Move]]:
     rng = np.random.default_rng(0)
     steps: list[tuple[Any, float, Move]] = []
@@ -89,9 +91,9 @@ def _walk(
         action = random_action(stepper.codec, mask, observation, rng)
         noise = rng.random()
         arguments = [copy.deepcopy(action)], [noise]
-        move = stepper.go_on(replica, *arguments) if steps else stepper.play(replica.root, *arguments)
+        move = stepper.go_on(env_copy, *arguments) if steps else stepper.play(env_copy.root, *arguments)
         # A later step may change it back.
-        stepper.writes.places.update(replica.changed_constants())
+        stepper.writes.places.update(env_copy.changed_constants())
         # An env may hand out the same array at every step.
         steps.append((action, noise, move._replace(features=stack_features([move.features]).copy())))
         mask = move.mask
@@ -101,12 +103,12 @@ def _walk(
     return steps
 
 
-def _compare_with_real(layers: list[Any], replica: Replica, tolerance: float) -> None:
+def _compare_with_real(layers: list[Any], env_copy: EnvCopy, tolerance: float) -> None:
     """Catch an object whose own way of being copied leaves something out."""
-    skipped = NOT_COPIED | {*replica.engine.attributes, *replica.engine.hidden}
+    skipped = NOT_COPIED | {*env_copy.engine.attributes, *env_copy.engine.hidden}
     seen = {id(layer) for layer in layers}
     originals = MIRRORED[id(layers[-1])].originals if id(layers[-1]) in MIRRORED else {}
-    for real, copied in zip(layers, replica.layers, strict=True):
+    for real, copied in zip(layers, env_copy.layers, strict=True):
         for name, value in originals.get(id(real), attributes_of(real)).items():
             path = f"{type(real).__name__}.{name}"
             own = attributes_of(copied).get(name)
@@ -116,12 +118,12 @@ def _compare_with_real(layers: list[Any], replica: Replica, tolerance: float) ->
 
 def _compare_hooks(snapshot: Snapshot, tolerance: float) -> str | None:
     """Whether `get_state` gives back what `set_state` was given, in a copy that has since moved on."""
-    replica = snapshot.replica
+    env_copy = snapshot.env_copy
     # The present values belong to a snapshot, and the hook may write into them.
-    replica.load(replica.save())
-    replica.hooked.set_state(replica.engine_state(snapshot))
+    env_copy.load(env_copy.save())
+    env_copy.hooked.set_state(env_copy.engine_state(snapshot))
     return first_difference(
-        replica.engine_state(snapshot), replica.hooked.get_state(), "get_state()", max(tolerance, 1e-9)
+        env_copy.engine_state(snapshot), env_copy.hooked.get_state(), "get_state()", max(tolerance, 1e-9)
     )
 
 
@@ -136,12 +138,12 @@ def _compare(expected: Move, found: Move, tolerance: float) -> str | None:
     return next((difference for difference in differences if difference is not None), None)
 
 
-def _remedy(replica: Replica, written: set[str]) -> str:
+def _remedy(env_copy: EnvCopy, written: set[str]) -> str:
     if written:
         return blame(written)
     nearly = "If the env can be restored only nearly, give a tolerance."
-    if replica.hooked is not None:
-        return f"{type(replica.hooked).__name__}'s {HOOKS_REMEDY} {nearly}"
+    if env_copy.hooked is not None:
+        return f"{type(env_copy.hooked).__name__}'s {HOOKS_REMEDY} {nearly}"
     return (
         "Keep all state in attributes of the env or its wrappers, not in closures or other processes, and "
         f"draw random numbers from self.np_random. Or: {REMEDY[0].lower()}{REMEDY[1:]} {nearly}"

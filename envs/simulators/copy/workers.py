@@ -1,6 +1,6 @@
 """Stepping snapshots in several processes.
 
-Workers are forked for a replica, so they inherit it and everything that it shares, whether or not
+Workers are forked for a copy, so they inherit it and everything that it shares, whether or not
 that can be pickled. Only snapshots and actions cross the pipes.
 """
 
@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from stepswarm.envs.simulators.base import SimulatorError, StaleRoot
-from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper
 
 
@@ -23,10 +23,10 @@ def can_fork() -> bool:
 
 
 class Workers:
-    """This process and `count` - 1 others, which step the snapshots of one replica, as `Stepper.run` does."""
+    """This process and `count` - 1 others, which step the snapshots of one copy, as `Stepper.run` does."""
 
-    def __init__(self, stepper: Stepper, replica: Replica, count: int) -> None:
-        self.replica = replica
+    def __init__(self, stepper: Stepper, env_copy: EnvCopy, count: int) -> None:
+        self.env_copy = env_copy
         self._stepper = stepper
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
@@ -41,15 +41,15 @@ class Workers:
             self._processes.append(process)
             theirs.close()
 
-    def adopt(self, replica: Replica) -> bool:
-        """Go on with `replica`, if the workers' own can stand in for it."""
+    def adopt(self, env_copy: EnvCopy) -> bool:
+        """Go on with `env_copy`, if the workers' own can stand in for it."""
         if not self.close.alive:
             return False
-        if replica is not self.replica:
+        if env_copy is not self.env_copy:
             self._check(patience=0)
-            if replica.setup is None or replica.setup != self.replica.setup:
+            if env_copy.setup is None or env_copy.setup != self.env_copy.setup:
                 return False
-            self.replica = replica
+            self.env_copy = env_copy
         return True
 
     def _check(self, patience: float) -> None:
@@ -67,8 +67,8 @@ class Workers:
         count = len(self._pipes) + 1
         try:
             for index, pipe in enumerate(self._pipes, start=1):
-                packed = [(self.replica.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
-                pipe.send((packed, list(stepper.dice.used)))
+                packed = [(self.env_copy.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
+                pipe.send((packed, list(stepper.proxies.used)))
             own, stale = _attempt(stepper, jobs[::count])
             replies = [self._receive(pipe) for pipe in self._pipes]
         except (EOFError, OSError):
@@ -85,12 +85,12 @@ class Workers:
             stepper.writes.update(writes)
             stepper.steps += steps
             stepper.masked |= masked
-            stepper.dice.note_usage(usage)
+            stepper.proxies.note_usage(usage)
         if stale is not None:
             raise StaleRoot(stale)
         results[::count] = own
         for index, (moves, *_) in enumerate(replies, start=1):
-            results[index::count] = [(move, self.replica.unpack(packed)) for move, packed in moves]
+            results[index::count] = [(move, self.env_copy.unpack(packed)) for move, packed in moves]
         return results
 
     def _receive(self, pipe: Connection) -> Any:
@@ -112,16 +112,23 @@ class Workers:
         try:
             while True:
                 jobs, usage = pipe.recv()
-                stepper.dice.note_usage(usage)
+                stepper.proxies.note_usage(usage)
                 stepper.steps = 0
                 try:
                     results, stale = _attempt(
                         stepper,
-                        [(self.replica.unpack(packed), actions, noise) for packed, actions, noise in jobs],
+                        [(self.env_copy.unpack(packed), actions, noise) for packed, actions, noise in jobs],
                     )
-                    moves = [(move, self.replica.pack(snapshot)) for move, snapshot in results]
+                    moves = [(move, self.env_copy.pack(snapshot)) for move, snapshot in results]
                     reply = pickle.dumps(
-                        (moves, stale, stepper.writes, stepper.steps, stepper.masked, list(stepper.dice.used))
+                        (
+                            moves,
+                            stale,
+                            stepper.writes,
+                            stepper.steps,
+                            stepper.masked,
+                            list(stepper.proxies.used),
+                        )
                     )
                 except Exception as error:
                     reply = pickle.dumps(f"in a worker process: {error}")

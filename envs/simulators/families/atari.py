@@ -8,7 +8,7 @@ import numpy as np
 
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.engine import Engine, Export, family_of
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.general import GeneralSimulator
 
 LIFE_PENALTY = 10_000  # More than a game pays within a search's horizon.
@@ -92,7 +92,7 @@ class AtariEngine(Engine):
     def export(self, real: Any) -> Export:
         return Export({"ale": Saved.of(real.ale)})
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def attach(self, real: Any, env: Any, serializer: Serializer) -> None:
         saved = Saved.of(real.ale)
         setup = (real._game, real._game_mode, real._game_difficulty, saved.most_frames)
         if setup != self._setup:

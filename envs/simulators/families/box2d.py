@@ -15,7 +15,7 @@ import numpy as np
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import ROUNDING, Env
 from stepswarm.envs.simulators.copy.engine import Engine, Export, family_of
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.families.box2d_scene import Scene, add_body, add_joint, scene_of
 from stepswarm.envs.simulators.general import GeneralSimulator
 
@@ -147,7 +147,7 @@ class Box2DEngine(Engine):
         attributes = dict.fromkeys(vars(real).keys() & self.attributes)
         return Export(attributes | {"world": scene_of(real) if self.is_reset(real) else None})
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def attach(self, real: Any, env: Any, serializer: Serializer) -> None:
         scene = scene_of(real)
         world = env.world = World(scene)
         for name, number in scene.named.items():

@@ -26,7 +26,7 @@ class MiniGridEngine(Engine):
 
     def __init__(self, wrapped: Env) -> None:
         super().__init__(wrapped)
-        # These show the whole grid. Objects that look alike, in another order, would pass for a secret.
+        # These show the whole grid. Objects that look alike, in another order, would pass for hidden state.
         self.resets = WHOLE_VIEWS.isdisjoint(type(layer).__name__ for layer in read_stack(wrapped).layers)
 
     @classmethod

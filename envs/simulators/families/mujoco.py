@@ -16,10 +16,10 @@ from stepswarm.envs.inspection.holdings import OURS, holdings, holds
 from stepswarm.envs.inspection.reach import STEPPING, Reach, attributes_of, module_of, package_of
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, region_of
-from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.envs.simulators.copy.engine import Bulk, Call, Engine, Export
-from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
+from stepswarm.envs.simulators.copy.proxies import GeneratorProxies
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.families.mujoco_data import WholeData, may_sleep
 from stepswarm.envs.simulators.general import GeneralSimulator
 
@@ -83,7 +83,7 @@ class MujocoEngine(Engine):
                 export.last.append(Call(self._mujoco.mj_copyData, (data, data.model, pristine)))
             owner = SimpleNamespace(model=data.model, data=data)
             if views and number not in self._fields:
-                self._fields[number] = Physics(self._mujoco, data, Freezer(Dice())).fields()
+                self._fields[number] = Physics(self._mujoco, data, Serializer(GeneratorProxies())).fields()
             viewed = [
                 path
                 for path in self._fields.get(number, ())
@@ -102,7 +102,7 @@ class MujocoEngine(Engine):
                 export.attributes[name] = None
         return export
 
-    def prepare(self, real: Any, env: Any, freezer: Freezer, reach: Reach) -> None:
+    def prepare(self, real: Any, env: Any, serializer: Serializer, reach: Reach) -> None:
         chains = holdings(real, self._mujoco.MjData)
         owners = [each for chain in chains for each in chain[:-1] if hasattr(each, "__dict__")]
         if self._inner is None:
@@ -112,20 +112,20 @@ class MujocoEngine(Engine):
         objects = Reach([real], ()).objects
         parts = []
         for number, chain in enumerate(chains):
-            parts.append(own := Physics(self._mujoco, chain[-1], freezer))
+            parts.append(own := Physics(self._mujoco, chain[-1], serializer))
             if number not in self._fields:
                 self._fields[number] = own.fields()
-            own.choose(self._fields[number], names, objects, freezer)
+            own.choose(self._fields[number], names, objects, serializer)
         for value in [part for owner in owners for part in attributes_of(owner).values()]:
-            if _is_engines(value) and id(value) not in freezer.labels:
-                freezer.pin(
+            if _is_engines(value) and id(value) not in serializer.labels:
+                serializer.pin(
                     value, copy.copy(value) if isinstance(value, self._mujoco.MjModel) else None, id(value)
                 )
         for name in self.attributes:
-            setattr(env, name, freezer.stand_ins.get(freezer.label(getattr(real, name))))
+            setattr(env, name, serializer.stand_ins.get(serializer.label(getattr(real, name))))
         setattr(env, OURS, parts)
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def attach(self, real: Any, env: Any, serializer: Serializer) -> None:
         chains = holdings(env, self._mujoco.MjData)
         for own in getattr(env, OURS):
             chain = next((chain for chain in chains if chain[-1] is own.data), [])
@@ -158,10 +158,10 @@ class MujocoEngine(Engine):
 class Physics:
     """A copy of one model and its data, with the parts that attributes may refer to, or steps change."""
 
-    def __init__(self, mujoco: Any, original: Any, freezer: Freezer) -> None:
+    def __init__(self, mujoco: Any, original: Any, serializer: Serializer) -> None:
         self._mujoco = mujoco
         self._original = SimpleNamespace(model=original.model, data=original)
-        self.model = freezer.stand_ins.get(freezer.labels.get(id(original.model))) or copy.copy(
+        self.model = serializer.stand_ins.get(serializer.labels.get(id(original.model))) or copy.copy(
             original.model
         )
         self.data = mujoco.MjData(self.model)
@@ -169,7 +169,7 @@ class Physics:
         self.kept = [_read(self, path) for path in STRUCTURES]
         self.shells = list[Any]()
         for path, own in zip(STRUCTURES, self.kept, strict=True):
-            freezer.pin(_read(self._original, path), own, id(own))
+            serializer.pin(_read(self._original, path), own, id(own))
         # Unlike `qpos` and `qvel` alone, this includes the solver's warm start.
         self._contents = mujoco.mjtState.mjSTATE_INTEGRATION
         self._size = mujoco.mj_stateSize(self.model, self._contents)
@@ -185,7 +185,7 @@ class Physics:
             if not name.startswith("_") and _is_field(getattr(owner, name), path)
         ]
 
-    def choose(self, fields: list[str], names: set[str], objects: list[Any], freezer: Freezer) -> None:
+    def choose(self, fields: list[str], names: set[str], objects: list[Any], serializer: Serializer) -> None:
         """Keep those of `fields` that the code `names`, or of which one of the env's `objects` is a view."""
         real = self._original
         paths = dict.fromkeys(POSITIONS)
@@ -195,9 +195,9 @@ class Physics:
         prefixes = tuple(prefix for kind, prefix in ACCESSED.items() if kind in kinds)
         paths |= {path: None for path in fields if path.startswith(prefixes) or _is_named(path, kinds)}
         for value in objects:
-            if (match := ACCESSOR.fullmatch(type(value).__name__)) and id(value) not in freezer.labels:
+            if (match := ACCESSOR.fullmatch(type(value).__name__)) and id(value) not in serializer.labels:
                 self.kept.append(getattr(_read(self, match[1].lower()), match[2].lower())(value.id))
-                freezer.pin(value, self.kept[-1], id(value))
+                serializer.pin(value, self.kept[-1], id(value))
             elif (
                 isinstance(value, np.ndarray)
                 and value.size
@@ -207,8 +207,8 @@ class Physics:
                 paths |= {path: None for path in fields if region_of(value, [_read(real, path)]) is not None}
         arrays = {path: array for path in paths if isinstance(array := _read(self, path), np.ndarray)}
         for path, array in arrays.items():
-            freezer.regions.append(_read(real, path))
-            freezer.pin(freezer.regions[-1], array, id(array))
+            serializer.regions.append(_read(real, path))
+            serializer.pin(serializer.regions[-1], array, id(array))
         self.arrays = list(arrays.values())
         self._options = [path.rpartition(".")[2] for path in paths if path not in arrays]
         # Textures and meshes are large, and `data` is as much the name of one as of the env's attribute.

@@ -106,7 +106,7 @@ class RolloutSimulator(EnvSimulator):
     @cached_property
     def _twin(self) -> MujocoSimulator:
         twin = MujocoSimulator(self.env)
-        twin.configure(Options(sees="state"))  # A stock env has no secrets to look for.
+        twin.configure(Options(sees="state"))  # A stock env has no hidden state to look for.
         return twin
 
     def advance(self, states: Floats, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:

@@ -12,8 +12,8 @@ from stepswarm.envs.inspection.holdings import OURS, holdings, holds
 from stepswarm.envs.inspection.reach import Reach
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.general import GeneralSimulator
 
 # The angle comes first, since setting it turns the body about its centre of gravity.
@@ -39,7 +39,7 @@ class PymunkEngine(Engine):
     def owns(self, real: Any) -> set[str]:
         return {OURS}
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def attach(self, real: Any, env: Any, serializer: Serializer) -> None:
         spaces = [chain[-1] for chain in holdings(env, sys.modules["pymunk"].Space)]
         setattr(
             env,

@@ -20,7 +20,7 @@ from stepswarm.planner.support.errors import UserValueError
 FEW_OUTCOMES = 4
 
 
-class Dice(NamedTuple):
+class GeneratorProxies(NamedTuple):
     """What the kernel needs of a `Table`. With no columns, `masks` allows all."""
 
     starts: Integers
@@ -65,7 +65,7 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
         self.gives_masks = self.masks is not None
         masks = np.zeros((0, 0), dtype=np.bool_) if self.masks is None else self.masks.copy()
         columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
-        self.model = Dice(*columns, masks, table.n_actions, self._key_offset)
+        self.model = GeneratorProxies(*columns, masks, table.n_actions, self._key_offset)
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env)
@@ -148,7 +148,7 @@ class ToyTextSimulator(TableSimulator):
 
 
 @addressable
-def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
+def _sample(proxies: GeneratorProxies, batch: Batch, actions: Floats) -> None:
     states = batch.states[0]
     steps = batch.steps
     ended = batch.ended
@@ -157,28 +157,31 @@ def _sample(dice: Dice, batch: Batch, actions: Floats) -> None:
         ended[walker] = False
     for step in range(len(actions)):
         for walker in range(len(states)):
-            pair = np.uint32(states[walker] * dice.n_actions + actions[step, walker, 0])
-            outcome = dice.starts[pair]
-            size = dice.starts[pair + 1] - dice.starts[pair]
+            pair = np.uint32(states[walker] * proxies.n_actions + actions[step, walker, 0])
+            outcome = proxies.starts[pair]
+            size = proxies.starts[pair + 1] - proxies.starts[pair]
             noise = batch.noise[step, walker]
             while size > FEW_OUTCOMES:
                 half = size >> 1
-                outcome = outcome + half * (noise >= dice.thresholds[outcome + half - 1])
+                outcome = outcome + half * (noise >= proxies.thresholds[outcome + half - 1])
                 size = size - half
             # A few are counted through, because a branch on the noise cannot be predicted.
             first = outcome
             for other in range(FEW_OUTCOMES - 1):
                 outcome += (other + 1 < size) & (
-                    noise >= dice.thresholds[np.uint32(first + min(other, size - 1))]
+                    noise >= proxies.thresholds[np.uint32(first + min(other, size - 1))]
                 )
             batch.rewards[step, walker] = 0.0
             if step < batch.lengths[walker] and not ended[walker]:
                 found = np.uint32(outcome)
-                states[walker], ended[walker] = dice.next_states[found], dice.ends[found]
-                batch.rewards[step, walker] = dice.rewards[found]
+                states[walker], ended[walker] = proxies.next_states[found], proxies.ends[found]
+                batch.rewards[step, walker] = proxies.rewards[found]
                 steps[walker] = step + 1
     for walker in range(len(states)):
-        batch.features[0, walker], batch.keys[walker] = states[walker], int(states[walker]) + dice.key_offset
-    for choice in range(min(batch.masks.shape[1], dice.masks.shape[1])):
+        batch.features[0, walker], batch.keys[walker] = (
+            states[walker],
+            int(states[walker]) + proxies.key_offset,
+        )
+    for choice in range(min(batch.masks.shape[1], proxies.masks.shape[1])):
         for walker in range(len(states)):
-            batch.masks[walker, choice] = dice.masks[np.uint32(states[walker]), choice]
+            batch.masks[walker, choice] = proxies.masks[np.uint32(states[walker]), choice]

@@ -8,7 +8,7 @@ from gymnasium.envs.toy_text.blackjack import draw_card
 
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.envs.tabular.table import copy_toy_text
 
@@ -33,7 +33,7 @@ class GridEngine(Engine):
     def is_reset(self, real: Any) -> bool:
         return hasattr(real, "s")
 
-    def attach(self, real: Any, env: Any, freezer: Freezer) -> None:
+    def attach(self, real: Any, env: Any, serializer: Serializer) -> None:
         if self._outcomes != real.P:
             self._outcomes = copy_toy_text(real.P)
             self._edits = self._edits + 1

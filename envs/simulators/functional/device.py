@@ -28,19 +28,19 @@ class Device:
     def with_parameters(self, parameters: Any) -> "Device":
         return Device(self.program, parameters, self._by_state, self.pool)
 
-    def in_worlds(self, states: States, noise: Floats) -> Integers:
-        """(walkers,) the slots of `states`, with the world that its noise picks in place of each root."""
+    def in_particles(self, states: States, noise: Floats) -> Integers:
+        """(walkers,) the slots of `states`, with the particle that its noise picks in place of each root."""
         slots = states.astype(np.int64)
-        for root in np.intersect1d(list(self.pool.worlds), slots).tolist() if self.pool.worlds else []:
+        for root in np.intersect1d(list(self.pool.particles), slots).tolist() if self.pool.particles else []:
             walkers = np.flatnonzero(slots == root)
-            worlds = self.pool.worlds[root]
-            slots[walkers] = worlds[(noise[walkers] * len(worlds)).astype(np.int64)]
+            particles = self.pool.particles[root]
+            slots[walkers] = particles[(noise[walkers] * len(particles)).astype(np.int64)]
         return slots
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         """As `Simulator.advance`."""
         with self.pool.lock:
-            slots = self.in_worlds(states, noise[0])
+            slots = self.in_particles(states, noise[0])
             handles, targets = self.pool.allocate(len(slots))
             orders = np.stack([slots, targets, lengths], axis=1, dtype=np.int32)
             paid = np.zeros(noise.shape)
@@ -61,7 +61,7 @@ class Device:
                 orders = np.stack(
                     [targets[moving], targets[moving], lengths[moving] - first], 1, dtype=np.int32
                 )
-        # A root that has not moved is still the root, with all its worlds.
+        # A root that has not moved is still the root, with all its particles.
         handles[lengths == 0] = states[lengths == 0]
         keys = found["hashes"].view(np.int64)[:, 0]
         features = found["features"].astype(np.float64)

@@ -32,7 +32,7 @@ class Pool:
     Attributes:
         words: (slots, words) it is replaced at each write.
         lock: For as long as `words` is in use.
-        worlds: By slot, for a root with secrets, the handles of the states that are stepped in its place.
+        particles: By slot, for a root with hidden state, the handles of the states to step in its place.
     """
 
     def __init__(self, n_words: int, word: Any) -> None:
@@ -42,7 +42,7 @@ class Pool:
         self._handles = np.arange(count).astype(object)
         self._free = np.arange(FIRST_SLOT, count)
         self._unheld = self._holders()[-1]
-        self.worlds: dict[int, States] = {}
+        self.particles: dict[int, States] = {}
 
     def _holders(self) -> Integers:
         return np.fromiter(map(sys.getrefcount, self._handles), np.int64, len(self._handles))
@@ -52,8 +52,8 @@ class Pool:
         if count > len(self._free):
             holders = self._holders()
             self._free = FIRST_SLOT + np.flatnonzero(holders[FIRST_SLOT:] == self._unheld)
-            for slot in [slot for slot in self.worlds if holders[slot] == self._unheld]:
-                del self.worlds[slot]
+            for slot in [slot for slot in self.particles if holders[slot] == self._unheld]:
+                del self.particles[slot]
             while len(self._free) < count + len(self._handles) // 4:
                 more = np.arange(len(self._handles), 2 * len(self._handles))
                 self.words = jnp.concatenate([self.words, jnp.zeros_like(self.words)])

@@ -13,7 +13,7 @@ from stepswarm.envs.simulators.functional.program import Parameters, Program
 from stepswarm.envs.simulators.functional.systems import System
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import MASK, Moment, Probe, Values, shown_by
-from stepswarm.envs.simulators.hidden.tape import SALT, Tape
+from stepswarm.envs.simulators.hidden.random_trace import SALT, RandomTrace
 from stepswarm.planner.simulation.actions import ActionCodec
 
 STATE, PARAMETER, TABLE = "state", "parameter", "table"  # A path is one of these, and a number.
@@ -22,7 +22,7 @@ STATE, PARAMETER, TABLE = "state", "parameter", "table"  # A path is one of thes
 class JaxProbe(Probe):
     """A snapshot is a dict of the state's arrays, and of any others that have been edited.
 
-    No tape reaches a key's draws, so what they hide is told from many repeats alone.
+    No trace reaches a key's draws, so what they hide is told from many repeats alone.
 
     Attributes:
         words: (words,) the real state. The caller sets it before each `refresh`.
@@ -91,12 +91,19 @@ class JaxProbe(Probe):
         tables = {path[1]: table for path, table in values.items() if path[0] == TABLE}
         return Parameters(self._tree.unflatten(own), tables)
 
-    def reset(self, seed: int, edits: Values | None = None, tape: Tape | None = None) -> Moment | None:
+    def reset(
+        self, seed: int, edits: Values | None = None, trace: RandomTrace | None = None
+    ) -> Moment | None:
         bits = np.array([SALT, seed], np.uint32)
         return self._moment(*self._program.start(bits, self.parameters(edits or {})), edits=edits or {})
 
     def step(
-        self, start: Moment, action: Any, noise: float, edits: Values | None = None, tape: Tape | None = None
+        self,
+        start: Moment,
+        action: Any,
+        noise: float,
+        edits: Values | None = None,
+        trace: RandomTrace | None = None,
     ) -> Moment | None:
         self._steps += 1
         values = {**start.snapshot, **(edits or {})}

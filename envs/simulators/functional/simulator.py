@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stepswarm.envs.simulators.functional.device import Device
     from stepswarm.envs.simulators.functional.probe import JaxProbe
 
-N_WORLDS = 256  # Draws from a belief, in one decision.
+N_PARTICLES = 256  # Draws from a belief, in one decision.
 # By env: the sources of its functions, and their program.
 _PROGRAMS: weakref.WeakKeyDictionary[Env, tuple[list[Any], Any]] = weakref.WeakKeyDictionary()
 
@@ -41,7 +41,7 @@ class JaxSimulator(EnvSimulator):
         self._system: System | None = None
         self._reporter = Reporter()
         self._hidden: dict[str, str] = {}
-        self._has_worlds = False
+        self._has_particles = False
         self._steps = 0  # Those for the belief that have not been reported.
 
     @classmethod
@@ -100,7 +100,7 @@ class JaxSimulator(EnvSimulator):
                 (observation,) = self._device.observe(self._device.pool.put(words[None]))
             report = self._reporter.report(self.env, observation, info)
             self._follow(words, report._replace(elapsed=elapsed, steps_left=steps_left), budget)
-        self.random = program.is_random or self._has_worlds
+        self.random = program.is_random or self._has_particles
         return system, words, elapsed, steps_left
 
     def _follow(self, words: Any, report: Report, budget: int) -> None:
@@ -111,7 +111,7 @@ class JaxSimulator(EnvSimulator):
             report = report._replace(observation=None, shown={})
         self._belief.follow(report, budget)
         self._steps += probe.steps - before
-        self._has_worlds = self._belief.is_uncertain
+        self._has_particles = self._belief.is_uncertain
         self._hidden, _, self.plans_on_belief, self.marginals, _ = self._belief.findings()
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
@@ -123,7 +123,7 @@ class JaxSimulator(EnvSimulator):
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         _, words, elapsed, steps_left = self._read(observation, info, self.default_budget // 4)
-        state = self._put_worlds() if self._has_worlds else self._device.pool.put(words[None])
+        state = self._put_particles() if self._has_particles else self._device.pool.put(words[None])
         device = self._device
         key = mask = None
         if self._is_keyed or device.program.has_masks:
@@ -134,29 +134,29 @@ class JaxSimulator(EnvSimulator):
             mask = None if still.masks is None else read_mask(self.codec, self.observe(state)[0], None, None)
         return Root(state, steps_left, elapsed, mask, key, observation)
 
-    def _put_worlds(self) -> States:
+    def _put_particles(self) -> States:
         """A root that stands for draws from the belief. They share one future of each recorded series."""
         probe = self._probe
-        worlds = self._belief.worlds(N_WORLDS)
-        self._device = self._device.with_parameters(probe.parameters(worlds[0]))
+        particles = self._belief.particles(N_PARTICLES)
+        self._device = self._device.with_parameters(probe.parameters(particles[0]))
         pool = self._device.pool
-        words = np.array([probe.pack({**probe.now.snapshot, **values}) for values in worlds])
+        words = np.array([probe.pack({**probe.now.snapshot, **values}) for values in particles])
         state = pool.put(words[:1])
         # As a new number, or the entry itself would hold the slot for ever.
-        pool.worlds[int(state.astype(np.int64)[0])] = pool.put(words)
+        pool.particles[int(state.astype(np.int64)[0])] = pool.put(words)
         return state
 
     @property
     def _is_keyed(self) -> bool:
-        return not self._has_worlds and bool(self.codec.whole.all())
+        return not self._has_particles and bool(self.codec.whole.all())
 
     def latents(self, states: States, noise: Floats) -> Floats | None:
-        if not self._has_worlds:
+        if not self._has_particles:
             return None
         device = self._device
         layout = device.program.layout
         numbers = [number for _, number in self._belief.latent_paths]
-        words = device.pool.get(device.in_worlds(states, noise))
+        words = device.pool.get(device.in_particles(states, noise))
         rows = [
             [np.zeros(1), *(np.ravel(arrays[each]) for each in numbers)]
             for arrays in map(layout.unpack, words)

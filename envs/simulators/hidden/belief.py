@@ -9,8 +9,8 @@ and `info`. So two runs with the same seed and history act alike, whatever is hi
   real value is only ever compared with particles that all agree, to see whether it need be held any longer.
 - A recorded series is continued from its past.
 
-A planner samples at the root. Each walker starts from a world: the env, with one particle and one future of
-each series put in.
+A planner samples at the root. Each walker starts from a full particle: the env, with one of the filter's
+particles and one future of each series put in.
 """
 
 import pickle
@@ -23,11 +23,11 @@ from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.particle_filter import ParticleFilter
 from stepswarm.envs.simulators.hidden.particles import Column, Particles
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Shown, Values
+from stepswarm.envs.simulators.hidden.random_trace import SALT, RandomTrace
 from stepswarm.envs.simulators.hidden.records import Records
 from stepswarm.envs.simulators.hidden.renewal import Event
 from stepswarm.envs.simulators.hidden.report import Findings, Report
 from stepswarm.envs.simulators.hidden.survey import Survey, noise_of
-from stepswarm.envs.simulators.hidden.tape import SALT, Tape
 from stepswarm.envs.simulators.hidden.tracker import Tracker
 from stepswarm.planner.decision import Marginal
 
@@ -39,7 +39,7 @@ HELD = "not shown, so held as a belief"
 CONTINUED = "a recorded series, so continued from its past"
 GENERATOR = "a generator's state, so drawn anew"
 RESAMPLED = "resample draws it anew for the walkers"
-FILTERING, SCENARIOS, WORLDS = range(3)  # Random streams.
+FILTERING, SCENARIOS, PARTICLES = range(3)  # Random streams.
 
 
 class Belief:
@@ -60,7 +60,7 @@ class Belief:
 
     @property
     def paths(self) -> list[Path]:
-        """The fields in which two worlds may differ, unless `resample` rewrites others."""
+        """The fields in which two particles may differ, unless `resample` rewrites others."""
         return [*self._filter.particles.paths, *self._records.paths] if self._is_surveyed else []
 
     @property
@@ -74,12 +74,12 @@ class Belief:
 
     @property
     def is_uncertain(self) -> bool:
-        """Whether walkers need worlds. They do wherever steps may hide something, even before any has."""
+        """Whether walkers need particles. They do wherever steps may hide something, even before any has."""
         if self.paths or self._options.resample is not None:
             return True
         return self._is_surveyed and bool(self._survey.hidden_by_steps)
 
-    def rng(self, stream: int = WORLDS) -> np.random.Generator:
+    def rng(self, stream: int = PARTICLES) -> np.random.Generator:
         """For draws at this step. It depends on nothing that is hidden."""
         return np.random.default_rng([SALT, self._time, stream])
 
@@ -141,10 +141,10 @@ class Belief:
         self._records.follow(before, event.action)
         scenarios = self._records.scenarios(before, N_SCENARIOS, self.rng(SCENARIOS))
 
-        def repeat(tape: Tape, seed: int) -> Moment | None:
+        def repeat(trace: RandomTrace, seed: int) -> Moment | None:
             # Every other repeat has the real series, which tells whether a step copies from its future.
             scenario = scenarios[seed % len(scenarios)] if seed % 2 else {}
-            return self._probe.step(before, event.action, noise_of(seed), scenario, tape)
+            return self._probe.step(before, event.action, noise_of(seed), scenario, trace)
 
         is_certain = not (particle_filter.particles.paths or survey.hidden_by_steps)
         if is_certain and (self._may_hide or self._records.paths):
@@ -161,21 +161,21 @@ class Belief:
             names = sorted(map(name, self._survey.resampled)) or ["whatever resample rewrites"]
             self._notes |= dict.fromkeys(names, RESAMPLED)
 
-    def worlds(self, count: int) -> list[Values]:
-        """The values to put into `count` copies of the env. Equal ones may be the same object."""
+    def particles(self, count: int) -> list[Values]:
+        """Full particles, to put into `count` copies of the env. Equal ones may be the same object."""
         if not self.paths:
             return [{}] * count
-        particles = self._filter.particles
+        filtered = self._filter.particles
         rng = self.rng()
         scenarios = self._records.scenarios(self._probe.now, count, rng)
-        if not particles.paths:
-            return [scenarios[world % len(scenarios)] for world in range(count)]
+        if not filtered.paths:
+            return [scenarios[number % len(scenarios)] for number in range(count)]
         made: dict[tuple[int, int], Values] = {}
-        worlds = []
-        for world, particle in enumerate(particles.sample(count, rng)):
-            key = id(particles.values[particle]), world % len(scenarios)
-            worlds.append(made.setdefault(key, {**particles[particle], **scenarios[key[1]]}))
-        return worlds
+        particles = []
+        for number, pick in enumerate(filtered.sample(count, rng)):
+            key = id(filtered.values[pick]), number % len(scenarios)
+            particles.append(made.setdefault(key, {**filtered[pick], **scenarios[key[1]]}))
+        return particles
 
     def findings(self) -> Findings:
         if not (self._notes and self._is_surveyed):

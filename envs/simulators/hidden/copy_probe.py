@@ -14,17 +14,23 @@ from stepswarm.envs.inspection.conventions import read_mask, read_reset
 from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, module_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Resample, SimulatorError
-from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy import proxies
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.loaders import LOADED
 from stepswarm.envs.simulators.copy.process import PROCESS
-from stepswarm.envs.simulators.copy.replica import Replica, Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.copy.values import is_immutable
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.codes import Codes
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import MASK, Moment, Probe, Values, shown_by
-from stepswarm.envs.simulators.hidden.tape import NUMPY, PATCHES, Site, Tape, TapedDice
+from stepswarm.envs.simulators.hidden.random_trace import (
+    NUMPY,
+    PATCHES,
+    RandomTrace,
+    Site,
+    TracedGeneratorProxies,
+)
 
 FIRST_SEED = 1_000_003  # Far from those that users give, or a reset here could repeat the real one.
 CHANCE = frozenset({"np_random", "random", "rng", "rvs", "default_rng", "torch"})
@@ -38,8 +44,10 @@ class CopyProbe(Probe):
         self._main = main
         self.resample = resample
         self.can_vary = main.engine.resets
-        self._stepper = Stepper(main.env, main.engine.for_resets(), main.codec, TapedDice(), whole=True)
-        self._stepper.recipe.conceals = False
+        self._stepper = Stepper(
+            main.env, main.engine.for_resets(), main.codec, TracedGeneratorProxies(), whole=True
+        )
+        self._stepper.copy_options.conceals = False
         self._constant_sites: set[Site] = set()
         self._reset_keywords: dict[str, Any] = {}
         self._codes = Codes()
@@ -53,24 +61,24 @@ class CopyProbe(Probe):
 
     @property
     def is_random(self) -> bool:
-        return bool(self._families or self._main.dice.used)
+        return bool(self._families or self._main.proxies.used)
 
     def refresh(self) -> None:
-        self._replica = replica = self._stepper.replicate(needs_reset=False)
+        self._env_copy = env_copy = self._stepper.replicate(needs_reset=False)
         self._positions = positions_of(self._main.env, whole=True)
         self._main_positions = positions_of(self._main.env, whole=self._main.engine.whole)
         self.loads_files = bool(LOADED)
-        self.has_engine = replica.engine.is_opaque
-        reach = self._stepper.recipe.reach
-        own = {name for attributes in replica.root.attributes for name in attributes}
+        self.has_engine = env_copy.engine.is_opaque
+        reach = self._stepper.copy_options.reach
+        own = {name for attributes in env_copy.root.attributes for name in attributes}
         outside = [each for each in reach.bindings if not (_is_idle(each, own) or _is_output(each, reach))]
         self._outside = {
             str(each): each for each in outside if each.get() is not MISSING and _is_data(each.get())
         }
-        self._keep_outside(replica.root, self._drawn_outside)
-        has_masks = replica.mask_source is not None
-        mask = self._stepper.root_mask(replica, None, None) if has_masks else None
-        self.now = Moment(replica.root, {} if mask is None else {MASK: mask.astype(float)}, mask=mask)
+        self._keep_outside(env_copy.root, self._drawn_outside)
+        has_masks = env_copy.mask_source is not None
+        mask = self._stepper.root_mask(env_copy, None, None) if has_masks else None
+        self.now = Moment(env_copy.root, {} if mask is None else {MASK: mask.astype(float)}, mask=mask)
 
     def working(self) -> AbstractContextManager[object]:
         return self._stepper.sandbox(0.0, learn=False)
@@ -82,13 +90,13 @@ class CopyProbe(Probe):
         return _Roots(own | files, self._outside)
 
     def paths(self, snapshot: Snapshot) -> list[Path]:
-        recipe = self._stepper.recipe
-        replica = snapshot.replica
-        replica.load(snapshot)
-        roots = {**self.roots(replica.layers), **self._outside}
-        found = fields.find_paths(roots, recipe.reach, set(map(id, recipe.sentinels)))
-        engines = {*recipe.engine.owns(replica.base), *recipe.engine.hidden, "_np_random_seed"}
-        is_idle = recipe.reach.only_writes
+        copy_options = self._stepper.copy_options
+        env_copy = snapshot.env_copy
+        env_copy.load(snapshot)
+        roots = {**self.roots(env_copy.layers), **self._outside}
+        found = fields.find_paths(roots, copy_options.reach, set(map(id, copy_options.sentinels)))
+        engines = {*copy_options.engine.owns(env_copy.base), *copy_options.engine.hidden, "_np_random_seed"}
+        is_idle = copy_options.reach.only_writes
         return [
             path
             for path in found
@@ -100,12 +108,12 @@ class CopyProbe(Probe):
         ]
 
     def mentions(self, name: str) -> bool:
-        return name in self._stepper.recipe.reach.names or any(
-            hasattr(each, name) for each in self._replica.layers
+        return name in self._stepper.copy_options.reach.names or any(
+            hasattr(each, name) for each in self._env_copy.layers
         )
 
     def name(self, path: Path) -> str:
-        return fields.name_of(self.roots(self._replica.layers), path)
+        return fields.name_of(self.roots(self._env_copy.layers), path)
 
     def values(self, snapshot: Snapshot, paths: Iterable[Path]) -> list[Any]:
         roots = self.roots(snapshot.attributes)
@@ -117,14 +125,14 @@ class CopyProbe(Probe):
         # A deck may hold many small objects, and pickling each would take most of the time.
         if attributes and type(value).__base__ is object and all(map(is_immutable, attributes.values())):
             return type(value).__qualname__, *attributes.items()
-        return self._replica.digest(value)
+        return self._env_copy.digest(value)
 
     def code(self, entry: Any) -> int:
         return self._codes.of(entry, self.mark(entry))
 
     def sources(self) -> list[str]:
-        classes = [kind for layer in self._replica.layers for kind in type(layer).__mro__]
-        reach = self._stepper.recipe.reach
+        classes = [kind for layer in self._env_copy.layers for kind in type(layer).__mro__]
+        reach = self._stepper.copy_options.reach
         members = [each for kind in classes if reach.follows(kind.__module__) for each in vars(kind).values()]
         functions = [each for each in members if type(each) is types.FunctionType] + reach.functions
         modules = [sys.modules.get(name) for name in ("__main__", *(kind.__module__ for kind in classes))]
@@ -133,23 +141,23 @@ class CopyProbe(Probe):
 
     def calibrate(self) -> bool:
         """Find out how `reset` can be called, and which of its generators are seeded alike each time."""
-        resetting = Reach(self._replica.layers, ["reset"])
+        resetting = Reach(self._env_copy.layers, ["reset"])
         written = resetting.assigned | resetting.modified
-        paths = [path for path in self.paths(self._replica.root) if type(path[0]) is not int]
+        paths = [path for path in self.paths(self._env_copy.root) if type(path[0]) is not int]
         self._drawn_outside = [path for path in paths if not written.isdisjoint(path[1:])]
-        self._keep_outside(self._replica.root, self._drawn_outside)
+        self._keep_outside(self._env_copy.root, self._drawn_outside)
         for self._reset_keywords in ({"seed": 0}, {"seed": 0, "options": {}}, {}):
-            tapes = [Tape(number) for number in range(3)]
+            traces = [RandomTrace(number) for number in range(3)]
             try:
-                for tape in tapes:
+                for trace in traces:
                     # Loading fails if the reset has made something that cannot be copied.
-                    self._replica.load(self._reset(tape.number, None, tape).snapshot)
+                    self._env_copy.load(self._reset(trace.number, None, trace).snapshot)
             except Exception as error:  # The env's own code may raise anything.
                 if self._stepper.may_be_locked_out(error):
                     raise
                 failure = error
                 continue
-            alike = set.intersection(*(set(tape.seeds.items()) for tape in tapes))
+            alike = set.intersection(*(set(trace.seeds.items()) for trace in traces))
             self._constant_sites = {site for site, _ in alike}
             return True
         if self.resample is None and not CHANCE.isdisjoint(resetting.names):
@@ -160,67 +168,74 @@ class CopyProbe(Probe):
             ) from failure
         return False
 
-    def reset(self, seed: int, edits: Values | None = None, tape: Tape | None = None) -> Moment | None:
-        return self._attempt(lambda: self._reset(seed, edits, tape))
+    def reset(
+        self, seed: int, edits: Values | None = None, trace: RandomTrace | None = None
+    ) -> Moment | None:
+        return self._attempt(lambda: self._reset(seed, edits, trace))
 
-    def _reset(self, seed: int, edits: Values | None, tape: Tape | None) -> Moment:
+    def _reset(self, seed: int, edits: Values | None, trace: RandomTrace | None) -> Moment:
         PROCESS.note_progress()
         # Out of order, so that a seed which the env keeps is not taken for a clock.
         seed = FIRST_SEED + seed * 2_654_435_761 % 2**30
         keywords = copy.deepcopy(self._reset_keywords) | ({"seed": seed} if self._reset_keywords else {})
-        with self._edited(self._replica.root, edits), self._drawing(seed / 2**53, tape):
-            result = self._replica.layers[0].reset(**keywords)
+        with self._edited(self._env_copy.root, edits), self._drawing(seed / 2**53, trace):
+            result = self._env_copy.layers[0].reset(**keywords)
             try:
                 observation, info = read_reset(result)
             except TypeError:
                 observation = result
                 info = {}
-            return self._moment(self._replica, observation, info)
+            return self._moment(self._env_copy, observation, info)
 
     def step(
-        self, start: Moment, action: Any, noise: float, edits: Values | None = None, tape: Tape | None = None
+        self,
+        start: Moment,
+        action: Any,
+        noise: float,
+        edits: Values | None = None,
+        trace: RandomTrace | None = None,
     ) -> Moment | None:
         # Seeding every generator would take as long as a small step does.
-        keys = {NUMPY, *self._families, *self._main.dice.used} if tape is None else None
+        keys = {NUMPY, *self._families, *self._main.proxies.used} if trace is None else None
 
         def attempt() -> Moment:
-            with self._edited(start.snapshot, edits), self._drawing(noise, tape, keys):
-                return self._step(start.snapshot.replica, action)
+            with self._edited(start.snapshot, edits), self._drawing(noise, trace, keys):
+                return self._step(start.snapshot.env_copy, action)
 
         after = self._attempt(attempt)
-        self._families |= set() if tape is None else tape.families
+        self._families |= set() if trace is None else trace.families
         return after
 
     def replay(self, start: Moment, action: Any, generator: Any) -> Moment | None:
-        own = self._stepper.dice.generator
-        if self.is_random and (generator is None or {*self._families, *self._main.dice.used} != {NUMPY}):
+        own = self._stepper.proxies.generator
+        if self.is_random and (generator is None or {*self._families, *self._main.proxies.used} != {NUMPY}):
             return None
 
         def attempt() -> Moment | None:
-            start.snapshot.replica.load(start.snapshot)
+            start.snapshot.env_copy.load(start.snapshot)
             if generator is None:
-                return self._step(start.snapshot.replica, action)
-            dice.set_state(own, generator.before)
-            after = self._step(start.snapshot.replica, action)
-            return after if dice.get_state(own) == generator.after else None
+                return self._step(start.snapshot.env_copy, action)
+            proxies.set_state(own, generator.before)
+            after = self._step(start.snapshot.env_copy, action)
+            return after if proxies.get_state(own) == generator.after else None
 
         return self._attempt(attempt)
 
     def is_same(self, first: Moment, second: Moment) -> bool:
-        return first.snapshot.replica.difference(first.snapshot, second.snapshot, 1e-9) is None
+        return first.snapshot.env_copy.difference(first.snapshot, second.snapshot, 1e-9) is None
 
     def rewritten(self, start: Moment, rng: np.random.Generator) -> Moment:
-        with self.world(start, {}, rng):
-            return start._replace(snapshot=self._save(start.snapshot.replica))
+        with self.particle(start, {}, rng):
+            return start._replace(snapshot=self._save(start.snapshot.env_copy))
 
     @contextmanager
-    def world(self, start: Moment, values: Values, rng: np.random.Generator) -> Iterator[Stack]:
+    def particle(self, start: Moment, values: Values, rng: np.random.Generator) -> Iterator[Stack]:
         """`start` with `values` put in, and then rewritten by `resample`, as the planner's copy sees it."""
-        layers = start.snapshot.replica.layers
+        layers = start.snapshot.env_copy.layers
         simulated = [layers[self._positions.index(position)] for position in self._main_positions]
         with self._edited(start.snapshot, values):
             if self.resample is not None:
-                self._stepper.dice.roll_all(rng.random())
+                self._stepper.proxies.roll_all(rng.random())
                 self.resample(simulated[0], rng)
             yield Stack(layers, simulated, [])
 
@@ -228,8 +243,8 @@ class CopyProbe(Probe):
         """As `roots`, for the layers of the planner's own copy."""
         return self.roots(layers, self._main_positions)
 
-    def _save(self, replica: Replica) -> Snapshot:
-        snapshot = replica.save()
+    def _save(self, env_copy: EnvCopy) -> Snapshot:
+        snapshot = env_copy.save()
         self._keep_outside(snapshot, [*self._drawn_outside, *self._edited_outside])
         return snapshot
 
@@ -248,36 +263,36 @@ class CopyProbe(Probe):
             return None
 
     def _edited(self, snapshot: Snapshot, edits: Values | None) -> AbstractContextManager[None]:
-        replica = snapshot.replica
-        replica.load(snapshot)
+        env_copy = snapshot.env_copy
+        env_copy.load(snapshot)
         edits = {**(snapshot.outside or {}), **(edits or {})}
-        roots = self.roots(replica.layers) if edits else {}
+        roots = self.roots(env_copy.layers) if edits else {}
         self._edited_outside = [path for path in edits if fields.is_shared(roots, path)]
         values = list(edits.values())
-        copies = values if ATOMS.issuperset(map(type, values)) else replica.copy_of(values)
+        copies = values if ATOMS.issuperset(map(type, values)) else env_copy.copy_of(values)
         return fields.replaced(roots, dict(zip(edits, copies, strict=True)), self.mark)
 
     def _drawing(
-        self, noise: float, tape: Tape | None, keys: set[int] | None = None
+        self, noise: float, trace: RandomTrace | None, keys: set[int] | None = None
     ) -> AbstractContextManager[None]:
-        self._stepper.dice.roll_all(noise, keys)
-        if tape is None:
+        self._stepper.proxies.roll_all(noise, keys)
+        if trace is None:
             return nullcontext()
-        tape.constant = self._constant_sites
-        return PATCHES.applied(tape, self._stepper.dice.aliases)
+        trace.constant = self._constant_sites
+        return PATCHES.applied(trace, self._stepper.proxies.aliases)
 
-    def _step(self, replica: Replica, action: Any) -> Moment:
+    def _step(self, env_copy: EnvCopy, action: Any) -> Moment:
         given = action if type(action) in ATOMS else copy.deepcopy(action)
-        observation, reward, terminated, truncated, info = self._stepper.step(replica, given)
-        return self._moment(replica, observation, info, reward, terminated or truncated)
+        observation, reward, terminated, truncated, info = self._stepper.step(env_copy, given)
+        return self._moment(env_copy, observation, info, reward, terminated or truncated)
 
     def _moment(
-        self, replica: Replica, observation: Any, info: Any, reward: float = 0.0, ended: bool = False
+        self, env_copy: EnvCopy, observation: Any, info: Any, reward: float = 0.0, ended: bool = False
     ) -> Moment:
-        mask = None if ended else read_mask(self.codec, observation, info, replica.mask_source)
+        mask = None if ended else read_mask(self.codec, observation, info, env_copy.mask_source)
         ended = ended or (mask is not None and not self.codec.has_action(mask[None])[0])
         shown = shown_by(observation, info) | ({} if mask is None else {MASK: mask.astype(float)})
-        snapshot = self._save(replica)
+        snapshot = self._save(env_copy)
         return Moment(snapshot, self.with_granted(snapshot, shown), observation, mask, reward, ended)
 
 

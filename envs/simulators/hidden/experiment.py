@@ -2,7 +2,7 @@
 
 The transition is repeated with single draws replaced. A field is hidden if two repeats show the same and
 differ in it; or if, when real-valued draws are moved a little, its change is no linear function of the change
-in what is shown. Where the tape cannot reach the draws, it is hidden unless like showings have like values,
+in what is shown. Where the trace cannot reach the draws, it is hidden unless like showings have like values,
 or it is a linear function of them.
 """
 
@@ -15,38 +15,42 @@ from stepswarm.envs.simulators.hidden import contents
 from stepswarm.envs.simulators.hidden.contents import Table
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Tables, stack
-from stepswarm.envs.simulators.hidden.tape import Change, Tape
+from stepswarm.envs.simulators.hidden.random_trace import Change, RandomTrace
 from stepswarm.planner.support.arrays import Floats
 
-Transition = Callable[[Tape, int], Moment | None]  # The second argument seeds whatever the tape does not.
+Transition = Callable[
+    [RandomTrace, int], Moment | None
+]  # The second argument seeds whatever the trace does not.
 TRIES = 6  # Replacements of each draw that is tried.
 MOST_TRIED = 12  # Draws of one site, evenly spaced.
 MOST_NUDGED = 512  # Real-valued draws. Each takes one repeat.
 NUDGE = 0.01  # Of the way to another value: nearly linear, and still far above single precision.
 LINEAR_ERROR = 0.1  # Of an effect: what curvature and rounding may leave unexplained.
 ROUNDING = 0.5  # Of an entry's usual change: what the observation's rounding, as in a picture, may lose.
-N_RESEEDED = 256  # Repeats for chance that the tape does not reach.
+N_RESEEDED = 256  # Repeats for noise that the trace does not reach.
 N_HELD_OUT = 32  # Of those, the ones on which a fit is judged.
 NEIGHBOUR_GAP = 0.15  # Of the gap between two repeats: the most for one that shows nearly the same.
 
 
 class Experiment:
-    """Repeats `transition` on variations of `tape`.
+    """Repeats `transition` on variations of `trace`.
 
     Attributes:
         hidden: Those of `paths` that it leaves hidden.
         reordered: Those of them of which only the order of the items is hidden.
     """
 
-    def __init__(self, probe: Probe, transition: Transition, tape: Tape, paths: Iterable[Path]) -> None:
+    def __init__(
+        self, probe: Probe, transition: Transition, trace: RandomTrace, paths: Iterable[Path]
+    ) -> None:
         self._probe = probe
         self._transition = transition
-        self._tape = tape
+        self._trace = trace
         self._paths = list(paths)
         self.hidden: set[Path] = set()
         self.reordered: set[Path] = set()
-        base = transition(tape, tape.number)
-        again = transition(tape.changed(), tape.number)
+        base = transition(trace, trace.number)
+        again = transition(trace.changed(), trace.number)
         if base is None or again is None:
             return
         self._base = base
@@ -56,13 +60,13 @@ class Experiment:
         ]
         changes = [
             Change(site, index, salt)
-            for site, draws in tape.draws.items()
+            for site, draws in trace.draws.items()
             for index in np.unique(
                 np.linspace(0, len(draws) - 1, min(len(draws), MOST_TRIED), dtype=int)
             ).tolist()
             for salt in range(1, TRIES + 1)
         ]
-        shown, tables = self._repeat((tape.changed(change), tape.number) for change in changes)
+        shown, tables = self._repeat((trace.changed(change), trace.number) for change in changes)
         for path in self._paths:
             pairs = collisions(shown, [each[path] for each in tables])
             if pairs:
@@ -73,7 +77,7 @@ class Experiment:
                 self.reordered.add(path)
         self.hidden |= self._blurred(shown, tables) | self._untraced()
 
-    def _repeat(self, variations: Iterable[tuple[Tape, int]]) -> tuple[Floats, list[Tables]]:
+    def _repeat(self, variations: Iterable[tuple[RandomTrace, int]]) -> tuple[Floats, list[Tables]]:
         """What is shown (repeats, numbers), and the fields. The first repeat is the one with no changes."""
         repeats = (self._transition(*each) for each in variations)
         moments = [self._base, *(moment for moment in repeats if moment is not None and not moment.ended)]
@@ -82,14 +86,14 @@ class Experiment:
 
     def _blurred(self, replaced: Floats, replaced_tables: list[Tables]) -> set[Path]:
         """The fields that show only through noise, or mixed with each other."""
-        tape = self._tape
+        trace = self._trace
         nudges = [
             Change(site, index, 1, NUDGE)
-            for site, draws in tape.draws.items()
+            for site, draws in trace.draws.items()
             for index, value in enumerate(draws)
             if isinstance(value, float)
         ]
-        shown, tables = self._repeat((tape.changed(nudge), tape.number) for nudge in nudges[:MOST_NUDGED])
+        shown, tables = self._repeat((trace.changed(nudge), trace.number) for nudge in nudges[:MOST_NUDGED])
         felt = np.flatnonzero((shown != shown[0]).any(axis=1))
         if len(felt) == 0 or shown.shape[1] != replaced.shape[1]:
             return set()
@@ -118,7 +122,9 @@ class Experiment:
 
     def _untraced(self) -> set[Path]:
         def reseed(count: int) -> tuple[Floats, list[Tables]]:
-            return self._repeat((self._tape.changed(), self._tape.number + 1 + seed) for seed in range(count))
+            return self._repeat(
+                (self._trace.changed(), self._trace.number + 1 + seed) for seed in range(count)
+            )
 
         _, tables = reseed(TRIES)
         paths = [path for path in self._paths if varies([each[path] for each in tables])]
@@ -214,7 +220,7 @@ def _patterns(samples: Floats) -> Counter[bytes]:
     patterns = Counter[bytes]()
     for column in samples[:, (samples != samples[0]).any(axis=0)].T:
         ranks = np.unique(column, return_inverse=True)[1]
-        # One that seldom varies would match others by luck.
+        # One that seldom varies would match others by accident.
         is_telling = (ranks != np.bincount(ranks).argmax()).sum() >= min(8, len(ranks) // 5)
         patterns[min(ranks.tobytes(), (ranks.max() - ranks).tobytes()) if is_telling else b""] += 1
     return patterns

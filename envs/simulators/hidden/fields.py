@@ -22,10 +22,10 @@ from stepswarm.envs.inspection.reach import (
     package_of,
     set_attribute,
 )
-from stepswarm.envs.simulators.copy.dice import is_generator
-from stepswarm.envs.simulators.copy.freezer import SHARED
+from stepswarm.envs.simulators.copy.copy_options import DESCRIPTIONS
 from stepswarm.envs.simulators.copy.outputs import is_output
-from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS
+from stepswarm.envs.simulators.copy.proxies import is_generator
+from stepswarm.envs.simulators.copy.serializer import SHARED
 from stepswarm.envs.simulators.hidden.contents import as_numbers, same_kind
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.

@@ -19,12 +19,12 @@ from stepswarm.envs.simulators.hidden.probe import (
     Values,
     stack,
 )
+from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
 from stepswarm.envs.simulators.hidden.renewal import Event
 from stepswarm.envs.simulators.hidden.survey import Survey
-from stepswarm.envs.simulators.hidden.tape import Tape
 from stepswarm.planner.support.arrays import Floats
 
-MOST_PARTICLES = 1024  # A posterior chance is then within about 3%.
+MOST_PARTICLES = 1024  # A posterior probability is then within about 3%.
 FEWEST_PARTICLES = 256  # With fewer, a dependence between entries cannot be told from noise.
 MOST_WORK = 2**19  # Entries in all particles, where an object counts as `OBJECT_WORK`.
 OBJECT_WORK = 32
@@ -145,13 +145,13 @@ class ParticleFilter:
         outcomes: list[Moment | None] = []
         done: dict[tuple[int, ...], Moment | None] = {}
         for number, start in enumerate(starts):
-            # Equal particles take one step between them, for as long as a tape shows that it draws nothing.
+            # Equal particles take one step between them, for as long as a trace shows that it draws nothing.
             is_random = self._probe.is_random or bool(self._survey.hidden_by_steps or scenarios[0])
             key = tuple(map(id, start.values()))
             if is_random or key not in done:
                 edits = {**start, **scenarios[number % len(scenarios)]}
                 done[key] = self._probe.step(
-                    before, action, noise[number], edits, None if is_random else Tape(number)
+                    before, action, noise[number], edits, None if is_random else RandomTrace(number)
                 )
             outcomes.append(done[key])
         return outcomes

@@ -14,7 +14,7 @@ from stepswarm.envs.simulators.hidden import contents
 from stepswarm.envs.simulators.hidden.codes import stable_hash
 from stepswarm.envs.simulators.hidden.contents import Table
 from stepswarm.envs.simulators.hidden.fields import Path
-from stepswarm.envs.simulators.hidden.tape import Tape
+from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags, Floats
 
@@ -143,14 +143,21 @@ class Probe(ABC):
         """The files that hold the env's code."""
 
     @abstractmethod
-    def reset(self, seed: int, edits: Values | None = None, tape: Tape | None = None) -> Moment | None:
-        """A new episode of the env as edited; or None if that failed. `seed` drives what `tape` does not."""
+    def reset(
+        self, seed: int, edits: Values | None = None, trace: RandomTrace | None = None
+    ) -> Moment | None:
+        """A new episode of the env as edited; or None if that failed. `seed` drives what `trace` does not."""
 
     @abstractmethod
     def step(
-        self, start: Moment, action: Any, noise: float, edits: Values | None = None, tape: Tape | None = None
+        self,
+        start: Moment,
+        action: Any,
+        noise: float,
+        edits: Values | None = None,
+        trace: RandomTrace | None = None,
     ) -> Moment | None:
-        """A step from `start` as edited; or None if it failed. `noise` drives what `tape` does not."""
+        """A step from `start` as edited; or None if it failed. `noise` drives what `trace` does not."""
 
     @abstractmethod
     def replay(self, start: Moment, action: Any, generator: Any) -> Moment | None:

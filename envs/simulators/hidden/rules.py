@@ -14,7 +14,7 @@ from stepswarm.planner.support.arrays import Floats
 MOST_PERIODS = 8  # Of a timetable, such as night, day and peak.
 LONGEST_CYCLE = 336  # A week of half hours.
 LONGEST_RECURRENCE = 5  # That of two sines and a constant.
-FEWEST_MATCHED = 5  # Different numbers in a row. Fewer would match some part of a file by luck.
+FEWEST_MATCHED = 5  # Different numbers in a row. Fewer would match some part of a file by accident.
 MOST_WRITTEN = 2**14  # Numbers in a table that anyone writes out.
 NUMBER = re.compile(r"(?<![\w.])(-?\d[\d_]*\.?\d*(?:e[-+]?\d+)?|-?\.\d+|True|False)", re.IGNORECASE)
 TEXT = re.compile(r"""["']([^"'\n]*)["']""")

@@ -12,10 +12,10 @@ from stepswarm.envs.simulators.hidden.contents import Table
 from stepswarm.envs.simulators.hidden.experiment import Experiment, Transition, collisions, displayed, varies
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values, stack
-from stepswarm.envs.simulators.hidden.tape import Tape
+from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
 from stepswarm.planner.support.errors import UserValueError
 
-N_STARTS = 40  # Resets, among which two fields are unlikely to rise and fall together by luck.
+N_STARTS = 40  # Resets, among which two fields are unlikely to rise and fall together by accident.
 FEWEST_STARTS = 8  # If nothing has been drawn by then.
 N_EXPERIMENTS = 3  # On resets, since what shows may depend on the episode.
 N_RUNS, RUN_STEPS = 2, 16  # The private episodes in which steps are examined.
@@ -44,12 +44,12 @@ class Survey:
     def __init__(self, probe: Probe, known: Collection[str]) -> None:
         self._probe = probe
         self.can_reset = probe.calibrate()
-        tapes = [Tape(number) for number in range(N_STARTS if self.can_reset else 0)]
-        self.starts = self._reset(tapes[:FEWEST_STARTS]) or [probe.now]
+        traces = [RandomTrace(number) for number in range(N_STARTS if self.can_reset else 0)]
+        self.starts = self._reset(traces[:FEWEST_STARTS]) or [probe.now]
         self.paths = fields.common_paths(probe.paths(start.snapshot) for start in self.starts)
-        if self.varying(self.starts) or any(tape.draws for tape in tapes):
-            self.starts += self._reset(tapes[FEWEST_STARTS:])
-        self.n_draws = max((sum(map(len, tape.draws.values())) for tape in tapes), default=0)
+        if self.varying(self.starts) or any(trace.draws for trace in traces):
+            self.starts += self._reset(traces[FEWEST_STARTS:])
+        self.n_draws = max((sum(map(len, trace.draws.values())) for trace in traces), default=0)
         self.drawn = self.varying(self.starts)
         self._known = known
         self.granted = self.named(self.paths)
@@ -62,8 +62,8 @@ class Survey:
         probe.granted = sorted(self.drawn & self.granted, key=repr)
         self._examine_resets()
 
-    def _reset(self, tapes: list[Tape]) -> list[Moment]:
-        return list(filter(None, (self._probe.reset(tape.number, tape=tape) for tape in tapes)))
+    def _reset(self, traces: list[RandomTrace]) -> list[Moment]:
+        return list(filter(None, (self._probe.reset(trace.number, trace=trace) for trace in traces)))
 
     def _tables(self, moments: Sequence[Moment], paths: Iterable[Path]) -> dict[Path, list[Table]]:
         paths = list(paths)
@@ -154,7 +154,7 @@ class Survey:
         for number in range(N_EXPERIMENTS):
             if paths and (unsettled := paths - self.exempt - self.hidden_at_reset):
                 found = Experiment(
-                    probe, lambda tape, seed: probe.reset(seed, tape=tape), Tape(number), unsettled
+                    probe, lambda trace, seed: probe.reset(seed, trace=trace), RandomTrace(number), unsettled
                 )
                 self.hidden_at_reset |= found.hidden - {
                     path for path in found.reordered if self._is_order_idle(path)
@@ -186,17 +186,19 @@ class Survey:
                 if probe.steps + 2 * N_REPEATS > stop_at:
                     return
 
-                def repeat(tape: Tape, seed: int, step: Step = step) -> Moment | None:
-                    return probe.step(step.before, step.action, noise_of(seed), tape=tape)
+                def repeat(trace: RandomTrace, seed: int, step: Step = step) -> Moment | None:
+                    return probe.step(step.before, step.action, noise_of(seed), trace=trace)
 
                 self.examine(repeat, time)
 
     def examine(self, transition: Transition, time: int, exempt: Collection[Path] = ()) -> None:
         """Sort the fields that a step's draws change into hidden and determined ones."""
-        tapes = [Tape(N_REPEATS * time + number) for number in range(N_REPEATS)]
-        tapes += [Tape(time, extreme=sign) for sign in (-1, 1) if time % EXTREME_EVERY == 0]
+        traces = [RandomTrace(N_REPEATS * time + number) for number in range(N_REPEATS)]
+        traces += [RandomTrace(time, extreme=sign) for sign in (-1, 1) if time % EXTREME_EVERY == 0]
         repeats = [
-            (tape, moment) for tape in tapes if (moment := transition(tape, tape.number)) and not moment.ended
+            (trace, moment)
+            for trace in traces
+            if (moment := transition(trace, trace.number)) and not moment.ended
         ]
         moments = [moment for _, moment in repeats]
         if not moments:
@@ -207,9 +209,9 @@ class Survey:
         self._n_varied.update(varying - self.displayed - self.hidden_by_steps)
         # What shows may depend on the state, so a field is examined again, ever more seldom.
         due = {path for path in varying if self._n_varied[path].bit_count() == 1} - self.displayed
-        for tape, moment in repeats[1:]:
+        for trace, moment in repeats[1:]:
             if paths := due.intersection(self._probe.differing([moments[0], moment], due)):
-                self.hidden_by_steps |= Experiment(self._probe, transition, tape.changed(), paths).hidden
+                self.hidden_by_steps |= Experiment(self._probe, transition, trace.changed(), paths).hidden
                 self.determined |= paths
                 due -= paths
         self.displayed -= self.hidden_by_steps

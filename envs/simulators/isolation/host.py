@@ -17,9 +17,9 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from stepswarm.envs.simulators.base import SimulatorError
-from stepswarm.envs.simulators.copy import dice
-from stepswarm.envs.simulators.copy.freezer import LOCKS
+from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.process import PROCESS
+from stepswarm.envs.simulators.copy.serializer import LOCKS
 from stepswarm.envs.simulators.isolation import confinement, files, transport
 from stepswarm.envs.simulators.isolation.channel import Channel
 from stepswarm.envs.simulators.isolation.confinement import Rights
@@ -117,7 +117,7 @@ def _serve(
     host = Host(known=known)
     confinement.confine(rights)
     files.silence(rights)
-    dice.PATCHES.install()
+    proxies.PATCHES.install()
     PROCESS.is_child = True
     PROCESS.note_progress = _Progress(channel).note
     while True:

@@ -29,10 +29,10 @@ from stepswarm.envs.inspection.reach import (
 )
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env, SimulatorError
+from stepswarm.envs.simulators.copy.copy_options import REMEDY
 from stepswarm.envs.simulators.copy.engine import Call, Engine, Export
 from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer
 from stepswarm.envs.simulators.copy.outside import Outside
-from stepswarm.envs.simulators.copy.recipe import REMEDY
 from stepswarm.envs.simulators.isolation.settings import read_settings
 from stepswarm.envs.simulators.isolation.transport import (
     LABELLED,

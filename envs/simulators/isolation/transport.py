@@ -32,7 +32,7 @@ from gymnasium.utils import EzPickle
 from stepswarm.envs.inspection.reach import ATOMS, MISSING, is_users, module_of, package_of
 from stepswarm.envs.inspection.source import nested_code
 from stepswarm.envs.simulators.base import SimulatorError
-from stepswarm.envs.simulators.copy import dice, freezer
+from stepswarm.envs.simulators.copy import proxies, serializer
 from stepswarm.envs.simulators.copy.buffers import Buffers, is_large
 from stepswarm.envs.simulators.copy.engine import Bulk, Call
 from stepswarm.envs.simulators.copy.outputs import Silent, Sink, Undrawn, is_output
@@ -51,7 +51,7 @@ LABELLED = (
     gym.envs.registration.EnvSpec,
     MDP,
     ThreadPoolExecutor,
-    *freezer.LOCKS,
+    *serializer.LOCKS,
 )
 BLOCK_BYTES = 2**16
 LIBRARY_DATA = (np.ndarray, np.generic, np.dtype)  # Common, and always picklable.
@@ -196,7 +196,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return None
 
     def _keeps_identity(self, value: Any) -> bool:
-        if type(value) is types.FunctionType and not freezer.holds_state(value):
+        if type(value) is types.FunctionType and not serializer.holds_state(value):
             return True
         return type(value) is object or isinstance(value, LABELLED) or id(value) in self._rules.kept
 
@@ -224,18 +224,18 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.CodeType:
             return marshal.loads, (marshal.dumps(value),)  # With its file's name, which cloudpickle drops.
         if kind is types.CellType:
-            return freezer.reduce_cell(value)
+            return serializer.reduce_cell(value)
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
             return self._buffers.reduce_tensor(value)
-        if dice.is_generator(value):
+        if proxies.is_generator(value):
             return self._reduce_generator(value)
         if is_output(value) or kind is Sink:
             return Sink, ()
-        if kind in freezer.LOCKS:
-            return threading.RLock if kind is freezer.LOCKS[1] else threading.Lock, ()
+        if kind in serializer.LOCKS:
+            return threading.RLock if kind is serializer.LOCKS[1] else threading.Lock, ()
         if kind is ThreadPoolExecutor:
             return kind, (value._max_workers,)
-        if freezer.is_dropped(value):
+        if serializer.is_dropped(value):
             return Undrawn, ()
         if package_of(module_of(value)) == "tqdm" and hasattr(value, "update"):
             return Silent, ()
@@ -244,26 +244,26 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if _has_own_pickling(kind):
             self.has_own_pickling = True
             if self._as_they_are:
-                return freezer.reduce_to_attributes(value)
+                return serializer.reduce_to_attributes(value)
         if isinstance(value, (EzPickle, gym.spaces.Space)):
-            return freezer.reduce_to_attributes(value)
+            return serializer.reduce_to_attributes(value)
         return self._reducers[kind](value) if kind in self._reducers else value.__reduce_ex__(4)
 
     def _reduce_generator(self, generator: Any) -> Any:
         """A generator of the same kind. Two have the same state just if the originals do."""
-        for key, shared in dice.global_generators().items():
+        for key, shared in proxies.global_generators().items():
             if generator is shared:
                 return _global_generator, (key,)
         if isinstance(generator, np.random.Generator):
             return np.random.Generator, (generator.bit_generator,)
-        if not dice.is_seedable(generator):
+        if not proxies.is_seedable(generator):
             is_sequence = isinstance(generator, np.random.SeedSequence)
             kind = np.random.SeedSequence if is_sequence else type(generator)
             return kind, ()
-        seed = self._seeds.setdefault(dice.state_digest(generator), len(self._seeds))
+        seed = self._seeds.setdefault(proxies.state_digest(generator), len(self._seeds))
         if isinstance(generator, np.random.BitGenerator):
             return np.random.PCG64, (seed,)
-        if isinstance(generator, dice.GENERATORS):
+        if isinstance(generator, proxies.GENERATORS):
             return random.Random if isinstance(generator, random.Random) else np.random.RandomState, (seed,)
         return _torch_generator, (seed,)
 
@@ -429,9 +429,9 @@ def _fill_function(function: types.FunctionType, state: tuple[Any, dict[str, Any
 
 
 def _global_generator(key: int) -> Any:
-    if key == dice.TORCH_GLOBAL:
+    if key == proxies.TORCH_GLOBAL:
         importlib.import_module("torch")
-    return dice.global_generators()[key]
+    return proxies.global_generators()[key]
 
 
 def _torch_generator(seed: int) -> Any:

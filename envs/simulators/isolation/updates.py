@@ -12,7 +12,7 @@ from stepswarm.envs.inspection.reach import (
     attributes_of,
     set_attribute,
 )
-from stepswarm.envs.simulators.copy.recipe import MIRRORED, Mirrored
+from stepswarm.envs.simulators.copy.copy_options import MIRRORED, Mirrored
 from stepswarm.envs.simulators.isolation import files
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.transport import (

@@ -247,7 +247,7 @@ def test_ground_that_has_not_been_sensed_is_known_only_if_granted(name, sees):
         return sorted(sorted(fixture.shape.vertices) for body in fixed for fixture in body.fixtures)
 
     def ground_of_copy(host, number):
-        return ground(hosted.states_in(host, [number])[0].replica.base.world)
+        return ground(hosted.states_in(host, [number])[0].env_copy.base.world)
 
     env, copies = start(make("Box2D", name), 1), []
     world, shown = env.unwrapped.world, (8, 12) if "Lander" in name else (0, 9)

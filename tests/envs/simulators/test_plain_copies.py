@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from stepswarm.envs import make_simulator
 from stepswarm.envs.inspection.difference import first_difference
-from stepswarm.envs.simulators.copy.dice import Dice
-from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
+from stepswarm.envs.simulators.copy.proxies import GeneratorProxies
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from support import simulate, snapshot_of
 
 
@@ -51,15 +51,15 @@ trees = st.recursive(
 
 @given(trees)
 def test_a_duplicate_equals_a_deep_copy_and_shares_nothing_mutable(value):
-    freezer = Freezer(Dice())
-    first, second = duplicate([value, value], freezer)
+    serializer = Serializer(GeneratorProxies())
+    first, second = duplicate([value, value], serializer)
     assert first is second
     assert repr(first) == repr(copy.deepcopy(value))
     assert first_difference(value, first, "") is None
     own, new = (
         {
             id(part)
-            for part in freezer.parts(each)
+            for part in serializer.parts(each)
             if isinstance(part, (list, dict, deque, np.ndarray, Holder))
         }
         for each in (value, first)
@@ -68,20 +68,20 @@ def test_a_duplicate_equals_a_deep_copy_and_shares_nothing_mutable(value):
 
 
 def test_cycles_pins_and_generators_survive():
-    dice, shared = Dice(), [1]
-    freezer, holder = Freezer(dice), Holder(None)
-    freezer.pin(shared, shared, "shared")
+    proxies, shared = GeneratorProxies(), [1]
+    serializer, holder = Serializer(proxies), Holder(None)
+    serializer.pin(shared, shared, "shared")
     holder.held = pair = (holder, shared, np.random.default_rng(0))
-    made = duplicate(pair, freezer)
+    made = duplicate(pair, serializer)
     assert made[0] is not holder
     assert made[0].held is made
     assert made[1] is shared
-    assert made[2] is dice.generator
+    assert made[2] is proxies.generator
 
 
 def test_a_view_still_shows_its_owner():
     board = np.arange(6).reshape(2, 3).copy()
-    turned, owner = duplicate([np.rot90(board)[1:], board], Freezer(Dice()))
+    turned, owner = duplicate([np.rot90(board)[1:], board], Serializer(GeneratorProxies()))
     owner += 10
     assert turned.tolist() == [[11, 14], [10, 13]]
     assert board[0, 0] == 0
@@ -101,7 +101,7 @@ def test_a_view_still_shows_its_owner():
 )
 def test_anything_unusual_is_left_to_the_freezer(value):
     with pytest.raises(NotPlain):
-        duplicate([value], Freezer(Dice()))
+        duplicate([value], Serializer(GeneratorProxies()))
 
 
 class Side(enum.Enum):

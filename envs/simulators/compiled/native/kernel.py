@@ -28,22 +28,22 @@ from stepswarm.envs.simulators.compiled.tracing.program import Program
 
 
 class KernelWriter(Writer):
-    """With several `n_worlds`, each has its own parameters and root state, one after another in memory.
+    """With several `n_particles`, each has its own parameters and root state, one after another in memory.
 
-    A further, last row of the state then holds a walker's world, or -1 until its first step's noise picks it.
+    A last row of the state then holds a walker's particle, or -1 until its first step's noise picks it.
     """
 
-    def __init__(self, program: Program, n_worlds: int) -> None:
+    def __init__(self, program: Program, n_particles: int) -> None:
         super().__init__()
         self._program = program
-        self._n_worlds = n_worlds
+        self._n_particles = n_particles
         self._size = program.reader.size
         self._reals = dict[Node, str]()
         self._flags = dict[Node, str]()
         self._shared = dict[Any, tuple[str, str]]()
         self._scopes: dict[Loop | None, list[Node]] = {}
         self._inputs: dict[tuple[str, Any], str] = {}
-        self._world = self._active = ""
+        self._particle = self._active = ""
 
     def assembly(self) -> str:
         program = self._program
@@ -54,7 +54,7 @@ class KernelWriter(Writer):
             self.lines.append(f"%{name} = inttoptr i64 {address} to ptr")
         is_logging = self.add(f"load double, ptr {self._note(IS_LOGGING)}")
         self.lines.append(f"%logging = fcmp one double {is_logging}, 0.0")
-        if self._n_worlds == 1:
+        if self._n_particles == 1:
             self._emit([node for node in ancestors(stepping + showing) if node.is_uniform])
         self.lines += [
             "br label %walkers",
@@ -112,14 +112,14 @@ class KernelWriter(Writer):
         short = self.add(f"fptosi {REALS} {self.select(inside, position, real(0))} to <{LANES} x i32>")
         return self.add(f"sext <{LANES} x i32> {short} to {WORDS}")
 
-    def _enter_world(self, world: str) -> None:
+    def _enter_particle(self, particle: str) -> None:
         stride = word(self._size + self._program.n_read)
-        self._world = self.infix("mul", self._bounded(world, self._n_worlds), stride, WORDS)
+        self._particle = self.infix("mul", self._bounded(particle, self._n_particles), stride, WORDS)
 
     def _steps(self, outputs: list[Node]) -> list[str]:
         """Take each walker's steps, with its state in registers. Returns the rows that they reach."""
         program = self._program
-        n_rows = len(self._program.rows) + (self._n_worlds > 1)
+        n_rows = len(self._program.rows) + (self._n_particles > 1)
         firsts = [self._load("states", row) for row in range(n_rows)]
         lengths = self._load("lengths", 0, "i64")
         rows = [self.name() for _ in firsts]
@@ -132,14 +132,16 @@ class KernelWriter(Writer):
         is_asked = self.infix("icmp slt", self.spread("%t", "i64"), lengths, WORDS)
         self._active = moving = self.both(is_asked, self.infix("xor", ended, "splat (i1 true)", FLAGS_TYPE))
         self._inputs = {("state", row): name for row, name in enumerate(rows)}
-        self._inputs["noise", None], worlds = self._load("noise", "%t"), list[str]()
-        if self._n_worlds > 1:
+        self._inputs["noise", None], particles = self._load("noise", "%t"), list[str]()
+        if self._n_particles > 1:
             is_root = self.infix("fcmp olt", rows[-1], real(0))
-            drawn = self.math("floor", self.infix("fmul", self._inputs["noise", None], real(self._n_worlds)))
-            worlds = [self.select(is_root, drawn, rows[-1])]
-            self._enter_world(worlds[0])
+            drawn = self.math(
+                "floor", self.infix("fmul", self._inputs["noise", None], real(self._n_particles))
+            )
+            particles = [self.select(is_root, drawn, rows[-1])]
+            self._enter_particle(particles[0])
             for row in range(program.n_read):
-                own = self._gather("memory", self.infix("add", self._world, word(self._size + row), WORDS))
+                own = self._gather("memory", self.infix("add", self._particle, word(self._size + row), WORDS))
                 self._inputs["state", row] = self.select(is_root, own, rows[row])
         self._emit(ancestors(outputs))
         code = self.select(moving, self.real(program.fault), real(0))
@@ -152,7 +154,7 @@ class KernelWriter(Writer):
         ends = self.infix("or", self.both(moving, self.flag(program.ends)), fails, FLAGS_TYPE)
         nexts = [
             self.select(moving, new, old)
-            for new, old in zip([*map(self.real, program.rows), *worlds], rows, strict=True)
+            for new, old in zip([*map(self.real, program.rows), *particles], rows, strict=True)
         ]
         carried = [(name, REALS, first, new) for name, first, new in zip(rows, firsts, nexts, strict=True)]
         carried += [
@@ -188,8 +190,8 @@ class KernelWriter(Writer):
     def _show(self, rows: list[str], outputs: list[Node]) -> None:
         program = self._program
         self._inputs = {("after", row): name for row, name in enumerate(rows)}
-        if self._n_worlds > 1:
-            self._enter_world(rows[-1])
+        if self._n_particles > 1:
+            self._enter_particle(rows[-1])
         self._emit(ancestors(outputs))
         for row, node in enumerate(program.shown):
             self._store("features", row, self.real(node))
@@ -288,7 +290,7 @@ class KernelWriter(Writer):
         )
 
     def _parameter(self, position: Node) -> str:
-        if self._n_worlds == 1 and position.is_uniform:
+        if self._n_particles == 1 and position.is_uniform:
             place = self.add(
                 f"extractelement {WORDS} {self._bounded(self.real(position), self._size)}, i32 0"
             )
@@ -298,7 +300,7 @@ class KernelWriter(Writer):
             )
         places = self._bounded(self.real(position), self._size)
         return self._gather(
-            "memory", places if self._n_worlds == 1 else self.infix("add", places, self._world, WORDS)
+            "memory", places if self._n_particles == 1 else self.infix("add", places, self._particle, WORDS)
         )
 
     def _loop(self, loop: Loop) -> None:

@@ -55,7 +55,7 @@ class Seeds(np.random.SeedSequence):
         return self.generator.integers(np.iinfo(dtype).max, size=n_words, dtype=dtype)
 
 
-class Dice:
+class GeneratorProxies:
     """Stands in for an env's generators, and borrows those that cannot be replaced.
 
     The functions of `random` and `np.random` draw from stand-ins too. A borrowed generator lives outside the
@@ -140,7 +140,7 @@ class Dice:
         self.used = {key: value for key, value in self._all().items() if key in self.used}
 
     def note_usage(self, keys: list[int]) -> None:
-        """Adopt the keys of `used` from the same dice in a forked process."""
+        """Adopt the keys of `used` from the same proxies in a forked process."""
         self.used |= {key: self._borrowed[key] if key in self._borrowed else self._own(key) for key in keys}
 
     def _all(self) -> dict[int, Any]:
@@ -307,13 +307,16 @@ def _next_draw(generator: Any) -> Any:
     return sys.modules["torch"].rand(1, generator=generator, device=generator.device).item()
 
 
-def _draw(key: int, name: str, dice: Dice, original: Any, *arguments: Any, **keywords: Any) -> Any:
-    return getattr(dice.global_stand_in(key), name)(*arguments, **keywords)
+def _draw(
+    key: int, name: str, proxies: GeneratorProxies, original: Any, *arguments: Any, **keywords: Any
+) -> Any:
+    return getattr(proxies.global_stand_in(key), name)(*arguments, **keywords)
 
 
 PATCHES = Patches()
 PATCHES.add(
-    Binding(vars(np.random), "default_rng"), lambda dice, *call, **seed: dice.new_generator(*call, **seed)
+    Binding(vars(np.random), "default_rng"),
+    lambda proxies, *call, **seed: proxies.new_generator(*call, **seed),
 )
 for _key, _module in ((1, np.random), (2, random)):
     for _name in _module.__all__:

@@ -18,10 +18,10 @@ from stepswarm.envs.inspection.conventions import mask_source
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.reach import ATOMS, MISSING, attributes_of, set_attribute, slots_of
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.copy.freezer import Freezer
+from stepswarm.envs.simulators.copy.copy_options import DESCRIPTIONS, CopyOptions, Place, fill_layers
 from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer, set_state
 from stepswarm.envs.simulators.copy.plain import NotPlain, duplicate
-from stepswarm.envs.simulators.copy.recipe import DESCRIPTIONS, Place, Recipe, fill_layers
+from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.copy.values import flat_mark, is_flat, is_immutable, is_small, size_of
 
 Kept = bytes | list[Any]  # A value frozen, or a copy of it as the only item.
@@ -29,7 +29,7 @@ NO_STATE = (tuple, types.FunctionType, types.BuiltinFunctionType)
 
 
 class Snapshot:
-    """One state of a replica. Later steps do not change it.
+    """One state of a copy. Later steps do not change it.
 
     Attributes:
         attributes: For each layer, its attribute dictionary.
@@ -39,7 +39,7 @@ class Snapshot:
         engine_state: From `Engine.save`.
         key: Its number, once `Keys` has given it one.
         view: What its last step showed, as `Engine.features` gives it; None if that is unknown.
-        worlds: For a root with secrets, which is never stepped: from noise to the state to step instead.
+        particles: For a root with hidden state: from noise to the state that is stepped in its place.
         outside: For a probe, the values of fields that a restore does not reach; or None.
         packed: What `Replica.unpack` made it from, if it has come from another process.
     """
@@ -48,17 +48,17 @@ class Snapshot:
         "attributes",
         "changed",
         "engine_state",
+        "env_copy",
         "frozen",
         "key",
         "outside",
         "packed",
-        "replica",
+        "particles",
         "simple",
         "tangled",
         "view",
-        "worlds",
     )
-    replica: "Replica"
+    env_copy: "EnvCopy"
     attributes: list[dict[str, Any]]
     changed: list[list[str]]
     simple: list[Place]
@@ -69,13 +69,13 @@ class Snapshot:
     outside: dict[Any, Any] | None
     packed: bytes | None
     view: Any
-    worlds: "Callable[[float], Snapshot] | None"
+    particles: "Callable[[float], Snapshot] | None"
 
     def values_at(self, places: list[Place]) -> list[Any]:
         return [self.attributes[index][name] for index, name in places]
 
 
-class Replica:
+class EnvCopy:
     """A copy of `stack.simulated`, as it is now.
 
     Args:
@@ -86,37 +86,39 @@ class Replica:
         root: Their first state.
         concealed: From `Engine.conceal`.
         mask_source: Gives the present action mask, if the env has a method for that.
-        surroundings: For a world of a belief, a block in which data outside the env has that world's values.
-        setup: Equal for replicas that can step each other's packed snapshots; or None if that is unknown.
+        surroundings: For a particle, a block in which data outside the env has that particle's values.
+        setup: Equal for copies that can step each other's packed snapshots; or None if that is unknown.
     """
 
-    def __init__(self, stack: Stack, recipe: Recipe, rewrite: Callable[[list[Any]], object] | None = None):
-        self.engine = engine = recipe.engine
+    def __init__(
+        self, stack: Stack, copy_options: CopyOptions, rewrite: Callable[[list[Any]], object] | None = None
+    ):
+        self.engine = engine = copy_options.engine
         self.layers: list[Any] = [object.__new__(type(layer)) for layer in stack.simulated]
         self.base = self.layers[-1]
         self.surroundings: Callable[[], contextlib.AbstractContextManager[None]] | None = None
         self._slots = [(layer, name) for layer in self.layers for name in slots_of(type(layer))]  # type: ignore[arg-type]
-        self._closures = fill_layers(self.layers, stack, recipe)
+        self._closures = fill_layers(self.layers, stack, copy_options)
         self.hooked: Any = hooked_layer(self.layers) if isinstance(engine, HookedEngine) else None
-        self.concealed = engine.conceal(self.base) if recipe.conceals else {}
+        self.concealed = engine.conceal(self.base) if copy_options.conceals else {}
         if rewrite is not None:
             rewrite(self.layers)
         engine.complete(self.base, len(self.layers) == 1 and not engine.shows_observation)
         self.mask_source = mask_source(self.layers[0])
 
-        # `_values` writes constants out in full, and `_freezer` refers to them.
-        self._values = Freezer(recipe.dice)
-        self._freezer = Freezer(recipe.dice)
-        self._values.regions = self._freezer.regions = engine.regions(self.base)
+        # `_values` writes constants out in full, and `_serializer` refers to them.
+        self._values = Serializer(copy_options.proxies)
+        self._serializer = Serializer(copy_options.proxies)
+        self._values.regions = self._serializer.regions = engine.regions(self.base)
         self._marks: dict[int, Hashable] = {}
-        for value in [*recipe.sentinels, *recipe.constants.arrays.values()]:
+        for value in [*copy_options.sentinels, *copy_options.constants.arrays.values()]:
             self._fix(value, f"shared {id(value)}")
         for index, layer in enumerate(self.layers):
             self._fix(layer, f"layer {index}")
         for number, value in enumerate(engine.managed(self.base)):
             self._fix(value, f"managed {number}")
         self._irrelevant = {(len(self.layers) - 1, name) for name in engine.irrelevant}
-        self._constants = self._find_constants(recipe.changing)
+        self._constants = self._find_constants(copy_options.changing)
         self._watched = [self._values.freeze(value) for value in self._constants.values()]
         for value, frozen in zip(self._constants.values(), self._watched, strict=True):
             self._marks[id(value)] = flat_mark(value) or hash(frozen)
@@ -125,21 +127,21 @@ class Replica:
         self._steady: list[dict[str, Any]] = [{} for _ in self.layers]
         self._is_plain = True
         self.root = self.save()
-        self.weigh(self.root)  # What that pins must be known before the freezer is sealed.
+        self.weigh(self.root)  # What that pins must be known before the serializer is sealed.
         moving = {*self.root.simple, *self.root.tangled}
         self._steady = [
             {name: MISSING if (index, name) in moving else value for name, value in values.items()}
             for index, values in enumerate(self.root.attributes)
         ]
         self._steady_marks: list[dict[str, Hashable]] = []
-        self._wire = self._freezer.sealed()
+        self._wire = self._serializer.sealed()
         setup = engine.setup(self.base)
-        self.setup = None if setup is None else (setup, self._watched, frozenset(self._freezer.stand_ins))
+        self.setup = None if setup is None else (setup, self._watched, frozenset(self._serializer.stand_ins))
 
     def _fix(self, value: Any, label: str) -> None:
         """Share `value` between all snapshots, unwatched."""
         self._values.pin(value, value, label)
-        self._freezer.pin(value, value, label)
+        self._serializer.pin(value, value, label)
         self._marks[id(value)] = label
 
     def _find_constants(self, changing: set[Place] | None) -> dict[Place, Any]:
@@ -169,8 +171,8 @@ class Replica:
             for place in joined:
                 taken |= parts.pop(place)
         for number, part in enumerate(self._values.parts([large[place] for place in parts])[1:]):
-            self._freezer.pin(part, part, -1 - number)
-        return {place: value for place, value in candidates.items() if id(value) in self._freezer.labels}
+            self._serializer.pin(part, part, -1 - number)
+        return {place: value for place, value in candidates.items() if id(value) in self._serializer.labels}
 
     def _mutable_parts(self, value: Any) -> dict[int, Any]:
         """Pickle's own tuples and helper functions are among the parts, and would join unrelated values."""
@@ -212,13 +214,13 @@ class Replica:
 
     def _snapshot(self, attributes: list[dict[str, Any]], engine_state: Any) -> Snapshot:
         snapshot = Snapshot()
-        shared = self._freezer.labels
-        snapshot.replica = self
+        shared = self._serializer.labels
+        snapshot.env_copy = self
         snapshot.key = None
         snapshot.packed = None
         snapshot.view = None
         snapshot.attributes = attributes
-        snapshot.worlds = None
+        snapshot.particles = None
         snapshot.frozen = None
         snapshot.outside = None
         simple = []
@@ -242,26 +244,28 @@ class Replica:
         """`value` as it is now."""
         if self._is_plain:
             with contextlib.suppress(NotPlain):
-                return [duplicate(value, self._freezer)]
+                return [duplicate(value, self._serializer)]
         self._is_plain = False
-        return self._freezer.freeze(value)
+        return self._serializer.freeze(value)
 
     def _restore(self, kept: Kept) -> Any:
-        return self._freezer.thaw(kept) if isinstance(kept, bytes) else duplicate(kept[0], self._freezer)
+        return (
+            self._serializer.thaw(kept) if isinstance(kept, bytes) else duplicate(kept[0], self._serializer)
+        )
 
     def copy_of(self, value: Any) -> Any:
         """A copy that shares with `value` only what all snapshots do."""
         try:
-            return duplicate(value, self._freezer)
+            return duplicate(value, self._serializer)
         except NotPlain:
-            return self._freezer.thaw(self._freezer.freeze(value))
+            return self._serializer.thaw(self._serializer.freeze(value))
 
     def _untangle(self, snapshot: Snapshot) -> list[Any]:
         """Copies of the tangled values. They are frozen only now, as a search goes on from few states."""
         kept = snapshot.frozen or self._keep(snapshot.values_at(snapshot.tangled))
         if isinstance(kept, bytes):
             snapshot.frozen = kept
-            return list(self._freezer.thaw(kept))
+            return list(self._serializer.thaw(kept))
         return list(kept[0])
 
     def load(self, snapshot: Snapshot) -> None:
@@ -290,7 +294,7 @@ class Replica:
         return snapshot.engine_state if self.hooked is None else self._restore(snapshot.engine_state)
 
     def difference(self, expected: Snapshot, found: Snapshot, tolerance: float = 0.0) -> str | None:
-        """Where `found`, of this replica or a later one, differs from `expected`; or None."""
+        """Where `found`, of this copy or a later one, differs from `expected`; or None."""
         seen = set(map(id, self.layers))
         skipped = DESCRIPTIONS | {*self.engine.attributes, *self.engine.irrelevant, *self.concealed}
         for layer, first, second in zip(self.layers, expected.attributes, found.attributes, strict=False):
@@ -298,7 +302,7 @@ class Replica:
                 path = f"{type(layer).__name__}.{name}"
                 if difference := first_difference(first[name], second.get(name), path, tolerance, seen):
                     return difference
-        states = self.engine_state(expected), found.replica.engine_state(found)
+        states = self.engine_state(expected), found.env_copy.engine_state(found)
         return first_difference(*states, f"the state of {self.engine.name}", tolerance, seen)
 
     def weigh(self, snapshot: Snapshot) -> int:
@@ -310,7 +314,7 @@ class Replica:
             tangled = [tangled, state]
             state = None
         # Objects take more room than their bytes, and may be held both ways.
-        frozen = 2 * len(self._freezer.freeze(tangled)) if tangled else 0
+        frozen = 2 * len(self._serializer.freeze(tangled)) if tangled else 0
         return frozen + size_of([own, state, snapshot.view])
 
     def digest(self, value: Any) -> Hashable:
@@ -353,7 +357,7 @@ class Replica:
             layers[index].pop(name, None)
         state = snapshot.engine_state
         if self.hooked is not None and not isinstance(state, bytes):
-            state = self._freezer.freeze(state[0])
+            state = self._serializer.freeze(state[0])
         return self.engine.identity(state), *[tuple(marks.values()) for marks in layers]
 
     def _mark(self, value: Any) -> Hashable:

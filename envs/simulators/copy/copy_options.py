@@ -9,10 +9,10 @@ from stepswarm.envs.inspection.reach import Reach, attributes_of, set_attribute
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.base import SimulatorError
 from stepswarm.envs.simulators.copy.buffers import Constants
-from stepswarm.envs.simulators.copy.dice import Dice
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.freezer import Freezer
 from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer, set_state
+from stepswarm.envs.simulators.copy.proxies import GeneratorProxies
+from stepswarm.envs.simulators.copy.serializer import Serializer
 
 Place = tuple[int, str]  # A layer's position, and the name of one of its attributes.
 DESCRIPTIONS = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_metadata"})
@@ -40,17 +40,17 @@ MIRRORED: dict[int, Mirrored] = {}  # By the id of the unwrapped mirror.
 
 
 @dataclass
-class Recipe:
+class CopyOptions:
     """How to copy one env.
 
     Attributes:
         sentinels: Objects that the env's code names, so that a copy must hold the very same.
         changing: Places that steps are known to modify in place; or None to assume no constants.
-        conceals: Whether the engine is to take out the secrets that it knows of.
+        conceals: Whether the engine is to take out the hidden state that it knows of.
     """
 
     engine: Engine
-    dice: Dice
+    proxies: GeneratorProxies
     constants: Constants
     changing: set[Place] | None
     conceals: bool = True
@@ -58,15 +58,15 @@ class Recipe:
     sentinels: list[Any] = field(default_factory=list)
 
 
-def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
+def fill_layers(layers: list[Any], stack: Stack, copy_options: CopyOptions) -> list[Any]:
     """Make the empty `layers` copies of `stack.simulated`. Returns what their functions have captured."""
-    engine = recipe.engine
+    engine = copy_options.engine
     base = layers[-1]
     hooked = hooked_layer(stack.simulated) if isinstance(engine, HookedEngine) else None
-    recipe.constants.begin()
-    copier = Freezer(recipe.dice, copies_functions=True, constants=recipe.constants)
+    copy_options.constants.begin()
+    copier = Serializer(copy_options.proxies, copies_functions=True, constants=copy_options.constants)
     position = 0
-    for value in recipe.sentinels:
+    for value in copy_options.sentinels:
         copier.pin(value, value, id(value))
     for layer in stack.layers:
         # A wrapper that is left out is replaced by the next layer inside it.
@@ -74,13 +74,13 @@ def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
         position += layer is stack.simulated[position]
     real = stack.simulated[-1]
     contents = []
-    engine.prepare(real, base, copier, recipe.reach)
+    engine.prepare(real, base, copier, copy_options.reach)
     for layer in stack.simulated:
         left_out = DESCRIPTIONS | (engine.owns(real) if layer is real else set())
         contents.append({name: value for name, value in attributes_of(layer).items() if name not in left_out})
     try:
         frozen = copier.freeze((contents, None if hooked is None else _hook_state(hooked, real)))
-        copier.stand_ins |= recipe.dice.twins_among(copier.generators)
+        copier.stand_ins |= copy_options.proxies.twins_among(copier.generators)
         copies, state = copier.thaw(frozen)
     except Exception as error:
         owners = zip(stack.simulated, contents, strict=True)
@@ -95,7 +95,7 @@ def fill_layers(layers: list[Any], stack: Stack, recipe: Recipe) -> list[Any]:
     set_attribute(base, "render_mode", None)
     set_attribute(base, "_np_random_seed", -1)
     if not isinstance(getattr(base, "_np_random", None), np.random.Generator):
-        set_attribute(base, "_np_random", recipe.dice.generator)
+        set_attribute(base, "_np_random", copy_options.proxies.generator)
     engine.attach(real, base, copier)
     if hooked is not None:
         set_state(hooked_layer(layers), layers, state, [dict(attributes_of(layer)) for layer in layers])

@@ -16,16 +16,16 @@ from gymnasium.utils import seeding
 
 from stepswarm.envs.inspection.calls import name_call
 from stepswarm.envs.inspection.reach import Binding
-from stepswarm.envs.simulators.copy import dice
+from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.patches import Patches
 
 Site = tuple[str, int]  # As `name_call` gives it.
 SEPARATE, SHUFFLE, DISTINCT = range(3)  # How a site's draws depend on each other.
 NOT_DRAWS = ("get_state", "getstate", "set_state", "setstate", "spawn")
 VECTORS = ("dirichlet", "multinomial", "multivariate_hypergeometric", "multivariate_normal", "permuted")
-NUMPY, LEGACY, PYTHON = range(3)  # As in `dice.GENERATORS`.
+NUMPY, LEGACY, PYTHON = range(3)  # As in `proxies.GENERATORS`.
 SALT = 0x5EC2E75  # Keeps these streams apart from that of any env with a small seed.
-OURS = (__name__, dice.__name__, Patches.__module__)
+OURS = (__name__, proxies.__name__, Patches.__module__)
 EXTREME_OF = 256  # An extreme draw is the least or the greatest of so many, and sets off a rare event.
 REDRAWS = 12  # Tries at a replacement that differs from the original.
 
@@ -44,17 +44,17 @@ class Change(NamedTuple):
     share: float = 1.0
 
 
-class Tape:
+class RandomTrace:
     """The draws of one reset or step.
 
     Args:
-        number: Tapes of the same number give the same draws, apart from their `changes`.
+        number: Traces of the same number give the same draws, apart from their `changes`.
         extreme: -1 or 1 makes each draw of numbers very low or very high.
 
     Attributes:
-        constant: Sites that seed a generator alike in every episode, so that its draws are no chance.
+        constant: Sites that seed a generator alike in every episode, so that its draws are not random.
         families: Those of the generators that have been drawn from.
-        untaped: The families of the stand-ins that such a site has seeded.
+        untraced_draws: The families of the stand-ins that such a site has seeded.
         draws: By site, the values given.
         kinds: By site, `SEPARATE`, `SHUFFLE` or `DISTINCT`.
         seeds: By site, what it seeded a generator with.
@@ -69,12 +69,12 @@ class Tape:
         self.kinds: dict[Site, int] = {}
         self.seeds: dict[Site, str] = {}
         self.families: set[int] = set()
-        self.untaped: set[int] = set()
+        self.untraced_draws: set[int] = set()
         self._streams: dict[Any, Any] = {}
 
-    def changed(self, *changes: Change) -> "Tape":
-        """A tape that has not been played, with these further changes."""
-        return Tape(self.number, [*self.changes, *changes], self.extreme)
+    def changed(self, *changes: Change) -> "RandomTrace":
+        """A trace that has not been played, with these further changes."""
+        return RandomTrace(self.number, [*self.changes, *changes], self.extreme)
 
     def is_chance(self, seed: Any) -> bool:
         """Note that the env seeds a generator here, and say whether its draws differ between episodes."""
@@ -125,7 +125,7 @@ class Tape:
     def _stream(self, site: Site, family: int, salt: int) -> Any:
         if (key := (site, family, salt)) not in self._streams:
             seed = zlib.crc32(repr((SALT, self.number, key)).encode())
-            kind: Any = dice.GENERATORS[family]
+            kind: Any = proxies.GENERATORS[family]
             self._streams[key] = kind(np.random.PCG64(seed) if family != PYTHON else seed)
         return self._streams[key]
 
@@ -196,17 +196,19 @@ def _is_same(first: Any, second: Any) -> bool:
     return first is second or (np.isscalar(first) and np.isscalar(second) and bool(first == second))
 
 
-def _taped(family: int, base: type) -> type:
-    """A subclass of `base` that draws from the tape while one is playing."""
+def _traced(family: int, base: type) -> type:
+    """A subclass of `base` that draws from the trace while one is playing."""
 
-    def taped(name: str) -> Callable[..., Any]:
+    def traced(name: str) -> Callable[..., Any]:
         def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            tape = PATCHES.context
-            if tape is not None and name == "seed":
-                is_chance = tape.is_chance(next(iter([*arguments, *keywords.values()]), None))
-                tape.untaped = tape.untaped - {family} if is_chance else tape.untaped | {family}
-            elif tape is not None and family not in tape.untaped:
-                return tape.draw(family, name, arguments, keywords)
+            trace = PATCHES.context
+            if trace is not None and name == "seed":
+                is_chance = trace.is_chance(next(iter([*arguments, *keywords.values()]), None))
+                trace.untraced_draws = (
+                    trace.untraced_draws - {family} if is_chance else trace.untraced_draws | {family}
+                )
+            elif trace is not None and family not in trace.untraced_draws:
+                return trace.draw(family, name, arguments, keywords)
             return getattr(base, name)(self, *arguments, **keywords)
 
         return method
@@ -216,36 +218,40 @@ def _taped(family: int, base: type) -> type:
         for name in dir(base)
         if name[0] != "_" and callable(getattr(base, name)) and name not in NOT_DRAWS
     ]
-    return type(base.__name__, (base,), {name: taped(name) for name in names})
+    return type(base.__name__, (base,), {name: traced(name) for name in names})
 
 
-class TapedDice(dice.Dice):
-    """Dice whose stand-ins draw from a tape, inside `PATCHES.applied(tape)`."""
+class TracedGeneratorProxies(proxies.GeneratorProxies):
+    """Proxies whose stand-ins draw from a trace, inside `PATCHES.applied(trace)`."""
 
-    classes: ClassVar[tuple[type, ...]] = tuple(_taped(*pair) for pair in enumerate(dice.Dice.classes))
+    classes: ClassVar[tuple[type, ...]] = tuple(
+        _traced(*pair) for pair in enumerate(proxies.GeneratorProxies.classes)
+    )
 
     def __init__(self) -> None:
         super().__init__()
-        # Made later, a stand-in would seed itself in the middle of a tape.
+        # Made later, a stand-in would seed itself in the middle of a trace.
         for family in (LEGACY, PYTHON):
             self._own(family)
 
     def new_generator(self, original: Any, seed: Any = None) -> Any:
-        tape = PATCHES.context
+        trace = PATCHES.context
         return (
-            super().new_generator(original, seed) if tape is None else _construct(NUMPY, tape, original, seed)
+            super().new_generator(original, seed)
+            if trace is None
+            else _construct(NUMPY, trace, original, seed)
         )
 
 
-def _construct(family: int, tape: Tape, original: Any, *arguments: Any, **keywords: Any) -> Any:
+def _construct(family: int, trace: RandomTrace, original: Any, *arguments: Any, **keywords: Any) -> Any:
     """A generator that the env makes for itself."""
-    if tape.is_chance(next(iter([*arguments, *keywords.values()]), None)):
-        return dice.PATCHES.context._own(family)
+    if trace.is_chance(next(iter([*arguments, *keywords.values()]), None)):
+        return proxies.PATCHES.context._own(family)
     return original(*arguments, **keywords)
 
 
-def _seed_env(tape: Tape, original: Any, seed: int | None = None) -> Any:
-    return (dice.PATCHES.context.generator, seed) if tape.is_chance(seed) else original(seed)
+def _seed_env(trace: RandomTrace, original: Any, seed: int | None = None) -> Any:
+    return (proxies.PATCHES.context.generator, seed) if trace.is_chance(seed) else original(seed)
 
 
 PATCHES = Patches()

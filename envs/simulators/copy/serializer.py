@@ -21,8 +21,8 @@ from gymnasium.utils import EzPickle
 
 from stepswarm.envs.inspection.reach import ATOMS, attributes_of, module_of, package_of, set_attribute
 from stepswarm.envs.simulators.copy.buffers import Buffers, Constants
-from stepswarm.envs.simulators.copy.dice import Dice, is_generator
 from stepswarm.envs.simulators.copy.outputs import Silent, Sink, Undrawn, is_output
+from stepswarm.envs.simulators.copy.proxies import GeneratorProxies, is_generator
 from stepswarm.envs.tabular.mdp import MDP
 
 # Code and the like: it holds none of an episode's state, and often cannot be pickled.
@@ -42,7 +42,7 @@ LOCKS = (type(threading.Lock()), type(threading.RLock()))
 DROPPED = {"pygame": ("Surface", "Clock", "Font", "Sound", "Window"), "pymunk": ("CollisionHandler",)}
 
 
-class Freezer:
+class Serializer:
     """Turns objects into bytes and back. A pinned object comes back as itself, or as its stand-in.
 
     Args:
@@ -57,9 +57,9 @@ class Freezer:
     """
 
     def __init__(
-        self, dice: Dice, *, copies_functions: bool = False, constants: Constants | None = None
+        self, proxies: GeneratorProxies, *, copies_functions: bool = False, constants: Constants | None = None
     ) -> None:
-        self.dice = dice
+        self.proxies = proxies
         self.copies_functions = copies_functions
         self.constants = constants
         self.regions: list[Any] = []
@@ -81,8 +81,8 @@ class Freezer:
             self._containers.add(id(original))
         return label
 
-    def sealed(self) -> "Freezer":
-        """A freezer with the pins made so far, which makes no more: another process could not know them."""
+    def sealed(self) -> "Serializer":
+        """One with the pins made so far, which makes no more: another process could not know them."""
         other = copy.copy(self)
         other.labels = dict(self.labels)
         other.is_sealed = True
@@ -98,7 +98,7 @@ class Freezer:
             return label
         if is_generator(value):
             self.generators.append(value)
-            stand_in = self.dice.stand_in(value)
+            stand_in = self.proxies.stand_in(value)
             # A new copy may yet give some generators stand-ins of their own.
             return self.pin(value, stand_in, id(value if self.copies_functions else stand_in))
         if is_output(value):
@@ -195,21 +195,21 @@ def reduce_to_attributes(value: Any) -> Any:
 class _Pickler(pickle.Pickler):
     """Fast, because pickle does not ask it about numbers and plain containers; so it cannot pin those."""
 
-    def __init__(self, buffer: io.BytesIO, freezer: Freezer) -> None:
+    def __init__(self, buffer: io.BytesIO, serializer: Serializer) -> None:
         super().__init__(buffer, protocol=4)
-        self._freezer = freezer
-        self._buffers = Buffers(freezer.regions)
+        self._serializer = serializer
+        self._buffers = Buffers(serializer.regions)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if value is _stand_in or value is _function:
             return NotImplemented
-        if (label := self._freezer.label(value)) is not None:
+        if (label := self._serializer.label(value)) is not None:
             return _stand_in, (label,)
         if kind is np.ndarray:
-            constants = self._freezer.constants
+            constants = self._serializer.constants
             if constants is not None and (shared := constants.stand_in(value)) is not None:
-                return _stand_in, (self._freezer.pin(value, shared, id(shared)),)
+                return _stand_in, (self._serializer.pin(value, shared, id(shared)),)
             return self._buffers.reduce_array(value)
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
             return self._buffers.reduce_tensor(value)
@@ -220,13 +220,13 @@ class _Pickler(pickle.Pickler):
             return types.MethodType, (value.__func__, value.__self__)
         elif kind is types.CellType:
             return reduce_cell(value)
-        elif kind is types.FunctionType and self._freezer.copies_functions:
+        elif kind is types.FunctionType and self._serializer.copies_functions:
             state = (value.__defaults__, value.__kwdefaults__, vars(value))
-            self._freezer.pin(value.__globals__, value.__globals__, id(value.__globals__))
+            self._serializer.pin(value.__globals__, value.__globals__, id(value.__globals__))
             arguments = (
                 value.__code__,
                 value.__globals__,
-                self._freezer.pinned_globals(value),
+                self._serializer.pinned_globals(value),
                 value.__closure__,
             )
             return _function, arguments, state, None, None, _fill_function
@@ -235,21 +235,21 @@ class _Pickler(pickle.Pickler):
             return reduce_to_attributes(value)
         elif isinstance(value, gym.spaces.Space):
             # A space makes a generator from the system's entropy when it first samples.
-            state_with_generator = {**vars(value), "_np_random": self._freezer.dice.generator}
+            state_with_generator = {**vars(value), "_np_random": self._serializer.proxies.generator}
             return object.__new__, (kind,), state_with_generator, None, None, _fill_attributes
         return NotImplemented
 
 
 class _CarefulPickler(_Pickler):
     def persistent_id(self, value: Any) -> Any:
-        return self._freezer.label(value)
+        return self._serializer.label(value)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, frozen: bytes, freezer: Freezer) -> None:
+    def __init__(self, frozen: bytes, serializer: Serializer) -> None:
         super().__init__(io.BytesIO(frozen))
-        self._stand_ins = freezer.stand_ins
-        self._functions = freezer.functions
+        self._stand_ins = serializer.stand_ins
+        self._functions = serializer.functions
 
     def persistent_load(self, label: Any) -> Any:
         return self._stand_ins[label]

@@ -27,24 +27,24 @@ from stepswarm.planner.swarm.values import has_terminal_value, steady_return
 
 
 @dataclass(frozen=True)
-class PolishTuning:
+class WindowTuning:
     # Fewer variations in a generation give no direction.
     fewest_variations: int = 12
     # Generations for one window. The next decision goes on from the result.
     most_generations: int = 4
-    # The window under chance. Further on, an open-loop plan says little.
+    # The window under noise. Further on, an open-loop plan says little.
     stochastic_window: int = 16
     # Steps of reward that a gait is credited for each step that it lasts, so that later falls rank higher.
     survival_steps: int = 4
 
 
-TUNING = PolishTuning()
+TUNING = WindowTuning()
 
 
-def can_polish(context: Context, root: Root) -> bool:
+def can_optimise(context: Context, root: Root) -> bool:
     # A user's sampler may leave out actions on purpose, so its draws are never blended.
     can_blend = isinstance(context.sampler, SpaceSampler) and context.codec.any_ordered
-    return can_blend and root.mask is None and context.settings.uses("polishing")
+    return can_blend and root.mask is None and context.settings.uses("optimisation")
 
 
 def held(context: Context, plan: Floats | None, length: int) -> Floats:
@@ -53,15 +53,15 @@ def held(context: Context, plan: Floats | None, length: int) -> Floats:
     return plan[np.minimum(np.arange(length), len(plan) - 1)]
 
 
-def polish(context: Context, root: Root, plan: Floats, budget: int, turn: int) -> Floats:
+def optimise_windows(context: Context, root: Root, plan: Floats, budget: int, turn: int) -> Floats:
     """(steps, width) `plan`, or a better one that was found within `budget`."""
     length = len(plan)
     scale = timescale(context)
     window = scale.windows[turn % len(scale.windows)] or length
-    window = TUNING.stochastic_window if context.retrying and not scale.is_sustained else window
+    window = TUNING.stochastic_window if context.reevaluates and not scale.is_continuing else window
     window = min(window, length) if context.settings.accumulate_rewards else length
     shift = max(1, window // 2)
-    n_windows = 1 if context.retrying else len(range(0, length - window + shift, shift))
+    n_windows = 1 if context.reevaluates else len(range(0, length - window + shift, shift))
     most = max(SIZING.island_walkers, context.budget // 16)
     count = min((budget - 3 * length) // (n_windows * window), most)
     if count < TUNING.fewest_variations:
@@ -69,16 +69,16 @@ def polish(context: Context, root: Root, plan: Floats, budget: int, turn: int) -
     generations = min(TUNING.most_generations, count // TUNING.fewest_variations)
 
     evolution = new_evolution(context, window, count // generations)
-    polished = plan[:, None].copy()
+    optimised = plan[:, None].copy()
     if (trials := _compiled_trials(context, root, evolution)) is None:
-        _slide(Trials(context, root), evolution, polished, n_windows, shift, generations)
+        _slide(Trials(context, root), evolution, optimised, n_windows, shift, generations)
     else:
-        _slide_compiled(trials, evolution, polished, n_windows, shift, generations)
+        _slide_compiled(trials, evolution, optimised, n_windows, shift, generations)
         context.spent += int(trials.spent[0])
     if n_windows == 1:
-        return polished[:, 0]
-    scores = score(context, *replay(context, root, np.concatenate([plan[:, None], polished], axis=1), 1))[0]
-    return polished[:, 0] if scores[1] > scores[0] else plan
+        return optimised[:, 0]
+    scores = score(context, *replay(context, root, np.concatenate([plan[:, None], optimised], axis=1), 1))[0]
+    return optimised[:, 0] if scores[1] > scores[0] else plan
 
 
 def _slide(
@@ -111,9 +111,9 @@ class Trials:
         context = self._context
         if context.overdue:
             return False
-        rewards, steps = replay(context, self._here, candidates, 1, shared=not context.retrying)
+        rewards, steps = replay(context, self._here, candidates, 1, shared=not context.reevaluates)
         values[:] = score(context, rewards, steps)[0]
-        if timescale(context).is_sustained:
+        if timescale(context).is_continuing:
             # One that ends late is nearer to one that lasts, so its terminal value grows with its length.
             rate = max(0.0, values.max() / len(candidates))
             values += steady_return(rate, TUNING.survival_steps * steps[0], context.settings.discount)
@@ -132,7 +132,7 @@ class Trials:
 
 @with_methods
 class CompiledTrials(NamedTuple):
-    """`Trials` in a compiled simulator with no chance. `here` is a batch of one, and `spent` counts steps."""
+    """`Trials` in a compiled simulator with no noise. `here` is a batch of one, and `spent` counts steps."""
 
     address: int
     model: Any

@@ -1,21 +1,21 @@
-"""The worlds of a belief, as states of a copied env."""
+"""The particles of a belief, as states of a copied env."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.copy.replica import Snapshot
+from stepswarm.envs.simulators.copy.env_copy import Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.belief import Belief
 from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
 from stepswarm.envs.simulators.hidden.probe import Values
 
-N_WORLDS = 64  # In one decision. Each is a copy of the whole env.
+N_PARTICLES = 64  # In one decision. Each is a copy of the whole env.
 
 
-class Worlds:
+class RootParticles:
     """Gives, for any noise, a copy of `root` with a draw from `belief` in it. A call needs `sandbox`."""
 
     def __init__(self, stepper: Stepper, root: Snapshot, belief: Belief, probe: CopyProbe) -> None:
@@ -23,11 +23,11 @@ class Worlds:
         self._root = root
         self._probe = probe
         self._seed = int(belief.rng().integers(2**62))
-        self._values = belief.worlds(N_WORLDS)
+        self._values = belief.particles(N_PARTICLES)
         self._made: dict[int, Snapshot] = {}
 
     def __call__(self, noise: float) -> Snapshot:
-        number = int(noise * N_WORLDS)
+        number = int(noise * N_PARTICLES)
         values = self._values[number]
         key = id(values) if self._probe.resample is None else number
         if key not in self._made:
@@ -40,13 +40,13 @@ class Worlds:
         outside = {path: value for path, value in values.items() if path not in inside}
 
         def rewrite(layers: list[Any]) -> None:
-            copies = self._root.replica.copy_of([*inside.values()])
+            copies = self._root.env_copy.copy_of([*inside.values()])
             fields.put_all(probe.main_roots(layers), dict(zip(inside, copies, strict=True)), probe.mark)
             if probe.resample is not None:
                 probe.resample(layers[0], rng)
 
-        self._stepper.dice.roll_all(rng.random())
-        replica = self._stepper.rewritten(self._root, rewrite)
-        replica.surroundings = partial(fields.replaced, probe.main_roots(replica.layers), outside)
-        replica.root.view = self._root.view
-        return replica.root
+        self._stepper.proxies.roll_all(rng.random())
+        env_copy = self._stepper.rewritten(self._root, rewrite)
+        env_copy.surroundings = partial(fields.replaced, probe.main_roots(env_copy.layers), outside)
+        env_copy.root.view = self._root.view
+        return env_copy.root

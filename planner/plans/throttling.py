@@ -27,20 +27,20 @@ class ThrottleTuning:
 TUNING = ThrottleTuning()
 
 
-class Rest:
+class Throttle:
     """Counts the calm searches in a row."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._n_calm = 0
         settings = context.settings
-        self._applies = settings.uses("resting")
+        self._applies = settings.uses("throttling")
 
     def light_budget(self, horizon: int) -> int:
         """The budget of a light search, or 0 if a full one is due."""
         budget = int(SIZING.light_share * self._context.remaining)
-        n_rested = self._n_calm - timescale(self._context).calm_before_rest + 1
-        is_light = n_rested > 0 and n_rested % TUNING.full_every
+        n_throttled = self._n_calm - timescale(self._context).calm_searches + 1
+        is_light = n_throttled > 0 and n_throttled % TUNING.full_every
         least = max(TUNING.fewest_walkers * horizon, swarm_steps(self._context.settings, horizon))
         return budget if is_light and budget >= least else 0
 

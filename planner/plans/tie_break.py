@@ -13,26 +13,28 @@ from stepswarm.planner.support.compiler import in_place, summing
 from stepswarm.planner.swarm.search import Finalists
 
 
-def is_lost(finalists: Finalists) -> bool:
+def is_flat_cost(finalists: Finalists) -> bool:
     """Whether all paths cost the same, and none has ended."""
     return not finalists.coverage.n_endings and finalists.ballot.values[0] < 0 and finalists.is_flat
 
 
-def break_tie(finalists: Finalists, home: Floats) -> None:
+def break_tie(finalists: Finalists, origin_features: Floats) -> None:
     """Raise the value of one of the best finalists by the least amount. `home` is (features,)."""
     ends = finalists.ends
     values = finalists.ballot.values
-    lost = is_lost(finalists)
+    lost = is_flat_cost(finalists)
     # An observation can change its length, and then says nothing about the start.
-    if ends is None or len(ends) != len(home) or not (lost or finalists.coverage.n_endings):
+    if ends is None or len(ends) != len(origin_features) or not (lost or finalists.coverage.n_endings):
         return
-    best = _pick_by_distance(values, np.ascontiguousarray(ends), home, lost, np.empty(len(values)))
+    best = _pick_by_distance(values, np.ascontiguousarray(ends), origin_features, lost, np.empty(len(values)))
     if best >= 0 and not finalists.path(best).ended:
         values[best] = math.nextafter(values[best], math.inf)
 
 
 @in_place
-def _pick_by_distance(values: Floats, ends: Floats, home: Floats, lost: bool, distances: Floats) -> int:
+def _pick_by_distance(
+    values: Floats, ends: Floats, origin_features: Floats, lost: bool, distances: Floats
+) -> int:
     """Of several with the top value, the furthest if `lost`, or the nearest if that is positive; else -1."""
     top = values[0]
     n_tied = 0
@@ -45,9 +47,9 @@ def _pick_by_distance(values: Floats, ends: Floats, home: Floats, lost: bool, di
         n_tied += values[finalist] == top
     if n_tied < 2 or not (lost or top > 0):
         return -1
-    for column in range(len(home)):
+    for column in range(len(origin_features)):
         row = ends[column]
-        origin = home[column]
+        origin = origin_features[column]
         total = _tied_squares(row, origin, distances)
         # Each coordinate counts by its own scale. One that is constant, or not finite, drops out.
         for finalist in range(len(row) if 0 < total < math.inf else 0):

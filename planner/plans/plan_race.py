@@ -1,4 +1,4 @@
-"""Under chance, what a search found must win again, in rollouts on fresh common random numbers."""
+"""Under noise, what a search found must win again, in rollouts on fresh common random numbers."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.compiler import kernel
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Finalists
-from stepswarm.planner.vote.census import take_census
+from stepswarm.planner.vote.unique import unique_actions
 
 
 class PlanRaceTuning(NamedTuple):
@@ -71,7 +71,7 @@ def race_plans(
     paths = [found.path(int(finalist)) for finalist in distinct]
     if incumbent is not None:
         paths.insert(1, incumbent)
-    # A path that luck ended early may well go on, so every try runs to the search's horizon.
+    # A path that noise ended early may well go on, so every try runs to the search's horizon.
     length = max(usual_horizon(context), *(len(path.actions) for path in paths))
     if context.settings.step_epochs is not None:
         length = shape_search(context, root, context.budget, length)[1]
@@ -83,7 +83,7 @@ def race_plans(
     winner = INCUMBENT if standings is None else standings.winner
     kept = paths[winner]
 
-    favourites = take_census(found.ballot.first_actions[np.argsort(-values)]).actions[: TUNING.plans]
+    favourites = unique_actions(found.ballot.first_actions[np.argsort(-values)]).actions[: TUNING.plans]
     first_actions = entrants(context, root, np.vstack([plans[0, winner], favourites]), len(plans))
     variants = plans[:, [winner]].repeat(len(first_actions), axis=1)
     variants[0] = first_actions
@@ -102,7 +102,7 @@ def race_plans(
 def _steps_that_count(rewards: Floats) -> int:
     """How much of `rewards` (steps, plans, tries) is a fair comparison of the plans.
 
-    A rollout cannot react, but the agent will. So rewards that come long after chance has first separated
+    A rollout cannot react, but the agent will. So rewards that come long after noise has first separated
     the plans mostly measure a drift that would be corrected. They count only if they are clear-cut.
     """
     length = len(rewards)
