@@ -131,7 +131,7 @@ class TableSource:
         return np.append(nodes, endings[np.argsort(tree.rewards[endings])[-1:]])
 
     def _rank(self, root: Root, carried: Integers, coverage: Coverage) -> Finalists:
-        """The walkers that `carried` these first actions vote, and one for each that none carried."""
+        """The walkers that `carried` these first actions vote. The worst clone onto any that none carried."""
         discount = self._context.settings.discount
         actions, values, errors = back_up(self._graph, self._node(root), root.steps_left, discount)
         ranking = (-values).argsort()
@@ -140,12 +140,9 @@ class TableSource:
             ranking = ranking[root.mask[self._entries[actions[ranking]]].all(axis=1)]
         if len(ranking) == 0:
             raise UserValueError("action_mask allows none of the actions that the sampler draws")
-        places = np.full(len(self._menu), -1)
-        places[actions[ranking]] = ranking
-        voters = places[carried]
-        voters = voters[voters >= 0]
-        missing = ranking[np.bincount(voters, minlength=len(actions))[ranking] == 0]
-        voters = np.concatenate([missing, voters])[: len(carried) or None]
+        counts = np.bincount(carried, minlength=len(self._menu))[actions[ranking]]
+        voters = np.append(ranking, ranking.repeat(np.maximum(0, counts - 1)))
+        voters = np.resize(voters, len(carried) or len(voters))
         ballot = Ballot(self._menu[actions[voters]], values[voters])
         expected = (self._context.settings.sign * ballot.values).item
         found = Finalists(ballot, _no_path, expected, coverage, errors=functools.partial(errors, voters))

@@ -6,7 +6,7 @@ import numpy as np
 
 from stepswarm.planner.racing.finalists import race_finalists
 from stepswarm.planner.racing.first_actions import Openings, RolloutPolicy, entrants
-from stepswarm.planner.racing.race import INCUMBENT, race
+from stepswarm.planner.racing.race import INCUMBENT, final_race, race
 from stepswarm.planner.rollouts.policies import random_policy, user_value
 from stepswarm.planner.rollouts.replay import stack_plans
 from stepswarm.planner.settings.context import NO_LIMIT, Context
@@ -77,9 +77,7 @@ def race_plans(
         length = shape_search(context, root, context.budget, length)[1]
     plans = stack_plans(context, [path.actions for path in paths], min(length, root.steps_left or NO_LIMIT))
     budget = min(plan_budget, context.remaining)
-    standings = (
-        race(context, Plans(context, root, plans, budget), budget, is_final=False) if len(paths) > 1 else None
-    )
+    standings = race(context, Plans(context, root, plans, budget), budget) if len(paths) > 1 else None
     winner = INCUMBENT if standings is None else standings.winner
     kept = paths[winner]
 
@@ -88,7 +86,7 @@ def race_plans(
     variants = plans[:, [winner]].repeat(len(first_actions), axis=1)
     variants[0] = first_actions
     candidates = Plans(context, root, variants, context.remaining)
-    if (standings := race(context, candidates, context.remaining)) is None:
+    if (standings := final_race(context, candidates)) is None:
         return found
 
     def path(walker: int) -> Path:

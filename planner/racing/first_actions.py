@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner.racing.finalists import race_finalists
-from stepswarm.planner.racing.race import INCUMBENT, race
+from stepswarm.planner.racing.race import INCUMBENT, final_race
 from stepswarm.planner.rollouts.rollout import (
     Observer,
     Policy,
@@ -137,7 +137,7 @@ class FirstActions(Openings):
     def finalists(self, returns: Floats, worst_gap: float = 0.0) -> Finalists | None:
         """Race with the rest of the budget, if that can try each. `returns` (tries,) are the incumbent's."""
         context = self._context
-        standings = race(context, self, context.remaining, self._tail.switch_z, worst_gap)
+        standings = final_race(context, self, self._tail.switch_z, worst_gap)
         if standings is None:
             return None
         return race_finalists(context, self._root, standings, self.given[0], self.rollouts, returns)

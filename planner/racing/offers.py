@@ -135,7 +135,7 @@ class Evaluation:
         is_plan = np.array([offer.source == sources.PLAN for offer in offers])
         switch_z = np.where(is_plan & (not doubts_plans), TUNING.plan_switch_z, TUNING.switch_z)
         worst_gaps = np.array([offer.worst_gap() for offer in offers])
-        standings = race(context, self, budget, switch_z, worst_gaps, is_final=False)
+        standings = race(context, self, budget, switch_z, worst_gaps, n_rounds=1)
         assert standings is not None
         self.standings = standings
         self.winner = self._break_tie(standings)

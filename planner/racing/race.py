@@ -113,23 +113,22 @@ def race(
     switch_z: float | Floats = 0.0,
     worst_gap: float | Floats = 0.0,
     *,
-    is_final: bool = True,
+    n_walkers: int | None = None,
+    n_rounds: int | None = None,
 ) -> Standings | None:
     """Spend at most `budget` steps on finding the best of `candidates`; or None if each cannot be tried.
 
     Args:
         switch_z: The standard errors by which the incumbent must be beaten.
         worst_gap: A loss that may be too rare for the race to see. It counts as seen once.
-        is_final: Whether its walkers vote, so that the user's `n_walkers` and `step_epochs` shape it.
+        n_walkers, n_rounds: The walkers in a batch, and the rounds, if those are not left to the race.
     """
     if not 0 < len(candidates) * candidates.depth <= budget:
         return None
     stop_at = context.spent + budget
     gains = _Gains(len(candidates), context.simulator.random)
     running = np.arange(len(candidates))
-    settings = context.settings
-    n_walkers = settings.n_walkers if is_final else None
-    n_rounds = _count_rounds(context, candidates, budget, settings.step_epochs if is_final else None)
+    n_rounds = _count_rounds(context, candidates, budget, n_rounds)
     last_batch = running
     for rounds_left in range(n_rounds, 0, -1):
         with context.charged_to(sources.RACE):
@@ -146,13 +145,29 @@ def race(
             running = np.append(running, np.arange(n_before, len(candidates)))
         if len(running) == 1:
             break
-    return _standings(context, gains, last_batch, switch_z, worst_gap)
+    return _standings(gains, last_batch, switch_z, worst_gap, n_walkers)
+
+
+def final_race(
+    context: Context, candidates: Candidates, switch_z: float = 0.0, worst_gap: float = 0.0
+) -> Standings | None:
+    """The `race` whose walkers vote. It takes the rest of the budget, in the shape that the user gave."""
+    settings = context.settings
+    return race(
+        context,
+        candidates,
+        context.remaining,
+        switch_z,
+        worst_gap,
+        n_walkers=settings.n_walkers,
+        n_rounds=settings.step_epochs,
+    )
 
 
 def _count_rounds(context: Context, candidates: Candidates, budget: int, n_epochs: int | None) -> int:
     """One for each halving; or `n_epochs`, as far as each can try all candidates."""
     if not context.simulator.random:
-        return 2  # The second tries the refinements.
+        return min(n_epochs or 2, 2)  # The second tries the refinements.
     n_halvings = math.ceil(math.log2(max(2, len(candidates))))
     affordable = budget // (len(candidates) * candidates.depth)
     return min(n_epochs or n_halvings, max(n_halvings, affordable))
@@ -198,7 +213,11 @@ def _survivors(running: Integers, means: Floats, errors: Floats, rounds_left: in
 
 
 def _standings(
-    context: Context, gains: _Gains, last_batch: Integers, switch_z: float | Floats, worst_gap: float | Floats
+    gains: _Gains,
+    last_batch: Integers,
+    switch_z: float | Floats,
+    worst_gap: float | Floats,
+    n_walkers: int | None,
 ) -> Standings:
     means, errors = gains.estimates()
     finalists = np.unique(last_batch)
@@ -207,5 +226,5 @@ def _standings(
     winner = int(finalists[proven.argmax()]) if proven.max() > 0 else INCUMBENT
     beaten = np.setdiff1d(np.flatnonzero(gains.counts), [winner])
     walkers = np.concatenate([[winner], beaten[np.argsort(-means[beaten])], last_batch[len(finalists) :]])
-    walkers = np.resize(walkers, context.settings.n_walkers or len(walkers))
+    walkers = np.resize(walkers, n_walkers or len(walkers))
     return Standings(means, errors, winner, walkers, last_batch[: len(finalists)])

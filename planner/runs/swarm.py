@@ -115,6 +115,7 @@ class EpisodeGuide(Guide):
         self.n_walkers = n_walkers
         self.horizon = horizon
         self.n_epochs = math.ceil(horizon / stride)
+        self.discount = self._leg.discount
         self.cloning = self._leg.cloning
         self.history_shape = self.n_epochs, self.n_epochs * stride
 

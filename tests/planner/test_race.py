@@ -9,7 +9,7 @@ from scipy import stats
 
 from stepswarm.envs import make_simulator
 from stepswarm.planner import Settings
-from stepswarm.planner.racing.race import race
+from stepswarm.planner.racing.race import final_race
 from stepswarm.planner.settings.context import Context
 
 LAKE = make_simulator(gym.make("FrozenLake-v1"))  # Any stochastic simulator. The arms never step it.
@@ -46,7 +46,8 @@ class Arms:
 
 def run(means, budget, seed, switch_z=0.0, **options):
     arms = Arms(means, seed, **options)
-    return race(arms.context, arms, budget, switch_z), arms
+    arms.context.set_budget(budget)
+    return final_race(arms.context, arms, switch_z), arms
 
 
 def successive_halving(means, budget, rng):

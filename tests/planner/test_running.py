@@ -95,6 +95,8 @@ def test_a_run_goes_on_from_a_root_walker_and_reports_progress(capsys):
     env, simulator = started(Opaque(gym.make("CartPole-v1")))
     state, seen = env.unwrapped.state.copy(), []
     planner = StepSwarm(simulator, Settings(budget=128), seed=0)
+    simulator.capture()
+    capsys.readouterr()  # With a cold cache, there is a line about compiling.
     first = planner.run(
         max_epochs=3, callback=lambda walker, decision: seen.append((walker.id, decision.action))
     )
