@@ -71,11 +71,14 @@ class Episode:
         self._scale.adapt(root)
         chosen = self._choose(root, context.remaining)
         rivals: list[Source] = [UserSource(context, schedule.winner)] * chosen.policy
-        if chosen.portfolio and self._networks(root).is_due():
-            rivals.append(self._networks(root))
+        is_warming_up = False
+        if chosen.portfolio:
+            portfolio = self._networks(root)
+            portfolio.enter(root)
+            rivals += [portfolio] * portfolio.is_due()
+            is_warming_up = portfolio.is_warming_up and self._table is None
         offers = []
         if not rivals or (chosen.plan and (schedule.is_due(sources.SEARCH) or not chosen.portfolio)):
-            is_warming_up = chosen.portfolio and self._table is None and self._networks(root).is_warming_up
             with context.limited(schedule.search_budget(bool(rivals), is_warming_up)):
                 offers = self._search(root, chosen)
             if context.remaining < SCHEDULE.least_race or context.overdue:
@@ -122,10 +125,13 @@ class Episode:
         if not context.luck_matters:
             self._gait.train(root)
             return
-        offers = self._networks(root).offers(root, trains_all=True)
+        portfolio = self._networks(root)
+        portfolio.enter(root)
         steps = context.remaining // 32
-        if offers and steps >= SCHEDULE.least_race:
-            self._race_and_train(root, offers, steps, context.remaining - steps)
+        if portfolio.learners and steps >= SCHEDULE.least_race:
+            self._race_and_train(
+                root, portfolio.offers(root, trains_all=True), steps, context.remaining - steps
+            )
 
     def _race_and_train(self, root: Root, offers: list[Offer], steps: int, training: int) -> Evaluation:
         """Race `offers` for so many `steps`; and again after each large round of `training` steps in all."""

@@ -72,7 +72,6 @@ class Portfolio:
         self.leader = ""
         self._trainees: list[str] = []
         self._restart_at = 2 * TUNING.least_steps
-        self._has_started = False
 
     @property
     def experience(self) -> int:
@@ -85,15 +84,22 @@ class Portfolio:
     @property
     def is_new(self) -> bool:
         """Whether it has neither been trained nor been given anything."""
-        return not (self._has_started or self._stored)
+        return not (self.learners or self._stored)
+
+    def enter(self, root: Root) -> None:
+        """Go on from `root`, at every decision, and fit the memory's filter if that is due."""
+        self.observer.enter(root)
+        with self._context.charged_to(self.name):
+            has_changed = self._filter_trainer.refresh()
+        # Networks start afresh once the memory, which is among their inputs, has other entries.
+        if has_changed:
+            self._stored = {}
+        if has_changed or not self.learners:
+            self._start(root)
 
     def is_due(self) -> bool:
         winner = self._schedule.winner
-        return (
-            not self._has_started
-            or bool(self._due())
-            or (winner is not None and winner.key == sources.RANDOM)
-        )
+        return bool(self._due()) or (winner is not None and winner.key == sources.RANDOM)
 
     def _due(self) -> list[str]:
         """The learners to train at this decision. Each is first given time to show what it can do."""
@@ -106,15 +112,6 @@ class Portfolio:
 
     def offers(self, root: Root, trains_all: bool = False) -> list[Offer]:
         """The leader's comes first."""
-        self.observer.enter(root)
-        # Networks start afresh once the memory, which is among their inputs, has other entries.
-        if self._filter_trainer.refresh():
-            self._stored = {}
-            self._has_started = False
-        if not self._has_started:
-            self._start(root)
-        if not self.learners:
-            return []
         self._trainees = self._due() or list(self.learners) * trains_all
         offers = [self._offer(name) for name in dict.fromkeys([self.leader, *self._trainees])]
         if self._schedule.is_due(sources.RANDOM) and not trains_all:
@@ -139,7 +136,6 @@ class Portfolio:
         return Offer(self.name, name, tail, worst_gap=learner.recent_worst_gap)
 
     def _start(self, root: Root) -> None:
-        self._has_started = True
         suited = {
             name: kind for name, kind in KINDS.items() if kind.suits(self._context, root.mask is not None)
         }
@@ -197,14 +193,12 @@ class Portfolio:
         """The winner, if that is a learner; or else one that is clearly ahead of the leader."""
         keys = [offer.key for offer in evaluation.offers]
         gains, errors, *_ = evaluation.standings
-        for place, key in enumerate(keys):
-            lead = gains[place] - gains[keys.index(self.leader)]
-            if key in self.learners and lead > OFFERS.switch_z * np.hypot(
-                errors[place], errors[keys.index(self.leader)]
-            ):
-                self.leader = key if evaluation.offers[0].key not in self.learners else self.leader
-        if evaluation.winner.key in self.learners:
-            self.leader = evaluation.winner.key
+        own = keys.index(self.leader)
+        leads = gains - gains[own] - OFFERS.switch_z * np.hypot(errors, errors[own])
+        ahead = [key for key, lead in zip(keys, leads, strict=True) if lead > 0]
+        self.leader = next(
+            key for key in (evaluation.winner.key, *ahead, self.leader) if key in self.learners
+        )
 
     def _restart_gaussian(self, evaluation: Evaluation) -> None:
         leader = self.learners[self.leader]
