@@ -187,6 +187,8 @@ class GreedyLearner(Learner):
         values = self.critic(inputs.reshape(-1, inputs.shape[-1]).T)[0].reshape(ended.shape)
         # An ending forfeits the rest of a long episode, of which a discounted value holds only the start.
         penalty = self.annealed(0, TUNING.ending_penalty) * max(0.0, self.rate) / (1 - self.discount)
+        # Like a Lagrange multiplier, the penalty grows with the endings in a horizon.
+        penalty *= 1 + self.hazard / (1 - self.final_discount)
         return np.where(ended, -penalty, values)
 
     def _count_parents(self, budget: int, steps_left: int) -> int:

@@ -71,7 +71,7 @@ def test_a_limit_that_cannot_be_met_gets_the_least_violation_and_a_word():
 def test_limits_under_chance_hold_on_average(env, limit, best):
     """Either allows three offers. Each episode's expectations are computed from the actions that it took."""
     agent = StepSwarmAgent(env, budget=32768, **limit)
-    episodes = [run_episode(env, agent, seed=seed) for seed in range(12)]
+    episodes = [run_episode(env, agent, seed=seed) for seed in range(72)]
     taken = np.array([each.actions for each in episodes if each.steps == 8]) * np.greater(env.worth, 0)
     assert taken.sum(axis=1).mean() <= 3.4
     assert (taken @ env.worth).mean() >= 0.8 * best
