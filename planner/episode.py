@@ -5,7 +5,8 @@ from stepswarm.planner.graph.search import TableSource
 from stepswarm.planner.learning.gait import GaitSource
 from stepswarm.planner.learning.portfolio import Portfolio
 from stepswarm.planner.plans.search import PlanSource
-from stepswarm.planner.racing.offers import Evaluation, Offer, Source, UserSource
+from stepswarm.planner.racing.evaluation import Evaluation
+from stepswarm.planner.racing.offers import Offer, Source, UserSource
 from stepswarm.planner.rollouts.action_range import ActionScale
 from stepswarm.planner.rollouts.policies import user_policy
 from stepswarm.planner.schedule import TUNING as SCHEDULE
@@ -70,15 +71,18 @@ class Episode:
         schedule = self._schedule
         self._scale.adapt(root)
         chosen = self._choose(root, context.remaining)
-        rivals: list[Source] = [UserSource(context, schedule.winner)] * chosen.policy
+        rivals: list[Source] = [UserSource(context, schedule.winner)] if chosen.policy else []
         is_warming_up = False
         if chosen.portfolio:
             portfolio = self._networks(root)
             portfolio.enter(root)
-            rivals += [portfolio] * portfolio.is_due()
+            if portfolio.is_due():
+                rivals.append(portfolio)
             is_warming_up = portfolio.is_warming_up and self._table is None
         offers = []
-        if not rivals or (chosen.plan and (schedule.is_due(sources.SEARCH) or not chosen.portfolio)):
+        # Only a network can make the search sit a decision out, since only it has a use for the steps.
+        sits_out = chosen.portfolio and not schedule.is_due(sources.SEARCH)
+        if not rivals or (chosen.plan and not sits_out):
             with context.limited(schedule.search_budget(bool(rivals), is_warming_up)):
                 offers = self._search(root, chosen)
             if context.remaining < SCHEDULE.least_race or context.overdue:
@@ -92,7 +96,7 @@ class Episode:
 
     def _search(self, root: Root, chosen: Sources) -> list[Offer]:
         """The offers of the first swarm that has any: over a gait, the table, or plans."""
-        searches: list[Source] = [self._gait] * chosen.gait
+        searches: list[Source] = [self._gait] if chosen.gait else []
         if self._table is not None and chosen.table:
             searches.append(self._table)
         for source in (*searches, self._plans):
@@ -157,7 +161,8 @@ class Episode:
             observer = self.portfolio.observer
             # A network's age is no proof against a search that has gone on winning.
             doubts_plans |= not self.portfolio.is_warming_up and schedule.is_losing(sources.SEARCH)
-        evaluation = Evaluation(self._context, root, observer, schedule.in_order(offers), steps, doubts_plans)
+        entrants = schedule.in_order(offers)[:steps]
+        evaluation = Evaluation(self._context, root, observer, entrants, steps, doubts_plans)
         schedule.note(evaluation.winner)
         return evaluation
 
@@ -165,7 +170,7 @@ class Episode:
         """Reuse the last search, if `root` is a state that it foresaw; or race briefly on the last policy."""
         context = self._context
         winner = self._schedule.winner
-        if winner is None or winner.tail is None:
+        if winner is None or winner.tail is None or winner.source == sources.PLAN:
             source = self._table or self._plans
             with context.charged_to(source.name):
                 return source.follow(root)
@@ -175,7 +180,7 @@ class Episode:
         if self.portfolio is not None:
             self.portfolio.observer.enter(root)
         with context.limited(steps):
-            return self._evaluate(root, [winner._replace(partial=None)], steps // 2).finalists()
+            return self._evaluate(root, [winner], steps // 2).finalists()
 
     def adopt(self, root: Root, found: Finalists, winner: int, first: Floats) -> Intention:
         """Keep the `winner`'s path as the next warm start, and mark it in any tree. `first` is played."""

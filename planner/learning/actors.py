@@ -1,7 +1,8 @@
 """Two kinds of learnt policy, which fail in different places.
 
-Each proposes the actions with which a walker's siblings branch, and moves its outputs along what their
-returns show. That move is linear in the returns, so noise averages out and a rare disaster counts in full.
+Each proposes the actions with which a walker's siblings branch. Its `gradient_targets` move its outputs along
+what their returns show. That move is linear in the returns, so noise averages out and a rare disaster counts
+in full.
 
 - `Gaussian` follows the gradient of an ordered action. It is precise, but stalls on a plateau.
 - `Categorical` weighs every value of a discrete action, or some levels of a continuous one. It is coarse,

@@ -130,7 +130,7 @@ class GradientLearner(Learner):
         return steady_return(self.rate, batch.left, self.observer.discount)
 
     @property
-    def depth(self) -> int:  # type: ignore[override]
+    def depth(self) -> int:
         return min(TUNING.depth, self.observer.root.steps_left or TUNING.depth)
 
     @property

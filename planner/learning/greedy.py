@@ -30,9 +30,9 @@ class GreedyTuning:
     units: int = 96
     # The action repeat. In a shorter one, actions would differ too little in value.
     repeat_seconds: float = 0.035
-    # The horizon, in action repeats, over which rewards are discounted. It covers a few strides of a gait.
+    # The time over which rewards are discounted. It covers a few strides of a gait.
     value_seconds: float = 1.4
-    # The same, in steps, where a step has no duration.
+    # The same in steps, where a step has no duration.
     value_steps: int = 50
     # Parents in a batch. With more, each would get less far on a budget.
     parents: int = 12
@@ -114,7 +114,6 @@ class GreedyLearner(Learner):
         if (seconds := context.simulator.step_seconds) is not None:
             self.repeat = int(np.clip(round(TUNING.repeat_seconds / seconds), 1, LONGEST_REPEAT))
             horizon = max(2, TUNING.value_seconds / (self.repeat * seconds))
-        self.depth = self.repeat
         self.final_discount = min(1 - 1 / horizon, context.settings.discount**self.repeat)
         # The actor's own action, and mirrored pairs.
         self.n_siblings = int(np.clip(3 + 2 * (actor.coordinates.size // 2), *TUNING.siblings))
@@ -140,7 +139,7 @@ class GreedyLearner(Learner):
         with context.within(context.codec.snap(stored["span"].reshape(2, -1))):
             learner = cls(context, stored["actor.scaling"].shape[-1])
         learner._restore_networks(stored)
-        learner.repeat = learner.depth = int(repeat)
+        learner.repeat = int(repeat)
         learner.final_discount = discount
         learner.rate = rate
         learner.experience = int(min(experience, TUNING.ample_steps))  # The env may have changed.

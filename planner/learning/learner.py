@@ -61,14 +61,13 @@ class Learner(ABC):
 
     Attributes:
         n_siblings: Those of each parent.
-        repeat, depth: The steps for which a sibling holds its action, and those that it takes in all.
+        repeat: The steps for which a sibling holds its action.
         experience: The simulated steps that it has learnt from.
         rate: The mean score of a recent step, or action repeat.
     """
 
     n_siblings: int
     repeat = 1
-    depth = 1
 
     def __init__(self, context: Context, observer: Observer, actor: Actor, n_units: int) -> None:
         self.context = context
@@ -83,6 +82,11 @@ class Learner(ABC):
     def age(self) -> float:
         """From 1, in units of experience."""
         return min(1 + self.experience / TUNING.schedule_unit, TUNING.oldest)
+
+    @property
+    def depth(self) -> int:
+        """The steps that a sibling takes in all."""
+        return self.repeat
 
     @property
     @abstractmethod

@@ -17,9 +17,9 @@ from stepswarm.planner.learning.gradient import GradientLearner
 from stepswarm.planner.learning.learner import TUNING as LEARNING
 from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.observer import HistoryObserver
+from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.first_actions import RolloutPolicy
-from stepswarm.planner.racing.offers import TUNING as OFFERS
-from stepswarm.planner.racing.offers import Evaluation, Offer
+from stepswarm.planner.racing.offers import SWITCH_Z, Offer
 from stepswarm.planner.rollouts.policies import random_policy, user_value
 from stepswarm.planner.rollouts.rollout import Policy, StateBatch
 from stepswarm.planner.schedule import TUNING as SCHEDULE
@@ -30,7 +30,8 @@ from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Stored, part, under
 
-KINDS: dict[str, type[Gaussian | Categorical]] = {"gaussian": Gaussian, "categorical": Categorical}
+GAUSSIAN = "gaussian"
+KINDS: dict[str, type[Gaussian | Categorical]] = {GAUSSIAN: Gaussian, "categorical": Categorical}
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,10 @@ class Portfolio:
         ]
 
     def offers(self, root: Root, trains_all: bool = False) -> list[Offer]:
-        """The leader's comes first."""
-        self._trainees = self._due() or list(self.learners) * trains_all
+        """The leader's comes first. With `trains_all`, they are only for training, and none sits out."""
+        self._trainees = self._due()
+        if trains_all and not self._trainees:
+            self._trainees = list(self.learners)
         offers = [self._offer(name) for name in dict.fromkeys([self.leader, *self._trainees])]
         if self._schedule.is_due(sources.RANDOM) and not trains_all:
             value = user_value(self._context)
@@ -163,24 +166,17 @@ class Portfolio:
         before = sum(self.learners[name].experience for name in self._trainees)
         size = min(max(before, LEARNING.warmup_steps), budget)
         size = budget if 3 * size >= 2 * budget else size
-        spare = int(SCHEDULE.evaluation_share * size)
-        trainees = self._trainees
+        spare = int(SCHEDULE.evaluation_share * size) if 2 * size > before else 0
+        each = (size - spare) // len(self._trainees)
         self._restart_gaussian(evaluation)
-        for name in trainees:
-            self.learners[name].train(
-                self._collector(evaluation, name), (size - spare * (2 * size > before)) // len(trainees)
-            )
-        # A categorical actor that trails has had its chance after half a warm-up.
-        self._trainees = [
-            name
-            for name in trainees
-            if size < budget
-            and (
-                name in ("gaussian", self.leader)
-                or 2 * self.learners[name].experience < LEARNING.warmup_steps
-            )
-        ]
-        return spare if 2 * size > before and not context.overdue else 0
+        for name in self._trainees:
+            self.learners[name].train(self._collector(evaluation, name), each)
+        self._trainees = list(filter(self._goes_on, self._trainees)) if size < budget else []
+        return 0 if context.overdue else spare
+
+    def _goes_on(self, name: str) -> bool:
+        """Whether a learner gets another round. A trailing categorical one stops after half a warm-up."""
+        return name in (GAUSSIAN, self.leader) or 2 * self.learners[name].experience < LEARNING.warmup_steps
 
     def close(self, evaluation: Evaluation) -> None:
         """Take note of a decision's last `evaluation`, whose histories the filter can be fitted to."""
@@ -194,7 +190,7 @@ class Portfolio:
         keys = [offer.key for offer in evaluation.offers]
         gains, errors, *_ = evaluation.standings
         own = keys.index(self.leader)
-        leads = gains - gains[own] - OFFERS.switch_z * np.hypot(errors, errors[own])
+        leads = gains - gains[own] - SWITCH_Z * np.hypot(errors, errors[own])
         ahead = [key for key, lead in zip(keys, leads, strict=True) if lead > 0]
         self.leader = next(
             key for key in (evaluation.winner.key, *ahead, self.leader) if key in self.learners
@@ -202,12 +198,8 @@ class Portfolio:
 
     def _restart_gaussian(self, evaluation: Evaluation) -> None:
         leader = self.learners[self.leader]
-        if (
-            "gaussian" in self._trainees
-            and self.leader != "gaussian"
-            and leader.experience >= self._restart_at
-        ):
-            self.learners["gaussian"].imitate(leader, evaluation.rollouts(self.leader))
+        if GAUSSIAN in self._trainees and self.leader != GAUSSIAN and leader.experience >= self._restart_at:
+            self.learners[GAUSSIAN].imitate(leader, evaluation.rollouts(self.leader))
             self._restart_at = 2 * leader.experience
 
     def _collector(self, evaluation: Evaluation, name: str) -> Collector:

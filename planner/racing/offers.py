@@ -1,46 +1,17 @@
-"""What the sources offer, and the race between their offers, each as a whole policy from the root."""
+"""The interface between the planner and what proposes actions: a source makes offers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from stepswarm.planner.racing.finalists import race_finalists
-from stepswarm.planner.racing.first_actions import FirstActions, RolloutPolicy
-from stepswarm.planner.racing.race import INCUMBENT, Standings, race
-from stepswarm.planner.rollouts.policies import WithFallback, user_policy, user_value
-from stepswarm.planner.rollouts.rollout import (
-    Observer,
-    Policy,
-    Rollouts,
-    StateBatch,
-    rollout_siblings,
-    score,
-    valued_rewards,
-)
+from stepswarm.planner.racing.first_actions import RolloutPolicy
+from stepswarm.planner.rollouts.policies import user_policy, user_value
 from stepswarm.planner.settings import sources
-from stepswarm.planner.settings.context import NO_LIMIT, Context
+from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.search import Finalists, OpenLoop, PartialPolicy
-from stepswarm.planner.swarm.values import return_beyond
 
-
-@dataclass(frozen=True)
-class OfferTuning:
-    # Rollouts of each offer that the budget must afford, before they go past the learning horizon.
-    fewest_tries: int = 4
-    # The most rollouts of an offer in a round. They show a difference of a few percent.
-    most_tries: int = 512
-    # Standard errors by which an offer must beat the incumbent.
-    switch_z: float = 2.0
-    # The same for a plan that is not on a losing run. A rollout undersells it, since it will be revised.
-    plan_switch_z: float = 0.7
-
-
-TUNING = OfferTuning()
+SWITCH_Z = 2.0  # Standard errors by which an offer must beat the incumbent, or an action the user's policy.
 
 
 def _no_gap() -> float:
@@ -87,158 +58,9 @@ class UserSource(NamedTuple):
     def offers(self, root: Root) -> list[Offer]:
         # The promise to play no worse than this policy holds as far as it is followed.
         discount = self.context.settings.discount
-        tail = RolloutPolicy(
-            user_policy, SIZING.endless_steps, discount, user_value(self.context), TUNING.switch_z
-        )
+        tail = RolloutPolicy(user_policy, SIZING.endless_steps, discount, user_value(self.context), SWITCH_Z)
         offers = [Offer(self.name, self.name, tail)]
         plan = self.last and self.last.partial
         if isinstance(plan, OpenLoop) and len(plan.actions) > 1:
             offers.append(Offer(sources.PLAN, sources.SEARCH, tail, OpenLoop(plan.actions[1:])))
         return offers
-
-
-class Evaluation:
-    """A race between `offers`, of which the first is the incumbent. It takes at most `budget` steps.
-
-    Args:
-        doubts_plans: Whether a plan has to prove itself as clearly as any other challenger.
-
-    Attributes:
-        depth: The steps that were allowed to each rollout.
-        winner: The offer to play.
-    """
-
-    most_tries = TUNING.most_tries
-
-    def __init__(
-        self,
-        context: Context,
-        root: Root,
-        observer: Observer | None,
-        offers: list[Offer],
-        budget: int,
-        doubts_plans: bool,
-    ) -> None:
-        self._context = context
-        self._root = root
-        self._observer = observer
-        self.offers = offers
-        self._base = next(offer.tail for offer in offers if offer.tail is not None)
-        each = budget // len(offers)
-        farthest = SIZING.endless_steps if context.simulator.suggests else SIZING.learning_horizon
-        n_tries = TUNING.fewest_tries if context.simulator.random else 1
-        affordable = max(each // n_tries, min(each, SIZING.learning_horizon))
-        self.depth = min(root.steps_left or NO_LIMIT, farthest, affordable)
-        self.most_walkers = context.simulator.most_states // self.depth
-        self._first_batch: Rollouts | None = None
-
-        is_plan = np.array([offer.source == sources.PLAN for offer in offers])
-        switch_z = np.where(is_plan & (not doubts_plans), TUNING.plan_switch_z, TUNING.switch_z)
-        worst_gaps = np.array([offer.worst_gap() for offer in offers])
-        standings = race(context, self, budget, switch_z, worst_gaps, n_rounds=1)
-        assert standings is not None
-        self.standings = standings
-        self.winner = self._break_tie(standings)
-
-    def __len__(self) -> int:
-        return len(self.offers)
-
-    def sample(self, numbers: Integers, n_tries: int) -> Floats:
-        context = self._context
-        policies = [self._tail(self.offers[number]).policy for number in numbers]
-
-        def each_its_own(context: Context, batch: StateBatch, draws: Floats) -> Floats:
-            rows = []
-            for place, policy in enumerate(policies):
-                walkers = slice(place * n_tries, (place + 1) * n_tries)
-                rows.append(policy(context, batch.take(walkers), draws[walkers]))
-            return np.concatenate(rows)
-
-        is_first = self._first_batch is None
-        start = StateBatch.at(self._root, n_tries, self._observer)
-        rollouts = rollout_siblings(
-            context, start, len(numbers), each_its_own, self.depth, None, self._observer, is_first
-        )
-        if is_first:
-            self._first_batch = rollouts
-        rewards = valued_rewards(
-            context, self._root, rollouts, user_value(context), context.settings.discount
-        )
-        return score(context, rewards, rollouts.steps).reshape(len(numbers), n_tries)
-
-    def refine(self, gains: Floats) -> None:
-        """The sources have done that already."""
-
-    def rollouts(self, key: str) -> Rollouts:
-        """Those of the first offer with `key` in the first batch, with every state on the way."""
-        return self._rollouts_at([offer.key for offer in self.offers].index(key))
-
-    def finalists(self) -> Finalists:
-        """The winner's own; or else those of a race between first actions, with the rest of the budget."""
-        winner = self.winner
-        if winner.finalists is not None:
-            return winner.finalists
-        context = self._context
-        root = self._root
-        rollouts = self._rollouts_at(self._place(winner))
-        tail = self._tail(winner)
-        tail = tail._replace(
-            depth=min(
-                tail.depth, NO_LIMIT if winner.source in (sources.NETWORK, sources.RANDOM) else self.depth
-            )
-        )
-        returns = self._returns(rollouts)
-        tail = tail._replace(skips_idle=tail.skips_idle and context.settings.sign * returns.mean() > 0)
-        favourites = [self._first_action(offer) for offer in (winner, *self.offers)]
-        candidates = FirstActions(context, root, self._observer, tail, np.array(favourites))
-        found = candidates.finalists(returns, max(offer.worst_gap() for offer in self.offers))
-        if found is None:
-            alone = np.array([INCUMBENT])
-            standings = Standings(np.zeros(1), np.zeros(1), INCUMBENT, alone, alone)
-            found = race_finalists(context, root, standings, rollouts.actions[0], rollouts, returns)
-        coverage = found.coverage._replace(depth=max(found.coverage.depth, len(rollouts.rewards)))
-        return found._replace(coverage=coverage, source=winner.source)
-
-    def _place(self, offer: Offer) -> int:
-        return [each is offer for each in self.offers].index(True)
-
-    def _rollouts_at(self, place: int) -> Rollouts:
-        assert self._first_batch is not None
-        n_tries = len(self._first_batch.steps) // len(self.offers)
-        return self._first_batch.of(place * n_tries + np.arange(n_tries))
-
-    def _tail(self, offer: Offer) -> RolloutPolicy:
-        tail = offer.tail or self._base
-        if offer.partial is None:
-            return tail
-        policy: Policy = WithFallback(offer.partial, tail.policy)
-        return tail._replace(policy=policy)
-
-    def _first_action(self, offer: Offer) -> Floats:
-        """(width,) the offer's best action at the root, or else the one that a rollout took."""
-        if offer.tail is not None and offer.tail.mode is not None:
-            return offer.tail.mode(StateBatch.at(self._root, 1, self._observer))
-        assert self._first_batch is not None
-        n_tries = len(self._first_batch.steps) // len(self.offers)
-        return np.asarray(self._first_batch.actions[0, self._place(offer) * n_tries])
-
-    def _break_tie(self, standings: Standings) -> Offer:
-        """A search wins an exact tie with the incumbent, since it looks further for a first reward."""
-        assert self._first_batch is not None
-        # A tie as far as the rollouts went is no reason to leave the user's policy.
-        is_open = self._context.simulator.suggests and self._first_batch.lasts[-1].any()
-        if standings.winner == INCUMBENT and not is_open:
-            for offer, gain, error in zip(self.offers, standings.gains, standings.errors, strict=True):
-                if offer.finalists is not None and gain == 0 and error == 0:
-                    return offer
-        return self.offers[standings.winner]
-
-    def _returns(self, rollouts: Rollouts) -> Floats:
-        """(walkers,) for the rest of the episode."""
-        context = self._context
-        settings = context.settings
-        rewards = valued_rewards(context, self._root, rollouts, user_value(context), settings.discount)
-        returns: Floats = settings.worth(rewards)
-        if rollouts.lasts[-1].any() and not context.simulator.estimates:
-            returns += return_beyond(settings, rewards.mean(axis=1), self._root.steps_left)
-        return returns

@@ -70,13 +70,14 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     if simulator.suggests and not is_shared:
         return Sources(plan=False, policy=True)
     # A network's outputs span the action space, of which the user's sampler may allow only a part.
-    parts = isinstance(context.sampler, SpaceSampler) * (settings.uses("actor") + settings.uses("critic"))
+    may_learn = isinstance(context.sampler, SpaceSampler)
+    parts = [may_learn and settings.uses("actor"), may_learn and settings.uses("critic")]
     usual = settings.budget or simulator.default_budget
     portfolio = gait = False
     if context.luck_matters:
-        portfolio = parts > 0 and simulator.learning_helps and not is_tabulated
+        portfolio = any(parts) and simulator.learning_helps and not is_tabulated
         portfolio &= is_shared and usual >= TUNING.least_learning_budget
-    elif simulator.step_seconds is not None and parts == 2:
+    elif simulator.step_seconds is not None and all(parts):
         # The beam search knows nothing of a horizon, of the user's policy or value, or of limits on costs.
         is_guided = (
             settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
