@@ -75,7 +75,8 @@ class Episode:
         is_warming_up = False
         if chosen.portfolio:
             portfolio = self._networks(root)
-            portfolio.enter(root)
+            with context.limited(schedule.usual_left):
+                portfolio.enter(root)
             if portfolio.is_due():
                 rivals.append(portfolio)
             is_warming_up = portfolio.is_warming_up and self._table is None

@@ -90,7 +90,7 @@ class Schedule:
         self._debt = self._loan
 
     @property
-    def _usual_left(self) -> int:
+    def usual_left(self) -> int:
         """What is left of the budget, apart from a loan, which is for training alone."""
         return self._context.remaining - self._loan
 
@@ -98,14 +98,14 @@ class Schedule:
         """The steps for a search over plans or the table."""
         context = self._context
         if not has_rivals:
-            return self._usual_left
+            return self.usual_left
         share = 1 - TUNING.search_share if is_warming_up else TUNING.search_share
-        return max(min(int(share * self._usual_left), plain_budget(context)), context.settings.least_budget)
+        return max(min(int(share * self.usual_left), plain_budget(context)), context.settings.least_budget)
 
     def evaluation_budget(self, will_train: bool) -> int:
         """The steps for a race between offers."""
         context = self._context
-        steps = self._usual_left // 2
+        steps = self.usual_left // 2
         if will_train or not context.simulator.suggests:
             steps = min(int(TUNING.evaluation_share * (context.budget - self._loan)), steps // 2)
         return min(max(steps, TUNING.least_race), context.remaining)
@@ -114,7 +114,7 @@ class Schedule:
         """The steps for training, after so many of `evaluation`. It pays most at the start."""
         left = min(1, root.steps_left / self._first_left) if root.steps_left and self._first_left else 1
         share = TUNING.training_share * left / (1 + (experience / TUNING.halving_steps) ** 2)
-        return int(share * max(0, self._usual_left - evaluation)) + self._loan
+        return int(share * max(0, self.usual_left - evaluation)) + self._loan
 
     def is_due(self, key: str) -> bool:
         return self._due_at.get(key, 0) <= self._n_races
