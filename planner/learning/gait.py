@@ -71,6 +71,7 @@ class GaitSource:
     def train(self, root: Root) -> None:
         """Spend what is left of the budget on training."""
         learner, collector = self._enter(root)
+        learner.is_preparing = True
         learner.train(collector, self._context.remaining)
 
     def offers(self, root: Root) -> list[Offer]:
@@ -80,6 +81,7 @@ class GaitSource:
         """
         context = self._context
         learner, collector = self._enter(root)
+        learner.is_preparing = False
         found = self._repeated(learner, root) or self._search(learner, root)
         if found is None:
             least = context.settings.least_budget

@@ -36,6 +36,8 @@ class GreedyTuning:
     value_steps: int = 50
     # Parents in a batch. With more, each would get less far on a budget.
     parents: int = 12
+    # In `prepare`, the last number of those that take the actor's own action, so that it learns to recover.
+    on_policy_parents: int = 8
     # The fewest and the most siblings. With more, too few states are seen.
     siblings: tuple[int, int] = (5, 13)
     # The first and last standard deviation of their actions, as a share of half the range.
@@ -102,6 +104,7 @@ class GreedyLearner(Learner):
         falls: Whether the task is a sustained motion, whose episode ends under the zero action.
         hazard: A walker's recent probability to end in one action repeat.
         n_chunks: Those that it has learnt from.
+        is_preparing: Whether it trains with no decision to make, for a policy that may have to act alone.
     """
 
     actor: Gaussian
@@ -120,6 +123,8 @@ class GreedyLearner(Learner):
         self.falls = False
         self.hazard = 0.0
         self.n_chunks = 0
+        self.is_preparing = False
+        self._took_best = np.ones(TUNING.parents, np.bool_)
         self._batches: list[Chunk] = []
         self._chunks: list[Chunk] = []
 
@@ -166,10 +171,15 @@ class GreedyLearner(Learner):
         return is_safe and self.experience >= LEARNING.warmup_steps
 
     @property
+    def _stands(self) -> bool:
+        """Whether the task is a sustained motion, whose episode the zero action does not end."""
+        return timescale(self.context).is_continuing and not self.falls
+
+    @property
     def discount(self) -> float:
         """For each action repeat. It starts at its square, or learning would settle for standing still."""
-        # If the zero action never ends a sustained motion, a short horizon would only reward flipping over.
-        if timescale(self.context).is_continuing and not self.falls:
+        # Where there is no fall to escape, a short horizon would only reward flipping over.
+        if self._stands:
             return self.final_discount
         return float(self.final_discount ** self.annealed(2, 1))
 
@@ -205,16 +215,22 @@ class GreedyLearner(Learner):
         by_parent: list[Any] = [
             each.reshape(self.n_siblings, -1, *each.shape[1:]).swapaxes(0, 1) for each in fields
         ]
-        batch = Chunk(branching.parents.inputs, branching.went_on, *by_parent)
+        batch = Chunk(branching.parents.inputs, branching.went_on & self._took_best, *by_parent)
         best = (batch.scores + self.discount * self.values(batch.reached, batch.ended)).argmax(axis=1)
-        chosen = np.arange(len(best)), best
+        # Where walkers can fall, their retries show the actor enough trouble.
+        n_on_policy = (
+            int(self.annealed(0, TUNING.on_policy_parents)) if self.is_preparing and self._stands else 0
+        )
+        siblings = np.where(np.arange(len(best)) < n_on_policy, 0, best)
+        self._took_best = siblings == best
+        chosen = np.arange(len(best)), siblings
         self.rate += (0.02 if self.rate else 1) * (float(batch.scores[chosen].mean()) - self.rate)
         self.hazard += TUNING.hazard_averaging * (float(batch.ended[chosen].mean()) - self.hazard)
         self._batches.append(batch)
         if len(self._batches) == TUNING.chunk:
             self._replay(Chunk(*map(np.stack, zip(*self._batches, strict=True))))
             self._batches = []
-        return np.asarray(best)
+        return siblings
 
     def _replay(self, chunk: Chunk) -> None:
         """Store `chunk`, and fit the networks to it and to older ones."""
