@@ -40,7 +40,7 @@ class Collector:
         self._trail = deque[StateBatch](maxlen=TUNING.retry_branchings[1])
 
     def walkers(self, count: int, life: float) -> StateBatch:
-        """So many, of which any new ones come from the pool. `life` is their mean number of branchings."""
+        """A batch of `count` walkers. New ones come from the pool, and last `life` branchings on average."""
         if count != len(self._lives):
             picks = self._rng.integers(len(self.pool.times), size=count)
             self._walkers = StateBatch.join([self._walkers, self.pool.take(picks)]).take(slice(count))

@@ -74,7 +74,7 @@ class ActionScale:
     def adapt(self, root: Root) -> None:
         """Before a search, probe if that is due and the budget allows."""
         if self._is_bounded and timescale(self._context).is_continuing:
-            return  # Random moves only hurt a body, which yet needs its whole strength for a gait.
+            return  # Random actions would favour a tiny range, but a gait needs the whole Box.
         self._until_probe = self._until_probe - 1
         self._until_survey = self._until_survey - 1
         if self._may_die and self._until_survey <= 0:

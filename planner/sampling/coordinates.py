@@ -18,7 +18,6 @@ class Coordinates:
 
     Attributes:
         size: The numbers for one action.
-        is_choice: (size,) those that stand for a discrete value.
         least_steps: (size,) noise that is smaller than this seldom changes the action.
         span: That range.
     """
@@ -34,7 +33,6 @@ class Coordinates:
         self._ordered = codec.ordered | as_quantities
         self._n_ordered = int(self._ordered.sum())
         self.size = self._n_ordered + n_choices
-        self.is_choice = np.arange(self.size) >= self._n_ordered
         low, high = span[:, self._ordered]
         self._centre = (low + high) / 2
         self._reach = np.where(high > low, (high - low) / 2, 1)

@@ -54,7 +54,7 @@ class RandomTrace:
     Attributes:
         constant: Sites that seed a generator alike in every episode, so that its draws are not random.
         families: Those of the generators that have been drawn from.
-        untraced_draws: The families of the stand-ins that such a site has seeded.
+        untraced: The families of the stand-ins that such a site has seeded.
         draws: By site, the values given.
         kinds: By site, `SEPARATE`, `SHUFFLE` or `DISTINCT`.
         seeds: By site, what it seeded a generator with.
@@ -69,14 +69,14 @@ class RandomTrace:
         self.kinds: dict[Site, int] = {}
         self.seeds: dict[Site, str] = {}
         self.families: set[int] = set()
-        self.untraced_draws: set[int] = set()
+        self.untraced: set[int] = set()
         self._streams: dict[Any, Any] = {}
 
     def changed(self, *changes: Change) -> "RandomTrace":
         """A trace that has not been played, with these further changes."""
         return RandomTrace(self.number, [*self.changes, *changes], self.extreme)
 
-    def is_chance(self, seed: Any) -> bool:
+    def is_random(self, seed: Any) -> bool:
         """Note that the env seeds a generator here, and say whether its draws differ between episodes."""
         site = _site()
         if seed is not None:
@@ -203,11 +203,9 @@ def _traced(family: int, base: type) -> type:
         def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
             trace = PATCHES.context
             if trace is not None and name == "seed":
-                is_chance = trace.is_chance(next(iter([*arguments, *keywords.values()]), None))
-                trace.untraced_draws = (
-                    trace.untraced_draws - {family} if is_chance else trace.untraced_draws | {family}
-                )
-            elif trace is not None and family not in trace.untraced_draws:
+                is_random = trace.is_random(next(iter([*arguments, *keywords.values()]), None))
+                trace.untraced = trace.untraced - {family} if is_random else trace.untraced | {family}
+            elif trace is not None and family not in trace.untraced:
                 return trace.draw(family, name, arguments, keywords)
             return getattr(base, name)(self, *arguments, **keywords)
 
@@ -245,13 +243,13 @@ class TracedGeneratorProxies(proxies.GeneratorProxies):
 
 def _construct(family: int, trace: RandomTrace, original: Any, *arguments: Any, **keywords: Any) -> Any:
     """A generator that the env makes for itself."""
-    if trace.is_chance(next(iter([*arguments, *keywords.values()]), None)):
+    if trace.is_random(next(iter([*arguments, *keywords.values()]), None)):
         return proxies.PATCHES.context._own(family)
     return original(*arguments, **keywords)
 
 
 def _seed_env(trace: RandomTrace, original: Any, seed: int | None = None) -> Any:
-    return (proxies.PATCHES.context.generator, seed) if trace.is_chance(seed) else original(seed)
+    return (proxies.PATCHES.context.generator, seed) if trace.is_random(seed) else original(seed)
 
 
 PATCHES = Patches()
