@@ -11,6 +11,7 @@ from stepswarm.planner.rollouts.action_range import ActionScale
 from stepswarm.planner.rollouts.policies import user_policy
 from stepswarm.planner.schedule import TUNING as SCHEDULE
 from stepswarm.planner.schedule import Schedule
+from stepswarm.planner.sequences.source import SequenceSource
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -39,6 +40,7 @@ class Episode:
         self._scale = ActionScale(context)
         self._gait = gait
         self._table = None if menu is None or root.key is None else TableSource(context, menu)
+        self._sequence = SequenceSource(context, self._schedule)
         self._plans = PlanSource(context, gait.warm_start)
         self.portfolio: Portfolio | None = None
         self.path: Path | None = None
@@ -83,6 +85,8 @@ class Episode:
         offers = []
         # Only a network can make the search sit a decision out, since only it has a use for the steps.
         sits_out = chosen.portfolio and not schedule.is_due(sources.SEARCH)
+        if self.portfolio is not None and self.portfolio.evolved.actor is not None:
+            sits_out |= not self.portfolio.evolved.can_race(root)
         if not rivals or (chosen.plan and not sits_out):
             with context.limited(schedule.search_budget(bool(rivals), is_warming_up)):
                 offers = self._search(root, chosen)
@@ -96,10 +100,14 @@ class Episode:
         return offers or self._search(root, chosen)
 
     def _search(self, root: Root, chosen: Sources) -> list[Offer]:
-        """The offers of the first swarm that has any: over a gait, the table, or plans."""
+        """The offers of the first swarm that has any: over a gait, the table, the sequence, or plans."""
         searches: list[Source] = [self._gait] if chosen.gait else []
         if self._table is not None and chosen.table:
             searches.append(self._table)
+        if chosen.whole_episodes and not (
+            self._context.simulator.random or self._context.settings.step_epochs
+        ):
+            searches.append(self._sequence)
         for source in (*searches, self._plans):
             with self._context.charged_to(source.name):
                 offers = source.offers(root)
@@ -119,7 +127,10 @@ class Episode:
             return found
         steps = schedule.evaluation_budget(portfolio is not None and portfolio.will_train)
         training = schedule.training_budget(root, portfolio.experience, steps) if portfolio else 0
-        return self._race_and_train(root, offers, steps, training).finalists()
+        evaluation = self._race_and_train(root, offers, steps, training)
+        if portfolio and self._choose(root, steps).whole_episodes and portfolio.challenge(root):
+            evaluation = self._evaluate(root, portfolio.offers(root), min(steps, self._context.remaining))
+        return evaluation.finalists()
 
     def train(self, root: Root) -> None:
         """Spend the budget on learning, with no decision."""
@@ -162,6 +173,7 @@ class Episode:
             observer = self.portfolio.observer
             # A network's age is no proof against a search that has gone on winning.
             doubts_plans |= not self.portfolio.is_warming_up and schedule.is_losing(sources.SEARCH)
+            doubts_plans |= self.portfolio.evolved.actor is not None
         entrants = schedule.in_order(offers)[:steps]
         evaluation = Evaluation(self._context, root, observer, entrants, steps, doubts_plans)
         schedule.note(evaluation.winner)
@@ -196,6 +208,7 @@ class Episode:
             return self._intention(found, Intention(first, SIZING.learning_horizon, found.policy))
         self.path = found.path(winner)
         self._plans.keep(self.path)
+        self._sequence.keep(self.path)
         self._scale.note(self.path.actions)
         if tree is not None:
             tree.chosen = tree._follow(self.path.actions)

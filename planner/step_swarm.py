@@ -109,7 +109,7 @@ class StepSwarm:
     @property
     def spent(self) -> int:
         """Simulated steps of the last decision, even if an error cut it short."""
-        return self._context.spent
+        return self._context.total
 
     def _enter(self, root: Root) -> Episode:
         if self._episode is None or not self._episode.goes_on_at(root):
@@ -146,7 +146,7 @@ class StepSwarm:
         return Decision(
             action=context.codec.decode(first),
             votes=tally(closed, context.codec, int(chosen)),
-            simulated_steps=context.spent,
+            simulated_steps=context.total,
             simulator=context.simulator.name,
             depth=found.coverage.depth,
             ended_share=found.coverage.ended_share,

@@ -30,6 +30,8 @@ class GraphTuning:
     test_share: float = 0.25
     # If a larger share of the explorers' steps finds a new state, a table pools too little.
     most_discoveries: float = 0.4
+    # So it does if a step finds more untried actions than this, as it could never catch up with them.
+    most_new_actions: int = 16
     # Tries of the average action, above which no network could be more precise than the table.
     ample_tries: int = 256
 
@@ -64,6 +66,7 @@ class TableSource:
         self._entries = np.ascontiguousarray(context.codec.mask_entries(menu))
         self._graph = graphs.empty_graph(len(menu), context.simulator.n_states)
         self._repeats: bool | None = None
+        self._most_discoveries = min(TUNING.most_discoveries, TUNING.most_new_actions / len(menu))
         self._growing = True
         self._is_ample = context.simulator.n_states is not None
         self._coverage = Coverage(0, 0, 0)
@@ -99,12 +102,12 @@ class TableSource:
         if self._repeats is None and not few_states:
             spare = context.remaining - settings.least_budget
             trial = min(int(TUNING.test_share * context.remaining), spare)
-            self._repeats = trial >= 16 and self._sample(root, trial, False)[1] <= TUNING.most_discoveries
+            self._repeats = trial >= 16 and self._sample(root, trial, False)[1] <= self._most_discoveries
         if self._repeats is False:
             return None
 
         first_actions, discovery_rate = self._sample(root, context.remaining, True)
-        self._repeats = few_states or discovery_rate <= TUNING.most_discoveries
+        self._repeats = few_states or discovery_rate <= self._most_discoveries
         self._growing = discovery_rate > 0
         return self._rank(root, first_actions, self._coverage)
 

@@ -136,8 +136,11 @@ class Gaussian(Actor):
         return not is_masked and bool((codec.ordered | (codec.high - codec.low >= TUNING.levels)).any())
 
     def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
-        points = self.network(batch.inputs.T).T.astype(np.float64)
-        return np.asarray(self.coordinates.rows(points[None], batch.masks)[0])
+        return self.actions(self.network(batch.inputs.T), batch)
+
+    def actions(self, outputs: Singles, batch: StateBatch) -> Floats:
+        """(walkers, width) for a network's `outputs` (outputs, walkers)."""
+        return np.asarray(self.coordinates.rows(outputs.T.astype(np.float64)[None], batch.masks)[0])
 
     def mode(self, context: Context, start: StateBatch) -> Floats:
         return np.asarray(self(context, start, np.zeros(1))[0])

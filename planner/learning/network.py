@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.planner.learning.products import correlate, multiply
+from stepswarm.planner.learning.products import LANES, correlate, multiply
 from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
 from stepswarm.planner.support.compiler import in_place, inlined, kernel
 from stepswarm.planner.support.errors import UserValueError
@@ -45,10 +45,26 @@ class Network:
 
     def __call__(self, inputs: Singles) -> Singles:
         """(outputs, samples) for `inputs` (inputs, samples)."""
+        return self.predict(self.numbers[AVERAGE : AVERAGE + 1], inputs)
+
+    def predict(self, members: Singles, inputs: Singles) -> Singles:
+        """The same with other weights, `members` (members, weights). Of several, each takes `LANES` samples."""
         assert len(inputs) == self.scaling.shape[1]
-        return _predict(
-            self.numbers[AVERAGE], self.shape, self.scaling, self.unit, np.ascontiguousarray(inputs)
-        )
+        assert len(members) == 1 or inputs.shape[1] == LANES * len(members)
+        return _predict(members, self.shape, self.scaling, self.unit, np.ascontiguousarray(inputs))
+
+    @property
+    def weights(self) -> Singles:
+        """(weights,) those that it answers with."""
+        return np.asarray(self.numbers[AVERAGE])
+
+    @weights.setter
+    def weights(self, weights: Floats | Singles) -> None:
+        self.numbers[[WEIGHTS, AVERAGE]] = weights
+
+    def initial_scales(self) -> Floats:
+        """(weights,) the sizes at which each layer's outputs are about as large as its inputs."""
+        return np.concatenate([np.full(layer.size, layer.shape[1] ** -0.5) for layer in self.layers()])
 
     def fit(self, inputs: Singles, targets: Singles, order: Integers, rate: float, averaging: float) -> None:
         """Descend on the rows of `inputs` (samples, inputs) and `targets` (samples, outputs) in `order`."""
@@ -141,14 +157,15 @@ def _rectify(units: Singles) -> None:
 
 
 @kernel
-def _predict(weights: Singles, shape: Any, scaling: Singles, unit: float, inputs: Singles) -> Singles:
+def _predict(members: Singles, shape: Any, scaling: Singles, unit: float, inputs: Singles) -> Singles:
     n_inputs, n_units, n_outputs = shape
     count = inputs.shape[1]
-    rows = np.ones((2 * n_units + n_inputs, BATCH), np.float32)
-    block = np.empty((n_outputs, BATCH), np.float32)
+    size = BATCH if len(members) == 1 and count > LANES else LANES
+    rows = np.ones((2 * n_units + n_inputs, size), np.float32)
+    block = np.empty((n_outputs, size), np.float32)
     outputs = np.empty((n_outputs, count), np.float32)
-    layers = _layers(weights, shape)
-    for start in range(0, count, BATCH):
+    for start in range(0, count, size):
+        layers = _layers(members[start // size % len(members)], shape)
         for row in range(len(inputs)):
             _copy(inputs[row, start:], np.float32(1), rows[n_units + row])
         _forward(layers, scaling, rows, block)

@@ -11,6 +11,7 @@ import numpy as np
 
 from stepswarm.planner.learning.actors import Categorical, Gaussian
 from stepswarm.planner.learning.collector import Collector
+from stepswarm.planner.learning.evolved import EVOLVED, EvolvedSource
 from stepswarm.planner.learning.filtering import FilterTrainer
 from stepswarm.planner.learning.gradient import TUNING as GRADIENT
 from stepswarm.planner.learning.gradient import GradientLearner
@@ -55,6 +56,7 @@ class Portfolio:
     Attributes:
         learners: By the name of their actor's kind. There are none where no actor suits the actions.
         leader: The name of the best, by the races so far.
+        evolved: It takes the learners' place, if it beats them on whole episodes.
     """
 
     name = sources.NETWORK
@@ -69,6 +71,8 @@ class Portfolio:
         )
         self.observer.filter = own
         self._filter_trainer = FilterTrainer(self.observer)
+        self.evolved = EvolvedSource(self.observer, schedule, part(EVOLVED, self._stored))
+        self._has_challenged = False
         self.learners: dict[str, GradientLearner] = {}
         self.leader = ""
         self._trainees: list[str] = []
@@ -90,6 +94,8 @@ class Portfolio:
     def enter(self, root: Root) -> None:
         """Go on from `root`, at every decision, and fit the memory's filter if that is due."""
         self.observer.enter(root)
+        if self.evolved.actor is not None:
+            return
         with self._context.charged_to(self.name):
             has_changed = self._filter_trainer.refresh()
         # Networks start afresh once the memory, which is among their inputs, has other entries.
@@ -100,7 +106,11 @@ class Portfolio:
 
     def is_due(self) -> bool:
         winner = self._schedule.winner
-        return bool(self._due()) or (winner is not None and winner.key == sources.RANDOM)
+        return (
+            self.evolved.actor is not None
+            or bool(self._due())
+            or (winner is not None and winner.key == sources.RANDOM)
+        )
 
     def _due(self) -> list[str]:
         """The learners to train at this decision. Each is first given time to show what it can do."""
@@ -113,6 +123,8 @@ class Portfolio:
 
     def offers(self, root: Root, trains_all: bool = False) -> list[Offer]:
         """The leader's comes first. With `trains_all`, they are only for training, and none sits out."""
+        if self.evolved.actor is not None and not trains_all:
+            return [self.evolved.offer(root)]
         self._trainees = self._due()
         if trains_all and not self._trainees:
             self._trainees = list(self.learners)
@@ -124,6 +136,15 @@ class Portfolio:
             )
             offers.append(Offer(sources.RANDOM, sources.RANDOM, tail))
         return offers
+
+    def challenge(self, root: Root) -> bool:
+        """Once the leader is past its warm-up, evolve a network against it. Returns whether that has just won."""
+        if self._has_challenged or self.is_warming_up:
+            return False
+        self._has_challenged = True
+        with self._context.charged_to(self.name):
+            self.evolved.challenge(root, self.learners[self.leader].act)
+        return self.evolved.actor is not None
 
     def _offer(self, name: str) -> Offer:
         learner = self.learners[name]
@@ -215,7 +236,7 @@ class Portfolio:
         """Copies of the leader's actor and of the observer, if they are to follow an action from `source`."""
         if not self.experience or source in (sources.POLICY, sources.RANDOM):
             return None
-        return self.learners[self.leader].actor.frozen(), copy.copy(self.observer)
+        return (self.evolved.actor or self.learners[self.leader].actor.frozen()), copy.copy(self.observer)
 
     def stored(self) -> Stored:
         """What has been learnt since it started, if anything."""
@@ -229,6 +250,8 @@ class Portfolio:
             league |= under(name, learner.stored() | {"leads": np.array([int(name == self.leader)])})
         if own is not None:
             origin = np.pad(own.origin, (0, own.n_inputs - len(own.origin)))
-        controller = leader.actor.controller(leader.actor_fit.mixing(origin))
+        if self.evolved.actor is not None:
+            league |= under(EVOLVED, self.evolved.actor.network.stored())
+        controller = (self.evolved.actor or leader.actor).controller(leader.actor_fit.mixing(origin))
         found = under("league", league) | under("controller", controller._asdict())
         return found if own is None else found | under("memory", own.stored())

@@ -86,12 +86,12 @@ class PlanSource:
         self._was_flat = self._was_flat_cost = False
         self._first_features: Floats | None = None
 
-    def keep(self, path: Path) -> None:
-        """Remember the rest of the path whose first action is about to be played."""
-        keeps = self._context.settings.uses("warm_start") and len(path.actions) > 1
-        self._plan = path.actions[1:] if keeps else None
+    def keep(self, path: Path, n_played: int = 1) -> None:
+        """Remember the rest of the path whose first actions are about to be played."""
+        keeps = self._context.settings.uses("warm_start") and len(path.actions) > n_played
+        self._plan = path.actions[n_played:] if keeps else None
         self._plan_ends = keeps and path.ended
-        self._predicted = path.rewards[1:]
+        self._predicted = path.rewards[n_played:]
 
     def _start_from(self, root: Root, plan: Floats) -> None:
         """Start from `plan` (steps, width), if it does better than the one that was kept."""

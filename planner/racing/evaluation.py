@@ -16,6 +16,7 @@ from stepswarm.planner.rollouts.rollout import (
     StateBatch,
     rollout_siblings,
     score,
+    side_by_side,
     valued_rewards,
 )
 from stepswarm.planner.settings import sources
@@ -69,7 +70,7 @@ class Evaluation:
         self.offers = offers
         self._base = next(offer.tail for offer in offers if offer.tail is not None)
         each = budget // len(offers)
-        farthest = SIZING.endless_steps if context.simulator.suggests else SIZING.learning_horizon
+        farthest = max(SIZING.learning_horizon, *(offer.tail.depth for offer in offers if offer.tail))
         n_tries = TUNING.fewest_tries if context.simulator.random else 1
         affordable = max(each // n_tries, min(each, SIZING.learning_horizon))
         self.depth = min(root.steps_left or NO_LIMIT, farthest, affordable)
@@ -89,19 +90,11 @@ class Evaluation:
 
     def sample(self, numbers: Integers, n_tries: int) -> Floats:
         context = self._context
-        policies = [self._tail(self.offers[number]).policy for number in numbers]
-
-        def each_its_own(context: Context, batch: StateBatch, draws: Floats) -> Floats:
-            rows = []
-            for place, policy in enumerate(policies):
-                walkers = slice(place * n_tries, (place + 1) * n_tries)
-                rows.append(policy(context, batch.take(walkers), draws[walkers]))
-            return np.concatenate(rows)
-
+        policy = side_by_side([self._tail(self.offers[number]).policy for number in numbers])
         is_first = self._n_tries == 0
         start = StateBatch.at(self._root, n_tries, self._observer)
         rollouts = rollout_siblings(
-            context, start, len(numbers), each_its_own, self.depth, None, self._observer, is_first
+            context, start, len(numbers), policy, self.depth, None, self._observer, is_first
         )
         if is_first:
             self._first_batch = rollouts
@@ -128,9 +121,7 @@ class Evaluation:
         rollouts = self._rollouts_at(self._place(winner))
         tail = self._tail(winner)
         if tail.depth > SIZING.learning_horizon:
-            tail = tail._replace(
-                depth=self.depth
-            )  # The user's policy goes as far as the budget afforded here.
+            tail = tail._replace(depth=self.depth)  # As far as the budget afforded here.
         returns = self._returns(rollouts)
         tail = tail._replace(skips_idle=tail.skips_idle and context.settings.sign * returns.mean() > 0)
         favourites = [self._first_action(offer) for offer in (winner, *self.offers)]

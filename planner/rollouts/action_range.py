@@ -5,7 +5,6 @@ the best scale is the smallest with the highest return. Those for which it is 0 
 range is set to three times the 7/8 quantile of the rest.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +56,7 @@ class ActionScale:
         self._context = context
         codec = context.codec
         self._whole = codec.span
+        self._zero = codec.zero
         self._is_bounded = bool(np.isfinite(codec.high - codec.low).all())
         self._scale: float | None = None
         self._until_probe = 0
@@ -66,10 +66,6 @@ class ActionScale:
         self._until_survey = 0
         if self._applies or self._may_die:
             context.set_span(self._whole)
-
-    @functools.cached_property
-    def _zero(self) -> Floats:
-        return self._context.codec.snap(np.zeros(self._context.codec.width))
 
     def adapt(self, root: Root) -> None:
         """Before a search, probe if that is due and the budget allows."""

@@ -54,6 +54,15 @@ class StateBatch(NamedTuple):
         fields: list[Any] = [None if field is None else field[walkers] for field in self]
         return StateBatch(*fields)
 
+    def as_root(self, start: Root) -> Root:
+        """A batch of one that has come from `start`."""
+        return Root(
+            self.states,
+            start.steps_left and int(self.left[0]),
+            None if start.elapsed is None else start.elapsed + int(self.times[0]),
+            None if self.masks is None else self.masks[0],
+        )
+
 
 class Observer(Protocol):
     """Turns what walkers are shown into a network's inputs.
@@ -199,6 +208,20 @@ def rollout_siblings(
     taken = slice(found.steps.max())
     costs = None if found.costs is None else found.costs[taken]
     return found._replace(actions=found.actions[taken], rewards=found.rewards[taken], costs=costs)
+
+
+def side_by_side(policies: Sequence[Policy]) -> Policy:
+    """The policy of `rollout_siblings` in which each sibling follows its own of `policies`."""
+
+    def act(context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        count = len(draws) // len(policies)
+        rows = []
+        for place, policy in enumerate(policies):
+            walkers = slice(place * count, (place + 1) * count)
+            rows.append(policy(context, batch.take(walkers), draws[walkers]))
+        return np.concatenate(rows)
+
+    return act
 
 
 def terminal_values(context: Context, root: Root, rollouts: Rollouts, value: Value | None) -> Floats:

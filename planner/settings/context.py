@@ -30,7 +30,8 @@ class Context:
         redraws: The planner's stream for replacing forbidden actions, which a compiled search never needs.
         span, centre: (2, width) the sampling range of actions, which the sampler draws from, and its middle.
         spent: Steps simulated since the budget was last set.
-        charges: Some of those, by the source that took them.
+        extra: Steps simulated since then, `apart` from that budget.
+        charges: Some of all those, by the source that took them.
         deadline: When searches must stop, on `time.perf_counter`.
     """
 
@@ -47,22 +48,23 @@ class Context:
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
         self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
         self._branch_streams: list[list[np.random.Generator]] = []
-        self.spent = self.budget = 0
+        self.spent = self.extra = self.budget = 0
         self.charges: dict[str, int] = {}
         self.deadline = math.inf
 
     def set_budget(self, budget: int, spent: int = 0) -> None:
         self.budget = budget
         self.spent = check_integer("spent", spent, minimum=0, maximum=budget)
+        self.extra = 0
         self.charges = {}
         self.deadline = time.perf_counter() + (self.settings.time_limit or math.inf)
 
     @contextmanager
     def charged_to(self, source: str) -> Iterator[None]:
         """Count the block's steps for `source`, except those that an inner block has counted."""
-        before = self.spent - sum(self.charges.values())
+        before = self.total - sum(self.charges.values())
         yield
-        if steps := self.spent - sum(self.charges.values()) - before:
+        if steps := self.total - sum(self.charges.values()) - before:
             self.charges[source] = self.charges.get(source, 0) + steps
 
     @contextmanager
@@ -74,6 +76,22 @@ class Context:
             yield
         finally:
             self.budget = whole
+
+    @contextmanager
+    def apart(self, steps: int, *, is_extra: bool = False) -> Iterator[None]:
+        """The block has a budget of `steps` of its own. It draws on the present one, unless it `is_extra`."""
+        budget = self.budget
+        spent = self.spent
+        self.extra += spent
+        self.budget = steps
+        self.spent = 0
+        try:
+            yield
+        finally:
+            total = self.total
+            self.budget = budget
+            self.spent = spent if is_extra else spent + self.spent
+            self.extra = total - self.spent
 
     @contextmanager
     def within(self, span: Floats) -> Iterator[None]:
@@ -117,6 +135,10 @@ class Context:
         return self.luck_matters and self.settings.uses("reevaluation")
 
     @property
+    def total(self) -> int:
+        return self.spent + self.extra
+
+    @property
     def remaining(self) -> int:
         return self.budget - self.spent
 
@@ -147,7 +169,7 @@ class Context:
         if (taken := _count_steps(outcome.steps, lengths)) < 0:
             raise UserValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
         self.spent += taken
-        if (watch := WATCH.get()) is not None:
+        if (watch := WATCH.get()) is not None and not self.simulator.is_quick:
             watch.note(taken, time.perf_counter() - started, self.spent, self.budget)
         if outcome.actions is not None:
             actions[:] = outcome.actions

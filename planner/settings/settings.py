@@ -27,6 +27,7 @@ PARTS = {
     "closing": "closing",
     "warm_start": "keeping",
     "long_horizon": "scouting",
+    "whole_episodes": "whole_episodes",
     "tie_break": "homing",
     "optimisation": "polishing",
     "throttling": "resting",
@@ -138,9 +139,14 @@ class Settings:
         """The factor that turns a reward into a score, of which more is always better."""
         return -1.0 if self.minimize else 1.0
 
+    @property
+    def own_discount(self) -> float:
+        """The user's, without the faint one that only breaks ties."""
+        return self.discount if self.discount < MAX_DISCOUNT else 1.0
+
     def worth(self, rewards: Floats) -> Any:
         """(...) the return of `rewards` (steps, ...), with its own sign and only the user's discount."""
-        if (discount := self.discount) < MAX_DISCOUNT:
+        if (discount := self.own_discount) < 1:
             rewards = (rewards.T * discount ** np.arange(len(rewards))).T
         return rewards.sum(axis=0) if self.accumulate_rewards else rewards[-1]
 

@@ -9,6 +9,7 @@ from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
 
 PLAN = "plan"
+SEQUENCE = "sequence"
 TABLE = "table"
 NETWORK = "network"
 POLICY = "policy"  # The user's.
@@ -44,6 +45,7 @@ class Sources(NamedTuple):
         plan: An open-loop sequence.
         policy: The user's.
         portfolio: Networks that are learnt under noise.
+        whole_episodes: Searches over those: for a sequence, or beside the portfolio for a network.
     """
 
     gait: bool = False
@@ -51,6 +53,7 @@ class Sources(NamedTuple):
     plan: bool = True
     policy: bool = False
     portfolio: bool = False
+    whole_episodes: bool = False
 
 
 def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is_tabulated: bool) -> Sources:
@@ -74,15 +77,14 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     parts = [may_learn and settings.uses("actor"), may_learn and settings.uses("critic")]
     usual = settings.budget or simulator.default_budget
     portfolio = gait = False
+    # The beam and whole episodes know nothing of a horizon, of the user's policy or value, or of limits on costs.
+    is_guided = settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
+    whole_episodes = may_learn and simulator.is_quick and settings.uses("whole_episodes") and not is_guided
     if context.luck_matters:
         portfolio = any(parts) and simulator.learning_helps and not is_tabulated
         portfolio &= is_shared and usual >= TUNING.least_learning_budget
     elif simulator.step_seconds is not None and all(parts):
-        # The beam search knows nothing of a horizon, of the user's policy or value, or of limits on costs.
-        is_guided = (
-            settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
-        )
         is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
         gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
-    return Sources(gait, settings.uses("table"), True, simulator.suggests, portfolio)
+    return Sources(gait, settings.uses("table"), True, simulator.suggests, portfolio, whole_episodes)

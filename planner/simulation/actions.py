@@ -29,6 +29,7 @@ class ActionCodec:
         width: The length of a row.
         low, high: (width,) inclusive bounds, which may be infinite in a Box.
         centre: (width,) the middle of each range; of an infinite one, the value nearest to 0.
+        zero: (width,) the action nearest to 0, which mostly does nothing.
         span: (2, width) the bounds; or in place of an infinite one, 1 from the centre.
         whole: (width,) the components that take whole numbers only.
         ordered: (width,) the components of a Box, where near values have near effects.
@@ -56,6 +57,7 @@ class ActionCodec:
         self.grid = np.column_stack([self.low, self.high, self.whole, splitters])
         bounded = np.isfinite(self.high - self.low)
         self.centre = self.snap(np.where(bounded, self.low, 0) / 2 + np.where(bounded, self.high, 0) / 2)
+        self.zero = self.snap(np.zeros(self.width))
         bounds = np.array([self.low, self.high])
         self.span = np.where(np.isfinite(bounds), bounds, self.centre + np.array([[-1], [1]]))
         self.n_actions = math.prod((self.high - self.low + 1).tolist()) if self.all_whole else math.inf
@@ -99,6 +101,10 @@ class ActionCodec:
         """(...) whether each of `rows` (..., width) is an action of the space."""
         inside = np.isfinite(rows) & (rows >= self.low) & (rows <= self.high)
         return np.asarray((inside & (~self.whole | (rows == np.rint(rows)))).all(axis=-1))
+
+    def is_in_range(self, rows: Floats) -> bool:
+        """Whether every whole number of `rows` (..., width) lies within its bounds."""
+        return _count_outside(self.grid, np.ascontiguousarray(rows, float).reshape(-1, self.width)) == 0
 
     def all_rows(self, limit: int) -> Floats | None:
         """(actions, width) every action, or None if there are more than `limit`."""
@@ -160,6 +166,16 @@ def _snap(grid: Floats, rows: Floats) -> None:
         component = read_grid(grid, column)
         for index in range(len(rows)):
             rows[index, column] = nearest(rows[index, column], component)
+
+
+@in_place
+def _count_outside(grid: Floats, rows: Floats) -> int:
+    count = 0
+    for column in range(len(grid)):
+        low, high, whole, _ = read_grid(grid, column)
+        for index in range(len(rows) if whole else 0):
+            count += (rows[index, column] < low) | (rows[index, column] > high)
+    return count
 
 
 @kernel

@@ -52,6 +52,7 @@ class CompiledSimulator(Simulator):
     gives_keys = gives_masks = False
     callable_by_address = True
     threads = 1
+    step_nanoseconds = 10.0
 
     @property
     def is_quick(self) -> bool:

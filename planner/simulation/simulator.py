@@ -102,6 +102,9 @@ class Simulator(ABC):
         default_budget: Simulated steps a decision, for a user who names no budget.
         n_states: How many states there are, if that is known and finite.
         state_bytes: The memory that a state holds outside its row of an array, as an object does.
+        step_nanoseconds: What a step costs in a large batch. It is counted and not timed, so that a seed fixes
+            the actions.
+        checks_masks: Whether `advance` stops a walker before a later action that is forbidden.
         holds_help: False where repeating an action achieves nothing.
         learning_helps: False where states look too intricate to learn a policy from within an episode.
         step_seconds: For a sustained motion, such as a gait, the simulated time of one step.
@@ -116,6 +119,8 @@ class Simulator(ABC):
     default_budget: int = 32_768
     n_states: int | None = None
     state_bytes: int = 0
+    step_nanoseconds: float = 10_000
+    checks_masks: bool = False
     holds_help: bool = True
     learning_helps: bool = True
     step_seconds: float | None = None
@@ -143,7 +148,7 @@ class Simulator(ABC):
         """Move each walker for `lengths` steps, or until its episode ends. No argument is modified.
 
         Time limits and masks are the caller's job: it never asks for a step past `Root.steps_left`,
-        and where there are masks it asks for one allowed step at a time.
+        and where there are masks it asks for one allowed step at a time, unless `checks_masks`.
 
         Args:
             states: (walkers, ...) the states to start from.

@@ -10,13 +10,17 @@ from typing import Any
 SLOW_SECONDS = 5
 
 
-def progress_bar(shown: bool | None, total: int | None, unit: str, *, leave: bool = True) -> Any:
-    """If `shown` is None, it is shown on a screen and not in a log."""
+def progress_bar(
+    shown: bool | None, total: int | None, unit: str, *, leave: bool = True, delay: float = 0.0
+) -> Any:
+    """If `shown` is None, it is shown on a screen and not in a log. It appears after `delay` seconds."""
     # Imported late: in Jupyter this loads the widgets, and warns if they are not installed.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
-    return tqdm(total=total, unit=unit, disable=None if shown is None else not shown, leave=leave)
+    return tqdm(
+        total=total, unit=unit, disable=None if shown is None else not shown, leave=leave, delay=delay
+    )
 
 
 class Watch:

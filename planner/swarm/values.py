@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.settings import MAX_DISCOUNT, Settings
+from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.support.arrays import Floats
 
@@ -23,8 +23,7 @@ def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -
     if steps_left is None or len(rewards) == 0 or not settings.accumulate_rewards:
         return 0.0
     last = rewards[3 * len(rewards) // 4 :].tolist()
-    discount = settings.discount
-    discount = discount if discount < MAX_DISCOUNT else 1.0
+    discount = settings.own_discount
     beyond = steady_return(sum(last) / len(last), steps_left - len(rewards), discount)
     return float(discount ** len(rewards) * beyond)
 

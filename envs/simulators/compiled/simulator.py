@@ -123,6 +123,8 @@ class CompilingSimulator(GeneralSimulator):
         self.compiled = None
         self.name = Engine.name
         self.default_budget = Engine.default_budget
+        self.step_nanoseconds = Simulator.step_nanoseconds
+        self.checks_masks = False
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         if self.not_compiled is None and not self._verified:
@@ -159,6 +161,8 @@ class CompilingSimulator(GeneralSimulator):
         )  # A belief adds to the variance of every rollout.
         self.compiled = step
         self.random = step.random
+        self.step_nanoseconds = step.step_nanoseconds
+        self.checks_masks = True
         step.threads = self._n_workers
         self.state_bytes = 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)

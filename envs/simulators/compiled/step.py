@@ -41,12 +41,15 @@ class CompiledStep(CompiledSimulator):
 
     name = "compiled"
 
+    checks_masks = True
+
     def __init__(self, program: Program, n_particles: int, address: int) -> None:
         self.program = program
         self.codec = program.codec
         self.n_particles = n_particles
         self._address = address
         self.kernel = loading.run
+        self.step_nanoseconds = program.step_nanoseconds
         self.n_features = len(program.shown)
         self.n_rows = len(program.rows) + (n_particles > 1)
         self.gives_masks = bool(program.masks)
@@ -198,12 +201,7 @@ class CompiledStep(CompiledSimulator):
 
     def check_actions(self, actions: Floats) -> None:
         # The graph takes a whole action to be in its range.
-        codec = self.codec
-        columns = np.flatnonzero(self.codec.whole) if actions.size else ()
-        if any(
-            actions[..., at].min() < codec.low[at] or actions[..., at].max() > codec.high[at]
-            for at in columns
-        ):
+        if not self.codec.is_in_range(actions):
             raise ValueError(f"an action is outside {self.codec.space}")
 
     def with_costs(self, outcome: Outcome) -> Outcome:

@@ -28,6 +28,7 @@ class System(NamedTuple):
     n_actions: int | None
     size: int
     n_angles: int = 0
+    nanoseconds: float = 8
 
 
 def _attributes(env: Any, names: str) -> tuple[float, ...]:
@@ -69,7 +70,7 @@ def _continuous_car(env: Any) -> Iterable[float]:
 SYSTEMS: dict[type, System] = {
     classic_control.CartPoleEnv: System(kernels.cart_pole, _cart_pole, 2, size=4),
     classic_control.PendulumEnv: System(kernels.pendulum, _pendulum, None, size=2, n_angles=1),
-    classic_control.AcrobotEnv: System(kernels.acrobot, _acrobot, 3, size=4, n_angles=2),
+    classic_control.AcrobotEnv: System(kernels.acrobot, _acrobot, 3, size=4, n_angles=2, nanoseconds=40),
     classic_control.MountainCarEnv: System(kernels.mountain_car, _mountain_car, 3, size=2),
     classic_control.Continuous_MountainCarEnv: System(kernels.continuous_car, _continuous_car, None, size=2),
 }
@@ -84,6 +85,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         super().__init__(env)
         self._system = system = SYSTEMS[type(env.unwrapped)]
         self.kernel = system.kernel
+        self.step_nanoseconds = system.nanoseconds
         self.n_features = system.size + system.n_angles
         self._exact: kernels.Exact = None
         self._read_parameters(env.unwrapped)

@@ -129,8 +129,13 @@ class KernelWriter(Writer):
         head = len(self.lines)
         self.lines += ["%is_left = icmp slt i64 %t, %n_steps", "br i1 %is_left, label %step, label %reached"]
         self.start("step")
-        is_asked = self.infix("icmp slt", self.spread("%t", "i64"), lengths, WORDS)
-        self._active = moving = self.both(is_asked, self.infix("xor", ended, "splat (i1 true)", FLAGS_TYPE))
+        time = self.spread("%t", "i64")
+        is_asked = self.infix("icmp slt", time, lengths, WORDS)
+        moving = self.both(is_asked, self.infix("xor", ended, "splat (i1 true)", FLAGS_TYPE))
+        moving = self.both(moving, self.infix("icmp eq", taken, time, WORDS))
+        self.lines.append(f"br i1 {self.any(moving)}, label %move, label %idle")
+        self._skip_remaining_steps()
+        self.start("move")
         self._inputs = {("state", row): name for row, name in enumerate(rows)}
         self._inputs["noise", None], particles = self._load("noise", "%t"), list[str]()
         if self._n_particles > 1:
@@ -143,6 +148,10 @@ class KernelWriter(Writer):
             for row in range(program.n_read):
                 own = self._gather("memory", self.infix("add", self._particle, word(self._size + row), WORDS))
                 self._inputs["state", row] = self.select(is_root, own, rows[row])
+        if program.masks:
+            is_first = self.infix("icmp eq", time, word(0), WORDS)
+            moving = self.both(moving, self.infix("or", is_first, self._is_allowed(rows), FLAGS_TYPE))
+        self._active = moving
         self._emit(ancestors(outputs))
         code = self.select(moving, self.real(program.fault), real(0))
         fails = self.infix("fcmp une", code, real(0))
@@ -186,6 +195,31 @@ class KernelWriter(Writer):
         for row, name in enumerate(rows):
             self._store("states", row, name)
         return rows
+
+    def _skip_remaining_steps(self) -> None:
+        """Once no walker of a vector moves, only rewards of 0 are left to write."""
+        before = self.block
+        self.start("idle")
+        self.lines.append(f"%idle_t = phi i64 [%t, %{before}], [%idle_next, %idle]")
+        self._store("rewards", "%idle_t", real(0))
+        self.lines.append("%idle_next = add i64 %idle_t, 1")
+        self.lines.append("%idle_left = icmp slt i64 %idle_next, %n_steps")
+        self.lines.append("br i1 %idle_left, label %idle, label %reached")
+
+    def _is_allowed(self, rows: list[str]) -> str:
+        """Whether the masks of the state in `rows` allow this step's action."""
+        program = self._program
+        self._inputs |= {("after", row): name for row, name in enumerate(rows)}
+        self._emit(ancestors(program.masks))
+        is_allowed = "splat (i1 true)"
+        for column, entries in program.codec.mask_slices():
+            action = self._action(column)
+            is_listed = "zeroinitializer"
+            for value, entry in enumerate(program.masks[entries], int(program.codec.low[column])):
+                matches = self.both(self.infix("fcmp oeq", action, real(value)), self.flag(entry))
+                is_listed = self.infix("or", is_listed, matches, FLAGS_TYPE)
+            is_allowed = self.both(is_allowed, is_listed)
+        return is_allowed
 
     def _show(self, rows: list[str], outputs: list[Node]) -> None:
         program = self._program

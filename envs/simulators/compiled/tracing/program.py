@@ -1,5 +1,6 @@
 """From an env to a `Program`: the step is traced until it is clear which of its values are state."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,10 @@ MOST_WORK = 7_000_000  # Over all passes, in the units of `spend`: from two to t
 SMOOTH = frozenset({*LIBRARY, "sin", "cos", "sqrt", "mix"})
 ONE_TO_ONE = frozenset({"add", "subtract", "multiply", "divide", "negative", "single", "same", "add_zero"})
 ROUNDING = frozenset({*FLAGS, "floor", "ceil", "trunc", "rint", "floor_divide"})
+# The cost of an operation for one walker. Calls to the C library and gathers do not use vector instructions.
+PLAIN_NANOSECONDS = 0.04
+NANOSECONDS = dict.fromkeys(LIBRARY, 8.0) | dict.fromkeys(("load", "sin", "cos", "mod", "floor_divide"), 1.0)
+LOOP_TURNS = 8  # Assumed of a loop whose length depends on the state.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +76,17 @@ class Program:
 
     def __deepcopy__(self, memo: Any) -> "Program":
         return self  # It never changes.
+
+    @functools.cached_property
+    def step_nanoseconds(self) -> float:
+        """Roughly what a step takes for one walker of a large batch, from the count of its operations."""
+        nodes = ancestors([*self.rows, self.reward, self.ends, self.fault, *self.masks])
+        total = 0.0
+        for node in nodes:
+            if not node.is_uniform:
+                turns = 1 if node.loop is None else LOOP_TURNS**node.loop.depth
+                total += turns * NANOSECONDS.get(node.operation, PLAIN_NANOSECONDS)
+        return total
 
 
 def trace(stack: Stack, codec: ActionCodec) -> Program:

@@ -1,0 +1,111 @@
+"""The evolved network as a source. It challenges the learners where an episode outlasts their horizon."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepswarm.planner.learning.actors import Gaussian
+from stepswarm.planner.learning.observer import HistoryObserver
+from stepswarm.planner.learning.policy_search import TUNING as SEARCH
+from stepswarm.planner.learning.policy_search import WALKERS, PolicySearch, whole_scores
+from stepswarm.planner.racing.finalists import mean_and_error
+from stepswarm.planner.racing.first_actions import RolloutPolicy
+from stepswarm.planner.racing.offers import SWITCH_Z, Offer
+from stepswarm.planner.rollouts.replay import episode_length
+from stepswarm.planner.rollouts.rollout import Policy, side_by_side
+from stepswarm.planner.rounds import Rounds
+from stepswarm.planner.sampling.coordinates import MAX_LOGITS
+from stepswarm.planner.schedule import Schedule
+from stepswarm.planner.settings import sources
+from stepswarm.planner.settings.sizing import TUNING as SIZING
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Stored
+
+EVOLVED = "evolved"
+
+
+@dataclass(frozen=True)
+class EvolvedTuning:
+    # Generations in the first round. After fewer, it could not show whether it beats a learner.
+    first_generations: int = 16
+    # What the network and Python's part of a rollout cost, for each step of a walker.
+    step_nanoseconds: float = 70.0
+    # Whole episodes that a decision's budget must afford, for plans to race.
+    fewest_episodes: int = 128
+
+
+TUNING = EvolvedTuning()
+
+
+class EvolvedSource:
+    """That of one episode. It starts from the weights that were `stored`, if there are any.
+
+    Attributes:
+        actor: The best so far, once one has beaten the rival on whole episodes.
+    """
+
+    def __init__(self, observer: HistoryObserver, schedule: Schedule, stored: Stored) -> None:
+        self._observer = observer
+        self._schedule = schedule
+        self._stored = stored
+        self._length = 0
+        self._horizon = 0
+        self.actor: Gaussian | None = None
+
+    def challenge(self, root: Root, rival: Policy) -> None:
+        """Search in rounds, for as long as each beats `rival` or the last round's winner."""
+        context = self._observer.context
+        length = episode_length(context, root) or 0
+        if length <= SIZING.learning_horizon or context.codec.n_choices > MAX_LOGITS:
+            return
+        # A good policy may make an episode last longer than a random one does.
+        self._length = length + (root.elapsed or 0)
+        self._horizon = root.steps_left or max(2 * length, SIZING.endless_steps)
+        first_size = TUNING.first_generations * WALKERS * length
+        judging = WALKERS * self._horizon
+        with self._schedule.long_search(length, context.simulator.step_nanoseconds + TUNING.step_nanoseconds):
+            if context.remaining < first_size + judging:
+                return
+            search = PolicySearch(self._observer, self._first_actor(root), self._horizon)
+            rounds = Rounds(context, first_size, patience=1)
+            rounds.run(search.generation, lambda: self._judge(search.actor, self.actor or rival), judging)
+
+    def _first_actor(self, root: Root) -> Gaussian:
+        context = self._observer.context
+        codec = context.codec
+        # The sampling range suits what pays soon, which may be to do nothing.
+        span = np.where(np.isfinite(codec.high - codec.low), codec.span, context.span)
+        with context.within(span):
+            as_quantities = Gaussian.suits(context, root.mask is not None)
+            actor = Gaussian(context, self._observer.n_inputs, SEARCH.units, as_quantities=as_quantities)
+        if self._stored and tuple(self._stored["facts"][:3]) == actor.network.shape:
+            actor.network.restore(self._stored)
+        return actor
+
+    def _judge(self, actor: Gaussian, incumbent: Policy) -> float:
+        """Keep `actor` if it beats `incumbent` beyond the noise. Returns the gain, as a share of the return."""
+        both = side_by_side([incumbent, actor])
+        scores = whole_scores(self._observer, both, 2, WALKERS // 2, self._horizon)
+        gain, error = mean_and_error(scores[1] - scores[0])
+        if gain <= SWITCH_Z * error:
+            return 0.0
+        self.actor = actor.frozen()
+        return gain / (float(abs(scores[0]).mean()) or gain)
+
+    def can_race(self, root: Root) -> bool:
+        """Whether the budget affords whole episodes. A shorter race would favour what pays soon."""
+        return self._observer.context.budget >= TUNING.fewest_episodes * self._steps_left(root)
+
+    def _steps_left(self, root: Root) -> int:
+        return root.steps_left or max(SIZING.learning_horizon, self._length - (root.elapsed or 0))
+
+    def offer(self, root: Root) -> Offer:
+        context = self._observer.context
+        actor = self.actor
+        assert actor is not None
+        mode = functools.partial(actor.mode, context)
+        depth = self._steps_left(root) if self.can_race(root) else 1
+        # On whole episodes, the noise would hide what another first action could gain.
+        tail = RolloutPolicy(actor, depth, context.settings.discount, None, switch_z=None, mode=mode)
+        return Offer(sources.NETWORK, EVOLVED, tail)

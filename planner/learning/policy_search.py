@@ -1,0 +1,86 @@
+"""An evolution strategy on a network's weights, judged on whole episodes (Salimans et al., 2017).
+
+It needs no critic and no discount, so a far payoff costs it only time. Variations come in mirrored pairs, whose
+two members get the same noise. The weights follow the pairs' ranked differences, with Adam's normalisation.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepswarm.planner.learning.actors import Gaussian
+from stepswarm.planner.learning.observer import HistoryObserver
+from stepswarm.planner.learning.products import LANES
+from stepswarm.planner.rollouts.rollout import Policy, StateBatch, rollout_siblings, score
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.support.arrays import Floats, Singles
+
+
+@dataclass(frozen=True)
+class PolicySearchTuning:
+    # Units in a hidden layer. Each further weight adds noise to the gradient.
+    units: int = 16
+    # Pairs in a generation. Each member plays `LANES` episodes.
+    pairs: int = 24
+    # The standard deviation of a variation at a round's start, as a share of an initial weight's.
+    spread: float = 0.4
+    # Adam's rate at a round's start, in the same unit. It falls to 0, and the spread to a third.
+    rate: float = 0.2
+    # The rates at which Adam's two moments follow the gradient.
+    moment_rates: tuple[float, float] = (0.3, 0.05)
+
+
+TUNING = PolicySearchTuning()
+WALKERS = 2 * TUNING.pairs * LANES
+
+
+class PolicySearch:
+    """Improves `actor`, for episodes of `depth` steps from the root of `observer`."""
+
+    def __init__(self, observer: HistoryObserver, actor: Gaussian, depth: int) -> None:
+        self._observer = observer
+        self._depth = depth
+        self.actor = actor
+        self._scales = actor.network.initial_scales()
+        self._moments = np.zeros((2, len(self._scales)))
+        self._n_generations = 0
+
+    def generation(self, done: float) -> bool:
+        """One update, when so much of a round is `done`. Returns False if the budget is spent."""
+        context = self._observer.context
+        if WALKERS * self._depth > context.remaining:
+            return False
+        network = self.actor.network
+        moves = context.rng.standard_normal((TUNING.pairs, len(self._scales)))
+        spread = TUNING.spread * (1.5 - done) / 1.5
+        members = network.weights + spread * self._scales * np.concatenate([moves, -moves])
+        members = members.astype(np.float32)
+        seen: list[Singles] = []
+
+        def act(context: Context, batch: StateBatch, draws: Floats) -> Floats:
+            seen.append(batch.inputs[::LANES].copy())
+            return self.actor.actions(network.predict(members, batch.inputs.T), batch)
+
+        scores = whole_scores(self._observer, act, 2, WALKERS // 2, self._depth)
+        gaps = (scores[0] - scores[1]).reshape(TUNING.pairs, LANES).mean(axis=1)
+        ranks = np.sign(gaps) * (1 + abs(gaps).argsort().argsort()) / TUNING.pairs
+        gradient = ranks @ moves / TUNING.pairs
+        self._n_generations += 1
+        self._moments += np.array(TUNING.moment_rates)[:, None] * ([gradient, gradient**2] - self._moments)
+        variance = self._moments[1].mean() / (1 - (1 - TUNING.moment_rates[1]) ** self._n_generations)
+        step = TUNING.rate * (1 - done) * self._moments[0] / np.sqrt(variance + 1e-12)
+        network.weights = network.weights + self._scales * step
+        # The states change ever less as the policy improves.
+        if self._n_generations.bit_count() == 1:
+            network.standardize(np.concatenate(seen), network.unit)
+        return True
+
+
+def whole_scores(
+    observer: HistoryObserver, policy: Policy, n_siblings: int, count: int, depth: int
+) -> Floats:
+    """(siblings, count) the scores of episodes from the observer's root. Siblings get the same noise."""
+    context = observer.context
+    start = StateBatch.at(observer.root, count, observer)
+    rollouts = rollout_siblings(context, start, n_siblings, policy, depth, None, observer)
+    return score(context, rollouts.rewards, rollouts.steps).reshape(n_siblings, count)

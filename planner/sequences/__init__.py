@@ -1,0 +1,1 @@
+"""Searching whole episodes of a deterministic simulator, by simulated annealing."""

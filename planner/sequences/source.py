@@ -1,0 +1,193 @@
+"""The sequence as a source: the whole episode is searched before the first action, if that beats plans."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepswarm.planner.plans.guide import PlanGuide
+from stepswarm.planner.plans.search import PlanSource
+from stepswarm.planner.racing.offers import Offer
+from stepswarm.planner.rollouts.replay import episode_length
+from stepswarm.planner.rollouts.rollout import StateBatch, rollout
+from stepswarm.planner.rounds import Rounds
+from stepswarm.planner.schedule import Schedule
+from stepswarm.planner.sequences.annealing import Annealer
+from stepswarm.planner.settings import sizing, sources
+from stepswarm.planner.settings.context import Context
+from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.search import Finalists, OpenLoop, Search
+
+
+@dataclass(frozen=True)
+class SequenceTuning:
+    # Episodes in the first round of annealing. A budget that cannot afford them leaves this source out.
+    first_episodes: int = 4096
+    # The share of the return that the first round must gain, since plans do better when revised at every step.
+    least_lead: float = 0.01
+    # Rounds with no gain at which annealing stops. One or two may fail by chance.
+    patience: int = 3
+    # Searches for each horizon, in the first trial of plans. A plan's later steps are the least searched.
+    searches_a_horizon: int = 4
+    # With fewer episodes left in the reserve, annealing could not change anything.
+    fewest_episodes: int = 256
+    # What editing and scoring cost, for each number of an action.
+    number_nanoseconds: float = 3.0
+    # What Python's part in a generation costs, for each walker.
+    walker_nanoseconds: float = 2000.0
+
+
+TUNING = SequenceTuning()
+
+
+class SequenceSource:
+    """Keeps one sequence to the episode's end. Once plans have proved as good, it offers nothing."""
+
+    name = sources.SEQUENCE
+
+    def __init__(self, context: Context, schedule: Schedule) -> None:
+        self._context = context
+        self._schedule = schedule
+        self._path: Path | None = None
+        self._rounds: Rounds | None = None
+        self._is_out = False
+
+    def keep(self, path: Path) -> None:
+        """Remember the rest of the path whose first action is about to be played."""
+        if self._path is not None:
+            self._path = Path(path.actions[1:], path.rewards[1:], path.ended)
+
+    def offers(self, root: Root) -> list[Offer]:
+        if self._is_out:
+            return []
+        if self._path is None or not self._still_holds(root, self._path):
+            self._path = None
+            self._rounds = None
+        if self._rounds is None or not self._rounds.is_settled:
+            self._improve(root)
+        self._is_out = self._path is None
+        if self._path is None:
+            return []
+        found = self._search_around(root, self._path.actions)
+        return [Offer(self.name, sources.SEARCH, None, OpenLoop(found.best_path().actions), found)]
+
+    def _still_holds(self, root: Root, path: Path) -> bool:
+        """Whether `path` earns from `root` what it did, as it will unless another action was played."""
+        context = self._context
+        if not 0 < 2 * len(path.actions) <= context.remaining:
+            return False
+        again = _play(context, StateBatch.at(root), path.actions)
+        return len(again.rewards) == len(path.rewards) and np.allclose(again.rewards, path.rewards)
+
+    def _improve(self, root: Root) -> None:
+        context = self._context
+        usual = context.remaining
+        if self._path is None:
+            self._path = self._first_path(root, usual)
+        if self._path is None:
+            return
+        length = len(self._path.actions)
+        self._rounds = self._rounds or Rounds(context, TUNING.first_episodes * length, TUNING.patience)
+        with self._long_search(length):
+            self._path = _annealed(context, root, self._path, self._rounds)
+
+    def _long_search(self, length: int) -> AbstractContextManager[None]:
+        context = self._context
+        overhead = TUNING.number_nanoseconds * context.codec.width + TUNING.walker_nanoseconds / length
+        return self._schedule.long_search(length, context.simulator.step_nanoseconds + overhead)
+
+    def _first_path(self, root: Root, usual: int) -> Path | None:
+        """One that leads what plans would earn; or None, if a short annealing finds none.
+
+        Plans are first tried with few searches. Then, where that is cheap, they are revised at every step.
+        """
+        context = self._context
+        length = episode_length(context, root)
+        best = None
+        for n_followed in (max(1, sizing.near_horizon(usual) // TUNING.searches_a_horizon), 1):
+            with self._long_search(length or 1):
+                if length is None or context.remaining < TUNING.first_episodes * length:
+                    return best
+                if best is not None and 4 * length * usual > context.remaining:
+                    return best
+                trial = _trial_of_plans(context, root, length, usual, n_followed)
+                # Under masks, plans are slow and no better for being revised.
+                if trial is None or root.mask is not None:
+                    return trial
+                length = len(trial.actions)
+                start = trial if best is None or _gain(context, trial, best) > 0 else best
+                with context.limited(TUNING.first_episodes * length):
+                    best = _annealed(context, root, start, Rounds(context, context.remaining, 1))
+            if _gain(context, best, trial) <= TUNING.least_lead:
+                return None
+        return best
+
+    def _search_around(self, root: Root, plan: Floats) -> Finalists:
+        """A light swarm over the whole of `plan` (steps, width). One walker replays it."""
+        context = self._context
+        budget = max(int(sizing.TUNING.light_share * context.remaining), len(plan))
+        n_walkers = min(context.settings.n_walkers or budget // len(plan), context.remaining // len(plan))
+        stride = sizing.TUNING.stride if root.mask is None else 1
+        search = Search(root, PlanGuide(context, n_walkers, len(plan), stride, plan, root.mask is not None))
+        search.finish()
+        return search.finalists()._replace(source=self.name)
+
+
+def _annealed(context: Context, root: Root, start: Path, rounds: Rounds) -> Path:
+    """The best path that `rounds` of annealing find from `start`."""
+    best = start
+    judging = 2 * len(start.actions)
+    if context.remaining < TUNING.fewest_episodes * len(start.actions):
+        return start
+    annealer = Annealer(context, root, start.actions)
+
+    def gain() -> float:
+        nonlocal best
+        found = _play(context, StateBatch.at(root), annealer.plan[: context.remaining])
+        share = _gain(context, found, best) if len(found.actions) == len(annealer.plan) else 0.0
+        best = found if share > 0 else best
+        return share
+
+    rounds.run(annealer.generation, gain, judging)
+    return best
+
+
+def _gain(context: Context, new: Path, old: Path) -> float:
+    """As a share of the larger return."""
+    settings = context.settings
+    after = float(settings.worth(new.rewards))
+    before = float(settings.worth(old.rewards))
+    return settings.sign * (after - before) / (max(abs(after), abs(before)) or 1)
+
+
+def _play(context: Context, start: StateBatch, plan: Floats) -> Path:
+    played = rollout(context, start, plan[:, None].copy(), np.zeros((len(plan), 1)))
+    taken = slice(played.steps[0])
+    return Path(played.actions[taken, 0], played.rewards[taken, 0], bool(played.ended[0]))
+
+
+def _trial_of_plans(context: Context, root: Root, length: int, budget: int, n_followed: int) -> Path | None:
+    """An episode as receding-horizon plans would play it, with `budget` for each; or None if it does not end.
+
+    It may take twice `length` steps, and half of what is left of the context's budget.
+    """
+    plans = PlanSource(context, lambda root, length: None)
+    most_steps = root.steps_left or max(2 * length, sizing.TUNING.endless_steps)
+    budget = min(budget, context.remaining // (2 + 2 * length // n_followed))
+    actions = np.zeros((0, context.codec.width))
+    here = root
+    while len(actions) < most_steps and context.remaining > 2 * (budget + most_steps) and not context.overdue:
+        with context.apart(budget):
+            found = plans.offers(here)[0].finalists
+        assert found is not None
+        path = found.best_path()
+        followed = path.actions[:n_followed]
+        played = rollout(context, StateBatch.at(here), followed[:, None].copy(), np.zeros((len(followed), 1)))
+        actions = np.concatenate([actions, played.actions[: played.steps[0], 0]])
+        if not played.lasts[played.steps[0] - 1, 0]:
+            return _play(context, StateBatch.at(root), actions)
+        plans.keep(path, len(followed))
+        here = played.track[-1].as_root(here)
+    return None
