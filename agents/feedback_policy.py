@@ -197,6 +197,7 @@ class FeedbackPolicy:
                     weights = torch.tensor(matrix, dtype=torch.float32)
                     layer.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
                 arrays = {"levels": np.nan_to_num(controller.levels), "low": codec.low, "high": codec.high}
+                arrays["idle"] = controller.idle
                 for name, values in arrays.items():
                     self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
                 self.register_buffer("whole", torch.tensor(codec.whole))
@@ -212,6 +213,8 @@ class FeedbackPolicy:
                     for start, stop in itertools.pairwise(edges)
                 ]
                 rows = torch.stack(columns, -1).clamp(self.low, self.high)
+                if len(self.idle):
+                    rows = torch.where(outputs[..., -1:] < 0, self.idle, rows)
                 return torch.where(self.whole, rows.round(), rows)
 
         with torch.random.fork_rng(devices=[]):

@@ -1,9 +1,14 @@
 """The sources of one episode: which are worked on at a root, and the race between their offers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stepswarm.planner.beliefs.source import BeliefSource
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import TableSource
 from stepswarm.planner.learning.gait import GaitSource
 from stepswarm.planner.learning.portfolio import Portfolio
+from stepswarm.planner.limits.shield import Shielded, shield_for
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.offers import Offer, Source, UserSource
@@ -45,6 +50,9 @@ class Episode:
         self.portfolio: Portfolio | None = None
         self.path: Path | None = None
         self._is_scaled = False
+        self._has_searched_whole = False
+        self._beliefs = BeliefSource(context, self._schedule)
+        self._shield: Shielded | None = None
 
     def goes_on_at(self, root: Root) -> bool:
         """Whether `root` is a later step of this episode."""
@@ -67,10 +75,40 @@ class Episode:
         gait_warms_up = chosen.gait and not self._gait.is_ready
         self._schedule.open_budget(root, usual, spent, network_is_new, gait_warms_up)
 
+    @contextmanager
+    def shielded(self, root: Root) -> Iterator[Root]:
+        """Within the block, fatal moves are masked if they are many. It gives `root` with its mask.
+
+        The trials multiply a decision's steps, so there are none under a budget of the user's.
+        """
+        context = self._context
+        settings = context.settings
+        own = context.simulator
+        if (
+            root is self._first_root
+            and root.steps_left != 0
+            and settings.uses("shield")
+            and not settings.budget
+        ):
+            self._shield, n_trials = shield_for(own, root, settings.sign)
+            context.extra += n_trials
+        if self._shield is None or self._shield.inner is not own or root.mask is not None:
+            yield root
+            return
+        context.simulator = self._shield
+        context.extra += context.codec.n_choices
+        try:
+            yield self._shield.enter(root)
+        finally:
+            context.simulator = own
+
     def offers(self, root: Root) -> list[Offer]:
         """Each source that is due improves, within its share of the budget, and proposes."""
         context = self._context
         schedule = self._schedule
+        with context.charged_to(self._beliefs.name):
+            if offers := self._beliefs.offers(root):
+                return offers
         self._scale.adapt(root)
         chosen = self._choose(root, context.remaining)
         rivals: list[Source] = [UserSource(context, schedule.winner)] if chosen.policy else []
@@ -82,7 +120,6 @@ class Episode:
             if portfolio.is_due():
                 rivals.append(portfolio)
             is_warming_up = portfolio.is_warming_up and self._table is None
-        offers = []
         # Only a network can make the search sit a decision out, since only it has a use for the steps.
         sits_out = chosen.portfolio and not schedule.is_due(sources.SEARCH)
         if self.portfolio is not None and self.portfolio.evolved.actor is not None:
@@ -128,14 +165,42 @@ class Episode:
         steps = schedule.evaluation_budget(portfolio is not None and portfolio.will_train)
         training = schedule.training_budget(root, portfolio.experience, steps) if portfolio else 0
         evaluation = self._race_and_train(root, offers, steps, training)
-        if portfolio and self._choose(root, steps).whole_episodes and portfolio.challenge(root):
-            evaluation = self._evaluate(root, portfolio.offers(root), min(steps, self._context.remaining))
+        if portfolio is None or portfolio.is_warming_up or self._has_searched_whole:
+            return evaluation.finalists()
+        self._has_searched_whole = True
+        if not self._choose(root, steps).whole_episodes:
+            return evaluation.finalists()
+        with self._context.charged_to(self._beliefs.name):
+            has_won = self._beliefs.challenge(root, portfolio.leading_policy, portfolio.observer)
+            if has_won and (offers := self._beliefs.offers(root)):
+                return self.race(root, offers)
+        with self._context.charged_to(portfolio.name):
+            portfolio.evolved.challenge(root, portfolio.leading_policy)
+            has_changed = portfolio.evolved.actor is not None or self._train_further(root, portfolio)
+        if has_changed and self._context.remaining >= steps:
+            evaluation = self._evaluate(root, portfolio.offers(root), steps)
         return evaluation.finalists()
+
+    def _train_further(self, root: Root, portfolio: Portfolio) -> bool:
+        """Double the learners' experience from the reserve, while that changes them. Returns whether it did."""
+        context = self._context
+        has_trained = False
+        length = root.steps_left or SIZING.learning_horizon
+        with self._schedule.long_search(
+            length, context.simulator.step_nanoseconds + SCHEDULE.training_nanoseconds
+        ):
+            while not context.overdue and portfolio.is_changing():
+                has_trained = True
+                with context.limited(2 * portfolio.experience):
+                    while context.remaining >= SCHEDULE.training_chunk and not context.overdue:
+                        with context.apart(SCHEDULE.training_chunk):
+                            self.train(root)
+        return has_trained
 
     def train(self, root: Root) -> None:
         """Spend the budget on learning, with no decision."""
         context = self._context
-        if not self._is_scaled:
+        if not (self._is_scaled or self._has_searched_whole):
             self._scale.adapt(root)
             self._is_scaled = True
         if not context.luck_matters:

@@ -37,11 +37,15 @@ class ScheduleTuning:
     # The most default budgets in a decision while a network warms up, on a slow simulator. More would stall.
     warmup_budgets: int = 4
     # The reserve for searches over whole episodes, in seconds as a simulator counts them: the least and the most.
-    reserve_seconds: tuple[float, float] = (6.5, 60.0)
+    reserve_seconds: tuple[float, float] = (6.0, 60.0)
     # Between those, it has so many for each step of the episode.
     reserve_per_step: float = 0.05
     # The share of the user's budget or time limit that such a search may take instead.
     long_search_share: float = 0.75
+    # What fitting the networks costs, for each step of training.
+    training_nanoseconds: float = 300.0
+    # Steps of further training between two races, which choose the learner to train.
+    training_chunk: int = 2**18
     # With fewer steps, a race between offers tells nothing.
     least_race: int = 8
 

@@ -52,6 +52,11 @@ class StepSwarm:
         root = root.within(context.settings.horizon)
         episode = self._enter(root)
         episode.open_budget(root, spent)
+        with episode.shielded(root) as root:
+            return self._decide(episode, root)
+
+    def _decide(self, episode: Episode, root: Root) -> Decision:
+        context = self._context
         if root.steps_left == 0 or context.remaining == 0:
             self.reset()
             return any_decision(context, root)

@@ -150,8 +150,13 @@ class Gaussian(Actor):
 
     def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
         """Siblings come in mirrored pairs. With an odd number, the first takes the actor's own action."""
+        return self._branch_around(self.network(parents.inputs.T), parents, n_siblings, spread)
+
+    def _branch_around(
+        self, outputs: Singles, parents: StateBatch, n_siblings: int, spread: float
+    ) -> tuple[Floats, Any]:
         coordinates = self.coordinates
-        means = coordinates.clip(self.network(parents.inputs.T).T.astype(np.float64))
+        means = coordinates.clip(outputs.T.astype(np.float64))
         spreads = np.maximum(spread, coordinates.least_steps)
         noise = self._rng.standard_normal((n_siblings, *means.shape))
         n_own = n_siblings % 2

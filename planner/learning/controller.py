@@ -18,6 +18,7 @@ class Controller(NamedTuple):
         edges: (width + 1,) each component's outputs.
         levels: (outputs,) the value that a component takes if this output is its largest; or NaN, if the
             output is the value.
+        idle: (width,) or empty. If given, there is one more output, and where it is negative this is the action.
     """
 
     standard: Floats
@@ -26,6 +27,7 @@ class Controller(NamedTuple):
     last: Floats
     edges: Integers
     levels: Floats
+    idle: Floats = np.zeros(0)
 
     @classmethod
     def of(
@@ -43,10 +45,16 @@ class Controller(NamedTuple):
     def is_sound(self, width: int) -> bool:
         n_inputs = len(self.standard)
         n_units = len(self.first)
-        n_outputs = len(self.last)
-        shapes = (n_units, n_inputs + 1), (n_units, n_units + 1), (n_outputs, n_units + n_inputs + 1)
+        n_outputs = len(self.levels)
+        n_gates = int(self.idle.size > 0)
+        shapes = (
+            (n_units, n_inputs + 1),
+            (n_units, n_units + 1),
+            (n_outputs + n_gates, n_units + n_inputs + 1),
+        )
         return (
-            tuple(each.shape for each in self[1:]) == (*shapes, (width + 1,), (n_outputs,))
+            tuple(each.shape for each in self[1:])
+            == (*shapes, (width + 1,), (n_outputs,), (n_gates * width,))
             and self.standard.ndim == 2
             and self.edges.dtype.kind == "i"
             and bool(self.edges[0] == 0 and self.edges[-1] == n_outputs and (np.diff(self.edges) > 0).all())
@@ -57,6 +65,8 @@ class Controller(NamedTuple):
         inputs = _affine(self.standard, features).clip(-FARTHEST, FARTHEST)
         units = np.maximum(0, _affine(self.second, np.maximum(0, _affine(self.first, inputs))))
         outputs = _affine(self.last, np.concatenate([units, inputs], axis=1))
+        if self.idle.size:
+            return np.where(outputs[:, -1:] < 0, self.idle, outputs[:, :-1])
         if np.isnan(self.levels).all():
             return outputs
         outputs = outputs if allowed is None else np.where(allowed, outputs, -np.inf)

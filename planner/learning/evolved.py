@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.planner.learning.actors import Gaussian
+from stepswarm.planner.learning.judging import EPISODES, proven_gain
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.policy_search import TUNING as SEARCH
-from stepswarm.planner.learning.policy_search import WALKERS, PolicySearch, whole_scores
-from stepswarm.planner.racing.finalists import mean_and_error
+from stepswarm.planner.learning.policy_search import WALKERS, PolicySearch
 from stepswarm.planner.racing.first_actions import RolloutPolicy
-from stepswarm.planner.racing.offers import SWITCH_Z, Offer
+from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.rollouts.replay import episode_length
-from stepswarm.planner.rollouts.rollout import Policy, side_by_side
+from stepswarm.planner.rollouts.rollout import Policy
 from stepswarm.planner.rounds import Rounds
 from stepswarm.planner.sampling.coordinates import MAX_LOGITS
 from stepswarm.planner.schedule import Schedule
@@ -63,7 +63,7 @@ class EvolvedSource:
         self._length = length + (root.elapsed or 0)
         self._horizon = root.steps_left or max(2 * length, SIZING.endless_steps)
         first_size = TUNING.first_generations * WALKERS * length
-        judging = WALKERS * self._horizon
+        judging = 2 * EPISODES * self._horizon
         with self._schedule.long_search(length, context.simulator.step_nanoseconds + TUNING.step_nanoseconds):
             if context.remaining < first_size + judging:
                 return
@@ -85,13 +85,10 @@ class EvolvedSource:
 
     def _judge(self, actor: Gaussian, incumbent: Policy) -> float:
         """Keep `actor` if it beats `incumbent` beyond the noise. Returns the gain, as a share of the return."""
-        both = side_by_side([incumbent, actor])
-        scores = whole_scores(self._observer, both, 2, WALKERS // 2, self._horizon)
-        gain, error = mean_and_error(scores[1] - scores[0])
-        if gain <= SWITCH_Z * error:
-            return 0.0
-        self.actor = actor.frozen()
-        return gain / (float(abs(scores[0]).mean()) or gain)
+        gain = proven_gain(self._observer, incumbent, actor, self._horizon)
+        if gain > 0:
+            self.actor = actor.frozen()
+        return gain
 
     def can_race(self, root: Root) -> bool:
         """Whether the budget affords whole episodes. A shorter race would favour what pays soon."""

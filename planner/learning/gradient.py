@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.planner.learning.actors import Categorical, Gaussian
+from stepswarm.planner.learning.gated import Gated
 from stepswarm.planner.learning.learner import TUNING as LEARNING
 from stepswarm.planner.learning.learner import Branching, Learner
 from stepswarm.planner.learning.observer import HistoryObserver
@@ -34,6 +35,8 @@ class GradientTuning:
     siblings: int = 4
     # Steps that siblings take. Fewer lean on the critic too soon, and more leave too few samples.
     depth: int = 8
+    # Steps of training after which that is doubled. The critic's errors then matter more than the noise.
+    deepening_steps: int = 1_500_000
     # Walkers in the first batch. Small batches learn sooner. They grow, as large ones run faster.
     first_walkers: int = 192
     # The most steps that count in a new episode, so that learning can follow a change in the env.
@@ -131,7 +134,8 @@ class GradientLearner(Learner):
 
     @property
     def depth(self) -> int:
-        return min(TUNING.depth, self.observer.root.steps_left or TUNING.depth)
+        depth = TUNING.depth * (2 if self.experience > TUNING.deepening_steps else 1)
+        return min(depth, self.observer.root.steps_left or depth)
 
     @property
     def spread(self) -> float:
@@ -199,6 +203,8 @@ class GradientLearner(Learner):
 
 def _new_actor(observer: HistoryObserver, kind: type) -> Gaussian | Categorical:
     n_inputs = observer.n_inputs
+    if kind is Gated:
+        return Gated(observer.context, n_inputs, TUNING.units)
     if kind is Gaussian:
         return Gaussian(observer.context, n_inputs, TUNING.units, as_quantities=True)
     return Categorical(observer.context, n_inputs, TUNING.units, observer.root.mask is not None)

@@ -11,7 +11,7 @@ import numpy as np
 from stepswarm.planner.learning.actors import Gaussian
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.products import LANES
-from stepswarm.planner.rollouts.rollout import Policy, StateBatch, rollout_siblings, score
+from stepswarm.planner.rollouts.rollout import StateBatch, whole_scores
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.support.arrays import Floats, Singles
 
@@ -47,7 +47,8 @@ class PolicySearch:
 
     def generation(self, done: float) -> bool:
         """One update, when so much of a round is `done`. Returns False if the budget is spent."""
-        context = self._observer.context
+        observer = self._observer
+        context = observer.context
         if WALKERS * self._depth > context.remaining:
             return False
         network = self.actor.network
@@ -61,7 +62,7 @@ class PolicySearch:
             seen.append(batch.inputs[::LANES].copy())
             return self.actor.actions(network.predict(members, batch.inputs.T), batch)
 
-        scores = whole_scores(self._observer, act, 2, WALKERS // 2, self._depth)
+        scores = whole_scores(context, observer.root, observer, act, 2, WALKERS // 2, self._depth)
         gaps = (scores[0] - scores[1]).reshape(TUNING.pairs, LANES).mean(axis=1)
         ranks = np.sign(gaps) * (1 + abs(gaps).argsort().argsort()) / TUNING.pairs
         gradient = ranks @ moves / TUNING.pairs
@@ -74,13 +75,3 @@ class PolicySearch:
         if self._n_generations.bit_count() == 1:
             network.standardize(np.concatenate(seen), network.unit)
         return True
-
-
-def whole_scores(
-    observer: HistoryObserver, policy: Policy, n_siblings: int, count: int, depth: int
-) -> Floats:
-    """(siblings, count) the scores of episodes from the observer's root. Siblings get the same noise."""
-    context = observer.context
-    start = StateBatch.at(observer.root, count, observer)
-    rollouts = rollout_siblings(context, start, n_siblings, policy, depth, None, observer)
-    return score(context, rollouts.rewards, rollouts.steps).reshape(n_siblings, count)

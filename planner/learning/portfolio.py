@@ -13,8 +13,10 @@ from stepswarm.planner.learning.actors import Categorical, Gaussian
 from stepswarm.planner.learning.collector import Collector
 from stepswarm.planner.learning.evolved import EVOLVED, EvolvedSource
 from stepswarm.planner.learning.filtering import FilterTrainer
+from stepswarm.planner.learning.gated import Gated
 from stepswarm.planner.learning.gradient import TUNING as GRADIENT
 from stepswarm.planner.learning.gradient import GradientLearner
+from stepswarm.planner.learning.judging import EPISODES, proven_gain
 from stepswarm.planner.learning.learner import TUNING as LEARNING
 from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.observer import HistoryObserver
@@ -32,7 +34,11 @@ from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Stored, part, under
 
 GAUSSIAN = "gaussian"
-KINDS: dict[str, type[Gaussian | Categorical]] = {GAUSSIAN: Gaussian, "categorical": Categorical}
+KINDS: dict[str, type[Gaussian | Categorical]] = {
+    GAUSSIAN: Gaussian,
+    "categorical": Categorical,
+    "gated": Gated,
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class PortfolioTuning:
     switch_z: float = 1.2
     # Steps in a rollout of random play in that race. It has no critic, and so has to see more itself.
     random_depth: int = 28
+    # The share of the return that doubling its training must have changed, for training to go further.
+    least_change: float = 0.01
 
 
 TUNING = PortfolioTuning()
@@ -72,7 +80,7 @@ class Portfolio:
         self.observer.filter = own
         self._filter_trainer = FilterTrainer(self.observer)
         self.evolved = EvolvedSource(self.observer, schedule, part(EVOLVED, self._stored))
-        self._has_challenged = False
+        self._earlier: Policy | None = None
         self.learners: dict[str, GradientLearner] = {}
         self.leader = ""
         self._trainees: list[str] = []
@@ -137,14 +145,21 @@ class Portfolio:
             offers.append(Offer(sources.RANDOM, sources.RANDOM, tail))
         return offers
 
-    def challenge(self, root: Root) -> bool:
-        """Once the leader is past its warm-up, evolve a network against it. Returns whether that has just won."""
-        if self._has_challenged or self.is_warming_up:
+    @property
+    def leading_policy(self) -> Policy:
+        return self.learners[self.leader].act
+
+    def _most_trained(self) -> Policy:
+        return max(self.learners.values(), key=lambda learner: learner.experience).actor.frozen()
+
+    def is_changing(self) -> bool:
+        """Whether the most trained actor has clearly changed since this was last asked, or in its last round."""
+        earlier = self._earlier
+        self._earlier = self._most_trained()
+        depth = min(self.observer.root.steps_left or SIZING.learning_horizon, SIZING.learning_horizon)
+        if earlier is None or self._context.remaining < 2 * EPISODES * depth:
             return False
-        self._has_challenged = True
-        with self._context.charged_to(self.name):
-            self.evolved.challenge(root, self.learners[self.leader].act)
-        return self.evolved.actor is not None
+        return abs(proven_gain(self.observer, earlier, self._earlier, depth)) > TUNING.least_change
 
     def _offer(self, name: str) -> Offer:
         learner = self.learners[name]
@@ -163,6 +178,7 @@ class Portfolio:
         suited = {
             name: kind for name, kind in KINDS.items() if kind.suits(self._context, root.mask is not None)
         }
+        self._earlier = None
         self.learners = {name: GradientLearner(self.observer, kind) for name, kind in suited.items()}
         self.leader = next(iter(self.learners), "")
         for name, learner in self.learners.items():
@@ -189,6 +205,8 @@ class Portfolio:
         size = budget if 3 * size >= 2 * budget else size
         spare = int(SCHEDULE.evaluation_share * size) if 2 * size > before else 0
         each = (size - spare) // len(self._trainees)
+        if spare:
+            self._earlier = self._most_trained()
         self._restart_gaussian(evaluation)
         for name in self._trainees:
             self.learners[name].train(self._collector(evaluation, name), each)

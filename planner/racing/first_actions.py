@@ -161,7 +161,7 @@ def entrants(context: Context, root: Root, favourites: Floats, depth: int) -> Fl
 
 
 def _variations(context: Context, action: Floats) -> Floats:
-    """(actions, width) `action` with one component changed, the most promising changes first."""
+    """(actions, width) `action` with one component changed, or all made 0; the most promising changes first."""
     codec = context.codec
     rng = context.rng
     low, high = context.span
@@ -177,7 +177,9 @@ def _variations(context: Context, action: Floats) -> Floats:
             values = action[column] + np.outer(offsets, (1, -1)).ravel()
         rows.append(np.where(np.arange(codec.width) == column, values[:, None], action))
         ranks.append(np.arange(len(values)) // 2)
-    return codec.snap(np.concatenate(rows)[np.argsort(np.concatenate(ranks), kind="stable")])
+    rows = [np.concatenate(rows)[np.argsort(np.concatenate(ranks), kind="stable")]]
+    # A fixed cost is saved only if all numbers are 0 at once.
+    return codec.snap(np.vstack([codec.zero, *rows] if codec.width > 1 else rows))
 
 
 def _refinements(context: Context, actions: Floats, gains: Floats) -> Floats:

@@ -210,6 +210,15 @@ def rollout_siblings(
     return found._replace(actions=found.actions[taken], rewards=found.rewards[taken], costs=costs)
 
 
+def whole_scores(
+    context: Context, root: Root, observer: Observer, policy: Policy, n_siblings: int, count: int, depth: int
+) -> Floats:
+    """(siblings, count) the scores of up to `depth` steps from `root`, with no terminal value."""
+    start = StateBatch.at(root, count, observer)
+    rollouts = rollout_siblings(context, start, n_siblings, policy, depth, None, observer)
+    return score(context, rollouts.rewards, rollouts.steps).reshape(n_siblings, count)
+
+
 def side_by_side(policies: Sequence[Policy]) -> Policy:
     """The policy of `rollout_siblings` in which each sibling follows its own of `policies`."""
 

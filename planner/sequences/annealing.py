@@ -24,11 +24,11 @@ MOST_NUMBERS = 2**19  # In the plans of one generation, which then stay in the p
 @dataclass(frozen=True)
 class AnnealingTuning:
     # The most chains. With more, each makes too few moves.
-    chains: int = 4
+    chains: int = 8
     # Edits that a chain tries at once. Few are accepted, so they seldom compete.
-    tries: int = 32
+    tries: int = 16
     # The share of worse edits that is accepted, at the start and at the end of a round.
-    acceptance: tuple[float, float] = (0.04, 0.001)
+    acceptance: tuple[float, float] = (0.08, 0.002)
     # The temperature's relative change in a generation, which averages out the noise in that share.
     steering: float = 0.05
     # Clonings in a round. More would soon leave one chain.

@@ -8,7 +8,7 @@ from stepswarm.planner.rollouts.rollout import score
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
-from stepswarm.planner.support.compiler import in_place, kernel
+from stepswarm.planner.support.compiler import kernel
 
 
 class Played(NamedTuple):

@@ -169,6 +169,7 @@ class Context:
         if (taken := _count_steps(outcome.steps, lengths)) < 0:
             raise UserValueError(f"the {self.simulator.name} simulator must take from 1 to `lengths` steps")
         self.spent += taken
+        self.extra += outcome.n_trials
         if (watch := WATCH.get()) is not None and not self.simulator.is_quick:
             watch.note(taken, time.perf_counter() - started, self.spent, self.budget)
         if outcome.actions is not None:

@@ -28,6 +28,7 @@ PARTS = {
     "warm_start": "keeping",
     "long_horizon": "scouting",
     "whole_episodes": "whole_episodes",
+    "shield": "shield",
     "tie_break": "homing",
     "optimisation": "polishing",
     "throttling": "resting",

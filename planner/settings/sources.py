@@ -11,6 +11,7 @@ from stepswarm.planner.simulation.simulator import Root
 PLAN = "plan"
 SEQUENCE = "sequence"
 TABLE = "table"
+CONDITIONAL_PLAN = "conditional plan"
 NETWORK = "network"
 POLICY = "policy"  # The user's.
 RANDOM = "random"

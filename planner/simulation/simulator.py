@@ -80,6 +80,7 @@ class Outcome(NamedTuple):
         masks: (walkers, choices) the actions allowed next, or None if all are.
         costs: (walkers,) the `info["cost"]` of each one's last step, or None if there are no costs.
         actions: (steps, walkers, width) those taken, if they may differ from those given.
+        n_trials: Further steps that were simulated, besides the walkers' own.
     """
 
     states: States
@@ -91,6 +92,7 @@ class Outcome(NamedTuple):
     masks: Flags | None = None
     costs: Floats | None = None
     actions: Floats | None = None
+    n_trials: int = 0
 
 
 class Simulator(ABC):

@@ -3,7 +3,8 @@
 The shown numbers are taken one at a time. For one that recurs exactly, the particles that agree are kept, and
 the others are replaced by copies of them, as in a bootstrap filter. For a real number, the nearest particles
 are kept, and moved by their regression on it, as in approximate Bayesian computation. Where that regression
-is linear throughout, all are kept, which is an ensemble Kalman filter.
+is linear throughout, all are kept, which is an ensemble Kalman filter. Where the hidden states are few, each has
+enough particles to estimate the likelihood of a real number, and they are resampled by that.
 
 With many independent unknowns, such as a deck or a demand path, copying whole particles would soon leave only
 one. So an ensemble that is too small for its distribution is localised: a particle takes from its donor only
@@ -23,6 +24,7 @@ FEW_MATCHES = 4  # With fewer, a number that has many values is treated as real.
 AMPLE_COPIES = 4  # Particles for each distinct one, above which the ensemble covers its distribution.
 FEWEST_NEAREST = 16  # Particles that are kept for a real number, where the categories change sharply near it.
 REGRESSED_SHARE = 8  # A regression takes at least one particle in so many, to keep their spread.
+KERNEL_FREEDOM = 5  # Degrees of freedom of the kernel that weighs a real reading.
 FARTHEST = 6.0  # Standard deviations. A number that is further from the ensemble is not explained by it.
 TIGHT, EXACT = 0.9, 0.9999  # Correlations at which an entry may leave its range, and follows without limit.
 SHUFFLED_VARIANCE = 0.6  # Of the variance of a sum of independent items. Those of a shuffle have far less.
@@ -106,7 +108,11 @@ class _Update:
             related = self._related(column, _dependence(values, self.table))
             has_categories = bool(self._shuffles) or (related & ~self._is_adjustable).any()
             if matches.sum() < (1 if self._shuffles else FEW_MATCHES) or not has_categories:
-                self._regress(column, seen, related)
+                n_entries = len(self._ensemble.is_code)
+                if self._is_local or self._is_adjustable[:n_entries].any():
+                    self._regress(column, seen, related)
+                else:
+                    self._reweigh(column, seen)
                 return bool(abs(seen - values.mean()) <= FARTHEST * values.std())
         is_explained = bool(matches.any())
         if not is_explained:
@@ -199,6 +205,24 @@ class _Update:
             part = np.where(abs(correlations) > TIGHT, part, part.clip(*self._bounds[:, moved]))
             table[np.ix_(nearest, moved)] = np.where(self._is_whole[moved], np.rint(part), part)
         self._copy(np.isin(np.arange(count), nearest), related)
+        table[:, column] = seen
+
+    def _reweigh(self, column: int, seen: float) -> None:
+        """Resample by a kernel density estimate of the likelihood, whose width is each hidden state's own."""
+        table = self.table
+        values = table[:, column]
+        entries = table[:, : len(self._ensemble.is_code)]
+        _, groups, counts = np.unique(entries, axis=0, return_inverse=True, return_counts=True)
+        deviations = values - (np.bincount(groups, values) / counts)[groups]
+        spreads = np.sqrt(np.bincount(groups, deviations**2) / np.maximum(1, counts - 1))
+        spreads = np.where(counts < AMPLE_COPIES, deviations.std(), spreads)
+        widths = (spreads * counts**-0.2)[groups] + PRECISION * abs(values).max()
+        # Student's kernel has heavy tails, so that a surprising reading does not rule the true state out.
+        weights = (1 + ((seen - values) / widths) ** 2 / KERNEL_FREEDOM) ** (
+            -(KERNEL_FREEDOM + 1) / 2
+        ) / widths
+        places = (self._rng.random() + np.arange(len(table))) / len(table)
+        table[:] = table[(weights.cumsum() / weights.sum()).searchsorted(places).clip(max=len(table) - 1)]
         table[:, column] = seen
 
     def _copy(self, is_kept: Flags, related: Flags) -> None:
