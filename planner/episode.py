@@ -182,7 +182,7 @@ class Episode:
         return evaluation.finalists()
 
     def _train_further(self, root: Root, portfolio: Portfolio) -> bool:
-        """Double the learners' experience from the reserve, while that changes them. Returns whether it did."""
+        """Train the learners from the reserve, for as long as they change. Returns whether it did."""
         context = self._context
         has_trained = False
         length = root.steps_left or SIZING.learning_horizon

@@ -43,7 +43,8 @@ class Rounds:
         """Spend what is left of the budget, or stop before.
 
         Args:
-            generation: Is told the share of its round that is over. It returns False if it cannot be afforded.
+            generation: Is told the share of its round that is over. It returns False if it cannot be
+                afforded.
             gain: Closes a round, within `judging` steps. It gives the gain, as a share of the return.
         """
         context = self._context

@@ -36,7 +36,7 @@ class ScheduleTuning:
     largest_loan: int = 1_500_000
     # The most default budgets in a decision while a network warms up, on a slow simulator. More would stall.
     warmup_budgets: int = 4
-    # The reserve for searches over whole episodes, in seconds as a simulator counts them: the least and the most.
+    # The least and the most reserve for searches over whole episodes, in seconds as a simulator counts them.
     reserve_seconds: tuple[float, float] = (6.0, 60.0)
     # Between those, it has so many for each step of the episode.
     reserve_per_step: float = 0.05

@@ -86,7 +86,7 @@ class Model:
         return True
 
     def from_root(self, root: Root) -> Transitions | None:
-        """With the root as the only origin; or None, if the table lacks most of the states that it leads to."""
+        """With the root as the only origin; or None, if the table lacks most of the next states."""
         n_tries = max(1, min(TUNING.tries[1], self._context.remaining // (2 * len(self.menu))))
         samples = self._sample(root.state, n_tries)[0]
         n_unknown = np.count_nonzero(_places(self._keys, samples.keys) == UNKNOWN)
@@ -97,7 +97,7 @@ class Model:
         return _places(self._symbol_keys, self._binned(features)) % self.n_symbols
 
     def _explore(self, root: Root, depth: int, n_tries: int, n_reserved: int) -> Samples | None:
-        """Sample each state breadth first; or stop once the budget cannot afford `n_reserved` tries of each."""
+        """Sample states breadth first, unless the budget cannot afford `n_reserved` tries of each."""
         context = self._context
         n_actions = len(self.menu)
         samples, states = self._sample(root.state, min(TUNING.tries[1], context.remaining // (4 * n_actions)))

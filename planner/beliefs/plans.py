@@ -1,8 +1,8 @@
 """Point-based value iteration on a sampled model (Pineau et al., 2003; Shani et al., 2007).
 
-A conditional plan is an action, and for each symbol that may then be seen, another plan. Its value in each state
-is one vector. A backup at a belief makes a new plan from the best action and the best of the old plans. Beliefs
-come from trials, in which a walker acts on its belief, or at random, or as if it knew its state.
+A conditional plan is an action, and for each symbol that may then be seen, another plan. Its value in each
+state is one vector. A backup at a belief makes a new plan from the best action and the best of the old plans.
+Beliefs come from trials, in which a walker acts on its belief, or at random, or as if it knew its state.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,8 @@ class PointTuning:
     depth: int = 40
     # The highest probability that a trial's action is a random one. Each trial draws its own.
     random_share: float = 0.4
-    # The probability at each step that a walker is told its state. That makes the plans that information is for.
+    # The probability at each step that a walker is told its state. That makes the plans that information is
+    # for.
     reveal_chance: float = 0.03
     # States with a smaller share of a belief are dropped from it.
     least_weight: float = 1e-4
@@ -87,7 +88,7 @@ class ConditionalPlans:
         return self._add_plan(action, backup.successors[action])
 
     def trial(self, root: Transitions) -> float:
-        """Walk from the root, and back up each belief that was met, the last first. Returns the root's value."""
+        """Walk from the root, and back up the beliefs on the way, the last first. Gives the root's value."""
         rng = self._rng
         belief = Belief(root, ROOT, np.ones(1))
         state = 0
@@ -115,7 +116,7 @@ class ConditionalPlans:
             totals = np.bincount(table.reached[entries], weights / weights.sum())
             totals[state] = max(totals[state], TUNING.least_weight)
             states = np.flatnonzero(totals >= TUNING.least_weight)
-            belief = Belief(self._model.table, states, totals[states])
+            belief = Belief(self._model.table, states, totals[states].astype(np.float64))
             met.append(belief)
         for belief in reversed(met):
             self._improve(belief)
@@ -176,7 +177,7 @@ class ConditionalPlans:
 
 
 def _bounds(table: Transitions, discount: float) -> tuple[Floats, Integers]:
-    """(states, actions) the values of repeating each action; and (states,) the best action if the state is known."""
+    """(states, actions) the values of repeating each action; and (states,) the best in a known state."""
     n_states, n_actions = table.rewards.shape
     pairs = table.origins * n_actions + table.actions
     to_state = sparse.csr_array((table.chances, (pairs, table.reached)), (table.rewards.size, n_states))

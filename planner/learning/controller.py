@@ -18,7 +18,8 @@ class Controller(NamedTuple):
         edges: (width + 1,) each component's outputs.
         levels: (outputs,) the value that a component takes if this output is its largest; or NaN, if the
             output is the value.
-        idle: (width,) or empty. If given, there is one more output, and where it is negative this is the action.
+        idle: (width,) or empty. If given, there is one more output, and where it is negative this is the
+            action.
     """
 
     standard: Floats

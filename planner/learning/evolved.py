@@ -84,7 +84,7 @@ class EvolvedSource:
         return actor
 
     def _judge(self, actor: Gaussian, incumbent: Policy) -> float:
-        """Keep `actor` if it beats `incumbent` beyond the noise. Returns the gain, as a share of the return."""
+        """Keep `actor` if it beats `incumbent` beyond the noise. Returns its `proven_gain`."""
         gain = proven_gain(self._observer, incumbent, actor, self._horizon)
         if gain > 0:
             self.actor = actor.frozen()

@@ -46,8 +46,8 @@ class Gated(Gaussian):
 
     def controller(self, mixing: Floats) -> Controller:
         outputs, edges, levels = self.coordinates.readout()
-        outputs = block_diag(outputs[:, :-1], 1), np.append(outputs[:, -1], 0)
-        found = Controller.of(self.network, mixing, np.column_stack(outputs), edges, levels)
+        with_gate = np.column_stack([block_diag(outputs[:, :-1], 1), np.append(outputs[:, -1], 0)])
+        found = Controller.of(self.network, mixing, with_gate, edges, levels)
         return found._replace(idle=self._codec.zero)
 
     def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:

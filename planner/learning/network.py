@@ -48,7 +48,7 @@ class Network:
         return self.predict(self.numbers[AVERAGE : AVERAGE + 1], inputs)
 
     def predict(self, members: Singles, inputs: Singles) -> Singles:
-        """The same with other weights, `members` (members, weights). Of several, each takes `LANES` samples."""
+        """The same by `members` (members, weights). Of several, each takes `LANES` samples in turn."""
         assert len(inputs) == self.scaling.shape[1]
         assert len(members) == 1 or inputs.shape[1] == LANES * len(members)
         return _predict(members, self.shape, self.scaling, self.unit, np.ascontiguousarray(inputs))

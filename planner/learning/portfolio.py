@@ -153,7 +153,7 @@ class Portfolio:
         return max(self.learners.values(), key=lambda learner: learner.experience).actor.frozen()
 
     def is_changing(self) -> bool:
-        """Whether the most trained actor has clearly changed since this was last asked, or in its last round."""
+        """Whether the most trained actor has changed since this was last asked, or in its last round."""
         earlier = self._earlier
         self._earlier = self._most_trained()
         depth = min(self.observer.root.steps_left or SIZING.learning_horizon, SIZING.learning_horizon)

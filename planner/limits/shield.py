@@ -31,7 +31,7 @@ TUNING = ShieldTuning()
 
 
 class Shielded(Wrapper):
-    """It tries every action in each state. One is fatal if it ends the episode with less than all others earn.
+    """It tries every action in each state. One is fatal if it ends the episode, and earns the least.
 
     Args:
         sign: That of `Settings`.
@@ -85,7 +85,7 @@ def shield_for(simulator: Simulator, root: Root, sign: float) -> tuple[Shielded 
     shield = Shielded(simulator, sign)
     rng = np.random.default_rng(0)
     states = root.state.repeat(TUNING.walkers, axis=0)
-    shares = []
+    shares: list[float] = []
     n_steps = 0
     while len(states) and len(shares) < min(TUNING.steps, root.steps_left or TUNING.steps):
         masks, again = (shield.masks(states, noise) for noise in rng.random((2, len(states))))

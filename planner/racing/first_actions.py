@@ -161,7 +161,7 @@ def entrants(context: Context, root: Root, favourites: Floats, depth: int) -> Fl
 
 
 def _variations(context: Context, action: Floats) -> Floats:
-    """(actions, width) `action` with one component changed, or all made 0; the most promising changes first."""
+    """(actions, width) `action` with one component changed, or all made 0. The likeliest come first."""
     codec = context.codec
     rng = context.rng
     low, high = context.span

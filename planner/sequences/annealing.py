@@ -1,10 +1,10 @@
 """Population annealing on whole sequences.
 
-Each chain holds a sequence, and its walkers each try one edit of it. The chain moves to one of them, or stays,
-by a softmax of their scores at the temperature. Now and then the worst chain clones the best.
+Each chain holds a sequence, and its walkers each try one edit of it. The chain moves to one of them, or
+stays, by a softmax of their scores at the temperature. Now and then the worst chain clones the best.
 
-The temperature is steered so that the share of worse edits that Metropolis's rule would accept falls on a fixed
-schedule. So no scale of the rewards has to be known.
+The temperature is steered so that the share of worse edits that Metropolis's rule would accept falls on a
+fixed schedule. So no scale of the rewards has to be known.
 """
 
 from dataclasses import dataclass
@@ -92,8 +92,8 @@ class Annealer:
         self._move(plans, played, gains)
         if self._n_clonings != int(done * TUNING.clonings):
             self._n_clonings = int(done * TUNING.clonings)
-            worst = self._scores.argmin(keepdims=True)
-            leader = self._scores.argmax(keepdims=True)
+            worst = self._scores.argsort()[:1]
+            leader = self._scores.argsort()[-1:]
             self._copy(worst, self._plans, Played(self._scores, self._steps, 0), leader)
         return True
 

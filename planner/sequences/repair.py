@@ -57,7 +57,8 @@ def play_repaired(context: Context, root: Root, plans: Floats) -> Played:
 def _repair(context: Context, plans: Floats, walkers: Integers, times: Integers, masks: Flags) -> None:
     """Make the action of each of `walkers` at its time obey its mask.
 
-    A single choice that is forbidden goes to the end of its plan, as in a priority list. Any other is redrawn.
+    A single choice that is forbidden goes to the end of its plan, as in a priority list. Any other is
+    redrawn.
     """
     codec = context.codec
     if codec.width == 1:

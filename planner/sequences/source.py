@@ -25,7 +25,7 @@ from stepswarm.planner.swarm.search import Finalists, OpenLoop, Search
 class SequenceTuning:
     # Episodes in the first round of annealing. A budget that cannot afford them leaves this source out.
     first_episodes: int = 4096
-    # The share of the return that the first round must gain, since plans do better when revised at every step.
+    # The share of the return that the first round must gain, since its trial undersells plans.
     least_lead: float = 0.01
     # Rounds with no gain at which annealing stops. One or two may fail by chance.
     patience: int = 3

@@ -78,7 +78,7 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     parts = [may_learn and settings.uses("actor"), may_learn and settings.uses("critic")]
     usual = settings.budget or simulator.default_budget
     portfolio = gait = False
-    # The beam and whole episodes know nothing of a horizon, of the user's policy or value, or of limits on costs.
+    # The beam and whole episodes know nothing of a horizon, the user's policy or value, or limits on costs.
     is_guided = settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
     whole_episodes = may_learn and simulator.is_quick and settings.uses("whole_episodes") and not is_guided
     if context.luck_matters:

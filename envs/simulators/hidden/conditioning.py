@@ -3,8 +3,8 @@
 The shown numbers are taken one at a time. For one that recurs exactly, the particles that agree are kept, and
 the others are replaced by copies of them, as in a bootstrap filter. For a real number, the nearest particles
 are kept, and moved by their regression on it, as in approximate Bayesian computation. Where that regression
-is linear throughout, all are kept, which is an ensemble Kalman filter. Where the hidden states are few, each has
-enough particles to estimate the likelihood of a real number, and they are resampled by that.
+is linear throughout, all are kept, which is an ensemble Kalman filter. Where the hidden states are few, each
+has enough particles to estimate the likelihood of a real number, and they are resampled by that.
 
 With many independent unknowns, such as a deck or a demand path, copying whole particles would soon leave only
 one. So an ensemble that is too small for its distribution is localised: a particle takes from its donor only
