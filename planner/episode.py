@@ -12,6 +12,7 @@ from stepswarm.planner.limits.shield import Shielded, shield_for
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.offers import Offer, Source, UserSource
+from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.action_range import ActionScale
 from stepswarm.planner.rollouts.policies import user_policy
 from stepswarm.planner.schedule import TUNING as SCHEDULE
@@ -42,22 +43,24 @@ class Episode:
         self._first_root = root
         self.last_root = root
         self._schedule = Schedule(context, root)
+        self._reserve = Reserve(context)
         self._scale = ActionScale(context)
         self._gait = gait
         self._table = None if menu is None or root.key is None else TableSource(context, menu)
-        self._sequence = SequenceSource(context, self._schedule)
+        self._sequence = SequenceSource(context, self._reserve)
         self._plans = PlanSource(context, gait.warm_start)
         self.portfolio: Portfolio | None = None
         self.path: Path | None = None
         self._is_scaled = False
+        self._is_over = False
         self._has_searched_whole = False
-        self._beliefs = BeliefSource(context, self._schedule)
+        self._beliefs = BeliefSource(context, self._reserve)
         self._shield: Shielded | None = None
 
     def goes_on_at(self, root: Root) -> bool:
         """Whether `root` is a later step of this episode."""
         last = self.last_root
-        if (root.key is None) != (last.key is None):
+        if self._is_over or (root.key is None) != (last.key is None):
             return False
         if root.elapsed is not None and last.elapsed is not None:
             # The count stands still in a twin whose state is set, and in an env that only lends its spaces.
@@ -84,12 +87,8 @@ class Episode:
         context = self._context
         settings = context.settings
         own = context.simulator
-        if (
-            root is self._first_root
-            and root.steps_left != 0
-            and settings.uses("shield")
-            and not settings.budget
-        ):
+        is_first = root is self._first_root and root.steps_left != 0
+        if is_first and settings.uses("shield") and settings.budget is None:
             self._shield, n_trials = shield_for(own, root, settings.sign)
             context.extra += n_trials
         if self._shield is None or self._shield.inner is not own or root.mask is not None:
@@ -141,9 +140,7 @@ class Episode:
         searches: list[Source] = [self._gait] if chosen.gait else []
         if self._table is not None and chosen.table:
             searches.append(self._table)
-        if chosen.whole_episodes and not (
-            self._context.simulator.random or self._context.settings.step_epochs
-        ):
+        if chosen.sequence:
             searches.append(self._sequence)
         for source in (*searches, self._plans):
             with self._context.charged_to(source.name):
@@ -165,30 +162,30 @@ class Episode:
         steps = schedule.evaluation_budget(portfolio is not None and portfolio.will_train)
         training = schedule.training_budget(root, portfolio.experience, steps) if portfolio else 0
         evaluation = self._race_and_train(root, offers, steps, training)
-        if portfolio is None or portfolio.is_warming_up or self._has_searched_whole:
-            return evaluation.finalists()
-        self._has_searched_whole = True
-        if not self._choose(root, steps).whole_episodes:
-            return evaluation.finalists()
-        with self._context.charged_to(self._beliefs.name):
-            has_won = self._beliefs.challenge(root, portfolio.leading_policy, portfolio.observer)
-            if has_won and (offers := self._beliefs.offers(root)):
-                return self.race(root, offers)
-        with self._context.charged_to(portfolio.name):
+        if portfolio is not None and not (portfolio.is_warming_up or self._has_searched_whole):
+            self._has_searched_whole = True
+            if self._choose(root, steps).whole_episodes and (better := self._challenge(root, portfolio)):
+                return self.race(root, better)
+        return evaluation.finalists()
+
+    def _challenge(self, root: Root, portfolio: Portfolio) -> list[Offer]:
+        """Search whole episodes for a better policy than the leader's, and return its offer, if any."""
+        context = self._context
+        with context.charged_to(self._beliefs.name):
+            if self._beliefs.challenge(root, portfolio.leading_policy, portfolio.observer):
+                return self._beliefs.offers(root)
+        with context.charged_to(portfolio.name):
             portfolio.evolved.challenge(root, portfolio.leading_policy)
             has_changed = portfolio.evolved.actor is not None or self._train_further(root, portfolio)
-        if has_changed and self._context.remaining >= steps:
-            evaluation = self._evaluate(root, portfolio.offers(root), steps)
-        return evaluation.finalists()
+        can_race = context.remaining >= SCHEDULE.least_race
+        return [portfolio.best_offer(root)] if has_changed and can_race else []
 
     def _train_further(self, root: Root, portfolio: Portfolio) -> bool:
         """Train the learners from the reserve, for as long as they change. Returns whether it did."""
         context = self._context
         has_trained = False
         length = root.steps_left or SIZING.learning_horizon
-        with self._schedule.long_search(
-            length, context.simulator.step_nanoseconds + SCHEDULE.training_nanoseconds
-        ):
+        with self._reserve.drawn(length, SCHEDULE.training_nanoseconds):
             while not context.overdue and portfolio.is_changing():
                 has_trained = True
                 with context.limited(2 * portfolio.experience):
@@ -272,6 +269,9 @@ class Episode:
                 tree.chosen = self._table.route(root, found.ballot.first_actions[winner], tree)
             return self._intention(found, Intention(first, SIZING.learning_horizon, found.policy))
         self.path = found.path(winner)
+        is_certain = not self._context.simulator.random or found.coverage.n_survivors == 0
+        is_last = is_certain and self.path.ended and len(self.path.actions) == 1
+        self._is_over = is_last and root.elapsed is None
         self._plans.keep(self.path)
         self._sequence.keep(self.path)
         self._scale.note(self.path.actions)
@@ -297,5 +297,7 @@ class Episode:
         return choose_sources(self._context, root, budget, self._gait.learner is not None, self._is_tabulated)
 
     def _networks(self, root: Root) -> Portfolio:
-        self.portfolio = self.portfolio or Portfolio(self._context, self._schedule, root, self._stored)
+        self.portfolio = self.portfolio or Portfolio(
+            self._context, self._schedule, self._reserve, root, self._stored
+        )
         return self.portfolio

@@ -3,11 +3,7 @@
 A source that wins is worked on at every decision, and one that loses ever more seldom.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-
-import numpy as np
 
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.racing.offers import Offer
@@ -36,12 +32,6 @@ class ScheduleTuning:
     largest_loan: int = 1_500_000
     # The most default budgets in a decision while a network warms up, on a slow simulator. More would stall.
     warmup_budgets: int = 4
-    # The least and the most reserve for searches over whole episodes, in seconds as a simulator counts them.
-    reserve_seconds: tuple[float, float] = (6.0, 60.0)
-    # Between those, it has so many for each step of the episode.
-    reserve_per_step: float = 0.05
-    # The share of the user's budget or time limit that such a search may take instead.
-    long_search_share: float = 0.75
     # What fitting the networks costs, for each step of training.
     training_nanoseconds: float = 300.0
     # Steps of further training between two races, which choose the learner to train.
@@ -72,7 +62,6 @@ class Schedule:
         self._loan = 0
         self._debt = 0
         self._instalment = 0
-        self._reserve_spent = 0.0
 
     def open_budget(
         self, root: Root, budget: int, spent: int, network_is_new: bool, gait_warms_up: bool
@@ -103,26 +92,6 @@ class Schedule:
         self._instalment = min(int(TUNING.loan_share * budget), most // max(1, n_later))
         self._loan = n_later * self._instalment
         self._debt = self._loan
-
-    @contextmanager
-    def long_search(self, length: int, step_nanoseconds: float) -> Iterator[None]:
-        """The block's budget is what is left of the reserve, for an episode of `length` steps."""
-        context = self._context
-        settings = context.settings
-        seconds = (
-            float(np.clip(TUNING.reserve_per_step * length, *TUNING.reserve_seconds)) - self._reserve_spent
-        )
-        if settings.time_limit is not None:
-            seconds = min(seconds, TUNING.long_search_share * settings.time_limit)
-        steps = int(1e9 * max(0, seconds) / step_nanoseconds)
-        if settings.budget is not None:
-            steps = min(
-                int(TUNING.long_search_share * context.remaining), context.remaining - settings.least_budget
-            )
-        before = context.total
-        with context.apart(steps, is_extra=settings.budget is None):
-            yield
-        self._reserve_spent += 1e-9 * step_nanoseconds * (context.total - before)
 
     @property
     def usual_left(self) -> int:

@@ -6,12 +6,13 @@ import numpy as np
 
 from stepswarm.planner.beliefs.model import Model, Transitions
 from stepswarm.planner.beliefs.plans import ConditionalPlans
+from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.finalists import mean_and_error
 from stepswarm.planner.racing.first_actions import RolloutPolicy
 from stepswarm.planner.racing.offers import SWITCH_Z, Offer
-from stepswarm.planner.rollouts.rollout import Observer, Policy, StateBatch, whole_scores
-from stepswarm.planner.schedule import Schedule
+from stepswarm.planner.reserve import Reserve
+from stepswarm.planner.rollouts.rollout import Policy, StateBatch, whole_scores
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -66,26 +67,20 @@ class BeliefSource:
 
     name = sources.CONDITIONAL_PLAN
 
-    def __init__(self, context: Context, schedule: Schedule) -> None:
+    def __init__(self, context: Context, reserve: Reserve) -> None:
         self._context = context
-        self._schedule = schedule
+        self._reserve = reserve
         self._found: tuple[Model, ConditionalPlans] | None = None
 
-    def challenge(self, root: Root, rival: Policy, observer: Observer) -> bool:
+    def challenge(self, root: Root, rival: Policy, observer: HistoryObserver) -> bool:
         """Returns whether it has beaten `rival`, which reads the inputs of `observer`."""
         context = self._context
         menu = context.codec.all_rows(TUNING.most_actions)
-        if (
-            menu is None
-            or root.mask is not None
-            or context.simulator.latents(root.state, np.zeros(1)) is None
-        ):
+        if menu is None or root.mask is not None or observer.particles() is None:
             return False
         depth = min(root.steps_left or SIZING.learning_horizon, SIZING.learning_horizon)
         judging = 2 * TUNING.episodes * depth
-        with self._schedule.long_search(
-            depth, context.simulator.step_nanoseconds + TUNING.sample_nanoseconds
-        ):
+        with self._reserve.drawn(depth, TUNING.sample_nanoseconds):
             model = Model(context, menu)
             with context.limited(context.remaining // 2):
                 if context.remaining < 2 * judging or not model.build(root, depth):

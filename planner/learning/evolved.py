@@ -12,17 +12,17 @@ from stepswarm.planner.learning.policy_search import TUNING as SEARCH
 from stepswarm.planner.learning.policy_search import WALKERS, PolicySearch
 from stepswarm.planner.racing.first_actions import RolloutPolicy
 from stepswarm.planner.racing.offers import Offer
-from stepswarm.planner.rollouts.replay import episode_length
+from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.rollout import Policy
 from stepswarm.planner.rounds import Rounds
 from stepswarm.planner.sampling.coordinates import MAX_LOGITS
-from stepswarm.planner.schedule import Schedule
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Stored
 
 EVOLVED = "evolved"
+MOST_NUMBERS = 2**14  # In the actions of an episode. A generation then holds about 400 MB.
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class EvolvedSource:
         actor: The best so far, once one has beaten the rival on whole episodes.
     """
 
-    def __init__(self, observer: HistoryObserver, schedule: Schedule, stored: Stored) -> None:
+    def __init__(self, observer: HistoryObserver, reserve: Reserve, stored: Stored) -> None:
         self._observer = observer
-        self._schedule = schedule
+        self._reserve = reserve
         self._stored = stored
         self._length = 0
         self._horizon = 0
@@ -56,7 +56,7 @@ class EvolvedSource:
     def challenge(self, root: Root, rival: Policy) -> None:
         """Search in rounds, for as long as each beats `rival` or the last round's winner."""
         context = self._observer.context
-        length = episode_length(context, root) or 0
+        length = self._reserve.episode_length(root, MOST_NUMBERS, TUNING.first_generations * WALKERS) or 0
         if length <= SIZING.learning_horizon or context.codec.n_choices > MAX_LOGITS:
             return
         # A good policy may make an episode last longer than a random one does.
@@ -64,7 +64,7 @@ class EvolvedSource:
         self._horizon = root.steps_left or max(2 * length, SIZING.endless_steps)
         first_size = TUNING.first_generations * WALKERS * length
         judging = 2 * EPISODES * self._horizon
-        with self._schedule.long_search(length, context.simulator.step_nanoseconds + TUNING.step_nanoseconds):
+        with self._reserve.drawn(length, TUNING.step_nanoseconds):
             if context.remaining < first_size + judging:
                 return
             search = PolicySearch(self._observer, self._first_actor(root), self._horizon)

@@ -23,6 +23,7 @@ from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.first_actions import RolloutPolicy
 from stepswarm.planner.racing.offers import SWITCH_Z, Offer
+from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.policies import random_policy, user_value
 from stepswarm.planner.rollouts.rollout import Policy, StateBatch
 from stepswarm.planner.schedule import TUNING as SCHEDULE
@@ -69,7 +70,9 @@ class Portfolio:
 
     name = sources.NETWORK
 
-    def __init__(self, context: Context, schedule: Schedule, root: Root, stored: Stored) -> None:
+    def __init__(
+        self, context: Context, schedule: Schedule, reserve: Reserve, root: Root, stored: Stored
+    ) -> None:
         self._context = context
         self._schedule = schedule
         self._stored = part("league", stored)
@@ -79,7 +82,7 @@ class Portfolio:
         )
         self.observer.filter = own
         self._filter_trainer = FilterTrainer(self.observer)
-        self.evolved = EvolvedSource(self.observer, schedule, part(EVOLVED, self._stored))
+        self.evolved = EvolvedSource(self.observer, reserve, part(EVOLVED, self._stored))
         self._earlier: Policy | None = None
         self.learners: dict[str, GradientLearner] = {}
         self.leader = ""
@@ -132,7 +135,7 @@ class Portfolio:
     def offers(self, root: Root, trains_all: bool = False) -> list[Offer]:
         """The leader's comes first. With `trains_all`, they are only for training, and none sits out."""
         if self.evolved.actor is not None and not trains_all:
-            return [self.evolved.offer(root)]
+            return [self.best_offer(root)]
         self._trainees = self._due()
         if trains_all and not self._trainees:
             self._trainees = list(self.learners)
@@ -160,6 +163,9 @@ class Portfolio:
         if earlier is None or self._context.remaining < 2 * EPISODES * depth:
             return False
         return abs(proven_gain(self.observer, earlier, self._earlier, depth)) > TUNING.least_change
+
+    def best_offer(self, root: Root) -> Offer:
+        return self._offer(self.leader) if self.evolved.actor is None else self.evolved.offer(root)
 
     def _offer(self, name: str) -> Offer:
         learner = self.learners[name]

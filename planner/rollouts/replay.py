@@ -6,7 +6,6 @@ from stepswarm.planner.rollouts.policies import user_value
 from stepswarm.planner.rollouts.rollout import StateBatch, rollout, valued_rewards
 from stepswarm.planner.sampling.samplers import draw_sequences
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.settings.sizing import longest_hold
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
@@ -44,17 +43,6 @@ def play_from(context: Context, root: Root, actions: Floats, noise: Floats) -> t
 def draw_plans(context: Context, length: int, count: int) -> Floats:
     """(length, count, width) random action sequences."""
     return draw_sequences(context.sampler, length, count, longest_hold(context, length), context.rng)
-
-
-def episode_length(context: Context, root: Root) -> int | None:
-    """The steps until the time limit; or else those of a random episode, if it ends within the budget."""
-    if root.steps_left is not None:
-        return root.steps_left
-    most = context.remaining // 3
-    # Masks have to be obeyed one step at a time, which is slow for a single walker.
-    most = most if root.mask is None else min(most, SIZING.endless_steps)
-    steps = int(replay(context, root, draw_plans(context, most, 1), 1)[1].item()) if most else 0
-    return steps if steps < most else None
 
 
 def stack_plans(context: Context, plans: list[Floats], length: int) -> Floats:

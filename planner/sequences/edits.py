@@ -48,7 +48,7 @@ def suited_kinds(codec: ActionCodec) -> Flags:
 
 
 def edit(context: Context, plans: Floats, n_steps: Integers, kind: int) -> None:
-    """Make one edit of a `kind` in each of `plans` (steps, walkers, width), within its first `n_steps` (walkers,)."""
+    """Make one edit in each of `plans` (steps, walkers, width), within its first `n_steps` (walkers,)."""
     codec = context.codec
     count = len(n_steps)
     draws = context.rng.random((count, COIN + 1))

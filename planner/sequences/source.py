@@ -8,10 +8,9 @@ import numpy as np
 from stepswarm.planner.plans.guide import PlanGuide
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.offers import Offer
-from stepswarm.planner.rollouts.replay import episode_length
+from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.rollout import StateBatch, rollout
 from stepswarm.planner.rounds import Rounds
-from stepswarm.planner.schedule import Schedule
 from stepswarm.planner.sequences.annealing import Annealer
 from stepswarm.planner.settings import sizing, sources
 from stepswarm.planner.settings.context import Context
@@ -19,6 +18,8 @@ from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Finalists, OpenLoop, Search
+
+MOST_NUMBERS = 2**18  # In one sequence. Longer ones would get too few edits to matter.
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class SequenceSource:
 
     name = sources.SEQUENCE
 
-    def __init__(self, context: Context, schedule: Schedule) -> None:
+    def __init__(self, context: Context, reserve: Reserve) -> None:
         self._context = context
-        self._schedule = schedule
+        self._reserve = reserve
         self._path: Path | None = None
         self._rounds: Rounds | None = None
         self._is_out = False
@@ -94,9 +95,8 @@ class SequenceSource:
             self._path = _annealed(context, root, self._path, self._rounds)
 
     def _long_search(self, length: int) -> AbstractContextManager[None]:
-        context = self._context
-        overhead = TUNING.number_nanoseconds * context.codec.width + TUNING.walker_nanoseconds / length
-        return self._schedule.long_search(length, context.simulator.step_nanoseconds + overhead)
+        overhead = TUNING.number_nanoseconds * self._context.codec.width + TUNING.walker_nanoseconds / length
+        return self._reserve.drawn(length, overhead)
 
     def _first_path(self, root: Root, usual: int) -> Path | None:
         """One that leads what plans would earn; or None, if a short annealing finds none.
@@ -104,7 +104,7 @@ class SequenceSource:
         Plans are first tried with few searches. Then, where that is cheap, they are revised at every step.
         """
         context = self._context
-        length = episode_length(context, root)
+        length = self._reserve.episode_length(root, MOST_NUMBERS, TUNING.first_episodes)
         best = None
         for n_followed in (max(1, sizing.near_horizon(usual) // TUNING.searches_a_horizon), 1):
             with self._long_search(length or 1):
@@ -132,7 +132,13 @@ class SequenceSource:
         stride = sizing.TUNING.stride if root.mask is None else 1
         search = Search(root, PlanGuide(context, n_walkers, len(plan), stride, plan, root.mask is not None))
         search.finish()
-        return search.finalists()._replace(source=self.name)
+        found = search.finalists()
+        values = found.ballot.values
+        # A variation that has not finished by then has left some of its costs out.
+        if len(plan) != root.steps_left:
+            is_open = [not found.path(finalist).ended for finalist in range(len(values))]
+            values[is_open] = values.min() - max(1, np.ptp(values))
+        return found._replace(source=self.name)
 
 
 def _annealed(context: Context, root: Root, start: Path, rounds: Rounds) -> Path:

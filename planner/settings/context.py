@@ -46,7 +46,9 @@ class Context:
         self.centre = self.codec.centre
         self.sampler: Sampler = CheckedSampler(own, self.codec) if callable(own) else SpaceSampler(self.codec)
         # Spawned streams differ from `default_rng(seed)`, which an env reset with the same seed uses.
-        self.rng, self.noise, self.redraws = np.random.default_rng(check_seed(seed)).spawn(3)
+        streams = np.random.default_rng(check_seed(seed)).spawn(6)
+        self.rng, self.noise, self.redraws = streams[:3]
+        self._side_streams = streams[3:]
         self._branch_streams: list[list[np.random.Generator]] = []
         self.spent = self.extra = self.budget = 0
         self.charges: dict[str, int] = {}
@@ -92,6 +94,16 @@ class Context:
             self.budget = budget
             self.spent = spent if is_extra else spent + self.spent
             self.extra = total - self.spent
+
+    @contextmanager
+    def on_side_streams(self) -> Iterator[None]:
+        """The block has random streams of its own, so that a search which loses leaves the play as it was."""
+        usual = self.rng, self.noise, self.redraws
+        self.rng, self.noise, self.redraws = self._side_streams
+        try:
+            yield
+        finally:
+            self.rng, self.noise, self.redraws = usual
 
     @contextmanager
     def within(self, span: Floats) -> Iterator[None]:

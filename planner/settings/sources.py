@@ -38,19 +38,21 @@ TUNING = SourceTuning()
 
 
 class Sources(NamedTuple):
-    """Which apply. Of the first three, the first that has anything to offer is the decision's search.
+    """Which apply. Of the first four, the first that has anything to offer is the decision's search.
 
     Attributes:
         gait: A network that is learnt for a sustained motion with no noise.
         table: A transposition table, for as long as states are seen to repeat.
+        sequence: A plan to the episode's end, which is annealed.
         plan: An open-loop sequence.
         policy: The user's.
         portfolio: Networks that are learnt under noise.
-        whole_episodes: Searches over those: for a sequence, or beside the portfolio for a network.
+        whole_episodes: Whether searches over those may challenge the portfolio.
     """
 
     gait: bool = False
     table: bool = False
+    sequence: bool = False
     plan: bool = True
     policy: bool = False
     portfolio: bool = False
@@ -88,4 +90,7 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
         is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
         gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
-    return Sources(gait, settings.uses("table"), True, simulator.suggests, portfolio, whole_episodes)
+    sequence = whole_episodes and not simulator.random and settings.step_epochs is None
+    return Sources(
+        gait, settings.uses("table"), sequence, True, simulator.suggests, portfolio, whole_episodes
+    )

@@ -120,7 +120,9 @@ def test_a_settled_pendulum_rests_and_a_push_gets_a_full_search():
     ("settings", "rests"), [({"without": "resting"}, False), ({"step_epochs": 14}, True)], ids=str
 )
 def test_a_swarm_rests_unless_told_not_to(settings, rests):
-    spent = [steps for _, steps, *_ in decisions("Pendulum-v1", 150, **settings)]
+    spent = [steps for _, steps, *_ in decisions("Pendulum-v1", 150, **settings)][
+        1:
+    ]  # The first tries sequences.
     assert (min(spent) < max(spent) / 2) == rests
 
 

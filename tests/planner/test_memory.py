@@ -94,7 +94,7 @@ def test_the_memory_at_a_root_is_exact_and_goes_on_while_there_are_no_latents():
 
 
 def test_the_planner_listens_twice_and_then_opens_the_other_door():
-    swarm = StepSwarm(simulator := Tiger(), seed=0)
+    swarm = StepSwarm(simulator := Tiger(), Settings(without="whole_episodes"), seed=0)
     beliefs = [(0.5, 2.0), (0.85, 1.0), (0.97, 1.0), (0.5, 2.0), (0.15, 0.0), (0.005, 0.0)]
     decisions = [swarm.decide(simulator.root(*each, time)) for time, each in enumerate(beliefs)]
     actions = [each.action for each in decisions]

@@ -19,7 +19,7 @@ def decide(env, **settings):
 @pytest.mark.parametrize(
     ("make", "source", "takers"),
     [
-        (lambda: gym.make("Pendulum-v1"), "plan", {"plan"}),
+        (lambda: gym.make("Pendulum-v1"), "plan", {"plan", "sequence"}),
         (lambda: gym.make("FrozenLake-v1"), "table", {"table"}),
         (PROBLEMS["regulator"], "network", {"plan", "network", "race"}),
     ],
