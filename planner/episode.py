@@ -11,12 +11,13 @@ from stepswarm.planner.learning.portfolio import Portfolio
 from stepswarm.planner.limits.shield import Shielded, shield_for
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.evaluation import Evaluation
-from stepswarm.planner.racing.offers import Offer, Source, UserSource
+from stepswarm.planner.racing.offers import Challenger, Offer, Source, UserSource
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.action_range import ActionScale
 from stepswarm.planner.rollouts.policies import user_policy
 from stepswarm.planner.schedule import TUNING as SCHEDULE
 from stepswarm.planner.schedule import Schedule
+from stepswarm.planner.sequences.scenario import ScenarioSource
 from stepswarm.planner.sequences.source import SequenceSource
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
@@ -54,7 +55,7 @@ class Episode:
         self._is_scaled = False
         self._is_over = False
         self._has_searched_whole = False
-        self._beliefs = BeliefSource(context, self._reserve)
+        self._champion: Source | None = None
         self._shield: Shielded | None = None
 
     def goes_on_at(self, root: Root) -> bool:
@@ -105,9 +106,8 @@ class Episode:
         """Each source that is due improves, within its share of the budget, and proposes."""
         context = self._context
         schedule = self._schedule
-        with context.charged_to(self._beliefs.name):
-            if offers := self._beliefs.offers(root):
-                return offers
+        if offers := self._champions_offers(root):
+            return offers
         self._scale.adapt(root)
         chosen = self._choose(root, context.remaining)
         rivals: list[Source] = [UserSource(context, schedule.winner)] if chosen.policy else []
@@ -121,8 +121,6 @@ class Episode:
             is_warming_up = portfolio.is_warming_up and self._table is None
         # Only a network can make the search sit a decision out, since only it has a use for the steps.
         sits_out = chosen.portfolio and not schedule.is_due(sources.SEARCH)
-        if self.portfolio is not None and self.portfolio.evolved.actor is not None:
-            sits_out |= not self.portfolio.evolved.can_race(root)
         if not rivals or (chosen.plan and not sits_out):
             with context.limited(schedule.search_budget(bool(rivals), is_warming_up)):
                 offers = self._search(root, chosen)
@@ -169,16 +167,30 @@ class Episode:
         return evaluation.finalists()
 
     def _challenge(self, root: Root, portfolio: Portfolio) -> list[Offer]:
-        """Search whole episodes for a better policy than the leader's, and return its offer, if any."""
+        """Search whole episodes for a better policy than the leader's, and offer the first that is found.
+
+        Under masks the order of actions is the likeliest difficulty, so the sequence is tried first.
+        """
         context = self._context
-        with context.charged_to(self._beliefs.name):
-            if self._beliefs.challenge(root, portfolio.leading_policy, portfolio.observer):
-                return self._beliefs.offers(root)
+        challengers: list[Challenger] = [BeliefSource(context, self._reserve), portfolio.evolved]
+        challengers.insert(len(challengers) * (root.mask is None), ScenarioSource(context, self._reserve))
+        for challenger in challengers:
+            with context.charged_to(challenger.name):
+                if challenger.challenge(root, portfolio.leading_policy, portfolio.observer):
+                    self._champion = challenger
+                    return self._champions_offers(root)
         with context.charged_to(portfolio.name):
-            portfolio.evolved.challenge(root, portfolio.leading_policy)
-            has_changed = portfolio.evolved.actor is not None or self._train_further(root, portfolio)
-        can_race = context.remaining >= SCHEDULE.least_race
-        return [portfolio.best_offer(root)] if has_changed and can_race else []
+            has_changed = self._train_further(root, portfolio)
+        return [portfolio.leading_offer()] if has_changed and context.remaining >= SCHEDULE.least_race else []
+
+    def _champions_offers(self, root: Root) -> list[Offer]:
+        """Those of the source that has beaten the learners, for as long as it has any."""
+        offers = []
+        if self._champion is not None and self._context.remaining >= SCHEDULE.least_race:
+            with self._context.charged_to(self._champion.name):
+                offers = self._champion.offers(root)
+        self._champion = self._champion if offers else None
+        return offers
 
     def _train_further(self, root: Root, portfolio: Portfolio) -> bool:
         """Train the learners from the reserve, for as long as they change. Returns whether it did."""
@@ -229,13 +241,12 @@ class Episode:
 
     def _evaluate(self, root: Root, offers: list[Offer], steps: int) -> Evaluation:
         schedule = self._schedule
-        observer = None
+        observer = offers[0].observer
         doubts_plans = self._context.simulator.suggests
         if self.portfolio is not None and any(offer.source == sources.NETWORK for offer in offers):
             observer = self.portfolio.observer
             # A network's age is no proof against a search that has gone on winning.
             doubts_plans |= not self.portfolio.is_warming_up and schedule.is_losing(sources.SEARCH)
-            doubts_plans |= self.portfolio.evolved.actor is not None
         entrants = schedule.in_order(offers)[:steps]
         evaluation = Evaluation(self._context, root, observer, entrants, steps, doubts_plans)
         schedule.note(evaluation.winner)
@@ -245,6 +256,8 @@ class Episode:
         """Reuse the last search, if `root` is a state that it foresaw; or race briefly on the last policy."""
         context = self._context
         winner = self._schedule.winner
+        if self._champion is not None:
+            return None
         if winner is None or winner.tail is None or winner.source == sources.PLAN:
             source = self._table or self._plans
             with context.charged_to(source.name):

@@ -20,7 +20,7 @@ class ReserveTuning:
     # The least and the most seconds. The first action waits for them, unless nothing improves.
     seconds: tuple[float, float] = (6.0, 60.0)
     # Between those, the seconds for each step of the episode.
-    seconds_a_step: float = 0.05
+    seconds_a_step: float = 0.065
     # The share of the user's budget or time limit that a search may take in the reserve's place.
     limited_share: float = 0.75
 

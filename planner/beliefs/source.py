@@ -7,10 +7,8 @@ import numpy as np
 from stepswarm.planner.beliefs.model import Model, Transitions
 from stepswarm.planner.beliefs.plans import ConditionalPlans
 from stepswarm.planner.learning.observer import HistoryObserver
-from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.finalists import mean_and_error
-from stepswarm.planner.racing.first_actions import RolloutPolicy
-from stepswarm.planner.racing.offers import SWITCH_Z, Offer
+from stepswarm.planner.racing.offers import SWITCH_Z, Offer, final_offer
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.rollout import Policy, StateBatch, whole_scores
 from stepswarm.planner.settings import sources
@@ -99,7 +97,7 @@ class BeliefSource:
         return self._found is not None
 
     def offers(self, root: Root) -> list[Offer]:
-        """The best plan, with the walkers that have rolled it out. There is none once the table fails."""
+        """The best plan; or none, once the table lacks the present states."""
         context = self._context
         if self._found is None or root.mask is not None or context.remaining < 4 * len(self._found[0].menu):
             return []
@@ -109,10 +107,7 @@ class BeliefSource:
             self._found = None
             return []
         follower = self._improved(model, plans, table, TUNING.later_seconds)
-        tail = RolloutPolicy(follower.act, 1, context.settings.discount, None, switch_z=None)
-        offer = Offer(self.name, self.name, tail)
-        evaluation = Evaluation(context, root, follower, [offer], context.remaining // 4, True)
-        return [Offer(self.name, self.name, finalists=evaluation.finalists())]
+        return [final_offer(context, root, self.name, follower.act, follower)]
 
     def _improved(
         self, model: Model, plans: ConditionalPlans, table: Transitions, seconds: float

@@ -1,6 +1,5 @@
 """The evolved network as a source. It challenges the learners where an episode outlasts their horizon."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,7 @@ from stepswarm.planner.learning.judging import EPISODES, proven_gain
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.policy_search import TUNING as SEARCH
 from stepswarm.planner.learning.policy_search import WALKERS, PolicySearch
-from stepswarm.planner.racing.first_actions import RolloutPolicy
-from stepswarm.planner.racing.offers import Offer
+from stepswarm.planner.racing.offers import Offer, final_offer
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.rollout import Policy
 from stepswarm.planner.rounds import Rounds
@@ -31,8 +29,6 @@ class EvolvedTuning:
     first_generations: int = 16
     # What the network and Python's part of a rollout cost, for each step of a walker.
     step_nanoseconds: float = 70.0
-    # Whole episodes that a decision's budget must afford, for plans to race.
-    fewest_episodes: int = 128
 
 
 TUNING = EvolvedTuning()
@@ -45,31 +41,32 @@ class EvolvedSource:
         actor: The best so far, once one has beaten the rival on whole episodes.
     """
 
+    name = sources.NETWORK
+
     def __init__(self, observer: HistoryObserver, reserve: Reserve, stored: Stored) -> None:
         self._observer = observer
         self._reserve = reserve
         self._stored = stored
-        self._length = 0
         self._horizon = 0
         self.actor: Gaussian | None = None
 
-    def challenge(self, root: Root, rival: Policy) -> None:
+    def challenge(self, root: Root, rival: Policy, observer: HistoryObserver) -> bool:
         """Search in rounds, for as long as each beats `rival` or the last round's winner."""
         context = self._observer.context
         length = self._reserve.episode_length(root, MOST_NUMBERS, TUNING.first_generations * WALKERS) or 0
         if length <= SIZING.learning_horizon or context.codec.n_choices > MAX_LOGITS:
-            return
+            return False
         # A good policy may make an episode last longer than a random one does.
-        self._length = length + (root.elapsed or 0)
         self._horizon = root.steps_left or max(2 * length, SIZING.endless_steps)
         first_size = TUNING.first_generations * WALKERS * length
         judging = 2 * EPISODES * self._horizon
         with self._reserve.drawn(length, TUNING.step_nanoseconds):
             if context.remaining < first_size + judging:
-                return
+                return False
             search = PolicySearch(self._observer, self._first_actor(root), self._horizon)
             rounds = Rounds(context, first_size, patience=1)
             rounds.run(search.generation, lambda: self._judge(search.actor, self.actor or rival), judging)
+        return self.actor is not None
 
     def _first_actor(self, root: Root) -> Gaussian:
         context = self._observer.context
@@ -90,19 +87,7 @@ class EvolvedSource:
             self.actor = actor.frozen()
         return gain
 
-    def can_race(self, root: Root) -> bool:
-        """Whether the budget affords whole episodes. A shorter race would favour what pays soon."""
-        return self._observer.context.budget >= TUNING.fewest_episodes * self._steps_left(root)
-
-    def _steps_left(self, root: Root) -> int:
-        return root.steps_left or max(SIZING.learning_horizon, self._length - (root.elapsed or 0))
-
-    def offer(self, root: Root) -> Offer:
-        context = self._observer.context
-        actor = self.actor
-        assert actor is not None
-        mode = functools.partial(actor.mode, context)
-        depth = self._steps_left(root) if self.can_race(root) else 1
-        # On whole episodes, the noise would hide what another first action could gain.
-        tail = RolloutPolicy(actor, depth, context.settings.discount, None, switch_z=None, mode=mode)
-        return Offer(sources.NETWORK, EVOLVED, tail)
+    def offers(self, root: Root) -> list[Offer]:
+        assert self.actor is not None
+        self._observer.enter(root)
+        return [final_offer(self._observer.context, root, self.name, self.actor, self._observer)]

@@ -105,8 +105,6 @@ class Portfolio:
     def enter(self, root: Root) -> None:
         """Go on from `root`, at every decision, and fit the memory's filter if that is due."""
         self.observer.enter(root)
-        if self.evolved.actor is not None:
-            return
         with self._context.charged_to(self.name):
             has_changed = self._filter_trainer.refresh()
         # Networks start afresh once the memory, which is among their inputs, has other entries.
@@ -117,11 +115,7 @@ class Portfolio:
 
     def is_due(self) -> bool:
         winner = self._schedule.winner
-        return (
-            self.evolved.actor is not None
-            or bool(self._due())
-            or (winner is not None and winner.key == sources.RANDOM)
-        )
+        return bool(self._due()) or (winner is not None and winner.key == sources.RANDOM)
 
     def _due(self) -> list[str]:
         """The learners to train at this decision. Each is first given time to show what it can do."""
@@ -134,8 +128,6 @@ class Portfolio:
 
     def offers(self, root: Root, trains_all: bool = False) -> list[Offer]:
         """The leader's comes first. With `trains_all`, they are only for training, and none sits out."""
-        if self.evolved.actor is not None and not trains_all:
-            return [self.best_offer(root)]
         self._trainees = self._due()
         if trains_all and not self._trainees:
             self._trainees = list(self.learners)
@@ -164,8 +156,8 @@ class Portfolio:
             return False
         return abs(proven_gain(self.observer, earlier, self._earlier, depth)) > TUNING.least_change
 
-    def best_offer(self, root: Root) -> Offer:
-        return self._offer(self.leader) if self.evolved.actor is None else self.evolved.offer(root)
+    def leading_offer(self) -> Offer:
+        return self._offer(self.leader)
 
     def _offer(self, name: str) -> Offer:
         learner = self.learners[name]

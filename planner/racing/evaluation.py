@@ -124,12 +124,14 @@ class Evaluation:
             tail = tail._replace(depth=self.depth)  # As far as the budget afforded here.
         returns = self._returns(rollouts)
         tail = tail._replace(skips_idle=tail.skips_idle and context.settings.sign * returns.mean() > 0)
-        favourites = [self._first_action(offer) for offer in (winner, *self.offers)]
-        candidates = FirstActions(context, root, self._observer, tail, np.array(favourites))
-        found = candidates.finalists(returns, max(offer.worst_gap() for offer in self.offers))
+        found = None
+        if not tail.is_final:
+            favourites = [self._first_action(offer) for offer in (winner, *self.offers)]
+            candidates = FirstActions(context, root, self._observer, tail, np.array(favourites))
+            found = candidates.finalists(returns, max(offer.worst_gap() for offer in self.offers))
         if found is None:
-            alone = np.array([INCUMBENT])
-            standings = Standings(np.zeros(1), np.zeros(1), INCUMBENT, alone, alone)
+            walkers = np.full(context.settings.n_walkers or len(returns), INCUMBENT)
+            standings = Standings(np.zeros(1), np.zeros(1), INCUMBENT, walkers, walkers[:1])
             found = race_finalists(context, root, standings, rollouts.actions[0], rollouts, returns)
         coverage = found.coverage._replace(depth=max(found.coverage.depth, len(rollouts.rewards)))
         return found._replace(coverage=coverage, source=winner.source)

@@ -57,19 +57,21 @@ class RolloutPolicy(NamedTuple):
     """What follows a first action: `policy` for `depth` steps in all, and then `value`, if there is one.
 
     Attributes:
-        switch_z: As in `race`; or None, if no other action may be played.
+        switch_z: As in `race`.
         skips_idle: Whether to leave out actions that change nothing. Where time is worth something, their
             loss of one step is too small for a race to see.
         mode: Gives (width,) the policy's likeliest action for a batch of one, if it has any.
+        is_final: Whether its own first action is to be played, with no race.
     """
 
     policy: Policy
     depth: int
     discount: float
     value: Value | None
-    switch_z: float | None = 0.0
+    switch_z: float = 0.0
     skips_idle: bool = False
     mode: Callable[[StateBatch], Floats] | None = None
+    is_final: bool = False
 
 
 class Openings:
@@ -124,7 +126,7 @@ class FirstActions(Openings):
         self, context: Context, root: Root, observer: Observer | None, tail: RolloutPolicy, favourites: Floats
     ) -> None:
         depth = min(tail.depth, root.steps_left or NO_LIMIT)
-        actions = favourites[:1] if tail.switch_z is None else entrants(context, root, favourites, depth)
+        actions = entrants(context, root, favourites, depth)
         if tail.skips_idle and 0 < 2 * TUNING.idle_tries * len(actions) <= context.remaining:
             actions = _without_idle(context, root, tail.policy, actions)
         super().__init__(context, root, observer, tail, actions[None])
@@ -137,7 +139,7 @@ class FirstActions(Openings):
     def finalists(self, returns: Floats, worst_gap: float = 0.0) -> Finalists | None:
         """Race with the rest of the budget, if that can try each. `returns` (tries,) are the incumbent's."""
         context = self._context
-        standings = final_race(context, self, self._tail.switch_z or 0.0, worst_gap)
+        standings = final_race(context, self, self._tail.switch_z, worst_gap)
         if standings is None:
             return None
         return race_finalists(context, self._root, standings, self.given[0], self.rollouts, returns)

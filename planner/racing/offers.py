@@ -1,10 +1,11 @@
 """The interface between the planner and what proposes actions: a source makes offers."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stepswarm.planner.racing.first_actions import RolloutPolicy
 from stepswarm.planner.rollouts.policies import user_policy, user_value
+from stepswarm.planner.rollouts.rollout import Observer, Policy
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -28,6 +29,7 @@ class Offer(NamedTuple):
         partial: What comes before that policy, where it knows an action: a plan, or a table.
         finalists: The walkers that are to vote, if a swarm has searched.
         worst_gap: Gives the largest loss that training has lately seen, which a race may miss.
+        observer: What `tail` reads, if that is not what the networks do. The offer must then be the only one.
     """
 
     source: str
@@ -36,6 +38,19 @@ class Offer(NamedTuple):
     partial: PartialPolicy | None = None
     finalists: Finalists | None = None
     worst_gap: Callable[[], float] = _no_gap
+    observer: Observer | None = None
+
+
+def final_offer(
+    context: Context, root: Root, source: str, policy: Policy, observer: Observer | None = None
+) -> Offer:
+    """That of a policy which has been judged on whole episodes. A shorter race could only mislead it."""
+    # The rollouts only serve the decision's report, so very long ones are not worth their time.
+    depth = (
+        SIZING.endless_steps if (root.steps_left or 0) <= SIZING.endless_steps else SIZING.learning_horizon
+    )
+    tail = RolloutPolicy(policy, depth, context.settings.discount, None, is_final=True)
+    return Offer(source, source, tail, observer=observer)
 
 
 class Source(Protocol):
@@ -46,6 +61,13 @@ class Source(Protocol):
 
     def offers(self, root: Root) -> list[Offer]:
         """Improve within what is left of the budget, and propose. It may find that it has nothing."""
+
+
+class Challenger(Source, Protocol):
+    """A search over whole episodes, which takes the learners' place once it has beaten their leader."""
+
+    def challenge(self, root: Root, rival: Policy, observer: Any) -> bool:
+        """Returns whether it has beaten `rival`, which reads the inputs of `observer`."""
 
 
 class UserSource(NamedTuple):

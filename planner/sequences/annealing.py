@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepswarm.planner.plans.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.rollouts.replay import draw_plans
-from stepswarm.planner.sequences.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.sequences.repair import Played, play_repaired
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
@@ -41,20 +41,33 @@ class AnnealingTuning:
     repair_cost: float = 0.25
     # An edit may lengthen an episode by this share, and by one more step.
     stretch: float = 0.1
+    # What editing and scoring cost, for each number of an action.
+    number_nanoseconds: float = 3.0
+    # What Python's part in a generation costs, for each walker.
+    walker_nanoseconds: float = 2600.0
 
 
 TUNING = AnnealingTuning()
 
 
+def overhead_nanoseconds(context: Context, length: int) -> float:
+    """What annealing adds to each simulated step, in episodes of `length` steps."""
+    return TUNING.number_nanoseconds * context.codec.width + TUNING.walker_nanoseconds / length
+
+
 class Annealer:
     """Its chains start from `plan` (steps, width), which runs from `root` to the episode's end.
+
+    Args:
+        scenario: (steps,) the noise that every walker gets, on a stochastic simulator.
 
     Attributes:
         plan, score: The best so far.
     """
 
-    def __init__(self, context: Context, root: Root, plan: Floats) -> None:
+    def __init__(self, context: Context, root: Root, plan: Floats, scenario: Floats | None = None) -> None:
         self._context = context
+        self._scenario = scenario
         self._root = root
         self._suits = suited_kinds(context.codec)
         self._gains = np.full(N_KINDS, 1e-300)
@@ -63,7 +76,7 @@ class Annealer:
         self._n_clonings = 0
         n_chains = int(np.clip(MOST_NUMBERS // (TUNING.tries * plan.size), 1, TUNING.chains))
         self._plans = plan[:, None].repeat(n_chains, axis=1)
-        self._scores, self._steps, _ = play_repaired(context, root, self._plans)
+        self._scores, self._steps, _ = play_repaired(context, root, self._plans, scenario)
         self.plan = plan
         self.score = float(self._scores[0])
 
@@ -74,8 +87,8 @@ class Annealer:
         if len(plans) * plans.shape[1] > context.remaining:
             return False
         kind = self._draw_kind()
-        edit(context, plans, self._steps.repeat(TUNING.tries), kind)
-        played = play_repaired(context, self._root, plans)
+        edit(context, plans, self._steps.repeat(TUNING.tries), np.full(plans.shape[1], kind))
+        played = play_repaired(context, self._root, plans, self._scenario)
         best = int(played.scores.argmax())
         if played.scores[best] > self.score:
             self.score = float(played.scores[best])

@@ -24,8 +24,8 @@ class Played(NamedTuple):
     n_repairs: int
 
 
-def play_repaired(context: Context, root: Root, plans: Floats) -> Played:
-    """Play `plans` (steps, walkers, width), and repair them in place."""
+def play_repaired(context: Context, root: Root, plans: Floats, scenario: Floats | None) -> Played:
+    """Play `plans` (steps, walkers, width) on any `scenario` (steps,) of noise, and repair them in place."""
     depth, count, _ = plans.shape
     discount = context.settings.own_discount
     scores = np.zeros(count)
@@ -43,7 +43,11 @@ def play_repaired(context: Context, root: Root, plans: Floats) -> Played:
             _repair(context, plans, moving, now, masks)
         lengths = np.minimum(depth - now, stride)
         actions = _following(plans, moving, now, lengths) if stride < depth or now.any() else plans
-        outcome = context.advance(states, actions, lengths, np.zeros(actions.shape[:2]))
+        if scenario is None:
+            noise = np.zeros(actions.shape[:2])
+        else:
+            noise = scenario.take(now + np.arange(len(actions))[:, None], mode="wrap")
+        outcome = context.advance(states, actions, lengths, noise)
         scores[moving] += discount**now * score(context, outcome.rewards, outcome.steps, discount)
         times[moving] += outcome.steps
         ended[moving] = outcome.ended

@@ -11,7 +11,7 @@ from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.rollout import StateBatch, rollout
 from stepswarm.planner.rounds import Rounds
-from stepswarm.planner.sequences.annealing import Annealer
+from stepswarm.planner.sequences.annealing import Annealer, overhead_nanoseconds
 from stepswarm.planner.settings import sizing, sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
@@ -34,10 +34,6 @@ class SequenceTuning:
     searches_a_horizon: int = 4
     # With fewer episodes left in the reserve, annealing could not change anything.
     fewest_episodes: int = 256
-    # What editing and scoring cost, for each number of an action.
-    number_nanoseconds: float = 3.0
-    # What Python's part in a generation costs, for each walker.
-    walker_nanoseconds: float = 2000.0
 
 
 TUNING = SequenceTuning()
@@ -95,8 +91,7 @@ class SequenceSource:
             self._path = _annealed(context, root, self._path, self._rounds)
 
     def _long_search(self, length: int) -> AbstractContextManager[None]:
-        overhead = TUNING.number_nanoseconds * self._context.codec.width + TUNING.walker_nanoseconds / length
-        return self._reserve.drawn(length, overhead)
+        return self._reserve.drawn(length, overhead_nanoseconds(self._context, length))
 
     def _first_path(self, root: Root, usual: int) -> Path | None:
         """One that leads what plans would earn; or None, if a short annealing finds none.
@@ -120,7 +115,9 @@ class SequenceSource:
                 start = trial if best is None or _gain(context, trial, best) > 0 else best
                 with context.limited(TUNING.first_episodes * length):
                     best = _annealed(context, root, start, Rounds(context, context.remaining, 1))
-            if _gain(context, best, trial) <= TUNING.least_lead:
+            # Plans refine real numbers more precisely than edits do.
+            is_fair = n_followed == 1 and not context.codec.any_ordered
+            if _gain(context, best, trial) <= (0 if is_fair else TUNING.least_lead):
                 return None
         return best
 
