@@ -82,7 +82,8 @@ class Decision:
         prediction_error: With `sync` or `model`: how far this observation is from its prediction, as the root
             of the mean square over its numbers.
         parameters: With `adapt`: the fitted values.
-        source: What proposed the action: "plan", "table", "network", the user's "policy", or "random" play.
+        source: What proposed the action: "plan", "sequence", "table", "network", "conditional plan", the
+            user's "policy", or "random" play.
         outlook: What `plan` is simulated from.
         belief: By name, each attribute of the env that is hidden, given all that has been shown.
     """

@@ -48,7 +48,7 @@ class Episode:
         self._scale = ActionScale(context)
         self._gait = gait
         self._table = None if menu is None or root.key is None else TableSource(context, menu)
-        self._sequence = SequenceSource(context, self._reserve)
+        self._sequence = SequenceSource(context, self._reserve, menu)
         self._plans = PlanSource(context, gait.warm_start)
         self.portfolio: Portfolio | None = None
         self.path: Path | None = None
@@ -69,11 +69,15 @@ class Episode:
         # With no clock, a return to the start or a state never foreseen is taken for a new episode.
         if root.key is not None and root.key == self._first_root.key:
             return False
-        return self._table is None or self._schedule.has_raced or self._table.knows(root)
+        is_table_in_use = self._table is not None and not (
+            self._schedule.has_raced or self._sequence.is_in_use
+        )
+        return self._table is None or not is_table_in_use or self._table.knows(root)
 
     def open_budget(self, root: Root, spent: int) -> None:
         """Set the budget of the decision at `root`, of which `spent` steps are already gone."""
         usual = decision_budget(self._context.settings, self._context.simulator)
+        self._reserve.n_decisions += 1
         chosen = self._choose(root, usual)
         network_is_new = chosen.portfolio and self._networks(root).is_new
         gait_warms_up = chosen.gait and not self._gait.is_ready
@@ -134,12 +138,12 @@ class Episode:
         return offers or self._search(root, chosen)
 
     def _search(self, root: Root, chosen: Sources) -> list[Offer]:
-        """The offers of the first swarm that has any: over a gait, the table, the sequence, or plans."""
+        """The offers of the first swarm that has any: over a gait, the sequence, the table, or plans."""
         searches: list[Source] = [self._gait] if chosen.gait else []
-        if self._table is not None and chosen.table:
-            searches.append(self._table)
         if chosen.sequence:
             searches.append(self._sequence)
+        if self._table is not None and chosen.table:
+            searches.append(self._table)
         for source in (*searches, self._plans):
             with self._context.charged_to(source.name):
                 offers = source.offers(root)
@@ -178,7 +182,7 @@ class Episode:
             with context.charged_to(challenger.name):
                 if challenger.challenge(root, portfolio.leading_policy, portfolio.observer):
                     self._champion = challenger
-                    return self._champions_offers(root)
+                    return challenger.offers(root) if context.remaining >= SCHEDULE.least_race else []
         with context.charged_to(portfolio.name):
             has_changed = self._train_further(root, portfolio)
         return [portfolio.leading_offer()] if has_changed and context.remaining >= SCHEDULE.least_race else []
@@ -189,7 +193,10 @@ class Episode:
         if self._champion is not None and self._context.remaining >= SCHEDULE.least_race:
             with self._context.charged_to(self._champion.name):
                 offers = self._champion.offers(root)
-        self._champion = self._champion if offers else None
+        if self._champion is not None and not offers:
+            self._champion = None
+            self._has_searched_whole = False
+            self._reserve.renew()
         return offers
 
     def _train_further(self, root: Root, portfolio: Portfolio) -> bool:
@@ -259,7 +266,7 @@ class Episode:
         if self._champion is not None:
             return None
         if winner is None or winner.tail is None or winner.source == sources.PLAN:
-            source = self._table or self._plans
+            source = self._plans if self._sequence.is_in_use else self._table or self._plans
             with context.charged_to(source.name):
                 return source.follow(root)
         steps = int(SIZING.light_share * context.remaining)

@@ -34,6 +34,12 @@ class Reserve:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._seconds_spent = 0.0
+        self.n_decisions = 0
+
+    def renew(self) -> None:
+        """After a surprise, add the seconds of the `n_decisions` since the last one, to search again."""
+        self._seconds_spent = max(0.0, self._seconds_spent - TUNING.seconds_a_step * self.n_decisions)
+        self.n_decisions = 0
 
     @contextmanager
     def drawn(self, length: int, overhead: float) -> Iterator[None]:

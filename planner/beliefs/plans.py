@@ -1,4 +1,4 @@
-"""Point-based value iteration on a sampled model (Pineau et al., 2003; Shani et al., 2007).
+"""Point-based value iteration on a sampled model.
 
 A conditional plan is an action, and for each symbol that may then be seen, another plan. Its value in each
 state is one vector. A backup at a belief makes a new plan from the best action and the best of the old plans.

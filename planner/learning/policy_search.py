@@ -1,4 +1,4 @@
-"""An evolution strategy on a network's weights, judged on whole episodes (Salimans et al., 2017).
+"""An evolution strategy on a network's weights, judged on whole episodes.
 
 It needs no critic and no discount, so a far payoff costs it only time. Variations come in mirrored pairs,
 whose two members get the same noise. The weights follow the pairs' ranked differences, with Adam's

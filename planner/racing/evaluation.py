@@ -75,6 +75,9 @@ class Evaluation:
         affordable = max(each // n_tries, min(each, SIZING.learning_horizon))
         self.depth = min(root.steps_left or NO_LIMIT, farthest, affordable)
         self.most_walkers = context.simulator.most_states // self.depth
+        # A final policy has no rival, and one batch is enough for its report.
+        if self._base.is_final:
+            self.most_tries = max(1, min(self.most_tries, each // self.depth))
         self._n_tries = 0  # In the first batch.
 
         is_plan = np.array([offer.source == sources.PLAN for offer in offers])

@@ -61,6 +61,7 @@ class StateBatch(NamedTuple):
             start.steps_left and int(self.left[0]),
             None if start.elapsed is None else start.elapsed + int(self.times[0]),
             None if self.masks is None else self.masks[0],
+            None if self.keys is None else int(self.keys[0]),
         )
 
 

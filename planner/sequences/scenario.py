@@ -12,6 +12,7 @@ from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.racing.offers import Offer, final_offer
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.policies import WithFallback, random_policy
+from stepswarm.planner.rollouts.replay import replay
 from stepswarm.planner.rollouts.rollout import Policy, StateBatch, rollout
 from stepswarm.planner.rounds import Rounds
 from stepswarm.planner.sequences.annealing import Annealer, overhead_nanoseconds
@@ -29,13 +30,17 @@ from stepswarm.planner.swarm.search import OpenLoop
 class ScenarioTuning:
     # The share of the first round's gain that must remain on other noise. The rest was fitted to luck.
     least_kept_share: float = 0.5
+    # Rollouts that check the sequence at each decision.
+    checks: int = 16
+    # It is given up if it earns less than was foreseen by so many standard deviations of a return.
+    surprise_z: float = 5.0
 
 
 TUNING = ScenarioTuning()
 
 
 class ScenarioSource:
-    """That of one episode. It offers nothing until it has won its challenge, or once its actions run out."""
+    """That of one episode. It offers nothing until it has won its challenge, or after a surprise."""
 
     name = sources.SEQUENCE
 
@@ -43,6 +48,7 @@ class ScenarioSource:
         self._context = context
         self._reserve = reserve
         self._plan: Floats | None = None
+        self._least = -np.inf
         self._moment: tuple[int | None, bytes] | None = None
 
     def challenge(self, root: Root, rival: Policy, observer: HistoryObserver) -> bool:
@@ -88,9 +94,20 @@ class ScenarioSource:
         if self._moment not in (None, moment):
             self._plan = self._plan[1:]
         self._moment = moment
-        return (
-            [final_offer(self._context, root, self.name, _following(self._plan))] if len(self._plan) else []
-        )
+        if not self._still_holds(root, self._plan):
+            return []
+        return [final_offer(self._context, root, self.name, _following(self._plan))]
+
+    def _still_holds(self, root: Root, plan: Floats) -> bool:
+        """Whether `plan` earns about what the last decision foresaw. If not, another action was played."""
+        context = self._context
+        if not 0 < 2 * TUNING.checks * len(plan) <= context.remaining:
+            return len(plan) > 0
+        scores = context.settings.sign * replay(context, root, plan[:, None], TUNING.checks)[0][:, :, 0]
+        has_held = scores.sum(axis=0).mean() >= self._least
+        later = scores[1:].sum(axis=0)
+        self._least = later.mean() - TUNING.surprise_z * later.std() - 1e-9 * abs(later.mean())
+        return bool(has_held)
 
 
 def _following(plan: Floats) -> Policy:

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.planner.plans.guide import PlanGuide
-from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.reserve import Reserve
-from stepswarm.planner.rollouts.rollout import StateBatch, rollout
 from stepswarm.planner.rounds import Rounds
 from stepswarm.planner.sequences.annealing import Annealer, overhead_nanoseconds
+from stepswarm.planner.sequences.trial import play_path, run_trial
 from stepswarm.planner.settings import sizing, sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
@@ -40,16 +39,21 @@ TUNING = SequenceTuning()
 
 
 class SequenceSource:
-    """Keeps one sequence to the episode's end. Once plans have proved as good, it offers nothing."""
+    """Keeps one sequence to the episode's end. Once another search has proved as good, it offers nothing."""
 
     name = sources.SEQUENCE
 
-    def __init__(self, context: Context, reserve: Reserve) -> None:
+    def __init__(self, context: Context, reserve: Reserve, menu: Floats | None) -> None:
+        self._menu = menu
         self._context = context
         self._reserve = reserve
         self._path: Path | None = None
         self._rounds: Rounds | None = None
         self._is_out = False
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._path is not None
 
     def keep(self, path: Path) -> None:
         """Remember the rest of the path whose first action is about to be played."""
@@ -59,7 +63,8 @@ class SequenceSource:
     def offers(self, root: Root) -> list[Offer]:
         if self._is_out:
             return []
-        if self._path is None or not self._still_holds(root, self._path):
+        if self._path is not None and not self._still_holds(root, self._path):
+            self._reserve.renew()
             self._path = None
             self._rounds = None
         if self._rounds is None or not self._rounds.is_settled:
@@ -75,7 +80,7 @@ class SequenceSource:
         context = self._context
         if not 0 < 2 * len(path.actions) <= context.remaining:
             return False
-        again = _play(context, StateBatch.at(root), path.actions)
+        again = play_path(context, root, path.actions)
         return len(again.rewards) == len(path.rewards) and np.allclose(again.rewards, path.rewards)
 
     def _improve(self, root: Root) -> None:
@@ -94,9 +99,9 @@ class SequenceSource:
         return self._reserve.drawn(length, overhead_nanoseconds(self._context, length))
 
     def _first_path(self, root: Root, usual: int) -> Path | None:
-        """One that leads what plans would earn; or None, if a short annealing finds none.
+        """One that leads what plans or the table would earn; or None, if a short annealing finds none.
 
-        Plans are first tried with few searches. Then, where that is cheap, they are revised at every step.
+        Those are first tried with few searches, and then, where that is cheap, with one at every step.
         """
         context = self._context
         length = self._reserve.episode_length(root, MOST_NUMBERS, TUNING.first_episodes)
@@ -107,17 +112,20 @@ class SequenceSource:
                     return best
                 if best is not None and 4 * length * usual > context.remaining:
                     return best
-                trial = _trial_of_plans(context, root, length, usual, n_followed)
+                trial = run_trial(context, root, self._menu, length, usual, n_followed)
+                if trial is None:
+                    return None
+                rival = trial.path
                 # Under masks, plans are slow and no better for being revised.
-                if trial is None or root.mask is not None:
-                    return trial
-                length = len(trial.actions)
-                start = trial if best is None or _gain(context, trial, best) > 0 else best
+                if root.mask is not None and not trial.is_tabulated:
+                    return rival
+                length = len(rival.actions)
+                start = rival if best is None or _gain(context, rival, best) > 0 else best
                 with context.limited(TUNING.first_episodes * length):
                     best = _annealed(context, root, start, Rounds(context, context.remaining, 1))
             # Plans refine real numbers more precisely than edits do.
             is_fair = n_followed == 1 and not context.codec.any_ordered
-            if _gain(context, best, trial) <= (0 if is_fair else TUNING.least_lead):
+            if _gain(context, best, rival) <= (0 if is_fair else TUNING.least_lead):
                 return None
         return best
 
@@ -148,7 +156,7 @@ def _annealed(context: Context, root: Root, start: Path, rounds: Rounds) -> Path
 
     def gain() -> float:
         nonlocal best
-        found = _play(context, StateBatch.at(root), annealer.plan[: context.remaining])
+        found = play_path(context, root, annealer.plan[: context.remaining])
         share = _gain(context, found, best) if len(found.actions) == len(annealer.plan) else 0.0
         best = found if share > 0 else best
         return share
@@ -163,34 +171,3 @@ def _gain(context: Context, new: Path, old: Path) -> float:
     after = float(settings.worth(new.rewards))
     before = float(settings.worth(old.rewards))
     return settings.sign * (after - before) / (max(abs(after), abs(before)) or 1)
-
-
-def _play(context: Context, start: StateBatch, plan: Floats) -> Path:
-    played = rollout(context, start, plan[:, None].copy(), np.zeros((len(plan), 1)))
-    taken = slice(played.steps[0])
-    return Path(played.actions[taken, 0], played.rewards[taken, 0], bool(played.ended[0]))
-
-
-def _trial_of_plans(context: Context, root: Root, length: int, budget: int, n_followed: int) -> Path | None:
-    """An episode as receding-horizon plans would play it, with `budget` for each; or None if it does not end.
-
-    It may take twice `length` steps, and half of what is left of the context's budget.
-    """
-    plans = PlanSource(context, lambda root, length: None)
-    most_steps = root.steps_left or max(2 * length, sizing.TUNING.endless_steps)
-    budget = min(budget, context.remaining // (2 + 2 * length // n_followed))
-    actions = np.zeros((0, context.codec.width))
-    here = root
-    while len(actions) < most_steps and context.remaining > 2 * (budget + most_steps) and not context.overdue:
-        with context.apart(budget):
-            found = plans.offers(here)[0].finalists
-        assert found is not None
-        path = found.best_path()
-        followed = path.actions[:n_followed]
-        played = rollout(context, StateBatch.at(here), followed[:, None].copy(), np.zeros((len(followed), 1)))
-        actions = np.concatenate([actions, played.actions[: played.steps[0], 0]])
-        if not played.lasts[played.steps[0] - 1, 0]:
-            return _play(context, StateBatch.at(root), actions)
-        plans.keep(path, len(followed))
-        here = played.track[-1].as_root(here)
-    return None

@@ -42,8 +42,8 @@ class Sources(NamedTuple):
 
     Attributes:
         gait: A network that is learnt for a sustained motion with no noise.
+        sequence: A plan to the episode's end, which is annealed, if that beats the next two.
         table: A transposition table, for as long as states are seen to repeat.
-        sequence: A plan to the episode's end, which is annealed.
         plan: An open-loop sequence.
         policy: The user's.
         portfolio: Networks that are learnt under noise.
@@ -51,8 +51,8 @@ class Sources(NamedTuple):
     """
 
     gait: bool = False
-    table: bool = False
     sequence: bool = False
+    table: bool = False
     plan: bool = True
     policy: bool = False
     portfolio: bool = False
@@ -90,7 +90,8 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
         is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
         gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
-    sequence = whole_episodes and not simulator.random and settings.step_epochs is None
+    # A table of known size is searched in full.
+    sequence = whole_episodes and not simulator.random and settings.step_epochs is simulator.n_states is None
     return Sources(
-        gait, settings.uses("table"), sequence, True, simulator.suggests, portfolio, whole_episodes
+        gait, sequence, settings.uses("table"), True, simulator.suggests, portfolio, whole_episodes
     )
