@@ -24,10 +24,11 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "CartPole": {"budget": 512},
     "Gamble": {"simulator": "copy", "without": ("actor", "critic")},
 }
-LEARNING = ("actor", "critic")  # The benchmark `chance` has their ablation.
+# The benchmark `chance` has the ablation of the first two. The others need a default budget.
+ELSEWHERE = ("actor", "critic", "whole_episodes", "shield")
 VARIANTS: dict[str, dict[str, Any]] = {
     "Default": {},
-    **{f"Without {part}": {"without": (part,)} for part in PARTS if part not in LEARNING},
+    **{f"Without {part}": {"without": (part,)} for part in PARTS if part not in ELSEWHERE},
     'algorithm="fmc"': {"algorithm": "fmc"},
 }
 

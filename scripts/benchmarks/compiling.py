@@ -66,7 +66,7 @@ def time_first_decision(name: str, cached: str) -> float:
         env = ENVS[name]()
         observation, info = env.reset(seed=0)
         started = time.perf_counter()
-        StepSwarmAgent(env, seed=0, simulator="compiled").act(observation, info)
+        StepSwarmAgent(env, seed=0, simulator="compiled", without="whole_episodes").act(observation, info)
         return time.perf_counter() - started
 
 
@@ -74,7 +74,9 @@ def measure(name: str, seconds: float) -> list[str]:
     """Each rate and ratio is a median over rounds that alternate between the simulators."""
     sides = [(ENVS[name](), "compiled"), (ENVS[name](), "copy")]
     sides += [(gym.make(name), "auto")] if name in CLASSIC else []
-    agents = [(env, StepSwarmAgent(env, seed=0, simulator=kind)) for env, kind in sides]
+    agents = [
+        (env, StepSwarmAgent(env, seed=0, simulator=kind, without="whole_episodes")) for env, kind in sides
+    ]
     for env, agent in agents:
         run_episode(env, agent, seed=0, max_steps=2)
     rounds = [[planner_rate(env, agent, seconds) for env, agent in agents] for _ in range(ROUNDS)]

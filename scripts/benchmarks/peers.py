@@ -34,7 +34,7 @@ class Timed(NamedTuple):
 
 
 def step_swarm(env: Env, budget: int | None = None) -> Player:
-    agent = StepSwarmAgent(env, seed=0, budget=budget)
+    agent = StepSwarmAgent(env, seed=0, budget=budget, without="whole_episodes")
 
     def play(observation: object) -> tuple[object, int]:
         action = agent.act(observation)

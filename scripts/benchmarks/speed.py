@@ -5,6 +5,7 @@ import functools
 import statistics
 import time
 from collections.abc import Sequence
+from typing import Any
 from contextlib import closing
 
 from stepswarm.agents import StepSwarmAgent, run_episode
@@ -56,7 +57,14 @@ def measure(env: Env, seconds: float, workers: int, budget: int | None, sees: st
 
     With several workers, the rate to compare with is that of one worker.
     """
-    build = functools.partial(StepSwarmAgent, env, seed=0, budget=budget, sees=sees, simulator=kind)
+    # An episode that was searched whole would leave the later decisions nothing to do.
+    settings: dict[str, Any] = {
+        "budget": budget,
+        "sees": sees,
+        "simulator": kind,
+        "without": "whole_episodes",
+    }
+    build = functools.partial(StepSwarmAgent, env, seed=0, **settings)
     alone = build(workers=1)
     with closing(build(workers=workers)) as agent:
         simulator = run_episode(env, agent, seed=0, max_steps=5).simulator
