@@ -31,6 +31,8 @@ class MultiplierTuning:
     evaluation_share: float = 1 / 8
     # Rollouts in such an estimate. A risk is then known to about two points.
     most_rollouts: int = 512
+    # If so many all end at their first step, an episode with no clock is taken to be over.
+    ending_rollouts: int = 16
     # Steps of random play that find the size of an ordinary reward and cost.
     calibration_steps: int = 16
     # Repeats of the first decision, in which the Lagrange multipliers settle.
@@ -279,7 +281,8 @@ class CostLimiter:
         self._last = intention
         self._elapsed = root.elapsed or 0
         self._simulator.now = self._simulator.now + 1
-        if not (rollouts.lasts[0].any() or root.is_cut) and not self._simulator.random:
+        is_ample = root.elapsed is None and len(rollouts.steps) >= TUNING.ending_rollouts
+        if not (rollouts.lasts[0].any() or root.is_cut) and (is_ample or not self._simulator.random):
             self._elapsed = 2**62  # The episode ends here, whether or not it has a clock to say so.
 
     def _report(self, decision: Decision, scenarios: Scenarios, needs: Needs, allowances: Floats) -> Decision:

@@ -9,6 +9,7 @@ from stepswarm.planner.support.arrays import Floats, Integers
 
 CONFIDENCE = 0.95
 RESAMPLES = 2000
+AMPLE_SAMPLES = 30  # Fewer often miss an outcome that is rare, and their interval is then too narrow.
 Groups = Sequence[Hashable]  # For each sample, its training run; or None, where it stands alone.
 
 
@@ -27,13 +28,20 @@ def numbered(groups: Groups) -> Integers:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
 
+def are_equal(samples: Sequence[float]) -> bool:
+    return len(samples) > 1 and bool(np.ptp(samples) <= 1e-12 * abs(samples[0]))
+
+
 def mean_of(samples: Sequence[float], groups: Groups) -> Estimate:
-    """With Student's t interval, in which the samples of a group count as one (a cluster-robust error)."""
+    """With Student's t interval, in which the samples of a group count as one (a cluster-robust error).
+
+    Equal samples give no interval, since they say nothing of what else can happen.
+    """
     if len(samples) == 0:
         return Estimate()
     mean = float(np.mean(samples))
     totals = np.bincount(numbered(groups), np.subtract(samples, mean))
-    if (count := len(totals)) < 2:
+    if (count := len(totals)) < 2 or are_equal(samples):
         return Estimate(mean)
     from scipy import stats  # It takes most of a second to import.
 
@@ -42,15 +50,24 @@ def mean_of(samples: Sequence[float], groups: Groups) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def mean_of_equals(value: float, count: int, lowest: float, highest: float) -> Estimate:
-    """For `count` equal samples of something that could lie anywhere from `lowest` to `highest`.
+def bounded_mean_of(samples: Sequence[float], groups: Groups) -> Estimate:
+    """`mean_of`, within the bounds that the samples themselves show.
 
-    Other outcomes may yet have a chance of up to Clopper and Pearson's bound.
+    Those are 0, if no sample has the other sign, and a lowest or highest sample that recurs. Independent
+    samples of just two values are successes and failures, and get Clopper and Pearson's exact interval.
     """
-    if lowest >= value >= highest:
-        return Estimate(value)
-    chance = 1 - ((1 - CONFIDENCE) / 2) ** (1 / count)
-    return Estimate(value, value - chance * max(0, value - lowest), value + chance * max(0, highest - value))
+    mean, low, high = mean_of(samples, groups)
+    if low is None or high is None:
+        return Estimate(mean)
+    values, counts = np.unique(samples, return_counts=True)
+    if len(values) == 2 < len(samples) == len(set(numbered(groups))):
+        from scipy import stats
+
+        shares = stats.binomtest(int(counts[1]), len(samples)).proportion_ci(CONFIDENCE)
+        return Estimate(mean, *(float(values[0] + share * (values[1] - values[0])) for share in shares))
+    lowest = values[0] if counts[0] > 1 else 0 if values[0] >= 0 else -np.inf
+    highest = values[-1] if counts[-1] > 1 else 0 if values[-1] <= 0 else np.inf
+    return Estimate(mean, float(max(low, lowest)), float(min(high, highest)))
 
 
 def interquartile_mean(scores: Floats, groups: Sequence[Groups]) -> Estimate:

@@ -10,11 +10,12 @@ import numpy as np
 from stepswarm.agents.evaluation.entries.sweeps import Variant
 from stepswarm.agents.evaluation.episodes import Episode
 from stepswarm.agents.evaluation.intervals import (
+    AMPLE_SAMPLES,
     Estimate,
-    Groups,
+    are_equal,
+    bounded_mean_of,
     interquartile_mean,
     mean_of,
-    mean_of_equals,
     numbered,
 )
 from stepswarm.agents.evaluation.reports.papers import format_latex, format_markdown
@@ -31,7 +32,6 @@ class Yardstick(NamedTuple):
 
     Attributes:
         regrets: The mean for a decision, where the optimum is known.
-        samples: Returns of random play, if it was sampled.
         is_random: Whether the env may draw. It is found out only where some row's returns are all equal.
         is_repeatable: Whether a seed fixes the env's draws.
     """
@@ -39,7 +39,6 @@ class Yardstick(NamedTuple):
     random: float | None
     optimum: float | None
     regrets: Mapping[Cell, float]
-    samples: Sequence[float] = ()
     is_random: bool = True
     is_repeatable: bool = True
 
@@ -175,7 +174,9 @@ class Comparison:
         returns, decisions = [each.total_reward for each in episodes], sum(each.steps for each in episodes)
         yardstick, difference = self._yardsticks[cell.env], self._difference(cell, result)
         is_sure = not yardstick.is_random and all(each.actions == episodes[0].actions for each in episodes)
-        mean = _estimate(returns, result.groups, None if is_sure else self._range(cell.env))
+        is_sure = is_sure and are_equal(returns)
+        mean = bounded_mean_of(returns, result.groups)
+        mean = _certain(mean) if is_sure else mean
         versions = dict.fromkeys(each.get("stepswarm", "?") for each in result.packages.values())
 
         def per_decision(amounts: Sequence[float]) -> float | None:
@@ -191,6 +192,10 @@ class Comparison:
             "mean_return": mean.mean,
             "interval_low": mean.low,
             "interval_high": mean.high,
+            "all_equal": are_equal(returns) and not is_sure,
+            "too_few": len(episodes) > 1
+            and len(set(numbered(result.groups))) < AMPLE_SAMPLES
+            and not is_sure,
             "baseline": self._baseline,
             "difference": difference.mean,
             "difference_low": difference.low,
@@ -221,7 +226,7 @@ class Comparison:
             # An env may report a cost only when there is one.
             found = [each for each in episodes if name in each.metrics or (name == COST and has_costs)]
             values = [each.metrics.get(name, 0.0) for each in found]
-            mean = mean_of(values, [each.training_run for each in found])
+            mean = bounded_mean_of(values, [each.training_run for each in found])
             row |= {f"info.{name}": mean.mean, f"info_low.{name}": mean.low, f"info_high.{name}": mean.high}
             row |= {"risk": float(np.mean(np.greater(values, 0))) if found else None} if name == COST else {}
         if any(each.prediction_error is not None for each in played):
@@ -245,24 +250,12 @@ class Comparison:
             not self._yardsticks[cell.env].is_random
             and all(each.actions == side[0].actions for side in (own, other) for each in side)
         )
-        lowest, highest = self._range(cell.env)
         gaps = [first.total_reward - second.total_reward for first, second in pairs]
+        if is_sure and are_equal(gaps):
+            return _certain(mean_of(gaps, [None] * len(gaps)))
         # Either side may have training runs. The wider interval is taken.
-        sides = [[each.training_run for each in side] for side in (own, other)]
-        estimates = [
-            _estimate(gaps, groups, None if is_sure else (lowest - highest, highest - lowest))
-            for groups in sides
-        ]
+        estimates = [mean_of(gaps, [each.training_run for each in side]) for side in (own, other)]
         return max(estimates, key=lambda each: np.inf if each.high is None else each.high)
-
-    def _range(self, env: str) -> tuple[float, float]:
-        """The lowest and the highest return that are known to be possible."""
-        yardstick = self._yardsticks[env]
-        known = [each for cell, result in self._results.items() if cell.env == env for each in result.returns]
-        known += [
-            each for each in (*yardstick.samples, yardstick.random, yardstick.optimum) if each is not None
-        ]
-        return min(known, default=0.0), max(known, default=0.0)
 
     def _scales(self) -> dict[str, tuple[float, float]]:
         """The returns that count as 0 and as 1: random play's, and the optimum or else the best mean.
@@ -303,18 +296,12 @@ class Comparison:
 
 
 def _mean_forecasts(episodes: Sequence[Episode]) -> list[list[float]]:
-    """By step, over the episodes that have a forecast for it."""
-    table = np.reshape([each for episode in episodes for each in episode.forecasts], (-1, 3))
-    return [table[table[:, 0] == step].mean(axis=0).tolist() for step in np.unique(table[:, 0])]
+    """At the steps for which every episode with forecasts has one, so that all means are over the same."""
+    tables = [{row[0]: row for row in episode.forecasts} for episode in episodes if episode.forecasts]
+    steps = set(tables[0]).intersection(*tables) if tables else ()
+    return [np.mean([table[step] for table in tables], axis=0).tolist() for step in sorted(steps)]
 
 
-def _estimate(samples: Sequence[float], groups: Groups, possible: tuple[float, float] | None) -> Estimate:
-    """`possible` is the range of the samples, or None if equal ones show that nothing else can happen."""
-    estimate = mean_of(samples, groups)
-    if estimate.high is None or possible is None or not are_equal(samples):
-        return estimate
-    return mean_of_equals(samples[0], int(numbered(groups).max()) + 1, *possible)
-
-
-def are_equal(samples: Sequence[float]) -> bool:
-    return len(samples) > 1 and bool(np.ptp(samples) <= 1e-12 * abs(samples[0]))
+def _certain(estimate: Estimate) -> Estimate:
+    """With an interval of no width, where nothing else can happen."""
+    return Estimate(estimate.mean, estimate.mean, estimate.mean)

@@ -12,7 +12,8 @@ from stepswarm.agents.evaluation.entries.agents import AgentEntry
 from stepswarm.agents.evaluation.entries.envs import EnvEntry, own_objects
 from stepswarm.agents.evaluation.entries.histories import PROBE_SEED, Habits, draws, opening
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.results import Result, Yardstick, are_equal
+from stepswarm.agents.evaluation.intervals import are_equal
+from stepswarm.agents.evaluation.results import Result, Yardstick
 from stepswarm.agents.evaluation.tasks import Cell, Task
 from stepswarm.envs.inspection.conventions import step_env
 from stepswarm.envs.inspection.wrappers import has_limit, read_stack
@@ -23,8 +24,6 @@ from stepswarm.envs.tabular.solvers.solve import LONGEST_HORIZON, decision_regre
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.checks import NotApplicableError
 from stepswarm.planner.support.errors import UserValueError
-
-FEW_SAMPLES = 10  # Of random play, where only the range of returns is needed.
 
 
 def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
@@ -73,13 +72,12 @@ def measure_env(
     if has_equals and entry.habits == Habits():
         with suppress(Exception), closing(entry.make(0)) as env, closing(entry.make(1)) as other:
             is_random = draws(env, own_objects(env)) or opening(env) != opening(other, PROBE_SEED + 1)
-    played = seeds if needs_random else seeds[: FEW_SAMPLES * (has_equals and is_random)]
     agent, cell, returns = AgentEntry("random", {}), Cell(label, "", None), []
-    for seed in played:
+    for seed in seeds if needs_random else ():
         ((_, outcome),) = tasks.play(Task("", cell, (seed,), seed, None, entry, agent, {}, ()))
         returns += [outcome.total_reward] if isinstance(outcome, Episode) else []
     random = statistics.fmean(returns) if returns else None
-    return Yardstick(random, None, {}, returns, is_random, entry.habits.is_repeatable)
+    return Yardstick(random, None, {}, is_random, entry.habits.is_repeatable)
 
 
 def _read_table(entry: EnvEntry, seeds: range, results: Mapping[Cell, Result]) -> Yardstick | None:
@@ -110,5 +108,5 @@ def _read_table(entry: EnvEntry, seeds: range, results: Mapping[Cell, Result]) -
         base = env.unwrapped
         shares = getattr(base, "initial_state_distrib", getattr(base, "initial_distribution", (1, 1)))
         return Yardstick(
-            random, optimum, means, (), models[0].table.is_random or int(np.count_nonzero(shares)) > 1
+            random, optimum, means, models[0].table.is_random or int(np.count_nonzero(shares)) > 1
         )

@@ -83,6 +83,7 @@ class FeasibleSet:
 
     Attributes:
         system: The linear ones.
+        conditioned: The same set, in a form on which projection converges quickly.
         curves: The others.
         precision: The relative rounding in a sum of an action's numbers.
     """
@@ -114,6 +115,8 @@ class FeasibleSet:
         if np.isnan(table).any() or np.isinf(table[:, :-2]).any():
             raise UserValueError("constraints must have finite coefficients, and bounds that are not NaN")
         self.system: System = table[:, :-2], table[:, -2], table[:, -1]
+        table = table if codec.whole.any() else _with_orthogonal_equalities(table, codec)
+        self.conditioned: System = table[:, :-2], table[:, -2], table[:, -1]
 
     def require_an_action(self, where: str) -> None:
         if len(self._spares) == 0:
@@ -247,8 +250,28 @@ class Curve:
 
 
 def _is_within(values: Floats, lower: Floats, upper: Floats) -> Flags:
-    slack = np.where(lower == upper, CURVE_MARGIN * (1 + abs(lower)), 0)
+    slack = np.where(lower == upper, CURVE_MARGIN * np.where(lower == 0, 1, abs(lower)), 0)
     return np.asarray(((values >= lower - slack) & (values <= upper + slack)).all(axis=1))
+
+
+def _with_orthogonal_equalities(table: Floats, codec: ActionCodec) -> Floats:
+    """`table` (constraints, width + 2), with each equality less its parts along the earlier ones.
+
+    Projection takes one constraint at a time, and would zigzag between two that are nearly parallel.
+    """
+    sizes = codec.high - codec.low
+    weights = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1) ** 2
+    table = table.copy()
+    earlier: list[Floats] = []
+    for line in np.flatnonzero(table[:, -2] == table[:, -1]):
+        row = table[line]
+        for other in earlier:
+            row = row - other * (weights * row[:-2] @ other[:-2]) / (weights * other[:-2] @ other[:-2])
+        # One that depends on the earlier ones stays as it is, since only rounding would be left of it.
+        if abs(row[:-2]).max() > FINEST * abs(table[line, :-2]).max():
+            table[line] = row
+            earlier.append(row)
+    return table
 
 
 def _stack(sets: Sequence[FeasibleSet]) -> System:
@@ -256,6 +279,6 @@ def _stack(sets: Sequence[FeasibleSet]) -> System:
     shape = len(sets), max(len(each.system[0]) for each in sets)
     stacked = np.zeros((*shape, sets[0].system[0].shape[1])), np.full(shape, -np.inf), np.full(shape, np.inf)
     for place, each in enumerate(sets):
-        for array, part in zip(stacked, each.system, strict=True):
+        for array, part in zip(stacked, each.conditioned, strict=True):
             array[place, : len(part)] = part
     return stacked

@@ -9,7 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation.reports.tables import Row, format_number, format_return, format_table
+from stepswarm.agents.evaluation.intervals import mean_of
+from stepswarm.agents.evaluation.reports.tables import (
+    Row,
+    format_estimate,
+    format_number,
+    format_return,
+    format_table,
+)
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
 from stepswarm.scripts.cli.shared.arguments import whole_number
 from stepswarm.scripts.cli.shared.output import note
@@ -55,6 +62,12 @@ def play(options: argparse.Namespace, task: str, budget: int, agents: list[str],
     return rows
 
 
+def _with_margin(row: Row) -> str:
+    """With Student's interval throughout, so that the columns read alike."""
+    estimate = mean_of(row["returns"], [None] * row["episodes"])
+    return format_return(row) if estimate.low is None else format_estimate(*estimate)
+
+
 def table_line(options: argparse.Namespace, task: str, budget: int) -> list[str]:
     names = options.baselines
     variants = {f"{name}(horizon={horizon})": (name, horizon) for name in names for horizon in HORIZONS}
@@ -66,8 +79,8 @@ def table_line(options: argparse.Namespace, task: str, budget: int) -> list[str]
     return [
         task.rpartition("/")[2],
         str(swarm["episodes"]),
-        format_return(swarm),
-        *(f"{format_return(row)} [{variants[row['agent']][1] or 'default'}]" for row in others),
+        _with_margin(swarm),
+        *(f"{_with_margin(row)} [{variants[row['agent']][1] or 'default'}]" for row in others),
         format_number(swarm["optimum"]),
         f"behind {', '.join(winners)}" if winners else "best" if ahead else "tied",
     ]

@@ -5,8 +5,8 @@ import functools
 import statistics
 import time
 from collections.abc import Sequence
-from typing import Any
 from contextlib import closing
+from typing import Any
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.entries.envs import read_envs

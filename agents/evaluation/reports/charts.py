@@ -15,22 +15,31 @@ def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
     agents = list(dict.fromkeys(row["agent"] for row in rows))
     colours = {agent: f"C{index % 10}" for index, agent in enumerate(agents)}
     height = max(3.0, 1.0 + 0.22 * sum(row["env"] == envs[0] for row in rows))
-    n_charts = 3 + any(row["forecasts"] for row in rows if row["env"] in envs)
+    shown = [row for row in rows if row["env"] in envs]
+    has_budgets = len({(row["env"], row["agent"], row["budget"]) for row in shown}) > len(
+        {(row["env"], row["agent"]) for row in shown}
+    )
+    has_forecasts = any(row["forecasts"] for row in shown)
+    n_charts = 2 + has_budgets + has_forecasts
     figure = import_extra("matplotlib.figure", "report").Figure(
         (4.3 * n_charts, height * len(envs)), layout="constrained"
     )
-    for env, (returns, budgets, times, *others) in zip(
-        envs, figure.subplots(len(envs), n_charts, squeeze=False), strict=True
-    ):
+    for env, charts in zip(envs, figure.subplots(len(envs), n_charts, squeeze=False), strict=True):
         played = [row for row in rows if row["env"] == env and row["episodes"]]
-        _draw_returns(returns, played, colours)
-        returns.set_title("\n".join(textwrap.wrap(env, 48)), parse_math=False, loc="left", fontweight="bold")
-        planned = [row | {"budget": row["budget"] or row["simulated_steps_per_decision"]} for row in played]
-        _draw_curves(budgets, planned, "budget", "budget (simulated steps a decision)", colours)
+        _draw_returns(charts[0], played, colours)
+        charts[0].set_title(
+            "\n".join(textwrap.wrap(env, 48)), parse_math=False, loc="left", fontweight="bold"
+        )
+        if has_budgets:
+            planned = [
+                row | {"budget": row["budget"] or row["simulated_steps_per_decision"]} for row in played
+            ]
+            _draw_curves(charts[1], planned, "budget", "budget (simulated steps a decision)", colours)
+        times = charts[1 + has_budgets]
         _draw_curves(times, played, "milliseconds_per_decision", "milliseconds a decision", colours)
-        for axes in others:
-            _draw_forecasts(axes, played, colours)
-        for axes in (returns, budgets, times, *others):
+        if has_forecasts:
+            _draw_forecasts(charts[-1], played, colours)
+        for axes in charts:
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
     return figure

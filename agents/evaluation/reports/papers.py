@@ -18,6 +18,7 @@ def format_latex(rows: Sequence[Row]) -> str:
     def number(text: str, is_best: bool) -> str:
         text = re.sub(r"e([+-]\d+)", lambda power: rf"\times 10^{{{int(power[1])}}}", text)
         text = text.translate(LATEX_NUMBERS).replace(" to ", r"\ \mathrm{to}\ ").replace(" (", r"\ (")
+        text = re.sub(r"all (\d+) equal", r"\\mathrm{all\\ \1\\ equal}", text)
         return rf"$\mathbf{{{text}}}$" if is_best else f"${text}$"
 
     def label(text: str) -> str:

@@ -27,10 +27,11 @@ HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>StepSwarm comparison</title>
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 78em; margin: 2em auto; padding: 0 1em; color: #222 }
+body { font: 15px/1.5 system-ui, sans-serif; margin: 2em 1em; color: #222 }
 div { overflow-x: auto } img { max-width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25em .8em; text-align: right; white-space: nowrap; border-bottom: 1px solid #e4e4e4 }
+th, td { padding: .25em .5em; text-align: right; border-bottom: 1px solid #e4e4e4 }
+td { white-space: nowrap } td[style] { white-space: normal; overflow-wrap: anywhere; min-width: 6em }
 th, tr.first td { border-top: 2px solid #999 } pre { white-space: pre-wrap }
 </style>"""
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
 
+from stepswarm.agents.evaluation.intervals import AMPLE_SAMPLES
+
 Row = dict[str, Any]
 LISTED_FAILURES = 5  # For each row.
 
@@ -49,7 +51,14 @@ def format_estimate(mean: float | None, low: float | None, high: float | None) -
 
 
 def format_return(row: Row) -> str:
+    if row["all_equal"]:
+        return f"{format_number(row['mean_return'])} (all {row['episodes']} equal)"
     return format_estimate(row["mean_return"], row["interval_low"], row["interval_high"])
+
+
+def _format_episodes(row: Row) -> str:
+    tried = f" of {row['episodes'] + row['failed_episodes']}" if row["failed_episodes"] else ""
+    return f"{row['episodes']}{tried}{'*' if row['too_few'] else ''}"
 
 
 def metric_names(rows: Sequence[Row]) -> list[str]:
@@ -72,12 +81,7 @@ def results_grid(rows: Sequence[Row]) -> Grid:
     columns: dict[str, list[str]] = {
         **labels,
         "budget": [format_number(row["budget"]) for row in rows],
-        "episodes": [
-            f"{row['episodes']} of {row['episodes'] + row['failed_episodes']}"
-            if row["failed_episodes"]
-            else str(row["episodes"])
-            for row in rows
-        ],
+        "episodes": list(map(_format_episodes, rows)),
         "mean return": ["n/a" if row["not_applicable"] else format_return(row) for row in rows],
         f"vs {rows[0]['baseline']}": [
             format_estimate(row["difference"], row["difference_low"], row["difference_high"]) for row in rows
@@ -120,6 +124,10 @@ def remarks(rows: Sequence[Row]) -> list[str]:
     """Why rows are empty, what qualifies their figures, and which episodes failed."""
     missing = (name for name in metric_names(rows) if all(row[f"info.{name}"] is None for row in rows))
     lines = [f"No step reported a number for the metric {name!r} in its info" for name in missing]
+    if any(row["too_few"] for row in rows):
+        lines.append(
+            f"* Under {AMPLE_SAMPLES} episodes or training runs may miss a rare outcome, such as a crash"
+        )
     for row in rows:
         if row["not_applicable"]:
             lines.append(f"{row['agent']} is not applicable to {row['env']}: {row['not_applicable']}")

@@ -13,6 +13,7 @@ from scipy import stats
 from contestants import Clock, Constant
 from stepswarm.agents import NotApplicableError, PolicyAgent, StepSwarmAgent, compare
 from stepswarm.agents.evaluation import tasks
+from stepswarm.agents.evaluation.intervals import bounded_mean_of
 from stepswarm.envs import MDP
 from stepswarm.scripts.main import main
 
@@ -270,7 +271,7 @@ def test_only_one_error_means_not_applicable(error):
 
 
 @pytest.mark.parametrize(
-    "place", ["planner.step_swarm.StepSwarm.decide", "agents.evaluation.results.mean_of"]
+    "place", ["planner.step_swarm.StepSwarm.decide", "agents.evaluation.results.bounded_mean_of"]
 )
 def test_a_bug_of_ours_gets_its_traceback(monkeypatch, capsys, place):
     monkeypatch.setattr(f"stepswarm.{place}", lambda *arguments, **options: int("bug"))
@@ -299,12 +300,31 @@ def test_an_agent_that_fails_an_episode_gets_no_score():
 
 
 def test_equal_outcomes_are_no_certainty_where_chance_has_a_say():
-    row = compare("FrozenLake-v1", lambda obs: 0, episodes=10).rows()[0]
-    assert (row["interval_low"], row["interval_high"]) == (
-        0,
-        pytest.approx(0.3085 * row["optimum"], rel=1e-3),
+    found = compare("FrozenLake-v1", lambda obs: 0, episodes=10)
+    assert (found.rows()[0]["interval_low"], "0 (all 10 equal)" in str(found), "10*" in str(found)) == (
+        None,
+        True,
+        True,
     )
     rare = clock(lambda env, action: action - 99 * (env.np_random.random() < 1e-4))
     sure, unsure = (compare(env, on).rows()[0] for env in (Clock, rare))
     assert sure["interval_low"] == sure["interval_high"] == unsure["mean_return"] == 40
-    assert unsure["interval_low"] < 35
+    assert (unsure["interval_low"], unsure["all_equal"], unsure["too_few"]) == (None, True, True)
+    assert (sure["all_equal"], sure["too_few"]) == (False, False)
+
+
+def test_an_interval_stays_within_what_its_own_samples_show_to_be_possible():
+    def interval(*samples):
+        return bounded_mean_of(samples, [None] * len(samples))[1:]
+
+    # Clopper and Pearson's interval for 9 successes in 10.
+    assert interval(0, *[1] * 9) == pytest.approx((0.555, 0.9975), abs=1e-3)
+    assert interval(500, 500, 500, 480, 120)[1] == 500
+    assert interval(0.1, 0.2, 9)[0] == 0
+    assert interval(-1, 0.5, 2) == pytest.approx(stats.ttest_1samp([-1, 0.5, 2], 0).confidence_interval())
+
+
+def test_forecasts_are_averaged_over_the_same_episodes_at_every_step():
+    (row,) = compare("FrozenLake-v1", "stepswarm", episodes=6, budgets=[256]).rows()
+    assert len({realised for _, _, realised in row["forecasts"]}) == 1
+    assert row["forecasts"][-1][0] < min(row["lengths"]) < max(row["lengths"])

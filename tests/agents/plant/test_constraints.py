@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box, MultiDiscrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, minimize
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, linprog, minimize
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.entries.agents import AGENTS
@@ -186,3 +186,34 @@ def test_a_small_safe_region_is_found_under_chance(space):
     episode = run_episode(env, StepSwarmAgent(env, budget=16384), seed=0)
     assert not episode.terminated
     assert episode.total_reward > 55
+
+
+class Blend(gym.Env):
+    observation_space = gym.spaces.Discrete(1)
+
+    def __init__(self, high, worths):
+        self.action_space, self.worths = Box(0, high, (len(worths),), np.float64), np.array(worths)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self.worths @ action), True, False, {}
+
+
+def test_nearly_parallel_equalities_reach_the_linear_programmes_answer():
+    prices, rows = np.array([3, 3.4, 3.5, 4.2, 4.4, 5.5]), [[1] * 6, [87, 91, 93, 95, 98, 102]]
+    agent = StepSwarmAgent(
+        env := Blend(1, -prices), seed=0, constraints=LinearConstraint(rows, [1, 95], [1, 95]), budget=8192
+    )
+    action = agent.act(*env.reset())
+    np.testing.assert_allclose(rows @ action, [1, 95], rtol=1e-7)
+    assert prices @ action == pytest.approx(linprog(prices, A_eq=rows, b_eq=[1, 95]).fun, rel=0.005)
+
+
+def test_a_nonlinear_equality_holds_on_its_own_scale():
+    area = NonlinearConstraint(lambda sides: sides[0] * sides[1], 1e-7, 1e-7)
+    action = StepSwarmAgent(env := Blend(1e-3, [1.0, 1.0]), seed=0, constraints=area, budget=512).act(
+        *env.reset()
+    )
+    assert action.prod() == pytest.approx(1e-7, rel=1e-5)

@@ -139,3 +139,15 @@ def test_a_linear_plant_with_limits_is_controlled_as_by_cvxpy():
     ours, theirs = limits.masses(101)
     assert ours.cost == 0
     assert ours.total > 1.02 * theirs.total
+
+
+def test_each_episode_gets_its_own_allowance_under_chance_with_no_time_limit():
+    agent = StepSwarmAgent(env := Offers(odds=0.5), seed=0, cost_limit=1.5, budget=8192)
+    taken = []
+    for seed in range(5):
+        observation, info = env.reset(seed=seed)
+        for _ in range(8):
+            taken.append(agent.act(observation, info))
+            observation, _, _, _, info = env.step(taken[-1])
+    # Three offers in an episode are allowed.
+    assert 2 <= sum(taken[8:]) / 4 <= 4
