@@ -146,7 +146,7 @@ class StepSwarmAgent(PlanningAgent):
             while spent < most and (left := deadline - time.perf_counter()) > 0:
                 budget = int(min(chunk, most - spent))
                 try:
-                    self._swarm.train(self._limited.enter(root), budget, left)
+                    self._swarm.train(self._limited.enter(root), budget, left, most - spent)
                 except StaleRoot as stale:
                     spent, root = spent + stale.steps, self._simulator.capture(obs, info)
                     self._swarm.reset()

@@ -1,5 +1,6 @@
 """The sources of one episode: which are worked on at a root, and the race between their offers."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -166,25 +167,29 @@ class Episode:
         evaluation = self._race_and_train(root, offers, steps, training)
         if portfolio is not None and not (portfolio.is_warming_up or self._has_searched_whole):
             self._has_searched_whole = True
-            if self._choose(root, steps).whole_episodes and (better := self._challenge(root, portfolio)):
+            if self._choose(root, steps).whole_episodes and (
+                better := self._challenge(root, portfolio, evaluation)
+            ):
                 return self.race(root, better)
         return evaluation.finalists()
 
-    def _challenge(self, root: Root, portfolio: Portfolio) -> list[Offer]:
-        """Search whole episodes for a better policy than the leader's, and offer the first that is found.
+    def _challenge(self, root: Root, portfolio: Portfolio, evaluation: Evaluation) -> list[Offer]:
+        """Search whole episodes for a better policy than the table's or the leader's, and offer the first that is found.
 
         Under masks the order of actions is the likeliest difficulty, so the sequence is tried first.
         """
         context = self._context
+        is_table = evaluation.winner.source == sources.TABLE
+        rival = evaluation.winning_policy if is_table else portfolio.leading_policy
         challengers: list[Challenger] = [BeliefSource(context, self._reserve), portfolio.evolved]
         challengers.insert(len(challengers) * (root.mask is None), ScenarioSource(context, self._reserve))
         for challenger in challengers:
             with context.charged_to(challenger.name):
-                if challenger.challenge(root, portfolio.leading_policy, portfolio.observer):
+                if challenger.challenge(root, rival, portfolio.observer):
                     self._champion = challenger
                     return challenger.offers(root) if context.remaining >= SCHEDULE.least_race else []
         with context.charged_to(portfolio.name):
-            has_changed = self._train_further(root, portfolio)
+            has_changed = not is_table and self._train_further(root, portfolio)
         return [portfolio.leading_offer()] if has_changed and context.remaining >= SCHEDULE.least_race else []
 
     def _champions_offers(self, root: Root) -> list[Offer]:
@@ -212,6 +217,17 @@ class Episode:
                         with context.apart(SCHEDULE.training_chunk):
                             self.train(root)
         return has_trained
+
+    def prepare(self, root: Root, most_steps: float, seconds: float) -> None:
+        """`train`; and once the learners are trained, evolve a network within `most_steps` and `seconds`."""
+        self.train(root)
+        portfolio = self.portfolio
+        if portfolio is None or portfolio.experience < SCHEDULE.largest_loan or self._has_searched_whole:
+            return
+        self._has_searched_whole = True
+        if self._choose(root, self._context.budget).whole_episodes:
+            self._reserve.grant = most_steps, seconds
+            portfolio.evolved.challenge(root, portfolio.leading_policy, portfolio.observer)
 
     def train(self, root: Root) -> None:
         """Spend the budget on learning, with no decision."""
@@ -302,6 +318,10 @@ class Episode:
     def _intention(self, found: Finalists, searched: Intention) -> Intention:
         """What was `searched`; or under noise, where a plan would soon be revised, a policy in its place."""
         simulator = self._context.simulator
+        winner = self._schedule.winner
+        if winner is not None and winner.tail is not None and winner.tail.is_final:
+            observer = copy.copy(winner.observer)
+            return Intention(searched.first, winner.tail.depth, None, winner.tail.policy, observer)
         learnt = self.portfolio.frozen(found.source) if self.portfolio else None
         is_advised = simulator.suggests and found.source != sources.RANDOM
         if not (simulator.random and (learnt or is_advised)):

@@ -29,7 +29,13 @@ TUNING = ReserveTuning()
 
 
 class Reserve:
-    """That of one episode. With a budget of the user's there is none, and searches draw on that budget."""
+    """That of one episode. With a budget of the user's there is none, and searches draw on that budget.
+
+    Attributes:
+        grant: The steps and the seconds that take its place, in training that is no part of a decision.
+    """
+
+    grant: tuple[float, float] | None = None
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -59,8 +65,13 @@ class Reserve:
             steps = min(
                 int(TUNING.limited_share * context.remaining), context.remaining - settings.least_budget
             )
+        if self.grant is not None:
+            steps = int(
+                min(self.grant[0] - context.total, TUNING.limited_share * self.grant[1] / step_seconds)
+            )
+        is_extra = settings.budget is None or self.grant is not None
         before = context.total
-        with context.apart(max(0, steps), is_extra=settings.budget is None), context.on_side_streams():
+        with context.apart(max(0, steps), is_extra=is_extra), context.on_side_streams():
             yield
         self._seconds_spent += step_seconds * (context.total - before)
 

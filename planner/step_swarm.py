@@ -86,8 +86,8 @@ class StepSwarm:
         portfolio = self._episode and self._episode.portfolio
         return self._kept | self._gait.stored() | (portfolio.stored() if portfolio else {})
 
-    def train(self, root: Root, budget: int, seconds: float) -> None:
-        """Learn from `root`, with no decision."""
+    def train(self, root: Root, budget: int, seconds: float, most_steps: float = 0) -> None:
+        """Learn from `root` within `budget`; or within `most_steps`, if whole episodes are searched."""
         context = self._context
         root = root.within(context.settings.horizon)
         context.set_budget(budget)
@@ -95,7 +95,7 @@ class StepSwarm:
         episode = self._episode
         if episode is None or root.state is not episode.last_root.state:
             episode = self._enter(root)
-        episode.train(root)
+        episode.prepare(root, most_steps, seconds)
 
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""

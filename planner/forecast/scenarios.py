@@ -8,7 +8,7 @@ import numpy as np
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.limits.wrappers import VIOLATIONS, Priced
 from stepswarm.planner.rollouts.policies import WithFallback, random_policy
-from stepswarm.planner.rollouts.rollout import Policy, Rollouts, StateBatch, rollout_siblings
+from stepswarm.planner.rollouts.rollout import Observer, Policy, Rollouts, StateBatch, rollout_siblings
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.simulation.simulator import Root, Simulator
@@ -30,7 +30,7 @@ class Intention(NamedTuple):
     length: int
     partial: PartialPolicy | None = None
     policy: Policy = random_policy
-    observer: HistoryObserver | None = None
+    observer: Observer | None = None
 
     @classmethod
     def of_actions(cls, rows: Floats) -> "Intention":
@@ -81,7 +81,7 @@ def roll_scenarios(
     """`count` rollouts, or one if the simulator has no noise. Equal seeds give common random numbers."""
     context = Context(simulator, Settings(), seed)
     observer = copy.copy(intention.observer)
-    if observer is not None:
+    if isinstance(observer, HistoryObserver):
         observer.context = context
         observer.enter(root)
     policy = intention.policy

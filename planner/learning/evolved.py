@@ -61,11 +61,15 @@ class EvolvedSource:
         first_size = TUNING.first_generations * WALKERS * length
         judging = 2 * EPISODES * self._horizon
         with self._reserve.drawn(length, TUNING.step_nanoseconds):
-            if context.remaining < first_size + judging:
+            if context.remaining < judging:
                 return False
-            search = PolicySearch(self._observer, self._first_actor(root), self._horizon)
-            rounds = Rounds(context, first_size, patience=1)
-            rounds.run(search.generation, lambda: self._judge(search.actor, self.actor or rival), judging)
+            actor = self._first_actor(root)
+            # One that was prepared is played as it is, so that the first action need not wait.
+            is_prepared = bool(self._stored) and self._judge(actor, rival) > 0 and self._reserve.grant is None
+            if not is_prepared and context.remaining >= first_size + judging:
+                search = PolicySearch(self._observer, actor, self._horizon)
+                rounds = Rounds(context, first_size, patience=1)
+                rounds.run(search.generation, lambda: self._judge(actor, self.actor or rival), judging)
         return self.actor is not None
 
     def _first_actor(self, root: Root) -> Gaussian:

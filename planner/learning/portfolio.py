@@ -252,7 +252,7 @@ class Portfolio:
         """Copies of the leader's actor and of the observer, if they are to follow an action from `source`."""
         if not self.experience or source in (sources.POLICY, sources.RANDOM):
             return None
-        return (self.evolved.actor or self.learners[self.leader].actor.frozen()), copy.copy(self.observer)
+        return self.learners[self.leader].actor.frozen(), copy.copy(self.observer)
 
     def stored(self) -> Stored:
         """What has been learnt since it started, if anything."""

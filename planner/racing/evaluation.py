@@ -139,6 +139,10 @@ class Evaluation:
         coverage = found.coverage._replace(depth=max(found.coverage.depth, len(rollouts.rewards)))
         return found._replace(coverage=coverage, source=winner.source)
 
+    @property
+    def winning_policy(self) -> Policy:
+        return self._tail(self.winner).policy
+
     def _place(self, offer: Offer) -> int:
         return [each is offer for each in self.offers].index(True)
 

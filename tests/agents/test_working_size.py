@@ -149,3 +149,21 @@ def test_the_benchmark_trains_its_rival(capsys, monkeypatch):
     command.main(["--problems", "job_shop", "--episodes", "1", "--ppo", "--set", "budget=256"])
     *_, row = capsys.readouterr().out.splitlines()
     assert -3000 < float(row.split("|")[-2]) <= -597
+
+
+@pytest.mark.slow
+def test_prepare_evolves_a_policy_for_a_long_horizon_and_play_starts_from_it(tmp_path):
+    problem = PROBLEMS["pension"]
+    agent = StepSwarmAgent(env := problem.make(), seed=0)
+    agent.prepare(*env.reset(seed=0), steps=30_000_000, progress=False)
+    assert agent.training_steps <= 30_000_000
+    agent.save(tmp_path / "learnt.npz")
+    loaded = StepSwarmAgent(env, seed=0, load=tmp_path / "learnt.npz")
+    policy = loaded.to_policy()
+    own, reference, naive = (
+        command.returns(problem, rule, range(20)).mean() for rule in (lambda _: policy, *problem[1:3])
+    )
+    assert own - naive > 0.9 * (reference - naive)
+    observation, _ = env.reset(seed=0)
+    np.testing.assert_allclose(loaded.act(observation), policy(observation), atol=0.02)
+    assert loaded.last_decision.simulated_steps < 2_000_000
