@@ -1,30 +1,27 @@
 """The sources of one episode: which are worked on at a root, and the race between their offers."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from stepswarm.planner.beliefs.source import BeliefSource
+from stepswarm.planner.champion import Champion
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import TableSource
 from stepswarm.planner.learning.gait import GaitSource
 from stepswarm.planner.learning.portfolio import Portfolio
-from stepswarm.planner.limits.shield import Shielded, shield_for
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.evaluation import Evaluation
-from stepswarm.planner.racing.offers import Challenger, Offer, Source, UserSource
+from stepswarm.planner.racing.offers import Offer, Source, UserSource
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.action_range import ActionScale
 from stepswarm.planner.rollouts.policies import user_policy
 from stepswarm.planner.schedule import TUNING as SCHEDULE
 from stepswarm.planner.schedule import Schedule
-from stepswarm.planner.sequences.scenario import ScenarioSource
 from stepswarm.planner.sequences.source import SequenceSource
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.settings.sources import Sources, choose_sources
+from stepswarm.planner.shielding import Shielding
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Stored
 from stepswarm.planner.swarm.history import Path
@@ -55,9 +52,8 @@ class Episode:
         self.path: Path | None = None
         self._is_scaled = False
         self._is_over = False
-        self._has_searched_whole = False
-        self._champion: Source | None = None
-        self._shield: Shielded | None = None
+        self._champion = Champion(context, self._reserve)
+        self.shielding = Shielding(context)
 
     def goes_on_at(self, root: Root) -> bool:
         """Whether `root` is a later step of this episode."""
@@ -84,34 +80,11 @@ class Episode:
         gait_warms_up = chosen.gait and not self._gait.is_ready
         self._schedule.open_budget(root, usual, spent, network_is_new, gait_warms_up)
 
-    @contextmanager
-    def shielded(self, root: Root) -> Iterator[Root]:
-        """Within the block, fatal moves are masked if they are many. It gives `root` with its mask.
-
-        The trials multiply a decision's steps, so there are none under a budget of the user's.
-        """
-        context = self._context
-        settings = context.settings
-        own = context.simulator
-        is_first = root is self._first_root and root.steps_left != 0
-        if is_first and settings.uses("shield") and settings.budget is None:
-            self._shield, n_trials = shield_for(own, root, settings.sign)
-            context.extra += n_trials
-        if self._shield is None or self._shield.inner is not own or root.mask is not None:
-            yield root
-            return
-        context.simulator = self._shield
-        context.extra += context.codec.n_choices
-        try:
-            yield self._shield.enter(root)
-        finally:
-            context.simulator = own
-
     def offers(self, root: Root) -> list[Offer]:
         """Each source that is due improves, within its share of the budget, and proposes."""
         context = self._context
         schedule = self._schedule
-        if offers := self._champions_offers(root):
+        if offers := self._champion.offers(root):
             return offers
         self._scale.adapt(root)
         chosen = self._choose(root, context.remaining)
@@ -165,44 +138,25 @@ class Episode:
         steps = schedule.evaluation_budget(portfolio is not None and portfolio.will_train)
         training = schedule.training_budget(root, portfolio.experience, steps) if portfolio else 0
         evaluation = self._race_and_train(root, offers, steps, training)
-        if portfolio is not None and not (portfolio.is_warming_up or self._has_searched_whole):
-            self._has_searched_whole = True
+        if portfolio is not None and self._champion.is_due and not portfolio.is_warming_up:
+            self._champion.is_due = False
             if self._choose(root, steps).whole_episodes and (
-                better := self._challenge(root, portfolio, evaluation)
+                better := self._improve(root, portfolio, evaluation)
             ):
                 return self.race(root, better)
         return evaluation.finalists()
 
-    def _challenge(self, root: Root, portfolio: Portfolio, evaluation: Evaluation) -> list[Offer]:
-        """Search whole episodes for a better policy than the table's or the leader's, and offer the first that is found.
-
-        Under masks the order of actions is the likeliest difficulty, so the sequence is tried first.
-        """
+    def _improve(self, root: Root, portfolio: Portfolio, evaluation: Evaluation) -> list[Offer]:
+        """Spend the reserve on a challenge, or else on training. Returns any new policy's offer."""
         context = self._context
         is_table = evaluation.winner.source == sources.TABLE
         rival = evaluation.winning_policy if is_table else portfolio.leading_policy
-        challengers: list[Challenger] = [BeliefSource(context, self._reserve), portfolio.evolved]
-        challengers.insert(len(challengers) * (root.mask is None), ScenarioSource(context, self._reserve))
-        for challenger in challengers:
-            with context.charged_to(challenger.name):
-                if challenger.challenge(root, rival, portfolio.observer):
-                    self._champion = challenger
-                    return challenger.offers(root) if context.remaining >= SCHEDULE.least_race else []
+        self._champion.challenge(root, portfolio, rival)
+        if self._champion.source is not None or is_table:
+            return self._champion.offers(root)
         with context.charged_to(portfolio.name):
-            has_changed = not is_table and self._train_further(root, portfolio)
+            has_changed = self._train_further(root, portfolio)
         return [portfolio.leading_offer()] if has_changed and context.remaining >= SCHEDULE.least_race else []
-
-    def _champions_offers(self, root: Root) -> list[Offer]:
-        """Those of the source that has beaten the learners, for as long as it has any."""
-        offers = []
-        if self._champion is not None and self._context.remaining >= SCHEDULE.least_race:
-            with self._context.charged_to(self._champion.name):
-                offers = self._champion.offers(root)
-        if self._champion is not None and not offers:
-            self._champion = None
-            self._has_searched_whole = False
-            self._reserve.renew()
-        return offers
 
     def _train_further(self, root: Root, portfolio: Portfolio) -> bool:
         """Train the learners from the reserve, for as long as they change. Returns whether it did."""
@@ -222,9 +176,9 @@ class Episode:
         """`train`; and once the learners are trained, evolve a network within `most_steps` and `seconds`."""
         self.train(root)
         portfolio = self.portfolio
-        if portfolio is None or portfolio.experience < SCHEDULE.largest_loan or self._has_searched_whole:
+        if portfolio is None or portfolio.experience < SCHEDULE.largest_loan or not self._champion.is_due:
             return
-        self._has_searched_whole = True
+        self._champion.is_due = False
         if self._choose(root, self._context.budget).whole_episodes:
             self._reserve.grant = most_steps, seconds
             portfolio.evolved.challenge(root, portfolio.leading_policy, portfolio.observer)
@@ -232,7 +186,7 @@ class Episode:
     def train(self, root: Root) -> None:
         """Spend the budget on learning, with no decision."""
         context = self._context
-        if not (self._is_scaled or self._has_searched_whole):
+        if self._champion.is_due and not self._is_scaled:
             self._scale.adapt(root)
             self._is_scaled = True
         if not context.luck_matters:
@@ -279,7 +233,7 @@ class Episode:
         """Reuse the last search, if `root` is a state that it foresaw; or race briefly on the last policy."""
         context = self._context
         winner = self._schedule.winner
-        if self._champion is not None:
+        if self._champion.source is not None:
             return None
         if winner is None or winner.tail is None or winner.source == sources.PLAN:
             source = self._plans if self._sequence.is_in_use else self._table or self._plans

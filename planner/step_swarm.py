@@ -52,8 +52,8 @@ class StepSwarm:
         root = root.within(context.settings.horizon)
         episode = self._enter(root)
         episode.open_budget(root, spent)
-        with episode.shielded(root) as root:
-            return self._decide(episode, root)
+        with episode.shielding.applied(root) as shielded:
+            return self._decide(episode, shielded)
 
     def _decide(self, episode: Episode, root: Root) -> Decision:
         context = self._context
