@@ -70,10 +70,9 @@ class Reserve:
                 min(self.grant[0] - context.total, TUNING.limited_share * self.grant[1] / step_seconds)
             )
         is_extra = settings.budget is None or self.grant is not None
-        before = context.total
         with context.apart(max(0, steps), is_extra=is_extra), context.on_side_streams():
             yield
-        self._seconds_spent += step_seconds * (context.total - before)
+            self._seconds_spent += step_seconds * context.spent
 
     def episode_length(self, root: Root, most_numbers: int, n_episodes: int) -> int | None:
         """The steps until the time limit, or else those of a random episode.

@@ -28,7 +28,7 @@ class AnnealingTuning:
     # Edits that a chain tries at once. Few are accepted, so they seldom compete.
     tries: int = 16
     # The share of worse edits that is accepted, at the start and at the end of a round.
-    acceptance: tuple[float, float] = (0.08, 0.002)
+    acceptance: tuple[float, float] = (0.06, 0.0005)
     # The temperature's relative change in a generation, which averages out the noise in that share.
     steering: float = 0.05
     # Clonings in a round. More would soon leave one chain.
@@ -37,14 +37,14 @@ class AnnealingTuning:
     least_share: float = 0.01
     # The weight of a kind's latest generation, in its mean gain and cost.
     forgetting: float = 0.2
-    # A call of the simulator for repairs costs about this share of a generation.
-    repair_cost: float = 0.25
+    # What a further call of the simulator for repairs costs.
+    repair_nanoseconds: float = 55_000.0
     # An edit may lengthen an episode by this share, and by one more step.
     stretch: float = 0.1
     # What editing and scoring cost, for each number of an action.
     number_nanoseconds: float = 3.0
     # What Python's part in a generation costs, for each walker.
-    walker_nanoseconds: float = 2600.0
+    walker_nanoseconds: float = 1600.0
 
 
 TUNING = AnnealingTuning()
@@ -96,7 +96,12 @@ class Annealer:
 
         gains = played.scores.reshape(-1, TUNING.tries) - self._scores[:, None]
         gains[abs(gains) <= 1e-12 * abs(self._scores[:, None])] = 0
-        cost = 1 + TUNING.repair_cost * played.n_repairs
+        # Repairs take time, and few steps.
+        step_cost = context.simulator.step_nanoseconds + overhead_nanoseconds(context, len(plans))
+        delay = int(played.n_repairs * TUNING.repair_nanoseconds / step_cost)
+        if context.settings.budget is None:
+            context.forgo(delay)
+        cost = 1 + delay / played.steps.sum()
         weight = TUNING.forgetting if self._costs[kind] else 1
         self._gains[kind] += weight * (np.maximum(gains, 1e-300).sum() - self._gains[kind])
         self._costs[kind] += weight * (cost - self._costs[kind])
@@ -133,7 +138,9 @@ class Annealer:
         if len(losses):
             self._temperature = self._temperature or float(losses.min())
             accepted = np.exp(-losses / self._temperature).mean()
-            self._temperature *= np.exp(TUNING.steering * max(1 - accepted / acceptance, -4))
+            # At a low share a single acceptance is a large excess, so the steps must then be smaller.
+            excess = (accepted - acceptance) / max(acceptance, 1 / (4 * gains.size))
+            self._temperature *= np.exp(-TUNING.steering * min(excess, 4))
 
     def _move(self, plans: Floats, played: Played, gains: Floats) -> None:
         """Sample the softmax of `gains` (chains, tries) and of staying, by adding Gumbel noise."""

@@ -95,6 +95,12 @@ class Context:
             self.spent = spent if is_extra else spent + self.spent
             self.extra = total - self.spent
 
+    def forgo(self, steps: int) -> None:
+        """Give up some of the budget for work that simulates nothing. The `total` stays as it is."""
+        steps = min(steps, self.remaining)
+        self.spent += steps
+        self.extra -= steps
+
     @contextmanager
     def on_side_streams(self) -> Iterator[None]:
         """The block has random streams of its own, so that a search which loses leaves the play as it was."""
