@@ -211,10 +211,19 @@ class Episode:
                 deserved = portfolio.train_round(evaluation, stop_at - context.spent)
             if deserved and context.remaining >= SCHEDULE.least_race:
                 evaluation = self._evaluate(root, offers, min(max(steps, deserved), context.remaining))
+                self._widen_if_outgrown(portfolio, evaluation)
         if portfolio is not None:
             portfolio.close(evaluation)
         self._schedule.credit(offers, evaluation.winner)
         return evaluation
+
+    def _widen_if_outgrown(self, portfolio: Portfolio, evaluation: Evaluation) -> None:
+        """A range that suits what pays soon may be too narrow. Learning then starts again in a wider one."""
+        keys = {offer.key for offer in evaluation.offers}
+        if portfolio.will_train and not portfolio.is_warming_up and keys >= portfolio.learners.keys():
+            rollouts = evaluation.rollouts(portfolio.leader)
+            if self._scale.is_outgrown(rollouts.actions[rollouts.moved]):
+                portfolio.restart()
 
     def _evaluate(self, root: Root, offers: list[Offer], steps: int) -> Evaluation:
         schedule = self._schedule

@@ -98,6 +98,12 @@ class GradientLearner(Learner):
         self._agreement = stored["facts"][5:].reshape(2)
         self.experience = int(np.clip(experience, 0, TUNING.kept_experience))
 
+    def restart(self) -> None:
+        """Learn a new actor, for the present sampling range."""
+        self.actor = _new_actor(self.observer, type(self.actor))
+        self.experience = 0
+        self._forget_samples()
+
     def imitate(self, other: "GradientLearner", rollouts: Rollouts) -> None:
         """Start a Gaussian actor afresh from the actions in `other`'s `rollouts`, and copy its critic."""
         start = StateBatch.at(self.observer.root, len(rollouts.steps), self.observer)

@@ -187,6 +187,14 @@ class Portfolio:
                     self.leader = name if own["leads"].any() else self.leader
         self._restart_at = 2 * max(TUNING.least_steps, self.experience)
 
+    def restart(self) -> None:
+        """Train all learners afresh, since the sampling range has changed."""
+        for learner in self.learners.values():
+            learner.restart()
+        self._trainees = list(self.learners)
+        self._earlier = None
+        self._restart_at = 2 * TUNING.least_steps
+
     @property
     def will_train(self) -> bool:
         return bool(self._trainees)

@@ -30,6 +30,10 @@ class ScaleTuning:
     margin: float = 3.0
     # A range that keeps more of the Box than this gains too little to risk losing its edges.
     widest_share: float = 1 / 3
+    # Where the range's edge begins, as a share of it. The best scale lies far inside.
+    edge: float = 0.75
+    # A policy with a larger share of its numbers there is held back by the range.
+    crowded_share: float = 0.25
     # Decisions between two probes, until the Box proves right.
     probe_every: int = 16
     # The share of a budget that a probe takes, which leaves the search nearly whole.
@@ -75,7 +79,7 @@ class ActionScale:
         self._until_survey = self._until_survey - 1
         if self._may_die and self._until_survey <= 0:
             self._seek_safety(root)
-        is_settled = self._is_cramped or (self._is_bounded and (self._scale or 0) >= 1)
+        is_settled = self._is_cramped or self._is_whole
         if not self._applies or self._until_probe > 0 or is_settled:
             return
         self._until_probe = TUNING.probe_every
@@ -101,22 +105,37 @@ class ActionScale:
 
     def note(self, actions: Floats) -> None:
         """If the chosen `actions` (steps, width) lie well outside the range, widen that to hold them."""
-        if self._scale is None or (self._is_bounded and self._scale >= 1):
+        if self._scale is None or self._is_whole:
             return
-        reaches = np.where(actions > self._zero, self._whole[1], self._whole[0]) - self._zero
-        sizes = ((actions - self._zero) / np.where(reaches != 0, reaches, np.inf))[
-            :, self._context.codec.ordered
-        ]
+        sizes = self._sizes(actions)
         needed = float(sizes.max())
         if sizes[0].max() > self._scale:
             self._until_probe = 0
         if needed > TUNING.ratio * self._scale:
             self._set(needed)
 
+    def is_outgrown(self, actions: Floats) -> bool:
+        """Whether a policy's `actions` (samples, width) crowd the range's edge. If so, it is widened."""
+        if self._scale is None or self._is_whole:
+            return False
+        if (self._sizes(actions) > TUNING.edge * self._scale).mean() <= TUNING.crowded_share:
+            return False
+        self._set(TUNING.ratio**2 * self._scale)
+        return True
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._is_bounded and (self._scale or 0) >= 1
+
+    def _sizes(self, actions: Floats) -> Floats:
+        """(samples, real numbers) the scale that each number of `actions` (samples, width) needs."""
+        reaches = np.where(actions > self._zero, self._whole[1], self._whole[0]) - self._zero
+        sizes = (actions - self._zero) / np.where(reaches != 0, reaches, np.inf)
+        return np.asarray(sizes[:, self._context.codec.ordered])
+
     def _set(self, scale: float) -> None:
         self._scale = scale
-        is_whole = self._is_bounded and scale >= 1
-        self._context.set_span(self._whole if is_whole else self._scaled(self._whole, scale))
+        self._context.set_span(self._whole if self._is_whole else self._scaled(self._whole, scale))
 
     def _scaled(self, rows: Floats, scale: float | Floats) -> Floats:
         codec = self._context.codec

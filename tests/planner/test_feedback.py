@@ -177,3 +177,12 @@ def test_a_callers_mask_binds_the_race():
     agent.act(observation)
     for allowed in (0, 15):
         assert agent.act(observation, {"action_mask": np.arange(16) == allowed}) == allowed
+
+
+@pytest.mark.slow
+def test_a_range_that_has_shrunk_wrongly_recovers():
+    """On this seed the first probe asks for a twentieth of the battery's range. The policy then earned 12."""
+    env = PROBLEMS["battery"]()
+    agent = StepSwarmAgent(env, seed=3 + 2**20, without="whole_episodes")
+    agent.act(*env.reset(seed=3))
+    assert agent.last_decision.expected_return > 150
