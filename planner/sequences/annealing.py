@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepswarm.planner.plans.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.rollouts.replay import draw_plans
+from stepswarm.planner.sequences.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.sequences.repair import Played, play_repaired
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
@@ -28,7 +28,7 @@ class AnnealingTuning:
     # Edits that a chain tries at once. Few are accepted, so they seldom compete.
     tries: int = 16
     # The share of worse edits that is accepted, at the start and at the end of a round.
-    acceptance: tuple[float, float] = (0.06, 0.0005)
+    acceptance: tuple[float, float] = (0.08, 0.0007)
     # The temperature's relative change in a generation, which averages out the noise in that share.
     steering: float = 0.05
     # Clonings in a round. More would soon leave one chain.

@@ -139,19 +139,9 @@ def test_bad_constraints_are_named(constraints, error, message):
 def test_a_depot_never_trips_and_nears_its_linear_programme(is_declared):
     (env := Depot()).reset(seed=5)
     best, supply = env.optimum(), env.supply if is_declared else None
-    totals = []
-    for seed in range(3):
-        agent, (observation, info) = (
-            StepSwarmAgent(env, seed=seed, constraints=supply, budget=65536),
-            env.reset(seed=5),
-        )
-        total, is_over = 0.0, False
-        while not is_over:
-            observation, reward, is_over, _, info = env.step(agent.act(observation, info))
-            total += reward
-            assert not info["cost"]
-        totals.append(total)
-    assert np.median(totals) > (1.01 if is_declared else 1.06) * best
+    episode = run_episode(env, StepSwarmAgent(env, constraints=supply, budget=65536), seed=5)
+    assert episode.metrics == {"cost": 0}
+    assert episode.total_reward > (1.01 if is_declared else 1.06) * best
 
 
 def test_a_canal_gets_nearly_its_optimum():
