@@ -21,7 +21,7 @@ def decide(env, **settings):
     [
         (lambda: gym.make("Pendulum-v1"), "plan", {"plan", "sequence"}),
         (lambda: gym.make("FrozenLake-v1"), "table", {"table"}),
-        (PROBLEMS["regulator"], "network", {"plan", "network", "race"}),
+        (PROBLEMS["regulator"], "network", {"plan", "network", "race", "sequence"}),
     ],
 )
 def test_a_decision_names_its_source_and_accounts_for_every_step(make, source, takers):
