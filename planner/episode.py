@@ -66,10 +66,9 @@ class Episode:
         # With no clock, a return to the start or a state never foreseen is taken for a new episode.
         if root.key is not None and root.key == self._first_root.key:
             return False
-        is_table_in_use = self._table is not None and not (
-            self._schedule.has_raced or self._sequence.is_in_use
-        )
-        return self._table is None or not is_table_in_use or self._table.knows(root)
+        if self._table is None or self._schedule.has_raced or self._sequence.is_in_use:
+            return True
+        return self._table.knows(root)
 
     def open_budget(self, root: Root, spent: int) -> None:
         """Set the budget of the decision at `root`, of which `spent` steps are already gone."""

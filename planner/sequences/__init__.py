@@ -1,1 +1,4 @@
-"""Searching whole episodes of a deterministic simulator, by simulated annealing."""
+"""Searching whole episodes by simulated annealing.
+
+Start at `source.py`, or under noise at `scenario.py`.
+"""

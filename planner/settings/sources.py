@@ -91,7 +91,8 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
         gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
     # A table of known size is searched in full.
-    sequence = whole_episodes and not simulator.random and settings.step_epochs is simulator.n_states is None
+    sequence = whole_episodes and not simulator.random and simulator.n_states is None
+    sequence &= settings.step_epochs is None  # That setting fixes the horizon.
     return Sources(
         gait, sequence, settings.uses("table"), True, simulator.suggests, portfolio, whole_episodes
     )

@@ -105,8 +105,7 @@ class Simulator(ABC):
         n_states: How many states there are, if that is known and finite.
         state_bytes: The memory that a state holds outside its row of an array, as an object does.
         step_nanoseconds: What a step costs in a large batch. It is counted and not timed, so that a seed
-            fixes
-            the actions.
+            fixes the actions.
         checks_masks: Whether `advance` stops a walker before a later action that is forbidden.
         holds_help: False where repeating an action achieves nothing.
         learning_helps: False where states look too intricate to learn a policy from within an episode.

@@ -12,12 +12,11 @@ from stepswarm.agents import StepSwarmAgent
 from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.simulators.base import Env
 from stepswarm.scripts.benchmarks.partial_problems import PROBLEMS
-from stepswarm.scripts.benchmarks.shared import option_parser, run_all, seeds, with_error
+from stepswarm.scripts.benchmarks.shared import AGENT_SEEDS, option_parser, run_all, seeds, with_error
 from stepswarm.scripts.cli.shared.arguments import add_keywords
 from stepswarm.scripts.cli.shared.output import note
 
 EPISODES = 30
-AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
 
 
 def play(name: str, settings: dict[str, Any] | None, seed: int) -> tuple[float, float, float]:

@@ -16,12 +16,11 @@ from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.scripts.benchmarks.chance import gain
 from stepswarm.scripts.benchmarks.plants import Canal, Depot, Masses, StockOuts
-from stepswarm.scripts.benchmarks.shared import option_parser, seeds, with_error
+from stepswarm.scripts.benchmarks.shared import AGENT_SEEDS, option_parser, seeds, with_error
 from stepswarm.scripts.cli.shared.output import note
 
 Act = Callable[[Any, Info], Any]
 PERIODS = 50
-AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
 
 
 class Result(NamedTuple):

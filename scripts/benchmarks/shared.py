@@ -17,6 +17,7 @@ from stepswarm.envs.tabular.solvers.solve import expected_returns
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.scripts.cli.shared.arguments import whole_number
 
+AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
 MAX_STEPS = 1000  # For an env with no time limit.
 Item = TypeVar("Item")
 Value = TypeVar("Value")

@@ -15,7 +15,7 @@ from stepswarm.agents.evaluation.reports.tables import format_table
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.scripts.benchmarks.chance import gain
-from stepswarm.scripts.benchmarks.shared import option_parser, run_all, seeds
+from stepswarm.scripts.benchmarks.shared import AGENT_SEEDS, option_parser, run_all, seeds
 from stepswarm.scripts.benchmarks.working import ppo
 from stepswarm.scripts.benchmarks.working.problems import MAKESPANS, PROBLEMS, Problem, find
 from stepswarm.scripts.benchmarks.working.stocks import Rule
@@ -23,7 +23,6 @@ from stepswarm.scripts.cli.shared.arguments import add_keywords
 from stepswarm.scripts.cli.shared.output import note
 
 EPISODES = 10
-AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
 PPO_FACTOR = 10  # Its CPU time, in that of one of our episodes.
 
 

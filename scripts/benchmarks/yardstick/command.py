@@ -17,6 +17,7 @@ import numpy as np
 
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.agents.evaluation.reports.tables import format_table
+from stepswarm.scripts.benchmarks.shared import AGENT_SEEDS
 from stepswarm.scripts.benchmarks.yardstick import results
 from stepswarm.scripts.benchmarks.yardstick.results import Gain, Returns, mean_gain, paired_gain
 from stepswarm.scripts.benchmarks.yardstick.tasks import BODIES, FAMILIES, TASKS
@@ -24,7 +25,6 @@ from stepswarm.scripts.cli.shared.arguments import add_keywords, whole_number
 from stepswarm.scripts.cli.shared.output import note
 
 FIRST_SEED = 5000  # Apart from the seeds of the published tables.
-AGENT_SEEDS = 2**20  # An agent's seed must say nothing of the env's draws.
 TOLERANCE = 3.0  # Percent that a row may lose, where that buys a simpler design.
 BODY_TOLERANCE = 10.0  # The same for a body, whose gait depends on the seed.
 
