@@ -19,6 +19,7 @@ from stepswarm.agents.evaluation.results import Comparison
 from stepswarm.agents.evaluation.yardsticks import regrets
 from stepswarm.agents.feedback_policy import FeedbackPolicy
 from stepswarm.agents.pictures import plot_decision
+from stepswarm.agents.rules.rule import Rule
 from stepswarm.agents.swarm_agent import StepSwarmAgent
 from stepswarm.planner.support.checks import NotApplicableError
 
@@ -38,6 +39,7 @@ __all__ = [
     "RandomAgent",
     "RandomShootingAgent",
     "RolloutAgent",
+    "Rule",
     "StepSwarmAgent",
     "ValueIterationAgent",
     "compare",

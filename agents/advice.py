@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.agents.adapters import REMEDY, Adapter
+from stepswarm.agents.feedback_policy import FeedbackPolicy
 from stepswarm.agents.trained import Pipeline, Trained, check_spaces, is_model, unpack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.checks import NotApplicableError
@@ -58,6 +59,8 @@ class Predictor:
         model = Trained(model) if is_model(model) else model
         layers = model.layers if isinstance(model, Trained) else []
         model, stages = unpack(model)
+        if isinstance(model, FeedbackPolicy) and model.has_clock:
+            model = model.without_clock()  # A walker has no count of steps to give it.
         self._model, self._network = model, getattr(model, "policy", model)
         if hasattr(self._network, "lstm_actor") or any(stage.name == "VecFrameStack" for stage in stages):
             raise NotApplicableError(

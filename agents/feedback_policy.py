@@ -1,7 +1,7 @@
 """The policy that an agent has learnt, by itself."""
 
 import copy
-import itertools
+import functools
 import warnings
 from typing import Any
 
@@ -11,48 +11,55 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from stepswarm.agents.base import batch_size
 from stepswarm.agents.knowledge_v1 import has_several_keys
+from stepswarm.agents.performance import Performance
 from stepswarm.envs.inspection.conventions import MASK, read_mask
 from stepswarm.envs.inspection.observations import leaves
 from stepswarm.envs.simulators.copy.features import listed_positions, stack_features
 from stepswarm.planner.limits.constraints import Constraints
 from stepswarm.planner.simulation.actions import ActionCodec
-from stepswarm.planner.support.arrays import Floats, Singles
+from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.errors import UserValueError
 from stepswarm.planner.support.extras import import_extra
-from stepswarm.planner.toolkit import FARTHEST, Controller, Filter
+from stepswarm.planner.toolkit import Controller, Feedback, Filter
 
 
 class FeedbackPolicy:
     """A small network from an observation to an action. `StepSwarmAgent.to_policy()` makes one.
 
     It needs no simulator, and keeps to the agent's `constraints`. Where the env hides something, it may have
-    a memory, and then takes it that each action it returns is played.
+    a memory, and then takes it that each action it returns is played. Where the time matters, it may count
+    the steps of an episode.
+
+    Attributes:
+        performance: What it has earned alone in the simulator; or None, if it has not been measured.
     """
 
+    performance: Performance | None = None
     _version = 1  # Of a pickle that has none. Its network reads a dict in the order that the env lists it.
     _filter: Filter | None = None
     _state: Floats | None = None  # Of direct calls.
 
     def __init__(
         self,
-        controller: Controller,
+        feedback: Feedback,
         observations: spaces.Space[Any],
-        actions: spaces.Space[Any],
         constraints: Any,
-        memory: Filter | None = None,
+        performance: Performance | None,
     ) -> None:
-        self._controller, self._observations, self._codec = controller, observations, ActionCodec(actions)
         self._version = 2
-        self._filter = memory
+        self._controller: Any = feedback.controller
+        self._filter = feedback.memory
+        self._observations = observations
+        self._codec = ActionCodec(feedback.codec.space)
         self._constraints = None if constraints is None else Constraints(constraints, self._codec)
-        columns = np.arange(self._codec.width).repeat(np.diff(controller.edges))
-        # For each output, the entry of a mask that must allow it, or -1.
-        self._entries = np.full(len(columns), -1)
-        for column, entries in self._codec.mask_slices():
-            levels = np.nan_to_num(controller.levels[columns == column]) - self._codec.low[column]
-            self._entries[columns == column] = entries.start + levels.clip(
-                0, entries.stop - entries.start - 1
-            )
+        self.performance = performance
+
+    @functools.cached_property
+    def _feedback(self) -> Feedback:
+        return Feedback(self._controller, self._filter, self._codec)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_feedback"}
 
     @property
     def has_memory(self) -> bool:
@@ -60,13 +67,26 @@ class FeedbackPolicy:
         return self._filter is not None
 
     @property
+    def has_clock(self) -> bool:
+        """Whether its action depends on the steps since the episode began."""
+        return self._feedback.has_clock
+
+    @property
     def needs_rewards(self) -> bool:
         """Whether each call but an episode's first must be given the last step's `reward`."""
         return self._filter is not None and self._filter.reads_rewards
 
     def reset(self) -> None:
-        """Clear the memory that direct calls keep. Call it before each episode."""
+        """Clear the memory and the clock that direct calls keep. Call it before each episode."""
         self._state = None
+
+    def without_clock(self) -> "FeedbackPolicy":
+        """As it acts in the middle of an episode. It has not been measured."""
+        twin = copy.copy(self)
+        twin._controller = self._feedback.without_clock().controller
+        twin.performance = None
+        twin.reset()
+        return twin
 
     def __call__(self, observation: Any, action_mask: Any = None, *, reward: float | None = None) -> Any:
         action, self._state = self._act(observation, action_mask, self._state, reward)
@@ -86,7 +106,7 @@ class FeedbackPolicy:
 
         Args:
             state: What the last call returned beside the action; or None, at the start of an episode.
-                It is always None for a policy with no memory.
+                It is always None for a policy with no memory and no clock.
             episode_start: For each observation, whether to forget its `state`.
             reward: For each observation, the reward that came with it. See `needs_rewards`.
         """
@@ -106,13 +126,17 @@ class FeedbackPolicy:
         results = list(map(self._act, each, masks, states, rewards))
         batch: Any = create_empty_array(self._codec.space, count)
         actions = concatenate(self._codec.space, [action for action, _ in results], batch)
-        return actions, np.array([state for _, state in results]) if self.has_memory else None
+        return actions, np.array([state for _, state in results]) if self._has_state else None
+
+    @property
+    def _has_state(self) -> bool:
+        return self.has_memory or self.has_clock
 
     def _states(self, state: Any, episode_start: Any, count: int) -> list[Floats | None]:
         """For each of `count` observations, its state; or None, if it has no past."""
-        if self._filter is None or state is None:
+        if not self._has_state or state is None:
             return [None] * count
-        size = len(self._filter.origin) + self._filter.size + self._codec.width
+        size = self._feedback.state_size + self._codec.width
         rows = np.atleast_2d(np.asarray(state, dtype=np.float64))
         if rows.shape != (count, size) or not np.isfinite(rows).all():
             raise UserValueError(f"state must be None, or what predict() returned for {count} observation(s)")
@@ -122,103 +146,70 @@ class FeedbackPolicy:
     def _act(
         self, observation: Any, action_mask: Any, state: Floats | None, reward: float | None
     ) -> tuple[Any, Floats | None]:
-        """The action, and the next state: the features, the memory and the action, in one row."""
-        codec = self._codec
+        """The action, and the next state: that of `Feedback`, and then the action, in one row."""
+        feedback = self._feedback
         features = stack_features([leaves(observation, list) if self._version == 1 else observation])
-        n_features = (
-            self._controller.standard.shape[1] - 1 if self._filter is None else len(self._filter.origin)
-        )
-        if features.shape[1] != n_features or np.isnan(features).any():
+        if features.shape[1] != feedback.n_features or np.isnan(features).any():
             raise UserValueError(f"the observation must be one of {self._observations}, with no NaN")
-        inputs = np.nan_to_num(features) if np.isinf(features).any() else features
-        if self._filter is None:
-            return codec.decode(self._choose(inputs, observation, action_mask)), None
-        offsets = self._filter.offsets(features)
-        memory = self._remember(self._filter, offsets, state, reward)
-        inputs = np.hstack([inputs, memory.T, self._filter.log_odds(memory).T])
-        row = self._choose(inputs, observation, action_mask)
-        return codec.decode(row), np.concatenate([offsets[:, 0], memory[:, 0], row])
+        states = feedback.first(features) if state is None else self._advance(state, reward, features)
+        row = self._choose(states, observation, action_mask)
+        return self._codec.decode(row), np.append(states, row) if self._has_state else None
 
-    def _remember(self, own: Filter, offsets: Singles, state: Floats | None, reward: float | None) -> Singles:
-        """(memory, 1) once the features `offsets` (features, 1) have been shown."""
-        if state is None:
-            return own.start(offsets)
-        if own.reads_rewards and (reward is None or not np.isfinite(reward)):
+    def _advance(self, state: Floats, reward: float | None, features: Floats) -> Floats:
+        """(1, state) once `features` (1, features) have been shown."""
+        if self.needs_rewards and (reward is None or not np.isfinite(reward)):
             raise UserValueError(
                 "this policy remembers rewards, since its observations show too little: give the last step's "
                 "as reward=, a finite number. Before a new episode, call reset() or give episode_start."
             )
-        before, action = np.split(state[:, None], [-self._codec.width])
-        rewards = np.full(1, reward if own.reads_rewards else 0.0)
-        return own(before.astype(np.float32), offsets, action, rewards)
+        before, action = np.split(state[None], [-self._codec.width], axis=1)
+        states = self._feedback.next(
+            before, action, np.full(1, reward if self.needs_rewards else 0.0), features
+        )
+        controller = self._controller
+        if isinstance(controller, Controller) and self.has_clock and 0 < controller.clock[0] <= states[0, -1]:
+            raise UserValueError(
+                f"this policy counts the steps of an episode, and all {controller.clock[0]:.0f} are over: call "
+                "reset() or give episode_start before each. To run for ever, use to_policy(clock=False)."
+            )
+        return states
 
-    def _choose(self, inputs: Floats, observation: Any, action_mask: Any) -> Floats:
-        """(width,) the action for the controller's `inputs` (1, inputs)."""
+    def _choose(self, states: Floats, observation: Any, action_mask: Any) -> Floats:
+        """(width,) the action for `states` (1, state)."""
         codec = self._codec
         mask = read_mask(codec, observation, {MASK: action_mask}, None)
-        allowed = None if mask is None else np.append(mask, True)[self._entries]
-        rows = codec.snap(self._controller(inputs, allowed))
-        if mask is not None:
-            rows = codec.obey(mask[None], rows, np.random.default_rng(0))
+        masks = None if mask is None else mask[None]
+        rows = self._feedback.actions(self._feedback.outputs(states), masks)
+        if masks is not None:
+            rows = codec.obey(masks, rows, np.random.default_rng(0))
         if self._constraints is not None:
             self._constraints.forget()
             self._constraints.at(observation).require_an_action(" at this observation")
-            rows = self._constraints.repair(rows, [observation])[0]
+            rows = self._constraints.repair_at(rows, observation, mask)
         return np.asarray(rows[0])
 
     def to_torch(self) -> Any:
         """A `torch.nn.Module` from flat observations (..., numbers) to flat actions, in single precision.
 
-        The parts of an observation are in the order of its space.
+        The parts of an observation are in the order of its space. With a memory or a clock it is recurrent:
+        `actions, state = module(observations, state, rewards)`, where `state` is None at an episode's start.
         """
-        if self._constraints is not None:
-            raise UserValueError(
-                "a module could not keep to the agent's constraints: call this policy itself"
-            )
-        if self.has_memory:
-            raise UserValueError(
-                "a module could not keep this policy's memory: call the policy itself, or its predict()"
-            )
-        torch, codec, controller = import_extra("torch", "torch"), self._codec, self._controller
-        if self._version > 1 and has_several_keys(self._observations):
-            positions = listed_positions(copy.deepcopy(self._observations).sample())
-            standard = controller.standard.copy()
-            standard[:, positions] = controller.standard[:, :-1]
-            controller = controller._replace(standard=standard)
-        edges, is_choice = controller.edges.tolist(), (~np.isnan(controller.levels)).tolist()
-
-        class Policy(torch.nn.Module):  # type: ignore[name-defined,misc]
-            def __init__(self) -> None:
-                super().__init__()
-                self.layers = torch.nn.ModuleList(
-                    torch.nn.Linear(*each[:, :-1].T.shape) for each in controller[:4]
-                )
-                for layer, matrix in zip(self.layers, controller[:4], strict=True):
-                    weights = torch.tensor(matrix, dtype=torch.float32)
-                    layer.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
-                arrays = {"levels": np.nan_to_num(controller.levels), "low": codec.low, "high": codec.high}
-                arrays["idle"] = controller.idle
-                for name, values in arrays.items():
-                    self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
-                self.register_buffer("whole", torch.tensor(codec.whole))
-
-            def forward(self, observations: Any) -> Any:
-                standard, first, second, last = self.layers
-                inputs = standard(observations.to(self.low.dtype)).clamp(-FARTHEST, FARTHEST)
-                outputs = last(torch.cat([second(first(inputs).relu()).relu(), inputs], -1))
-                columns = [
-                    self.levels[start + outputs[..., start:stop].argmax(-1)]
-                    if is_choice[start]
-                    else outputs[..., start]
-                    for start, stop in itertools.pairwise(edges)
-                ]
-                rows = torch.stack(columns, -1).clamp(self.low, self.high)
-                if len(self.idle):
-                    rows = torch.where(outputs[..., -1:] < 0, self.idle, rows)
-                return torch.where(self.whole, rows.round(), rows)
+        order = self._flat_order("a module")
+        torch = import_extra("torch", "torch")
+        from stepswarm.agents.policy_module import PolicyModule
 
         with torch.random.fork_rng(devices=[]):
-            return Policy().eval()
+            return PolicyModule(self._feedback, order).eval()
+
+    def _flat_order(self, export: str) -> list[int]:
+        """The place of each feature in a flat observation. Raises if an `export` could not act alike."""
+        if self._constraints is not None:
+            raise UserValueError(
+                f"{export} could not keep to the agent's constraints: call this policy itself"
+            )
+        if self._version > 1 and has_several_keys(self._observations):
+            return list(listed_positions(copy.deepcopy(self._observations).sample()).tolist())
+        return list(range(self._feedback.n_features))
 
 
 def _each(name: str, values: Any, count: int) -> list[Any]:

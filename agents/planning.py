@@ -14,7 +14,7 @@ import numpy as np
 from stepswarm.agents.advice import read_advice
 from stepswarm.agents.base import Agent
 from stepswarm.agents.twin import Sync, Twin
-from stepswarm.envs.inspection.conventions import COST, MASK, read_mask, read_number
+from stepswarm.envs.inspection.conventions import COST, MASK, read_costs, read_mask
 from stepswarm.envs.inspection.observations import fill_missing, has_missing
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
@@ -40,6 +40,8 @@ from stepswarm.planner.toolkit import Intention
 MAX_WORKERS, MAX_SCENARIOS, MAX_EVALUATED = 256, 10**5, 10**5
 MOST_NAMED = 6  # Hidden attributes in the line that announces them.
 PREDICTIONS = 16  # Of the next observation, under chance.
+MAX_COSTS = 64
+CostLimit = float | Mapping[str, float] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,15 +49,23 @@ class Plant:
     """What a user has said about the real system: its limits, and how a twin follows it."""
 
     constraints: Any = None
-    cost_limit: float | None = None
+    cost_limit: CostLimit = None
     risk: float | None = None
     sync: Sync | None = None
     adapt: Mapping[str, tuple[float, float]] | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("cost_limit", math.inf), ("risk", 1)):
-            if getattr(self, name) is not None:
-                check_real(name, getattr(self, name), minimum=0, maximum=most)
+        if isinstance(self.cost_limit, Mapping):
+            limits = dict(self.cost_limit)
+            if not (0 < len(limits) <= MAX_COSTS and all(isinstance(name, str) for name in limits)):
+                raise UserValueError(f"cost_limit must map 1 to {MAX_COSTS} keys of info to their limits")
+            for name, limit in limits.items():
+                check_real(f"cost_limit[{name!r}]", limit, minimum=0)
+            object.__setattr__(self, "cost_limit", limits)
+        elif self.cost_limit is not None:
+            check_real("cost_limit", self.cost_limit, minimum=0)
+        if self.risk is not None:
+            check_real("risk", self.risk, minimum=0, maximum=1)
         if self.adapt is not None and self.sync is None:
             raise UserValueError(
                 "adapt changes the env that is planned on, so that must be a twin: give sync too"
@@ -64,6 +74,15 @@ class Plant:
     @property
     def limits_costs(self) -> bool:
         return self.cost_limit is not None or self.risk is not None
+
+    @property
+    def cost_names(self) -> tuple[str, ...]:
+        return tuple(self.cost_limit) if isinstance(self.cost_limit, Mapping) else (COST,)
+
+    @property
+    def limits(self) -> Limits:
+        cost = dict(self.cost_limit) if isinstance(self.cost_limit, Mapping) else self.cost_limit
+        return Limits(cost=cost, risk=self.risk)
 
 
 class PlanningAgent(Agent):
@@ -105,6 +124,7 @@ class PlanningAgent(Agent):
             horizon=settings.horizon,
             keeps_history=keeps_history,
             is_twin=plant.sync is not None,
+            costs=plant.cost_names,
         )
         options, self._is_fast = fit_options(env, options) if model is None else (options, False)
         self._plant, self._twin = (
@@ -141,6 +161,8 @@ class PlanningAgent(Agent):
             if self._model is None
             else ModelSimulator(self.env, self._model, self._options.tensors)
         )
+        if self._model is not None:
+            self._simulator.configure(self._options)
         (policy, value), space = self._advice, self.env.observation_space
         how = self._options.tensors, self._model is not None
         self._simulator.take_advice(
@@ -179,11 +201,12 @@ class PlanningAgent(Agent):
         if plant.constraints is not None:
             limited.codec.constraints = constraints = Constraints(plant.constraints, limited.codec)
             limited = Constrained(limited, constraints, sign)
-        self._limited = limited = Priced(limited, sign) if plant.limits_costs else limited
+        self._limited = limited = (
+            Priced(limited, sign, len(plant.cost_names)) if plant.limits_costs else limited
+        )
         self._planner, self._limiter = self._make_planner(limited, seed), None
         if isinstance(limited, Priced):
-            limits = Limits(cost=plant.cost_limit, risk=plant.risk)
-            self._limiter = CostLimiter(self._planner, limited, self.settings, limits, seed)
+            self._limiter = CostLimiter(self._planner, limited, self.settings, plant.limits, seed)
 
     def act(self, obs: Any, info: Info | None = None, *, played: Any = None) -> Any:
         """`played` is the action that the env or the plant last took, if that was not the one advised."""
@@ -222,8 +245,8 @@ class PlanningAgent(Agent):
             uncharged, more = more - allowance, allowance
         simulator, limiter, spent = self._simulator, self._limiter, spent + more
         planner: Planner = limiter or self._planner
-        if limiter is not None and info and math.isfinite(cost := read_number(info.get(COST, math.nan))):
-            limiter.note_cost(cost)
+        if limiter is not None:
+            self._inform(limiter, info, facts.get("parameters"))
         while True:
             entered = root if limiter else self._limited.enter(root)
             budget = decision_budget(self.settings, self._limited)
@@ -235,20 +258,31 @@ class PlanningAgent(Agent):
             except StaleRoot as stale:
                 spent = planner.spent + excess + stale.steps
                 self._planner.reset()
+                if limiter is not None:
+                    limiter.note_change()
                 root = simulator.capture(obs, info)
         if excess or facts:
             decision = dataclasses.replace(
                 decision, simulated_steps=decision.simulated_steps + excess + uncharged, **facts
             )
         if limiter is not None and self._plant.cost_limit is not None and not limiter.has_seen_costs:
+            entries = " or ".join(f'info["{name}"]' for name in self._plant.cost_names)
             warnings.warn(
-                'cost_limit was given, but no simulated step has reported an info["cost"]', stacklevel=4
+                f"cost_limit was given, but no simulated step has reported an {entries}", stacklevel=4
             )
         self.last_decision = decision
         simulator.advised(decision.action)
         self._guard.advised(simulator, root, decision.action)
         # An env may change the action that it is given.
         return decision.action if type(decision.action) is int else copy.deepcopy(decision.action)
+
+    def _inform(self, limiter: CostLimiter, info: Info | None, parameters: dict[str, float] | None) -> None:
+        """Tell `limiter` what the last step has cost, and whether the twin has been fitted anew."""
+        costs = read_costs(info, self._plant.cost_names)
+        if costs is not None and math.isfinite(sum(costs)):
+            limiter.note_costs(costs)
+        if self.last_decision is not None and parameters != self.last_decision.parameters:
+            limiter.note_change()
 
     def _measure(self, obs: Any, played: Any) -> tuple[Any, int, dict[str, Any]]:
         """Compare `obs` with its prediction, and set any twin.
@@ -307,7 +341,10 @@ class PlanningAgent(Agent):
             root = self._simulator.capture(obs, info).within(self.settings.horizon)
             simulator = self._limited.unconstrained().frozen()
             present = Outlook(
-                simulator, simulator.enter(root), Intention(None, 0), outlook and outlook.limits
+                simulator,
+                simulator.enter(root),
+                Intention(None, 0),
+                outlook.limits if outlook else self._plant.limits,
             )
             try:
                 return self._what_if(present, actions).plan(scenarios)

@@ -4,28 +4,32 @@ import copy
 import math
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from stepswarm.agents import knowledge
+from stepswarm.agents.exporting import Exporter, measuring_steps
 from stepswarm.agents.feedback_policy import FeedbackPolicy
-from stepswarm.agents.planning import PlanningAgent, Plant
+from stepswarm.agents.performance import Performance
+from stepswarm.agents.planning import CostLimit, PlanningAgent, Plant
+from stepswarm.agents.rules.rule import Rule, feature_names
 from stepswarm.agents.twin import Sync
-from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, Info, Options, Resample, StaleRoot
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.planner import Root, Settings, Simulator, StepSwarm
-from stepswarm.planner.support.arrays import part
-from stepswarm.planner.support.checks import NotApplicableError, check_integer, check_real
+from stepswarm.planner.forecast.episodes import UNLIMITED
+from stepswarm.planner.support.checks import check_flag, check_integer, check_real
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.progress import progress_bar
-from stepswarm.planner.toolkit import Controller, Filter
 
 PREPARING_CHUNK = 2**17  # Steps between two looks at the clock and the progress bar, where steps are quick.
+MEASURING_SHARE = 0.1  # Of the steps and seconds of `prepare`, for choosing and measuring the policy.
+CALIBRATING_SHARE = 0.4  # The same under limits on costs.
 
 
 class StepSwarmAgent(PlanningAgent):
@@ -52,7 +56,8 @@ class StepSwarmAgent(PlanningAgent):
             "unguarded" runs it in this one, for a debugger, where nothing stops its writes.
         constraints: SciPy's `LinearConstraint`, `NonlinearConstraint` or `Bounds` on an action's numbers, a
             list of them, or a function of the observation that returns those. No other action is tried.
-        cost_limit: The most that an episode's `info["cost"]` may add up to, on average.
+        cost_limit: The most that an episode's `info["cost"]` may add up to, on average; or a dict of
+            such limits, by keys of `info`.
         risk: The most that the chance may be of an episode with any cost, or with a bad ending.
         sync: `(env, obs)` sets `env` from a measurement. `env` is then a twin of the plant, and the
             agent's own: the agent resets it, and has it take each action that the plant takes.
@@ -77,7 +82,7 @@ class StepSwarmAgent(PlanningAgent):
         tolerance: float = 0.0,
         simulator: str = "auto",
         constraints: Any = None,
-        cost_limit: float | None = None,
+        cost_limit: CostLimit = None,
         risk: float | None = None,
         sync: Sync | None = None,
         adapt: Mapping[str, tuple[float, float]] | None = None,
@@ -91,22 +96,24 @@ class StepSwarmAgent(PlanningAgent):
         super().__init__(
             env, Settings.from_keywords(settings), options, plant, seed, workers, model, value, policy
         )
-        if load is not None and plant.limits_costs:
-            raise UserValueError(
-                "load cannot be combined with cost_limit or risk, whose prices come from play"
-            )
         if load is not None:
             self._prepared = knowledge.load(load, env)
             try:
                 self._swarm.restore(self._prepared.arrays)
-                self._memory(self._prepared, self._controller(self._prepared))
             except (LookupError, TypeError, ValueError) as error:
                 raise UserValueError(f"cannot load {load}: it is damaged ({error})") from None
             self.training_steps = self._prepared.steps
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._simulator.transient:
+            self._swarm.start = self._swarm.opening = None
+
     def _make_planner(self, simulator: Simulator, seed: int | None) -> StepSwarm:
         self._swarm, self._last_seen = StepSwarm(simulator, self.settings, seed=seed), None
-        if self._prepared.arrays and self._prepared.spaces == knowledge.describe_spaces(self.env):
+        if self._prepared.arrays and self._prepared.spaces == knowledge.describe_spaces(
+            self.env.observation_space, self.env.action_space
+        ):
             self._swarm.restore(self._prepared.arrays)
         return self._swarm
 
@@ -118,81 +125,165 @@ class StepSwarmAgent(PlanningAgent):
         steps: int | None = None,
         seconds: float | None = None,
         progress: bool = True,
-    ) -> None:
+    ) -> Performance | None:
         """Learn from the env's present state, for at most so many simulated `steps`, and `seconds`.
 
+        Returns what the best policy so far earns alone; or None, if too little was left to measure that.
         Ctrl-C stops it, and keeps what it has. `obs` and `info` are as for `act`: a model, a twin, secrets
         and masks need them.
         """
         if steps is None and seconds is None:
             raise UserTypeError("prepare() needs steps or seconds")
         most = math.inf if steps is None else check_integer("steps", steps, minimum=1)
-        started, spent = time.perf_counter(), 0
-        deadline = started + (math.inf if seconds is None else check_real("seconds", seconds, minimum=0))
-        if self._plant.limits_costs:
-            raise NotApplicableError(
-                "prepare() cannot keep to cost_limit or risk, whose prices come from play"
-            )
+        allowed = math.inf if seconds is None else check_real("seconds", seconds, minimum=0)
+        started = time.perf_counter()
+        steps_before = self.training_steps
+        share = CALIBRATING_SHARE if self._plant.limits_costs else MEASURING_SHARE
+        performance = None
+        with closing(progress_bar(progress, steps, "step")) as bar, suppress(KeyboardInterrupt):
+            root = self._start(obs, info, most, "prepare")
+            measuring = int(min(share * most, measuring_steps(self._limited, root)))
+            self._train(root, info, steps_before + most - measuring, started + (1 - share) * allowed, bar)
+            if self._swarm.shortlist.candidates() and measuring >= 16 * min(root.steps_left or 1, 64):
+                exporter = self._exporter()
+                choice = exporter.choose(True, measuring, share * allowed / 2)
+                self.training_steps += exporter.sampler.spent
+                bar.update(exporter.sampler.spent)
+                performance = exporter.report(choice.episodes)._replace(is_improving=choice.is_improving)
+                bar.set_postfix_str(str(performance))
+        (self._limiter or self._swarm).reset()
+        self.training_seconds += time.perf_counter() - started
+        self._prepared = self._knowledge()._replace(performance=performance)
+        return performance
+
+    def _start(self, obs: Any, info: Info | None, most_steps: float, caller: str) -> Root:
+        """The env's present state, as the start of an episode that is only simulated."""
         if obs is None and (self._model is not None or self._twin is not None or self._simulator.hidden):
-            raise UserValueError("prepare() needs obs, to know where to start")
+            raise UserValueError(f"{caller}() needs obs, to know where to start")
         if self._twin is not None:
             self._twin.set(obs)
-        with closing(progress_bar(progress, steps, "step")) as bar, suppress(KeyboardInterrupt):
-            root, spent = self._capture(obs, info, int(min(most, self._simulator.default_budget)) // 4)
-            if root.steps_left == 0:
-                raise UserValueError("the episode is over: call env.reset() before prepare()")
-            # Under chance, each chunk ends in a trial, which must be large enough to choose a leader.
-            chunk = PREPARING_CHUNK // (1 if self._limited.is_quick else 8)
-            while spent < most and (left := deadline - time.perf_counter()) > 0:
-                budget = int(min(chunk, most - spent))
-                try:
-                    self._swarm.train(self._limited.enter(root), budget, left, most - spent)
-                except StaleRoot as stale:
-                    spent, root = spent + stale.steps, self._simulator.capture(obs, info)
-                    self._swarm.reset()
-                finally:
-                    spent, self._last_seen = spent + (more := self._swarm.spent), (root, obs)
-                bar.update(more)
-                if more == 0 or 2 * more < budget < chunk:
-                    break
-        self._swarm.reset()
+        root, spent = self._capture(obs, info, int(min(most_steps, self._simulator.default_budget)) // 4)
         self.training_steps += spent
-        self.training_seconds += time.perf_counter() - started
-        self._prepared = self._knowledge()
+        if root.steps_left == 0:
+            raise UserValueError(f"the episode is over: call env.reset() before {caller}()")
+        if self._limiter is not None:
+            self._limiter.reset()
+        self._last_seen = self._limited.enter(root), obs
+        return root
+
+    def _train(self, root: Root, info: Info | None, stop_at: float, deadline: float, bar: Any) -> None:
+        """Until `training_steps` reaches `stop_at`, or the clock `deadline`."""
+        swarm = self._swarm
+        # Under chance, each chunk ends in a trial, which must be large enough to choose a leader.
+        chunk = PREPARING_CHUNK // (1 if self._limited.is_quick else 8)
+
+        def train(entered: Root, budget: int) -> int:
+            swarm.train(entered, budget, deadline - time.perf_counter(), stop_at - self.training_steps)
+            return swarm.spent
+
+        while self.training_steps < stop_at and time.perf_counter() < deadline:
+            assert self._last_seen is not None
+            entered, obs = self._last_seen
+            budget = int(min(chunk, stop_at - self.training_steps))
+            try:
+                more = self._limiter.train(root, train, budget) if self._limiter else train(entered, budget)
+            except StaleRoot as stale:
+                more = swarm.spent + stale.steps
+                root = self._simulator.capture(obs, info)
+                self._last_seen = self._limited.enter(root), obs
+                swarm.reset()
+            except KeyboardInterrupt:
+                self.training_steps += swarm.spent
+                raise
+            self.training_steps += more
+            bar.update(more)
+            if more == 0 or 2 * more < budget < chunk:
+                break
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store what has been prepared and learnt in play, as an `.npz` file for `load=`."""
-        knowledge.save(path, self._learnt())
+        learnt = self._learnt()
+        if self._swarm.start is not None:
+            exporter = self._exporter()
+            choice = exporter.choose(True)
+            performance = exporter.report(choice.episodes)._replace(is_improving=choice.is_improving)
+            learnt = self._knowledge()._replace(performance=performance)
+        knowledge.save(path, learnt)
 
-    def to_policy(self) -> FeedbackPolicy:
-        """The learnt policy alone, as it is now: a function of what was shown, with `predict`."""
-        learnt, env = self._learnt(), self.env
+    def to_policy(
+        self, obs: Any = None, info: Info | None = None, *, clock: bool = True, check: bool = True
+    ) -> FeedbackPolicy:
+        """The best of the learnt policies, alone: a function of what was shown, with `predict`.
+
+        They are measured in the simulator, from where the last episode or `prepare` began.
+
+        Args:
+            obs, info: As for `act`, to measure from the env's present state instead.
+            clock: Whether it may count the steps of an episode, where that earns more.
+            check: Refuse a policy that is far below the planner's own play, or that breaks its limits.
+        """
+        check_flag("clock", clock)
+        check_flag("check", check)
+        learnt = self._exportable(obs, info, "to_policy")
+        if self._swarm.start is None:
+            feedback = self._swarm.shortlist.candidates()[0]
+            performance = learnt.performance if clock or not feedback.has_clock else None
+            feedback = feedback if clock else feedback.without_clock()
+            if check and self._plant.limits_costs:
+                raise UserValueError("to_policy() needs obs, to measure from there whether the limits hold")
+        else:
+            exporter = self._exporter()
+            choice = exporter.choose(clock)
+            feedback = choice.feedback
+            performance = exporter.report(choice.episodes)._replace(is_improving=choice.is_improving)
+            performance = exporter.checked(choice, performance) if check else performance
+        return FeedbackPolicy(feedback, self.env.observation_space, self._plant.constraints, performance)
+
+    def to_rule(
+        self,
+        obs: Any = None,
+        info: Info | None = None,
+        *,
+        names: Sequence[str] | None = None,
+        max_operations: int = 15,
+        seconds: float = 20.0,
+    ) -> Rule:
+        """A policy that a person can read: short formulas that imitate the network, tuned on their returns.
+
+        Args:
+            obs, info: As for `to_policy`.
+            names: One for each number of an observation, in the order of its space.
+            max_operations: The most arithmetic operations in one formula.
+            seconds: For the search for formulas. Tuning their constants takes about as long again.
+        """
+        from stepswarm.agents.rules.distilling import distil  # The program search is slow to import.
+
+        columns = feature_names(self.env.observation_space, names)
+        check_integer("max_operations", max_operations, minimum=1, maximum=200)
+        check_real("seconds", seconds, minimum=1e-3)
+        self._exportable(obs, info, "to_rule")
+        if self._swarm.start is None:
+            raise UserValueError("to_rule() needs obs, to know where to start")
+        return distil(self._exporter(), self.env, self._plant.constraints, columns, max_operations, seconds)
+
+    def _exportable(self, obs: Any, info: Info | None, caller: str) -> knowledge.Knowledge:
+        """What has been learnt, if it can act alone. With `obs`, it is to be measured from there."""
+        learnt = self._learnt()
         if not learnt.is_observed:
             raise UserValueError(
                 "the policy was not learnt from this env's observations: the simulator leaves out wrappers "
                 "that only change them, and reads an emulator's or a grid's own state. Take such wrappers off"
             )
-        if self._plant.limits_costs:
-            raise UserValueError("a policy alone cannot keep to cost_limit or risk")
-        spaces = env.observation_space, sampling_space(env)
-        controller = self._controller(learnt)
-        return FeedbackPolicy(controller, *spaces, self._plant.constraints, self._memory(learnt, controller))
+        if obs is not None:
+            root = self._start(obs, info, math.inf, caller)
+            if self._limiter is not None:
+                self._limiter.survey(root, self._simulator.default_budget)
+            self._swarm.begin_at(self._limited.enter(root))
+        return learnt
 
-    def _memory(self, learnt: knowledge.Knowledge, controller: Controller) -> Filter | None:
-        """The filter whose memory `controller` reads, if it reads any."""
-        found = Filter.restored(part("memory", learnt.arrays), self._simulator.codec)
-        n_inputs = controller.standard.shape[1] - 1
-        if found is None or n_inputs == len(found.origin):
-            return None
-        if n_inputs != found.n_inputs:
-            raise UserValueError("the policy's inputs and its memory do not agree")
-        return found
-
-    def _controller(self, learnt: knowledge.Knowledge) -> Controller:
-        controller = Controller(**part("controller", learnt.arrays))
-        if not controller.is_sound(self._simulator.codec.width):
-            raise UserValueError("the shapes of the policy's arrays do not agree")
-        return controller
+    def _exporter(self) -> Exporter:
+        allowance = UNLIMITED if self._limiter is None else self._limiter.whole_allowance
+        return Exporter(self._swarm, self.settings, self._plant.limits, allowance, self._next_seed)
 
     def _learnt(self) -> knowledge.Knowledge:
         if not (learnt := self._knowledge()).arrays:
@@ -205,8 +296,10 @@ class StepSwarmAgent(PlanningAgent):
         outlook = self.last_decision and self.last_decision.outlook
         seen = (outlook.root, outlook.root.observation) if outlook else self._last_seen
         is_observed = self._prepared.is_observed and (seen is None or self._is_observed(*seen))
-        spaces = knowledge.describe_spaces(self.env)
-        return knowledge.Knowledge(self._swarm.stored(), spaces, self.training_steps, is_observed)
+        spaces = knowledge.describe_spaces(self.env.observation_space, self.env.action_space)
+        return knowledge.Knowledge(
+            self._swarm.stored(), spaces, self.training_steps, is_observed, self._prepared.performance
+        )
 
     def _is_observed(self, root: Root, obs: Any) -> bool:
         """Whether the simulator's features are the player's observations."""

@@ -1,69 +1,61 @@
-"""Keeping an episode's expected cost, and its probability of any violation, within limits, with any planner.
+"""Keeping an episode's expected costs, and its probability of any violation, within limits, with any planner.
 
-Each limit has a Lagrange multiplier, which rises while rollouts of the planner's intention need more than is
-allowed. On a stochastic simulator the limit is on the mean over all episodes, so noise is not charged to it.
-A decision is charged what it is expected to cost to the end. At the next root, what its remainder is then
-expected to cost is given back. On a deterministic one, real costs are charged, and passing the limit is worse
-than any other loss.
+The planner proposes on a simulator in which costs have prices. A backup judges each proposal on whole
+episodes. Under noise, a learnt policy that has been calibrated to the limits plays by itself, since any
+departure from it would need an allowance that it has not left.
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from stepswarm.planner.decision import Decision
+from stepswarm.planner.costs.backups import MOST_PATHS, PathBackup, PolicyBackup, Verdict, as_policy
+from stepswarm.planner.costs.multipliers import Multipliers
+from stepswarm.planner.decision import Decision, Outlook
+from stepswarm.planner.forecast.episodes import Allowance, EpisodeSampler
 from stepswarm.planner.forecast.plan import Limits
 from stepswarm.planner.forecast.scenarios import Intention, Scenarios, roll_scenarios
-from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
-from stepswarm.planner.settings.context import NO_LIMIT
+from stepswarm.planner.limits.wrappers import VIOLATIONS, Priced
+from stepswarm.planner.settings import sources
+from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.simulation.simulator import Root
+from stepswarm.planner.standalone.shortlist import Shortlist
+from stepswarm.planner.step_swarm import StepSwarm
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.support.penalties import ordinary_size
+from stepswarm.planner.support.penalties import shown
+from stepswarm.planner.vote.voting import action_keys
 
 
 @dataclass(frozen=True)
-class MultiplierTuning:
-    # The share of a budget that estimates costs, before planning and again after.
-    evaluation_share: float = 1 / 8
-    # Rollouts in such an estimate. A risk is then known to about two points.
-    most_rollouts: int = 512
+class LimitTuning:
+    # The share of a budget that measures an intention's costs, to steer the multipliers.
+    steering_share: float = 1 / 8
+    # The share of a budget in which a backup judges.
+    judging_share: float = 1 / 4
+    # Rollouts that steer, or that only serve a decision's report. A risk is then known to about two points.
+    rollouts: int = 512
     # If so many all end at their first step, an episode with no clock is taken to be over.
     ending_rollouts: int = 16
     # Steps of random play that find the size of an ordinary reward and cost.
-    calibration_steps: int = 16
+    survey_steps: int = 16
     # Repeats of the first decision, in which the Lagrange multipliers settle.
     first_rounds: int = 32
     # The same on a simulator that is not compiled, where more would take minutes.
     slow_first_rounds: int = 8
     # A repeat on a smaller budget would not show how play responds to a multiplier.
     least_round_budget: int = 4096
-    # The range of a multiplier's logarithm, in ordinary rewards for a cost. At the lower end it is 0.
-    levels: tuple[float, float] = (-5.0, 8.0)
-    # Levels in one unit of that logarithm. A table of states can be used again while the level stands.
-    grid: int = 8
-    # The first move of the logarithm, for a relative excess of 1.
-    first_gain: float = 1.0
-    # Rounds after which that move is halved, so that it converges.
-    halving_rounds: int = 8
-    # The least such move, so that it follows the episode.
-    least_gain: float = 0.2
-    # A further move that lasts for one decision, which damps the oscillation.
-    proportional_gain: float = 0.5
-    # The share of a limit that is kept in hand against the error of an estimate.
-    margin: float = 0.03
-    # The least unit of an excess, as a share of the limit, for when little allowance is left.
-    least_scale: float = 0.25
-    # With no noise, the penalty for passing a limit, in ordinary rewards. It outweighs any return.
-    penalty: float = 1e5
-    # A limit that is still passed, at a level this near the highest, cannot be met.
-    infeasible_margin: float = 2.0
+    # Default budgets in which the first backup is found under noise, for each of those repeats.
+    backup_budgets: int = 8
+    # With fewer steps than this for it, a learnt policy could not be calibrated.
+    least_calibration: int = 2**18
 
 
-TUNING = MultiplierTuning()
+TUNING = LimitTuning()
 
 
 class Planner(Protocol):
@@ -77,14 +69,6 @@ class Planner(Protocol):
     def reset(self) -> None: ...
 
 
-class Needs(NamedTuple):
-    """(2,) the cost and the risk to the episode's end, the simulated part of each, and their errors."""
-
-    whole: Floats
-    simulated: Floats
-    errors: Floats
-
-
 class CostLimiter:
     """A `Planner` around one that plans on `simulator`. Its roots are those of the innermost simulator.
 
@@ -92,15 +76,17 @@ class CostLimiter:
         has_seen_costs: Whether the simulator has reported any, even of 0.
     """
 
+    _sampler: EpisodeSampler
+    _multipliers: Multipliers
+    _source: Root | None = None
+
     def __init__(
         self, planner: Planner, simulator: Priced, settings: Settings, limits: Limits, seed: int | None
     ) -> None:
         self._planner = planner
         self._simulator = simulator
         self._settings = settings
-        self._limits = np.array([np.inf if each is None else each for each in (limits.cost, limits.risk)])
-        self._limits[VIOLATIONS] = np.inf if limits.risk == 1 else self._limits[VIOLATIONS]
-        self._given = limits
+        self._limits = limits
         self._rng = np.random.default_rng(seed).spawn(4)[3]
         self.has_seen_costs = False
         self._spent = 0
@@ -113,23 +99,25 @@ class CostLimiter:
 
     def reset(self) -> None:
         self._planner.reset()
-        self._allowances = self._limits.copy()
-        self._charge = np.zeros(2)
-        self._levels = np.zeros(2)
-        self._last: Intention | None = None
+        self._allowances = self._limits.amounts
+        self._charge = np.zeros(len(self._allowances))
+        self._is_first = True
         self._elapsed = 0
+        self._length: int | None = None
         self._simulator.now = 0
         self._simulator.latest = 0
-        self._reach = NO_LIMIT
+        self._path = PathBackup()
+        self.note_change()
 
-    def note_cost(self, cost: float) -> None:
+    def note_change(self) -> None:
+        """Under noise, find another backup at the next decision, since the simulator has changed."""
+        self._policy = PolicyBackup()
+        self._is_calibrated = False
+
+    def note_costs(self, costs: list[float]) -> None:
         """Told what the last real step cost, where the env says so."""
-        if self._last is not None and not self._is_stochastic:
-            self._charge[COST] = cost
-
-    @property
-    def _is_stochastic(self) -> bool:
-        return self._simulator.random and self._simulator.luck_matters
+        if not (self._is_first or self._simulator.is_noisy):
+            self._charge[:VIOLATIONS] = costs
 
     def decide(self, root: Root, *, spent: int = 0) -> Decision:
         if (root.elapsed or 0) < self._elapsed or root.steps_left == 0:
@@ -138,169 +126,250 @@ class CostLimiter:
             return self._planner.decide(self._simulator.enter(root), spent=spent)
         self._spent = spent
         self._is_planning = False
-        self._seed = int(self._rng.integers(2**62))
+        self._budget = decision_budget(self._settings, self._simulator)
+        self._allowances = self._allowances - self._charge * np.isfinite(self._allowances)
+        if self._is_first:
+            self._start(root)
+        elif self._is_calibrated:
+            self._enter(root)
+        if self._is_calibrated:
+            decision = None
+            verdict = self._policy.follow(self._sampler, self._judging_steps, TUNING.rollouts // 8)
+        else:
+            decision, scenarios, policies = self._propose(root)
+            verdict = self._judge(decision, scenarios, policies)
+        return self._close(decision, verdict)
+
+    def _start(self, root: Root) -> None:
+        """Find the multipliers' units. A policy with ample training under these limits needs no rounds."""
+        n_rounds, share = self._rounds()
+        # With few rounds, the multipliers must get there in longer steps.
+        first_gain = np.sqrt(TUNING.first_rounds / max(2, n_rounds))
+        self.survey(root, int(TUNING.steering_share * share), first_gain, not self._simulator.is_noisy)
+        shortlist = self._shortlist
+        if (
+            self._simulator.is_noisy
+            and shortlist is not None
+            and 2 * shortlist.steps >= self._backup_steps / TUNING.backup_budgets > 0
+        ):
+            self._find_backup([], self._backup_steps)
+        if not self._is_calibrated:
+            self.note_change()
+
+    def train(self, root: Root, train: Callable[[Root, int], int], budget: int) -> int:
+        """One round of `train`, which returns its steps, and no decision. Returns the steps of all."""
+        self._spent = 0
+        self._is_planning = False
+        steering = int(TUNING.steering_share * budget)
+        if self._is_first:
+            self.survey(root, steering)
+            self._is_first = False
+        self._multipliers.impose(self._allowances)
+        entered = self._enter(root, keeps_state=True)
+        self._spent += train(entered, budget - steering - self._spent)
+        assert self._shortlist is not None
+        if steering and (policies := self._shortlist.candidates()):
+            scenarios = self._roll(entered, Intention.of_feedback(policies[0]), steering)
+            self._multipliers.steer(scenarios, root.steps_left, self._allowances)
+        return self._spent
+
+    @property
+    def whole_allowance(self) -> Allowance:
+        """That of an episode. It needs a `survey`, which each first decision makes."""
+        return self._allowance_of(self._limits.amounts)
+
+    def _allowance_of(self, amounts: Floats) -> Allowance:
+        """With no noise, it allows for the rounding in a sum."""
+        if self._simulator.is_noisy:
+            return Allowance(amounts, self._multipliers.typical)
+        return Allowance(amounts + 1e-9 * self._limits.amounts, np.zeros(len(amounts)))
+
+    @property
+    def _allowance(self) -> Allowance:
+        return self._allowance_of(self._allowances)
+
+    @property
+    def _shortlist(self) -> Shortlist | None:
+        return self._planner.shortlist if isinstance(self._planner, StepSwarm) else None
+
+    @property
+    def _backup_steps(self) -> int:
+        """Those for finding the first backup under noise, beyond the budget; or 0 if the user limits that."""
+        is_default = self._settings.budget is None and not self._settings.time_limit
+        return TUNING.backup_budgets * self._rounds()[0] * self._budget * (is_default and self._is_first)
+
+    @property
+    def _opening_steps(self) -> int:
+        """Those that measure what the action itself costs."""
+        return int(np.clip(self._budget // 64, 1, TUNING.rollouts))
+
+    @property
+    def _judging_steps(self) -> int:
+        steps = max(1, int(TUNING.judging_share * (self._budget - self._settings.least_budget)))
+        return steps if self._simulator.is_noisy else min(steps, MOST_PATHS * (self._length or steps))
+
+    def _enter(self, root: Root, keeps_state: bool = False) -> Root:
+        """`root` under the present multipliers. The sampler then starts from it."""
         simulator = self._simulator
-        settings = self._settings
-        self._left = root.steps_left
-        key = root.key
-        root = simulator.enter(root).within(settings.horizon)
-        budget = decision_budget(settings, simulator)
-        allowances = self._allowances - self._charge
-        self._evaluation_steps = max(
-            0, int(TUNING.evaluation_share * (budget - spent - settings.least_budget))
+        if keeps_state and root is self._source:
+            entered = simulator.priced_anew(self._sampler.root, root.key)
+        else:
+            entered = simulator.enter(root).within(self._settings.horizon)
+        self._source = root
+        if hasattr(self, "_sampler"):
+            self._spent += self._sampler.spent
+        self._sampler = EpisodeSampler(
+            simulator.frozen(), entered, self._settings, int(self._rng.integers(2**62))
         )
-        if self._last is None:
-            self._calibrate(root)
-        elif self._is_stochastic:
-            allowances += self._needs(self._evaluate(root, self._last.remainder())).whole
+        self._sampler.length = min(self._sampler.depth, self._length or self._sampler.depth)
+        return entered
 
-        n_rounds, each = self._rounds(budget)
-        if self._last is None:
-            # With few rounds, the multipliers must get there in longer steps.
-            self._first_gain_factor = np.sqrt(TUNING.first_rounds / max(2, n_rounds))
-            self._n_turns = 0
-        for rounds_left in range(n_rounds, 0, -1):
-            self._set_terms(allowances)
-            root = simulator.priced_anew(root, key)
-            stop_at = self._spent + each if each else self._spent + (budget - self._spent) // rounds_left
-            decision = self._plan(root, budget, stop_at - self._spent - self._evaluation_steps)
-            outlook = decision.outlook
-            assert outlook is not None
-            # Multipliers that were tuned on one sample of noise must be judged on another.
-            self._seed += n_rounds > 1
-            scenarios = self._evaluate(root, outlook.intention, 4 if each and rounds_left == 1 else 1)
-            needs = self._needs(scenarios)
-            is_settled = self._steer(needs, allowances)
-            if is_settled and not self._is_stochastic:
+    def survey(self, root: Root, steps: int, first_gain: float = 1, is_hard: bool = False) -> None:
+        """Start the multipliers afresh, with their units from `steps` of random play."""
+        scenarios = self._roll(self._enter(root), Intention(None, TUNING.survey_steps), steps)
+        self._multipliers = Multipliers(
+            self._simulator, self._limits.amounts, scenarios.rollouts, first_gain, is_hard
+        )
+
+    def _propose(self, root: Root) -> tuple[Decision, Scenarios, list[Intention]]:
+        """The planner's decision and its rollouts; and its policies, of which the last is the latest."""
+        n_rounds, share = self._rounds()
+        steering = int(TUNING.steering_share * share)
+        policies = []
+        for number in range(n_rounds):
+            self._multipliers.impose(self._allowance.amounts)
+            entered = self._enter(root, keeps_state=number > 0)
+            decision = self._plan(entered, share - steering)
+            assert decision.outlook is not None
+            intention = decision.outlook.intention
+            scenarios = self._roll(entered, intention, steering)
+            if self._simulator.is_noisy and (policy := as_policy(intention, self._simulator)) is not None:
+                policies.append(policy)
+            keeps_pace = self._multipliers.steer(scenarios, root.steps_left, self._allowances)
+            if keeps_pace and not self._simulator.is_noisy:
                 break
-        assert outlook is not None
-        self._close(outlook.intention, scenarios, needs, allowances)
-        cost = None if self._given.cost is None else max(0.0, float(allowances[COST]))
-        outlook = outlook._replace(limits=self._given._replace(cost=cost))
-        return self._report(dataclasses.replace(decision, outlook=outlook), scenarios, needs, allowances)
+        return decision, scenarios, policies
 
-    def _rounds(self, budget: int) -> tuple[int, int]:
-        """How often to decide, to find the multipliers; and the steps for each, or 0 for a share."""
+    def _rounds(self) -> tuple[int, int]:
+        """How often to decide, to find the multipliers; and the steps for each time."""
         settings = self._settings
-        if self._last is not None or settings.time_limit:
-            return 1, 0
+        left = self._budget - self._spent - self._judging_steps - self._opening_steps
+        if not self._is_first or settings.time_limit:
+            return 1, left
         if settings.budget is None:
-            return TUNING.first_rounds if self._simulator.is_quick else TUNING.slow_first_rounds, budget
+            return TUNING.first_rounds if self._simulator.is_quick else TUNING.slow_first_rounds, self._budget
         least = max(TUNING.least_round_budget, 2 * settings.least_budget)
-        n_rounds = max(1, min(TUNING.first_rounds, (budget - self._spent) // least))
-        self._evaluation_steps //= n_rounds
-        return n_rounds, 0
+        n_rounds = max(1, min(TUNING.first_rounds, left // least))
+        return n_rounds, left // n_rounds
 
-    def _plan(self, root: Root, budget: int, steps: int) -> Decision:
-        self._withheld = budget - min(budget, max(steps, self._settings.least_budget))
+    def _plan(self, root: Root, steps: int) -> Decision:
+        self._withheld = self._budget - min(self._budget, max(steps, self._settings.least_budget))
         self._is_planning = True
         decision = self._planner.decide(root, spent=self._withheld)
         self._spent = self._spent + decision.simulated_steps - self._withheld
         self._is_planning = False
         return decision
 
-    def _evaluate(self, root: Root, intention: Intention, size: int = 1) -> Scenarios:
+    def _roll(self, root: Root, intention: Intention, steps: int) -> Scenarios:
         """Rollouts of `intention`, on noise that the planner has not seen."""
-        steps = size * self._evaluation_steps
-        length = max(1, min(intention.length, root.steps_left or intention.length, steps, self._reach))
-        count = min(steps // length, size * TUNING.most_rollouts)
+        length = max(1, min(intention.length, self._sampler.length, steps))
+        count = min(steps // length, TUNING.rollouts)
         free = self._simulator.frozen()
-        scenarios = roll_scenarios(
-            free, root, intention._replace(length=length), count, self._seed, tracks=False
-        )
-        self._spent = self._spent + scenarios.steps
+        scenarios = roll_scenarios(free, root, intention._replace(length=length), count, self._sampler.seed)
+        self._sampler.seed += 1
+        self._spent += scenarios.steps
         self._simulator.latest = free.latest
-        # Where episodes end by themselves, shorter rollouts leave room for more of them.
-        lasts = scenarios.rollouts.lasts
-        self._reach = NO_LIMIT if lasts[-1].any() else len(lasts) + len(lasts) // 2 + 1
+        self._sampler.simulator = free
+        if scenarios.rollouts.ended.all():
+            self._length = self._sampler.length = min(
+                self._sampler.depth, 2 * len(scenarios.rollouts.rewards)
+            )
         self.has_seen_costs |= scenarios.rollouts.costs is not None
         return scenarios
 
-    def _calibrate(self, root: Root) -> None:
-        """Find the units of multipliers from random play: an ordinary reward for a cost or violation."""
-        rollouts = self._evaluate(root, Intention(None, TUNING.calibration_steps)).rollouts
-        lasting = self._settings.sign * rollouts.rewards[rollouts.lasts]
-        size = ordinary_size(lasting) or ordinary_size(rollouts.rewards) or 1.0
-        lasting = lasting[abs(lasting) <= size]
-        self._simulator.usual = float(lasting.mean()) if len(lasting) else 0.0
-        costs = np.zeros(0) if rollouts.costs is None else rollouts.costs[rollouts.costs > 0]
-        self._units = size / np.array([np.median(costs) if len(costs) else 1.0, 1.0])
-        self._bases = np.full(2, 0.0 if self._is_stochastic else TUNING.levels[0])
-        self._levels = self._bases.copy()
+    def _judge(self, decision: Decision, scenarios: Scenarios, policies: list[Intention]) -> Verdict:
+        sampler = self._sampler
+        settings = self._settings
+        allowance = self._allowance
+        assert decision.outlook is not None
+        proposal = decision.outlook.intention
+        assert proposal.first is not None
+        is_default = settings.budget is None and not settings.time_limit
+        steps = self._judging_steps
+        if not self._simulator.is_noisy:
+            plan = scenarios.rollouts.actions[: scenarios.rollouts.steps[0], 0]
+            return self._path.judge(sampler, plan, allowance, 2**62 if is_default else steps)
+        backup = self._policy
+        if backup.intention is None:
+            steps -= 0 if self._backup_steps else steps // 2
+            self._find_backup(policies, self._backup_steps or steps)
+        if backup.intention is None:
+            episodes = sampler.sample(policies[-1] if policies else proposal, steps, TUNING.rollouts)
+            is_over = bool(policies) and (episodes.needs.mean(axis=0) > allowance.amounts).any()
+            return Verdict(proposal, episodes, False if is_over or not policies else None)
+        if self._is_calibrated:
+            return backup.follow(sampler, steps)
+        return backup.judge(sampler, proposal.first, policies[-1] if policies else None, allowance, steps)
 
-    def _needs(self, scenarios: Scenarios) -> Needs:
-        """Past the end of the rollouts, costs and violations are taken to go on at their mean rates."""
-        samples = np.array([scenarios.costs, scenarios.violated])
-        lasts = scenarios.rollouts.lasts
-        simulated = samples.mean(axis=1)
-        length = len(lasts)
-        goes_on = scenarios.rollouts.moved[-1] if scenarios.root.is_cut else lasts[-1]
-        repeats = goes_on.mean() * max(0, (self._left or 0) - length) / length
-        whole = np.array([simulated[COST] * (1 + repeats), 1 - (1 - simulated[VIOLATIONS]) ** (1 + repeats)])
-        return Needs(whole, simulated, samples.std(axis=1) / np.sqrt(samples.shape[1]))
+    def _find_backup(self, policies: list[Intention], steps: int) -> None:
+        """Among the last policies of the rounds, the constant actions, and learnt policies, calibrated."""
+        shortlist = self._shortlist
+        can_calibrate = shortlist is not None and steps >= TUNING.least_calibration and shortlist.candidates()
+        share = steps // 8 if can_calibrate else steps
+        self._policy.find(self._sampler, policies[-4:], self._allowance, share)
+        if shortlist is not None and can_calibrate and not self._sampler.root.is_cut:
+            feedback, episodes, _ = shortlist.choose(self._sampler, self._allowance, steps - share)
+            # A planner is not told the real rewards, so it could not keep a memory of them.
+            if feedback.memory is None or not feedback.memory.reads_rewards:
+                self._is_calibrated = self._policy.offer(
+                    Intention.of_feedback(feedback), episodes, self._allowance
+                )
 
-    def _set_terms(self, allowances: Floats) -> None:
+    def _close(self, decision: Decision | None, verdict: Verdict) -> Decision:
+        """Charge the first step of `verdict`, and report it. `decision` is the planner's, if it made one."""
+        sampler = self._sampler
         simulator = self._simulator
-        applies = np.isfinite(self._limits)
-        # Multipliers lie on a grid, so that a graph of states can be used again.
-        multipliers = self._units * np.exp(np.round(TUNING.grid * self._levels) / TUNING.grid)
-        simulator.multipliers = np.where(applies & (self._levels > TUNING.levels[0]), multipliers, 0)
-        if not self._is_stochastic:
-            slack = np.array([1 + 1e-9, 0])
-            simulator.allowances = np.where(applies, np.maximum(0, np.nan_to_num(allowances)) * slack, np.inf)
-        simulator.penalties = TUNING.penalty * self._units * (not self._is_stochastic)
-
-    def _steer(self, needs: Needs, allowances: Floats) -> bool:
-        """Move the multipliers, by ever smaller steps. Returns whether the limits hold."""
-        applies = np.isfinite(self._limits)
-        limits = np.where(applies, self._limits, 1)
-        allowed = np.where(applies, allowances, 1)
-        if self._is_stochastic:
-            wanted = needs.whole
-            allowed = np.maximum(0, allowed - TUNING.margin * limits)
-        else:
-            # What was simulated is held by the penalties.
-            wanted = np.where(needs.whole > needs.simulated, needs.whole, 0) * (np.arange(2) == COST)
-        scales = np.maximum(np.maximum(wanted, allowed), TUNING.least_scale * limits)
-        errors = np.clip((wanted - allowed) / np.where(scales > 0, scales, 1), -1, 1) * applies
-        gain = TUNING.first_gain / (1 / self._first_gain_factor + self._n_turns / TUNING.halving_rounds)
-        gain = max(gain, TUNING.least_gain)
-        self._n_turns = self._n_turns + 1
-        self._bases = np.clip(self._bases + gain * errors, *TUNING.levels)
-        self._levels = np.clip(self._bases + TUNING.proportional_gain * errors, *TUNING.levels)
-        return bool((errors <= 0).all())
-
-    def _close(self, intention: Intention, scenarios: Scenarios, needs: Needs, allowances: Floats) -> None:
-        rollouts = scenarios.rollouts
-        root = scenarios.root
-        first_cost = 0.0 if rollouts.costs is None else rollouts.costs[0].mean()
-        self._allowances, self._charge = (
-            allowances,
-            needs.whole if self._is_stochastic else np.array([first_cost, 0]),
-        )
-        self._last = intention
+        root = sampler.root
+        intention, episodes, within_limits = verdict
+        count = self._opening_steps
+        opening = roll_scenarios(
+            sampler.simulator, root, intention._replace(length=1), count, sampler.seed
+        ).rollouts
+        first = simulator.allowed(root, opening.actions[0, :1])
+        self._spent += sampler.spent + int(opening.steps.sum())
+        sampler.spent = 0
+        self._charge = opening.track[-1].states["tally"].mean(axis=0)
+        if self._policy.intention is not None:
+            context = Context(sampler.simulator, self._settings, 0)
+            self._policy.intention = self._policy.intention.played(context, root, first[0])
+        if self._is_first and isinstance(self._planner, StepSwarm):
+            self._planner.start = sampler.simulator, root
+            self._planner.opening = Outlook(sampler.simulator, root, intention)
+        self._length = sampler.length
+        self._is_first = False
         self._elapsed = root.elapsed or 0
-        self._simulator.now = self._simulator.now + 1
-        is_ample = root.elapsed is None and len(rollouts.steps) >= TUNING.ending_rollouts
-        if not (rollouts.lasts[0].any() or root.is_cut) and (is_ample or not self._simulator.random):
+        simulator.now += 1
+        is_ample = root.elapsed is None and len(opening.steps) >= TUNING.ending_rollouts
+        if not (opening.lasts[0].any() or root.is_cut) and (is_ample or not simulator.random):
             self._elapsed = 2**62  # The episode ends here, whether or not it has a clock to say so.
 
-    def _report(self, decision: Decision, scenarios: Scenarios, needs: Needs, allowances: Floats) -> Decision:
-        if self._is_stochastic:
-            is_dear = self._levels >= TUNING.levels[1] - TUNING.infeasible_margin
-            exceeds = is_dear & (needs.whole - 2 * needs.errors > allowances)
-        else:
-            exceeds = needs.simulated > allowances + 1e-9 * abs(self._limits)
-        expected = (
-            None
-            if decision.expected_return is None
-            else scenarios.expected_return(self._settings, self._left)
-        )
+        if decision is None or not np.allclose(simulator.codec.encode(decision.action), first[0], 1e-6, 1e-9):
+            source = sources.NETWORK if self._is_calibrated else sources.BACKUP
+            votes = {action_keys(first, simulator.codec)[0]: 1}
+            outlook = Outlook(sampler.simulator, root, intention._replace(first=first[0]))
+            action = simulator.codec.decode(first[0])
+            decision = Decision(action, votes, 0, simulator.name, outlook=outlook, source=source, _charges={})
+        assert decision.outlook is not None
+        needs = episodes.needs.mean(axis=0)
+        expected = shown(self._settings.sign * float(episodes.scores.mean()))
+        # A backup is seldom what will be played to the end.
+        is_played = self._is_calibrated or (decision.expected_return is not None and not simulator.is_noisy)
         return dataclasses.replace(
             decision,
+            outlook=decision.outlook._replace(limits=self._limits.left(self._allowances)),
             simulated_steps=self._spent,
-            expected_return=expected,
-            expected_cost=float(needs.whole[COST]),
-            risk=float(needs.whole[VIOLATIONS]),
-            within_limits=not exceeds.any(),
+            expected_return=expected if is_played and episodes.is_whole else None,
+            expected_cost=self._limits.by_name(needs[:VIOLATIONS]),
+            risk=float(needs[VIOLATIONS]),
+            within_limits=within_limits,
         )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.planner.forecast.plan import Limits, Plan
+from stepswarm.planner.forecast.plan import Limits, Plan, format_costs
 from stepswarm.planner.forecast.scenarios import Intention, roll_scenarios
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sources import CHECKS
@@ -75,15 +75,16 @@ class Decision:
         depth: The most steps that a walker got ahead, in the search whose plan won.
         ended_share: Of that search's walkers, the share that met the end of the episode. A walker that
             ended counts once, and so does the clone that took its place.
-        expected_return: The return to expect, if the search's last rewards go on to the time limit.
+        expected_return: The return to expect from here on; or None, if the search has not seen the end.
         tree: That search's history, if the setting `history` asks for it.
         expected_cost, risk: Under limits on them: the cost, and the probability of a violation, from here on.
-        within_limits: False if those limits cannot be met, so that the action is that of the least violation.
+        within_limits: True if whole episodes have shown that those limits hold; False if no play was found
+            that keeps them; and None if neither could be shown.
         prediction_error: With `sync` or `model`: how far this observation is from its prediction, as the root
             of the mean square over its numbers.
         parameters: With `adapt`: the fitted values.
         source: What proposed the action: "plan", "sequence", "table", "network", "conditional plan", the
-            user's "policy", or "random" play.
+            user's "policy", "random" play, or under limits on costs a "backup".
         outlook: What `plan` is simulated from.
         belief: By name, each attribute of the env that is hidden, given all that has been shown.
     """
@@ -98,7 +99,7 @@ class Decision:
     tree: Tree | None = field(default=None, repr=False)
     _rank: Callable[[], dict[Hashable, Estimate]] = field(default=dict, repr=False)
     outlook: Outlook | None = field(default=None, repr=False)
-    expected_cost: float | None = None
+    expected_cost: float | dict[str, float] | None = None
     risk: float | None = None
     within_limits: bool | None = None
     prediction_error: float | None = None
@@ -129,7 +130,7 @@ class Decision:
         facts = [
             ("Action", self.action, ""),
             ("Expected return", self.expected_return, ".4g"),
-            ("Expected cost", self.expected_cost, ".4g"),
+            ("Expected cost", None if self.expected_cost is None else format_costs(self.expected_cost), "s"),
             ("Risk", self.risk, ".1%"),
             ("Within limits", self.within_limits, ""),
             ("Prediction error", self.prediction_error, ".3g"),

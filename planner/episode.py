@@ -7,6 +7,7 @@ from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.graph.search import TableSource
 from stepswarm.planner.learning.gait import GaitSource
 from stepswarm.planner.learning.portfolio import Portfolio
+from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.racing.evaluation import Evaluation
 from stepswarm.planner.racing.offers import Offer, Source, UserSource
@@ -54,6 +55,10 @@ class Episode:
         self._is_over = False
         self._champion = Champion(context, self._reserve)
         self.shielding = Shielding(context)
+
+    @property
+    def is_at_start(self) -> bool:
+        return self.last_root.state is self._first_root.state
 
     def goes_on_at(self, root: Root) -> bool:
         """Whether `root` is a later step of this episode."""
@@ -293,7 +298,10 @@ class Episode:
 
     @property
     def _is_tabulated(self) -> bool:
-        return self._context.luck_matters and self._table is not None and self._table.is_ample
+        """Only a network can be calibrated to a limit on costs, so a table never replaces it there."""
+        context = self._context
+        is_ample = context.luck_matters and self._table is not None and self._table.is_ample
+        return is_ample and not isinstance(context.simulator, Priced)
 
     def _choose(self, root: Root, budget: int) -> Sources:
         return choose_sources(self._context, root, budget, self._gait.learner is not None, self._is_tabulated)

@@ -11,6 +11,7 @@ import numpy as np
 from stepswarm.planner.decision import Decision, Outlook, any_decision, rank_candidates
 from stepswarm.planner.episode import Episode
 from stepswarm.planner.graph.search import action_menu
+from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.learning.gait import GaitSource
 from stepswarm.planner.learning.observer import root_features
 from stepswarm.planner.limits.wrappers import Priced
@@ -20,18 +21,28 @@ from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import MAX_DISCOUNT, Settings
 from stepswarm.planner.simulation.simulator import Root, Simulator
+from stepswarm.planner.standalone.shortlist import Shortlist
 from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.support.checks import check_flag
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.penalties import shown
 from stepswarm.planner.swarm.guide import FMCGuide
 from stepswarm.planner.swarm.search import Finalists, Search
+from stepswarm.planner.swarm.values import is_whole
 from stepswarm.planner.vote.voting import ROOT_MODELS, Ballot, close_on_value, tally
 
 
 class StepSwarm:
-    """Chooses an action for any root. It keeps what it learns from one root, and one episode, to the next."""
+    """Chooses an action for any root. It keeps what it learns from one root, and one episode, to the next.
 
+    Attributes:
+        shortlist: The policies that it has learnt.
+        start: A frozen simulator, and the root at which the last episode or training began.
+        opening: The outlook of the decision there, if it made one.
+    """
+
+    start: tuple[Simulator, Root] | None
+    opening: Outlook | None
     _only_improving = False
     _until_search = 0
 
@@ -53,7 +64,16 @@ class StepSwarm:
         episode = self._enter(root)
         episode.open_budget(root, spent)
         with episode.shielding.applied(root) as shielded:
-            return self._decide(episode, shielded)
+            decision = self._decide(episode, shielded)
+        if decision.outlook is not None:
+            if episode.is_at_start:
+                self.start = context.simulator.frozen(), root
+                self.opening = decision.outlook
+            # Under limits on costs a first decision is repeated, and is no more worth keeping than others.
+            self.shortlist.note(
+                context.total, episode.is_at_start and not isinstance(context.simulator, Priced)
+            )
+        return decision
 
     def _decide(self, episode: Episode, root: Root) -> Decision:
         context = self._context
@@ -77,14 +97,29 @@ class StepSwarm:
     def restore(self, stored: Stored) -> None:
         """Start from what `stored` gave. Raises `ValueError` or `LookupError` if it does not fit."""
         self._gait = GaitSource(self._context, part("skill", stored))
-        self._kept = stored
+        self._kept = {name: array for name, array in stored.items() if not name.startswith("controller")}
         self._episode: Episode | None = None
+        best = Feedback.restored(stored, self._context.codec) if stored else None
+        self.shortlist = Shortlist(self._policies, best)
+        self.start = None
+        self.opening = None
         self.reset()
 
     def stored(self) -> Stored:
-        """All that has been learnt, with the latest policy as the part "controller"."""
+        """All that has been learnt. The policy alone is the one chosen, or else the latest."""
         portfolio = self._episode and self._episode.portfolio
-        return self._kept | self._gait.stored() | (portfolio.stored() if portfolio else {})
+        if not (policies := self.shortlist.candidates()):
+            return {}
+        return (
+            self._kept
+            | self._gait.stored()
+            | (portfolio.stored() if portfolio else {})
+            | policies[0].stored()
+        )
+
+    def _policies(self) -> list[Feedback]:
+        portfolio = self._episode and self._episode.portfolio
+        return portfolio.policies() if portfolio else self._gait.policies()
 
     def train(self, root: Root, budget: int, seconds: float, most_steps: float = 0) -> None:
         """Learn from `root` within `budget`; or within `most_steps`, if whole episodes are searched."""
@@ -95,11 +130,21 @@ class StepSwarm:
         episode = self._episode
         if episode is None or root.state is not episode.last_root.state:
             episode = self._enter(root)
+        self.begin_at(root)
         episode.prepare(root, most_steps, seconds)
+        self.shortlist.note(context.total, False)
+
+    def begin_at(self, root: Root) -> None:
+        """Measure the learnt policies from `root` from now on."""
+        self.start = self._context.simulator.frozen(), root.within(self._context.settings.horizon)
+        self.opening = None
+        self.shortlist.choice = None
 
     def reset(self) -> None:
         """Forget the episode, but not the policies and values. `decide` does so itself at a new one."""
         portfolio = self._episode and self._episode.portfolio
+        if portfolio:
+            self.shortlist.close()
         # Each episode finds its own multipliers for costs, and an old policy would be slow to follow them.
         if portfolio and not isinstance(self._context.simulator, Priced):
             self._kept = self._kept | portfolio.stored()
@@ -155,13 +200,19 @@ class StepSwarm:
             simulator=context.simulator.name,
             depth=found.coverage.depth,
             ended_share=found.coverage.ended_share,
-            expected_return=expected,
+            expected_return=expected if self._is_whole(root, found, winner) else None,
             tree=found.coverage.tree,
             _rank=functools.partial(rank_candidates, *ranking),
             outlook=Outlook(context.simulator.frozen(), root, intention),
             source=found.source,
             _charges=context.charges,
         )
+
+    def _is_whole(self, root: Root, found: Finalists, winner: int) -> bool:
+        if found.is_whole is not None:
+            return found.is_whole
+        path = found.path(winner)
+        return is_whole(self._context, root, len(path.rewards), not path.ended)
 
     def _allowed(self, root: Root, ballot: Ballot) -> Ballot:
         """`ballot`, with each action as the simulator repairs it."""

@@ -7,8 +7,10 @@ To run a swarm of your own, make a `Context` and set its budget, subclass `Guide
 
 from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.learning.controller import Controller
-from stepswarm.planner.learning.memory import Filter
+from stepswarm.planner.learning.feedback import Feedback
+from stepswarm.planner.learning.memory import KIND, PROBABILITY, SOFTNESS, Filter
 from stepswarm.planner.learning.network import FARTHEST
+from stepswarm.planner.learning.observer import NEARNESS
 from stepswarm.planner.racing.first_actions import FirstActions, RolloutPolicy
 from stepswarm.planner.rollouts.action_range import ActionScale
 from stepswarm.planner.rollouts.policies import random_policy, user_policy, user_value
@@ -25,4 +27,4 @@ from stepswarm.planner.swarm.walkers import Walkers
 __all__ = ["NO_LIMIT", "NO_PARENT", "Adaptive", "Context", "Group", "Guide", "Search", "Walkers"]
 __all__ += ["ActionScale", "FirstActions", "Intention", "RolloutPolicy", "StateBatch"]
 __all__ += ["draw_plans", "random_policy", "replay", "rollout", "score", "user_policy", "user_value"]
-__all__ += ["FARTHEST", "Controller", "Filter"]
+__all__ += ["FARTHEST", "KIND", "NEARNESS", "PROBABILITY", "SOFTNESS", "Controller", "Feedback", "Filter"]

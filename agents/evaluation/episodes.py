@@ -133,8 +133,10 @@ def run_episode(
     grounds = str(getattr(agent, "sees", UNSTATED)), not isinstance(agent, PlanningAgent) or agent.exact
     measures = score.meter.summaries(), statistics.fmean(errors) if errors else None
     # A power of two apart, so that episodes of other lengths share steps.
-    stride = 2 ** (len(forecasts) // MOST_FORECASTS).bit_length()
-    forecasts = [[step, hope, score.total_reward - before] for step, hope, before in forecasts[::stride]]
+    stride = 2 ** (len(score.actions) // MOST_FORECASTS).bit_length()
+    forecasts = [
+        [step, hope, score.total_reward - before] for step, hope, before in forecasts if step % stride == 0
+    ]
     learning = float(getattr(agent, "training_seconds", 0)), forecasts
     return Episode(
         seed, *outcome, *costs, simulator, tuple(score.actions), *grounds, None, *measures, *learning

@@ -9,7 +9,11 @@ import numpy as np
 
 from stepswarm.agents.evaluation.entries.sweeps import Variant
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.intervals import (
+from stepswarm.agents.evaluation.reports.papers import format_latex, format_markdown
+from stepswarm.agents.evaluation.reports.report import format_html, save_report
+from stepswarm.agents.evaluation.reports.tables import Row, format_text
+from stepswarm.agents.evaluation.tasks import Cell, Failure
+from stepswarm.agents.intervals import (
     AMPLE_SAMPLES,
     Estimate,
     are_equal,
@@ -18,10 +22,6 @@ from stepswarm.agents.evaluation.intervals import (
     mean_of,
     numbered,
 )
-from stepswarm.agents.evaluation.reports.papers import format_latex, format_markdown
-from stepswarm.agents.evaluation.reports.report import format_html, save_report
-from stepswarm.agents.evaluation.reports.tables import Row, format_text
-from stepswarm.agents.evaluation.tasks import Cell, Failure
 from stepswarm.envs.inspection.conventions import COST
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.extras import import_extra

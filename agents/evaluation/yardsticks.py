@@ -12,9 +12,9 @@ from stepswarm.agents.evaluation.entries.agents import AgentEntry
 from stepswarm.agents.evaluation.entries.envs import EnvEntry, own_objects
 from stepswarm.agents.evaluation.entries.histories import PROBE_SEED, Habits, draws, opening
 from stepswarm.agents.evaluation.episodes import Episode
-from stepswarm.agents.evaluation.intervals import are_equal
 from stepswarm.agents.evaluation.results import Result, Yardstick
 from stepswarm.agents.evaluation.tasks import Cell, Task
+from stepswarm.agents.intervals import are_equal
 from stepswarm.envs.inspection.conventions import step_env
 from stepswarm.envs.inspection.wrappers import has_limit, read_stack
 from stepswarm.envs.simulators.base import Env

@@ -21,6 +21,7 @@ from stepswarm.envs.inspection.wrappers import sampling_space
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner import Decision, Plan
 from stepswarm.planner.decision import Marginal
+from stepswarm.planner.forecast.plan import cost_columns
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.checks import check_integer
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
@@ -171,12 +172,14 @@ def _draw_schedule(subject: Decision | Plan, env: Env, coordinates: Coordinates)
     for (label, draw), axes in zip(panels, figure.axes, strict=True):
         axes.use_sticky_edges = False
         draw(axes)
-        axes.set(xlim=(0, len(plan)), ylabel=label, facecolor=style.FLOOR)
+        axes.set(xlim=(0, len(plan)), facecolor=style.FLOOR)
+        axes.set_ylabel(label, parse_math=False)
         axes.tick_params(labelsize=style.FONT_SIZE - 1)
     axes.set_xlabel("steps ahead")
     axes.locator_params(axis="x", integer=True)
     facts = [f"Plan: reward {format_number(plan.total_reward)}"]
-    facts += [] if plan.costs is None else [f"cost {format_number(plan.total_cost, 3)}"]
+    totals = {} if plan.costs is None else cost_columns(plan.total_cost)
+    facts += [f"{name} {format_number(total, 3)}" for name, total in totals.items()]
     facts += [f"bands hold 90% of {plan.n_scenarios} scenarios"] * (plan.n_scenarios > 1)
     facts += ["dashed lines are limits"] * bool(figure.findobj(lambda each: each.get_gid() == "limit"))
     facts += ["the limits cannot be met"] * (getattr(subject, "within_limits", None) is False)

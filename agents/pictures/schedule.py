@@ -8,7 +8,7 @@ import numpy as np
 
 from stepswarm.agents.pictures import style
 from stepswarm.planner import Plan
-from stepswarm.planner.forecast.plan import BAND
+from stepswarm.planner.forecast.plan import BAND, cost_columns
 from stepswarm.planner.support.arrays import Floats
 
 MOST_LINES, MOST_LIMITS = 6, 3  # In a panel. More numbers become a heat map, and more limits share a panel.
@@ -29,7 +29,15 @@ def schedule_panels(plan: Plan) -> list[Panel]:
             yield part, draw
 
     panels = [*panel("action"), *_constraint_panels(plan), *panel("observation"), *panel("reward")]
-    return panels + ([] if plan.costs is None else [("cost so far", partial(_draw_costs, plan))])
+    limits = cost_columns(plan.limits.cost)
+    for name, costs in cost_columns(plan.costs).items():
+        panels.append(
+            (
+                f"{style.shorten(name, 22)} so far",
+                partial(_draw_costs, costs * plan.reached, limits.get(name)),
+            )
+        )
+    return panels
 
 
 def _draw_lines(lines: dict[str, Floats], bands: list[dict[str, Floats]], axes: Any) -> None:
@@ -71,8 +79,7 @@ def _draw_constraints(values: Floats, limits: Floats, axes: Any) -> None:
         axes.stairs(np.where(np.isfinite(line), line, np.nan), **LIMIT, gid="limit")
 
 
-def _draw_costs(plan: Plan, axes: Any) -> None:
-    assert plan.costs is not None
-    axes.stairs((plan.costs * plan.reached).cumsum(), baseline=None, color=style.PATH, linewidth=1.6)
-    if plan.limits.cost is not None:
-        axes.stairs(np.full(len(plan), plan.limits.cost), **LIMIT, gid="limit")
+def _draw_costs(costs: Floats, limit: float | None, axes: Any) -> None:
+    axes.stairs(costs.cumsum(), baseline=None, color=style.PATH, linewidth=1.6)
+    if limit is not None:
+        axes.stairs(np.full(len(costs), limit), **LIMIT, gid="limit")

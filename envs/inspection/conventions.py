@@ -1,7 +1,7 @@
 """What `reset` and `step` return, and where an env reports its action mask."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -108,6 +108,13 @@ def read_number(value: Any) -> float:
         return float(value if isinstance(value, (int, float)) else np.asarray(value, np.float64).item())
     except (TypeError, ValueError):
         return np.nan
+
+
+def read_costs(info: Info | None, names: Sequence[str]) -> list[float] | None:
+    """Those entries of `info`, with 0 for one that is missing; or None, if all are."""
+    if not info or info.keys().isdisjoint(names):
+        return None
+    return [read_number(info.get(name, 0)) for name in names]
 
 
 def mask_source(env: Env) -> Callable[[], Any] | None:

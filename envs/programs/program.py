@@ -1,5 +1,6 @@
 """A finished program: it predicts, and can be saved and exported."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, stdtrit
 
+from stepswarm.envs.files import write_file
 from stepswarm.envs.inputs import as_numbers
 from stepswarm.envs.programs.data import Data, Label
 from stepswarm.envs.programs.export import formulas as exports
@@ -136,9 +138,11 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON. Your own functions are stored by name alone."""
-        saving.save(
-            path, self.columns, self.target, self.classes, self._listing, self._weights, self._uncertainty
-        )
+        write_file(path, json.dumps(self._document(), indent=1, ensure_ascii=False) + "\n")
+
+    def _document(self) -> dict[str, Any]:
+        parts = self.columns, self.target, self.classes, self._listing, self._weights, self._uncertainty
+        return saving.to_document(*parts)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, operations: Repertoire = ()) -> "Program":

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from stepswarm.envs.inspection.conventions import COST
 from stepswarm.envs.inspection.conventions import Env as Env
 from stepswarm.envs.inspection.conventions import Info as Info
 from stepswarm.envs.inspection.conventions import SimulatorError as SimulatorError
@@ -52,6 +53,7 @@ class Options:
         horizon: The most steps that a check may get ahead of the env.
         is_twin: Whether the env is a model of a plant, from which the observations come.
         keeps_history: Whether the states of a search may be observed after the simulator has been closed.
+        costs: The entries of `info` that are the columns of `Outcome.costs`.
     """
 
     sees: str = "shown"
@@ -64,6 +66,7 @@ class Options:
     keeps_history: bool = False
     known: Collection[str] = ()
     is_twin: bool = False
+    costs: tuple[str, ...] = (COST,)
 
     def __post_init__(self) -> None:
         if self.sees not in SEES:

@@ -72,6 +72,7 @@ class CopySimulator(EnvSimulator):
         super().configure(options)
         if options.observes:
             self.stepper.engine.whole = self.stepper.engine.shows_observation = True
+        self.stepper.cost_names = options.costs
         self.belief = Belief(self.probe, options)
         is_granted = options.sees == "state" or not set(options.known).isdisjoint(self.stepper.engine.hidden)
         self.stepper.copy_options.conceals = not is_granted
@@ -281,7 +282,8 @@ class CopySimulator(EnvSimulator):
         keys = [0] * count
         room = self.most_states // 2
         masks = np.ones((count, self.codec.n_choices), dtype=np.bool_) if stepper.masked else None
-        costs = np.zeros(count) if any(move.cost is not None for move, _ in results) else None
+        has_costs = any(move.costs is not None for move, _ in results)
+        costs = np.zeros((count, len(stepper.cost_names))) if has_costs else None
         for walker, job, (move, snapshot) in zip(moving, jobs, results, strict=True):
             steps[walker] = taken = len(move.rewards)
             states[walker] = snapshot
@@ -293,7 +295,7 @@ class CopySimulator(EnvSimulator):
                 move.truncated and self._keys.steps_left(snapshot.attributes) != 0
             )
             if costs is not None:
-                costs[walker] = move.cost or 0.0
+                costs[walker] = move.costs or 0.0
             if masks is not None and move.mask is not None:
                 masks[walker] = move.mask
             if keyed and not ended[walker]:

@@ -76,6 +76,7 @@ class ModelSimulator(EnvSimulator):
         states = states.copy()
         rewards = np.zeros(noise.shape)
         costs = None
+        n_costs = len(self.options.costs)
         steps = np.zeros(len(states), dtype=np.int64)
         ended = np.zeros(len(states), dtype=np.bool_)
         with proxies.batch(noise[0, 0]):
@@ -94,8 +95,9 @@ class ModelSimulator(EnvSimulator):
                 states[moving] = model.shaped("next observations", result[0], shape, states.dtype)
                 rewards[step, moving] = model.shaped("rewards", result[1], shape[:1], np.float64)
                 if len(result) == 4:
-                    costs = np.zeros(len(states)) if costs is None else costs
-                    costs[moving] = model.shaped("costs", result[3], shape[:1], np.float64)
+                    costs = np.zeros((len(states), n_costs)) if costs is None else costs
+                    wanted = (len(moving),) if n_costs == 1 else (len(moving), n_costs)
+                    costs[moving] = model.shaped("costs", result[3], wanted, np.float64).reshape(-1, n_costs)
                 if len(result) >= 3:
                     ended[moving] = model.shaped("terminated", result[2], shape[:1], np.bool_)
                 steps[moving] += 1

@@ -21,12 +21,28 @@ class Limits(NamedTuple):
 
     Attributes:
         constraints: The planner's own form of them.
-        cost: What was left of `cost_limit`.
+        cost: What was left of `cost_limit`: a number, or one for each name.
     """
 
     constraints: Any = None
-    cost: float | None = None
+    cost: float | dict[str, float] | None = None
     risk: float | None = None
+
+    @property
+    def amounts(self) -> Floats:
+        """(limits,) for each cost, and then the risk. It is infinite where there is no limit."""
+        costs = self.cost.values() if isinstance(self.cost, dict) else [self.cost]
+        amounts = (*costs, None if self.risk == 1 else self.risk)
+        return np.array([np.inf if each is None else each for each in amounts], float)
+
+    def by_name(self, values: Floats) -> Any:
+        """`values` (..., costs) in the form of `cost`: those of the only cost, or a dict."""
+        columns = [column if column.ndim else float(column) for column in np.moveaxis(values, -1, 0)]
+        return dict(zip(self.cost, columns, strict=False)) if isinstance(self.cost, dict) else columns[0]
+
+    def left(self, allowances: Floats) -> "Limits":
+        """These, with only `allowances` (limits,) of the costs."""
+        return self if self.cost is None else self._replace(cost=self.by_name(np.maximum(0, allowances[:-1])))
 
 
 class Plan:
@@ -39,7 +55,8 @@ class Plan:
     Attributes:
         actions: In the env's own format.
         rewards: (steps,)
-        costs: (steps,) of `info["cost"]`, or None if the env reports none.
+        costs: (steps,) of `info["cost"]`, or None if the env reports none. Where `cost_limit` names
+            several, this and `total_cost` are dicts.
         reached: (steps,) the share of scenarios in which the episode lasts until that step.
         total_reward, total_cost: Means over the scenarios.
         risk: The share of scenarios with any cost; or for an agent with limits on costs, a bad ending.
@@ -62,9 +79,11 @@ class Plan:
         self.actions: list[Any] = scenarios.simulator.codec.decode_all(self._rows)
         self.reached: Floats = self._moved.mean(axis=1)
         self.rewards: Floats = self._rewards.mean(axis=1, where=self._moved)
-        self.costs = None if rollouts.costs is None else rollouts.costs.mean(axis=1, where=self._moved)
+        self.costs: Any = None
+        if rollouts.costs is not None:
+            self.costs = self.limits.by_name(rollouts.costs.mean(axis=1, where=self._moved[..., None]))
         self.total_reward = float(self.rewards @ self.reached)
-        self.total_cost = float(scenarios.costs.mean())
+        self.total_cost = self.limits.by_name(scenarios.costs.mean(axis=0))
         self.risk = float(scenarios.violated.mean())
         self.n_scenarios = self._moved.shape[1]
         self.simulated_steps = scenarios.steps
@@ -73,7 +92,7 @@ class Plan:
         return len(self.actions)
 
     def __repr__(self) -> str:
-        cost = "" if self.costs is None else f", total_cost={self.total_cost:.4g}"
+        cost = "" if self.costs is None else f", total_cost={format_costs(self.total_cost)}"
         totals = f"total_reward={self.total_reward:.4g}{cost}"
         return f"Plan(steps={len(self)}, {totals}, n_scenarios={self.n_scenarios})"
 
@@ -119,7 +138,7 @@ class Plan:
         """By name, (steps,) each number of the actions and observations, and the rewards and costs."""
         parts: dict[str, Any] = {"action": self.actions, "observation": self.observations or []}
         parts["reward"] = self.rewards
-        parts |= {} if self.costs is None else {"cost": self.costs}
+        parts |= cost_columns(self.costs)
         steps = [[_numbers(name, each) for each in values] for name, values in parts.items()]
         return {
             name: [each.get(name, np.nan) for each in part] for part in steps for name in (part or [{}])[0]
@@ -149,11 +168,28 @@ class Plan:
                 "reward": self._rewards[step, moved],
             }
             parts |= {} if self._seen is None else {"observation": self._seen[step]}
-            parts |= {} if rollouts.costs is None else {"cost": rollouts.costs[step, moved]}
+            parts |= (
+                {}
+                if rollouts.costs is None
+                else cost_columns(self.limits.by_name(rollouts.costs[step, moved]))
+            )
             for numbers in (_numbers(part, each) for part, values in parts.items() for each in values):
                 for name in numbers.keys() & samples.keys():
                     samples[name][step].append(numbers[name])
         return {name: [np.array(each, np.float64) for each in steps] for name, steps in samples.items()}
+
+
+def cost_columns(costs: Any) -> dict[str, Any]:
+    """What `Limits.by_name` gave, or None, by names such as "cost" or "cost.energy"."""
+    if isinstance(costs, dict):
+        return {f"cost.{name}": values for name, values in costs.items()}
+    return {} if costs is None else {"cost": costs}
+
+
+def format_costs(costs: float | dict[str, float]) -> str:
+    if isinstance(costs, dict):
+        return "{" + ", ".join(f"{name}: {value:.4g}" for name, value in costs.items()) + "}"
+    return f"{costs:.4g}"
 
 
 def _numbers(name: str, value: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from stepswarm.planner.graph import graph as g
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.compiler import in_place
 from stepswarm.planner.support.penalties import ordinary_size
-from stepswarm.planner.swarm.values import steady_return
+from stepswarm.planner.swarm.values import NEGLIGIBLE_SHARE, steady_return
 
 MAX_SWEEPS, N_RESAMPLES = 1024, 100
 MAX_WORK = 2**26  # Pairs and edges visited in one backup: about a tenth of a second.
@@ -53,16 +53,25 @@ class Reachable(NamedTuple):
     parts: Floats
 
 
-def back_up(
-    graph: g.Graph, root: int, steps_left: int | None, discount: float
-) -> tuple[Integers, Floats, Any]:
-    """The actions tried at `root`, their values, and a function that computes their standard errors.
+class Backup(NamedTuple):
+    """The `actions` that were tried at a root, and their `values`.
 
-    Also updates the policy that walkers follow.
+    Attributes:
+        errors: Computes the standard errors of some of the values, given their places.
+        is_whole: Whether the best policy keeps to tried actions until the episode ends.
     """
+
+    actions: Integers
+    values: Floats
+    errors: Any
+    is_whole: bool
+
+
+def back_up(graph: g.Graph, root: int, steps_left: int | None, discount: float) -> Backup:
+    """The values at `root`. It also updates the policy that walkers follow."""
     part = _reachable(graph, root)
     if part.pair_starts[1] == 0:
-        return part.actions, part.rewards, None
+        return Backup(part.actions, part.rewards, None, False)
     affordable = max(64, MAX_WORK // (len(part.rewards) + len(part.shares)))
     horizon = min(steps_left or MAX_SWEEPS, MAX_SWEEPS, affordable)
     # An untried action is taken to go on paying what the typical state's best lasting action does.
@@ -75,7 +84,40 @@ def back_up(
 
     values, best_pairs = _sweep(part, discount, untried)
     graph.nodes[part.nodes, g.POLICY] = np.where(best_pairs >= 0, part.actions[best_pairs] + 1, 0)
-    return part.actions[: len(values)], values, functools.partial(_bootstrap, part, discount, untried)
+    errors = functools.partial(_bootstrap, part, discount, untried)
+    by_edge = part.edge_starts, part.targets, part.shares
+    lost, lasting = _follow(best_pairs, by_edge, discount, horizon, np.zeros((2, len(best_pairs))))
+    is_whole = lost + lasting * (horizon != steps_left) <= NEGLIGIBLE_SHARE
+    return Backup(part.actions[: len(values)], values, errors, is_whole)
+
+
+@in_place
+def _follow(
+    best_pairs: Integers, by_edge: Any, discount: float, horizon: int, room: Floats
+) -> tuple[float, float]:
+    """The discounted probabilities that the best policy meets an untried action, and that it lasts."""
+    edge_starts, targets, shares = by_edge
+    here = room[0]
+    there = room[1]
+    here[0] = 1.0
+    lost = 0.0
+    lasting = 1.0
+    for _ in range(horizon):
+        lasting = 0.0
+        for node in range(len(best_pairs)):
+            pair = best_pairs[node]
+            if pair < 0:
+                lost += here[node]
+            elif here[node] > 0:
+                for edge in range(edge_starts[pair], edge_starts[pair + 1]):
+                    flow = discount * here[node] * shares[edge]
+                    there[targets[edge]] += flow
+                    lasting += flow
+            here[node] = 0.0
+        here, there = there, here
+        if lost > NEGLIGIBLE_SHARE or lost + lasting <= NEGLIGIBLE_SHARE:
+            break
+    return lost, lasting
 
 
 def _bootstrap(part: Reachable, discount: float, untried: Floats, picks: Integers) -> Floats:

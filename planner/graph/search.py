@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,27 @@ def action_menu(context: Context) -> Floats | None:
         return context.codec.all_rows(MAX_ACTIONS)
     menu = np.unique(context.sampler(16 * MAX_ACTIONS, 1, context.rng)[0], axis=0)
     return menu if len(menu) <= MAX_ACTIONS else None
+
+
+class GreedyPolicy(NamedTuple):
+    """A `PartialPolicy` that takes each node's best of `menu` (actions, width).
+
+    Attributes:
+        choices: (nodes,) one more than that action's place, or 0 where there is none.
+    """
+
+    graph: graphs.Graph
+    menu: Floats
+    choices: Integers
+
+    def __call__(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
+        nodes = np.zeros(len(times), np.int64) if keys is None else graphs.locate_all(self.graph, keys)
+        choices = self.choices[np.minimum(nodes, len(self.choices) - 1)] - 1
+        return self.menu[choices], choices >= 0
+
+    def frozen(self) -> "GreedyPolicy":
+        """One that further sampling leaves as it is. The last entry stands for all later nodes."""
+        return self._replace(choices=np.append(self.choices[: self.graph.sizes[graphs.NODES] + 1], 0))
 
 
 class TableSource:
@@ -136,7 +158,7 @@ class TableSource:
     def _rank(self, root: Root, carried: Integers, coverage: Coverage) -> Finalists:
         """The walkers that `carried` these first actions vote. The worst clone onto any that none carried."""
         discount = self._context.settings.discount
-        actions, values, errors = back_up(self._graph, self._node(root), root.steps_left, discount)
+        actions, values, errors, is_whole = back_up(self._graph, self._node(root), root.steps_left, discount)
         ranking = (-values).argsort()
         if root.mask is not None:
             # A mask from `info` may forbid what was tried in the same state before.
@@ -149,12 +171,8 @@ class TableSource:
         ballot = Ballot(self._menu[actions[voters]], values[voters])
         expected = (self._context.settings.sign * ballot.values).item
         found = Finalists(ballot, _no_path, expected, coverage, errors=functools.partial(errors, voters))
-        return found._replace(policy=self._greedy, source=sources.TABLE)
-
-    def _greedy(self, times: Integers, keys: Integers | None) -> tuple[Floats, Flags]:
-        nodes = np.zeros(len(times), np.int64) if keys is None else graphs.locate_all(self._graph, keys)
-        choices = self._graph.nodes[nodes, graphs.POLICY] - 1
-        return self._menu[choices], choices >= 0
+        greedy = GreedyPolicy(self._graph, self._menu, self._graph.nodes[:, graphs.POLICY])
+        return found._replace(policy=greedy, source=sources.TABLE, is_whole=is_whole and not root.is_cut)
 
     def _sample(self, root: Root, budget: int, as_given: bool) -> tuple[Integers, float]:
         """Add to the graph. Returns the walkers' first actions, and the explorers' rate of discovery."""

@@ -104,8 +104,8 @@ class Actor(ABC):
         """(outputs, parents) better outputs, given the `scores` (siblings, parents) of a branching."""
 
     @abstractmethod
-    def controller(self, mixing: Floats) -> Controller:
-        """Its `mode`, with inputs from `mixing` (inputs, features + 1)."""
+    def controller(self) -> Controller:
+        """Its `mode`."""
 
     def frozen(self) -> Self:
         """A copy to act by, which further learning leaves as it is."""
@@ -145,8 +145,8 @@ class Gaussian(Actor):
     def mode(self, context: Context, start: StateBatch) -> Floats:
         return np.asarray(self(context, start, np.zeros(1))[0])
 
-    def controller(self, mixing: Floats) -> Controller:
-        return Controller.of(self.network, mixing, *self.coordinates.readout())
+    def controller(self) -> Controller:
+        return Controller.of(self.network, *self.coordinates.readout())
 
     def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
         """Siblings come in mirrored pairs. With an odd number, the first takes the actor's own action."""
@@ -209,9 +209,9 @@ class Categorical(Actor):
             return False
         return sum(map(len, _levels(context, is_masked))) <= MOST_OUTPUTS
 
-    def controller(self, mixing: Floats) -> Controller:
+    def controller(self) -> Controller:
         outputs = np.column_stack([np.eye(len(self._levels)), self._prior])
-        return Controller.of(self.network, mixing, outputs, self._edges, self._levels)
+        return Controller.of(self.network, outputs, self._edges, self._levels)
 
     def _bar(self, logits: Any, batch: StateBatch) -> Any:
         logits += self._prior

@@ -13,7 +13,6 @@ from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.search import Finalists, Search
-from stepswarm.planner.swarm.values import steady_return
 from stepswarm.planner.swarm.walkers import Walkers
 
 
@@ -36,22 +35,9 @@ TUNING = BeamTuning()
 
 def beam_search(learner: GreedyLearner, root: Root, budget: int, plan: Floats) -> Finalists:
     """One walker follows `plan` (action repeats, width), so that a way through, once found, is never lost."""
-    settings = learner.context.settings
     search = Search(root, BeamGuide(learner, root, budget, plan))
     search.finish()
-    found = search.finalists()
-
-    def expected(finalist: int) -> float:
-        """The critic's value, taken as a steady rate, stands for the rest of the episode."""
-        path = found.path(finalist)
-        assert found.ends is not None
-        value = learner.critic(learner.observer.inputs(found.ends.T[finalist, None]).T).item()
-        rate = settings.sign * value * (1 - learner.discount) / learner.repeat
-        left = 0 if path.ended or root.steps_left is None else root.steps_left - len(path.rewards)
-        beyond = settings.discount ** len(path.rewards) * steady_return(rate, left, settings.discount)
-        return float(settings.worth(path.rewards) + beyond)
-
-    return found._replace(expected=expected, source=sources.NETWORK)
+    return search.finalists()._replace(source=sources.NETWORK)
 
 
 class BeamGuide(Guide):

@@ -6,6 +6,7 @@ import numpy as np
 
 from stepswarm.planner.learning.beam import beam_search
 from stepswarm.planner.learning.collector import Collector
+from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.learning.greedy import TUNING as GREEDY
 from stepswarm.planner.learning.greedy import GreedyLearner
 from stepswarm.planner.learning.observer import root_features, some_features
@@ -63,6 +64,12 @@ class GaitSource:
     def stored(self) -> Stored:
         """What has been learnt, if anything."""
         return self.learner.stored() if self.learner is not None and self.learner.n_chunks else {}
+
+    def policies(self) -> list[Feedback]:
+        """The actor alone, if it has learnt anything."""
+        if self.learner is None or not self.learner.n_chunks:
+            return []
+        return [Feedback(self.learner.actor.controller(), None, self._context.codec)]
 
     @property
     def is_ready(self) -> bool:

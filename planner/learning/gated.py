@@ -44,10 +44,10 @@ class Gated(Gaussian):
     def actions(self, outputs: Singles, batch: StateBatch) -> Floats:
         return np.where(outputs[-1, :, None] < 0, self._codec.zero, super().actions(outputs[:-1], batch))
 
-    def controller(self, mixing: Floats) -> Controller:
+    def controller(self) -> Controller:
         outputs, edges, levels = self.coordinates.readout()
         with_gate = np.column_stack([block_diag(outputs[:, :-1], 1), np.append(outputs[:, -1], 0)])
-        found = Controller.of(self.network, mixing, with_gate, edges, levels)
+        found = Controller.of(self.network, with_gate, edges, levels)
         return found._replace(idle=self._codec.zero)
 
     def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:

@@ -131,9 +131,7 @@ class GreedyLearner(Learner):
     def stored(self) -> Stored:
         facts = [self.repeat, self.final_discount, self.rate, self.experience, self.n_chunks, self.hazard]
         own = self._stored_networks() | {"facts": np.array(facts), "topples": np.array([self.falls], float)}
-        n_inputs = self.critic.n_inputs
-        controller = self.actor.controller(np.eye(n_inputs, n_inputs + 1))
-        return under("skill", own) | under("controller", controller._asdict())
+        return under("skill", own)
 
     @classmethod
     def restored(cls, context: Context, stored: Stored) -> "GreedyLearner":

@@ -54,7 +54,7 @@ class HistoryObserver:
     """An `Observer` for the roots of one episode. Its inputs are the features, any memory, and the time.
 
     Attributes:
-        root: The present one.
+        root, first_root: The present one, and the one at which the time is 1.
         origin: (features,) inputs are offsets from these, and so keep their precision as singles.
         discount: The user's; or in a long episode, one that keeps values in reach of the rollouts.
         filter: Carries the memory on from the root, where something is hidden.
@@ -68,6 +68,7 @@ class HistoryObserver:
 
     def __init__(self, context: Context, root: Root, origin: Floats | None = None) -> None:
         self.context = context
+        self.first_root = root
         self._n_roots = 0
         self.origin = np.array(() if origin is None else origin, float).ravel()
         is_long = (root.steps_left or NO_LIMIT) > SIZING.learning_horizon
@@ -172,6 +173,8 @@ def some_features(context: Context, root: Root, features: Floats) -> Floats:
 # (scales, steps left) how near the episode's end is, since that changes what is worth doing.
 _NEARNESS = np.exp(-np.arange(8 * max(TUNING.end_scales)) / np.array(TUNING.end_scales)[:, None])
 _NEARNESS[_NEARNESS < 1e-3] = 0
+NEARNESS = _NEARNESS.T  # (steps left, scales). The last row holds for any more steps.
+N_TIMES = len(_NEARNESS) + 1  # The inputs that tell the time.
 
 
 @kernel

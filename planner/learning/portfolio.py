@@ -12,6 +12,7 @@ import numpy as np
 from stepswarm.planner.learning.actors import Categorical, Gaussian
 from stepswarm.planner.learning.collector import Collector
 from stepswarm.planner.learning.evolved import EVOLVED, EvolvedSource
+from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.learning.filtering import FilterTrainer
 from stepswarm.planner.learning.gated import Gated
 from stepswarm.planner.learning.gradient import TUNING as GRADIENT
@@ -262,20 +263,28 @@ class Portfolio:
             return None
         return self.learners[self.leader].actor.frozen(), copy.copy(self.observer)
 
+    def policies(self) -> list[Feedback]:
+        """Each actor alone, that has learnt anything since it started. The one that plays comes first."""
+        learners = sorted(self.learners.items(), key=lambda item: item[0] != self.leader)
+        actors = [learner.actor for _, learner in learners if learner.actor_fit.has_samples]
+        if self.evolved.actor is not None:
+            actors.insert(0, self.evolved.actor)
+        observer = self.observer
+        controllers = (
+            actor.controller().for_history(observer.origin, observer.first_root) for actor in actors
+        )
+        return [Feedback(each, observer.filter, self._context.codec) for each in controllers]
+
     def stored(self) -> Stored:
         """What has been learnt since it started, if anything."""
         leader = self.learners.get(self.leader)
         if leader is None or not leader.actor_fit.has_samples:
             return {}
         own = self.observer.filter
-        origin = self.observer.origin
-        league = {"origin": origin}
+        league = {"origin": self.observer.origin}
         for name, learner in self.learners.items():
             league |= under(name, learner.stored() | {"leads": np.array([int(name == self.leader)])})
-        if own is not None:
-            origin = np.pad(own.origin, (0, own.n_inputs - len(own.origin)))
         if self.evolved.actor is not None:
             league |= under(EVOLVED, self.evolved.actor.network.stored())
-        controller = (self.evolved.actor or leader.actor).controller(leader.actor_fit.mixing(origin))
-        found = under("league", league) | under("controller", controller._asdict())
+        found = under("league", league)
         return found if own is None else found | under("memory", own.stored())

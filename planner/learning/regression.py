@@ -72,21 +72,5 @@ class Regression:
     def has_samples(self) -> bool:
         return self._count > 0
 
-    def mixing(self, origin: Floats) -> Floats:
-        """(inputs, features + 1) from features, which are the first inputs plus `origin`, to all inputs.
-
-        The others tell the time, and are predicted by least squares.
-        """
-        inputs = self._inputs[: min(self._count, len(self._inputs))][-4 * STANDARDIZED_ON :].astype(
-            np.float64
-        )
-        centre, gain = self.network.scaling
-        size = len(origin)
-        slopes = np.linalg.lstsq(
-            (inputs - centre)[:, :size] * gain[:size], (inputs - centre)[:, size:], 1e-3
-        )[0]
-        matrix = np.vstack([np.eye(size), slopes.T * gain[:size]])
-        return np.column_stack([matrix, centre - matrix @ (origin + centre[:size])])
-
     def _recent(self, count: int, window: int) -> Integers:
         return (self._count - 1 - self._rng.integers(window, size=count)) % len(self._inputs)

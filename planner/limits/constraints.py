@@ -17,6 +17,7 @@ FINEST = 1e-9  # The relative rounding that is allowed for, even in doubles.
 CURVE_MARGIN, MOST_TANGENTS = 1e-6, 24
 STARTS, STARTS_IN_A_SEARCH = 256, 8  # Random ones, for an action that cannot be repaired.
 MOST_REMEMBERED = 4096
+MOST_TRIED_NUMBERS = 2**22  # In the actions that a repair under masks tries at once.
 
 
 class Constraints:
@@ -55,14 +56,18 @@ class Constraints:
             self._known[key] = FeasibleSet(given, self._codec)
         return self._known[key]
 
-    def repair(self, rows: Floats, observations: Sequence[Any]) -> tuple[Floats, Flags]:
+    def repair(
+        self, rows: Floats, observations: Sequence[Any], masks: Flags | None = None
+    ) -> tuple[Floats, Flags]:
         """The feasible action nearest to each of `rows` (actions, width), and whether there is one.
 
         `observations` has one for each, or one for all; or none, if the constraints are `fixed`.
+        `rows` keep to `masks` (actions, choices), and so do the results.
         """
         sets = [self.fixed] if self.fixed is not None else list(map(self.at, observations))
         places = {each: place for place, each in enumerate(dict.fromkeys(sets))}
         choices = np.broadcast_to(np.array([places[each] for each in sets], np.int64), len(rows)).copy()
+        given = rows
         rows = np.array(rows, dtype=np.float64, order="C")
         sets = list(places)
         holds = project(rows, _stack(sets), choices, self._codec.grid, sets[0].precision)
@@ -70,12 +75,26 @@ class Constraints:
         for place in np.unique(choices[~holds]):
             group = np.flatnonzero(~holds & (choices == place))
             rows[group], holds[group] = sets[place].repair(rows[group], is_thorough=len(sets) == 1)
+        if masks is not None:
+            is_barred = ~_is_allowed(self._codec, rows, masks)
+            for place in np.unique(choices[is_barred]):
+                group = np.flatnonzero(is_barred & (choices == place))
+                rows[group], holds[group] = sets[place].repair_choices(given[group], masks[group])
         return rows, holds
 
-    def __call__(self, rows: Floats, observations: Sequence[Any]) -> Floats:
+    def repair_at(self, rows: Floats, observation: Any, mask: Flags | None) -> Floats:
+        """`repair` in one state, which is known to have an action. It never fails."""
+        if mask is None:
+            return self.repair(rows, [observation])[0]
+        rows, holds = self.repair(rows, [observation], np.tile(mask, (len(rows), 1)))
+        if not holds.all():
+            rows[~holds] = self.at(observation).require_an_action("", mask)
+        return rows
+
+    def __call__(self, rows: Floats, observations: Sequence[Any], masks: Flags | None = None) -> Floats:
         """For a check of the simulator, which may not know the observation at its start."""
         is_blind = self.fixed is None and any(each is None for each in observations)
-        return rows if is_blind else self.repair(rows, observations)[0]
+        return rows if is_blind else self.repair(rows, observations, masks)[0]
 
 
 class FeasibleSet:
@@ -118,12 +137,56 @@ class FeasibleSet:
         table = table if codec.whole.any() else _with_orthogonal_equalities(table, codec)
         self.conditioned: System = table[:, :-2], table[:, -2], table[:, -1]
 
-    def require_an_action(self, where: str) -> None:
-        if len(self._spares) == 0:
-            verdict = "was found that satisfies" if self.curves else "satisfies"
+    def require_an_action(self, where: str, mask: Flags | None = None) -> Floats:
+        """(width,) one that is feasible, and that `mask` allows."""
+        rows = self._spares
+        if mask is not None and len(rows):
+            masks = np.tile(mask, (len(rows), 1))
+            rows, holds = self.repair_choices(self._codec.obey(masks, rows, np.random.default_rng(0)), masks)
+            rows = rows[holds]
+            where = f" and the action mask{where}"
+        if len(rows) == 0:
+            verdict = "was found that satisfies" if self.curves or mask is not None else "satisfies"
             raise UserValueError(
                 f"no feasible action: none in {self._codec.space} {verdict} constraints{where}"
             )
+        return np.asarray(rows[0])
+
+    def repair_choices(self, rows: Floats, masks: Flags) -> tuple[Floats, Flags]:
+        """As `Constraints.repair`, by local search: one choice at a time changes to a value that is allowed."""
+        codec = self._codec
+        slices = codec.mask_slices()
+        columns = np.concatenate([np.full(span.stop - span.start, column) for column, span in slices])
+        values = np.concatenate(
+            [codec.low[column] + np.arange(span.stop - span.start) for column, span in slices]
+        )
+        rows = rows.copy()
+        gaps = self._violations(rows)
+        left = np.flatnonzero(gaps)
+        size = max(1, MOST_TRIED_NUMBERS // (codec.n_choices * codec.width))
+        while len(left):
+            some = left[:size]
+            tried = rows[some, None].repeat(codec.n_choices, axis=1)
+            tried[:, np.arange(codec.n_choices), columns] = values
+            found = np.where(
+                masks[some], self._violations(tried.reshape(-1, codec.width)).reshape(len(some), -1), np.inf
+            )
+            best = np.lexsort((abs(values - rows[some][:, columns]), found))[:, 0]
+            least = found[np.arange(len(some)), best]
+            has_gained = least < gaps[some]
+            rows[some[has_gained]] = tried[has_gained, best[has_gained]]
+            gaps[some[has_gained]] = least[has_gained]
+            left = np.append(left[size:], some[has_gained & (least > 0)])
+        return rows, gaps == 0
+
+    def _violations(self, rows: Floats) -> Floats:
+        """(actions,) the sum of the relative amounts by which `rows` pass their bounds, beyond rounding."""
+        values, lower, upper = self.measure(rows)
+        scales = np.maximum(abs(np.nan_to_num([lower, upper], posinf=0, neginf=0)).max(axis=0), 1e-300)
+        scales[: len(self.system[0])] += abs(self.system[0]).max(axis=1, initial=0)
+        scales[scales == 1e-300] = 1
+        gaps = np.nan_to_num(np.maximum(lower - values, values - upper), nan=np.inf) / scales
+        return np.asarray(np.where(gaps > self.precision, gaps, 0).sum(axis=1))
 
     def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         """What is constrained (actions, constraints) in `rows`, and its lower and upper bounds."""
@@ -247,6 +310,10 @@ class Curve:
         margin = np.minimum(margin * (not codec.all_whole), (upper - lower) / 2)
         offsets = np.einsum("acw,aw->ac", slopes, rows) - values
         return slopes, lower + margin + offsets, upper - margin + offsets
+
+
+def _is_allowed(codec: ActionCodec, rows: Floats, masks: Flags) -> Flags:
+    return np.asarray(np.take_along_axis(masks, codec.mask_entries(rows), axis=1).all(axis=1))
 
 
 def _is_within(values: Floats, lower: Floats, upper: Floats) -> Flags:

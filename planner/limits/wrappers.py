@@ -16,8 +16,8 @@ MIRRORED = (
     *("luck_matters", "learning_helps", "estimates", "suggests", "codec"),
 )
 SLOW_BUDGET = 8192  # Where each step calls the user's constraints.
-MASKED = "constraints cannot be combined with an action mask: put them in the mask, or the mask in them"
-COST, VIOLATIONS = range(2)  # Columns of a tally.
+VIOLATIONS = -1  # The column of a tally that follows those of the costs.
+PRICING_NANOSECONDS = 300.0  # What pricing adds to a step.
 
 
 class Wrapper(Simulator):
@@ -102,6 +102,8 @@ class Wrapper(Simulator):
 class Constrained(Wrapper):
     """Takes the feasible action nearest to each one given. A state that has none is forbidden.
 
+    Where actions can be masked, a state is `inner`'s with its mask, since a repair has to keep to that too.
+
     Args:
         sign: That of `Settings`.
     """
@@ -109,6 +111,8 @@ class Constrained(Wrapper):
     def __init__(self, inner: Simulator, constraints: Constraints, sign: float) -> None:
         self._constraints = constraints
         self._sign = sign
+        self._repairs = True
+        self._has_masks = False
         super().__init__(inner)
 
     def _mirror(self) -> None:
@@ -120,56 +124,80 @@ class Constrained(Wrapper):
         return self.inner.is_quick and self._constraints.is_quick
 
     def enter(self, root: Root) -> Root:
-        if root.mask is not None:
-            raise UserValueError(MASKED)
         self._constraints.forget()
-        if root.steps_left != 0 and self._constraints.fixed is None:
-            self._constraints.at(root.observation).require_an_action(
-                f" at the observation {root.observation}"
-            )
-        return super().enter(root)
+        self._has_masks |= root.mask is not None
+        if (
+            self._repairs
+            and root.steps_left != 0
+            and (self._constraints.fixed is None or root.mask is not None)
+        ):
+            where = f" at the observation {root.observation}"
+            self._constraints.at(root.observation).require_an_action(where, root.mask)
+        root = super().enter(root)
+        return dataclasses.replace(root, state=self._pack(root.state, root.mask))
 
     def unconstrained(self) -> Simulator:
-        return self.inner
+        twin = copy.copy(self)
+        twin._repairs = False
+        return twin
 
     def allowed(self, root: Root, rows: Floats) -> Floats:
-        return self._constraints.repair(rows, [root.observation])[0]
+        return self._constraints.repair_at(rows, root.observation, root.mask) if self._repairs else rows
+
+    def _inner_states(self, states: States) -> States:
+        return states["inner"] if self.codec.n_choices else states
+
+    def _pack(self, inner: States, masks: Flags | None) -> States:
+        if not self.codec.n_choices:
+            return inner
+        fields = [("inner", inner.dtype, inner.shape[1:]), ("mask", np.bool_, (self.codec.n_choices,))]
+        states = np.empty(len(inner), fields)
+        states["inner"] = inner
+        states["mask"] = True if masks is None else masks
+        return states
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        if self._constraints.fixed is None:
+        if self._repairs and (self._constraints.fixed is None or self._has_masks):
             return super().advance(states, actions, lengths, noise)
-        taken = self._constraints.repair(actions.reshape(-1, self.codec.width), [])[0].reshape(actions.shape)
-        outcome = self.inner.advance(states, taken, lengths, noise)
+        if self._repairs:
+            actions = self._constraints.repair(actions.reshape(-1, self.codec.width), [])[0].reshape(
+                actions.shape
+            )
+        outcome = self.inner.advance(self._inner_states(states), actions, lengths, noise)
         self.random = self.inner.random
-        return self._checked(outcome, taken)
+        return self._packed(outcome, states, actions)
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         taken = actions.copy()
         is_stuck = np.zeros(len(states), np.bool_)
         if len(moving := np.flatnonzero(lengths)):
-            seen = self.observations(states[moving]) or [None]
-            taken[0, moving], holds = self._constraints.repair(actions[0, moving], seen)
+            seen = [] if self._constraints.fixed else self.observations(states[moving]) or [None]
+            masks = states["mask"][moving] if self._has_masks else None
+            taken[0, moving], holds = self._constraints.repair(actions[0, moving], seen, masks)
             is_stuck[moving] = ~holds
-        outcome = self.inner.advance(states, taken, lengths * ~is_stuck, noise)
+        outcome = self.inner.advance(self._inner_states(states), taken, lengths * ~is_stuck, noise)
         outcome.rewards[0, is_stuck] = -self._sign * np.inf
         outcome = outcome._replace(steps=outcome.steps + is_stuck, ended=outcome.ended | is_stuck)
-        return self._checked(outcome, taken)
+        return self._packed(outcome, states, taken)
 
-    def _checked(self, outcome: Outcome, taken: Floats) -> Outcome:
-        if outcome.masks is not None:
-            raise UserValueError(MASKED)
-        return outcome._replace(actions=taken)
+    def _packed(self, outcome: Outcome, before: States, taken: Floats) -> Outcome:
+        masks = outcome.masks
+        if masks is not None:
+            self._has_masks = True
+            masks = np.where(outcome.steps[:, None] > 0, masks, before["mask"])
+        return outcome._replace(states=self._pack(outcome.states, masks), actions=taken)
 
 
 class Priced(Wrapper):
-    """A state is `inner`'s, with the time, and a tally of the cost and the violations since the root.
+    """A state is `inner`'s, with the time, and a tally of each cost and the violations since the root.
 
     A violation is a step with any cost, or a bad ending. That is an ending which other walkers outlive, and
     whose score is no more than twice the `usual` one: so a crash or a fall, but not a goal or a last day.
 
     Attributes:
-        prices: (2,) the score that is lost for a unit of each kind.
-        allowances, fines: (2,) past the first, each unit loses the second too, and so does passing it at all.
+        multipliers: (limits,) the score that is lost for a unit in each column of the tally.
+        allowances, penalties: (limits,) past the first, each unit loses the second too, and so does passing
+            it at all.
         usual: The mean score of a step that ends nothing.
         now, latest: The root's time, and the latest at which a walker has gone on.
         is_free: Whether rewards are left as they are.
@@ -177,15 +205,24 @@ class Priced(Wrapper):
 
     is_free = False
 
-    def __init__(self, inner: Simulator, sign: float) -> None:
+    def __init__(self, inner: Simulator, sign: float, n_costs: int) -> None:
         super().__init__(inner)
-        self._sign = sign
+        self.sign = sign
         self.usual = 0.0
         self.now = 0
         self.latest = 0
-        self.multipliers = np.zeros(2)
-        self.allowances = np.full(2, np.inf)
-        self.penalties = np.zeros(2)
+        self.multipliers = np.zeros(n_costs + 1)
+        self.allowances = np.full(n_costs + 1, np.inf)
+        self.penalties = np.zeros(n_costs + 1)
+        self._mixers = np.random.default_rng(0).integers(2**62, size=2 * n_costs + 2) * 2 + 1
+
+    def _mirror(self) -> None:
+        super()._mirror()
+        self.step_nanoseconds = self.inner.step_nanoseconds + PRICING_NANOSECONDS
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.random and self.luck_matters
 
     def enter(self, root: Root) -> Root:
         root = super().enter(root)
@@ -211,43 +248,55 @@ class Priced(Wrapper):
         return states["inner"]
 
     def _pack(self, inner: States, times: Any, tallies: Any) -> States:
-        fields = [("inner", inner.dtype, inner.shape[1:]), ("time", np.int64), ("tally", np.float64, (2,))]
+        fields = [
+            ("inner", inner.dtype, inner.shape[1:]),
+            ("time", np.int64),
+            ("tally", np.float64, self.multipliers.shape),
+        ]
         states = np.empty(len(inner), fields)
         states["inner"] = inner
         states["time"] = times
         states["tally"] = tallies
         return states
 
+    @property
+    def salt(self) -> int:
+        """What the keys of a root differ by from `inner`'s. With no allowances, all keys do."""
+        return int(self._salts(np.zeros((1, len(self.multipliers))))[0])
+
     def _keys(self, keys: Integers, states: States) -> Integers:
-        """Rewards differ under other multipliers, and with what is left of an allowance."""
-        left = np.maximum(0, self.allowances - states["tally"]).round(9)
-        terms = np.column_stack([left, np.broadcast_to(self.multipliers + self.penalties, left.shape)]).view(
-            np.int64
+        return np.asarray(
+            keys ^ (self._salts(states["tally"]) if np.isfinite(self.allowances).any() else self.salt)
         )
-        return np.asarray(keys ^ ((terms ^ terms >> 29) @ _MIXERS))
+
+    def _salts(self, tallies: Floats) -> Integers:
+        """Rewards differ under other multipliers, and with what is left of an allowance."""
+        left = np.maximum(0, self.allowances - tallies).round(9)
+        prices = np.broadcast_to(self.multipliers + self.penalties, left.shape)
+        terms = np.column_stack([left, prices]).view(np.int64)
+        return np.asarray((terms ^ terms >> 29) @ self._mixers)
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         outcome = self.inner.advance(states["inner"], actions, lengths, noise)
         has_moved = outcome.steps > 0
         times = states["time"] + outcome.steps
-        added = np.zeros((len(states), 2))
+        added = np.zeros((len(states), len(self.multipliers)))
         if outcome.costs is not None:
-            added[:, COST] = np.where(has_moved, outcome.costs, 0)
-            if not (np.isfinite(added).all() and added.min(initial=0) >= 0):
-                raise UserValueError('info["cost"] must be one finite number that is not negative')
+            np.copyto(added[:, :VIOLATIONS], outcome.costs.reshape(len(states), -1), where=has_moved[:, None])
+            if not (np.isfinite(added.sum()) and added.min(initial=0) >= 0):
+                raise UserValueError("a cost in info must be one finite number that is not negative")
         self.latest = max(self.latest, int(times.max(initial=0, where=~outcome.ended & has_moved)))
-        scores = self._sign * outcome.rewards[0]
+        scores = self.sign * outcome.rewards[0]
         is_bad = outcome.ended & (times <= self.latest) & (scores <= 2 * self.usual)
-        added[:, VIOLATIONS] = is_bad | (added[:, COST] > 0) | (scores == -np.inf)
-        reached = self._pack(outcome.states, times, tallies := states["tally"] + added)
-        losses = np.zeros(len(states)) if self.is_free else added @ self.multipliers
-        if self.penalties.any() and not self.is_free:
-            before, after = (np.maximum(0, each - self.allowances) for each in (states["tally"], tallies))
-            losses += (after - before) @ self.penalties + ((before == 0) & (after > 0)).any(
-                axis=1
-            ) * self.penalties[VIOLATIONS]
+        added[:, VIOLATIONS] = is_bad | (added @ np.ones(added.shape[1]) > 0) | (scores == -np.inf)
+        tallies = states["tally"] + added
+        reached = self._pack(outcome.states, times, tallies)
         keys = None if outcome.keys is None else self._keys(outcome.keys, reached)
-        return outcome._replace(states=reached, rewards=outcome.rewards - self._sign * losses, keys=keys)
-
-
-_MIXERS = np.random.default_rng(0).integers(2**62, size=4) * 2 + 1
+        if self.is_free:
+            return outcome._replace(states=reached, keys=keys)
+        losses = added @ self.multipliers
+        if self.penalties.any():
+            before, after = (np.maximum(0, each - self.allowances) for each in (states["tally"], tallies))
+            has_passed = ((before == 0) & (after > 0)).any(axis=1)
+            losses += (after - before) @ self.penalties + has_passed * self.penalties[VIOLATIONS]
+        return outcome._replace(states=reached, rewards=outcome.rewards - self.sign * losses, keys=keys)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner.limits.constraints import Constraints
-from stepswarm.planner.limits.wrappers import COST, VIOLATIONS, Priced
+from stepswarm.planner.limits.wrappers import VIOLATIONS, Priced
 from stepswarm.planner.plans.quadratic import solve_quadratic
 from stepswarm.planner.plans.sliding_window import can_optimise
 from stepswarm.planner.plans.state_limits import StateLimits
@@ -63,7 +63,7 @@ class Runs(NamedTuple):
 
     Attributes:
         scores, steps: (plans,)
-        costs, features: (steps, plans) and (steps, plans, features) after each step.
+        costs, features: (steps, plans, costs) and (steps, plans, features) after each step.
         observations: Before each step of the first plan, where constraints depend on them.
     """
 
@@ -75,7 +75,7 @@ class Runs(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """By a plan's numbers: (numbers,) those of its score and cost, and (steps, features, numbers)."""
+    """By a plan's numbers: (numbers,), (costs, numbers) and (steps, features, numbers)."""
 
     score: Floats
     cost: Floats
@@ -117,14 +117,11 @@ class QuasiNewton:
         while context.spent + each <= stop_at and n_failures < TUNING.most_failures and not context.overdue:
             gradients, here = self._measure(plan, window, runs.observations)
             if last is not None:
-                # The Hessian is that of the Lagrangian, with a least-squares multiplier on the cost.
-                multiplier = max(0.0, float(gradients.score @ gradients.cost)) / float(
-                    gradients.cost @ gradients.cost or 1
-                )
-                multiplier *= 0 < self._allowance < 2 * here.costs[:, 0].sum()
-                self._learn(
-                    last[0], last[1].score - gradients.score - multiplier * (last[1].cost - gradients.cost)
-                )
+                # The Hessian is that of the Lagrangian, with least-squares multipliers on the costs.
+                binds = (self._allowances > 0) & (self._allowances < 2 * here.costs[:, 0].sum(axis=0))
+                multipliers = np.maximum(0, np.linalg.lstsq(gradients.cost[binds].T, gradients.score)[0])
+                change = multipliers @ (last[1].cost - gradients.cost)[binds]
+                self._learn(last[0], last[1].score - gradients.score - change)
             bounds = self._bounds()
             if (move := self._solve(plan[:window], gradients, here, runs.observations)) is None:
                 break
@@ -133,14 +130,11 @@ class QuasiNewton:
                 np.array(TUNING.step_lengths)[:, None] * self._units * move.reshape(-1, 1, width)
             )
             runs = self._try(plans := context.codec.snap(plans))
-            if (excess := runs.costs.sum(axis=0) - self._allowance).max() > 0 < self._allowance:
+            excess = np.maximum(0, runs.costs.sum(axis=0) - self._allowances) * (self._allowances > 0)
+            if excess.any():
                 # A curved limit is passed by any step along it, so each is bent back.
-                back = (
-                    self._units
-                    * gradients.cost.reshape(-1, 1, width)
-                    / (gradients.cost @ gradients.cost or 1)
-                )
-                plans[:window, 1:] -= TUNING.overcorrection * np.maximum(0, excess[1:, None]) * back
+                back = (np.linalg.pinv(gradients.cost) @ excess[1:].T).reshape(window, width, -1)
+                plans[:window, 1:] -= TUNING.overcorrection * self._units * back.swapaxes(1, 2)
                 runs = self._try(plans := context.codec.snap(plans))
             best = int(runs.scores.argmax())
             last = ((plans[:window, best] - plan[:window]) / self._units).ravel(), gradients
@@ -154,12 +148,12 @@ class QuasiNewton:
         return np.zeros(0) if self._limits is None else self._limits.bounds()
 
     @property
-    def _allowance(self) -> float:
-        """The cost that a plan may have."""
+    def _allowances(self) -> Floats:
+        """(costs,) what a plan may have."""
         simulator = self._context.simulator
         if not isinstance(simulator, Priced):
-            return np.inf
-        return float(0 if simulator.allowances[VIOLATIONS] == 0 else simulator.allowances[COST])
+            return np.full(1, np.inf)
+        return np.where(simulator.allowances[VIOLATIONS] == 0, 0, simulator.allowances[:VIOLATIONS])
 
     def _try(self, plans: Floats) -> Runs:
         """Play `plans` (steps, plans, width), and learn from those that fare worse than the first."""
@@ -170,7 +164,7 @@ class QuasiNewton:
             self._limits = StateLimits(n_features)
         has_failed = (runs.steps < runs.steps[0]) & (runs.scores < runs.scores[0])
         is_last = (times == runs.steps - 1) & (runs.steps < len(plans))
-        is_violation = (is_last & has_failed) | ((runs.costs > 0) & (self._allowance == 0))
+        is_violation = (is_last & has_failed) | ((runs.costs > 0) & (self._allowances == 0)).any(axis=2)
         is_known = (times < runs.steps) & (is_violation | ~is_last)
         self._limits.note(runs.features[is_known], is_violation[is_known])
         return runs
@@ -203,7 +197,7 @@ class QuasiNewton:
             )
 
         return Gradients(
-            *map(gradients, (runs.scores, runs.costs.sum(axis=0), runs.features.swapaxes(1, 2)))
+            *map(gradients, (runs.scores, runs.costs.sum(axis=0).T, runs.features.swapaxes(1, 2)))
         ), runs
 
     def _action_limits(self, rows: Floats, observations: list[object]) -> tuple[Floats, Floats]:
@@ -238,9 +232,9 @@ class QuasiNewton:
         signs, columns = np.divmod(sides, len(bounds) // 2 or 1)
         lines = ((1 - 2 * signs)[:, None] * gradients.features[lived, columns]).reshape(-1, rows.size)
         gaps = (bounds[sides] - (1 - 2 * signs) * here.features[lived, 0, columns]).ravel()
-        if 0 < self._allowance < np.inf:
-            lines = np.vstack([lines, gradients.cost])
-            gaps = np.append(gaps, (1 - 1e-4) * self._allowance - here.costs[:, 0].sum())
+        is_limited = (self._allowances > 0) & (self._allowances < np.inf)
+        lines = np.vstack([lines, gradients.cost[is_limited]])
+        gaps = np.append(gaps, ((1 - 1e-4) * self._allowances - here.costs[:, 0].sum(axis=0))[is_limited])
         sizes = np.linalg.norm(lines, axis=1)
         lines = lines[sizes > 0] / sizes[sizes > 0, None]
         gaps = gaps[sizes > 0] / sizes[sizes > 0]
@@ -276,7 +270,11 @@ def _play(context: Context, root: Root, plans: Floats, starts: Integers) -> Runs
     states = root.state.repeat(count, axis=0)
     steps = np.zeros(count, np.int64)
     alive = np.ones(count, np.bool_)
-    rewards, costs, features, seen = *np.zeros((2, length, count)), None, [root.observation]
+    simulator = context.simulator
+    rewards = np.zeros((length, count))
+    costs = np.zeros((length, count, len(simulator.allowances) - 1 if isinstance(simulator, Priced) else 1))
+    features = None
+    seen = [root.observation]
     for time in range(length):
         moving = alive & (starts <= time)
         is_own = starts <= time
@@ -290,7 +288,8 @@ def _play(context: Context, root: Root, plans: Floats, starts: Integers) -> Runs
         features = np.zeros((length, *found.shape)) if features is None else features
         features[time, :, : found.shape[1]] = found[:, : features.shape[2]]
         rewards[time], steps = outcome.rewards[0, sources], steps + moving[sources]
-        costs[time] = 0 if outcome.costs is None else np.where(moving, outcome.costs, 0)[sources]
+        if outcome.costs is not None:
+            costs[time] = np.where(moving[:, None], outcome.costs.reshape(count, -1), 0)[sources]
         if isinstance(constraints, Constraints) and constraints.fixed is None and alive[0]:
             seen += context.simulator.observations(states[:1]) or []
         if not alive.any():

@@ -26,7 +26,6 @@ from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import search_on_islands
 from stepswarm.planner.swarm.search import Coverage, Finalists, OpenLoop, Search
-from stepswarm.planner.swarm.values import return_beyond
 from stepswarm.planner.vote.voting import Ballot
 
 
@@ -126,32 +125,19 @@ class PlanSource:
             float(context.settings.worth(rewards[:, 0, 0])),
         )
         coverage = Coverage(len(plan), int(path.ended), 0)
-        return self._outlasting(
-            root, Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
-        )
+        return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
 
     def offers(self, root: Root) -> list[Offer]:
-        """The best plan, whose expected return runs to the episode's time limit."""
         context = self._context
         if (plan := self._warm_start(root, sizing.usual_horizon(context))) is not None:
             self._start_from(root, plan)
-        found = self._outlasting(root, self._search(root))
+        found = self._search(root)
         plan = found.best_path().actions
         offers = [Offer(self.name, sources.SEARCH, None, OpenLoop(plan), found)]
         if context.simulator.suggests:
             # A plan's last steps are the least searched, and may leave the user's policy nothing to save.
             offers.append(offers[0]._replace(partial=OpenLoop(plan[: 1 + len(plan) // 4])))
         return offers
-
-    def _outlasting(self, root: Root, found: Finalists) -> Finalists:
-        def expected(finalist: int) -> float:
-            context, path = self._context, found.path(finalist)
-            is_whole = path.ended or context.simulator.estimates
-            return found.expected(finalist) + (
-                0.0 if is_whole else return_beyond(context.settings, path.rewards, root.steps_left)
-            )
-
-        return Finalists(found.ballot, found.path, expected, *found[3:])
 
     def _search(self, root: Root) -> Finalists:
         """Search with the whole budget; or while the plan is settled, with a little of it."""

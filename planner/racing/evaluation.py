@@ -25,7 +25,7 @@ from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.swarm.search import Finalists
-from stepswarm.planner.swarm.values import return_beyond
+from stepswarm.planner.swarm.values import is_whole
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,8 @@ class Evaluation:
             standings = Standings(np.zeros(1), np.zeros(1), INCUMBENT, walkers, walkers[:1])
             found = race_finalists(context, root, standings, rollouts.actions[0], rollouts, returns)
         coverage = found.coverage._replace(depth=max(found.coverage.depth, len(rollouts.rewards)))
-        return found._replace(coverage=coverage, source=winner.source)
+        has_seen_all = is_whole(context, root, self.depth, 1 - rollouts.ended.mean())
+        return found._replace(coverage=coverage, source=winner.source, is_whole=has_seen_all)
 
     @property
     def winning_policy(self) -> Policy:
@@ -173,11 +174,8 @@ class Evaluation:
         return self.offers[standings.winner]
 
     def _returns(self, rollouts: Rollouts) -> Floats:
-        """(walkers,) for the rest of the episode."""
+        """(walkers,) as far as the rollouts went."""
         context = self._context
         settings = context.settings
         rewards = valued_rewards(context, self._root, rollouts, user_value(context), settings.discount)
-        returns: Floats = settings.worth(rewards)
-        if rollouts.lasts[-1].any() and not context.simulator.estimates:
-            returns += return_beyond(settings, rewards.mean(axis=1), self._root.steps_left)
-        return returns
+        return np.asarray(settings.worth(rewards))

@@ -20,6 +20,15 @@ def random_policy(context: Context, batch: StateBatch, draws: Floats) -> Floats:
     return context.sampler(len(distinct), 1, context.rng)[0][groups]
 
 
+class Held(NamedTuple):
+    """Always takes `row` (width,)."""
+
+    row: Floats
+
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        return np.tile(self.row, (len(draws), 1))
+
+
 class WithFallback(NamedTuple):
     """Follows `partial` where that knows an action, and `fallback` elsewhere."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Outcome, Root
-from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles, States
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.checks import refuse_rewards
 from stepswarm.planner.swarm.records import add_rewards, read_scoring
 
@@ -72,9 +72,9 @@ class Observer(Protocol):
         root_inputs: (1, inputs)
     """
 
-    root_inputs: Singles
+    root_inputs: Any
 
-    def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Singles:
+    def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Any:
         """(walkers, inputs) after `actions` (walkers, width)."""
 
 
@@ -93,7 +93,7 @@ class Rollouts(NamedTuple):
     Attributes:
         actions, rewards: (steps, walkers, width) and (steps, walkers)
         steps, ended: (walkers,) the steps that each took, and whether the last of them ended its episode.
-        costs: (steps, walkers) or None, if the simulator gives none. They need single steps.
+        costs: (steps, walkers, costs) or None, if the simulator gives none. They need single steps.
         track: Where the walkers stood after each step; or only at the end, unless all were asked for.
     """
 
@@ -168,8 +168,9 @@ def rollout(
         rewards[span] = outcome.rewards
         ended |= outcome.ended
         if outcome.costs is not None:
-            costs = np.zeros(noise.shape) if costs is None else costs
-            costs[time] = np.where(lengths, outcome.costs, 0)
+            paid = outcome.costs.reshape(count, -1)
+            costs = np.zeros((depth, *paid.shape)) if costs is None else costs
+            costs[time] = np.where(lengths[:, None], paid, 0)
         inputs = None if observer is None else observer(here, actions[time], outcome)
         times = here.times + outcome.steps
         left = here.left - outcome.steps

@@ -15,6 +15,7 @@ CONDITIONAL_PLAN = "conditional plan"
 NETWORK = "network"
 POLICY = "policy"  # The user's.
 RANDOM = "random"
+BACKUP = "backup"  # Under limits on costs, in place of an action that could break them.
 # Steps that belong to no one source.
 RACE = "race"
 CHECKS = "checks"
@@ -80,19 +81,27 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     parts = [may_learn and settings.uses("actor"), may_learn and settings.uses("critic")]
     usual = settings.budget or simulator.default_budget
     portfolio = gait = False
-    # The beam and whole episodes know nothing of a horizon, the user's policy or value, or limits on costs.
-    is_guided = settings.horizon or simulator.suggests or simulator.estimates or isinstance(simulator, Priced)
+    # The beam and whole episodes know nothing of a horizon, or of the user's policy or value.
+    is_guided = settings.horizon or simulator.suggests or simulator.estimates
+    # Under noise, the prices of costs change too often for either. Without it, they hold for a whole sequence.
+    is_priced = isinstance(simulator, Priced)
     whole_episodes = may_learn and simulator.is_quick and settings.uses("whole_episodes") and not is_guided
     if context.luck_matters:
         portfolio = any(parts) and simulator.learning_helps and not is_tabulated
         portfolio &= is_shared and usual >= TUNING.least_learning_budget
     elif simulator.step_seconds is not None and all(parts):
         is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
-        gait = not is_guided and 4 * budget >= TUNING.least_shared_budget
+        gait = not (is_guided or is_priced) and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
     # A table of known size is searched in full.
     sequence = whole_episodes and not simulator.random and simulator.n_states is None
     sequence &= settings.step_epochs is None  # That setting fixes the horizon.
     return Sources(
-        gait, sequence, settings.uses("table"), True, simulator.suggests, portfolio, whole_episodes
+        gait,
+        sequence,
+        settings.uses("table"),
+        True,
+        simulator.suggests,
+        portfolio,
+        whole_episodes and not is_priced,
     )

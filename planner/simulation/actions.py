@@ -36,10 +36,10 @@ class ActionCodec:
         all_whole, any_ordered: The last two, summed up.
         n_actions: How many there are, or infinity.
         grid: (width, 4) what `nearest` needs to know of each component.
-        constraints: If the user gave any: from rows and their observations to the nearest feasible rows.
+        constraints: If the user gave any: from rows, observations and masks to the nearest feasible rows.
     """
 
-    constraints: Callable[[Floats, Sequence[Any]], Floats] | None = None
+    constraints: Callable[[Floats, Sequence[Any], Flags | None], Floats] | None = None
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -129,8 +129,11 @@ class ActionCodec:
 
     def legalize(self, row: Floats, mask: Flags | None, observation: Any, rng: np.random.Generator) -> Floats:
         """`row` (width,), made to obey `mask`, and the `constraints` at `observation`."""
-        rows = row[None] if mask is None else self.obey(mask[None], row[None], rng)
-        return np.asarray((rows if self.constraints is None else self.constraints(rows, [observation]))[0])
+        masks = None if mask is None else mask[None]
+        rows = row[None] if masks is None else self.obey(masks, row[None], rng)
+        return np.asarray(
+            (rows if self.constraints is None else self.constraints(rows, [observation], masks))[0]
+        )
 
     def obey(self, masks: Flags, rows: Floats, rng: np.random.Generator) -> Floats:
         """`rows` (walkers, width), with each forbidden component redrawn among its allowed values."""

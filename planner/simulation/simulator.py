@@ -78,7 +78,8 @@ class Outcome(NamedTuple):
         keys: (walkers,) equal only for states whose futures follow the same law. May be None if the
             root has no key, or if more than one step was asked for.
         masks: (walkers, choices) the actions allowed next, or None if all are.
-        costs: (walkers,) the `info["cost"]` of each one's last step, or None if there are no costs.
+        costs: (walkers, costs) those of each one's last step, or None if there are none. A single cost
+            may be given as (walkers,).
         actions: (steps, walkers, width) those taken, if they may differ from those given.
         n_trials: Further steps that were simulated, besides the walkers' own.
     """

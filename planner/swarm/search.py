@@ -62,12 +62,13 @@ class Finalists(NamedTuple):
     """What a search puts to the vote, with a way to get the path behind each entry of the ballot.
 
     Attributes:
-        expected: The return that a finalist's first action is expected to lead to.
+        expected: The return that a finalist's first action leads to, as far as the search has looked.
         starts: (features, walkers) where the search's first epoch led, if that was asked for.
         ends: (features, finalists) where each path stands, unless it has ended.
         errors: Computes (finalists,) the standard errors of the ballot's values, if they were measured.
         policy: From a search that has no paths.
         source: What proposed the paths.
+        is_whole: Whether `expected` covers the whole episode; or None, if each path tells.
     """
 
     ballot: Ballot
@@ -79,6 +80,7 @@ class Finalists(NamedTuple):
     errors: Callable[[], Floats] | None = None
     policy: PartialPolicy | None = None
     source: str = sources.PLAN
+    is_whole: bool | None = None
 
     @property
     def is_flat(self) -> bool:

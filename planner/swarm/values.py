@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats
+
+NEGLIGIBLE_SHARE = 0.02  # The discounted probability of play that was not simulated.
 
 
 def steady_return(rates: Any, steps: Any, discount: float) -> Floats:
@@ -18,14 +20,16 @@ def steady_return(rates: Any, steps: Any, discount: float) -> Floats:
     return np.asarray(rates * steps)
 
 
-def return_beyond(settings: Settings, rewards: Floats, steps_left: int | None) -> float:
-    """What a path of `rewards` (steps,) adds to its return, if its last quarter goes on to the time limit."""
-    if steps_left is None or len(rewards) == 0 or not settings.accumulate_rewards:
-        return 0.0
-    last = rewards[3 * len(rewards) // 4 :].tolist()
-    discount = settings.own_discount
-    beyond = steady_return(sum(last) / len(last), steps_left - len(rewards), discount)
-    return float(discount ** len(rewards) * beyond)
+def is_whole(context: Context, root: Root, depth: int, open_share: float) -> bool:
+    """Whether a return over `depth` steps is that of the whole episode.
+
+    Args:
+        open_share: The probability that the episode has not ended by then.
+    """
+    settings = context.settings
+    if depth == root.end or context.simulator.estimates or not settings.accumulate_rewards:
+        return True
+    return open_share * settings.own_discount**depth <= NEGLIGIBLE_SHARE
 
 
 def has_terminal_value(context: Context) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepswarm.agents.evaluation.intervals import bounded_mean_of
 from stepswarm.agents.evaluation.reports.tables import format_table
+from stepswarm.agents.intervals import bounded_mean_of
 from stepswarm.planner.support.arrays import Floats
 
 ROWS = 2000

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepswarm.agents import compare
-from stepswarm.agents.evaluation.intervals import mean_of
 from stepswarm.agents.evaluation.reports.tables import (
     Row,
     format_estimate,
@@ -17,6 +16,7 @@ from stepswarm.agents.evaluation.reports.tables import (
     format_return,
     format_table,
 )
+from stepswarm.agents.intervals import mean_of
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds
 from stepswarm.scripts.cli.shared.arguments import whole_number
 from stepswarm.scripts.cli.shared.output import note

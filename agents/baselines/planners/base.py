@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.agents.planning import PlanningAgent, Plant
+from stepswarm.agents.planning import CostLimit, PlanningAgent, Plant
 from stepswarm.agents.twin import Sync
 from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, Options, Resample
@@ -116,7 +116,7 @@ class BaselineAgent(PlanningAgent):
         tolerance: float = 0.0,
         simulator: str = "auto",
         constraints: Any = None,
-        cost_limit: float | None = None,
+        cost_limit: CostLimit = None,
         risk: float | None = None,
         sync: Sync | None = None,
         adapt: Mapping[str, tuple[float, float]] | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from stepswarm.agents.evaluation.intervals import AMPLE_SAMPLES
+from stepswarm.agents.intervals import AMPLE_SAMPLES
 
 Row = dict[str, Any]
 LISTED_FAILURES = 5  # For each row.

@@ -146,18 +146,19 @@ def to_text(
         return list(map(printer.doprint, expressions))
 
 
+def latex_text(name: Label) -> str:
+    return r"\text{" + str(name).translate(str.maketrans(LATEX_ESCAPES)) + "}"
+
+
 def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None) -> str:
     sympy = import_extra("sympy", "programs")
     greek = import_extra("sympy.printing.latex", "programs").greek_letters_set
-
-    def text(name: Label) -> str:
-        return r"\text{" + str(name).translate(str.maketrans(LATEX_ESCAPES)) + "}"
 
     def is_symbol(name: str) -> bool:
         match = re.fullmatch(r"([A-Za-z]+)(_?[0-9]+|_[A-Za-z])?", name)
         return match is not None and (len(match[1]) == 1 or match[1].lower() in greek)
 
-    words = {sympy.Symbol(name): text(name) for name in names if not is_symbol(name)}
+    words = {sympy.Symbol(name): latex_text(name) for name in names if not is_symbol(name)}
     # Words that stand side by side would run together.
     options = {"symbol_names": words, "mul_symbol": "dot" if words else None}
     expressions = to_sympy(listing, weights, names)
@@ -165,12 +166,20 @@ def to_latex(listing: Listing, weights: Floats, names: Sequence[str], classes: S
         formulas = [sympy.latex(expression, **options) for expression in expressions]
     if classes is None:
         return str(formulas[0])
-    lines = [f"z_{{{text(label)}}} &= {formula}" for label, formula in zip(classes, formulas, strict=True)]
+    lines = [
+        f"z_{{{latex_text(label)}}} &= {formula}" for label, formula in zip(classes, formulas, strict=True)
+    ]
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
 def to_python(
     listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None
+) -> str:
+    return "import numpy as np\n\n\n" + python_function("formula", listing, weights, names, classes)
+
+
+def python_function(
+    function: str, listing: Listing, weights: Floats, names: Sequence[str], classes: Sequence[Label] | None
 ) -> str:
     taken = {"np", *(operation.name for operation, _ in listing.instructions)}
     lines: list[str] = []
@@ -209,7 +218,7 @@ def to_python(
     else:
         logits = [f"    {total},  # {label!r}" for total, label in zip(sums, classes, strict=True)]
         lines += ["logits = [", *logits, "]", "return np.stack(logits, axis=-1)"]
-    head = f"import numpy as np\n\n\ndef formula({', '.join(arguments.values())}):\n"
+    head = f"def {function}({', '.join(arguments.values())}):\n"
     return head + "".join(f"    {line}\n" for line in lines)
 
 

@@ -3,12 +3,13 @@
 import json
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.files import write_file
 from stepswarm.envs.programs.data import MAX_CLASSES, MAX_COLUMNS, Label
 from stepswarm.envs.programs.listing import Instruction, Listing, Operand
 from stepswarm.envs.programs.noise import Noise
@@ -23,15 +24,14 @@ MAX_INSTRUCTIONS = 10_000
 Parts = tuple[tuple[str, ...], str, tuple[Label, ...] | None, Listing, Floats, Uncertainty | None]
 
 
-def save(
-    path: str | os.PathLike[str],
+def to_document(
     columns: tuple[str, ...],
     target: str,
     classes: tuple[Label, ...] | None,
     listing: Listing,
     weights: Floats,
     uncertainty: Uncertainty | None,
-) -> None:
+) -> dict[str, Any]:
     def operand(value: Operand) -> dict[str, Operand]:
         return {"register" if isinstance(value, int) else "constant": value}
 
@@ -62,29 +62,36 @@ def save(
             "noise": {"floor": _finite(uncertainty.noise.floor), "robust": uncertainty.noise.robust},
             "scatter": _finite(uncertainty.scatter),
         }
-    write_file(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
+    return document
 
 
 def load(path: str | os.PathLike[str], operations: Repertoire) -> Parts:
     own = {operation.name: operation for operation in (read_operations(operations) if operations else ())}
+    with opened(path, "program", FORMAT, VERSION) as document:
+        return from_document(document, own)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str], noun: str, kind: str, version: int) -> Iterator[dict[str, Any]]:
+    """The JSON at `path`, of the format `kind`. What the block finds wrong is reported for that file."""
     if Path(path).stat().st_size > MAX_BYTES:
-        raise UserValueError(f"{path} is not a saved program: it is over {MAX_BYTES >> 20} MB")
+        raise UserValueError(f"{path} is not a saved {noun}: it is over {MAX_BYTES >> 20} MB")
     try:
         document = json.loads(Path(path).read_bytes())
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise UserValueError(f'it lacks "format": "{FORMAT}"')
-        if document["version"] != VERSION:
+        if not isinstance(document, dict) or document.get("format") != kind:
+            raise UserValueError(f'it lacks "format": "{kind}"')
+        if document["version"] != version:
             raise UserValueError(
-                f"it has format version {document['version']!r}, and this release reads {VERSION}"
+                f"it has format version {document['version']!r}, and this release reads {version}"
             )
-        return _read(document, own)
+        yield document
     except KeyError as error:
-        raise UserValueError(f"cannot load the program {path}: it lacks {error}") from None
+        raise UserValueError(f"cannot load the {noun} {path}: it lacks {error}") from None
     except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        raise UserValueError(f"cannot load the program {path}: {error}") from None
+        raise UserValueError(f"cannot load the {noun} {path}: {error}") from None
 
 
-def _read(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
+def from_document(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
     columns, classes = _list(document, "columns", str, MAX_COLUMNS), document["classes"]
     if classes is not None:
         classes = _list(document, "classes", Label, MAX_CLASSES)

@@ -92,7 +92,11 @@ class Checker:
                 actions[time] = codec.obey(masks, actions[time], rng)
             if codec.constraints is not None:
                 seen = step.observe(states[~ended]) if time else [root.observation]
-                actions[time, ~ended] = codec.constraints(actions[time, ~ended], seen) if seen else 0
+                actions[time, ~ended] = (
+                    codec.constraints(actions[time, ~ended], seen, None if masks is None else masks[~ended])
+                    if seen
+                    else 0
+                )
             span = slice(time, time + stride)
             outcome = step.advance(states, actions[span], stride * ~ended, noise[span])
             states = outcome.states
@@ -130,9 +134,11 @@ def _compare(step: CompiledStep, outcome: Any, times_out: bool, stepped: Stepped
     mask = stepped.mask
     has_ended = stepped.has_ended
     n_read = step.program.n_read
+    no_costs = [0.0] * len(step.program.cost_names)
+    costs = no_costs if outcome.costs is None else outcome.costs[0].tolist()
     pairs = {
         "the reward": (stepped.reward, outcome.rewards.item()),
-        "the cost": (stepped.cost, 0.0 if outcome.costs is None else outcome.costs.item()),
+        "the cost": (stepped.costs or no_costs, costs),
         "whether the episode ends": (has_ended, bool(outcome.ended[0]) or times_out),
         "the state": (step.state_of(stepped.rows)[0, :n_read], outcome.states[0, :n_read]),
         "the observation": (np.array(stepped.shown, dtype=np.float64), outcome.features[0]),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepswarm.envs.inspection.conventions import COST, read_mask, read_number
+from stepswarm.envs.inspection.conventions import read_costs, read_mask
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators import hosted
 from stepswarm.envs.simulators.compiled.symbolic import layouts
@@ -157,7 +157,7 @@ class Stepped(NamedTuple):
     rows: list[Any]
     shown: list[Any]
     reward: float
-    cost: float
+    costs: list[float] | None
     has_ended: bool
     mask: Flags | None
 
@@ -171,6 +171,7 @@ class Replayer:
         self._stepper = Stepper(main.env, main.engine, main.codec, self._proxies)
         # Only large arrays are taken for constants, so that one copy can be restored for each rollout.
         self._stepper.copy_options.changing = None
+        self._cost_names = main.cost_names
 
     def begin(self, reader: Reader, layout: layouts.Layout) -> None:
         """Copy the env as it is now."""
@@ -211,8 +212,8 @@ class Replayer:
         shown: list[Any] = []
         layouts.read(self._layout, observation, shown, [])
         is_stuck = mask is not None and not stepper.codec.has_action(mask[None])[0]
-        cost = read_number((info or {}).get(COST, 0))
-        return Stepped(rows, shown, reward, cost, terminated or truncated or is_stuck, mask)
+        costs = read_costs(info, self._cost_names)
+        return Stepped(rows, shown, reward, costs, terminated or truncated or is_stuck, mask)
 
 
 def begin_check(host: Host, setup: hosted.Setup, reader: Reader, layout: layouts.Layout) -> None:

@@ -194,7 +194,7 @@ class CompilingSimulator(GeneralSimulator):
             self._n_compilations += step is not None and step.n_particles == n_particles
             if self._n_compilations > COMPILATIONS + self._n_decisions // DECISIONS_A_COMPILATION:
                 raise Unsupported("Its sizes, texts or functions keep changing", "keep those fixed") from None
-            step, state = CompiledStep.of(stack, self.codec, n_particles, particles)
+            step, state = CompiledStep.of(stack, self.codec, n_particles, particles, self.options.costs)
             self._step = step
             self._owed = FIRST_CHECK
             self._reads_masks_purely = step.gives_masks and _reads_masks_purely(stack)

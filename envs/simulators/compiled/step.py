@@ -77,12 +77,18 @@ class CompiledStep(CompiledSimulator):
 
     @classmethod
     def of(
-        cls, stack: Stack, codec: ActionCodec, n_particles: int, particles: RootParticles | None
+        cls,
+        stack: Stack,
+        codec: ActionCodec,
+        n_particles: int,
+        particles: RootParticles | None,
+        cost_names: tuple[str, ...],
     ) -> tuple["CompiledStep", Floats]:
         """The step of an env, and its state. Raises `Unsupported`."""
         for program, n_compiled, address in list(_RECENT):
             if (
                 n_compiled == n_particles
+                and program.cost_names == cost_names
                 and program.codec.space == codec.space
                 and program.codec.describes(codec.space)
             ):
@@ -90,7 +96,7 @@ class CompiledStep(CompiledSimulator):
                     return (step := cls(program, n_particles, address)), step.read(stack, particles)
                 except layouts.Mismatch:
                     continue
-        program = trace(stack, codec)
+        program = trace(stack, codec, cost_names)
         if n_particles > 1 and n_particles * program.reader.size > MOST_PARTICLE_NUMBERS:
             raise Unsupported("its secrets lie among too many numbers", "keep only the data of one episode")
         if loading.size_of(text := KernelWriter(program, n_particles).assembly()) > loading.MOST_INSTRUCTIONS:
@@ -205,8 +211,8 @@ class CompiledStep(CompiledSimulator):
             raise ValueError(f"an action is outside {self.codec.space}")
 
     def with_costs(self, outcome: Outcome) -> Outcome:
-        row = self.program.cost_row
-        return outcome if row is None else outcome._replace(costs=outcome.states[:, row])
+        rows = self.program.cost_rows
+        return outcome if rows is None else outcome._replace(costs=outcome.states[:, rows])
 
     def failure(self) -> str | None:
         """What has gone wrong in a step since the last call, if anything."""

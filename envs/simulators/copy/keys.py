@@ -148,7 +148,7 @@ class Keys:
         reached = env_copy.save()
         same = (
             (move.rewards, move.terminated) == (expected.rewards, expected.terminated)
-            and repr(move.cost) == repr(expected.cost)
+            and repr(move.costs) == repr(expected.costs)
             and (move.mask is None or np.array_equal(move.mask, np.asarray(expected.mask)))
             and clock.read(reached.attributes) == value + clock.tick
             and env_copy.identity(reached, {clock.place}) == env_copy.identity(after, {clock.place})

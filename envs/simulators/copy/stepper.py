@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from numba.core.errors import NumbaError
 
-from stepswarm.envs.inspection.conventions import COST, InterfaceError, read_mask, read_number, step_env
+from stepswarm.envs.inspection.conventions import COST, InterfaceError, read_costs, read_mask, step_env
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.reach import STEPPING, Reach, package_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
@@ -45,7 +45,7 @@ class Move(NamedTuple):
     terminated: bool
     truncated: bool
     mask: Flags | None
-    cost: float | None
+    costs: list[float] | None
 
 
 class Transition(NamedTuple):
@@ -87,6 +87,7 @@ class Stepper:
     Attributes:
         steps: How many it has simulated.
         masked: Whether a step has reported an action mask.
+        cost_names: The entries of `info` that a `Move` holds.
     """
 
     def __init__(
@@ -109,6 +110,7 @@ class Stepper:
         )
         self.steps = 0
         self.masked = False
+        self.cost_names: tuple[str, ...] = (COST,)
         self._version: object = None
 
     def replicate(self, *, needs_reset: bool = True) -> EnvCopy:
@@ -259,8 +261,7 @@ class Stepper:
         features = (
             observation if self.engine.shows_observation else self.engine.features(env_copy.base, observation)
         )
-        cost = read_number(info[COST]) if info and COST in info else None
-        return Move(rewards, features, terminated, truncated, mask, cost)
+        return Move(rewards, features, terminated, truncated, mask, read_costs(info, self.cost_names))
 
     def step(self, env_copy: EnvCopy, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """One counted step of the copy."""

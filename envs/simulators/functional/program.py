@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from stepswarm.envs.inspection.conventions import COST, MASK, SimulatorError
+from stepswarm.envs.inspection.conventions import MASK, SimulatorError
 from stepswarm.envs.inspection.observations import leaves
 from stepswarm.envs.simulators.copy.features import MAX_FEATURES
 from stepswarm.envs.simulators.functional.layout import Layout
@@ -87,20 +87,22 @@ class Program:
         is_picture: Whether the observation is an image or a grid, which makes poor features.
     """
 
-    def __init__(self, system: System, space: Any) -> None:
+    def __init__(self, system: System, space: Any, cost_names: tuple[str, ...]) -> None:
         action = np.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
         keeper = self._keeper = Keeper(system, action) if shows_more(system, action) else None
         if keeper is not None:
             system = keeper.system
         self.layout = layout = Layout(system, action)
         self._extras: list[str] = []
+        self.cost_names = cost_names
 
         def move(arrays: list[Any], bits: Any, row: Any, parameters: Any) -> Any:
             key, control = jax.random.wrap_key_data(bits), row.reshape(action.shape).astype(action.dtype)
             state, reward, ended, info = system.step(layout.state(arrays, key), control, key, parameters)
-            self._extras = [name for name in (COST, MASK) if name in info]
-            numbers = [jnp.asarray(each, float).reshape(()) for each in (reward, info.get(COST, 0))]
-            return layout.arrays(state), *numbers, jnp.asarray(ended, bool).reshape(())
+            self._extras = [name for name in (*cost_names, MASK) if name in info]
+            reward = jnp.asarray(reward, float).reshape(())
+            costs = jnp.stack([jnp.asarray(info.get(name, 0), float).reshape(()) for name in cost_names])
+            return layout.arrays(state), reward, costs, jnp.asarray(ended, bool).reshape(())
 
         def look(arrays: list[Any], bits: Any, parameters: Any) -> Any:
             key = jax.random.wrap_key_data(bits)
@@ -123,12 +125,14 @@ class Program:
         if MASK in self._extras:
             raise SimulatorError(f"a JAX env must give its {MASK!r} in a dict observation, and not in info")
         seen = self._show.result
-        self.has_costs = COST in self._extras
+        self.has_costs = bool(self._extras)
         self.has_masks = isinstance(seen, Mapping) and MASK in seen
         self.is_picture = any(each.ndim > 1 and each.size > FEW_FEATURES for each in jax.tree.leaves(seen))
         self._relevant, self.is_random = self._dependence()
         text = self._lowered(layout.shapes, NO_KEY, row, parameters)
-        self._digest = hashlib.sha256(f"{text}{jax.tree.structure(seen)}{self._extras}".encode()).digest()
+        self._digest = hashlib.sha256(
+            f"{text}{jax.tree.structure(seen)}{cost_names}{self._extras}".encode()
+        ).digest()
 
         self._words = jax.jit(lambda state: layout.pack(layout.arrays(state)))
         self.advance = jax.jit(self._advance, static_argnames="by_state", donate_argnums=0)
@@ -229,14 +233,14 @@ class Program:
                 for new, old in zip(moved, arrays, strict=True)
             ], {
                 "rewards": found["rewards"].at[:, time].set(jnp.where(moves, rewards, 0)),
-                "costs": jnp.where(moves, costs, found["costs"]),
+                "costs": jnp.where(moves[:, None], costs, found["costs"]),
                 "steps": found["steps"] + moves,
                 "ended": found["ended"] | (moves & ended),
             }
 
         found = {
             "rewards": jnp.zeros((len(words), MOST_STEPS)),
-            "costs": jnp.zeros(len(words)),
+            "costs": jnp.zeros((len(words), len(self.cost_names))),
             "steps": jnp.zeros_like(lengths),
             "ended": jnp.zeros(len(words), bool),
         }

@@ -75,8 +75,9 @@ class JaxSimulator(EnvSimulator):
         before = self._system
         stack.require_reset(system.state is not None)
         sources, program = _PROGRAMS.get(base, ([], None))
-        if len(sources) != len(system.sources) or not all(map(operator.is_, sources, system.sources)):
-            program = shared(Program(system, self.codec.space))
+        is_same = len(sources) == len(system.sources) and all(map(operator.is_, sources, system.sources))
+        if not is_same or program.cost_names != self.options.costs:
+            program = shared(Program(system, self.codec.space, self.options.costs))
             _PROGRAMS[base] = system.sources, program
         if (
             before is None

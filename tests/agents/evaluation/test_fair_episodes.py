@@ -13,7 +13,7 @@ from scipy import stats
 from contestants import Clock, Constant
 from stepswarm.agents import NotApplicableError, PolicyAgent, StepSwarmAgent, compare
 from stepswarm.agents.evaluation import tasks
-from stepswarm.agents.evaluation.intervals import bounded_mean_of
+from stepswarm.agents.intervals import bounded_mean_of
 from stepswarm.envs import MDP
 from stepswarm.scripts.main import main
 

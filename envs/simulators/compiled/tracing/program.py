@@ -42,7 +42,7 @@ class Program:
     Attributes:
         n_read: The first rows of a state, which `reader` gives. The rest are only ever shown.
         rows: The next state.
-        cost_row: The one of those that holds `info["cost"]`, if the step gives any.
+        cost_names, cost_rows: Some entries of `info`; and the rows that hold them, if the step gives any.
         ends: Whether the episode ends, other than by `clocks`.
         fault: 0, or one more than the place of what went wrong in `failures`.
         shown, masks, key: Functions of the next state. The first is the observation, in `layout`.
@@ -56,7 +56,8 @@ class Program:
     codec: ActionCodec
     n_read: int
     rows: list[Node]
-    cost_row: int | None
+    cost_names: tuple[str, ...]
+    cost_rows: slice | None
     reward: Node
     ends: Node
     truncated: Node
@@ -89,7 +90,7 @@ class Program:
         return total
 
 
-def trace(stack: Stack, codec: ActionCodec) -> Program:
+def trace(stack: Stack, codec: ActionCodec, cost_names: tuple[str, ...] = (COST,)) -> Program:
     """Raises `Unsupported`, with the line at which tracing stopped."""
     if (failure := failures.recall(stack, codec.space)) is not None:
         raise _too_long(failure.site)
@@ -101,7 +102,7 @@ def trace(stack: Stack, codec: ActionCodec) -> Program:
         m = Interpreter(stack, read, dict(state))
         try:
             with spending(allowance):
-                program = _trace_once(m, codec, state)
+                program = _trace_once(m, codec, cost_names, state)
         except v.Unsupported as error:
             raise _located(v.Unsupported(error.what, error.instead), error.site or m.site) from None
         except (TooLarge, TooMuchWork):
@@ -119,14 +120,16 @@ def trace(stack: Stack, codec: ActionCodec) -> Program:
     raise v.Unsupported("its state keeps changing its form", layouts.FIXED_SIZE)
 
 
-def _trace_once(m: Interpreter, codec: ActionCodec, state: dict[v.Place, Layout]) -> Program | None:
+def _trace_once(
+    m: Interpreter, codec: ActionCodec, cost_names: tuple[str, ...], state: dict[v.Place, Layout]
+) -> Program | None:
     """None if this pass has added to `state`, or to what must be read, and so another is needed."""
     try:
-        outputs = _step(m, codec)
+        outputs = _step(m, codec, cost_names)
     except Restart:
         outputs = None
     if _note_state(m, state, outputs is not None) and outputs is not None:
-        return _assemble(m, codec, *outputs)
+        return _assemble(m, codec, cost_names, *outputs)
     return None
 
 
@@ -159,8 +162,8 @@ def _action(m: Interpreter, space: Any, columns: Any) -> Any:
     )
 
 
-def _step(m: Interpreter, codec: ActionCodec) -> tuple[Any, ...]:
-    """The observation, reward, terminated, truncated, masks and cost."""
+def _step(m: Interpreter, codec: ActionCodec, cost_names: tuple[str, ...]) -> tuple[Any, ...]:
+    """The observation, reward, terminated, truncated, masks and costs."""
     columns = [m.graph.node("action", (), column) for column in range(codec.width)]
     for node, low, high, is_whole in zip(columns, codec.low, codec.high, codec.whole, strict=True):
         if is_whole and high - low < 128:
@@ -179,7 +182,7 @@ def _step(m: Interpreter, codec: ActionCodec) -> tuple[Any, ...]:
         m.fork(
             terminated | truncated, lambda: None, lambda: masks.extend(_masks(m, codec, observation, info))
         )
-    return observation, reward, terminated, truncated, masks, _cost(m, info)
+    return observation, reward, terminated, truncated, masks, _costs(m, info, cost_names)
 
 
 def _entry(m: Interpreter, holder: Any, key: str) -> Any:
@@ -187,16 +190,18 @@ def _entry(m: Interpreter, holder: Any, key: str) -> Any:
     return m.call(prelude.get, holder, key) if is_dict else None
 
 
-def _cost(m: Interpreter, info: Any) -> Node | None:
-    """As `read_number`, with 0 where there is none; or None if there never is."""
+def _costs(m: Interpreter, info: Any, names: tuple[str, ...]) -> list[Node]:
+    """As `read_costs`. There are none if the step never gives any."""
 
     def number(found: Any) -> Node:
         is_numeric = isinstance(found, v.Array) or v.is_number(found)
         nodes = arrays.block(m, found if is_numeric else 0.0 if found is None else np.nan, np.float64).nodes
         return nodes.item() if nodes.size == 1 else number("")
 
-    cost = m.each(lambda holder: _entry(m, holder, COST), info)
-    return None if cost is None else m.each(number, cost)
+    entries = [m.each(functools.partial(_entry, m, key=name), info) for name in names]
+    if all(entry is None for entry in entries):
+        return []
+    return [m.each(number, entry) for entry in entries]
 
 
 def _masks(m: Interpreter, codec: ActionCodec, observation: Any, info: Any) -> Iterable[Node]:
@@ -362,12 +367,13 @@ def _of_next_state(m: Interpreter, nodes: list[Node], rows: list[Node]) -> list[
 def _assemble(
     m: Interpreter,
     codec: ActionCodec,
+    cost_names: tuple[str, ...],
     observation: Any,
     reward: Node,
     terminated: Node,
     truncated: Node,
     masks: list[Node],
-    cost: Node | None,
+    costs: list[Node],
 ) -> Program:
     graph = m.graph
     rows = _next_rows(m)
@@ -384,7 +390,6 @@ def _assemble(
         ends |= graph.all(~each for each in masks[span])
     clocks = _find_clocks(truncated, rows)
     ends |= graph.false if clocks else truncated
-    costs = [] if cost is None else [cost]
     relevant = _rows_behind([reward, ends, *masks, *costs], rows)
     key = None
     if codec.all_whole and _can_repeat([rows[row] for row in relevant]):
@@ -395,13 +400,13 @@ def _assemble(
     n_read = len(rows)
     shown = _of_next_state(m, observed, rows)
     masks = _of_next_state(m, masks, rows)
-    cost_row = None if cost is None else len(rows)
+    cost_rows = slice(len(rows), len(rows) + len(costs)) if costs else None
     rows = rows + costs
     fault = m.uniform_fault.flag().select(m.uniform_fault, m.fault)
     outputs = ancestors([*rows, reward, ends])
     is_exact = m.is_exact and not any(node.operation in SMOOTH - {"sqrt"} for node in outputs)
     has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
-    step = rows or [graph.false], cost_row, reward, ends, truncated, fault, list(m.failures)
+    step = rows or [graph.false], cost_names, cost_rows, reward, ends, truncated, fault, list(m.failures)
     facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles, may_hide
     return Program(
         with_class_checks(m.inputs.reader()), codec, n_read, *step, shown, layout, masks, key, *facts

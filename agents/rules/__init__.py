@@ -1,0 +1,1 @@
+"""A policy that a person can read: a short formula for each number of the action."""

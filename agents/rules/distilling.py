@@ -1,0 +1,189 @@
+"""From a network to a rule: imitate it by program search, choose by returns, and tune the constants."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stepswarm.agents.exporting import Exporter
+from stepswarm.agents.rules.formulas import Formulas, count_operations, with_intercept
+from stepswarm.agents.rules.rule import Rule, number_names
+from stepswarm.agents.rules.tuning import tune
+from stepswarm.envs.programs import Program
+from stepswarm.envs.programs.data import read_data
+from stepswarm.envs.programs.search.synthesis import Synthesis
+from stepswarm.envs.simulators.base import Env
+from stepswarm.planner.forecast.episodes import Episodes
+from stepswarm.planner.forecast.scenarios import roll_scenarios
+from stepswarm.planner.standalone.calibration import calibrate, safer_line
+from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.toolkit import Context, Feedback, Intention, StateBatch, random_policy
+
+OPERATIONS = ("arithmetic", "min", "max", "abs", "square")  # Those that read plainly, and extrapolate mildly.
+
+
+@dataclass(frozen=True)
+class RuleTuning:
+    # States on which the network is imitated.
+    states: int = 2000
+    # The share of random actions on the way to them, so that a rule also learns how to recover.
+    exploration: float = 0.05
+    # With so many values, a discrete number that has no mask may be a quantity.
+    quantity_values: int = 8
+    # Episodes that compare two rules.
+    episodes: int = 256
+    # A shorter formula is taken if it loses less than this share of the return, for each operation saved.
+    operation_price: float = 0.0005
+    # The significant digits of a constant.
+    digits: int = 4
+
+
+TUNING = RuleTuning()
+
+
+def distil(
+    exporter: Exporter, env: Env, constraints: Any, names: list[str], max_operations: int, seconds: float
+) -> Rule:
+    """`names` are those of the features. `seconds` are for the program searches."""
+    network = exporter.choose(True)
+    teacher = exporter.choose(False).feedback
+    states, actions = _visit(exporter, teacher)
+    kinds = _kinds(exporter, teacher)
+    targets = number_names("action", teacher.codec.space)
+    each = seconds / sum(map(len, kinds))
+    options = []
+    for column, tasks in enumerate(kinds):
+        bounds = teacher.codec.low[column], teacher.codec.high[column]
+        found = [
+            _imitate(states, actions[:, column], task, bounds, max_operations, each, exporter.sampler.seed)
+            for task in tasks
+        ]
+        options.append(
+            [
+                dataclasses.replace(program, columns=tuple(names), target=targets[column])
+                for front in found
+                for program in front
+            ]
+        )
+    search = RuleSearch(exporter, states)
+    feedback, episodes = search.finish(search.choose(options))
+    performance = exporter.report(episodes)
+    return Rule(feedback, env.observation_space, constraints, performance, exporter.report(network.episodes))
+
+
+def _visit(exporter: Exporter, teacher: Feedback) -> tuple[Floats, Floats]:
+    """(states, features) that `teacher` meets, and (states, width) its actions there."""
+    sampler = exporter.sampler
+    seen = []
+    taken = []
+
+    def explore(context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        rows = teacher(context, batch, draws)
+        if batch.masks is not None:
+            rows = teacher.codec.obey(batch.masks, rows, context.rng)
+        seen.append(
+            batch.inputs[:, : teacher.n_features] + (0 if teacher.memory is None else teacher.memory.origin)
+        )
+        taken.append(rows)
+        is_random = context.rng.random(rows.shape) < TUNING.exploration
+        return np.where(is_random, random_policy(context, batch, context.rng.random(len(rows))), rows)
+
+    count = int(np.clip(min(4 * TUNING.states, exporter.steps) // sampler.length, 4, TUNING.episodes))
+    intention = Intention.of_feedback(teacher)._replace(policy=explore, length=sampler.depth)
+    moved = roll_scenarios(sampler.simulator, sampler.root, intention, 1, sampler.seed, count).rollouts.moved
+    kept = np.random.default_rng(sampler.seed).permutation(np.flatnonzero(moved))[: TUNING.states]
+    return np.concatenate(seen)[kept], np.concatenate(taken)[kept]
+
+
+def _kinds(exporter: Exporter, teacher: Feedback) -> list[list[str]]:
+    """For each number of an action, whether to fit it as a quantity, as a choice, or both ways."""
+    codec = teacher.codec
+    controller = teacher.controller
+    is_quantity = codec.ordered | np.isnan(controller.levels[controller.edges[:-1]])
+    may_be = (codec.high - codec.low + 1 >= TUNING.quantity_values) & (exporter.sampler.root.mask is None)
+    return [
+        ["regression"] * bool(sure or maybe) + ["classification"] * (not sure)
+        for sure, maybe in zip(is_quantity, may_be, strict=True)
+    ]
+
+
+def _imitate(
+    states: Floats,
+    labels: Floats,
+    task: str,
+    bounds: tuple[float, float],
+    max_operations: int,
+    seconds: float,
+    seed: int,
+) -> list[Program]:
+    """The programs of the front that are short enough, from the shortest up."""
+    # An action at its bound only says that the formula lies beyond it.
+    is_inside = (labels > bounds[0]) & (labels < bounds[1])
+    if task == "regression" and is_inside.mean() > 0.1 and np.ptp(labels[is_inside]) > 0:
+        states = states[is_inside]
+        labels = labels[is_inside]
+    is_choice = task == "classification" and np.ptp(labels) > 0
+    data = read_data(states, labels.astype(int) if is_choice else labels, task if is_choice else "regression")
+    search = Synthesis(
+        data,
+        operations=OPERATIONS,
+        max_size=max_operations + 1,
+        seed=seed % 2**32,
+        loss="absolute" if not is_choice else "auto",
+    )
+    programs = [with_intercept(each.program) for each in search.run(seconds).front]
+    return [each for each in programs if count_operations(each) <= max_operations]
+
+
+class RuleSearch:
+    """Compares and tunes formulas in the simulator of `exporter`. `states` (samples, features) were visited."""
+
+    def __init__(self, exporter: Exporter, states: Floats) -> None:
+        self._sampler = exporter.sampler
+        self._allowance = exporter.allowance
+        self._steps = exporter.steps
+        self._states = states
+
+    def _play(self, formulas: Formulas, steps: int, most: int = TUNING.episodes) -> Episodes:
+        return self._sampler.sample(Intention.of_feedback(self._feedback(formulas)), steps, most)
+
+    def _feedback(self, formulas: Formulas) -> Feedback:
+        return Feedback(formulas, None, self._sampler.simulator.codec)
+
+    def _rank(self, formulas: Formulas, steps: int) -> tuple[float, float]:
+        excess, loss = self._allowance.rank(self._play(formulas, steps))
+        n_operations = sum(map(count_operations, formulas.programs))
+        return excess, loss + abs(loss) * TUNING.operation_price * n_operations
+
+    def choose(self, options: list[list[Program]]) -> Formulas:
+        """One of each number's `options`, by coordinate descent on the return, from the closest imitations."""
+        each = self._steps // sum(map(len, options))
+        best = Formulas([programs[-1] for programs in options])
+        least = self._rank(best, each)
+        for column, programs in enumerate(options):
+            for program in programs[:-1]:
+                formulas = Formulas([*best.programs[:column], program, *best.programs[column + 1 :]])
+                if (rank := self._rank(formulas, each)) < least:
+                    best = formulas
+                    least = rank
+        return best
+
+    def finish(self, formulas: Formulas) -> tuple[Feedback, Episodes]:
+        """With tuned and rounded constants that keep any limits; and its episodes, on fresh noise."""
+        sampler = self._sampler
+        tuned = tune(sampler, formulas, self._states, self._allowance, 4 * self._steps)
+        rounded = [
+            each.with_numbers(np.array([float(f"{number:.{TUNING.digits}g}") for number in each.numbers]))
+            for each in (tuned, formulas)
+        ]
+        sampler.seed += 1
+        if not np.isfinite(self._allowance.amounts).any():
+            best = min(rounded, key=lambda each: self._rank(each, self._steps // 2))
+            sampler.seed += 1
+            return self._feedback(best), self._play(best, self._steps, 4 * TUNING.episodes)
+        line = safer_line(
+            sampler, self._feedback(rounded[0]), self._allowance, self._steps // 8, TUNING.episodes
+        )
+        line, episodes = calibrate(sampler, line, self._allowance, self._steps, self._steps)
+        return line.feedback, episodes
