@@ -50,7 +50,7 @@ class LimitTuning:
     # A repeat on a smaller budget would not show how play responds to a multiplier.
     least_round_budget: int = 4096
     # Default budgets in which the first backup is found under noise, for each of those repeats.
-    backup_budgets: int = 8
+    backup_budgets: int = 16
     # With fewer steps than this for it, a learnt policy could not be calibrated.
     least_calibration: int = 2**18
 

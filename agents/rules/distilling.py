@@ -16,7 +16,7 @@ from stepswarm.envs.programs.search.synthesis import Synthesis
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.forecast.episodes import Episodes
 from stepswarm.planner.forecast.scenarios import roll_scenarios
-from stepswarm.planner.standalone.calibration import calibrate, safer_line
+from stepswarm.planner.standalone.calibration import calibrate, safer_lines
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.toolkit import Context, Feedback, Intention, StateBatch, random_policy
 
@@ -182,8 +182,8 @@ class RuleSearch:
             best = min(rounded, key=lambda each: self._rank(each, self._steps // 2))
             sampler.seed += 1
             return self._feedback(best), self._play(best, self._steps, 4 * TUNING.episodes)
-        line = safer_line(
+        (line,) = safer_lines(
             sampler, self._feedback(rounded[0]), self._allowance, self._steps // 8, TUNING.episodes
         )
         line, episodes = calibrate(sampler, line, self._allowance, self._steps, self._steps)
-        return line.feedback, episodes
+        return line.at(line.place), episodes

@@ -48,10 +48,12 @@ class Allowance(NamedTuple):
     Attributes:
         amounts: (limits,) infinite where there is no limit.
         units: (limits,) the size of a rare outcome; or 0, where there is no noise.
+        caution: The factor on the margin of a bound. At 0, only the means count.
     """
 
     amounts: Floats
     units: Floats
+    caution: float = 1.0
 
     def bounds(self, needs: Floats) -> Floats:
         """(limits,) above the means of `needs` (episodes, limits)."""
@@ -61,7 +63,7 @@ class Allowance(NamedTuple):
         means = needs.mean(axis=0)
         errors = needs.std(axis=0) / np.sqrt(max(1, len(needs) - 1))
         rare = np.maximum(units, needs.max(axis=0) - means)
-        return np.asarray(means + BOUND_Z * errors + 3 * rare / len(needs))
+        return np.asarray(means + self.caution * (BOUND_Z * errors + 3 * rare / len(needs)))
 
     def holds(self, needs: Floats) -> bool:
         return bool((self.bounds(needs) <= self.amounts).all())

@@ -50,8 +50,7 @@ class Controller(NamedTuple):
 
     def for_history(self, origin: Floats, first_root: Root) -> "Controller":
         """For a network on the inputs of a `HistoryObserver`, with that `origin` (features,)."""
-        standard = self.standard.copy()
-        standard[:, -1] -= standard[:, : len(origin)] @ origin
+        standard = self.misreading(-origin).standard
         gain, offset = standard[-1, -2:]
         times = (np.array([-1, 1]) * TRAINED_DEVIATIONS - offset) / (gain or 1)
         elapsed = first_root.elapsed or 0
@@ -88,6 +87,12 @@ class Controller(NamedTuple):
         last = self.last.copy()
         last[:, -1] += shifts
         return self._replace(last=last)
+
+    def misreading(self, offsets: Floats) -> "Controller":
+        """With `offsets` (features,) added to the features that it reads."""
+        standard = self.standard.copy()
+        standard[:, -1] += standard[:, : len(offsets)] @ offsets
+        return self._replace(standard=standard)
 
     def is_sound(self, width: int) -> bool:
         n_inputs = len(self.standard)

@@ -13,19 +13,19 @@ from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.racing.finalists import mean_and_error
 from stepswarm.planner.racing.offers import SWITCH_Z
-from stepswarm.planner.standalone.calibration import calibrate, safer_line
+from stepswarm.planner.standalone.calibration import Line, calibrate, safer_lines
 
 
 @dataclass(frozen=True)
 class ShortlistTuning:
     # The most earlier policies that are kept. Each has had twice the training of the one before.
-    earlier: int = 4
+    earlier: int = 3
     # The most episodes that compare each, on common random numbers.
     episodes: int = 512
     # Under a limit, the violations that such a sample should hold, so that it is known to about a fifth.
-    events: int = 24
+    events: int = 16
     # The factor on both for the winner's own sample, whose error is a margin below the limit.
-    final_factor: int = 12
+    final_factor: int = 16
     # A smaller gain, as a share of the return, is worth neither a clock nor more training.
     least_gain: float = 0.01
 
@@ -108,30 +108,28 @@ class Shortlist:
         if not may_count:
             candidates = [each.without_clock() for each in candidates]
         is_limited = np.isfinite(allowance.amounts).any()
-        rarest = allowance.amounts[allowance.amounts > 0] / allowance.units[allowance.amounts > 0].clip(
-            1e-300
-        )
-        most = int(max(TUNING.episodes, TUNING.events / rarest.min(initial=1)))
+        is_open = allowance.amounts > 0
+        rarest = (allowance.amounts[is_open] / allowance.units[is_open].clip(1e-300)).min(initial=1)
+        most = int(max(TUNING.episodes, TUNING.events / rarest))
         each = steps // 2 // (len(candidates) + 1)
-        lines = {}
+        # A margin for the error of these smaller samples would compare the candidates at another limit.
+        at_mean = allowance._replace(caution=0)
+        lines: dict[Feedback, Line] = {}
         tried: dict[Feedback, Episodes] = {}
         for candidate in candidates:
             if is_limited:
-                line = safer_line(sampler, candidate, allowance, each // 4, TUNING.episodes)
-                line, episodes = calibrate(sampler, line, allowance, 3 * each // 4, most)
-                lines[candidate] = line
+                lines[candidate], tried[candidate] = _best_line(sampler, candidate, at_mean, each, most)
             else:
-                episodes = sampler.sample(Intention.of_feedback(candidate), each, most)
-            tried[candidate] = episodes
+                tried[candidate] = sampler.sample(Intention.of_feedback(candidate), each, most)
             if time.perf_counter() > deadline:
                 break
-        winner = min(tried, key=lambda candidate: allowance.rank(tried[candidate]))
+        winner = min(tried, key=lambda candidate: at_mean.rank(tried[candidate]))
         is_improving = self._is_improving(candidates, tried)
         if is_limited:
             sampler.seed += 1
             most *= TUNING.final_factor
             line, episodes = calibrate(sampler, lines[winner], allowance, stop_at - sampler.spent, most)
-            return Choice(line.feedback, episodes, is_improving)
+            return Choice(line.at(line.place), episodes, is_improving)
         if winner.has_clock:
             plain = winner.without_clock()
             if not _gains(tried[winner], sampler.sample(Intention.of_feedback(plain), each, most)):
@@ -148,6 +146,14 @@ class Shortlist:
             return None
         best = max(tried.values(), key=lambda episodes: episodes.scores.mean())
         return all(_gains(best, episodes) for episodes in old)
+
+
+def _best_line(
+    sampler: EpisodeSampler, feedback: Feedback, allowance: Allowance, steps: int, most: int
+) -> tuple[Line, Episodes]:
+    lines = safer_lines(sampler, feedback, allowance, steps // 4, TUNING.episodes)
+    found = [calibrate(sampler, line, allowance, 3 * steps // 4 // len(lines), most) for line in lines]
+    return min(found, key=lambda each: allowance.rank(each[1]))
 
 
 def _gains(new: Episodes, old: Episodes) -> bool:
