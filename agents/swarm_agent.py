@@ -15,7 +15,7 @@ from stepswarm.agents.exporting import Exporter, measuring_steps
 from stepswarm.agents.feedback_policy import FeedbackPolicy
 from stepswarm.agents.performance import Performance
 from stepswarm.agents.planning import CostLimit, PlanningAgent, Plant
-from stepswarm.agents.rules.rule import Rule, feature_names
+from stepswarm.agents.rules.rule import MAX_OPERATIONS, Rule, feature_names
 from stepswarm.agents.twin import Sync
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.advice import Function
@@ -259,7 +259,7 @@ class StepSwarmAgent(PlanningAgent):
         from stepswarm.agents.rules.distilling import distil  # The program search is slow to import.
 
         columns = feature_names(self.env.observation_space, names)
-        check_integer("max_operations", max_operations, minimum=1, maximum=200)
+        check_integer("max_operations", max_operations, minimum=1, maximum=MAX_OPERATIONS)
         check_real("seconds", seconds, minimum=1e-3)
         self._exportable(obs, info, "to_rule")
         if self._swarm.start is None:

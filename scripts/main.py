@@ -16,7 +16,7 @@ from stepswarm.agents.evaluation.entries.agents import AGENTS
 from stepswarm.envs.streams import tolerant_streams
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.support.errors import UserError
-from stepswarm.scripts.cli import check, play, search, solve, synthesize
+from stepswarm.scripts.cli import check, play, rule, search, solve, synthesize
 from stepswarm.scripts.cli.list import list_names
 from stepswarm.scripts.cli.shared.arguments import Parser, UsageError
 from stepswarm.scripts.cli.shared.files import refuse_overwriting
@@ -40,6 +40,7 @@ COMMANDS = {
     "search": Command(
         "find the actions of one whole episode, or replay saved ones", search.add_flags, search.search
     ),
+    "rule": Command("learn a policy, and print it as short formulas", rule.add_flags, rule.rule),
     "check": Command(
         "verify and time the simulator for an environment; exit code 0 means usable",
         check.add_flags,

@@ -27,6 +27,7 @@ from stepswarm.planner.toolkit import Feedback
 
 FORMAT, VERSION = "stepswarm-rule", 1
 MAX_FEATURES = 256
+MAX_OPERATIONS = 200
 
 
 def number_names(name: str, space: spaces.Space[Any]) -> list[str]:

@@ -90,8 +90,13 @@ def safer_lines(
         states[:, : feedback.n_features] += shifts
         return feedback.outputs(states)
 
-    lines = [Line(feedback, controller.shifted, direction(_output_differences(sampler, feedback), shift_outputs))]
-    if isinstance(controller, Controller) and (gains := controller.standard.diagonal()[: feedback.n_features]).any():
+    lines = [
+        Line(feedback, controller.shifted, direction(_output_differences(sampler, feedback), shift_outputs))
+    ]
+    if (
+        isinstance(controller, Controller)
+        and (gains := controller.standard.diagonal()[: feedback.n_features]).any()
+    ):
         differences = TUNING.input_difference / np.where(gains != 0, gains, np.inf)
         lines.append(Line(feedback, controller.misreading, direction(differences, shift_features)))
     return lines

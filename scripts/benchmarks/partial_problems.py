@@ -221,6 +221,14 @@ class SensorJudge:
         self.push(action)
         return float(curvature * error**2)
 
+    def best(self, observation: Floats) -> Any:
+        """The optimal action, which it takes to be played."""
+        self.measure(observation)
+        _, gain = self._stages.pop()
+        action = np.array([-gain @ self.mean], np.float32)
+        self.push(action.astype(float))
+        return action
+
     def naive(self, observation: Floats) -> Any:
         """A proportional-derivative rule on the smoothed reading."""
         change = 0.3 * (observation[0] - self._smoothed)

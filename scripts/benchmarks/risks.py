@@ -151,7 +151,11 @@ def measure(name: str, risk: float, count: int, seed: int) -> tuple[Floats, Floa
             policy.reset()
         return policy(observation)
 
-    return run(env, act, seed, count), run(env, partial(problem.rule, *problem.best[risk]), seed, count), seconds
+    return (
+        run(env, act, seed, count),
+        run(env, partial(problem.rule, *problem.best[risk]), seed, count),
+        seconds,
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -65,6 +65,18 @@ def keyword_values(text: str) -> tuple[str, list[Any]]:
     return keyword(text)[0], [int(value) if is_whole else value for value, is_whole in values]
 
 
+def cost_limit(text: str) -> float | dict[str, float]:
+    """A number, or KEY=NUMBER,KEY=NUMBER,..."""
+    amount = number(0, 1e300)
+    if "=" not in text:
+        return amount(text)
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    limits = {key.strip(): amount(limit) for key, _, limit in pairs}
+    if "" in limits or len(limits) < len(pairs):
+        raise argparse.ArgumentTypeError(f"must have a different KEY before each =, not {text!r}")
+    return limits
+
+
 def add_recording_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--render", action="store_true", help="show the episode, once it has been played")
@@ -106,15 +118,23 @@ def add_learning_options(parser: Parser) -> None:
     add("--load", metavar="FILE", help="start the swarm from what an agent's save() wrote")
 
 
-def add_plant_options(parser: Parser) -> None:
+def add_limit_options(parser: Parser) -> None:
     add = parser.add_argument
     add(
         "--constraints",
         metavar="MODULE:NAME",
         help="SciPy's constraints on an action, or a function for them",
     )
-    add("--cost-limit", type=number(0, 1e300), metavar="C", help='the most info["cost"] in a mean episode')
+    add(
+        "--cost-limit", type=cost_limit, metavar="C",
+        help='the most info["cost"] in a mean episode; or limits on other keys, as in fuel=5,wear=2',
+    )  # fmt: skip
     add("--risk", type=number(0, 1), metavar="P", help="the highest chance of any cost, or of a bad ending")
+
+
+def add_plant_options(parser: Parser) -> None:
+    add_limit_options(parser)
+    add = parser.add_argument
     add("--sync", metavar="MODULE:NAME", help="plan on a twin, which this function (twin, obs) sets")
     add("--twin", metavar="ENV", help="the env for --sync (default: another of the one that is played)")
 
