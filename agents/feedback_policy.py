@@ -169,8 +169,8 @@ class FeedbackPolicy:
         controller = self._controller
         if isinstance(controller, Controller) and self.has_clock and 0 < controller.clock[0] <= states[0, -1]:
             raise UserValueError(
-                f"this policy counts the steps of an episode, and all {controller.clock[0]:.0f} are over: call "
-                "reset() or give episode_start before each. To run for ever, use to_policy(clock=False)."
+                f"this policy counts the steps of an episode, and all {controller.clock[0]:.0f} are over: "
+                "call reset() or give episode_start before each. To run for ever, use to_policy(clock=False)."
             )
         return states
 

@@ -9,7 +9,7 @@ from stepswarm.planner.support.penalties import shown
 
 
 class Performance(NamedTuple):
-    """On episodes of the simulator that had no part in choosing the policy.
+    """On episodes of the simulator that had no part in choosing the policy. All begin in one state.
 
     Attributes:
         mean, low, high: The return, and its 95% interval. All three are equal if all returns were.
@@ -33,9 +33,9 @@ class Performance(NamedTuple):
     def __str__(self) -> str:
         interval = f" ({self.low:.4g} to {self.high:.4g})" if self.low < self.high else ""
         episodes = "1 episode" if self.n_episodes == 1 else f"{self.n_episodes:,} episodes"
-        parts = [
-            f"return {self.mean:.4g}{interval} over {episodes}" + ("" if self.is_whole else ", cut short")
-        ]
+        parts = [f"return {self.mean:.4g}{interval} over {episodes} from one start"]
+        if not self.is_whole:
+            parts.append("cut short")
         if self.cost is not None:
             parts.append(f"cost {format_costs(self.cost)}")
         if self.risk is not None:

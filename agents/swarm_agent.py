@@ -30,6 +30,7 @@ from stepswarm.planner.support.progress import progress_bar
 PREPARING_CHUNK = 2**17  # Steps between two looks at the clock and the progress bar, where steps are quick.
 MEASURING_SHARE = 0.1  # Of the steps and seconds of `prepare`, for choosing and measuring the policy.
 CALIBRATING_SHARE = 0.4  # The same under limits on costs.
+EXACT_EPISODES = 16  # With no noise, enough to choose among the policies and to measure one.
 
 
 class StepSwarmAgent(PlanningAgent):
@@ -143,7 +144,12 @@ class StepSwarmAgent(PlanningAgent):
         with closing(progress_bar(progress, steps, "step")) as bar, suppress(KeyboardInterrupt):
             root = self._start(obs, info, most, "prepare")
             measuring = int(min(share * most, measuring_steps(self._limited, root)))
-            self._train(root, info, steps_before + most - measuring, started + (1 - share) * allowed, bar)
+            deadline = started + (1 - share) * allowed
+            self._train(root, info, steps_before + most - measuring, deadline, bar)
+            # Only training shows whether a copy draws any noise. If not, one episode measures a policy.
+            if not self._limited.random and self._limiter is None and root.steps_left:
+                measuring = min(measuring, EXACT_EPISODES * root.steps_left)
+                self._train(root, info, steps_before + most - measuring, deadline, bar)
             if self._swarm.shortlist.candidates() and measuring >= 16 * min(root.steps_left or 1, 64):
                 exporter = self._exporter()
                 choice = exporter.choose(True, measuring, share * allowed / 2)

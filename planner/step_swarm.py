@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import time
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from typing import Any
 
@@ -26,6 +27,7 @@ from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.support.checks import check_flag
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.penalties import shown
+from stepswarm.planner.support.threads import one_blas_thread
 from stepswarm.planner.swarm.guide import FMCGuide
 from stepswarm.planner.swarm.search import Finalists, Search
 from stepswarm.planner.swarm.values import is_whole
@@ -63,7 +65,7 @@ class StepSwarm:
         root = root.within(context.settings.horizon)
         episode = self._enter(root)
         episode.open_budget(root, spent)
-        with episode.shielding.applied(root) as shielded:
+        with episode.shielding.applied(root) as shielded, self._thread_limit():
             decision = self._decide(episode, shielded)
         if decision.outlook is not None:
             if episode.is_at_start:
@@ -131,8 +133,14 @@ class StepSwarm:
         if episode is None or root.state is not episode.last_root.state:
             episode = self._enter(root)
         self.begin_at(root)
-        episode.prepare(root, most_steps, seconds)
+        with self._thread_limit():
+            episode.prepare(root, most_steps, seconds)
         self.shortlist.note(context.total, False)
+
+    def _thread_limit(self) -> AbstractContextManager[None]:
+        """Only noise brings matrix products. A simulator that is not compiled may need threads of its own."""
+        simulator = self._context.simulator
+        return one_blas_thread() if simulator.random and simulator.is_quick else nullcontext()
 
     def begin_at(self, root: Root) -> None:
         """Measure the learnt policies from `root` from now on."""

@@ -20,6 +20,7 @@ from stepswarm.agents.evaluation.schedule import Schedule
 from stepswarm.agents.evaluation.store import Played, open_store
 from stepswarm.agents.evaluation.tasks import Cell, Task
 from stepswarm.agents.evaluation.yardsticks import measure_env
+from stepswarm.envs.inspection.conventions import COST
 from stepswarm.planner import Settings
 from stepswarm.planner.support.checks import check_integer
 from stepswarm.planner.support.errors import UserValueError
@@ -96,6 +97,9 @@ def compare(
     agent_entries, variants = read_sweep(
         "sweep", sweep, settings, partial(read_agents, agents), attrgetter("settings")
     )
+    for entry in agent_entries.values():
+        if isinstance(limits := entry.settings.get("cost_limit"), Mapping):
+            metrics = read_metrics([*metrics, *(key for key in limits if key != COST)])
     # A swept agent's own label stands for its first variant.
     rivals = {each.base: label for label, each in reversed(variants.items())} | {
         each: each for each in variants

@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 
 from stepswarm.agents.exporting import Exporter
-from stepswarm.agents.rules.formulas import Formulas, count_operations, with_intercept
+from stepswarm.agents.rules.formulas import Formulas, count_operations
+from stepswarm.agents.rules.imitation import Imitation
 from stepswarm.agents.rules.rule import Rule, number_names
 from stepswarm.agents.rules.tuning import tune
 from stepswarm.envs.programs import Program
-from stepswarm.envs.programs.data import read_data
-from stepswarm.envs.programs.search.synthesis import Synthesis
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.forecast.episodes import Episodes
 from stepswarm.planner.forecast.scenarios import roll_scenarios
 from stepswarm.planner.standalone.calibration import calibrate, safer_lines
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.threads import one_blas_thread
 from stepswarm.planner.toolkit import Context, Feedback, Intention, StateBatch, random_policy
-
-OPERATIONS = ("arithmetic", "min", "max", "abs", "square")  # Those that read plainly, and extrapolate mildly.
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,6 @@ class RuleTuning:
     states: int = 2000
     # The share of random actions on the way to them, so that a rule also learns how to recover.
     exploration: float = 0.05
-    # With so many values, a discrete number that has no mask may be a quantity.
-    quantity_values: int = 8
     # Episodes that compare two rules.
     episodes: int = 256
     # A shorter formula is taken if it loses less than this share of the return, for each operation saved.
@@ -42,6 +38,7 @@ class RuleTuning:
 TUNING = RuleTuning()
 
 
+@one_blas_thread()
 def distil(
     exporter: Exporter, env: Env, constraints: Any, names: list[str], max_operations: int, seconds: float
 ) -> Rule:
@@ -49,23 +46,13 @@ def distil(
     network = exporter.choose(True)
     teacher = exporter.choose(False).feedback
     states, actions = _visit(exporter, teacher)
-    kinds = _kinds(exporter, teacher)
     targets = number_names("action", teacher.codec.space)
-    each = seconds / sum(map(len, kinds))
+    imitation = Imitation(states, max_operations, seconds / len(targets), exporter.sampler.seed % 2**32)
+    has_masks = exporter.sampler.root.mask is not None
     options = []
-    for column, tasks in enumerate(kinds):
-        bounds = teacher.codec.low[column], teacher.codec.high[column]
-        found = [
-            _imitate(states, actions[:, column], task, bounds, max_operations, each, exporter.sampler.seed)
-            for task in tasks
-        ]
-        options.append(
-            [
-                dataclasses.replace(program, columns=tuple(names), target=targets[column])
-                for front in found
-                for program in front
-            ]
-        )
+    for column, target in enumerate(targets):
+        programs = imitation.of_number(teacher, column, actions[:, column], has_masks)
+        options.append([dataclasses.replace(each, columns=tuple(names), target=target) for each in programs])
     search = RuleSearch(exporter, states)
     feedback, episodes = search.finish(search.choose(options))
     performance = exporter.report(episodes)
@@ -96,48 +83,8 @@ def _visit(exporter: Exporter, teacher: Feedback) -> tuple[Floats, Floats]:
     return np.concatenate(seen)[kept], np.concatenate(taken)[kept]
 
 
-def _kinds(exporter: Exporter, teacher: Feedback) -> list[list[str]]:
-    """For each number of an action, whether to fit it as a quantity, as a choice, or both ways."""
-    codec = teacher.codec
-    controller = teacher.controller
-    is_quantity = codec.ordered | np.isnan(controller.levels[controller.edges[:-1]])
-    may_be = (codec.high - codec.low + 1 >= TUNING.quantity_values) & (exporter.sampler.root.mask is None)
-    return [
-        ["regression"] * bool(sure or maybe) + ["classification"] * (not sure)
-        for sure, maybe in zip(is_quantity, may_be, strict=True)
-    ]
-
-
-def _imitate(
-    states: Floats,
-    labels: Floats,
-    task: str,
-    bounds: tuple[float, float],
-    max_operations: int,
-    seconds: float,
-    seed: int,
-) -> list[Program]:
-    """The programs of the front that are short enough, from the shortest up."""
-    # An action at its bound only says that the formula lies beyond it.
-    is_inside = (labels > bounds[0]) & (labels < bounds[1])
-    if task == "regression" and is_inside.mean() > 0.1 and np.ptp(labels[is_inside]) > 0:
-        states = states[is_inside]
-        labels = labels[is_inside]
-    is_choice = task == "classification" and np.ptp(labels) > 0
-    data = read_data(states, labels.astype(int) if is_choice else labels, task if is_choice else "regression")
-    search = Synthesis(
-        data,
-        operations=OPERATIONS,
-        max_size=max_operations + 1,
-        seed=seed % 2**32,
-        loss="absolute" if not is_choice else "auto",
-    )
-    programs = [with_intercept(each.program) for each in search.run(seconds).front]
-    return [each for each in programs if count_operations(each) <= max_operations]
-
-
 class RuleSearch:
-    """Compares and tunes formulas in the simulator of `exporter`. `states` (samples, features) were visited."""
+    """Compares and tunes formulas in `exporter`'s simulator. `states` (samples, features) were visited."""
 
     def __init__(self, exporter: Exporter, states: Floats) -> None:
         self._sampler = exporter.sampler
@@ -153,11 +100,11 @@ class RuleSearch:
 
     def _rank(self, formulas: Formulas, steps: int) -> tuple[float, float]:
         excess, loss = self._allowance.rank(self._play(formulas, steps))
-        n_operations = sum(map(count_operations, formulas.programs))
+        n_operations = sum(count_operations(each) * len(each.classes or [0]) for each in formulas.programs)
         return excess, loss + abs(loss) * TUNING.operation_price * n_operations
 
     def choose(self, options: list[list[Program]]) -> Formulas:
-        """One of each number's `options`, by coordinate descent on the return, from the closest imitations."""
+        """One of each number's `options`, by coordinate descent on the return from the closest imitations."""
         each = self._steps // sum(map(len, options))
         best = Formulas([programs[-1] for programs in options])
         least = self._rank(best, each)

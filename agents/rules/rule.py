@@ -140,13 +140,12 @@ class Rule(FeedbackPolicy):
             else:
                 numbers.append(f"{list(program.classes)}[{value}.argmax()],")
         body = textwrap.indent("\n".join(numbers), 8 * " ")
-        parts.append(
-            f"def rule(observation):\n    numbers = np.ravel(observation)\n    return np.array([\n{body}\n    ])\n"
-        )
+        head = "def rule(observation):\n    numbers = np.ravel(observation)\n"
+        parts.append(f"{head}    return np.array([\n{body}\n    ])\n")
         return "\n\n".join(parts)
 
     def to_torch(self) -> Any:
-        """A float64 module from flat observations (..., numbers) to flat actions. Its constants can be trained."""
+        """A float64 module from flat observations (..., numbers) to flat actions. It can be trained."""
         order = self._flat_order("a module")
         modules = [program.to_torch() for program in self.programs]
         from stepswarm.agents.policy_module import RuleModule

@@ -1,1 +1,1 @@
-"""Limits on costs and on risk: multipliers make a planner propose play that suits them, and backups judge it."""
+"""Limits on costs and on risk: multipliers steer what a planner proposes, and backups judge it."""

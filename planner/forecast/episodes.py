@@ -15,6 +15,7 @@ from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root, Simulator
 from stepswarm.planner.support.arrays import Floats
+from stepswarm.planner.support.threads import one_blas_thread
 
 BOUND_Z = 1.645
 MOST_WALKERS = 4096  # In one batch, which then stays in the processor's cache.
@@ -114,6 +115,7 @@ class EpisodeSampler:
             return self.sample(intention, stop_at - self.spent, most, n_siblings)
         return found
 
+    @one_blas_thread()
     def play(self, intention: Intention, count: int, depth: int, n_siblings: int = 1) -> Episodes:
         """`count` episodes for each sibling, of up to `depth` steps."""
         simulator = self.simulator

@@ -218,7 +218,10 @@ class Fit:
         moments = np.concatenate([means, variances])
         targets = self._targets(moments, memories)
         found, memories = self._train(moments, targets)
-        is_kept = (moments[:, KIND] != VARIANCE) | (self._gains(targets, memories) > LEAST_VARIANCE_GAIN)
+        # The filter has no clock, so it needs even a variance that depends on the time alone.
+        timeless = self._errors(self._shown, targets, by_action=False)
+        gains = self._gain(timeless, self._held_errors(targets, memories))
+        is_kept = (moments[:, KIND] != VARIANCE) | (gains > LEAST_VARIANCE_GAIN)
         return found if is_kept.all() else self._train(moments[is_kept], targets[is_kept])[0]
 
     def _refit(self, old: Filter) -> Filter:

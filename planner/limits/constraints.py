@@ -153,7 +153,7 @@ class FeasibleSet:
         return np.asarray(rows[0])
 
     def repair_choices(self, rows: Floats, masks: Flags) -> tuple[Floats, Flags]:
-        """As `Constraints.repair`, by local search: one choice at a time changes to a value that is allowed."""
+        """As `Constraints.repair`, by local search: one choice at a time changes to an allowed value."""
         codec = self._codec
         slices = codec.mask_slices()
         columns = np.concatenate([np.full(span.stop - span.start, column) for column, span in slices])

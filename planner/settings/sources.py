@@ -83,7 +83,7 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     portfolio = gait = False
     # The beam and whole episodes know nothing of a horizon, or of the user's policy or value.
     is_guided = settings.horizon or simulator.suggests or simulator.estimates
-    # Under noise, the prices of costs change too often for either. Without it, they hold for a whole sequence.
+    # Under noise, the prices of costs change too often for either. With none, they hold for a whole sequence.
     is_priced = isinstance(simulator, Priced)
     whole_episodes = may_learn and simulator.is_quick and settings.uses("whole_episodes") and not is_guided
     if context.luck_matters:

@@ -60,7 +60,7 @@ def measure(name: str, as_rule: bool, seconds: float, episodes: range, seed: int
         return policy
 
     mean = float(returns(PROBLEMS[name], restarted, episodes).mean())
-    note(f"{name}, seed {seed}: {mean:.5g}. From its own start, it reported the {policy.performance}.")
+    note(f"{name}, seed {seed}: {mean:.5g}. It reported the {policy.performance}.")
     if as_rule:
         note(f"{policy!r}\n{policy}")
     return mean

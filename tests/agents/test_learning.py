@@ -54,15 +54,22 @@ def test_a_policy_learnt_under_chance_nears_the_reference_and_survives_a_file(na
     )
 
 
-def test_play_is_kept_until_a_seed_is_given():
+def test_play_is_kept_until_a_seed_is_given(tmp_path):
+    def learnt():
+        agent.save(tmp_path / "learnt.npz")
+        arrays = np.load(tmp_path / "learnt.npz")
+        return np.concatenate([arrays[name].ravel() for name in sorted(arrays) if name.startswith("league")])
+
     env = gym.wrappers.TimeLimit(PROBLEMS["regulator"](), 3)
     agent, probe = prepared(env, 20_000, budget=8192), env.reset(seed=1)[0]
-    before, first = agent.to_policy()(probe), run_episode(env, agent, seed=0)
+    action, before = agent.to_policy(check=False)(probe), learnt()
+    first = run_episode(env, agent, seed=0)
     agent.reset()
-    assert not np.array_equal(agent.to_policy()(probe), before)
+    assert not np.array_equal(learnt(), before)
     assert run_episode(env, agent, seed=0).actions == first.actions
     agent.reset(seed=5)
-    assert np.array_equal(agent.to_policy()(probe), before)
+    assert np.array_equal(learnt(), before)
+    assert np.array_equal(agent.to_policy()(probe), action)
 
 
 def test_ctrl_c_keeps_what_was_learnt(monkeypatch):
@@ -71,14 +78,15 @@ def test_ctrl_c_keeps_what_was_learnt(monkeypatch):
 
     monkeypatch.setattr("tqdm.std.tqdm.update", interrupt)
     agent = prepared(gym.make("Pendulum-v1"), 10**9)
+    monkeypatch.undo()
     assert 0 < agent.training_steps < 10**6
-    assert agent.to_policy()(np.array([1, 0, 0.0])) in agent.env.action_space
+    assert agent.to_policy(check=False)(np.array([1, 0, 0.0])) in agent.env.action_space
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
 def test_a_module_and_a_batch_agree_with_the_policy(name):
     torch, env = pytest.importorskip("torch"), gym.make(name)
-    policy = prepared(env, 10_000).to_policy()
+    policy = prepared(env, 10_000).to_policy(check=False)
     seen = np.random.default_rng(0).normal(size=(50, *env.observation_space.shape)).astype(np.float32)
     expected = np.array([policy(each) for each in seen])
     assert len(np.unique(expected)) > 1
@@ -135,9 +143,9 @@ def test_a_file_that_does_not_fit_is_refused_with_the_cause(tmp_path):
     sample, path = dict(np.load(DATA / "knowledge_v1.npz")), tmp_path / "other.npz"
     with pytest.raises(ValueError, match="action space Box"):
         StepSwarmAgent(gym.make("CartPole-v1"), load=DATA / "knowledge_v1.npz")
-    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 4}).encode()
+    newer = json.dumps(json.loads(sample["header"].tobytes()) | {"version": 5}).encode()
     for changes, message in (
-        ({"header": np.frombuffer(newer, np.uint8)}, "version 4"),
+        ({"header": np.frombuffer(newer, np.uint8)}, "version 5"),
         ({"skill.actor.numbers": np.zeros((4, 7))}, "damaged"),
         ({"controller.first": np.zeros((4, 7))}, "damaged"),
         ({"skill.facts": np.full(6, np.nan)}, "finite"),
@@ -155,7 +163,9 @@ def test_compare_counts_preparing_as_training_and_draws_forecasts(tmp_path):
     (row,) = found.rows()
     assert 4000 < row["training_steps"] <= 5000
     assert row["training_seconds"] > 0
-    assert row["forecasts"][0][::2] == [0, pytest.approx(row["mean_return"])]
+    assert row["forecasts"][-1][0] == 19
+    for _, expected, realised in row["forecasts"]:
+        assert expected == pytest.approx(realised, rel=0.2)
     assert row["forecasts"][-1][1] == pytest.approx(row["forecasts"][-1][2], abs=1e-3)
     found.save(tmp_path / "report.png")
 

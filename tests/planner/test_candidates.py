@@ -27,7 +27,8 @@ def test_the_majority_is_the_best_valued_action(name):
     for seed in range(5):
         decision = first_decision(gym.make(name), seed, budget=2048)
         best = max(value for value, _ in decision.candidates.values())
-        assert decision.candidates[next(iter(decision.votes))].value == best == decision.expected_return
+        assert decision.candidates[next(iter(decision.votes))].value == best
+        assert decision.expected_return in (None, best)
 
 
 def assert_calibrated(estimates, exact):

@@ -152,7 +152,9 @@ def test_the_expected_return_is_that_of_the_whole_episode():
         gain = np.linalg.solve(base.R + base.B.T @ cost @ base.B, base.B.T @ cost @ base.A)
         cost = base.Q + base.A.T @ cost @ (base.A - base.B @ gain)
     assert decision.expected_return == pytest.approx(-base.x @ cost @ base.x - from_noise, rel=0.06)
-    assert first_decision(gym.make("CartPole-v1")).expected_return == 500
+    assert first_decision(gym.make("CartPole-v1", max_episode_steps=30)).expected_return == 30
+    # No rate is extrapolated to the steps that no walker took.
+    assert first_decision(gym.make("CartPole-v1"), budget=4096).expected_return is None
 
 
 def test_a_race_is_recorded_without_being_changed():

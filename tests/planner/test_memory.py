@@ -125,7 +125,7 @@ def test_a_filter_is_kept_for_the_next_episode():
 
 
 def test_a_wrapper_passes_latents_on_and_bad_ones_are_refused():
-    priced = Priced(simulator := Tiger(), 1.0)
+    priced = Priced(simulator := Tiger(), 1.0, 1)
     states = priced.enter(simulator.root()).state.repeat(2)
     assert priced.latents(states, np.array([0.1, 0.9])).tolist() == [[1], [0]]
     simulator.latents = lambda states, noise: np.full((len(states), 1), np.nan)
@@ -176,14 +176,33 @@ def test_predict_carries_the_memory_in_its_state(files):
         policy.predict(readings[0, :2], state)
 
 
+@pytest.mark.parametrize("kind", [Tiger, Drift, Lever])
+def test_a_module_carries_the_same_memory(kind, files):
+    torch = pytest.importorskip("torch")
+    policy, simulator = agent_for(kind, load=files[kind]).to_policy(), kind()
+    module, states, n_actions = policy.to_torch(), [None], set()
+
+    def act(belief, seen, reward, time):
+        if time == 0:
+            policy.reset()
+        rewards = None if reward is None else torch.tensor(reward)
+        actions, states[0] = module(torch.tensor([float(seen)]), states[0] if time else None, rewards)
+        action = policy(np.array([seen]), reward=reward)
+        assert actions.item() == pytest.approx(np.asarray(action).item(), abs=1e-3)
+        n_actions.add(actions.item())
+        return action
+
+    for seed in range(5):
+        simulator.play(act, seed)
+    assert len(n_actions) > 1
+
+
 def test_what_a_policy_with_memory_cannot_do_is_refused(files, tmp_path):
     policy = agent_for(Lever, load=files[Lever]).to_policy()
     _, state = policy.predict(np.zeros(2, int))
     assert policy.predict(np.zeros(2, int), state, reward=[0, 1])[0].tolist() in ([0, 1], [1, 0])
     with pytest.raises(ValueError, match="reward="):
         policy.predict(np.zeros(2, int), state)
-    with pytest.raises(ValueError, match="memory"):
-        policy.to_torch()
     with pytest.raises(NotApplicableError, match="has a memory"):
         agent_for(Lever, policy=policy)
     for name in ("change.units", "moments", "strides", "n_latents"):

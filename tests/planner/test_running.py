@@ -246,7 +246,7 @@ def test_a_decision_tells_how_far_it_saw_and_what_it_expects():
         first_decision(gym.make("Pendulum-v1")),
         first_decision(gym.make("CartPole-v1"), step_epochs=10),
     )
-    assert (swing.ended_share, pole.depth, pole.expected_return) == (0, 40, 500)
+    assert (swing.ended_share, pole.depth, pole.expected_return) == (0, 40, None)
     assert 0.2 < pole.ended_share < 1
 
 

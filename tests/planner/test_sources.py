@@ -52,7 +52,7 @@ def test_the_swarms_sizes_shape_a_bodys_search():
     env = gym.make("HalfCheetah-v5")
     agent = StepSwarmAgent(env, seed=0, workers=1, n_walkers=24, step_epochs=3)
     observation, _ = env.reset(seed=0)
-    agent.prepare(steps=110_000, progress=False)
+    agent.prepare(steps=125_000, progress=False)
     agent.act(observation)
     decision = agent.last_decision
     assert (decision.source, decision.depth, sum(decision.votes.values())) == ("network", 3, 24)
