@@ -45,10 +45,11 @@ class Imitation:
         controller = teacher.controller
         low = codec.low[column]
         high = codec.high[column]
-        is_quantity = codec.ordered[column] or np.isnan(controller.levels[controller.edges[column]])
-        if is_quantity or np.ptp(labels) == 0:
+        is_few = high - low + 1 < TUNING.quantity_values
+        is_quantity = np.isnan(controller.levels[controller.edges[column]]) and not is_few
+        if is_quantity or codec.ordered[column] or np.ptp(labels) == 0:
             return self._quantities(labels, low, high)
-        if has_masks or high - low + 1 < TUNING.quantity_values:
+        if has_masks or is_few:
             return self._front(self.states, labels.astype(int), "classification")
         programs = self._quantities(labels, low, high)
         errors = Formulas(programs[-1:]).outputs(self.states)[:, 0].clip(low, high) - labels

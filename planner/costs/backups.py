@@ -53,6 +53,7 @@ class PathBackup:
         pairs = [(head, tail) for tail in tails for head in heads]
         if self._actions is not None:
             pairs.insert(0, (plan[:0], self._actions))
+        n_wanted = len(pairs)
         pairs = pairs[: max(1, steps // sampler.length)]
         times = np.arange(max(1, min(sampler.depth, steps // len(pairs))))
         paths = np.stack([tail.take(times, axis=0, mode="clip") for _, tail in pairs], axis=1)
@@ -72,6 +73,9 @@ class PathBackup:
         is_planned = np.array([len(head) > 0 for head, _ in pairs])
         best = np.lexsort((scores, is_planned, is_whole & is_safe, is_safe))[-1]
         if not is_safe[best]:
+            # The episode has proved shorter than was assumed, so more paths can be tried.
+            if len(pairs) < min(n_wanted, (steps - context.spent) // sampler.length):
+                return self.judge(sampler, plan, allowance, steps - context.spent)
             self._actions = None
             best = min(np.flatnonzero(is_planned).tolist() or [0], key=lambda at: allowance.rank(found[at]))
             return Verdict(Intention.of_actions(plan), found[best], False)
