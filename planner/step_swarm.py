@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
@@ -199,6 +200,8 @@ class StepSwarm:
         intention = episode.adopt(root, found, winner, first)
 
         expected = shown(found.expected(winner))
+        # No later reward could make up for a forbidden state.
+        is_known = math.isinf(expected) or self._is_whole(root, found, winner)
         errors = found.errors if context.simulator.random else functools.partial(np.zeros, count)
         ranking = context.codec, ballot, context.settings.sign, winner, expected, errors
         return Decision(
@@ -208,7 +211,7 @@ class StepSwarm:
             simulator=context.simulator.name,
             depth=found.coverage.depth,
             ended_share=found.coverage.ended_share,
-            expected_return=expected if self._is_whole(root, found, winner) else None,
+            expected_return=expected if is_known else None,
             tree=found.coverage.tree,
             _rank=functools.partial(rank_candidates, *ranking),
             outlook=Outlook(context.simulator.frozen(), root, intention),

@@ -26,6 +26,7 @@ gym.register("MyEnv-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episo
 SHORTER = {
     "run": "--episodes 1 --max-steps 5",
     "compare": "--episodes 2 --max-steps 5",
+    "rule": "--time-limit 4 --prepare 100000",
     "synthesize": "--time-limit 1",
 }
 

@@ -14,6 +14,7 @@ from stepswarm.planner.support.errors import UserTypeError, UserValueError
 
 KINDS = "a LinearConstraint, NonlinearConstraint or Bounds of scipy.optimize, or a list of them"
 FINEST = 1e-9  # The relative rounding that is allowed for, even in doubles.
+SIZING_ACTIONS = 9  # Those at which the size of a nonlinear function is measured.
 CURVE_MARGIN, MOST_TANGENTS = 1e-6, 24
 STARTS, STARTS_IN_A_SEARCH = 256, 8  # Random ones, for an action that cannot be repaired.
 MOST_REMEMBERED = 4096
@@ -116,7 +117,7 @@ class FeasibleSet:
         self.precision = max(FINEST, codec.grid[:, SPLITTER].max() * 2.0**-50)
         for each in given if isinstance(given, (list, tuple)) else [] if given is None else [given]:
             if isinstance(each, optimize.NonlinearConstraint):
-                self.curves.append(Curve(each))
+                self.curves.append(Curve(each, codec))
             elif isinstance(each, (optimize.LinearConstraint, optimize.Bounds)):
                 matrix: Any = np.eye(codec.width) if isinstance(each, optimize.Bounds) else each.A
                 if matrix.shape[1] != codec.width or each.lb.size not in (1, matrix.shape[0]):
@@ -196,7 +197,7 @@ class FeasibleSet:
 
     def linearised(self, row: Floats) -> System:
         """The linear constraints, and the others' tangents at `row` (width,)."""
-        tangents = (each.tangents(row[None], *each.measure(row[None]), self._codec) for each in self.curves)
+        tangents = (each.tangents(row[None], *each.measure(row[None])) for each in self.curves)
         parts = [self.system, *([each[0] for each in system] for system in tangents)]
         matrix, lower, upper = map(np.concatenate, zip(*parts, strict=True))
         return matrix, lower, upper
@@ -246,13 +247,14 @@ class FeasibleSet:
             if len(left) == 0:
                 break
             measures = [each.measure(rows[left]) for each in self.curves]
-            holds[left] = is_inside & np.all([_is_within(*each) for each in measures], axis=0)
+            verdicts = [curve.holds(*each) for curve, each in zip(self.curves, measures, strict=True)]
+            holds[left] = is_inside & np.all(verdicts, axis=0)
             points = rows[left[~holds[left]]]
             is_left = ~holds[left]
             left = left[is_left]
             parts = [tuple(np.broadcast_to(each, (len(left), *each.shape)) for each in self.system)]
             for curve, (values, lower, upper) in zip(self.curves, measures, strict=True) if len(left) else ():
-                parts.append(curve.tangents(points, values[is_left], lower, upper, self._codec))
+                parts.append(curve.tangents(points, values[is_left], lower, upper))
             systems: Any = tuple(
                 np.ascontiguousarray(np.concatenate(each, axis=1)) for each in zip(*parts, strict=True)
             )
@@ -264,8 +266,9 @@ class FeasibleSet:
 class Curve:
     """A `NonlinearConstraint`. If its function takes actions as columns too, it is given all at once."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, codec: ActionCodec) -> None:
         self._given = given
+        self._codec = codec
         self._takes_columns = True
 
     def measure(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
@@ -279,6 +282,19 @@ class Curve:
                 f"a function in constraints returns {values.shape[1]} numbers, which its bounds do not fit"
             ) from None
         return values, lower.astype(np.float64), upper.astype(np.float64)
+
+    def holds(self, values: Floats, lower: Floats, upper: Floats) -> Flags:
+        """(actions,) for what `measure` gave. An equality holds within a share of its bound or its size."""
+        is_equal = lower == upper
+        scales = np.where(lower == 0, self._sizes, abs(lower)) if (lower[is_equal] == 0).any() else abs(lower)
+        slack = np.where(is_equal, CURVE_MARGIN * scales, 0)
+        return np.asarray(((values >= lower - slack) & (values <= upper + slack)).all(axis=1))
+
+    @functools.cached_property
+    def _sizes(self) -> Floats:
+        """(constraints,) the median size of each number, over some random actions."""
+        draws = np.random.default_rng(0).uniform(*self._codec.span, (SIZING_ACTIONS, self._codec.width))
+        return np.asarray(np.median(np.nan_to_num(abs(self._values(self._codec.snap(draws)))), axis=0))
 
     def _values(self, rows: Floats) -> Floats:
         def singly(some: Floats) -> Floats:
@@ -297,10 +313,9 @@ class Curve:
                 self._takes_columns = False
             return singly(rows)
 
-    def tangents(
-        self, rows: Floats, values: Floats, lower: Floats, upper: Floats, codec: ActionCodec
-    ) -> System:
+    def tangents(self, rows: Floats, values: Floats, lower: Floats, upper: Floats) -> System:
         """A system for each of `rows`. It lies a little inside, as a tangent to a convex set lies outside."""
+        codec = self._codec
         steps = np.where(codec.whole, 1, 1e-6 * (1 + abs(rows))) * np.where(rows > codec.centre, -1, 1)
         moved = self._values((rows[:, None] + steps[:, None] * np.eye(codec.width)).reshape(-1, codec.width))
         slopes = (moved.reshape(len(rows), codec.width, -1) - values[:, None]) / steps[..., None]
@@ -314,11 +329,6 @@ class Curve:
 
 def _is_allowed(codec: ActionCodec, rows: Floats, masks: Flags) -> Flags:
     return np.asarray(np.take_along_axis(masks, codec.mask_entries(rows), axis=1).all(axis=1))
-
-
-def _is_within(values: Floats, lower: Floats, upper: Floats) -> Flags:
-    slack = np.where(lower == upper, CURVE_MARGIN * np.where(lower == 0, 1, abs(lower)), 0)
-    return np.asarray(((values >= lower - slack) & (values <= upper + slack)).all(axis=1))
 
 
 def _with_orthogonal_equalities(table: Floats, codec: ActionCodec) -> Floats:

@@ -49,6 +49,7 @@ class Tab(gym.Env):
         return seen, float(action), is_last, False, {"cost": float(self.used * is_last)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [StepSwarmAgent, CEMAgent])
 def test_a_bill_at_the_last_step_is_kept_in_each_episode(kind):
     agent = kind(env := Tab(), seed=0, cost_limit=10, budget=8192)
@@ -189,6 +190,13 @@ def test_nearly_parallel_equalities_reach_the_linear_programme_at_any_scale(scal
     ).action
     assert matrix @ action == pytest.approx(wanted, rel=1e-7)
     assert Blend.prices @ action == pytest.approx(best, rel=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_the_tolerance_of_a_nonlinear_equality_follows_its_size(scale):
+    sphere = NonlinearConstraint(lambda shares: scale * ((shares**2).sum(axis=0) - 1), 0, 0)
+    action = first_decision(TimeLimit(Blend(), 1), constraints=sphere, budget=512).action
+    assert action @ action == pytest.approx(1, rel=1e-4)
 
 
 @pytest.mark.slow
