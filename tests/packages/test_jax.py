@@ -124,7 +124,7 @@ def test_masks_costs_and_a_users_policy_are_heeded(jax):
     )
     env.reset(seed=0)
     simulator = make_simulator(env)
-    assert advance(simulator, simulator.capture().state.repeat(2), [[1, 2]]).costs.tolist() == [0, 1]
+    assert advance(simulator, simulator.capture().state.repeat(2), [[1, 2]]).costs.tolist() == [[0], [1]]
 
 
 def test_a_state_that_is_held_outlives_many_others(jax):

@@ -23,6 +23,8 @@ MOST_STEPS = 4  # In one call: an epoch.
 CHUNK = 64  # Walkers that a CPU steps together. It skips the chunks that are only padding.
 FEW_FEATURES = 64
 NO_KEY = np.zeros(2, np.uint32)
+# Inlining while tracing. JAX 0.11 names it, but needs Python 3.12, so 0.10's flag has to work too.
+INLINE = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 
 class Parameters(NamedTuple):
@@ -57,7 +59,7 @@ class Traced:
 def _inlined(traced: Any) -> Any:
     """When it is traced again, its jitted parts are inlined, so that what they have captured is seen."""
     equations = [
-        each.replace(params={**each.params, "inline": True, "jaxpr": _inlined(each.params["jaxpr"])})
+        each.replace(params={**each.params, "inline": INLINE, "jaxpr": _inlined(each.params["jaxpr"])})
         if each.primitive.name in ("jit", "pjit")
         else each
         for each in traced.jaxpr.eqns
