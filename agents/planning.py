@@ -18,7 +18,15 @@ from stepswarm.envs.inspection.conventions import COST, MASK, read_costs, read_m
 from stepswarm.envs.inspection.observations import fill_missing, has_missing
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
 from stepswarm.envs.simulators.advice import Adviser, Function
-from stepswarm.envs.simulators.base import OBSERVATIONS, PRESENT_STATE, Env, Info, Options, StaleRoot
+from stepswarm.envs.simulators.base import (
+    OBSERVATIONS,
+    PRESENT_STATE,
+    Env,
+    Info,
+    NotCopyable,
+    Options,
+    StaleRoot,
+)
 from stepswarm.envs.simulators.choice import build_simulator, fit_options, simulator_class
 from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.features import stack_features
@@ -375,7 +383,9 @@ class PlanningAgent(Agent):
         simulator = self._simulator
         if not simulator.codec.describes(sampling_space(self.env)):
             return True
-        if self._model is not None or simulator.compiled is not None:
+        if self._model is not None or self._options.simulator == "fork":
+            return False
+        if simulator.compiled is not None:
             return False  # A compiled step notices any change by itself.
         return simulator_class(self.env, fast=self._is_fast) is not type(simulator)
 
@@ -388,6 +398,10 @@ class PlanningAgent(Agent):
                 spent = simulator.verify(budget, obs, info)
                 root = simulator.capture(obs, info)
                 guard.review(simulator, root, obs, info, budget - spent)
+        except NotCopyable as error:
+            self._options = self._options.after(error)
+            self._rebuild(self._next_seed)
+            return self._capture(obs, info, budget)
         except WrongSimulator as error:
             spent += guard.steps
             if isinstance(simulator, CompilingSimulator):

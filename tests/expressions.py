@@ -26,7 +26,7 @@ from stepswarm.planner.simulation.actions import ActionCodec
 from support import simulate
 
 PREAMBLE = """
-import copy, dataclasses, enum, itertools, logging, math, operator, random, typing, warnings
+import bisect, collections, copy, dataclasses, enum, itertools, logging, math, operator, random, typing, warnings
 from collections import OrderedDict, deque, namedtuple
 from math import inf, nan
 import gymnasium as gym
@@ -250,6 +250,8 @@ class Expression:
             program = trace(stack, ActionCodec(self._env.action_space))
         except Unsupported as error:
             raise Declined(error) from error
+        if program.not_shown is not None:
+            raise Declined(program.not_shown)
         is_folded = all(node.is_constant for node in (*program.shown, program.fault))
         address = 0 if is_folded else loading.load(KernelWriter(program, 1).assembly(), "an expression")
         self._step = CompiledStep(program, 1, address)

@@ -12,7 +12,7 @@ from stepswarm.envs import make_simulator
 from support import simulate
 
 TEMPLATE = """
-import copy, dataclasses, enum, itertools, logging, math, random
+import bisect, collections, copy, dataclasses, enum, functools, itertools, logging, math, random, time
 from collections import deque, namedtuple
 import gymnasium as gym
 import numpy as np

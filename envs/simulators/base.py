@@ -1,11 +1,14 @@
 """A simulator that is tied to a live environment."""
 
+import multiprocessing
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import joblib
 import numpy as np
 
 from stepswarm.envs.inspection.conventions import COST
@@ -25,12 +28,18 @@ from stepswarm.planner.support.errors import UserTypeError, UserValueError
 Resample = Callable[[Any, np.random.Generator], object]
 Advise = Callable[[list[Any], float, Flags | None], Floats]  # Of observations, noise and masks.
 SEES = ("shown", "state")
-METHODS = ("auto", "compiled", "copy", "unguarded")
+METHODS = ("auto", "compiled", "copy", "fork", "unguarded")
 # What an agent saw, as a comparison reports it.
 OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
 ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
 CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
 EARLY_CHECKS = (8, 32, 96)
+MOST_DEFAULT_CORES = 16  # With more, a batch of walkers is too small to share.
+
+
+def default_cores() -> int:
+    """For slow steps: all that may be used; or one in a process of a pool, whose others have the rest."""
+    return 1 if multiprocessing.parent_process() else min(int(joblib.cpu_count()), MOST_DEFAULT_CORES)
 
 
 def is_check_due(n_decisions: int) -> bool:
@@ -48,7 +57,7 @@ class Options:
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env.
         tolerance: By how much a restored env may differ from the original, relatively or absolutely.
         tensors: Whether the user's model, value and policy take PyTorch tensors.
-        simulator: "compiled" or "copy" forces that choice. "unguarded" steps a copy in the user's process.
+        simulator: "compiled", "copy" or "fork" forces that choice. "unguarded" steps a copy in this process.
         observes: Whether `observe` must give just what the player would see, as a user's policy needs.
         horizon: The most steps that a check may get ahead of the env.
         is_twin: Whether the env is a model of a plant, from which the observations come.
@@ -81,13 +90,20 @@ class Options:
         check_flag("tensors", self.tensors)
         if self.simulator not in METHODS:
             raise UserValueError(
-                f"simulator must be 'auto', 'compiled', 'copy' or 'unguarded', not {self.simulator!r}"
+                f"simulator must be 'auto', 'compiled', 'copy', 'fork' or 'unguarded', not {self.simulator!r}"
             )
 
     @property
     def is_isolated(self) -> bool:
         """Whether the env's code is run in a child process."""
         return self.simulator != "unguarded"
+
+    def after(self, error: SimulatorError) -> "Options":
+        """The options to try after `error`: forks, for an env that cannot be copied. Or else it is raised."""
+        may_fork = self.simulator == "auto" and sys.platform == "linux" and not (self.resample or self.known)
+        if not (isinstance(error, NotCopyable) and may_fork):
+            raise error
+        return replace(self, simulator="fork")
 
     @property
     def forces_copy(self) -> bool:
@@ -96,6 +112,10 @@ class Options:
 
 class StaleRoot(Stale, SimulatorError):
     """A simulator has corrected its idea of the state. Capture a new root, and search again."""
+
+
+class NotCopyable(SimulatorError):
+    """The env holds something that only a fork can copy."""
 
 
 class EnvSimulator(Simulator):
@@ -182,6 +202,11 @@ class EnvSimulator(Simulator):
         return twin
 
     @property
+    def tolerance(self) -> float:
+        """By how much a simulated step may differ from a real one, relatively or absolutely."""
+        return self.options.tolerance
+
+    @property
     def sees(self) -> str:
         """What a planner knows through this simulator."""
         if self.options.sees == "state" or self.options.known:
@@ -228,7 +253,7 @@ class EnvSimulator(Simulator):
     def difference(self, expected: States, found: States) -> str | None:
         """How two states, each a batch of one, differ by more than rounding; or None."""
         if expected.dtype.kind in "fiub" and expected.shape == found.shape:
-            margin = max(ROUNDING, self.options.tolerance)
+            margin = max(ROUNDING, self.tolerance)
             # For a few numbers, lists are several times as quick as arrays.
             for first, second in zip(expected.ravel().tolist(), found.ravel().tolist(), strict=True):
                 if abs(first - second) > margin * (1 + abs(first)) * (expected.dtype.kind == "f"):

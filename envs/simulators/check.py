@@ -16,7 +16,7 @@ from stepswarm.envs.simulators.base import (
     SimulatorError,
     StaleRoot,
 )
-from stepswarm.envs.simulators.choice import make_simulator
+from stepswarm.envs.simulators.choice import build_simulator, make_simulator
 from stepswarm.envs.simulators.referee import first_miss
 from stepswarm.planner import Settings, StepSwarm
 
@@ -88,7 +88,11 @@ def check_simulator(
     chosen = make_simulator(
         env, sees=sees, known=known, resample=resample, tolerance=tolerance, simulator=simulator
     )
-    return _report(chosen, observation, info, play)
+    try:
+        return _report(chosen, observation, info, play)
+    except SimulatorError as error:
+        options = chosen.options.after(error)
+    return _report(build_simulator(env, options, fast=False), observation, info, play)
 
 
 def _report(simulator: EnvSimulator, observation: object, info: Info | None, play: bool) -> CheckReport:

@@ -24,6 +24,7 @@ from stepswarm.envs.simulators.families.programs import ProgramSimulator
 from stepswarm.envs.simulators.families.pymunk import PymunkSimulator
 from stepswarm.envs.simulators.families.tables import TabularSimulator, ToyTextSimulator
 from stepswarm.envs.simulators.families.toy_text import BlackjackSimulator, GridSimulator, TaxiSimulator
+from stepswarm.envs.simulators.forks.simulator import ForkSimulator
 from stepswarm.envs.simulators.functional.simulator import JaxSimulator
 from stepswarm.envs.simulators.functional.systems import is_converter
 from stepswarm.envs.simulators.general import GeneralSimulator, HookedSimulator
@@ -57,7 +58,7 @@ COPIES: tuple[type[GeneralSimulator], ...] = (
     HookedSimulator,
     GeneralSimulator,
 )
-SIMULATORS = (*FAST, *COPIES, CompilingSimulator)
+SIMULATORS = (*FAST, *COPIES, CompilingSimulator, ForkSimulator)
 REGISTERED: dict[type, type[EnvSimulator]] = {}
 
 
@@ -129,7 +130,7 @@ def _hides_anything(host: Host, engine_class: type[Engine], known: Collection[st
 
 
 def build_simulator(env: Env, options: Options, *, fast: bool) -> EnvSimulator:
-    simulator = simulator_class(env, fast=fast)(env)
+    simulator = ForkSimulator(env) if options.simulator == "fork" else simulator_class(env, fast=fast)(env)
     if options.simulator == "compiled" and not isinstance(
         simulator, (CompiledSimulator, CompilingSimulator, JaxSimulator)
     ):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stepswarm.envs.simulators.copy.env_copy import Snapshot
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.belief import Belief
@@ -33,6 +33,10 @@ class RootParticles:
         if key not in self._made:
             self._made[key] = self._make(values, np.random.default_rng([self._seed, number]))
         return self._made[key]
+
+    def copies(self) -> list[EnvCopy]:
+        """Those that have been made so far."""
+        return [snapshot.env_copy for snapshot in self._made.values()]
 
     def _make(self, values: Values, rng: np.random.Generator) -> Snapshot:
         probe = self._probe

@@ -18,13 +18,14 @@ from stepswarm.envs.simulators.base import (
     StaleRoot,
 )
 from stepswarm.envs.simulators.copy.copy_options import Place
+from stepswarm.envs.simulators.copy.costs import COUNTED_STEPS, budget_for
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.env_copy import Snapshot
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.copy.keys import Keys
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
 from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION, verify
-from stepswarm.envs.simulators.copy.workers import Workers
+from stepswarm.envs.simulators.copy.workers import Payoff, Workers
 from stepswarm.envs.simulators.copy_particles import RootParticles
 from stepswarm.envs.simulators.hidden import contents, fields
 from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
@@ -62,10 +63,12 @@ class CopySimulator(EnvSimulator):
         self._latent_sizes: dict[fields.Path, int] | None = None
         self._keyed = engine.repeats and bool(self.codec.whole.all())
         self._has_particles = False
+        self._particles: RootParticles | None = None
         self._concealed: dict[str, str] = {}
         self._observed: Place | None = None
         self._last_reading = 0
         self._n_workers = 1
+        self._payoff: Payoff | None = None
         self._workers: Workers | None = None
 
     def configure(self, options: Options) -> None:
@@ -127,6 +130,9 @@ class CopySimulator(EnvSimulator):
         for transition in transitions[-1:]:
             self.state_bytes = transition.after.env_copy.weigh(transition.after)
         self._observed = _find_observation(transitions)
+        if type(stepper.engine) is Engine and transitions and stop_at - self._steps >= COUNTED_STEPS:
+            with stepper.sandbox(0.0):
+                self.default_budget = budget_for(stepper, transitions)
         states = (values for transition in transitions for values in transition.after.attributes)
         numbers = (
             value for values in states for value in values.values() if isinstance(value, (int, np.integer))
@@ -168,8 +174,9 @@ class CopySimulator(EnvSimulator):
         self.random = bool(stepper.proxies.used) or self._has_particles
         is_whole = len(read_stack(self.env, whole=True).simulated) == len(stack.simulated)
         viewed = root
+        self._particles = None
         if self._has_particles:
-            root.particles = RootParticles(stepper, root, self.belief, self.probe)
+            root.particles = self._particles = RootParticles(stepper, root, self.belief, self.probe)
             if observation is None or not (is_whole and stepper.engine.shows_observation):
                 (viewed,) = self._in_particles([root], [0.5])
         root.view = self._view(viewed, observation if is_whole else None)
@@ -316,6 +323,12 @@ class CopySimulator(EnvSimulator):
 
     def use_workers(self, count: int) -> None:
         self._n_workers = count
+        self._payoff = None
+
+    def offer_workers(self, count: int) -> None:
+        """Use `count` cores if that saves time."""
+        self._n_workers = count
+        self._payoff = self._payoff or Payoff()
 
     def close(self) -> None:
         if self._workers is not None:
@@ -323,13 +336,16 @@ class CopySimulator(EnvSimulator):
             self._workers = None
 
     def _run(self, jobs: list[Job]) -> list[tuple[Move, Snapshot]]:
-        env_copies = {snapshot.env_copy for snapshot, _, _ in jobs}
-        if self._n_workers == 1 or len(env_copies) != 1 or len(jobs) == 1 or self._has_particles:
+        if self._n_workers == 1 or len(jobs) <= 1:
             return self.stepper.run(jobs)
-        (env_copy,) = env_copies
-        if self._workers is None or not self._workers.adopt(env_copy):
+        if self._payoff is not None and not self._payoff.is_worth_sharing(jobs):
+            return self._payoff.run(self.stepper, jobs)
+        env_copies = list(dict.fromkeys(snapshot.env_copy for snapshot, _, _ in jobs))
+        if self._workers is None or not self._workers.adopt(env_copies):
             self.close()
-            self._workers = Workers(self.stepper, env_copy, self._n_workers)
+            # With the particles that are already made, later batches need no new fork.
+            known = list(dict.fromkeys([*env_copies, *(self._particles.copies() if self._particles else ())]))
+            self._workers = Workers(self.stepper, known, self._n_workers)
         return self._workers.run(jobs)
 
 

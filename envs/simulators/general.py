@@ -12,7 +12,15 @@ import numpy as np
 
 from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators import hosted
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Info, Options, SimulatorError, StaleRoot
+from stepswarm.envs.simulators.base import (
+    Env,
+    EnvSimulator,
+    Info,
+    Options,
+    SimulatorError,
+    StaleRoot,
+    default_cores,
+)
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.workers import can_fork
@@ -116,7 +124,9 @@ class GeneralSimulator(EnvSimulator):
         self._saved: SavedBelief | None = None
         self._is_still = self._has_reported = False
         self.is_followed = True
-        self._n_workers = 1
+        self._n_workers: int | None = None
+        self._default_cores = default_cores() if can_fork() else 1
+        self._copy_budget = engine.default_budget
         self._is_frozen = False
 
     @classmethod
@@ -141,7 +151,8 @@ class GeneralSimulator(EnvSimulator):
             self.engine_class,
             self.options,
             self.remote.generation,
-            self._n_workers,
+            self._n_workers or (self._default_cores if self.options.is_isolated else 1),
+            self._n_workers is None,
             self.codec.constraints,
             advised,
             self._handles.released(),
@@ -170,7 +181,9 @@ class GeneralSimulator(EnvSimulator):
             report = report or self._reporter.report(self.env, observation, info, self._steps_hide())
             facts, again = remote.call(function, self.setup()._replace(report=report), *arguments)
             result = result + again if isinstance(again, int) else again
-        self.random, self.state_bytes, self._hidden, findings = facts
+        self.random, self.state_bytes, self._copy_budget, self._hidden, findings = facts
+        if self.compiled is None and self.name == Engine.name:
+            self.default_budget = self._copy_budget
         if findings is not None:
             self.is_followed = findings.is_active
             self.plans_on_belief = findings.is_complete

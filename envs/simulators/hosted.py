@@ -25,6 +25,7 @@ class Setup(NamedTuple):
 
     Attributes:
         generation: How many children the simulator had before.
+        n_workers: The cores to use. With `is_optional`, they are used only if that saves time.
         constraints: Those on its actions, or None.
         advised: The actions that the agent has returned since the last such call.
         released: The numbers of the states that are no longer needed.
@@ -35,6 +36,7 @@ class Setup(NamedTuple):
     options: Options
     generation: int
     n_workers: int
+    is_optional: bool
     constraints: Any
     advised: list[Any]
     released: list[int]
@@ -46,6 +48,7 @@ class Facts(NamedTuple):
 
     random: bool
     state_bytes: int
+    default_budget: int
     hidden: dict[str, str]
     findings: Findings | None
 
@@ -61,7 +64,7 @@ def simulator_in(host: Host, setup: Setup) -> CopySimulator:
     # A later copy of the same function may hold a belief that the user has updated.
     simulator.probe.resample = setup.options.resample
     simulator.report = setup.report
-    simulator.use_workers(setup.n_workers)
+    (simulator.offer_workers if setup.is_optional else simulator.use_workers)(setup.n_workers)
     for action in setup.advised:
         simulator.advised(action)
     _release(host, setup.released)
@@ -93,7 +96,9 @@ def states_in(host: Host, numbers: list[int]) -> States:
 
 def _facts(simulator: CopySimulator, setup: Setup) -> Facts:
     findings = None if setup.report is None else simulator.findings
-    return Facts(simulator.random, simulator.state_bytes, simulator.hidden, findings)
+    return Facts(
+        simulator.random, simulator.state_bytes, simulator.default_budget, simulator.hidden, findings
+    )
 
 
 def verify(host: Host, setup: Setup, budget: int, observation: Any, info: Info | None) -> tuple[Facts, int]:

@@ -30,11 +30,11 @@ class Miss(NamedTuple):
 
 
 def is_checked(simulator: EnvSimulator) -> bool:
-    return not simulator.random and (simulator.exact or simulator.options.tolerance > 0)
+    return not simulator.random and (simulator.exact or simulator.tolerance > 0)
 
 
 def margin_of(simulator: EnvSimulator) -> float:
-    return max(ROUNDING, simulator.options.tolerance)
+    return max(ROUNDING, simulator.tolerance)
 
 
 def first_miss(

@@ -144,13 +144,12 @@ def _compare(step: CompiledStep, outcome: Any, times_out: bool, stepped: Stepped
         "the observation": (np.array(stepped.shown, dtype=np.float64), outcome.features[0]),
         "the action mask": (mask, None if has_ended or outcome.masks is None else outcome.masks[0]),
     }
+    if step.program.layout is None:
+        del pairs["the observation"]
+    tolerance = max(SINGLE_TOLERANCE if step.program.has_singles else TOLERANCE, step.program.tolerance)
     if mask is None or has_ended:
         pairs["the action mask"] = True, has_ended or outcome.masks is None or bool(outcome.masks.all())
     for name, (expected, found) in pairs.items():
         is_same = (expected == found).all() if isinstance(expected, np.ndarray) else expected == found
-        if not is_same and (
-            difference := first_difference(
-                expected, found, name, SINGLE_TOLERANCE if step.program.has_singles else TOLERANCE
-            )
-        ):
+        if not is_same and (difference := first_difference(expected, found, name, tolerance)):
             raise Differs(difference)

@@ -1,7 +1,10 @@
 """Reading copies of the env, which are in the child process, as a compiled step reads the env itself."""
 
 import copy
+import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +25,7 @@ from stepswarm.envs.simulators.isolation.transport import Namespace
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 Reading = tuple[Floats, list[Any]]  # Parameters, and the rows of the state.
+VARYING = (inputs.NUMBER, inputs.NUMBERS, inputs.DIGEST)  # The checks of what particles may differ in.
 
 
 class Differs(Exception):
@@ -39,7 +43,7 @@ def reader_of_copies(reader: Reader, *, tables: bool, outside: bool = False) -> 
     size = 0
     further = _leading_outside(reader) if outside else set()
     for number, read in enumerate(reader.reads, len(numbers)):
-        if number in further and read.check not in (inputs.NUMBER, inputs.NUMBERS):
+        if number in further and read.check not in VARYING:
             key = Namespace(read.key) if read.step is None and isinstance(read.key, dict) else read.key
             numbers[number] = len(reader.kinds) + len(reads)
             reads.append(inputs.Read(numbers[read.parent], read.step, key, inputs.ANY, None))
@@ -55,6 +59,8 @@ def reader_of_copies(reader: Reader, *, tables: bool, outside: bool = False) -> 
             places.append(np.arange(start, start + count))
             detail = (kind, size, count)[: len(detail)]
             size += count
+        elif check == inputs.DIGEST and not tables:
+            continue
         elif check == inputs.ALIAS:
             check, detail = (check, numbers[detail]) if detail in numbers else (inputs.ANY, None)
         elif check == inputs.CODE:
@@ -71,7 +77,7 @@ def _leading_outside(reader: Reader) -> set[int]:
     for number, read in enumerate(reader.reads, len(reader.kinds)):
         if read.step is None or read.parent in chains:
             chains[number] = [number] if read.step is None else [*chains[read.parent], number]
-            if read.check in (inputs.NUMBER, inputs.NUMBERS):
+            if read.check in VARYING:
                 found.update(chains[number])
     return found
 
@@ -173,7 +179,7 @@ class Replayer:
         self._stepper.copy_options.changing = None
         self._cost_names = main.cost_names
 
-    def begin(self, reader: Reader, layout: layouts.Layout) -> None:
+    def begin(self, reader: Reader, layout: layouts.Layout | None) -> None:
         """Copy the env as it is now."""
         self._reader = reader
         self._layout = layout
@@ -185,11 +191,27 @@ class Replayer:
         self._parameters, rows = _read(self._reader, _stack_of(self._env_copy))
         return rows
 
+    @contextmanager
+    def _lending_to_scipy(self) -> Iterator[None]:
+        """SciPy's distributions hold NumPy's global generator itself, and here get its stand-in."""
+        members = vars(sys.modules["scipy.stats"]).values() if "scipy.stats" in sys.modules else ()
+        laws = [each for each in members if getattr(each, "_random_state", None) is proxies.NUMPY_GLOBAL]
+        stand_in = self._proxies.stand_in(proxies.NUMPY_GLOBAL)
+        try:
+            np.random.mtrand._rand = stand_in  # For a distribution that a step makes.
+            for law in laws:
+                law._random_state = stand_in
+            yield
+        finally:
+            np.random.mtrand._rand = proxies.NUMPY_GLOBAL
+            for law in laws:
+                law._random_state = proxies.NUMPY_GLOBAL
+
     def step(self, row: Floats, drawn: list[float]) -> Stepped:
         stepper = self._stepper
         env_copy = self._env_copy
         queue = deque(drawn)
-        with stepper.sandbox(0.0, learn=False):
+        with stepper.sandbox(0.0, learn=False), self._lending_to_scipy():
             for kind in self._proxies.classes:
                 kind.queue = queue
             try:
@@ -210,13 +232,14 @@ class Replayer:
         if parameters.tobytes() != self._parameters.tobytes():
             raise Differs("a step changes what seemed constant")
         shown: list[Any] = []
-        layouts.read(self._layout, observation, shown, [])
+        if self._layout is not None:
+            layouts.read(self._layout, observation, shown, [])
         is_stuck = mask is not None and not stepper.codec.has_action(mask[None])[0]
         costs = read_costs(info, self._cost_names)
         return Stepped(rows, shown, reward, costs, terminated or truncated or is_stuck, mask)
 
 
-def begin_check(host: Host, setup: hosted.Setup, reader: Reader, layout: layouts.Layout) -> None:
+def begin_check(host: Host, setup: hosted.Setup, reader: Reader, layout: layouts.Layout | None) -> None:
     main = hosted.simulator_in(host, setup).stepper
     if "replayer" not in host.objects:
         host.objects["replayer"] = Replayer(main)

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
@@ -24,11 +26,13 @@ from stepswarm.envs.simulators.compiled.step import CompiledStep, RootParticles,
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Mismatch
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
 from stepswarm.envs.simulators.compiled.tracing.inputs import INSTANCE, Reader
+from stepswarm.envs.simulators.compiled.tracing.tabulating import NotConstant
 from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.envs.simulators.hidden.copy_probe import CHANCE
 from stepswarm.envs.simulators.isolation.mirror import digest_of
+from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
@@ -85,8 +89,20 @@ class CompilingSimulator(GeneralSimulator):
         return super().verify(budget // 2, observation, info)
 
     def _steps_hide(self) -> bool | None:
-        is_known = self._step is not None and self.not_compiled is None and self._shows_what_is_given()
+        is_known = self.not_compiled is None and self.observes_as_player
         return self._step.program.may_hide if self._step is not None and is_known else None
+
+    @property
+    def observes_as_player(self) -> bool:
+        is_built = (
+            self.not_compiled is not None or self._step is None or self._step.program.layout is not None
+        )
+        return is_built and super().observes_as_player
+
+    @property
+    def tolerance(self) -> float:
+        is_compiled = self.not_compiled is None and self._step is not None
+        return max(super().tolerance, self._step.program.tolerance if self._step and is_compiled else 0.0)
 
     def _stack(self) -> Stack:
         return read_stack(self.env, whole=self._engine.whole)
@@ -121,8 +137,9 @@ class CompilingSimulator(GeneralSimulator):
             raise SimulatorError(f"the env's step cannot be compiled. {reason}") from None
         self.not_compiled = reason
         self.compiled = None
+        self.exact = not self.tolerance
         self.name = Engine.name
-        self.default_budget = Engine.default_budget
+        self.default_budget = self._copy_budget
         self.step_nanoseconds = Simulator.step_nanoseconds
         self.checks_masks = False
 
@@ -163,7 +180,7 @@ class CompilingSimulator(GeneralSimulator):
         self.random = step.random
         self.step_nanoseconds = step.step_nanoseconds
         self.checks_masks = True
-        step.threads = self._n_workers
+        step.threads = self._n_workers or 1
         self.state_bytes = 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
@@ -194,11 +211,19 @@ class CompilingSimulator(GeneralSimulator):
             self._n_compilations += step is not None and step.n_particles == n_particles
             if self._n_compilations > COMPILATIONS + self._n_decisions // DECISIONS_A_COMPILATION:
                 raise Unsupported("Its sizes, texts or functions keep changing", "keep those fixed") from None
-            step, state = CompiledStep.of(stack, self.codec, n_particles, particles, self.options.costs)
+            # Early evaluation has a child of its own, which starts only if it is needed.
+            with closing(Remote(self.env, Engine(self.env))) as remote, remote.held():
+                child = functools.partial(_call_in_child, remote)
+                step, state = CompiledStep.of(
+                    stack, self.codec, n_particles, particles, self.options.costs, child
+                )
             self._step = step
             self._owed = FIRST_CHECK
             self._reads_masks_purely = step.gives_masks and _reads_masks_purely(stack)
             self._n_generators = sum(read.check == INSTANCE for read in step.program.reader.reads)
+        if step.program.not_shown is not None and (self.options.observes or self.hidden):
+            raise step.program.not_shown
+        self.exact = not self.tolerance
         if self._n_generators > 1 and _has_twins(step.program.reader, stack):
             raise Unsupported("It draws from two generators that are seeded alike", "give each its own seed")
         if step.digest is not self._digest:
@@ -289,6 +314,13 @@ class CompilingSimulator(GeneralSimulator):
             return "the state has another form"
         n_read = self._step.program.n_read
         return EnvSimulator.difference(self, expected[:, :n_read], found[:, :n_read])
+
+
+def _call_in_child(remote: Remote, function: Any, *arguments: Any) -> Any:
+    try:
+        return remote.call(function, *arguments)
+    except Exception as error:  # Sending or copying a library's object may fail in any way.
+        raise NotConstant from error
 
 
 def _reads_masks_purely(stack: Stack) -> bool:

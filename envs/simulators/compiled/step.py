@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.compiled.native.kernel import KernelWriter
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic.graph import evaluate
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
+from stepswarm.envs.simulators.compiled.tracing.early import CallInChild
 from stepswarm.envs.simulators.compiled.tracing.inputs import Reader
 from stepswarm.envs.simulators.compiled.tracing.program import Program, trace
 from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS
@@ -83,6 +84,7 @@ class CompiledStep(CompiledSimulator):
         n_particles: int,
         particles: RootParticles | None,
         cost_names: tuple[str, ...],
+        child: CallInChild,
     ) -> tuple["CompiledStep", Floats]:
         """The step of an env, and its state. Raises `Unsupported`."""
         for program, n_compiled, address in list(_RECENT):
@@ -96,7 +98,7 @@ class CompiledStep(CompiledSimulator):
                     return (step := cls(program, n_particles, address)), step.read(stack, particles)
                 except layouts.Mismatch:
                     continue
-        program = trace(stack, codec, cost_names)
+        program = trace(stack, codec, cost_names, child)
         if n_particles > 1 and n_particles * program.reader.size > MOST_PARTICLE_NUMBERS:
             raise Unsupported("its secrets lie among too many numbers", "keep only the data of one episode")
         if loading.size_of(text := KernelWriter(program, n_particles).assembly()) > loading.MOST_INSTRUCTIONS:
@@ -239,12 +241,15 @@ class CompiledStep(CompiledSimulator):
         )
 
     def observe(self, states: States) -> list[Any]:
+        layout = self.program.layout
+        if layout is None:
+            return [None] * len(states)
         # At a root, what only a step would have shown is unknown.
         rows = self.describe(states).features
-        form = self.program.layout.forms[0]
-        if len(self.program.layout.forms) == 1 and form.kind == layouts.ARRAY and not np.isnan(rows).any():
+        form = layout.forms[0]
+        if len(layout.forms) == 1 and form.kind == layouts.ARRAY and not np.isnan(rows).any():
             return list(rows.astype(form.type, order="C").reshape(len(rows), *form.detail))
-        return [None if np.isnan(row).any() else layouts.build(self.program.layout, row) for row in rows]
+        return [None if np.isnan(row).any() else layouts.build(layout, row) for row in rows]
 
     def step_logged(self, state: Floats, action: Floats, noise: float) -> tuple[Outcome, list[float]]:
         """One step from `state` (1, rows), and the uniform numbers that it drew, in order."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.envs.inspection.reach import Reach, attributes_of, set_attribute
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.base import SimulatorError
+from stepswarm.envs.simulators.base import NotCopyable
 from stepswarm.envs.simulators.copy.buffers import Constants
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine, hooked_layer, set_state
@@ -85,7 +85,7 @@ def fill_layers(layers: list[Any], stack: Stack, copy_options: CopyOptions) -> l
     except Exception as error:
         owners = zip(stack.simulated, contents, strict=True)
         names = [f"{type(layer).__name__}.{name}" for layer, own in owners for name in copier.uncopyable(own)]
-        raise SimulatorError(
+        raise NotCopyable(
             f"{', '.join(names) or 'the state'} cannot be copied ({error}). {REMEDY}"
         ) from error
     for layer, original, attributes in zip(layers, stack.simulated, copies, strict=True):

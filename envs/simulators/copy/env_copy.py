@@ -107,7 +107,7 @@ class EnvCopy:
         self.mask_source = mask_source(self.layers[0])
 
         # `_values` writes constants out in full, and `_serializer` refers to them.
-        self._values = Serializer(copy_options.proxies)
+        self._values = Serializer(copy_options.proxies, only_compares=True)
         self._serializer = Serializer(copy_options.proxies)
         self._values.regions = self._serializer.regions = engine.regions(self.base)
         self._marks: dict[int, Hashable] = {}

@@ -146,6 +146,13 @@ class GeneratorProxies:
     def _all(self) -> dict[int, Any]:
         return self._stand_ins | self._borrowed
 
+    def generators(self) -> list[Any]:
+        return list(self._all().values())
+
+    def use_all(self) -> None:
+        """Have `roll` reseed every generator, whether or not a step has been seen to draw from it."""
+        self.used = self._all()
+
     def roll(self, noise: float) -> None:
         """Make the next step's draws a function of `noise`."""
         self._seed = seed = int(noise * 2**53)

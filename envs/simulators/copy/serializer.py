@@ -5,6 +5,7 @@ The bytes are made and read by this process alone; no file is ever unpickled.
 """
 
 import copy
+import copyreg
 import enum
 import io
 import logging
@@ -19,6 +20,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from stepswarm.envs.inspection.contents import reduce_without_caches
 from stepswarm.envs.inspection.reach import ATOMS, attributes_of, module_of, package_of, set_attribute
 from stepswarm.envs.simulators.copy.buffers import Buffers, Constants
 from stepswarm.envs.simulators.copy.outputs import Silent, Sink, Undrawn, is_output
@@ -49,6 +51,7 @@ class Serializer:
         copies_functions: Whether a function that holds state, in a closure or in its defaults, is
             copied with that state. Otherwise a lambda that captured the real env would reach it.
         constants: Supplies the stand-ins for large arrays.
+        only_compares: Whether its bytes are never thawed, so that they can leave lazy caches out.
 
     Attributes:
         regions: Pinned arrays in an engine's memory. A view of one comes back as a view of its stand-in.
@@ -57,8 +60,14 @@ class Serializer:
     """
 
     def __init__(
-        self, proxies: GeneratorProxies, *, copies_functions: bool = False, constants: Constants | None = None
+        self,
+        proxies: GeneratorProxies,
+        *,
+        copies_functions: bool = False,
+        constants: Constants | None = None,
+        only_compares: bool = False,
     ) -> None:
+        self.only_compares = only_compares
         self.proxies = proxies
         self.copies_functions = copies_functions
         self.constants = constants
@@ -172,6 +181,11 @@ def is_dropped(value: Any) -> bool:
     )
 
 
+def has_own_deep_copy(value: Any) -> bool:
+    kind = type(value)
+    return hasattr(kind, "__deepcopy__") and kind not in copyreg.dispatch_table
+
+
 def holds_state(function: types.FunctionType) -> bool:
     """Whether `function` was made at run time, with a closure or defaults that may belong to an episode."""
     is_local = "<" in function.__qualname__ or function.__closure__ is not None
@@ -237,7 +251,29 @@ class _Pickler(pickle.Pickler):
             # A space makes a generator from the system's entropy when it first samples.
             state_with_generator = {**vars(value), "_np_random": self._serializer.proxies.generator}
             return object.__new__, (kind,), state_with_generator, None, None, _fill_attributes
-        return NotImplemented
+        elif has_own_deep_copy(value):
+            return self._reduce_copyable(value)
+        return reduce_without_caches(value) if self._serializer.only_compares else NotImplemented
+
+    def _reduce_copyable(self, value: Any) -> Any:
+        """An object that only `copy.deepcopy` can copy is kept as such a copy, beside the bytes."""
+        try:
+            return value.__reduce_ex__(4)
+        except Exception:  # An object's own pickling code may raise anything.
+            if self._serializer.is_sealed:
+                raise
+        kept = _Kept(value if self._serializer.only_compares else copy.deepcopy(value))
+        self._serializer.pin(kept, kept, id(kept))
+        return _copy_of_kept, (kept,)
+
+
+class _Kept:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _copy_of_kept(kept: _Kept) -> Any:
+    return copy.deepcopy(kept.value)
 
 
 class _CarefulPickler(_Pickler):

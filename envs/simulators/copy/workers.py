@@ -5,9 +5,11 @@ that can be pickled. Only snapshots and actions cross the pipes.
 """
 
 import gc
+import math
 import multiprocessing
 import pickle
 import signal
+import time
 import weakref
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
@@ -17,16 +19,56 @@ from stepswarm.envs.simulators.base import SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper
 
+LEAST_SHARED_STEP_SECONDS = 2e-4  # A decision on quicker steps is too short to repay its forks.
+LEAST_SHARED_SECONDS = 2e-3  # For a batch, which has to wake each worker.
+SENDINGS_A_JOB = 3  # A job is shared if it takes longer than sending its state so many times.
+
 
 def can_fork() -> bool:
     return "fork" in multiprocessing.get_all_start_methods()
 
 
-class Workers:
-    """This process and `count` - 1 others, which step the snapshots of one copy, as `Stepper.run` does."""
+class Payoff:
+    """Whether workers would save time. It goes by the clock, which is safe since they change no result."""
 
-    def __init__(self, stepper: Stepper, env_copy: EnvCopy, count: int) -> None:
-        self.env_copy = env_copy
+    def __init__(self) -> None:
+        self._step_seconds = 0.0
+        self._sending_seconds: float | None = None
+
+    def run(self, stepper: Stepper, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
+        """`stepper.run(jobs)`, timed."""
+        n_before = stepper.steps
+        started = time.process_time()
+        results = stepper.run(jobs)
+        if len(jobs) > 1:
+            self._step_seconds = (time.process_time() - started) / max(1, stepper.steps - n_before)
+            if self._sending_seconds is None and self._step_seconds > LEAST_SHARED_STEP_SECONDS:
+                self._sending_seconds = _time_to_send(results[-1])
+        return results
+
+    def is_worth_sharing(self, jobs: Sequence[Job]) -> bool:
+        if self._sending_seconds is None:
+            return False
+        seconds = self._step_seconds * sum(len(actions) for _, actions, _ in jobs)
+        return seconds > max(LEAST_SHARED_SECONDS, SENDINGS_A_JOB * self._sending_seconds * len(jobs))
+
+
+def _time_to_send(result: tuple[Move, Snapshot]) -> float:
+    move, snapshot = result
+    started = time.process_time()
+    try:
+        snapshot.env_copy.unpack(snapshot.env_copy.pack(snapshot))
+        pickle.loads(pickle.dumps(move))
+    except Exception:  # An object's own pickling code may raise anything.
+        return math.inf
+    return time.process_time() - started
+
+
+class Workers:
+    """This process and `count` - 1 others, which step snapshots of `env_copies`, as `Stepper.run` does."""
+
+    def __init__(self, stepper: Stepper, env_copies: list[EnvCopy], count: int) -> None:
+        self._env_copies = env_copies
         self._stepper = stepper
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
@@ -41,15 +83,16 @@ class Workers:
             self._processes.append(process)
             theirs.close()
 
-    def adopt(self, env_copy: EnvCopy) -> bool:
-        """Go on with `env_copy`, if the workers' own can stand in for it."""
+    def adopt(self, env_copies: list[EnvCopy]) -> bool:
+        """Go on with `env_copies`, if the workers have them, or one that can stand in for the only one."""
         if not self.close.alive:
             return False
-        if env_copy is not self.env_copy:
+        if not set(env_copies) <= set(self._env_copies):
             self._check(patience=0)
-            if env_copy.setup is None or env_copy.setup != self.env_copy.setup:
+            setups = [each.setup for each in (*env_copies, *self._env_copies)]
+            if len(setups) > 2 or setups[0] is None or setups[0] != setups[1]:
                 return False
-            self.env_copy = env_copy
+            self._env_copies = env_copies
         return True
 
     def _check(self, patience: float) -> None:
@@ -65,9 +108,13 @@ class Workers:
     def run(self, jobs: Sequence[Job]) -> list[tuple[Move, Snapshot]]:
         stepper = self._stepper
         count = len(self._pipes) + 1
+        places = {env_copy: place for place, env_copy in enumerate(self._env_copies)}
         try:
             for index, pipe in enumerate(self._pipes, start=1):
-                packed = [(self.env_copy.pack(snapshot), *rest) for snapshot, *rest in jobs[index::count]]
+                packed = [
+                    (places[job[0].env_copy], job[0].env_copy.pack(job[0]), *job[1:])
+                    for job in jobs[index::count]
+                ]
                 pipe.send((packed, list(stepper.proxies.used)))
             own, stale = _attempt(stepper, jobs[::count])
             replies = [self._receive(pipe) for pipe in self._pipes]
@@ -90,7 +137,10 @@ class Workers:
             raise StaleRoot(stale)
         results[::count] = own
         for index, (moves, *_) in enumerate(replies, start=1):
-            results[index::count] = [(move, self.env_copy.unpack(packed)) for move, packed in moves]
+            results[index::count] = [
+                (move, job[0].env_copy.unpack(packed))
+                for job, (move, packed) in zip(jobs[index::count], moves, strict=True)
+            ]
         return results
 
     def _receive(self, pipe: Connection) -> Any:
@@ -117,9 +167,9 @@ class Workers:
                 try:
                     results, stale = _attempt(
                         stepper,
-                        [(self.env_copy.unpack(packed), actions, noise) for packed, actions, noise in jobs],
+                        [(self._env_copies[place].unpack(packed), *rest) for place, packed, *rest in jobs],
                     )
-                    moves = [(move, self.env_copy.pack(snapshot)) for move, snapshot in results]
+                    moves = [(move, snapshot.env_copy.pack(snapshot)) for move, snapshot in results]
                     reply = pickle.dumps(
                         (
                             moves,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stepswarm.envs.inspection.reach import module_of, package_of
 from stepswarm.envs.simulators.hidden import contents
 from stepswarm.envs.simulators.hidden.contents import Table
 from stepswarm.envs.simulators.hidden.fields import Path
@@ -70,7 +71,9 @@ class Records:
             # A table that a reset draws entry by entry has a law, and is a belief like any other.
             has_law = path in survey.drawn and 2 * survey.n_draws >= len(table.codes)
             content = hash(table.codes.tobytes())
-            if not (path in exempt or has_law or self._cleared.get(path) == content):
+            if not (
+                path in exempt or has_law or _is_in_graph(probe, path) or self._cleared.get(path) == content
+            ):
                 self._cleared[path] = content
                 candidates += _candidates(probe, runs, path, table)
         if not any(
@@ -102,6 +105,12 @@ class Records:
                 values[path] = contents.rebuild(value, rng.integers(1, largest, entries.shape, entries.dtype))
             scenarios.append(values)
         return scenarios
+
+
+def _is_in_graph(probe: Probe, path: Path) -> bool:
+    """Whether a table is a part of a networkx graph. That is a map, whose rows have no order in time."""
+    owners = probe.values(probe.now.snapshot, [path[:stop] for stop in range(2, len(path))])
+    return any(package_of(module_of(owner)) == "networkx" for owner in owners)
 
 
 def _find_generators(probe: Probe, survey: Survey) -> dict[Path, tuple[Any, int]]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from stepswarm.envs.simulators.base import Env, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
+from stepswarm.envs.simulators.copy.serializer import has_own_deep_copy
 from stepswarm.envs.simulators.isolation import child, mirror, transport, updates
 from stepswarm.envs.simulators.isolation.confinement import Rights
 from stepswarm.envs.simulators.isolation.files import StartsPrograms
@@ -33,6 +34,14 @@ class Record(NamedTuple):
     labelled: dict[Any, Any]
 
 
+def default_rights() -> Rights:
+    """A child may write only to our cache."""
+    folder = source_folder("stepswarm.envs").parents[1].absolute()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return Rights(str(folder), may_call_out=False)
+
+
 class Remote:
     """The user's side of one child process, which starts at the first call and again after any mishap.
 
@@ -53,15 +62,13 @@ class Remote:
         self._engine = engine
         self._others = list(others)
         self._local = None if is_isolated else Host(env)
-        folder = source_folder("stepswarm.envs").parents[1].absolute()
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-        self._rights = Rights(str(folder), may_call_out=isinstance(engine, HookedEngine))
+        self._rights = default_rights()._replace(may_call_out=isinstance(engine, HookedEngine))
         self.generation = self.n_changes = 0
         self.record: Record | None = None
         self._child: child.Child | None = None
         self._lock = threading.RLock()
         self._may_fork = True
+        self._inherits_state = False  # Whether the env holds what can be copied, but not sent.
         self._is_fork = False
         self._is_busy = self._is_held = self._is_current = self._is_outdated = False
         self._rules = transport.Rules()
@@ -162,7 +169,8 @@ class Remote:
         if survey is None:
             packed, packer = self._pack((function, arguments), self._known)
             return self._exchange([packed], self._known | packer.met)
-        if not self.is_running or (self._is_fork and survey.needs_fork and self._is_outdated):
+        needs_fork = survey.needs_fork or self._inherits_state
+        if not self.is_running or (self._is_fork and needs_fork and self._is_outdated):
             self.close()
             self._is_fork = self._may_fork and child.can_fork(survey.packages)
         self._rules = survey.rules
@@ -202,6 +210,11 @@ class Remote:
             self._withhold(survey)
             packer = add(survey.env_call())
             self._look_for_code(survey, packer.met, packer.closures)
+            if not self._inherits_state and any(map(has_own_deep_copy, packer.unpicklable)):
+                self._inherits_state = True
+                if self._is_fork and not inherits:
+                    self.close()
+                    raise _Restart
             record = Record(calls[-1], packer.met)
             if packer.has_own_pickling:
                 add((updates.set_originals, (survey.layers, survey.contents)), as_they_are=True)

@@ -284,6 +284,8 @@ def get_item(m: Machine, array: v.Array, key: Any) -> Any:
 def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
     if not array.positions.flags.writeable:
         raise v.Raised(ValueError)
+    if isinstance(value, v.Opaque):
+        value = v.Scalar(m.unknown(value), array.type)
     parts = _parts(key)
     if len(parts) == 1 and isinstance(parts[0], v.Array) and parts[0].type is np.bool_:
         _check_mask(m, array, parts[0], value)
@@ -292,7 +294,12 @@ def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
         return
     if isinstance(content := m.get(array.cell), v.Span):
         if content.size > MOST_ROWS:
-            raise v.Unsupported("it writes to a large array", "keep what changes in a small array of its own")
+            reason = v.Unsupported(
+                "it writes to a large array", "keep what changes in a small array of its own"
+            )
+            if array.cell.place is None or v.is_outside(array.cell.place):
+                raise reason
+            m.leave_out(array.cell.place[:-1], reason)
         m.set(array.cell, content)
         raise Restart  # It is a part of the state, and no parameter.
     store = functools.partial(_store, m, block(m, value, array.type))

@@ -174,6 +174,26 @@ class Draws:
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         return self._fill(self._exponential, float, size, scale)
 
+    def standard_exponential(self, size: Any = None) -> Any:
+        return self._fill(self._exponential, float, size, 1.0)
+
+    def _weibull(self, shape: float) -> float:
+        assert shape > 0
+        return float(self._exponential(1.0) ** (1 / shape))
+
+    def _negative_binomial(self, n: float, p: float) -> int:
+        assert (n > 0) & (p > 0) & (p <= 1)
+        return self._poisson(self._gamma(n, (1 - p) / p))
+
+    def weibull(self, a: Any, size: Any = None) -> Any:
+        return self._fill(self._weibull, float, size, a)
+
+    def standard_gamma(self, shape: Any, size: Any = None) -> Any:
+        return self._fill(self._gamma, float, size, shape, 1.0)
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        return self._fill(self._negative_binomial, int, size, n, p)
+
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         return self._fill(self._poisson, int, size, lam)
 

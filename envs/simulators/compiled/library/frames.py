@@ -1,7 +1,8 @@
 """Reading pandas' tables by row and column, in plain Python that can be traced.
 
-A table's rows are labelled from 0, so those of a slice are labelled from its `first`. That is None where the
-slice skips rows. Only names that pandas has too are public here, since a column is also an attribute.
+A table's rows may be labelled from 0, and those of a slice then from its `first`. That is None where the
+slice skips rows. Any other table's `first` is its own index, which is asked for each label's position.
+Only names that pandas has too are public here, since a column is also an attribute.
 """
 
 from typing import Any
@@ -16,13 +17,15 @@ def _whole(key: Any) -> Any:
 
 
 def _position(label: Any, first: Any) -> Any:
+    if not isinstance(first, (int, np.integer)):
+        return _whole(first.get_loc(label))
     assert _whole(label) >= first
     return label - first
 
 
 def _first_of(rows: Any, owner: Any) -> Any:
     """The first label of the slice `rows` of `owner`."""
-    if owner._first is None or rows.step is not None:
+    if not isinstance(owner._first, (int, np.integer)) or rows.step is not None:
         return None
     start = 0 if rows.start is None else rows.start
     return owner._first + (start if start >= 0 else max(0, start + len(owner)))
@@ -41,6 +44,8 @@ class Labelled:
 
     _by_position: Any
     _by_label: Any
+    _first: Any
+    __len__: Any
 
     def __bool__(self) -> bool:
         raise ValueError
@@ -48,6 +53,13 @@ class Labelled:
     def _one(self, key: Any) -> Any:
         """`key`, which must be that of a single value."""
         return _whole(key)
+
+    @property
+    def index(self) -> Any:
+        if isinstance(self._first, (int, np.integer)):
+            return range(self._first, self._first + len(self))
+        assert self._first is not None
+        return self._first
 
     @property
     def iloc(self) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stepswarm.envs.simulators.compiled.symbolic import values as v
-from stepswarm.envs.simulators.compiled.symbolic.graph import FOLDS, LIBRARY, Node
+from stepswarm.envs.simulators.compiled.symbolic.graph import FOLDS, LIBRARY, MAX_VALUES, Node
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST_WHOLE, SMALL_STEP
 
@@ -87,6 +87,7 @@ FORMULAS: dict[str, Callable[..., Node]] = {
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "gammaln": lambda x: x.apply("lgamma"),
+    "ndtr": lambda x: (x * -math.sqrt(0.5)).apply("erfc") * 0.5,
     "expit": lambda x: x.graph.true / (x.apply("negative").apply("exp") + 1),
 }
 FORMULAS |= {"radians": FORMULAS["deg2rad"], "degrees": FORMULAS["rad2deg"]}
@@ -237,6 +238,8 @@ def _finish_whole(m: Machine, name: str, arguments: tuple[Node, ...], node: Node
         node = node.apply("trunc")
     if name in ("remainder", "floor_divide", "fmod") and kind is not int:
         node = last.flag().select(node, 0)
+    if name == "remainder" and node.table is None and last.is_constant and 0 < last.detail <= MAX_VALUES:
+        node = m.graph.node("same", (node.add_zero(),), "remainder").limit(range(int(last.detail)))
     is_step = name in ("add", "subtract") and min(each.range.magnitude for each in arguments) <= SMALL_STEP
     if name in GROWING and not is_step and node.range.magnitude >= MOST_WHOLE:
         m.require_below(node, MOST_WHOLE)

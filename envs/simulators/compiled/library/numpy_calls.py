@@ -11,6 +11,7 @@ from scipy import special
 from stepswarm.envs.simulators.compiled.library import arrays, numbers, numpy_prelude, sequences
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
+from stepswarm.envs.simulators.compiled.symbolic.layouts import MOST_ROWS
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_WHOLE
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
@@ -73,8 +74,13 @@ def _as_type(m: Machine, a: Any, dtype: Any, *, copy: Any = True) -> Any:
 
 def _full(m: Machine, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     def make(found: v.Block) -> Any:
-        def of_shape(shape: Any) -> v.Array:
-            return m.array(v.really(np.broadcast_to, found.nodes, shape), np.dtype(found.type).type)
+        def of_shape(shape: Any) -> v.Array | v.Opaque:
+            nodes = v.really(np.broadcast_to, found.nodes, shape)
+            if nodes.size > MOST_ROWS and not m.builds_large_arrays:
+                m.has_skipped_array = True
+                reason = v.Unsupported(f"it makes an array of over {MOST_ROWS:,} numbers", "work on fewer")
+                return v.Opaque(m.located(reason), v.Access.ANY, is_object=True)
+            return m.array(nodes, np.dtype(found.type).type)
 
         return _with_counts(m, of_shape, (shape,), {})
 
@@ -296,7 +302,7 @@ UFUNCS = [
 INTRINSICS: dict[Any, Any] = {
     **{
         each: functools.partial(_ufunc, each)
-        for each in (*UFUNCS, *_named("erf erfc expit gammaln", special))
+        for each in (*UFUNCS, *_named("erf erfc expit gammaln ndtr log1p expm1", special))
     },
     **{each: functools.partial(_rearranged, each) for each in _named(MOVING)},
     **{

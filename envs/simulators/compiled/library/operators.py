@@ -13,7 +13,9 @@ from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 
-TEXT = v.Opaque(v.Unsupported("text is made from numbers", "use such text only to print it"))
+TEXT = v.Opaque(
+    v.Unsupported("text is made from numbers", "use such text only to print it"), v.Access.ANY, True
+)
 # Each operator's ufunc.
 UFUNCS = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
@@ -49,6 +51,8 @@ def _family(value: Any) -> Any:
 
 def operate(name: str, m: Machine, *values: Any) -> Any:
     """The operator that Python calls `__name__`."""
+    if opaque := [each.part() for each in values if isinstance(each, v.Opaque)]:
+        return next((each for each in opaque if each.access is v.Access.READ), opaque[0])
     if any(map(_is_array, values)) and all(_is_array(each) or v.is_number(each) for each in values):
         return _on_arrays(m, name, values)
     return m.each(lambda *each: _operate(m, name, each), *values)
@@ -66,15 +70,17 @@ def _operate(m: Machine, name: str, values: tuple[Any, ...]) -> Any:
     function = getattr(operator, f"__{name}__")
     first = values[0]
     last = values[-1]
+    if any(isinstance(each, v.Opaque) for each in values):
+        return operate(name, m, *values)
+    if any(isinstance(each, v.Foreign) for each in values):
+        return m.evaluate_early(function, *values)
     if all(v.is_number(as_number(each)) for each in values):
         return calculate(m, function, UFUNCS[name], *values)
     if isinstance(first, v.Object) or isinstance(last, v.Object):
         return _on_objects(m, name, values)
     if all(map(sequences.is_constant, values)):
         return v.really(function, *values)
-    if first is TEXT or last is TEXT or (isinstance(first, str) and name in ("mod", "mul")):
-        if name in MIRRORED:
-            raise TEXT.reason
+    if isinstance(first, str) and name in ("mod", "mul"):
         return TEXT
     kinds = [v.type_of(each) for each in values]
     # One of NumPy's numbers takes a list for an array, but leaves `*` to the list.
@@ -142,8 +148,14 @@ def operate_in_place(name: str, m: Machine, target: Any, value: Any) -> Any:
     """As `operate`, for an augmented assignment."""
 
     def change(target: Any) -> Any:
-        if isinstance(target, v.Array):
+        if isinstance(target, v.Array) and isinstance(value, v.Opaque):
+            arrays.set_item(m, target, ..., value)
+        elif isinstance(target, v.Array):
             arrays.store_output(m, target, operate(name, m, target, value))
+        elif isinstance(target, v.Opaque) and target.access is v.Access.READ:
+            raise target.reason
+        elif isinstance(target, v.Foreign):
+            return m.evaluate_early(getattr(operator, f"__i{name}__"), target, value)
         elif isinstance(target, v.Object) and hasattr(target.type, f"__i{name}__"):
             return m.call(m.attribute(target, f"__i{name}__"), value)
         elif isinstance(target, v.Container):
@@ -163,6 +175,11 @@ def negate(m: Machine, value: Any) -> Any:
 
 def are_identical(m: Machine, first: Any, second: Any) -> Any:
     def decide(first: Any, second: Any) -> Any:
+        for each in (first, second):
+            if isinstance(each, v.Opaque) and not (each.is_object or each.access is v.Access.NONE):
+                return each.part()
+        if any(isinstance(each, v.Foreign) for each in (first, second)):
+            return m.evaluate_early(operator.is_, first, second)
         if not (v.is_number(first) and v.is_number(second)):
             return first is second or (
                 isinstance(first, v.Function) and first.real is getattr(second, "real", second)
@@ -188,6 +205,10 @@ def matches(m: Machine, first: Any, second: Any) -> Any:
 
 def contains(m: Machine, values: Any, wanted: Any) -> Any:
     def decide(values: Any) -> Any:
+        if isinstance(values, v.Opaque):
+            return values.part()
+        if isinstance(values, v.Foreign):
+            return m.evaluate_early(operator.contains, values, wanted)
         if isinstance(values, v.Object) and hasattr(values.type, "__contains__"):
             return m.call(bool, m.call(m.attribute(values, "__contains__"), wanted))
         if sequences.is_constant(values) and sequences.is_constant(wanted):

@@ -1,5 +1,6 @@
 """What stands in for Python's built-in functions, and for those of `math` and a few other modules."""
 
+import bisect
 import copy
 import dataclasses
 import functools
@@ -9,7 +10,7 @@ import math
 import operator
 import typing
 import warnings
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 import gymnasium as gym
@@ -23,7 +24,9 @@ from stepswarm.envs.simulators.compiled.library import (
     numbers,
     operators,
     prelude,
+    scipy_prelude,
     sequences,
+    stand_ins,
 )
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import LIBRARY
@@ -145,8 +148,12 @@ def _is_instance(m: Machine, value: Any, kinds: Any) -> bool:
     if is_float and issubclass(int, kinds) != issubclass(float, kinds):
         raise v.Unsupported("it asks whether a number is an int or a float", "convert it with float()")
     kind = v.type_of(value)
-    if isinstance(value, v.Object) and kind.__module__ in (draws.__name__, frames.__name__):
-        raise v.Unsupported("it asks for the class of a table or a random generator")
+    if isinstance(value, v.Object) and kind.__module__ in (
+        draws.__name__,
+        frames.__name__,
+        stand_ins.__name__,
+    ):
+        raise v.Unsupported("it asks for the class of a table, a random generator or the like")
     # Sets are traced as frozen sets, and functions and iterators as classes of the tracer.
     is_disguised = kind is frozenset or kind.__module__.startswith(__name__.rsplit(".", 2)[0])
     classes = kinds if isinstance(kinds, tuple) else (kinds,)
@@ -155,7 +162,9 @@ def _is_instance(m: Machine, value: Any, kinds: Any) -> bool:
     return issubclass(kind, kinds)
 
 
-def _is_callable(m: Machine, value: Any) -> bool:
+def _is_callable(m: Machine, value: Any) -> Any:
+    if isinstance(value, v.Foreign):
+        return m.evaluate_early(hasattr, value, "__call__")
     kind = v.type_of(value)
     if isinstance(value, (v.Array, v.Container, v.Lazy, v.Object, v.Record, v.Scalar)):
         return any("__call__" in vars(base) for base in kind.__mro__)
@@ -165,6 +174,22 @@ def _is_callable(m: Machine, value: Any) -> bool:
 def _approximately(m: Machine, value: Any) -> Any:
     m.is_exact &= getattr(value, "type", None) not in v.FLOATS
     return value
+
+
+def _within_tolerance(m: Machine, tolerance: Any) -> None:
+    if (known := arrays.concrete(m, tolerance)) is v.UNSET:
+        raise v.Unsupported("an integrator's tolerance depends on the state", "give it a fixed one")
+    m.tolerance = max(m.tolerance, float(known))
+
+
+def _for_each_key(m: Machine, function: Any, key: Any) -> Any:
+    def choices(part: Any) -> Any:
+        return m.choices(part) if isinstance(part, v.Scalar) and part.type not in v.FLOATS else part
+
+    def call(*parts: Any) -> Any:
+        return m.call(function, sequences.key_of(m, parts if type(key) is tuple else parts[0]))
+
+    return m.each(call, *map(choices, key if type(key) is tuple else (key,)))
 
 
 def _type(m: Machine, value: Any) -> Any:
@@ -177,6 +202,8 @@ def _getattr(m: Machine, owner: Any, name: Any, default: Any = v.UNSET) -> Any:
 
 
 def _hasattr(m: Machine, owner: Any, name: str) -> Any:
+    if isinstance(owner, v.Foreign):
+        return m.evaluate_early(hasattr, owner, name)
     return operators.negate(m, operators.are_identical(m, _getattr(m, owner, name, _hasattr), _hasattr))
 
 
@@ -277,6 +304,8 @@ INTRINSICS: dict[Any, Any] = {
     typing.cast: lambda m, kind, value: value,
     prelude.matches: operators.matches,
     prelude.approximately: _approximately,
+    scipy_prelude.within_tolerance: _within_tolerance,
+    stand_ins.for_each_key: _for_each_key,
 }
 QUIET = (
     print,
@@ -300,12 +329,30 @@ REWRITTEN: dict[Any, Any] = {
     filter: prelude.filtered,
     sorted: prelude.ordered,
     divmod: prelude.quotient_and_rest,
+    defaultdict: stand_ins.DefaultDict,
+    bisect.bisect_left: stand_ins.bisect_left,
+    bisect.bisect_right: stand_ins.bisect_right,
+    bisect.insort_left: stand_ins.insort_left,
+    bisect.insort_right: stand_ins.insort_right,
     math.fsum: prelude.exact_total,
     math.prod: prelude.product,
     math.isclose: prelude.is_near,
     math.dist: prelude.distance,
     gym.spaces.Discrete.contains: prelude.discrete_contains,
     gym.spaces.Box.contains: prelude.box_contains,
+}
+# By package and qualified name, since importing these would be slow.
+REWRITTEN_BY_NAME: dict[tuple[str, str], Any] = {
+    ("pygame", "Rect"): stand_ins.Rect,
+    ("scipy", "solve_ivp"): scipy_prelude.solve_ivp,
+    ("scipy", "odeint"): scipy_prelude.odeint,
+    ("scipy", "rng_integers"): scipy_prelude.rng_integers,
+    ("scipy", "rv_generic.freeze"): scipy_prelude.Frozen,
+    ("scipy", "rv_generic.rvs"): scipy_prelude.rvs,
+    ("scipy", "rv_discrete.rvs"): scipy_prelude.rvs,
+    ("scipy", "rv_continuous.pdf"): scipy_prelude.pdf,
+    ("scipy", "rv_continuous.cdf"): scipy_prelude.cdf,
+    ("scipy", "rv_continuous.sf"): scipy_prelude.sf,
 }
 # These have no effects, so they can simply be called, where the arguments depend on parameters alone.
 PURE = (

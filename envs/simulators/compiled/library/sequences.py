@@ -59,11 +59,24 @@ def items(m: Machine, value: Any, *, consume: bool = True) -> Any:
             raise v.Unsupported("a loop is too long", "loop over a range, and read arrays by index")
         spend(0, copied=4 * len(value))
         return tuple(value)
+    if isinstance(value, v.Foreign):
+        return _foreign_items(m, value)
     if isinstance(value, v.Object) and hasattr(value.type, "__iter__"):
         return items(m, m.call(m.attribute(value, "__iter__")))
     if value is None or v.is_number(value):
         raise v.Raised(TypeError)
     raise v.refusal("iterating over a", value)
+
+
+def _foreign_items(m: Machine, value: v.Foreign) -> Any:
+    content = m.evaluate_early(tuple, value)
+    if not isinstance(content, v.Foreign):
+        return items(m, content)
+
+    def first(count: int) -> tuple[Any, ...]:
+        return tuple(m.evaluate_early(operator.getitem, content, place) for place in range(count))
+
+    return m.each(first, m.choices(m.evaluate_early(len, content)))
 
 
 def padded(m: Machine, content: Any) -> tuple[Any, list[Any]]:
@@ -83,6 +96,8 @@ def length(m: Machine, value: Any) -> Any:
         return v.really(len, value.positions)
     if isinstance(value, v.Object):
         return m.call(m.attribute(value, "__len__"))
+    if isinstance(value, v.Foreign):
+        return m.evaluate_early(len, value)
     if isinstance(value, v.Lazy) and value.used is not None:
         raise v.Raised(TypeError)
     return len(value) if isinstance(value, (range, str)) else m.each(len, items(m, value))
@@ -95,6 +110,10 @@ def truth(m: Machine, value: Any) -> Node:
     if isinstance(value, v.Union):
         node: Node = m.each(lambda option: truth(m, option), value)
         return node.flag()
+    if isinstance(value, v.Opaque):
+        return m.unknown(value).limit((0, 1))
+    if isinstance(value, v.Foreign):
+        return truth(m, m.evaluate_early(bool, value))
     if isinstance(value, v.Array):
         if value.positions.size != 1:
             raise v.Raised(ValueError)
@@ -180,6 +199,12 @@ def _put(m: Machine, content: tuple[Any, ...], index: Any, value: Any) -> tuple[
 
 
 def get_item(m: Machine, owner: Any, key: Any) -> Any:
+    if isinstance(owner, v.Opaque):
+        return owner.part()
+    if isinstance(owner, v.Foreign):
+        return m.evaluate_early(operator.getitem, owner, key)
+    if isinstance(key, v.Opaque) and not isinstance(owner, v.Object):
+        return v.Opaque(key.part().reason, v.Access.READ)
     if isinstance(owner, v.Array):
         return arrays.get_item(m, owner, key)
     if isinstance(owner, v.Object):
@@ -217,7 +242,11 @@ def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
     """With the `value` UNSET, delete."""
     if isinstance(owner, v.Array):
         return arrays.set_item(m, owner, key, value)
-    if isinstance(owner, v.Object):
+    if isinstance(owner, v.Opaque):
+        owner.change()
+    elif isinstance(owner, v.Foreign):
+        m.evaluate_early(operator.setitem, owner, key, value)
+    elif isinstance(owner, v.Object):
         m.call(m.attribute(owner, "__setitem__"), key, value)
     elif not isinstance(owner, v.Container):
         raise v.refusal("setting an item of a", owner)

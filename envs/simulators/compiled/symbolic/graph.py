@@ -73,6 +73,7 @@ class Node:
         is_uniform: Whether it depends on parameters alone, and so is the same for all walkers.
         base, table: If it has few possible values: its value for each of those of `base`.
         range: What else is known of its values.
+        is_unknown: Whether it depends on a value that is not computed, other than through a loop.
     """
 
     __slots__ = (
@@ -81,6 +82,7 @@ class Node:
         "detail",
         "graph",
         "is_uniform",
+        "is_unknown",
         "loop",
         "number",
         "operation",
@@ -100,6 +102,7 @@ class Node:
         self.loop: Loop | None = max(loops, key=lambda loop: loop.depth, default=None)
         is_pure = operation in FOLDS or operation in ("constant", "load")
         self.is_uniform: bool = is_pure and all(argument.is_uniform for argument in arguments)
+        self.is_unknown: bool = operation == "unknown" or any(each.is_unknown for each in arguments)
         self.base: Node | None = None
         self.table: Any = np.array([detail]) if operation == "constant" else None
         if operation == "constant":

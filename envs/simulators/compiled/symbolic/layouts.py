@@ -21,6 +21,7 @@ from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_FORMS, MOST_ROWS = 24, 2048
+LONGEST_QUEUE = 100  # A deque with a maxlen up to this may have any length.
 SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
 CONSTANTS = (type(None), str, bytes, frozenset, range, enum.Enum, type, np.dtype, type(v.UNSET))
 # Their Python is only the surface of compiled code.
@@ -50,7 +51,7 @@ class Form(NamedTuple):
     listed: tuple[Any, ...] | None = None
 
     @property
-    def head(self) -> Hashable:
+    def head(self) -> tuple[Any, ...]:
         """Equal for forms that differ only in their parts, or as two wide numbers do."""
         is_wide = self.kind == NUMBER and self.type in v.WIDE
         return self.kind, None if is_wide else self.type, self.detail, len(self.parts)
@@ -77,9 +78,27 @@ class Layout:
             old = forms.get(form.head, form)
             parts = tuple(first | second for first, second in zip(old.parts, form.parts, strict=True))
             forms[form.head] = form._replace(type=v.joined_type(old.type, form.type), parts=parts)
-        if len(forms) > MOST_FORMS or (layout := Layout(tuple(forms.values()))).size > MOST_ROWS:
+        n_forms = len({form.head[:3] if _is_queue(form) else form.head for form in forms.values()})
+        if n_forms > MOST_FORMS or (layout := Layout(tuple(forms.values()))).size > MOST_ROWS:
             raise v.Unsupported("a value keeps changing its size or kind, or is too large", FIXED_SIZE)
         return layout
+
+
+def _is_queue(form: Form) -> bool:
+    return form.kind == CONTAINER and form.type is deque and 0 < (form.detail or 0) <= LONGEST_QUEUE
+
+
+def with_all_lengths(layout: Layout) -> Layout:
+    """`layout`, in which a bounded deque that has grown several times may have any length up to its bound.
+
+    That spares a pass of tracing for each length.
+    """
+    queues = [form for form in layout.forms if _is_queue(form)]
+    if len(queues) < 4 or len({form.detail for form in queues}) > 1:
+        return layout
+    item = functools.reduce(Layout.__or__, {part: None for form in queues for part in form.parts})
+    lengths = range(min(len(form.parts) for form in queues), queues[0].detail + 1)
+    return layout | Layout(tuple(queues[0]._replace(parts=(item,) * length) for length in lengths))
 
 
 def _size(form: Form) -> int:

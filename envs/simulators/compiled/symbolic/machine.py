@@ -7,7 +7,7 @@ from array import array as numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from stepswarm.envs.simulators.compiled.symbolic.values import (
     Cell,
     Container,
     Lazy,
+    Opaque,
     Place,
     Raised,
     Record,
@@ -64,6 +65,7 @@ class Machine(ABC):
         state: The present path. It is None after a `return` or the like, until the paths meet.
         memory: The parameters that have been read.
         read: The places whose first content is needed. It outlasts a restart.
+        left_out: The places whose values cannot be followed, each with the reason. It does too.
         written, mutated: Cells of the live env that were set, and places of state that changed in place.
         pins: Nodes of parameters, with the values that the graph is valid for.
         consulted: All the nodes of parameters whose present values have steered the tracing.
@@ -71,12 +73,17 @@ class Machine(ABC):
         seed, draws: What random numbers are made from, and the nodes that log them.
         chances: For each draw, whether the parameters allow it to happen.
         is_exact: Whether all results agree with Python's to the last bit.
+        tolerance: By how much results may differ beyond rounding, relatively or absolutely.
         site: The file and line being traced.
+        builds_large_arrays, has_skipped_array: Unless the first, a new large array is opaque, as an image
+            may be; and the second says whether there was one.
+        is_result_unused: Whether the call that is about to be traced is a statement, made for its effects.
     """
 
-    def __init__(self, read: set[Place]) -> None:
+    def __init__(self, read: set[Place], left_out: dict[Place, Unsupported]) -> None:
         self.graph = Graph()
         self.read = read
+        self.left_out = left_out
         self.state: Any = State()
         self.memory = numbers("d", [0.0])  # The first is kept for a digest of the rest.
         self.written = dict[Cell, None]()
@@ -85,12 +92,16 @@ class Machine(ABC):
         self.fault = self.uniform_fault = self.graph.false
         self.failures = dict[str, int]()
         self.site = ""
+        self.is_result_unused = False
+        self.builds_large_arrays = False
+        self.has_skipped_array = False
         self.seed = self.graph.node("noise")
         self.draws = list[Node]()
         self.chances = set[Node]()
         self.loop: Loop | None = None
         self.consulted: list[Node] = []
         self.is_exact = True
+        self.tolerance = 0.0
         self._n_states = 0
         self.n_exits = 0
         self.n_changes = 0
@@ -102,6 +113,27 @@ class Machine(ABC):
     @abstractmethod
     def attribute(self, owner: Any, name: Any, default: Any = UNSET) -> Any:
         """Trace `getattr`."""
+
+    @abstractmethod
+    def evaluate_early(self, function: Any, /, *arguments: Any) -> Any:
+        """Trace an operation such as `len`, which has a library's object among its arguments."""
+
+    def located(self, reason: Unsupported) -> Unsupported:
+        """A copy of `reason`. If it has no site, it gets the present one."""
+        copy = Unsupported(reason.what, reason.instead)
+        copy.site = reason.site or self.site
+        return copy
+
+    def unknown(self, value: Opaque) -> Node:
+        """A node for a number that is not computed. No result of the step may depend on it."""
+        return Node(self.graph, "unknown", (), self.located(value.part().reason))
+
+    def leave_out(self, place: Place, reason: Unsupported) -> NoReturn:
+        """Trace again, with an opaque value at `place`."""
+        if place in self.left_out:
+            raise reason
+        self.left_out[place] = self.located(reason)
+        raise Restart
 
     def cell(self, initial: Any) -> Cell:
         return Cell(initial, self.state.birth)
@@ -187,6 +219,8 @@ class Machine(ABC):
         if self.possible(test) == [1] or is_certain(test):
             return
         fails = self.graph.all(self.state.tests) & ~test
+        if fails.is_unknown:
+            return  # It is in code that is left out.
         code = self.failures.setdefault(f"{self.site}: {otherwise}", len(self.failures) + 1)
         if fails.is_uniform and self.loop is None:
             self.uniform_fault = fails.select(code, self.uniform_fault)

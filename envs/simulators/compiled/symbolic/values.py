@@ -5,6 +5,7 @@ meet, alike values merge into one, and the rest into a `Union`: symbolic executi
 merging (Torlak and Bodik, 2014).
 """
 
+import enum
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -87,11 +88,58 @@ class Block:
     type: Any
 
 
+class Access(enum.Enum):
+    """What a step may do with an `Opaque`, and still change nothing that is traced."""
+
+    NONE = enum.auto()  # It may run the user's code.
+    READ = enum.auto()  # It may be a part of something traced.
+    CONTAINER = enum.auto()  # It may be changed, and keeps what it is given. Its items may only be read.
+    ANY = enum.auto()  # It shares nothing.
+
+
 @dataclass(frozen=True, eq=False)
 class Opaque:
-    """Something that can be passed around, but raises `reason` if it is used."""
+    """A value that is not computed. What is made from it is opaque too.
+
+    Tracing fails with `reason` only if the result of the step depends on it.
+
+    Attributes:
+        is_object: Whether it is known to be an object of its own, and so not None.
+    """
 
     reason: Unsupported
+    access: Access = Access.NONE
+    is_object: bool = False
+
+    def part(self) -> "Opaque":
+        """An item of it, or the result of an operation on it."""
+        if self.access is Access.NONE:
+            raise self.reason
+        return Opaque(self.reason, Access.ANY if self.access is Access.ANY else Access.READ)
+
+    def change(self) -> None:
+        """Raise unless a change to it can be left out."""
+        if self.access in (Access.NONE, Access.READ):
+            raise self.reason
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """A library's object, which is used by early evaluation.
+
+    Attributes:
+        type: Its class, or None if that depends on the state.
+        roots: The places of the env's objects that it comes from.
+        number: By which the child process knows it; or None, for the object at the only root.
+        length: Its greatest `len`, or 0.
+        has_indices: Whether it depends on the state.
+    """
+
+    type: Any
+    roots: frozenset[Place]
+    number: int | None = None
+    length: int = 0
+    has_indices: bool = False
 
 
 @dataclass(eq=False)
@@ -238,7 +286,9 @@ def constant(graph: Graph, number: Any) -> Node:
 
 def type_of(value: Any) -> Any:
     """The class that Python would report."""
-    if isinstance(value, (Scalar, Container, Object)):
+    if isinstance(value, Foreign) and value.type is None:
+        raise Unsupported("a library gives values of several kinds", "keep the data in arrays")
+    if isinstance(value, (Scalar, Container, Object, Foreign)):
         return value.type
     if isinstance(value, Opaque):
         raise value.reason

@@ -54,6 +54,7 @@ class Closure:
 
 class Expressions(ObjectModel):
     frame: Frame
+    statement: Any = None  # The expression of the last statement that was only an expression.
 
     def describe(self, error: v.Raised) -> str:
         is_declined = error.kind is AssertionError and is_ours(self.frame.function.real.__module__)
@@ -126,6 +127,8 @@ class Expressions(ObjectModel):
             )
         elif isinstance(target, ast.Subscript):
             self.set_item(self.evaluate(target.value), self.evaluate(target.slice), value)
+        elif isinstance(value, v.Opaque):
+            self._unpack(target.elts, (value.part(),) * len(target.elts))
         else:
             self.each(functools.partial(self._unpack, target.elts), items(self, value))
 
@@ -264,6 +267,7 @@ class Expressions(ObjectModel):
         return Closure(node, self._capture(), {name.arg: self.evaluate(each) for name, each in pairs if each})
 
     def _Call(self, node: ast.Call) -> Any:
+        is_statement = node is self.statement
         function = self.evaluate(node.func)
         site = self.site
         if function is super and not node.args:
@@ -273,6 +277,7 @@ class Expressions(ObjectModel):
             value = self.evaluate(keyword.value)
             keywords |= self._entries(value) if keyword.arg is None else [(keyword.arg, value)]
         self.locate(node)
+        self.is_result_unused = is_statement
         found = self.each(lambda arguments: self.call(function, *arguments, **keywords), arguments)
         self.site = site
         return found
@@ -320,12 +325,25 @@ class Expressions(ObjectModel):
         self.drop(inner)
         return content
 
+    def _comprehend_opaque(self, node: Any, source: v.Opaque) -> v.Opaque:
+        """A comprehension over what is not computed. One turn is traced, to see that it has no effects."""
+        turn = functools.partial(self._comprehend, node, lambda: self.evaluate(node.elt), self.frame)
+        try:
+            self.without_effects(lambda: turn((source.part(),)))
+        except v.Unsupported:
+            raise source.reason from None
+        return v.Opaque(source.reason, v.Access.READ)
+
     def _ListComp(self, node: Any) -> Any:
         first = self.evaluate(node.generators[0].iter)
+        if isinstance(first, v.Opaque):
+            return self._comprehend_opaque(node, first)
         return self.container(self._comprehend(node, lambda: self.evaluate(node.elt), self.frame, first))
 
     def _GeneratorExp(self, node: ast.GeneratorExp) -> Any:
         frame, first = self._capture(), self.evaluate(node.generators[0].iter)
+        if isinstance(first, v.Opaque):
+            return self._comprehend_opaque(node, first)
         first = self.each(lambda each: self.call(iter, each), first)
         source = v.Lazy(lambda: items(self, first, consume=False))
         return self.iterator(lambda: self._comprehend(node, lambda: self.evaluate(node.elt), frame, source))

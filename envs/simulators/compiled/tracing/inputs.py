@@ -4,18 +4,21 @@ Numbers become parameters, so they can change with no new compilation. Of all el
 it is as it was. Reading runs none of the user's code.
 """
 
+import functools
 import logging
 import operator
 import random
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepswarm.envs.inspection.contents import content_digest, is_self_contained
 from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.compiled.library import draws, frames
+from stepswarm.envs.simulators.compiled.library import draws, frames, stand_ins
 from stepswarm.envs.simulators.compiled.library.sequences import MOST_ITEMS, is_constant
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic import values as v
@@ -32,9 +35,8 @@ GENERATORS = {
 }
 DESCRIPTORS = (property, staticmethod, classmethod, types.MemberDescriptorType, types.ModuleType)
 LOGGER = v.Opaque(v.Unsupported("a logger is used for more than logging"))
-ANY, NUMBER, SAME, EQUAL, TYPE, INSTANCE, LAYER, ALIAS, CODE, LENGTH, KEYS, SHAPE, NUMBERS, TEXTS, STATE = (
-    range(15)
-)
+ANY, NUMBER, SAME, EQUAL, TYPE, INSTANCE, LAYER, ALIAS, CODE, LENGTH, KEYS, SHAPE, NUMBERS, TEXTS = range(14)
+STATE, UNSHARED, DIGEST = range(14, 17)
 
 
 def member_of(kind: type, name: str) -> Any:
@@ -73,6 +75,9 @@ STEPS: dict[str, Any] = {
     "special": getattr,
     "columns": lambda table, _: (*getattr(table, "columns", ()), table.index.equals(_numbered(table))),
     "column": _column,
+    "factory": lambda tally, _: stand_ins.factory_of(tally),
+    "filled": stand_ins.filled,
+    "pieces": stand_ins.pieces_of,
     "content": lambda owner, _: owner,
 }
 
@@ -122,9 +127,12 @@ class Reader(NamedTuple):
             elif check == STATE:
                 layouts.read(detail, value, rows, own if len(rows) in self.mutated else others)
                 continue
+            elif check == UNSHARED:
+                fits = type(value) is detail
+                own.append(layouts.holder_of(value))
             else:
                 fits = _fits(check, value, detail, values, stack, memory)
-                if self.mutated and check in (TYPE, SHAPE):
+                if check in (TYPE, SHAPE):
                     others.append(layouts.holder_of(value))
             if not fits:
                 raise Mismatch
@@ -144,6 +152,8 @@ def _fits(check: int, value: Any, detail: Any, values: list[Any], stack: Stack, 
             if detail[0] in layouts.SEQUENCES
             else type(value) is detail[0]
         )
+    if check == DIGEST:
+        return content_digest(value) == detail
     if check == TEXTS:
         return type(value) is np.ndarray and np.array_equal(value, detail)
     if check == SHAPE:
@@ -207,12 +217,20 @@ class Inputs:
 
     Args:
         state: The layout of each place that steps change.
+        tally_keys: By the place of a defaultdict, the keys that steps use. It outlasts a restart.
 
     Attributes:
         rows: The first row of each of those that has been read.
     """
 
-    def __init__(self, machine: Machine, stack: Stack, state: dict[v.Place, Layout]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        stack: Stack,
+        state: dict[v.Place, Layout],
+        tally_keys: dict[v.Place, tuple[Any, ...]],
+    ) -> None:
+        self.tally_keys = tally_keys
         self._machine = machine
         self._stack = stack
         self.state = state
@@ -262,10 +280,40 @@ class Inputs:
 
     def value(self, place: v.Place) -> Any:
         if place not in self._values:
-            self._values[place] = (
-                self._read_state(place) if place in self.state else self._read(place, self.real(place))
-            )
+            if place in self._machine.left_out:
+                self._values[place] = self._leave_out(place)
+            elif place in self.state:
+                self._values[place] = self._read_state(place)
+            else:
+                self._values[place] = self._read(place, self.real(place))
         return self._values[place]
+
+    def note_content(self, place: v.Place) -> bool:
+        """Have the reader check that all that the object at `place` holds stays the same, if it can."""
+        digest = content_digest(self.real(place))
+        self._note((*place, CONTENT), DIGEST, digest)
+        return digest is not None
+
+    def store_table(self, table: Any) -> int:
+        """Put an array of our own among the parameters, and return where it starts."""
+        span = self._machine.get(self.value((v.Fixed((table,)), ("item", 0))).cell)
+        return int(span.start)
+
+    def _leave_out(self, place: v.Place) -> v.Opaque:
+        real = self.real(place)
+        kind = type(real)
+        reason = self._machine.left_out[place]
+        if kind in (*layouts.SEQUENCES, *layouts.DICTS, set, np.ndarray) or stand_ins.factory_of(real):
+            self._note(place, UNSHARED, kind)
+            return v.Opaque(reason, v.Access.READ if v.is_outside(place) else v.Access.CONTAINER)
+        if is_constant(real):
+            self._note(place, ANY)
+            return v.Opaque(reason, v.Access.READ if real is None else v.Access.ANY)
+        if is_self_contained(real):
+            self._note(place, UNSHARED, kind)
+            return v.Opaque(reason, v.Access.ANY, is_object=True)
+        self._note(place, ANY)
+        return v.Opaque(reason, v.Access.READ)
 
     def _read_state(self, place: v.Place) -> Any:
         layout = self.state[place]
@@ -306,6 +354,10 @@ class Inputs:
         if kind is types.MethodType:
             self._note(place, TYPE, (kind,))
             return v.Bound(*(self.value((*place, ("special", name))) for name in ("__func__", "__self__")))
+        if kind is functools.partial:
+            self._note(place, TYPE, (kind,))
+            parts = [self.value((*place, ("special", name))) for name in ("func", "args", "keywords")]
+            return _instance(stand_ins.Partial, _function=parts[0], _arguments=parts[1], _keywords=parts[2])
         if (
             kind in (str, bytes, range, frozenset, np.str_)
             or isinstance(real, np.dtype)
@@ -316,7 +368,7 @@ class Inputs:
         if (
             isinstance(real, (*layouts.CONSTANTS, *DESCRIPTORS, logging.Logger))
             or real is ...
-            or (callable(real) and not layouts.is_traceable(kind))
+            or (callable(real) and hasattr(real, "__name__") and not layouts.is_traceable(kind))
         ):
             self._note(place, SAME, real)
             return LOGGER if isinstance(real, logging.Logger) else real
@@ -344,21 +396,42 @@ class Inputs:
         self._note(place, TYPE, (kind, maxlen))
         if kind in (*layouts.SEQUENCES, *layouts.DICTS):
             return v.Container(self.cell((*place, CONTENT)), kind, maxlen)
-        if layouts.is_traceable(kind):
+        if layouts.is_traceable(kind) or stand_ins.is_distribution(kind):
             return v.Object(kind, place)
+        if stand_ins.factory_of(real) is not None:
+            return self._read_tally(place)
+        if stand_ins.pieces_of(real) is not None:
+            names = ("_breaks", "_coefficients", "_ends", "_outside")
+            pieces = self.value((*place, ("pieces", None)))
+            return _instance(stand_ins.Piecewise, **dict(zip(names, pieces, strict=True)))
         if package_of(kind.__module__) == "pandas" and kind.__name__ in ("DataFrame", "Series"):
             return self._read_table(place, kind.__name__ == "Series")
-        what = f"an array of {real.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
-        return v.Opaque(v.Unsupported(f"it uses {what}", "keep the data in numbers, arrays, lists or dicts"))
+        return self._read_foreign(place, real)
+
+    def _read_foreign(self, place: v.Place, real: Any) -> v.Foreign | v.Opaque:
+        what = f"an array of {real.dtype}" if type(real) is np.ndarray else f"a {type(real).__name__}"
+        reason = v.Unsupported(f"it uses {what}", "keep the data in numbers, arrays, lists or dicts")
+        if not is_self_contained(real):
+            return v.Opaque(reason)
+        if isinstance(real, Iterator):
+            return v.Opaque(reason, v.Access.ANY, is_object=True)
+        is_sized = hasattr(real, "__len__") and getattr(real, "shape", None) != ()
+        return v.Foreign(type(real), frozenset({place}), length=len(real) if is_sized else 0)
+
+    def _read_tally(self, place: v.Place) -> v.Object:
+        self._note((*place, ("factory", None)), SAME, stand_ins.factory_of(self.real(place)))
+        entries = self.value((*place, ("filled", self.tally_keys.get(place, ()))))
+        return _instance(stand_ins.Tally, _entries=entries, _place=v.Fixed(place))
 
     def _read_table(self, place: v.Place, is_series: bool) -> Any:
         *names, is_numbered = labels = self.real((*place, ("columns", None)))
         self._note((*place, ("columns", None)), EQUAL, labels)
-        if not (is_numbered and is_constant(labels) and len(set(names)) == len(names)):
-            return v.Opaque(v.Unsupported("a table has an index of its own", "call reset_index()"))
+        if not (is_constant(labels) and len(set(names)) == len(names)):
+            return self._read_foreign(place, self.real(place))
+        first = 0 if is_numbered else self.value((*place, ("special", "index")))
         arrays = tuple(self.value((*place, ("column", name))) for name in ([None] if is_series else names))
         if is_series:
-            return _instance(frames.Series, values=arrays[0], _first=0)
+            return _instance(frames.Series, values=arrays[0], _first=first)
         kinds = [each.type if isinstance(each, v.Array) else None for each in arrays]
         are_numbers = all(kind in (*v.FLOATS, *v.INTEGERS) for kind in kinds)
         row_type = np.result_type(*kinds).type if kinds and are_numbers else None
@@ -367,7 +440,12 @@ class Inputs:
             range(len(kinds)), key=lambda at: (kinds[at] in v.FLOATS, kinds[at] is not None), default=0
         )
         return _instance(
-            frames.Frame, _names=tuple(names), _arrays=arrays, _first=0, _row_type=row_type, _counted=counted
+            frames.Frame,
+            _names=tuple(names),
+            _arrays=arrays,
+            _first=first,
+            _row_type=row_type,
+            _counted=counted,
         )
 
     def _read_content(self, place: v.Place, real: Any) -> Any:
@@ -376,7 +454,10 @@ class Inputs:
             self._note(place, NUMBERS, (None, start := self._store(real.ravel()), real.size))
             return v.Span(start, real.size)
         if len(real) > MOST_ITEMS:
-            raise v.Unsupported(f"a {type(real).__name__} has over {MOST_ITEMS:,} items", "make it an array")
+            reason = v.Unsupported(
+                f"a {type(real).__name__} has over {MOST_ITEMS:,} items", "make it an array"
+            )
+            self._machine.leave_out(place[:-1], reason)
         if isinstance(real, dict):
             if not all(map(is_constant, real)):
                 raise v.Unsupported("a dict has keys that are not numbers, text or tuples")

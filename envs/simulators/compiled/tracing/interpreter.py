@@ -117,6 +117,7 @@ class Interpreter(Expressions):
             self.evaluate(statement)
 
     def _Expr(self, node: ast.Expr) -> None:
+        self.statement = node.value
         self.evaluate(node.value)
 
     def _Pass(self, node: Any) -> None:

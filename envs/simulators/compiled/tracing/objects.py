@@ -23,13 +23,17 @@ from stepswarm.envs.simulators.compiled.library import (
     numpy_prelude,
     prelude,
     python_calls,
+    scipy_prelude,
     sequences,
+    stand_ins,
 )
 from stepswarm.envs.simulators.compiled.library.operators import TEXT
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, LIBRARIES, Layout, is_traceable
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
+from stepswarm.envs.simulators.compiled.tracing import library_calls
+from stepswarm.envs.simulators.compiled.tracing.early import CallInChild, EarlyEvaluator
 from stepswarm.envs.simulators.compiled.tracing.inputs import LOGGER, Inputs, draws_for, member_of
 
 INTRINSICS = python_calls.INTRINSICS | numpy_calls.INTRINSICS
@@ -38,6 +42,7 @@ PURE = frozenset({*python_calls.PURE, *numpy_calls.PURE})
 # The stand-ins that raise errors of the same classes as the real functions do.
 RAISE_ALIKE = (bool, float, getattr, int, iter, len, list, tuple)
 DECLINED = "an error in a library call, unless its values are only too unusual to compile"
+STAND_INS = {each.__name__ for each in (prelude, numpy_prelude, scipy_prelude, draws, frames, stand_ins)}
 SLICE_PARTS = ("start", "stop", "step")
 LOGGING = ("debug", "info", "warning", "warn", "error", "critical", "log", "exception")
 
@@ -56,7 +61,22 @@ def is_library(module: str | None) -> bool:
 
 def is_ours(module: str | None) -> bool:
     """Whether it is one of the modules that stand in for libraries, which need no checks."""
-    return module in (prelude.__name__, numpy_prelude.__name__, draws.__name__, frames.__name__)
+    return module in STAND_INS
+
+
+def _is_traced_library(function: Any) -> bool:
+    """Whether it is a distribution's own formula in `scipy.stats`, or a method of a frozen one."""
+    is_private = function.__name__.startswith("_") or "_frozen." in function.__qualname__
+    return is_private and function.__module__.startswith("scipy.stats.")
+
+
+def _is_librarys(function: Any) -> bool:
+    """Whether `function` is a real function or class whose source is not the user's."""
+    if isinstance(function, types.FunctionType):
+        return is_library(function.__module__)
+    if isinstance(function, type):
+        return not (is_traceable(function) or issubclass(function, (tuple, enum.Enum))) or function is tuple
+    return callable(function) and not hasattr(function, "py_func")
 
 
 def _may_raise_otherwise(function: Any) -> bool:
@@ -75,12 +95,35 @@ def _is_column(owner: v.Object, name: str, names: Any) -> bool:
     )
 
 
-class ObjectModel(Machine):
-    """Looks attributes up, and dispatches calls. `Inputs` explains the arguments."""
+@dataclasses.dataclass
+class Findings:
+    """What passes of tracing have found out, for the next one.
 
-    def __init__(self, stack: Stack, read: set[v.Place], state: dict[v.Place, Layout]) -> None:
-        super().__init__(read)
-        self.inputs = Inputs(self, stack, state)
+    Attributes:
+        read, left_out, builds_large_arrays: As in `Machine`.
+        state, tally_keys: As in `Inputs`.
+    """
+
+    builds_large_arrays: bool = False
+    read: set[v.Place] = dataclasses.field(default_factory=set)
+    left_out: dict[v.Place, v.Unsupported] = dataclasses.field(default_factory=dict)
+    state: dict[v.Place, Layout] = dataclasses.field(default_factory=dict)
+    tally_keys: dict[v.Place, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+
+
+class ObjectModel(Machine):
+    """Looks attributes up, and dispatches calls.
+
+    Attributes:
+        lacks_keys: Whether a defaultdict has been asked for a key that this pass did not give it.
+    """
+
+    def __init__(self, stack: Stack, findings: Findings, child: CallInChild | None) -> None:
+        super().__init__(findings.read, findings.left_out)
+        self.inputs = Inputs(self, stack, dict(findings.state), findings.tally_keys)
+        self.lacks_keys = False
+        self.builds_large_arrays = findings.builds_large_arrays
+        self._early = EarlyEvaluator(self, self.inputs, child)
         # As in a copy of the env, nothing is drawn on screen, and the generator is the planner's.
         base = self.inputs.layers[-1]
         base.cells = {"render_mode": self.cell(None), "_np_random": self.cell(v.Object(draws.GeneratorDraws))}
@@ -88,6 +131,9 @@ class ObjectModel(Machine):
     @abstractmethod
     def run(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Trace the body of a function that is written in Python."""
+
+    def evaluate_early(self, function: Any, /, *arguments: Any) -> Any:
+        return library_calls.on_foreign(self, self._early, function, arguments, {})
 
     def own_cell(self, owner: v.Object, name: str) -> v.Cell:
         if name not in owner.cells:
@@ -118,6 +164,17 @@ class ObjectModel(Machine):
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, v.Object):
             return self._of_object(owner, name)
+        if isinstance(owner, v.Foreign):
+            try:
+                return self.evaluate_early(getattr, owner, name)
+            except v.Raised as error:
+                if error.kind is not AttributeError:
+                    raise
+                return v.UNSET
+        if isinstance(owner, v.Opaque) and owner is not LOGGER:
+            return dataclasses.replace(owner.part(), access=owner.access)
+        if isinstance(owner, v.Function) and name in ("__name__", "__qualname__"):
+            return self.inputs.value((*owner.place, ("special", name)))
         if isinstance(owner, Super):
             order = v.type_of(owner.receiver).__mro__
             home = next((base for base in order[order.index(owner.after) + 1 :] if name in vars(base)), None)
@@ -127,8 +184,7 @@ class ObjectModel(Machine):
         if isinstance(owner, types.ModuleType):
             if not is_library(owner.__name__) and package_of(owner.__name__) != "gymnasium":
                 return self.inputs.value((v.Fixed(vars(owner)), ("global", name)))
-            found = getattr(owner, name, v.UNSET)
-            return draws_for(found) or found
+            return self._of_library(owner, name)
         if isinstance(owner, enum.Enum) and name in ("name", "value", "_value_"):
             return numpy_calls.from_real(self, getattr(owner, name))
         if isinstance(owner, type):
@@ -137,7 +193,7 @@ class ObjectModel(Machine):
                 or name in getattr(owner, "__members__", ())
                 or is_library(owner.__module__)
             ):
-                return getattr(owner, name, v.UNSET)
+                return self._of_library(owner, name)
             found = self.member(owner, name)
             return self._bind(found, owner) if isinstance(found, (staticmethod, classmethod)) else found
         if owner is LOGGER and name in LOGGING:
@@ -158,6 +214,15 @@ class ObjectModel(Machine):
         ):
             raise v.Unsupported(f"{kind.__name__.removeprefix('frozen')}.{name} is not supported")
         return found
+
+    def _of_library(self, owner: Any, name: str) -> Any:
+        """An attribute of a library's module or class. It is taken never to change."""
+        found = getattr(owner, name, v.UNSET)
+        if stand_ins.is_distribution(type(found)):
+            return self.inputs.value((v.Fixed((found,)), ("item", 0)))
+        if isinstance(found, np.ndarray):
+            return numpy_calls.from_real(self, found)
+        return draws_for(found) or found
 
     def _of_built_in(self, owner: Any, kind: type, name: str) -> Any:
         if kind is np.ndarray or (kind in v.NUMBERS and issubclass(kind, np.generic)):
@@ -187,13 +252,15 @@ class ObjectModel(Machine):
         def inherit(own: Any) -> Any:
             if own is not v.UNSET:
                 return own
-            if (shared := self.member(owner.type, name)) is not v.UNSET:
+            shared = self.member(owner.type, name)
+            if shared is not v.UNSET and not (shared is None and is_ours(owner.type.__module__)):
                 return self._bind(shared, owner)
             is_table = owner.type in (frames.Frame, frames.Row)
             if is_table and _is_column(owner, name, self.get(owner.cells["_names"])):
                 return sequences.get_item(self, owner, name)
-            if is_ours(owner.type.__module__):
-                what = "a table's" if owner.type.__module__ == frames.__name__ else "the random draw"
+            if is_ours(owner.type.__module__) and not hasattr(owner.type, "__getattr__"):
+                described = {frames.__name__: "a table's", draws.__name__: "the random draw"}
+                what = described.get(owner.type.__module__, "a library object's")
                 raise v.Unsupported(f"{what} {name} is not supported")
             if (fallback := self.member(owner.type, "__getattr__")) is v.UNSET:
                 return v.UNSET
@@ -219,12 +286,19 @@ class ObjectModel(Machine):
 
     def assign(self, owner: Any, name: str, value: Any) -> None:
         """Trace `setattr`."""
+        if isinstance(owner, v.Opaque):
+            return owner.change()
+        if isinstance(owner, v.Foreign):
+            self.evaluate_early(setattr, owner, name, value)
+            return
         if not isinstance(owner, v.Object):
             if isinstance(owner, (type, types.ModuleType)):
                 raise v.Unsupported(
                     "it changes data outside the env", "keep all state in the env's attributes"
                 )
             raise v.refusal("setting an attribute of a", owner)
+        if owner.type is stand_ins.Rect and not name.startswith("_"):
+            raise v.Unsupported(f"setting a Rect's {name} is not supported")
         if isinstance(found := member_of(owner.type, name), property):
             self.call(self.member(owner.type, name).fset, owner, value)
         elif isinstance(owner.type.__setattr__, types.FunctionType) or (
@@ -256,10 +330,23 @@ class ObjectModel(Machine):
         if isinstance(function, v.Object):
             return self.call(self.attribute(function, "__call__"), *arguments, **keywords)
         if isinstance(function, v.Opaque):
-            raise function.reason
+            return library_calls.on_opaque(self, function, arguments, keywords)
+        if isinstance(function, v.Foreign):
+            return library_calls.on_foreign(self, self._early, function, arguments, keywords)
         real = function.real if isinstance(function, v.Function) else function
+        if not _is_librarys(real):
+            return self._trace_call(function, real, arguments, keywords)
+        attempt = functools.partial(self._trace_call, function, real, arguments, keywords)
+        return library_calls.call(self, self._early, attempt, real, arguments, keywords)
+
+    def _trace_call(
+        self, function: Any, real: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
         if real in REWRITTEN:
             return self.call(REWRITTEN[real], *arguments, **keywords)
+        name = package_of(getattr(real, "__module__", None)), getattr(real, "__qualname__", "")
+        if name in python_calls.REWRITTEN_BY_NAME:
+            return self.call(python_calls.REWRITTEN_BY_NAME[name], *arguments, **keywords)
         if (intrinsic := INTRINSICS.get(real) or OWN.get(real)) is not None:
             if isinstance(real, np.ufunc) or real is np.array:
                 return intrinsic(self, *arguments, **keywords)
@@ -270,9 +357,7 @@ class ObjectModel(Machine):
             return self._construct(real, arguments, keywords)
         if hasattr(real, "py_func"):  # One that the user has given to Numba.
             return self.call(real.py_func, *arguments, **keywords)
-        if (isinstance(real, types.FunctionType) and is_library(real.__module__)) or (
-            callable(real) and not isinstance(real, types.FunctionType)
-        ):
+        if _is_librarys(real) and not (isinstance(real, types.FunctionType) and _is_traced_library(real)):
             raise v.Unsupported(f"it calls {getattr(real, '__name__', type(real).__name__)}")
         if isinstance(function, types.FunctionType):
             function = v.Function(function, (v.Fixed(function),))
@@ -282,10 +367,7 @@ class ObjectModel(Machine):
         given = [arrays.concrete(self, each) for each in arguments]
         named = {name: arrays.concrete(self, each) for name, each in keywords.items()}
         if any(each is v.UNSET for each in (*given, *named.values())):
-            # It may be needed only for `info`.
-            reason = v.Unsupported(f"it calls {function.__name__} on values that depend on the state")
-            reason.site = self.site
-            return v.Opaque(reason)
+            raise v.Unsupported(f"it calls {function.__name__} on values that depend on the state")
         return numpy_calls.from_real(self, v.really(function, *given, **named))
 
     def _construct(self, kind: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -346,7 +428,20 @@ def _next_uniform(m: Machine, _: Any, stream: str) -> v.Scalar:
     return v.Scalar(node, float)
 
 
+def _include_key(m: ObjectModel, tally: v.Object, key: Any) -> Any:
+    place = m.get(tally.cells["_place"]).value
+    keys = m.inputs.tally_keys.get(place, ())
+    if key in m.get(m.get(tally.cells["_entries"]).cell).kind:
+        return key
+    if key not in keys:
+        m.inputs.tally_keys[place] = (*keys, key)
+    # The other keys of this pass are gathered before the next one.
+    m.lacks_keys = True
+    raise v.Raised(BaseException)
+
+
 OWN: dict[Any, Any] = {
+    stand_ins.include_key: _include_key,
     attributes_of: _vars,
     setattr: lambda m, owner, name, value: m.assign(owner, sequences.key_of(m, name), value),
     super: lambda m, after, receiver: Super(after, receiver),

@@ -1,7 +1,8 @@
 """From an env to a `Program`: the step is traced until it is clear which of its values are state."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +21,10 @@ from stepswarm.envs.simulators.compiled.symbolic.machine import Restart
 from stepswarm.envs.simulators.compiled.symbolic.work import Allowance, TooMuchWork, spend, spending
 from stepswarm.envs.simulators.compiled.tracing import failures
 from stepswarm.envs.simulators.compiled.tracing.classes import with_class_checks
+from stepswarm.envs.simulators.compiled.tracing.early import CallInChild
 from stepswarm.envs.simulators.compiled.tracing.inputs import CONTENT, Reader
 from stepswarm.envs.simulators.compiled.tracing.interpreter import Interpreter
+from stepswarm.envs.simulators.compiled.tracing.objects import Findings
 from stepswarm.planner.simulation.actions import ActionCodec, subspaces
 
 MOST_PASSES, MOST_OBSERVED = 64, 512
@@ -46,8 +49,9 @@ class Program:
         ends: Whether the episode ends, other than by `clocks`.
         fault: 0, or one more than the place of what went wrong in `failures`.
         shown, masks, key: Functions of the next state. The first is the observation, in `layout`.
+        not_shown: Why the observation is not built, or None. `shown` is then the state that has an effect.
         clocks: By row, what the step counters that alone decide `truncated` grow by.
-        pins, draws, chances, is_exact: As in `Machine`.
+        pins, draws, chances, is_exact, tolerance: As in `Machine`.
         has_singles: Whether it rounds anything to float32.
         may_hide: Whether a draw reaches a row that has an effect, and that the observation does not repeat.
     """
@@ -64,7 +68,8 @@ class Program:
     fault: Node
     failures: list[str]
     shown: list[Node]
-    layout: Layout
+    layout: Layout | None
+    not_shown: v.Unsupported | None
     masks: list[Node]
     key: Node | None
     clocks: dict[int, Node]
@@ -72,6 +77,7 @@ class Program:
     draws: list[Node]
     chances: set[Node]
     is_exact: bool
+    tolerance: float
     has_singles: bool
     may_hide: bool
 
@@ -90,20 +96,25 @@ class Program:
         return total
 
 
-def trace(stack: Stack, codec: ActionCodec, cost_names: tuple[str, ...] = (COST,)) -> Program:
-    """Raises `Unsupported`, with the line at which tracing stopped."""
+def trace(
+    stack: Stack, codec: ActionCodec, cost_names: tuple[str, ...] = (COST,), child: CallInChild | None = None
+) -> Program:
+    """Raises `Unsupported`, with the line at which tracing stopped. Early evaluation needs a `child`."""
     if (failure := failures.recall(stack, codec.space)) is not None:
         raise _too_long(failure.site)
-    read = set[v.Place]()
-    state = dict[v.Place, Layout]()
+    findings = Findings()
     allowance = Allowance(MOST_WORK)
     passes = list[failures.Premises]()
     for _ in range(MOST_PASSES):
-        m = Interpreter(stack, read, dict(state))
+        m = Interpreter(stack, findings, child)
         try:
             with spending(allowance):
-                program = _trace_once(m, codec, cost_names, state)
+                program = _trace_once(m, codec, cost_names, findings.state)
         except v.Unsupported as error:
+            if m.has_skipped_array:
+                findings = Findings(builds_large_arrays=True)
+                passes.append(failures.Premises.of(m))
+                continue
             raise _located(v.Unsupported(error.what, error.instead), error.site or m.site) from None
         except (TooLarge, TooMuchWork):
             failures.remember(codec.space, [*passes, failures.Premises.of(m)], m.site)
@@ -113,7 +124,10 @@ def trace(stack: Stack, codec: ActionCodec, cost_names: tuple[str, ...] = (COST,
         except v.Raised as error:
             raise _located(v.Unsupported(f"it would always raise {error.name}"), m.site) from error
         except Exception as error:  # Unusual code can fail in our stand-ins for libraries in any way.
-            raise _located(v.Unsupported("this is not supported"), m.site) from error
+            failure = v.Unsupported(
+                f"StepSwarm's compiler failed here with {error!r:.100}", "reword the line"
+            )
+            raise _located(failure, m.site) from error
         if program is not None:
             return program
         passes.append(failures.Premises.of(m))
@@ -124,12 +138,21 @@ def _trace_once(
     m: Interpreter, codec: ActionCodec, cost_names: tuple[str, ...], state: dict[v.Place, Layout]
 ) -> Program | None:
     """None if this pass has added to `state`, or to what must be read, and so another is needed."""
+    outputs = None
     try:
         outputs = _step(m, codec, cost_names)
     except Restart:
-        outputs = None
-    if _note_state(m, state, outputs is not None) and outputs is not None:
-        return _assemble(m, codec, cost_names, *outputs)
+        pass
+    except v.Raised:
+        if not m.lacks_keys:
+            raise
+    if m.lacks_keys:
+        return None
+    try:
+        if _note_state(m, state, outputs is not None) and outputs is not None:
+            return _assemble(m, codec, cost_names, *outputs)
+    except Restart:
+        pass
     return None
 
 
@@ -174,7 +197,7 @@ def _step(m: Interpreter, codec: ActionCodec, cost_names: tuple[str, ...]) -> tu
     observation, reward, terminated, truncated, info = items(
         m, m.call(step, _action(m, codec.space, iter(columns)))
     )
-    reward = m.each(lambda found: found.nodes.item(), arrays.block(m, reward, np.float64))
+    reward = m.each(_only_node, arrays.block(m, reward, np.float64))
     terminated = truth(m, terminated)
     truncated = truth(m, truncated)
     masks = list[Node]()
@@ -183,6 +206,12 @@ def _step(m: Interpreter, codec: ActionCodec, cost_names: tuple[str, ...]) -> tu
             terminated | truncated, lambda: None, lambda: masks.extend(_masks(m, codec, observation, info))
         )
     return observation, reward, terminated, truncated, masks, _costs(m, info, cost_names)
+
+
+def _only_node(reward: v.Block) -> Any:
+    if reward.nodes.size != 1:
+        raise v.Raised(TypeError)
+    return reward.nodes.item()
 
 
 def _entry(m: Interpreter, holder: Any, key: str) -> Any:
@@ -194,10 +223,14 @@ def _costs(m: Interpreter, info: Any, names: tuple[str, ...]) -> list[Node]:
     """As `read_costs`. There are none if the step never gives any."""
 
     def number(found: Any) -> Node:
+        if isinstance(found, v.Opaque):
+            raise found.reason
         is_numeric = isinstance(found, v.Array) or v.is_number(found)
         nodes = arrays.block(m, found if is_numeric else 0.0 if found is None else np.nan, np.float64).nodes
         return nodes.item() if nodes.size == 1 else number("")
 
+    if isinstance(info, v.Opaque):
+        raise info.reason  # It may hold a cost or a mask.
     entries = [m.each(functools.partial(_entry, m, key=name), info) for name in names]
     if all(entry is None for entry in entries):
         return []
@@ -243,21 +276,39 @@ def _final(m: Interpreter, place: v.Place) -> Any:
     return m.inputs.value(place) if cell is None else m.get(cell)
 
 
+@contextmanager
+def _leaving_out(m: Interpreter, place: v.Place) -> Iterator[None]:
+    """If the state at `place` cannot be kept, trace again without it. It may be only a log."""
+    try:
+        yield
+    except v.Unsupported as error:
+        name = next(key for kind, key in reversed(place[1:]) if kind != "filled")
+        reason = v.Unsupported(f"in the attribute {name}, {error.what}", error.instead)
+        m.leave_out(place, error if error.site else reason)
+
+
+def _require_known(nodes: list[Node]) -> None:
+    """Raise why one of `nodes` cannot be computed, if it cannot."""
+    for node in ancestors(nodes):
+        if node.operation == "unknown":
+            raise node.detail
+
+
 def _note_state(m: Interpreter, state: dict[v.Place, Layout], is_complete: bool) -> bool:
     """Add to `state` what steps both read and change. Returns whether it had all that already."""
     changed = [cell.place for cell in m.written if cell.place in m.read]
     for place in (place[:-1] if place[-1] == CONTENT else place for place in changed if place):
-        if not any(place[:stop] in state for stop in range(len(place) + 1)):
+        starts = (place[:stop] for stop in range(len(place) + 1))
+        if not any(start in state or start in m.left_out for start in starts):
             spend(len(state) // 4)
             for inner in [other for other in state if other[: len(place)] == place]:
                 del state[inner]
-            state[place] = layouts.layout_of_real(m.inputs.real(place))
+            with _leaving_out(m, place):
+                state[place] = layouts.layout_of_real(m.inputs.real(place))
     for place in list(m.inputs.rows) if is_complete else ():
         if place in state:
-            try:
-                state[place] |= Packer(m).layout(_final(m, place))
-            except v.Unsupported as error:
-                raise v.Unsupported(f"in the attribute {place[-1][1]}, {error.what}", error.instead) from None
+            with _leaving_out(m, place):
+                state[place] = layouts.with_all_lengths(state[place] | Packer(m).layout(_final(m, place)))
     return state == m.inputs.state
 
 
@@ -267,7 +318,11 @@ def _next_rows(m: Interpreter) -> list[Node]:
     shared = set[v.Place]()
     for place in m.inputs.rows:
         packer = Packer(m)
-        rows += packer.flatten(m.inputs.state[place], _final(m, place))
+        own = packer.flatten(m.inputs.state[place], _final(m, place))
+        if any(node.is_unknown for node in own):
+            with _leaving_out(m, place):
+                _require_known(list(own))
+        rows += own
         holders[place] = set(packer.holders)
         shared |= {place} if packer.is_shared else set()
     for place in m.mutated:
@@ -364,6 +419,16 @@ def _of_next_state(m: Interpreter, nodes: list[Node], rows: list[Node]) -> list[
     return [known[node] for node in nodes]
 
 
+def _observed(m: Interpreter, observation: Any) -> tuple[Layout, list[Node]]:
+    """The layout and the numbers of the observation. Raises `Unsupported`."""
+    layout = Packer(m, sorts_keys=True).layout(observation)
+    if layout.size > MOST_OBSERVED:
+        raise v.Unsupported(f"its observation has over {MOST_OBSERVED} numbers", "draw it in a wrapper")
+    observed = list(Packer(m, sorts_keys=True).flatten(layout, observation))
+    _require_known(observed)
+    return layout, observed
+
+
 def _assemble(
     m: Interpreter,
     codec: ActionCodec,
@@ -376,11 +441,9 @@ def _assemble(
     costs: list[Node],
 ) -> Program:
     graph = m.graph
+    layout: Layout | None
     rows = _next_rows(m)
-    layout = Packer(m, sorts_keys=True).layout(observation)
-    if layout.size > MOST_OBSERVED:
-        raise v.Unsupported(f"its observation has over {MOST_OBSERVED} numbers", "draw it in a wrapper")
-    observed = list(Packer(m, sorts_keys=True).flatten(layout, observation))
+    _require_known([*rows, reward, terminated, truncated, *masks, *costs, m.fault, *m.draws])
     ends = terminated | (
         graph.all(~each for each in masks)
         if isinstance(codec.space, gym.spaces.Discrete) and masks
@@ -391,6 +454,15 @@ def _assemble(
     clocks = _find_clocks(truncated, rows)
     ends |= graph.false if clocks else truncated
     relevant = _rows_behind([reward, ends, *masks, *costs], rows)
+    try:
+        layout, observed = _observed(m, observation)
+        not_shown = None
+    except v.Unsupported as error:
+        if len(relevant) > MOST_OBSERVED:
+            raise
+        layout = None
+        observed = [rows[row] for row in relevant] or [graph.false]
+        not_shown = m.located(error)
     key = None
     if codec.all_whole and _can_repeat([rows[row] for row in relevant]):
         key = m.load(0)
@@ -407,7 +479,16 @@ def _assemble(
     is_exact = m.is_exact and not any(node.operation in SMOOTH - {"sqrt"} for node in outputs)
     has_singles = any(node.operation == "single" for node in ancestors([*outputs, *shown]))
     step = rows or [graph.false], cost_names, cost_rows, reward, ends, truncated, fault, list(m.failures)
-    facts = clocks, m.pins, m.draws, m.chances, is_exact, has_singles, may_hide
+    facts = clocks, m.pins, m.draws, m.chances, is_exact, m.tolerance, has_singles, may_hide
     return Program(
-        with_class_checks(m.inputs.reader()), codec, n_read, *step, shown, layout, masks, key, *facts
+        with_class_checks(m.inputs.reader()),
+        codec,
+        n_read,
+        *step,
+        shown,
+        layout,
+        not_shown,
+        masks,
+        key,
+        *facts,
     )

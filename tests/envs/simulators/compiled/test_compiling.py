@@ -145,7 +145,7 @@ def test_states_that_repeat_share_a_key_and_the_own_time_limit_is_read():
     ("line", "cause", "remedy"),
     [
         ("r = np.fft.fft([a, 1]).real[0]", "it calls fft", "the usual NumPy functions"),
-        ("r = len({a, self.t})", "keys that depend on the state", "use an array"),
+        ("r = len({a, self.t / 2})", "keys that depend on the state", "use an array"),
         ("self.seen.append(a); r = sum(self.seen)", "attribute seen", "a deque with maxlen"),
         ("r = any(self.np_random.random() < a for _ in range(3))", "may stop early", "make it a list"),
         ("r = isinstance(a or 0.5, int)", "an int or a float", "float"),
