@@ -223,6 +223,10 @@ class StepSwarm:
         if found.is_whole is not None:
             return found.is_whole
         path = found.path(winner)
+        # Where every step pays, a plan that ends early is only the longest that has been found so far.
+        is_cut_short = path.ended and len(path.rewards) != root.steps_left and found.source == sources.PLAN
+        if is_cut_short and len(path.rewards) > 1 and (self._context.settings.sign * path.rewards > 0).all():
+            return False
         return is_whole(self._context, root, len(path.rewards), not path.ended)
 
     def _allowed(self, root: Root, ballot: Ballot) -> Ballot:

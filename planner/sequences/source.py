@@ -10,7 +10,7 @@ from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rounds import Rounds
 from stepswarm.planner.sequences.annealing import Annealer, overhead_nanoseconds
-from stepswarm.planner.sequences.trial import play_path, run_trial
+from stepswarm.planner.sequences.trial import best_constant, play_path, run_trial
 from stepswarm.planner.settings import sizing, sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
@@ -116,6 +116,11 @@ class SequenceSource:
                 if trial is None:
                     return None
                 rival = trial.path
+                # Edits change a sequence's length slowly, so they could not get from a short one to this.
+                if best is None and self._menu is not None:
+                    held = best_constant(context, root, self._menu, context.remaining // 4)
+                    if held is not None and _gain(context, held, rival) > TUNING.least_lead:
+                        return held
                 # Under masks, plans are slow and no better for being revised.
                 if root.mask is not None and not trial.is_tabulated:
                     return rival

@@ -27,6 +27,22 @@ def play_path(context: Context, root: Root, plan: Floats) -> Path:
     return Path(played.actions[taken, 0], played.rewards[taken, 0], bool(played.ended[0]))
 
 
+def best_constant(context: Context, root: Root, menu: Floats, budget: int) -> Path | None:
+    """The best episode in which one of `menu` (actions, width) is held, as far as masks allow.
+
+    It is None if none ends, or if they could take more than `budget`.
+    """
+    length = root.steps_left or SIZING.endless_steps
+    if length * (len(menu) + 1) > budget:
+        return None
+    plans = np.tile(menu, (length, 1, 1))
+    played = rollout_siblings(context, StateBatch.at(root), len(menu), random_policy, length, plans)
+    scores = [context.settings.sign * context.settings.worth(rewards) for rewards in played.rewards.T]
+    is_whole = played.ended | (played.steps == root.steps_left)
+    best = int(np.argmax(np.where(is_whole, scores, -np.inf)))
+    return play_path(context, root, played.actions[: played.steps[best], best]) if is_whole[best] else None
+
+
 def run_trial(
     context: Context, root: Root, menu: Floats | None, length: int, budget: int, n_followed: int
 ) -> Trial | None:

@@ -19,6 +19,8 @@ RUN_STEPS = 32  # Enough to see a daily profile come round again in an env of ho
 LONGEST_RUN = 1024  # For an index that has stood still so far, as a month's does.
 N_RUNS = 4  # With other actions, of which some may not read the table at all.
 N_TIMES = 4  # In a run, at which the index is found.
+N_CONFIRMING = 12  # Times at which an index that seems to grow is found again.
+MOST_FALLS = 2  # Between those, since it may wrap around.
 WINDOW = 2  # Steps over which an effect is looked for, since one may fetch what the next shows.
 LEEWAY = 0.25  # Of its whole advance: how far the index may differ between runs.
 LARGEST_KEY = 4  # Numbers in the state of a generator.
@@ -206,6 +208,8 @@ def _advances(probe: Probe, runs: Runs, series: Series) -> bool:
             return False
         if any(max(each) - min(each) > LEEWAY * advance for each in counts):
             return False
+        if advance > 0 and _often_falls(probe, runs, series, length):
+            return False
         if advance > 0:
             # Those rows are past that the steps before the first window would have read.
             stride = advance / (times[-1] - times[0])
@@ -217,6 +221,14 @@ def _advances(probe: Probe, runs: Runs, series: Series) -> bool:
         if max(late) >= len(series.origin.codes) - 1:
             return False
     return False
+
+
+def _often_falls(probe: Probe, runs: Runs, series: Series, length: int) -> bool:
+    """Whether the index falls between many more times. One that is drawn may rise at a few by chance."""
+    run = runs.first(length)
+    times = np.unique(np.linspace(0, max(0, len(run) - 1 - WINDOW), N_CONFIRMING, dtype=int))
+    counts = list(filter(None, (series.count_read(probe, run[time : time + WINDOW]) for time in times)))
+    return bool((np.diff(counts) < 0).sum() > MOST_FALLS)
 
 
 def _counts(probe: Probe, series: Series, windows: list[list[Step]]) -> list[int]:

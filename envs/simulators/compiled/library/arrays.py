@@ -14,7 +14,7 @@ from stepswarm.envs.simulators.compiled.library.numbers import as_number, comput
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, FIXED_SIZE, MOST_ROWS, nodes_of
-from stepswarm.envs.simulators.compiled.symbolic.machine import Machine, Restart
+from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 SHORT = 32  # A slice of so short a sequence is traced for each place where it may start.
@@ -208,7 +208,8 @@ def _select(m: Machine, array: v.Array, parts: tuple[Any, ...], use: Callable[..
     key = list[Any]()
     axes = [0 if part is None or part is ... else _n_axes(part) for part in parts]
     axis = 0
-    is_table = isinstance(m.get(array.cell), v.Span)
+    content = m.get(array.cell)
+    is_table = isinstance(content, v.Span) and content.size > MOST_ROWS
     for place, part in enumerate(parts):
         part = as_number(part)
         offset = None
@@ -300,8 +301,8 @@ def set_item(m: Machine, array: v.Array, key: Any, value: Any) -> None:
             if array.cell.place is None or v.is_outside(array.cell.place):
                 raise reason
             m.leave_out(array.cell.place[:-1], reason)
-        m.set(array.cell, content)
-        raise Restart  # It is a part of the state, and no parameter.
+        # It is a part of the state, as the next pass will know. This one goes on, to find the other parts.
+        array.cell.initial = tuple(m.load(content.start + place) for place in range(content.size))
     store = functools.partial(_store, m, block(m, value, array.type))
     m.each(lambda *parts: _select(m, array, parts, store), *parts)
 

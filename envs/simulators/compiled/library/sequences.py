@@ -277,8 +277,16 @@ def _with_entry(m: Machine, record: v.Record, key: Any, value: Any) -> v.Record:
             entries[key] = value
         return v.Record(tuple(entries), tuple(entries.values()))
     place = _find(m, record.kind, key)
+    if _is_uniform(key) and m.consult(node_of(m, place)) < 0:
+        return _with_entry(m, record, key_of(m, key), value)
     m.require(node_of(m, place) >= 0, "a dict gains a key that depends on the state")
     return v.Record(record.kind, _put(m, record.values, place, value))
+
+
+def _is_uniform(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_uniform, key))
+    return key.node.is_uniform if isinstance(key, v.Scalar) else is_constant(key)
 
 
 def _change(m: Machine, owner: v.Container, content: tuple[Any, ...], name: str, *arguments: Any) -> Any:

@@ -227,6 +227,11 @@ class Graph:
                 return yes if first.detail else no
             if first.operation == "not":
                 return first.arguments[0].select(no, yes)
+            if no.operation == "select" and no.arguments[0] is first:
+                return first.select(yes, no.arguments[2])
+            if _share_a_case(yes, no):
+                # Both paths have written to one element of an array, so only the new values need a choice.
+                return yes.arguments[0].select(first.select(yes.arguments[1], no.arguments[1]), no.arguments[2])
             yes = true if yes is first else yes
             no = false if no is first else no
             if all(each in (true, false) or each.operation in FLAGS for each in (yes, no)):
@@ -269,6 +274,11 @@ class Graph:
             elif len(values := np.unique(table.view(np.int64)).view(np.float64)) <= MAX_VALUES:
                 node.limit(values)
         return node.limit((0, 1)) if node.table is None and operation in FLAGS else node
+
+
+def _share_a_case(first: Node, second: Node) -> bool:
+    """Whether both are selections by one test, with one result where it fails."""
+    return first.operation == second.operation == "select" and first.arguments[::2] == second.arguments[::2]
 
 
 def fold(operation: str, *arguments: Any) -> Any:

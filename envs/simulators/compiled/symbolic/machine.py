@@ -408,6 +408,12 @@ class Machine(ABC):
             offsets = np.array([node.arguments[0].detail for node in nodes.values()]) - keys
             if np.ptp(offsets) == 0:
                 return self.load(index + offsets[0])
+        # An element that has just been written at this index is read with no choice.
+        if last.operation == "select" and all(
+            node.operation == "select" and node.arguments[:2] == (index.equals(key), last.arguments[1])
+            for key, node in nodes.items()
+        ):
+            return last.arguments[1]
         possible = self.possible(index)
         for key, node in zip(keys, others, strict=False):
             last = index.equals(key).select(node, last) if possible is None or key in possible else last

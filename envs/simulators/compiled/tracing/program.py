@@ -35,6 +35,8 @@ ROUNDING = frozenset({*FLAGS, "floor", "ceil", "trunc", "rint", "floor_divide"})
 # The cost of an operation for one walker. Calls to the C library and gathers do not use vector instructions.
 PLAIN_NANOSECONDS = 0.04
 NANOSECONDS = dict.fromkeys(LIBRARY, 8.0) | dict.fromkeys(("load", "sin", "cos", "mod", "floor_divide"), 1.0)
+# A state of more rows outgrows the processor's cache, and moving each further row then has this cost.
+CACHED_ROWS, ROW_NANOSECONDS = 256, 10.0
 LOOP_TURNS = 8  # Assumed of a loop whose length depends on the state.
 
 
@@ -88,7 +90,7 @@ class Program:
     def step_nanoseconds(self) -> float:
         """Roughly what a step takes for one walker of a large batch, from the count of its operations."""
         nodes = ancestors([*self.rows, self.reward, self.ends, self.fault, *self.masks])
-        total = 0.0
+        total = ROW_NANOSECONDS * max(0, len(self.rows) - CACHED_ROWS)
         for node in nodes:
             if not node.is_uniform:
                 turns = 1 if node.loop is None else LOOP_TURNS**node.loop.depth
@@ -250,7 +252,12 @@ def _masks(m: Interpreter, codec: ActionCodec, observation: Any, info: Any) -> I
             return tuple(arrays.block(m, mask, np.bool_).nodes.flat)
         return tuple(node for part in items(m, mask) for node in m.each(flatten, part))
 
-    mask = m.each(entry, info) or m.each(entry, observation)
+    def settled(mask: Any) -> Any:
+        """A parameter may say whether there is a mask at all."""
+        is_switched = isinstance(mask, v.Union) and mask.tag.is_uniform
+        return mask.options[int(m.pin(mask.tag))] if is_switched else mask
+
+    mask = settled(m.each(entry, info)) or settled(m.each(entry, observation))
     for name in MASK_ATTRIBUTES:
         for layer in m.inputs.layers if mask is None else ():
             if (source := m.attribute(layer, name, None)) is not None:
