@@ -52,8 +52,8 @@ class StepSwarmAgent(PlanningAgent):
         resample: `(env, rng)` rewrites what is hidden in a private copy of the env, in place of our belief.
         tolerance: For an env that can be restored only nearly, the difference to accept in any number, both
             relative and absolute. The simulator then counts as approximate.
-        simulator: "auto" compiles the env's step if it can, and else steps a copy. "copy" forces the copy,
-            and "compiled" raises `SimulatorError` rather than use it. The copy runs in a child process;
+        simulator: "auto" compiles the env's step if it can, else steps a copy, and else steps forks of this
+            process. "compiled", "copy" and "fork" force that choice. The copy runs in a child process;
             "unguarded" runs it in this one, for a debugger, where nothing stops its writes.
         constraints: SciPy's `LinearConstraint`, `NonlinearConstraint` or `Bounds` on an action's numbers, a
             list of them, or a function of the observation that returns those. No other action is tried.

@@ -15,6 +15,7 @@ from stepswarm.planner.episode import Episode
 from stepswarm.planner.graph.search import action_menu
 from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.learning.gait import GaitSource
+from stepswarm.planner.learning.memory import Filter
 from stepswarm.planner.learning.observer import root_features
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.pace import Pace
@@ -102,6 +103,8 @@ class StepSwarm:
         self._gait = GaitSource(self._context, part("skill", stored))
         self._kept = {name: array for name, array in stored.items() if not name.startswith("controller")}
         self._episode: Episode | None = None
+        # The learners read this only in a decision, but damage has to show now.
+        Filter.restored(part("memory", stored), self._context.codec)
         best = Feedback.restored(stored, self._context.codec) if stored else None
         self.shortlist = Shortlist(self._policies, best)
         self.start = None

@@ -26,7 +26,8 @@ from stepswarm.planner.simulation.actions import ActionCodec
 from support import simulate
 
 PREAMBLE = """
-import bisect, collections, copy, dataclasses, enum, itertools, logging, math, operator, random, typing, warnings
+import bisect, collections, copy, dataclasses, enum, itertools, logging, math, operator, random
+import typing, warnings
 from collections import OrderedDict, deque, namedtuple
 from math import inf, nan
 import gymnasium as gym

@@ -86,7 +86,11 @@ class ActionScale:
         top = TUNING.ratio * (self._scale or 1.0)
         wanted = self._probe(root, top := min(top, 1.0) if self._is_bounded else top)
         if wanted is None and self._scale is None:
-            wanted = self._probe(root, top * TUNING.ratio ** (1 - TUNING.n_scales))
+            least = top * TUNING.ratio ** (1 - TUNING.n_scales)
+            wanted = self._probe(root, least)
+            if wanted == least:
+                # These would have taken more, so the first sequences may only have been unlucky.
+                wanted = self._probe(root, top) or wanted
         while not self._is_bounded and wanted == top < LARGEST_SCALE:
             top *= TUNING.ratio ** (TUNING.n_scales - 2)
             wanted = self._probe(root, top) or wanted

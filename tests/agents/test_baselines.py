@@ -34,7 +34,8 @@ def mean_return(env, agent, seeds):
 @pytest.mark.parametrize("budget", [1, 7, 300])
 def test_planners_obey_masks_limits_and_budget(kind, drift, budget):
     env = gym.wrappers.TimeLimit(Strict(drift=drift), 12)
-    agent, (observation, info), over = kind(env, seed=0, budget=budget), env.reset(seed=1), False
+    agent = kind(env, seed=0, budget=budget, simulator="copy")  # Only a copy runs the env's own counter.
+    (observation, info), over = env.reset(seed=1), False
     while not over:
         state = env.unwrapped.np_random.bit_generator.state
         action = agent.act(observation, info)

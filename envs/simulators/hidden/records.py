@@ -225,10 +225,13 @@ def _advances(probe: Probe, runs: Runs, series: Series) -> bool:
 
 def _often_falls(probe: Probe, runs: Runs, series: Series, length: int) -> bool:
     """Whether the index falls between many more times. One that is drawn may rise at a few by chance."""
-    run = runs.first(length)
-    times = np.unique(np.linspace(0, max(0, len(run) - 1 - WINDOW), N_CONFIRMING, dtype=int))
-    counts = list(filter(None, (series.count_read(probe, run[time : time + WINDOW]) for time in times)))
-    return bool((np.diff(counts) < 0).sum() > MOST_FALLS)
+    last = max(0, len(runs.first(length)) - 1 - WINDOW)
+    times = np.unique(np.linspace(0, last, N_CONFIRMING, dtype=int))
+    # Some actions may not read the furthest row.
+    found = (_counts(probe, series, runs.windows(length, time)) for time in times)
+    counts = np.array([max(each) for each in found if each])
+    n_highest = (counts == np.maximum.accumulate(counts)).sum()
+    return bool((np.diff(counts) < 0).sum() > MOST_FALLS and 2 * n_highest <= len(counts))
 
 
 def _counts(probe: Probe, series: Series, windows: list[list[Step]]) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from stepswarm.envs.simulators.base import Env
-from stepswarm.scripts.benchmarks.working import horizons, information, sequences, stocks
+from stepswarm.scripts.benchmarks.working import horizons, information, sequences, stocks, tanks
 from stepswarm.scripts.benchmarks.working.stocks import Rule
 
 # The shortest makespans of some instances in JSPLIB.
@@ -51,6 +51,7 @@ PROBLEMS = {
         _limited(stocks.JointReplenishment), stocks.shared_truck, stocks.separate_orders
     ),
     "portfolio": Problem(_limited(stocks.Portfolio), stocks.riccati_trades, stocks.markowitz),
+    "four_tanks": Problem(_limited(tanks.FourTanks), tanks.single_shooting, tanks.crossed_loops),
     "reentrant": Problem(
         _limited(stocks.Reentrant),
         partial(stocks.by_priority, (2, 1, 0)),

@@ -103,7 +103,7 @@ def add_simulator_options(parser: Parser) -> None:
     add("--known", action="append", metavar="NAME", help="an attribute to grant to planners; repeatable")
     add("--resample", metavar="MODULE:NAME", help="a function (env, rng) that draws what is hidden anew")
     add("--tolerance", type=number(0, 1e300), metavar="T", help="for an env that is restored only nearly")
-    add("--simulator", choices=METHODS, help="force a compiled step, a copy, or an unguarded copy to debug")
+    add("--simulator", choices=METHODS, help="force a compiled step, a copy, forks, or a copy to debug")
 
 
 def add_advice_options(parser: Parser) -> None:

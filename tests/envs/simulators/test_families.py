@@ -297,9 +297,12 @@ def test_the_fickle_passenger_is_drawn_anew(really_fickle):
     assert np.mean(reached % 4 != 1) == pytest.approx(0.3, abs=0.06)
 
 
-def test_car_racing_is_refused_with_a_remedy():
+def test_car_racing_needs_forks_and_a_grant():
+    env = start(make("Box2D", "CarRacing-v3"), 0)
     with pytest.raises(RuntimeError, match=r"CarRacing\.world.*get_state"):
-        check_simulator(start(make("Box2D", "CarRacing-v3"), 0))
+        check_simulator(env, simulator="copy")
+    with pytest.raises(RuntimeError, match=r'forks.*sees="state"'):
+        check_simulator(env)
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ class HalfHooked(Hooked):
 def test_an_unfaithful_copy_is_refused_and_the_env_is_unharmed(kind, message):
     env = kind()
     with pytest.raises(SimulatorError, match=message):
-        first_decision(env)
+        first_decision(env, simulator="copy" if kind is Uncopyable else "auto")
     if kind in (Sharing, Enclosed):
         assert env.step(0)[1] == 1
 

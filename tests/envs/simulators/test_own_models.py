@@ -37,7 +37,7 @@ def unpaid(positions, actions):
 
 def test_a_numpy_model_plays_an_env_that_cannot_be_copied():
     with pytest.raises(SimulatorError, match=r"Rig\.cable"):
-        first_decision(Rig())
+        first_decision(Rig(), simulator="copy")
     assert mean_return(Rig(), [0], max_steps=10, model=slide) > -11.5  # The optimum is -10.
 
 
@@ -170,7 +170,7 @@ def test_a_registered_simulator_is_used_unless_a_wrapper_rules_it_out():
     assert (report.simulator, report.exact, report.random) == ("rig", True, False)
     assert report.steps_per_second > 0
     with pytest.raises(SimulatorError, match="cannot be copied"):
-        first_decision(Opaque(env))
+        first_decision(Opaque(env), simulator="copy")
 
 
 def test_a_simulator_with_hidden_state_is_refused():

@@ -8,11 +8,14 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 
 from plain_envs import Opaque, SlipperyGrid, Strict
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError
+from stepswarm.envs.simulators import general
+from stepswarm.envs.simulators.copy import workers
 from stepswarm.planner import Settings, StepSwarm
 from support import Line
 
@@ -123,3 +126,44 @@ def test_a_dead_worker_or_ctrl_c_leaves_no_process(sent, to_parent, error):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert set(multiprocessing.active_children()) <= others
+
+
+class Busy(gym.Env):
+    """Each step makes `n_calls` calls."""
+
+    action_space = gym.spaces.Discrete(3)
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def __init__(self, n_calls):
+        self.n_calls = n_calls
+
+    def reset(self, *, seed=None, options=None):
+        self.x = 0.0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        for _ in range(self.n_calls):
+            self.x = abs(self.x)
+        self.x += 0.37 * action
+        return np.array([self.x]), -abs(self.x - 2), False, False, {}
+
+
+def test_the_default_budget_of_a_copy_follows_the_calls_of_a_step():
+    spent = [next(decisions(Busy(n_calls), 1, simulator="copy")).simulated_steps for n_calls in (0, 4000)]
+    assert 4096 < spent[0] <= 8192
+    assert 512 < spent[1] <= 1024
+
+
+def test_a_slow_copy_is_shared_by_default_with_the_same_votes(monkeypatch):
+    monkeypatch.setattr(general, "default_cores", lambda: 2)
+    monkeypatch.setattr(workers.Payoff, "is_worth_sharing", lambda self, jobs: True)
+    votes = []
+    n_processes = []
+    for count in (1, None):
+        before = set(psutil.Process().children(recursive=True))
+        for decision in decisions(Busy(10), 2, simulator="copy", budget=256, workers=count):
+            votes.append(decision.votes)
+            started = set(psutil.Process().children(recursive=True)) - before
+        n_processes.append(len(started))
+    assert votes[:2] == votes[2:]
+    assert n_processes == [1, 2]

@@ -291,7 +291,9 @@ def test_the_choice_can_be_forced():
     assert first_decision(gym.make("CartPole-v1"), simulator="compiled").simulator == "classic-control"
     with pytest.raises(SimulatorError, match="cannot be compiled"):
         StepSwarmAgent(gym.make("Blackjack-v1"), simulator="compiled")
-    with pytest.raises(ValueError, match="simulator must be 'auto', 'compiled', 'copy' or 'unguarded'"):
+    with pytest.raises(
+        ValueError, match="simulator must be 'auto', 'compiled', 'copy', 'fork' or 'unguarded'"
+    ):
         StepSwarmAgent(Corridor(), simulator="fast")
 
 
