@@ -27,10 +27,11 @@ def cached_names(kind: type) -> frozenset[str]:
 
 def reduce_without_caches(value: Any) -> Any:
     """A pickler's reduction of `value` that leaves out its cached properties. It is only for comparing."""
-    names = cached_names(type(value))
+    kind: type = type(value)
+    names = cached_names(kind)
     if not (names and hasattr(value, "__dict__")):
         return NotImplemented
-    return type(value), (), {name: part for name, part in vars(value).items() if name not in names}
+    return kind, (), {name: part for name, part in vars(value).items() if name not in names}
 
 
 class _ContentPickler(pickle.Pickler):

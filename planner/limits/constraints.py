@@ -293,7 +293,8 @@ class Curve:
     @functools.cached_property
     def _sizes(self) -> Floats:
         """(constraints,) the median size of each number, over some random actions."""
-        draws = np.random.default_rng(0).uniform(*self._codec.span, (SIZING_ACTIONS, self._codec.width))
+        low, high = self._codec.span
+        draws = np.random.default_rng(0).uniform(low, high, (SIZING_ACTIONS, self._codec.width))
         return np.asarray(np.median(np.nan_to_num(abs(self._values(self._codec.snap(draws)))), axis=0))
 
     def _values(self, rows: Floats) -> Floats:

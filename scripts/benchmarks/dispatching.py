@@ -6,7 +6,7 @@ The planner is granted the state: the jobs in the shop, and the time of the next
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -61,7 +61,7 @@ class Shop(Env):
         self.run_to_decision()
         return self.observe(), {}
 
-    def arrivals(self) -> Iterator[Any]:
+    def arrivals(self) -> Generator[Any]:
         rng = self.np_random
         for _ in range(N_JOBS):
             route = [(int(machine), rng.uniform(1, 9)) for machine in rng.permutation(N_MACHINES)]
@@ -71,7 +71,7 @@ class Shop(Env):
             self.queues[route[0][0]].append(job)
             yield self.clock.timeout(rng.exponential(MEAN_GAP))
 
-    def work(self, job: Job) -> Iterator[Any]:
+    def work(self, job: Job) -> Generator[Any]:
         machine, duration = job.route[0]
         yield self.clock.timeout(duration)
         self.is_busy[machine] = False
@@ -118,8 +118,9 @@ class Shop(Env):
         return self.observe(), reward, self.n_finished == N_JOBS, False, {}
 
 
-def apparent_tardiness_cost(look_ahead: float, of_later: float, of_queue: float, seen: np.ndarray) -> int:
+def apparent_tardiness_cost(numbers: Sequence[float], seen: np.ndarray) -> int:
     """The rule of Vepsalainen and Morton (1987), with a term for the work in the next queue."""
+    look_ahead, of_later, of_queue = numbers
     duration, later, to_go, weight, ahead = seen[seen[:, 0] > 0].T
     slack = np.maximum(to_go - duration - of_later * later, 0)
     return int(
@@ -139,7 +140,7 @@ def play(env: Env, rule: Callable[[Any], Any], seed: int) -> tuple[float, int]:
 
 
 def rule_returns(numbers: Sequence[float], episodes: range) -> np.ndarray:
-    return np.array([play(Shop(), partial(apparent_tardiness_cost, *numbers), seed)[0] for seed in episodes])
+    return np.array([play(Shop(), partial(apparent_tardiness_cost, numbers), seed)[0] for seed in episodes])
 
 
 def plan(settings: dict[str, Any], seed: int) -> tuple[float, float, str]:

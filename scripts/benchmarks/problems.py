@@ -11,8 +11,8 @@ from gymnasium.wrappers import TimeLimit
 
 from stepswarm.envs.simulators.base import Env, Info
 
-Reset = tuple[np.ndarray, Info]
-Step = tuple[np.ndarray, float, bool, bool, Info]
+Reset = tuple[Any, Info]
+Step = tuple[Any, float, bool, bool, Info]
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ def _entries(value: Any) -> Any:
     if _is_jax_key(value):
         return np.asarray(sys.modules["jax"].random.key_data(value))
     if hasattr(type(value), "__array__"):
-        return np.asarray(value)
+        with suppress(TypeError):  # A symbolic matrix has no numbers.
+            return np.asarray(value)
     if (items := _items(value)) is None:
         items = [value]
     numbers = as_numbers(_as_rows(items) or items)

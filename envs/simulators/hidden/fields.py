@@ -31,7 +31,7 @@ from stepswarm.envs.simulators.hidden.contents import as_numbers, same_kind
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.
 Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data outside them by name.
 DEEPEST, MOST_KEYS, MOST_PARTS = 7, 64, 8  # A larger dict, or a longer list of objects, is one field.
-FOREIGN = ("_cffi_backend", "ctypes")  # The modules of pointers.
+FOREIGN = ("_cffi_backend", "ctypes", "swig_runtime_data")  # How the modules of pointers begin.
 NO_DATA = (
     *SHARED,
     datetime.date,
@@ -101,7 +101,7 @@ def _is_named(value: Any) -> bool:
 
 def _is_native(value: Any) -> bool:
     """Whether `value` is a handle to state outside Python, as a body of a physics library is."""
-    return any(package_of(module_of(part)) in FOREIGN for part in attributes_of(value).values())
+    return any(package_of(module_of(part)).startswith(FOREIGN) for part in attributes_of(value).values())
 
 
 def is_linked(value: Any) -> bool:

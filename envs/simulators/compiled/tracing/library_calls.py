@@ -137,8 +137,10 @@ def _rank(m: Machine, value: Any) -> int:
         return MUTABLE if content is v.UNREAD else max(MUTABLE, _rank(m, content))
     if isinstance(value, v.Union):
         return _rank(m, tuple(value.options.values()))
-    if type(value) is tuple or isinstance(value, v.Record):
-        return max((_rank(m, part) for part in getattr(value, "values", value)), default=VALUE)
+    if isinstance(value, v.Record):
+        return _rank(m, tuple(value.values))
+    if type(value) is tuple:
+        return max((_rank(m, part) for part in value), default=VALUE)
     if isinstance(value, v.Object):
         return VALUE if is_distribution(value.type) else CODE
     if isinstance(value, (v.Scalar, v.Foreign)) or sequences.is_constant(value):

@@ -126,10 +126,8 @@ def trace(
         except v.Raised as error:
             raise _located(v.Unsupported(f"it would always raise {error.name}"), m.site) from error
         except Exception as error:  # Unusual code can fail in our stand-ins for libraries in any way.
-            failure = v.Unsupported(
-                f"StepSwarm's compiler failed here with {error!r:.100}", "reword the line"
-            )
-            raise _located(failure, m.site) from error
+            fault = v.Unsupported(f"StepSwarm's compiler failed here with {error!r:.100}", "reword the line")
+            raise _located(fault, m.site) from error
         if program is not None:
             return program
         passes.append(failures.Premises.of(m))

@@ -271,7 +271,8 @@ def _as_rows(first: list[Any], second: list[Any]) -> tuple[layouts.Layout | None
 
 
 def _layout_of(result: Any) -> layouts.Layout:
-    return _number_layout(type(result)) if type(result) in (bool, float) else layouts.layout_of_real(result)
+    kind: type = type(result)
+    return _number_layout(kind) if kind in (bool, float) else layouts.layout_of_real(result)
 
 
 @functools.cache
