@@ -160,10 +160,15 @@ def test_prepare_evolves_a_policy_for_a_long_horizon_and_play_starts_from_it(tmp
     agent.save(tmp_path / "learnt.npz")
     loaded = StepSwarmAgent(env, seed=0, load=tmp_path / "learnt.npz")
     policy = loaded.to_policy()
+
+    def begin(env):
+        policy.reset()
+        return policy
+
     own, reference, naive = (
-        command.returns(problem, rule, range(20)).mean() for rule in (lambda _: policy, *problem[1:3])
+        command.returns(problem, rule, range(20)).mean() for rule in (begin, *problem[1:3])
     )
     assert own - naive > 0.9 * (reference - naive)
     observation, _ = env.reset(seed=0)
-    np.testing.assert_allclose(loaded.act(observation), policy(observation), atol=0.02)
+    np.testing.assert_allclose(loaded.act(observation), agent.act(observation), atol=0.02)
     assert loaded.last_decision.simulated_steps < 2_000_000

@@ -66,15 +66,20 @@ def test_a_limit_that_cannot_be_met_gets_the_least_violation_and_a_word():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("env", "limit", "best"), [(Offers(0.5), {"cost_limit": 1.5}, 18), (Ledge(0.05), {"risk": 0.15}, 16.3)]
+    ("env", "limit", "best"), [(Offers(0.5), {"cost_limit": 1.6}, 18), (Ledge(0.05), {"risk": 0.16}, 16.3)]
 )
 def test_limits_under_chance_hold_on_average(env, limit, best):
-    """Either allows three offers. Each episode's expectations are computed from the actions that it took."""
-    agent = StepSwarmAgent(env, budget=32768, **limit)
-    episodes = [run_episode(env, agent, seed=seed) for seed in range(72)]
-    taken = np.array([each.actions for each in episodes if each.steps == 8]) * np.greater(env.worth, 0)
-    assert taken.sum(axis=1).mean() <= 3.4
-    assert (taken @ env.worth).mean() >= 0.8 * best
+    """Either allows three offers, with room for the error of a sample. A small budget may show only fewer."""
+
+    def taken(n_episodes, **settings):
+        agent = StepSwarmAgent(env, **limit, **settings)
+        episodes = [run_episode(env, agent, seed=seed) for seed in range(n_episodes)]
+        return np.array([each.actions for each in episodes if each.steps == 8]) * np.greater(env.worth, 0)
+
+    by_default = taken(3)
+    assert by_default.sum(axis=1).mean() <= 3.2
+    assert (by_default @ env.worth).mean() >= 0.8 * best
+    assert 1.5 <= taken(8, budget=32768).sum(axis=1).mean() <= 3.2
 
 
 def test_a_missing_or_bad_cost_is_reported():

@@ -216,7 +216,7 @@ def test_large_observations_stay_within_the_limit(kind):
 
 def test_a_swarm_whose_copies_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="limit of 4 GB"):
-        play(Camera(), 1, n_walkers=1000, budget=8192, without="pooling")
+        play(Camera(), 1, n_walkers=1000, budget=8192, without="pooling", simulator="copy")
 
 
 # Rewards that are arrays.

@@ -253,13 +253,15 @@ def test_a_generator_inside_get_state_is_not_foreseen():
 @pytest.mark.parametrize(
     "options", [{}, {"drift": True}, {"masked": False}, {"masked": False, "drift": True}]
 )
-def test_masks_endings_and_time_limits_are_obeyed_and_every_step_is_counted(algorithm, options):
+def test_masks_endings_and_time_limits_are_obeyed_and_every_step_is_counted(algorithm, options, either_way):
     env = wrappers.TimeLimit(Strict(**options), 12)
     agent = StepSwarmAgent(env, seed=0, budget=600, algorithm=algorithm)
     (observation, info), over = env.reset(seed=0), False
     while not over:
         action = agent.act(observation, info)
-        assert Strict.simulated(agent) == agent.last_decision.simulated_steps <= 600
+        assert Strict.simulated(agent) <= agent.last_decision.simulated_steps <= 600
+        if "compiled" not in either_way:  # A compiled step leaves the env's own counter out.
+            assert Strict.simulated(agent) == agent.last_decision.simulated_steps
         observation, _, terminated, truncated, info = env.step(action)
         over = terminated or truncated
 
