@@ -10,6 +10,7 @@ import enum
 import io
 import logging
 import pickle
+import sys
 import threading
 import types
 from functools import partial
@@ -179,6 +180,16 @@ def is_dropped(value: Any) -> bool:
     return (
         type(value) is Undrawn or package == "matplotlib" or type(value).__name__ in DROPPED.get(package, ())
     )
+
+
+def needs_dropped(error: Exception) -> bool:
+    """Whether `error` comes from a use of the None that stands for such an object."""
+    if not (isinstance(error, AttributeError) and error.obj is None and error.name):
+        return False
+    kinds = (
+        getattr(sys.modules.get(package), name, None) for package in DROPPED for name in DROPPED[package]
+    )
+    return any(kind is not None and hasattr(kind, error.name) for kind in kinds)
 
 
 def has_own_deep_copy(value: Any) -> bool:

@@ -13,7 +13,7 @@ from stepswarm.envs.inspection.conventions import COST, InterfaceError, read_cos
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.reach import STEPPING, Reach, package_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
-from stepswarm.envs.simulators.base import Env, Info, SimulatorError, StaleRoot
+from stepswarm.envs.simulators.base import Env, Info, NotCopyable, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.buffers import Constants, Layout, layout_of
 from stepswarm.envs.simulators.copy.copy_options import MIRRORED, CopyOptions, Place
 from stepswarm.envs.simulators.copy.engine import Engine
@@ -22,6 +22,7 @@ from stepswarm.envs.simulators.copy.loaders import Loaders
 from stepswarm.envs.simulators.copy.outside import Outside
 from stepswarm.envs.simulators.copy.process import PROCESS
 from stepswarm.envs.simulators.copy.proxies import PATCHES, GeneratorProxies
+from stepswarm.envs.simulators.copy.serializer import needs_dropped
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Flags
 
@@ -272,7 +273,7 @@ class Stepper:
         except (InterfaceError, SimulatorError) as error:
             raise SimulatorError(str(error)) from None
         except Exception as error:
-            raise SimulatorError(
+            raise (NotCopyable if needs_dropped(error) else SimulatorError)(
                 f"a copy of the env failed at step({action!r}) with {error!r}{self._where(error)}."
                 + self._advice(error)
             ) from error
@@ -296,6 +297,8 @@ class Stepper:
             isinstance(error, (OSError, RuntimeError)) or type(error).__module__ != "builtins"
         ):
             return NO_WRITES
+        if needs_dropped(error):
+            return ' A copy holds no surfaces or fonts. On Linux, simulator="fork" keeps them.'
         if isinstance(error, AttributeError):
             return " Check that env.reset() has been called."
         if self.codec.n_choices and not self.masked:

@@ -9,6 +9,7 @@ import time
 import gymnasium as gym
 import numpy as np
 import psutil
+import pygame
 import pytest
 import simpy
 
@@ -78,6 +79,22 @@ def test_an_object_that_only_deepcopy_can_copy_needs_no_fork():
     agent = StepSwarmAgent(env, seed=0, budget=256, simulator="copy")
     assert agent.act(*env.reset()) == 0
     assert env.x == 5
+
+
+def test_a_step_that_reads_a_pygame_surface_is_forked():
+    class Painted(Solved):
+        def reset(self, *, seed=None, options=None):
+            self.board = pygame.Surface((3, 1))
+            self.board.set_at((1, 0), "red")
+            return np.zeros(1), {}
+
+        def step(self, action):
+            return np.zeros(1), self.board.get_at((action, 0)).r, True, False, {}
+
+    env = Painted()
+    agent = StepSwarmAgent(env, seed=0, budget=64)
+    assert agent.act(*env.reset()) == 1
+    assert agent.last_decision.simulator == "fork"
 
 
 def test_running_generators_are_played_optimally_and_no_simulated_step_is_logged(tmp_path):
