@@ -21,6 +21,7 @@ from stepswarm.scripts.cli.shared.output import note
 
 Act = Callable[[Any, Info], Any]
 PERIODS = 50
+STOCK_EPISODES = 1000  # For each agent.
 
 
 class Result(NamedTuple):
@@ -62,10 +63,26 @@ def canal(is_declared: bool, seed: int) -> tuple[Result, Result]:
     return found, Result(env.optimum(), 0, np.nan)
 
 
-def stock(limit: dict[str, float], level: int, cap: int, seed: int) -> tuple[Result, Result]:
-    """Beside the best capped base-stock rule that keeps `limit`."""
+def stock(limit: dict[str, Any], level: int, cap: int, seed: int) -> tuple[Result, Result]:
+    """Means over many episodes of the policy that an agent plays, and of the best rule that keeps `limit`.
+
+    Under a limit on risk, the cost is the share of episodes that have any.
+    """
     env: gym.Env[Any, Any] = TimeLimit(StockOuts(), PERIODS)
-    return plan(env, seed, **limit), play(env, lambda seen, _: int(np.clip(level - seen.sum(), 0, cap)), seed)
+    agent = StepSwarmAgent(env, seed=seed + AGENT_SEEDS, **limit)
+    seconds = play(env, agent.act, seed).seconds
+    policy = agent.to_policy(check=False)
+
+    def means(act: Act) -> tuple[float, float]:
+        results = []
+        for episode in range(STOCK_EPISODES):
+            policy.reset()
+            results.append(play(env, act, STOCK_EPISODES * seed + episode))
+        totals, costs, _ = np.transpose(results)
+        return totals.mean(), (costs > 0).mean() if "risk" in limit else costs.mean()
+
+    rule = means(lambda seen, _: int(np.clip(level - seen.sum(), 0, cap)))
+    return Result(*means(lambda seen, _: policy(seen)), seconds), Result(*rule, np.nan)
 
 
 def set_pendulum(twin: Any, observation: Any) -> None:
@@ -110,8 +127,8 @@ ROWS: dict[str, tuple[Callable[[int], tuple[Result, Result]], int]] = {
     "depot-declared": (partial(depot, True), 20),
     "canal": (partial(canal, False), 10),
     "canal-declared": (partial(canal, True), 10),
-    "stock-cost": (partial(stock, {"cost_limit": 2}, 33, 7), 200),
-    "stock-risk": (partial(stock, {"risk": 0.3}, 39, 9), 200),
+    "stock-cost": (partial(stock, {"cost_limit": 2}, 33, 7), 4),
+    "stock-risk": (partial(stock, {"risk": 0.3}, 39, 9), 4),
     "pendulum": (partial(pendulum, None), 20),
     "pendulum-adapt": (partial(pendulum, {"g": (5, 15)}), 20),
     "masses": (masses, 10),
@@ -130,10 +147,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             returns = f"{ours[0].mean():.4g}", f"{theirs[0].mean():.4g}", gain(ours[0], theirs[0])
             # The median leaves out compiling.
             times = (f"{1000 * np.median(each[2]):.3g}".replace("nan", "-") for each in (ours, theirs))
-            costs = with_error(ours[1]), f"{(ours[1] > 0).mean():.1%}"
-            rows.append([name, str(ours.shape[1]), *returns, *costs, *times])
+            rows.append([name, str(ours.shape[1]), *returns, with_error(ours[1]), *times])
             note(" | ".join(rows[-1]))
-    headings = ["Plant", "Episodes", "Mean return", "Reference", "Gain on it", "Mean cost", "With any"]
+    headings = ["Plant", "Episodes", "Mean return", "Reference", "Gain on it", "Mean cost"]
     print(format_table([*headings, "ms a decision", "The reference's"], rows))
 
 
