@@ -42,6 +42,7 @@ def main(argv: list[str] | None = None) -> None:
         rows = run_all(functools.partial(attempt, options), list(csv.DictReader(file)), options.jobs)
     headings = ["RSS to certified", "constants", "reached", "form: digits of values", "of deviations"]
     print(format_table(["problem", "formula", *headings], rows, 2))
+    print(f"reached: {sum(row[4] == 'yes' for row in rows)} of {len(rows)}")
 
 
 if __name__ == "__main__":
