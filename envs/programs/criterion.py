@@ -12,13 +12,17 @@ the gMDL of Hansen and Yu (2001).
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.fitting.constants import EXACT
-from stepswarm.envs.programs.fitting.units import TRANSCENDENTAL
+from stepswarm.envs.programs.fitting.units import TRANSCENDENTAL, is_free
 from stepswarm.envs.programs.listing import Listing, is_simple
+from stepswarm.envs.programs.uncertainty import Model
 
 # Operations that laws seldom have cost more.
 LENGTHS = {"add": 2.0, "subtract": 2.0, "multiply": 2.0, "divide": 2.0, "exp": 2.0, "square": 3.0}
-LENGTHS |= {"sqrt": 3.0, "power": 3.0, "log": 5.0, "sin": 9.0, "cos": 9.0, "tanh": 9.0}
+LENGTHS |= {"sqrt": 3.0, "power": 3.0, "log": 4.0, "sin": 9.0, "cos": 9.0, "tanh": 9.0}
 LENGTHS |= {"arctan": 11.0, "tan": 13.0, "arcsin": 13.0}
 OTHER_LENGTH = 5.0  # Of an operation that the user has asked for.
 COLUMN_LENGTH = 1.5  # Each time that a column is read, besides saying which.
@@ -29,6 +33,9 @@ REUSE_LENGTH = 4.0  # Each further time that a result is read.
 BASE_LENGTH, EXPONENT_LENGTH = 2.0, 6.0  # For a power of more than a column, and to more than a number.
 # Of an exponent. A search would else pick the luckiest of the 24 for next to nothing.
 SIMPLE_LENGTHS, OTHER_SIMPLE_LENGTH = {1.0: 0.0, 2.0: 1.0, 0.5: 3.0, 3.0: 3.0, 1.5: 4.0, 4.0: 4.0}, 8.0
+SMALL_EXPONENT = 0.5
+LEVERAGE_LENGTH = 2.5
+LEAST_SLACK = 1e-8  # Of 1 - leverage. Less may be rounding.
 TIE = 6.0  # A smaller difference is no strong evidence (Kass and Raftery, 1995).
 
 
@@ -54,6 +61,9 @@ class Complexity(NamedTuple):
             if operation.name == "power":
                 length += BASE_LENGTH * (isinstance(operands[0], float) or operands[0] >= width)
                 length += EXPONENT_LENGTH * isinstance(operands[1], int)
+                # The digits of an exponent count from the units' place, so its leading zeros do too.
+                if is_free(operands[1]) and 0 < abs(operands[1]) < SMALL_EXPONENT:
+                    length += 2 * math.log(SMALL_EXPONENT / abs(operands[1]))
             depth = max((depths[each] for each in operands if isinstance(each, int)), default=0)
             depths.append(depth + (operation.name in TRANSCENDENTAL))
             length += NESTING_LENGTH * depth * (operation.name in TRANSCENDENTAL)
@@ -74,7 +84,18 @@ class Complexity(NamedTuple):
         count = self.n_constants
         if count >= n_rows and count > 1:
             return math.inf
-        ratio = (1 - loss) / count * max(n_rows - count, 1) / (loss + EXACT)
+        ratio = (1 - loss) / max(count, 1) * max(n_rows - count, 1) / (loss + EXACT)
         price = math.log(n_rows) * max(1.5, n_rows / max(n_rows - count - 1, 0.2))
         price += 0.4 * math.log(max(1, ratio / 1000))
         return n_rows * math.log(loss + EXACT) + count * price + self.length
+
+
+def fitting_length(model: Model, data: Data) -> float:
+    """What the free constants of `model` cost beyond their count: for digits, and for single rows."""
+    slopes = np.nan_to_num(model.slopes(data.columns) * data.row_weights[:, None], posinf=0, neginf=0)
+    sizes = np.linalg.norm(slopes, axis=0) + 1e-150
+    sensitivities = abs(model.values) * sizes / np.linalg.norm(data.targets * data.row_weights)
+    directions, strengths, _ = np.linalg.svd(slopes / sizes, full_matrices=False)
+    leverages = np.square(directions[:, strengths > 1e-7]).sum(axis=1)
+    excess = -np.log(np.maximum(1 - leverages, LEAST_SLACK)) - leverages
+    return float(np.log(np.maximum(sensitivities, 1)).sum() + LEVERAGE_LENGTH * excess.sum())

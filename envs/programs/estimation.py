@@ -1,7 +1,7 @@
 """The last fit of a regression: all rows, simple values where the data allows, and standard errors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy
@@ -60,16 +60,13 @@ class Estimator:
     def snapped(self, model: Model) -> Model:
         """Fix each constant at a simple value that the data allows, likeliest first, and refit the rest.
 
-        An exponent is a pure number, and often simple. Any other constant has units, and is simple only by
-        luck, so it is snapped if that costs next to nothing, or if it is simple to many digits.
+        An exponent is a pure number, and often simple. So is the weight of a logarithm, which is an exponent
+        of exp(y). A factor is often 1, or the same as another factor of the same quantity. Any other constant
+        has units, and is simple only by luck, so it is snapped if that costs next to nothing, or if it is
+        simple to many digits.
         """
         allowed, refused = SNAP_RISE * self.loss(model), set[int]()
-        exponents = [
-            operation.name == "power" and side == 1
-            for operation, operands in model.listing.instructions
-            for side, operand in enumerate(operands)
-            if isinstance(operand, float)
-        ] + [False] * len(model.listing.terms)
+        exponents, quantities = zip(*_roles(model.listing), strict=True)
         while True:
             known, loss, options = self.uncertainty(model), self.loss(model), []
             critical = float(stdtrit(max(known.freedom, 1), 0.995))
@@ -78,13 +75,16 @@ class Estimator:
                     value = float(model.numbers[number])
                     error = max(known.errors[place], 1e-12 * abs(value))
                     if (simple := _simple_value(value, error, critical, exponents[number])) is not None:
-                        options.append((abs(value - simple) / error, number, simple, error))
+                        likely = exponents[number] or abs(simple) == 1 or error < 1e-5 * abs(simple)
+                        options.append((abs(value - simple) / error, number, simple, False, likely))
+                    for other in model.numbers[[each == quantities[number] for each in quantities]].tolist():
+                        if 0 < abs(value - other) < critical * error < abs(value) / 2:
+                            options.append((abs(value - other) / error, number, other, True, True))
             if not options:
-                return model
-            _, number, simple, error = min(options)
-            trial = self.fit(_fixed(model, number, simple))
+                return _tidy(model)
+            _, number, simple, is_shared, likely = min(options)
+            trial = self.fit(_moved(model, number, simple, is_shared))
             most = loss * (1 + critical**2 / max(known.freedom, 1))
-            likely = exponents[number] or error < 1e-5 * abs(simple)
             if self.loss(trial) <= (most if likely else min(most, allowed)) + self._floor:
                 model, allowed = trial, allowed * (self.loss(trial) / loss if likely and loss else 1)
             else:
@@ -130,18 +130,39 @@ class Estimator:
 
 def estimate(program: Program, data: Data, loss: str) -> Program:
     """`program` with the final constants for `data`, on which it must be defined."""
+    rows = np.sort(np.random.default_rng(0).permutation(data.n_rows)[:SNAPPING_ROWS])
+    estimator = Estimator(data.take(rows), loss, model_of(program))
+    return Estimator(data, loss, estimator.snapped(estimator.model)).program()
+
+
+def model_of(program: Program) -> Model:
+    """Its weights are free, and its constants that are not simple, unless they have been snapped."""
+    if program._uncertainty is not None:
+        return program._model
     listing = program._listing
     free = [*map(is_free, listing.constants), *[True] * len(listing.terms)]
-    model = _model(listing, program._weights[:, 0].tolist(), free)
-    rows = np.sort(np.random.default_rng(0).permutation(data.n_rows)[:SNAPPING_ROWS])
-    estimator = Estimator(data.take(rows), loss, model)
-    return Estimator(data, loss, _tidy(estimator.snapped(estimator.model))).program()
+    return _model(listing, program._weights[:, 0].tolist(), free)
+
+
+def _roles(listing: Listing) -> Iterator[tuple[bool, float]]:
+    """For each constant and weight: whether it is an exponent, and the register that it multiplies, or NaN."""
+    logarithms = set()
+    for register, (operation, operands) in enumerate(listing.instructions, listing.n_columns):
+        if operation.name == "log":
+            logarithms.add(register)
+        for side, operand in enumerate(operands):
+            if isinstance(operand, float):
+                is_exponent = operation.name == "power" and side == 1
+                yield is_exponent, operands[0] if operation.name == "multiply" else math.nan
+    for term in listing.terms:
+        yield (term in logarithms, term) if isinstance(term, int) else (False, math.nan)
 
 
 def _simple_value(value: float, error: float, critical: float, is_exponent: bool) -> float | None:
     """The simplest value within `critical` errors, if such values are too far apart to be met by chance."""
     half = round(2 * value) / 2
     options = [(half, 0.25 if is_exponent else 0.01)] if 0 < abs(half) <= 6 else []
+    options += [(math.copysign(1, value), 0.02)]
     options += [(math.copysign(each, value), 0.02 if is_exponent else 1e-4) for each in FRACTIONS]
     options += [(math.copysign(each, value), 1e-3 * each) for each in MULTIPLES_OF_PI if not is_exponent]
     options += [(float(round(value)), 1e-4)] if round(value) else []
@@ -151,13 +172,21 @@ def _simple_value(value: float, error: float, critical: float, is_exponent: bool
 
 
 def _model(listing: Listing, weights: list[float], free: list[bool]) -> Model:
-    places = np.where(free, np.cumsum(free) - 1, FIXED)
-    return Model(listing, np.array([*listing.constants, *weights]), tuple(places.tolist()))
+    """Free numbers that are equal factors of one register are one constant."""
+    numbers, seen = [*listing.constants, *weights], dict[object, int]()
+    places = [
+        seen.setdefault(index if math.isnan(quantity) else (quantity, value), len(seen)) if is_open else FIXED
+        for index, (value, is_open, (_, quantity)) in enumerate(
+            zip(numbers, free, _roles(listing), strict=True)
+        )
+    ]
+    return Model(listing, np.array(numbers), tuple(places))
 
 
-def _fixed(model: Model, number: int, value: float) -> Model:
-    numbers = np.where(np.arange(len(model.numbers)) == number, value, model.numbers)
-    free = [place != FIXED and other != number for other, place in enumerate(model.places)]
+def _moved(model: Model, number: int, value: float, stays_free: bool) -> Model:
+    moved = np.array(model.places) == model.places[number]
+    numbers = np.where(moved, value, model.numbers)
+    free = np.where(moved, stays_free, np.array(model.places) != FIXED).tolist()
     return _model(model.listing.with_constants(numbers), numbers[-len(model.listing.terms) :].tolist(), free)
 
 

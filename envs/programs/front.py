@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.admission import has_pole, is_sound
-from stepswarm.envs.programs.criterion import TIE, Complexity
+from stepswarm.envs.programs.criterion import TIE, Complexity, fitting_length
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.estimation import estimate
+from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
 from stepswarm.envs.programs.fitting.heads import fit_head
 from stepswarm.envs.programs.fitting.units import with_scales
@@ -23,6 +23,12 @@ from stepswarm.planner.support.arrays import Floats
 LEAST_PRICE = 0.001
 MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
 FRAGILE_LENGTH = 20.0  # Against a program that is undefined, or wild, among or next to the data.
+N_FINALISTS, NEAR = (
+    10,
+    20.0,
+)  # The formulas whose constants are snapped before the choice, and how far behind.
+FINALIST_ROWS = 4000  # Their number times the rows, since each takes several fits.
+SNAPPED_LENGTH = 2.0
 N_PROBES = 2048
 NEW_WEIGHTS = 0.1  # The scatter in ln(weight) at which a change of the weights is worth rating all again.
 
@@ -42,7 +48,7 @@ class Entry(NamedTuple):
     """
     Attributes:
         n_even: How many rows of evenly sized errors would tell as much as its own.
-        deviance: With classes, that of its head.
+        deviance: With classes, that of its head; or else the `fitting_length` of its constants.
     """
 
     program: Program
@@ -74,6 +80,7 @@ class Front:
     ) -> None:
         self._given, self._everywhere, self._admits = data, everywhere, admits
         self._entries: dict[int, Entry] = {}
+        self._finalists: list[Entry] = []
         self.deadline, self.noise = math.inf, Noise()
         self._weigh(data.row_weights)
         self.n_independent = min(
@@ -111,7 +118,8 @@ class Front:
         """The criterion: a description length, in deviance."""
         complexity, fragility = entry.complexity, FRAGILE_LENGTH * entry.fragile
         if self.data.classes is None:
-            return complexity.description_length(entry.loss, min(self.n_independent, self.n_even)) + fragility
+            n_rows = min(self.n_independent, self.n_even)
+            return complexity.description_length(entry.loss, n_rows) + entry.deviance + fragility
         n_inner = complexity.n_constants - len(entry.listing.terms)
         # Near-separable classes leave a search much room for luck, so structure counts twice.
         return entry.deviance + 2 * complexity.length + n_inner * math.log(self.data.n_rows) + fragility
@@ -148,24 +156,60 @@ class Front:
         return min((entry.loss for other, entry in self._entries.items() if other <= size), default=math.inf)
 
     def offer(self, listing: Listing) -> None:
-        if not self._admits(listing) or (entry := rate(listing, self.data, self.deadline)) is None:
-            return
+        if self._admits(listing) and (entry := rate(listing, self.data, self.deadline)) is not None:
+            self._consider(entry)
+
+    def snap(self) -> None:
+        """Let the leading formulas compete with their constants at simple values, where the data allows."""
+        for entry in self._finalists[: FINALIST_ROWS // self.data.n_rows]:
+            if not self._is_finalist(entry):
+                continue
+            before = model_of(entry.program)
+            estimator = Estimator(self.data, "absolute", before)
+            estimator.model = estimator.snapped(estimator.model)
+            n_snapped = len(before.values) - len(estimator.model.values)
+            if n_snapped and self._admits(estimator.model.listing):
+                program, loss = score(estimator.program(), self.data)
+                count, length = entry.complexity
+                complexity = Complexity(count - n_snapped, length + SNAPPED_LENGTH * n_snapped)
+                self._consider(Entry(program, loss, entry.n_even, complexity))
+
+    def _is_finalist(self, entry: Entry) -> bool:
+        if self.data.classes is not None or entry.loss < EXACT:
+            return False
+        bars = [self.cost(each) for each in self._finalists]
+        return not bars or self.cost(entry) <= min([min(bars) + NEAR, *bars[N_FINALISTS - 1 :]])
+
+    def _has_place(self, entry: Entry) -> bool:
+        size = entry.listing.size
+        # The margin keeps rounding from passing for progress.
+        if size in self._entries and not self.cost(entry) < self.cost(self._entries[size]) - 0.01:
+            return False
+        # The first, a constant, is always there to fall back on.
+        return _beats(entry.loss, self.bar(size)) or self.cost(entry) < self.cost(self.chosen()) + TIE
+
+    def _consider(self, entry: Entry) -> None:
+        listing = entry.listing
         if entry.complexity.n_constants >= max(2, self.n_independent):
             return
-        rival = self._entries.get(listing.size)
-        if rival is not None and not self._outranks(entry, rival):
+        if not self._has_place(entry) and not self._is_finalist(entry):
             return
-        # The first, a constant, is always there to fall back on.
-        if self._entries and not (
-            _beats(entry.loss, self.bar(listing.size)) or self.cost(entry) < self.cost(self.chosen()) + TIE
-        ):
-            return
+        if self.data.classes is None and entry.loss >= EXACT:
+            entry = entry._replace(deviance=fitting_length(model_of(entry.program), self.data))
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
         is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
         entry = entry._replace(fragile=not is_tame or has_pole(listing, self.data.columns))
-        if (rival is None or self._outranks(entry, rival)) and is_sound(listing, self._everywhere):
+        has_place, is_finalist = self._has_place(entry), self._is_finalist(entry)
+        if not (has_place or is_finalist) or not is_sound(listing, self._everywhere):
+            return
+        if has_place:
             self._entries[listing.size] = entry
+        if is_finalist:
+            # The same loss means the same function, however it is written.
+            ranked = sorted([*self._finalists, entry], key=self.cost, reverse=True)
+            distinct = {f"{each.loss:.3e}": each for each in ranked}
+            self._finalists = sorted(distinct.values(), key=self.cost)[:N_FINALISTS]
 
     def review_noise(self, loss: str) -> bool:
         """Weigh the rows as the best formulas' errors suggest. Returns whether that changed the weights.
@@ -185,6 +229,7 @@ class Front:
         if np.log(weights / self.data.row_weights).std() < NEW_WEIGHTS:
             return False
         self.noise, entries, self._entries = noise, sorted(self._entries.items()), {}
+        self._finalists = []
         self._weigh(weights)
         for _, entry in entries:
             self.offer((fit_constants(entry.listing, self.view) or entry).listing)
@@ -193,10 +238,6 @@ class Front:
     def _weigh(self, weights: Floats) -> None:
         self.data = self._given._replace(weights=weights / weights.max())
         self.view = look("sum", self.data.columns, self.data.targets, weights=self.data.weights)
-
-    def _outranks(self, entry: Entry, rival: Entry) -> bool:
-        # The margin keeps rounding from passing for progress.
-        return self.cost(entry) < self.cost(rival) - 0.01
 
 
 def _beats(loss: float, bar: float) -> bool:

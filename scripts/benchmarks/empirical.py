@@ -18,6 +18,7 @@ from stepswarm.scripts.benchmarks.shared import run_all
 from stepswarm.scripts.cli.shared.arguments import number, whole_number
 
 N_POINTS = 2000
+FARTHEST = 100.0  # The factor by which a constant may differ from its guess.
 TOLERANCE = 1e-5  # Of a value's size. It allows for the error of the fit below, and for no other formula.
 
 
@@ -42,6 +43,9 @@ def is_law(program: Program, law: str, guesses: Mapping[str, float], X: Floats) 
             return np.asarray((truth - found) / (abs(found) + spread))
 
     factors = least_squares(errors, np.ones(len(start)), args=(X,), xtol=1e-14, ftol=1e-14, gtol=1e-14).x
+    # With a constant at 0 or infinity, a part of the law is gone.
+    if not ((1 / FARTHEST < abs(factors)) & (abs(factors) < FARTHEST)).all():
+        return False
     rng = np.random.default_rng(0)
     wider = rng.choice(X, N_POINTS) * 2 ** rng.uniform(-1, 1, (N_POINTS, X.shape[1]))
     misses = errors(factors, np.vstack([X, wider]))

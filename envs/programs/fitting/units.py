@@ -124,6 +124,10 @@ class _Scaler(Builder):
         parts = source.operands if source and source.operation.name in SUMS else ()
         if any(math.isnan(self.dimension(each)) for each in parts):
             return [part for each in parts for part in self.summands(each)]
+        # ln(c x) is ln x + ln c.
+        if source and source.operation.name == "log":
+            if (inner := self.bare(source.operands[0])) != source.operands[0]:
+                return [self.put("log", 0.0, inner), INTERCEPT]
         return [term if isinstance(term, int) else INTERCEPT]
 
 

@@ -4,6 +4,9 @@
     product     ln |y| = b + sum of w * ln |term|
     root        y^2    = b + sum of w * term
     reciprocal  1 / y  = b + sum of w * term
+    logarithms  y      = b + sum of w * ln |term|
+    exp         e^y    = b + sum of w * term
+    exp_minus   e^-y   = b + sum of w * term
 
 Whatever is found in a view is written out as plain instructions, with a linear readout.
 """
@@ -20,7 +23,11 @@ NEEDS = {
     "product": {"multiply", "divide"},
     "root": {"add", "multiply", "sqrt"},
     "reciprocal": {"add", "multiply", "divide"},
+    "logarithms": {"multiply", "log"},
+    "exp": {"add", "multiply", "log"},
+    "exp_minus": {"add", "multiply", "log"},
 }
+RATES = {"exp": 1.0, "exp_minus": -1.0}
 LARGEST_EXPONENT = 12
 
 
@@ -41,7 +48,7 @@ class View(NamedTuple):
 
     def transform(self, values: Floats) -> Floats:
         """Registers as the readout sees them."""
-        if self.link != "product":
+        if self.link not in ("product", "logarithms"):
             return values
         with np.errstate(divide="ignore"):
             return np.log(np.abs(values))
@@ -64,8 +71,11 @@ def look(
     with np.errstate(all="ignore"):
         if link == "product":
             targets, weights = np.log(size)[None], size
-        elif link == "sum":
+        elif link in ("sum", "logarithms"):
             weights = np.ones(len(size))
+        elif link in RATES:
+            targets = np.exp(RATES[link] * (targets - targets.mean()))
+            weights = 1 / targets[0]
         else:
             power = 2.0 if link == "root" else -1.0
             targets, weights = targets**power, size ** (1 - power)
@@ -85,8 +95,14 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
         return listing
     builder = Builder(listing.n_columns)
     terms = list(zip(builder.copy(listing), weights.tolist(), listing.run(columns), strict=True))
+    factors = [term for term in terms if isinstance(term[0], int)]
+    if link == "logarithms":
+        bases = [
+            builder.simplified("multiply", base, float(np.sign(values[0]))) for base, _, values in factors
+        ]
+        return builder.finish([*(builder.write("log", base) for base in bases), INTERCEPT])
     if link == "product":
-        result = _product(builder, [term for term in terms if isinstance(term[0], int)], repertoire)
+        result = _product(builder, factors, repertoire)
     else:
         # The readout sets the scale, so the largest term needs no weight.
         unit = abs(max(terms, key=lambda term: abs(term[1]) * np.abs(term[2]).mean())[1])
@@ -95,6 +111,8 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
             sign = "subtract" if weight < 0 and "subtract" in repertoire else "add"
             factor = weight / unit * (1 if sign == "add" else -1)
             total = builder.simplified(sign, total, builder.simplified("multiply", term, factor))
+        if link in RATES and isinstance(total, int):
+            return builder.finish([builder.write("log", total), INTERCEPT])
         result = (
             builder.simplified("sqrt", total) if link == "root" else builder.simplified("divide", 1.0, total)
         )

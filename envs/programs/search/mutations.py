@@ -23,6 +23,7 @@ STEPS: dict[Step, float] = {
     ("sqrt", (ITSELF,)): 1.0,
     ("exp", (ITSELF,)): 5.0,
     ("log", (ITSELF,)): 2.0,
+    ("expm1", (ITSELF,)): 2.0,
     ("sin", (ITSELF,)): 0.5,
     ("cos", (ITSELF,)): 0.3,
     ("tanh", (ITSELF,)): 0.2,
@@ -31,6 +32,7 @@ STEPS: dict[Step, float] = {
     ("min", (ITSELF, FRESH)): 0.7,
     ("max", (ITSELF, FRESH)): 0.7,
 }
+PARTS = {"expm1": ("exp", "subtract")}  # Of a step that is no operation itself.
 JOINS = {"multiply": 3.0, "divide": 3.0, "add": 2.0, "subtract": 1.0}
 
 
@@ -39,7 +41,7 @@ class Mutator:
 
     def __init__(self, n_columns: int, names: Collection[str], seed: int) -> None:
         self._n_columns, self._random = n_columns, random.Random(seed)
-        self._steps = [step for step in STEPS if step[0] in names]
+        self._steps = [step for step in STEPS if set(PARTS.get(step[0], step[:1])) <= set(names)]
         self._step_shares = [STEPS[step] for step in self._steps]
         self._joins = [name for name in JOINS if name in names]
         self._join_shares = [JOINS[name] for name in self._joins]
@@ -116,7 +118,12 @@ class Mutator:
         if draw < 0.75:
             copies = range(self._random.choice((1, 1, 2)))
             return [*terms, *(builder.copy(listing, self._afresh(builder.write))[place] for _ in copies)]
-        return [*terms, INTERCEPT if draw < 0.82 else self._piece()]
+        if draw < 0.82:
+            return [*terms, INTERCEPT]
+        # Beside a logarithm, another one is a further factor of exp(y).
+        source = builder.source(terms[place])
+        is_factor = source is not None and source.operation.name == "log"
+        return [*terms, builder.write("log", self._piece()) if is_factor else self._piece()]
 
     @staticmethod
     def _afresh(write: Callable[..., Operand]) -> Callable[..., Operand]:
@@ -147,6 +154,11 @@ class Mutator:
 
     def _follow(self, operand: Operand, steps: list[Step]) -> Operand:
         for name, pattern in steps:
+            # Near zero exp(x) is like 1, and only exp(x) - 1 can take the place of x.
+            if name == "expm1":
+                ends = [self._builder.write("exp", operand), 1.0]
+                operand = self._builder.write("subtract", *self._random.sample(ends, 2))
+                continue
             # Far from zero, a square shows nothing new until it has a centre.
             if name == "square" and "add" in self._joins and self._sometimes(0.5):
                 operand = self._builder.write("add", operand, FRESH)

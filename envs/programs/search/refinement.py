@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.envs.programs.criterion import Complexity
+from stepswarm.envs.programs.fitting.limits import limits
 from stepswarm.envs.programs.fitting.solver import CODES, COS, SIN, fit_tape, record
 from stepswarm.envs.programs.fitting.units import is_free, with_scales
 from stepswarm.envs.programs.fitting.views import View, look
@@ -58,6 +59,7 @@ class Refinement:
         rng: np.random.Generator,
     ) -> None:
         self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
+        self._names = names
         self._mutator = Mutator(len(columns), names, int(rng.integers(2**62)))
         self._pool: dict[tuple[int, int], list[Member]] = defaultdict(list)
         self._tries: Counter[bytes] = Counter()
@@ -105,6 +107,9 @@ class Refinement:
                     leaders.append(self._widened(member.listing))
                     member.is_new = False
                 lowest = min(lowest, member.cost)
+        for leader in leaders:
+            for limit in limits(leader, self._names):
+                self.adopt(limit)
         return leaders
 
     def _parents(self) -> list[Member | None]:
@@ -155,8 +160,9 @@ class Refinement:
         loss, found, _ = fit_tape(tape, self._view, found[None, None], self._rng, 4 * STEPS, 1e-6)
         for place, value in zip(free, found.tolist(), strict=True):
             constants[place] = value
-        cost = complexity.description_length(loss, self._n_rows)
-        member = Member(listing.with_constants(constants), loss, cost, n_children or 0)
+        listing = listing.with_constants(constants)
+        cost = Complexity.of(listing).description_length(loss, self._n_rows)
+        member = Member(listing, loss, cost, n_children or 0)
         if len(group) == MOST_KEPT and cost > group[-1].cost:
             return
         # The same loss means the same function, however it is written.

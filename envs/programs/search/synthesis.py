@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from stepswarm.envs.programs.admission import Nesting, is_sound, nests_within, read_nesting
 from stepswarm.envs.programs.data import Data, unit_rows
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, fit_readout, loosen, simplify
-from stepswarm.envs.programs.fitting.views import NEEDS, View, look, write_out
+from stepswarm.envs.programs.fitting.views import NEEDS, RATES, View, look, write_out
 from stepswarm.envs.programs.front import Candidate, Front, refit, score, with_few_digits
 from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing
 from stepswarm.envs.programs.noise import check_loss
@@ -39,6 +39,8 @@ ROUND_ROWS = 40
 ROUND_COLUMNS = 12
 LINEAR_COLUMNS = 64
 LINK_SHARES = {"sum": 3.0, "product": 4.0, "root": 0.7, "reciprocal": 0.7}
+LINK_SHARES |= {"logarithms": 0.5, "exp": 0.3, "exp_minus": 0.3}
+WIDEST_LOGARITHM = 50.0  # The range of a target whose exponential is worth searching.
 PRICES = (0.1, 0.6)  # The range of a round's price for size.
 SEEDED_SHARE = 0.4
 RELATIVE_SHARE = 0.6  # Of rounds that weigh errors relative to y, so that small values count too.
@@ -183,13 +185,11 @@ class Synthesis:
         if self._sample.classes is not None or len(np.unique(nonzero)) < 3:
             return ["sum"]
         tame = nonzero.min() > 1e-50 and nonzero.max() < 1e50
-        suits = {
-            "sum": True,
-            "product": True,
+        suits = dict.fromkeys(RATES, np.ptp(target) < WIDEST_LOGARITHM) | {
             "root": tame and target.min() * target.max() >= 0,
             "reciprocal": tame,
         }
-        return [link for link in LINK_SHARES if suits[link] and NEEDS[link] <= self._names]
+        return [link for link in LINK_SHARES if suits.get(link, True) and NEEDS[link] <= self._names]
 
     def _fit_linear(self, is_over: Callable[[], bool]) -> None:
         """Offer the linear model and each smaller one, so that no result is worse than those."""
@@ -275,10 +275,12 @@ class Synthesis:
     def _run_swarm(self, number: int, is_over: Callable[[], bool]) -> None:
         rng, best = self._rng, self.front.chosen()
         shares = np.array([LINK_SHARES[link] for link in self._links])
-        opening = self._links[:2][::-1]
+        opening = [*self._links[:2][::-1], *(link for link in self._links if "log" in NEEDS[link])]
         link = opening[number] if number < len(opening) else rng.choice(self._links, p=shares / shares.sum())
         relative = self._sample.classes is None and rng.random() < RELATIVE_SHARE and len(self._links) > 1
         relative = relative and self._data.weights is None and self._loss != "robust"
+        # Even errors of a logarithm are relative ones already.
+        relative = relative and "log" not in NEEDS[link]
         seed = self.front.cheapest(self.front.price * 20 ** rng.random()).listing
         is_seeded = rng.random() < SEEDED_SHARE and len(seed.instructions) <= CAPACITY
         columns = self._likely_columns(ROUND_COLUMNS, seed if is_seeded else None, luck=1.0)
@@ -287,7 +289,7 @@ class Synthesis:
         noisy = number > 3 and rng.random() < (0.6 if best.loss > 0.02 else 0.12)
         n_rows = (ROUND_ROWS + 8 * (len(columns) // 5)) * (rng.choice((4, 12)) if noisy else 1)
         rows = rng.permutation(self._sample.n_rows)
-        rows = rows if link == "sum" else rows[self._sample.targets[0, rows] != 0]
+        rows = rows if link == "sum" or "log" in NEEDS[link] else rows[self._sample.targets[0, rows] != 0]
         few, more = (self._look(link, rows[:count], relative) for count in (n_rows, max(160, 2 * n_rows)))
         price = (
             PRICES[0] * (PRICES[1] / PRICES[0]) ** rng.random() * min(1, 1.5 * ROUND_ROWS / len(few.weights))
@@ -332,6 +334,7 @@ class Synthesis:
             for entry in self.front.entries:
                 front.offer(entry.listing)
             front.review_noise(self._loss)
+        front.snap()
         best = front.chosen().program
         candidates = {entry.program: with_few_digits(entry.program, front.data) for entry in front.entries}
         if data.classes is None:
