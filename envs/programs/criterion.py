@@ -10,12 +10,14 @@ the gMDL of Hansen and Yu (2001).
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.fitting.constants import EXACT
+from stepswarm.envs.programs.fitting.dimensions import count_dimensional
 from stepswarm.envs.programs.fitting.units import TRANSCENDENTAL, is_free
 from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.uncertainty import Model
@@ -33,6 +35,7 @@ REUSE_LENGTH = 4.0  # Each further time that a result is read.
 BASE_LENGTH, EXPONENT_LENGTH = 2.0, 6.0  # For a power of more than a column, and to more than a number.
 # Of an exponent. A search would else pick the luckiest of the 24 for next to nothing.
 SIMPLE_LENGTHS, OTHER_SIMPLE_LENGTH = {1.0: 0.0, 2.0: 1.0, 0.5: 3.0, 3.0: 3.0, 1.5: 4.0, 4.0: 4.0}, 8.0
+UNIT_LENGTH = 6.0  # For each constant that needs a unit, where the units are known.
 SMALL_EXPONENT = 0.5
 LEVERAGE_LENGTH = 2.5
 LEAST_SLACK = 1e-8  # Of 1 - leverage. Less may be rounding.
@@ -46,7 +49,8 @@ class Complexity(NamedTuple):
     length: float
 
     @classmethod
-    def of(cls, listing: Listing) -> "Complexity":
+    def of(cls, listing: Listing, known: Sequence[float] = ()) -> "Complexity":
+        """`known` has the `dimension_numbers` of the columns and the target, if any has a unit."""
         width, n_constants = listing.n_columns, len(listing.terms)
         n_plain = sum(isinstance(term, int) and term < width for term in listing.terms)
         # Columns that are terms cost only the choice of that subset, so the full linear model is cheap.
@@ -78,6 +82,8 @@ class Complexity(NamedTuple):
                 else:
                     length += REUSE_LENGTH * (operand in read)
                     read.add(operand)
+        if known:
+            length += UNIT_LENGTH * count_dimensional(listing, known)
         return cls(n_constants, length)
 
     def description_length(self, loss: float, n_rows: float) -> float:

@@ -26,6 +26,7 @@ class Data(NamedTuple):
         targets: (1, rows); or with classes, (classes, rows), with a single 1 in each row.
         classes: The labels in order, or None for regression.
         weights: (rows,) what each row's error is multiplied by, if not all by 1.
+        dimensions: (columns + 1, bases) exponents in the units of the columns and the target; NaN if unknown.
     """
 
     names: tuple[str, ...]
@@ -34,6 +35,7 @@ class Data(NamedTuple):
     targets: Floats
     classes: tuple[Label, ...] | None
     weights: Floats | None = None
+    dimensions: Floats | None = None
 
     @property
     def row_weights(self) -> Floats:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from stepswarm.envs.programs.admission import Nesting
 from stepswarm.envs.programs.data import Data, read_data
 from stepswarm.envs.programs.operations import Repertoire
+from stepswarm.envs.programs.quantities import Units, with_units
 from stepswarm.envs.programs.search.requests import Request, find
 from stepswarm.envs.programs.search.synthesis import MAX_SIZE, OPERATIONS
 from stepswarm.planner.support.arrays import Floats
@@ -97,6 +98,7 @@ class ProgramRegressor(RegressorMixin, _ProgramEstimator):  # type: ignore[misc]
     form: str | None = None
     initial_form: str | None = None
     guesses: Mapping[str, float] | None = None
+    units: Units | None = None
 
     def __init__(
         self,
@@ -110,6 +112,7 @@ class ProgramRegressor(RegressorMixin, _ProgramEstimator):  # type: ignore[misc]
         form: str | None = None,
         initial_form: str | None = None,
         guesses: Mapping[str, float] | None = None,
+        units: Units | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
         random_state: Any = None,
@@ -121,6 +124,8 @@ class ProgramRegressor(RegressorMixin, _ProgramEstimator):  # type: ignore[misc]
             form: A formula to fit with no search, such as "a*x0/(b + x0)".
             initial_form: One for the search to start from.
             guesses: Starting values for any of the form's constants.
+            units: Such as {"mass": "kg", "y": "m/s**2"}, or a list for the columns and then y. A column
+                named "mass [kg]" needs no entry, and None leaves a unit unknown.
         """
         super().__init__(
             time_limit, max_rounds=max_rounds, operations=operations, max_size=max_size, nesting=nesting,
@@ -130,11 +135,13 @@ class ProgramRegressor(RegressorMixin, _ProgramEstimator):  # type: ignore[misc]
         self.form = form
         self.initial_form = initial_form
         self.guesses = guesses
+        self.units = units
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` (rows,) multiplies the squared errors. For error bars, give 1 / sigma**2."""
         table, target = validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
         data = self._named(read_data(table, target, "regression"), getattr(y, "name", None))
+        data = with_units(data, self.units)
         data = data if sample_weight is None else data.weighted(sample_weight)
         return self._search(
             data, loss=self.loss, form=self.form, initial_form=self.initial_form, guesses=self.guesses

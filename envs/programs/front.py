@@ -11,6 +11,7 @@ from stepswarm.envs.programs.criterion import TIE, Complexity, fitting_length
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
+from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
 from stepswarm.envs.programs.fitting.heads import fit_head
 from stepswarm.envs.programs.fitting.units import with_scales
 from stepswarm.envs.programs.fitting.views import View, look
@@ -256,7 +257,8 @@ def rate(listing: Listing, data: Data, deadline: float, start: Program | None = 
     if data.classes is not None:
         head = fit_head(design, data.targets, deadline, None if start is None else start._weights)
     program = Program(data.names, data.target, data.classes, listing, (head or solution).weights)
-    complexity = Complexity.of(listing)
+    known = dimension_numbers(data.dimensions)
+    complexity = Complexity.of(listing, known)
     if head is not None:
         loss = float(row_losses(head.weights.T @ design, data).mean())
         return Entry(program, loss, data.n_rows, complexity, head.deviance)
@@ -266,7 +268,7 @@ def rate(listing: Listing, data: Data, deadline: float, start: Program | None = 
     loss = float(losses.mean()) / spread(data)
     # An inexact fit gains nothing by the luck of its units.
     if loss >= EXACT:
-        complexity = max(complexity, Complexity.of(with_scales(listing)))
+        complexity = max(complexity, Complexity.of(with_scales(listing, known), known))
     return Entry(program, loss, min(data.n_rows, max(50.0, float(n_even))), complexity)
 
 

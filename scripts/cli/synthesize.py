@@ -60,6 +60,10 @@ def add_flags(parser: Parser) -> None:
     )
     add("--loss", choices=LOSSES, default="auto", help="how errors count (default: auto, by likelihood)")
     add("--sigma", metavar="COLUMN", help="the target's error bars")
+    add(
+        "--units", nargs="+", action="extend", default=[], metavar="COLUMN=UNIT",
+        help="such as v=m/s; a header such as 'v [m/s]' gives its own",
+    )  # fmt: skip
     form = parser.add_mutually_exclusive_group().add_argument
     form("--form", metavar="FORMULA", help="fit the constants of a formula, such as 'a*x/(b + x)'")
     form("--initial-form", metavar="FORMULA", help="search, starting from this formula")

@@ -3,11 +3,13 @@
 exp(x) and x + x**2 fit only by the luck of x's unit. Written as exp(c*x) and x + c*x**2 they fit in any,
 and show the number that they cost.
 
-A register's dimension is one number: each column has its own, and a product has the sum of its factors'.
+A register's dimension is one number, and a product has the sum of its factors'. A column whose unit is not
+known has a number of its own.
 It is NaN where a free constant can take up any unit.
 """
 
 import math
+from collections.abc import Sequence
 
 from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand, is_simple
 from stepswarm.envs.programs.operations import Operation
@@ -32,9 +34,9 @@ def _freed(operand: Operand) -> Operand:
 
 
 class _Scaler(Builder):
-    def __init__(self, n_columns: int) -> None:
+    def __init__(self, n_columns: int, known: Sequence[float]) -> None:
         super().__init__(n_columns)
-        self._dimensions: dict[int, float] = {}
+        self._dimensions = {column: each for column, each in enumerate(known[:-1]) if not math.isnan(each)}
 
     def dimension(self, operand: Operand) -> float:
         if isinstance(operand, float):
@@ -131,8 +133,12 @@ class _Scaler(Builder):
         return [term if isinstance(term, int) else INTERCEPT]
 
 
-def with_scales(listing: Listing) -> Listing:
-    """`listing` with a FRESH constant wherever units clash, and without constants that repeat others."""
-    scaler = _Scaler(listing.n_columns)
+def with_scales(listing: Listing, known: Sequence[float] = ()) -> Listing:
+    """`listing` with a FRESH constant wherever units clash, and without constants that repeat others.
+
+    Args:
+        known: The `dimension_numbers` of the columns and the target.
+    """
+    scaler = _Scaler(listing.n_columns, known)
     terms = [part for term in scaler.copy(listing, scaler.apply) for part in scaler.summands(term)]
     return scaler.finish(list({repr(term): term for term in terms}.values()))

@@ -1,11 +1,13 @@
-"""Random changes to a formula. New constants are FRESH, and `with_scales` adds those that units call for."""
+"""Random changes to a formula. New constants are FRESH."""
 
 import random
 from collections.abc import Callable, Collection
 
-from stepswarm.envs.programs.fitting.units import FRESH, is_free, with_scales
+from stepswarm.envs.programs.fitting.dimensions import Product, find_products
+from stepswarm.envs.programs.fitting.units import FRESH, is_free
 from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand
 from stepswarm.envs.programs.operations import Operation
+from stepswarm.planner.support.arrays import Floats
 
 Step = tuple[str, tuple[float | None, ...]]
 ITSELF = None
@@ -39,17 +41,22 @@ JOINS = {"multiply": 3.0, "divide": 3.0, "add": 2.0, "subtract": 1.0}
 class Mutator:
     """Changes listings over `n_columns`, with the operations `names`, among which is multiply."""
 
-    def __init__(self, n_columns: int, names: Collection[str], seed: int) -> None:
+    def __init__(self, n_columns: int, names: Collection[str], dimensions: Floats | None, seed: int) -> None:
         self._n_columns, self._random = n_columns, random.Random(seed)
         self._steps = [step for step in STEPS if set(PARTS.get(step[0], step[:1])) <= set(names)]
         self._step_shares = [STEPS[step] for step in self._steps]
         self._joins = [name for name in JOINS if name in names]
         self._join_shares = [JOINS[name] for name in self._joins]
         self._builder, self._chains = Builder(n_columns), set[tuple[int, tuple[Step, ...], bool]]()
+        has_products = dimensions is not None and {"divide", "power"} <= set(names)
+        self._groups, self._scales = find_products(dimensions) if has_products else ([], [])
 
     def invent(self) -> Listing:
         """A small formula from nothing."""
         self._builder = Builder(self._n_columns)
+        if self._scales and self._sometimes(0.7):
+            shape = self._piece() if self._groups else 1.0
+            return self._builder.finish([self._builder.simplified("multiply", self._scale(), shape)])
         is_joined = self._sometimes(0.35)
         # A chain of steps that has been tried alone is drawn again.
         for _ in range(REDRAWS):
@@ -62,12 +69,12 @@ class Mutator:
         self._chains.update([] if is_joined else [chain])
         term = self._follow(chain[0], steps)
         term = self._join(term) if is_joined else term
-        return with_scales(self._builder.finish([term, INTERCEPT] if chain[2] else [term]))
+        return self._builder.finish([term, INTERCEPT] if chain[2] else [term])
 
     def mutate(self, listing: Listing) -> Listing:
         self._builder = builder = Builder(self._n_columns)
         if self._sometimes(0.25):
-            return with_scales(builder.finish(self._change_terms(listing)))
+            return builder.finish(self._change_terms(listing))
         countdown = self._random.randrange(
             sum(len(operands) for _, operands in listing.instructions) + len(listing.terms)
         )
@@ -80,7 +87,7 @@ class Mutator:
         terms = builder.copy(
             listing, lambda operation, *operands: builder.write(operation, *map(visit, operands))
         )
-        return with_scales(builder.finish(list(map(visit, terms))))
+        return builder.finish(list(map(visit, terms)))
 
     def _change(self, operand: Operand) -> Operand:
         source, draw = self._builder.source(operand), self._random.random()
@@ -120,6 +127,8 @@ class Mutator:
             return [*terms, *(builder.copy(listing, self._afresh(builder.write))[place] for _ in copies)]
         if draw < 0.82:
             return [*terms, INTERCEPT]
+        if self._scales and self._sometimes(0.7):
+            return [*terms, self._scale()]
         # Beside a logarithm, another one is a further factor of exp(y).
         source = builder.source(terms[place])
         is_factor = source is not None and source.operation.name == "log"
@@ -143,11 +152,28 @@ class Mutator:
         return self._builder.write(name, *((other, operand) if swapped else (operand, other)))
 
     def _piece(self) -> Operand:
-        """A column or a part of the formula, after a few steps."""
+        """A column, a dimensionless group or a part of the formula, after a few steps."""
         n_written = len(self._builder.instructions)
         if n_written and self._sometimes(0.15):
             return self._grow(self._n_columns + self._random.randrange(n_written), self._random.randint(0, 1))
-        return self._grow(self._column(), self._random.choice((0, 0, 0, 1, 1, 1, 2, 2, 3)))
+        start: Operand = self._column()
+        if self._groups and self._sometimes(0.7):
+            power = self._random.choice((1.0, -1.0))
+            start = self._product(self._random.choice(self._groups), power)
+        return self._grow(start, self._random.choice((0, 0, 0, 1, 1, 1, 2, 2, 3)))
+
+    def _scale(self) -> Operand:
+        """A product of columns that has the target's unit."""
+        scale = self._random.choice(self._scales)
+        return self._builder.simplified("power", self._product(scale, 1.0), scale.power)
+
+    def _product(self, product: Product, sign: float) -> Operand:
+        sides: dict[bool, Operand] = {True: 1.0, False: 1.0}
+        for column, exponent in product.factors.items():
+            factor = self._builder.simplified("power", column, abs(exponent))
+            is_above = sign * exponent > 0
+            sides[is_above] = self._builder.simplified("multiply", sides[is_above], factor)
+        return self._builder.simplified("divide", sides[True], sides[False])
 
     def _grow(self, operand: Operand, count: int) -> Operand:
         return self._follow(operand, self._random.choices(self._steps, self._step_shares, k=count))

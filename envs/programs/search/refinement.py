@@ -15,12 +15,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.envs.programs.criterion import Complexity
+from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
 from stepswarm.envs.programs.fitting.limits import limits
 from stepswarm.envs.programs.fitting.solver import CODES, COS, SIN, fit_tape, record
 from stepswarm.envs.programs.fitting.units import is_free, with_scales
 from stepswarm.envs.programs.fitting.views import View, look
 from stepswarm.envs.programs.listing import Builder, Listing
 from stepswarm.envs.programs.search.mutations import Mutator
+from stepswarm.planner.support.arrays import Floats
 
 CANDIDATES = 400  # In a round.
 PARENTS = 40
@@ -47,6 +49,7 @@ class Refinement:
 
     Args:
         columns: Those that formulas may read, of `n_columns`.
+        dimensions: As in `Data`.
         admits: Whether a listing over all the columns may be a result.
     """
 
@@ -55,12 +58,15 @@ class Refinement:
         n_columns: int,
         columns: list[int],
         names: Collection[str],
+        dimensions: Floats | None,
         admits: Callable[[Listing], bool],
         rng: np.random.Generator,
     ) -> None:
         self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
         self._names = names
-        self._mutator = Mutator(len(columns), names, int(rng.integers(2**62)))
+        dimensions = None if dimensions is None else dimensions[[*columns, -1]]
+        self._known = dimension_numbers(dimensions)
+        self._mutator = Mutator(len(columns), names, dimensions, int(rng.integers(2**62)))
         self._pool: dict[tuple[int, int], list[Member]] = defaultdict(list)
         self._tries: Counter[bytes] = Counter()
 
@@ -86,7 +92,7 @@ class Refinement:
             places = {column: place for place, column in enumerate(self.columns)}
             builder = Builder(len(self.columns))
             terms = listing.run(map(places.get, range(self._n_columns)), apply=builder.write)
-            self._judge(with_scales(builder.finish(terms)))
+            self._judge_new(builder.finish(terms))
 
     def run(self, is_over: Callable[[], bool]) -> list[Listing]:
         """One round. Returns the new leaders among the formulas with each number of constants."""
@@ -95,10 +101,10 @@ class Refinement:
                 break
             for parent in self._parents():
                 if parent is None:
-                    self._judge(self._mutator.invent())
+                    self._judge_new(self._mutator.invent())
                 else:
                     parent.n_children += 1
-                    self._judge(self._mutator.mutate(parent.listing))
+                    self._judge_new(self._mutator.mutate(parent.listing))
         lowest, leaders = math.inf, []
         for _, keys in itertools.groupby(sorted(self._pool), key=lambda key: key[0]):
             alike = [member for key in keys for member in self._pool[key]]
@@ -127,9 +133,12 @@ class Refinement:
         invented = self._rng.random(PARENTS) < INVENTED_SHARE
         return [None if fresh else members[index][1] for index, fresh in zip(chosen, invented, strict=True)]
 
+    def _judge_new(self, listing: Listing) -> None:
+        self._judge(with_scales(listing, self._known))
+
     def _judge(self, listing: Listing, n_children: int | None = None) -> None:
         """Fit and rank a candidate; or with `n_children`, a member again, from where it was."""
-        complexity, constants = Complexity.of(listing), listing.constants
+        complexity, constants = Complexity.of(listing, self._known), listing.constants
         if (
             complexity.n_constants > MOST_CONSTANTS
             or complexity.description_length(1, self._n_rows) == math.inf
@@ -161,7 +170,7 @@ class Refinement:
         for place, value in zip(free, found.tolist(), strict=True):
             constants[place] = value
         listing = listing.with_constants(constants)
-        cost = Complexity.of(listing).description_length(loss, self._n_rows)
+        cost = Complexity.of(listing, self._known).description_length(loss, self._n_rows)
         member = Member(listing, loss, cost, n_children or 0)
         if len(group) == MOST_KEPT and cost > group[-1].cost:
             return

@@ -47,6 +47,7 @@ RELATIVE_SHARE = 0.6  # Of rounds that weigh errors relative to y, so that small
 REFINED_ROWS = 200
 REFINED_SHARES = {1: 0.9, 2: 0.6, 3: 0.25}  # Of rounds, by the number of columns. With more, fewer.
 WIDE_SHARE = 0.08
+UNITS_SHARE = 0.6
 
 
 class Findings(NamedTuple):
@@ -230,9 +231,10 @@ class Synthesis:
         refines = (
             self._sample.classes is None and "multiply" in self._names and n_swarms >= 2 and not was_exact
         )
-        if refines and self._n_refined + 1 <= self.n_rounds * REFINED_SHARES.get(
-            len(self._varied), WIDE_SHARE
-        ):
+        share = REFINED_SHARES.get(len(self._varied), WIDE_SHARE)
+        # Dimensionless groups are fewer than the columns, and only refinement draws them.
+        share = share if self._data.dimensions is None else max(share, UNITS_SHARE)
+        if refines and self._n_refined + 1 <= self.n_rounds * share:
             self._refine(is_over)
             self._n_refined += 1
         else:
@@ -254,6 +256,7 @@ class Synthesis:
             self._adopted.clear()
             self._refinement = Refinement(
                 len(self._data.columns), self._likely_columns(ROUND_COLUMNS, best).tolist(), self._names,
+                self._data.dimensions,
                 lambda listing: self._admits(listing) and is_sound(listing, self._sample.columns), self._rng,
             )  # fmt: skip
             self._refinement.look_at(*self._refined_view())

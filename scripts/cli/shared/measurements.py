@@ -10,6 +10,7 @@ from stepswarm.agents.evaluation.entries.notation import split_entries
 from stepswarm.envs.cells import Sheet
 from stepswarm.envs.programs.data import Data, check_width, read_data
 from stepswarm.envs.programs.forms import named_columns
+from stepswarm.envs.programs.quantities import with_units
 from stepswarm.envs.sheets import read_sheet
 from stepswarm.planner.support.errors import UserValueError
 from stepswarm.scripts.cli.shared.arguments import UsageError
@@ -70,6 +71,7 @@ def read_measurements(arguments: argparse.Namespace) -> tuple[Data, int]:
     else:
         values = _labels(sheet, target, arguments.task is not None)
     data = read_data(table, values, task)._replace(names=tuple(names), target=target)
+    data = with_units(data, _units(arguments, [name for name in whole.names if name not in (*names, target)]))
     for name in bars:
         if arguments.loss == "relative":
             raise UsageError("--sigma gives each error's size already, so --loss relative cannot")
@@ -83,6 +85,18 @@ def read_measurements(arguments: argparse.Namespace) -> tuple[Data, int]:
     if not np.ptp(data.targets, axis=1).any():
         note(f"{target!r} is the same in every row, so there is nothing to search for.")
     return data, len(whole.cells) - len(sheet.cells)
+
+
+def _units(arguments: argparse.Namespace, unused: list[str]) -> dict[str, str | None]:
+    """Those of `--units` by column, but for the file's `unused` columns."""
+    units: dict[str, str | None] = {}
+    for entry in split_entries(arguments.units):
+        name, sign, unit = (part.strip() for part in entry.rpartition("="))
+        if not sign:
+            raise UsageError(f"--units takes COLUMN=UNIT, such as v=m/s, not {entry!r}")
+        if name not in unused:
+            units[name] = unit or None
+    return units
 
 
 def _labels(sheet: Sheet, name: str, as_written: bool) -> Any:
