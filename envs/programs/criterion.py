@@ -38,8 +38,14 @@ SIMPLE_LENGTHS, OTHER_SIMPLE_LENGTH = {1.0: 0.0, 2.0: 1.0, 0.5: 3.0, 3.0: 3.0, 1
 UNIT_LENGTH = 6.0  # For each constant that needs a unit, where the units are known.
 SMALL_EXPONENT = 0.5
 LEVERAGE_LENGTH = 2.5
+DIGIT_LENGTH = 7.0
+PLAIN_SENSITIVITY = 10.0  # That of a constant in an ordinary exponential.
 LEAST_SLACK = 1e-8  # Of 1 - leverage. Less may be rounding.
 TIE = 6.0  # A smaller difference is no strong evidence (Kass and Raftery, 1995).
+
+
+def simple_length(value: float) -> float:
+    return SIMPLE_LENGTHS.get(abs(value), OTHER_SIMPLE_LENGTH)
 
 
 class Complexity(NamedTuple):
@@ -74,7 +80,7 @@ class Complexity(NamedTuple):
             for operand in operands:
                 if isinstance(operand, float):
                     if is_simple(operand):
-                        length += SIMPLE_LENGTHS.get(abs(operand), OTHER_SIMPLE_LENGTH)
+                        length += simple_length(operand)
                     else:
                         n_constants += 1
                 elif operand < width:
@@ -104,4 +110,5 @@ def fitting_length(model: Model, data: Data) -> float:
     directions, strengths, _ = np.linalg.svd(slopes / sizes, full_matrices=False)
     leverages = np.square(directions[:, strengths > 1e-7]).sum(axis=1)
     excess = -np.log(np.maximum(1 - leverages, LEAST_SLACK)) - leverages
-    return float(np.log(np.maximum(sensitivities, 1)).sum() + LEVERAGE_LENGTH * excess.sum())
+    digits = np.log10(np.hypot(1, sensitivities / PLAIN_SENSITIVITY))
+    return float(DIGIT_LENGTH * digits.sum() + LEVERAGE_LENGTH * excess.sum())

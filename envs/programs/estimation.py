@@ -1,7 +1,7 @@
 """The last fit of a regression: all rows, simple values where the data allows, and standard errors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
@@ -9,18 +9,15 @@ from scipy.special import stdtrit
 
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.fitting.units import is_free
-from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand
 from stepswarm.envs.programs.noise import FREEDOM, Noise, likeliest_noise
-from stepswarm.envs.programs.operations import Operation
 from stepswarm.envs.programs.program import Program
-from stepswarm.envs.programs.uncertainty import FIXED, Model, Uncertainty
+from stepswarm.envs.programs.snapping import as_model, find_snaps, tidy
+from stepswarm.envs.programs.uncertainty import Model, Uncertainty
 from stepswarm.planner.support.arrays import Floats
 
 SNAPPING_ROWS = 20_000
 ROUNDING = 1e-29  # Of the sum of squared targets: what floating point leaves of an exact fit.
 SNAP_RISE = 1.04  # In the loss, for all snaps together but those of exponents and of near certainties.
-FRACTIONS = (1 / 3, 2 / 3, 4 / 3, 5 / 3, 1 / 4, 3 / 4)
-MULTIPLES_OF_PI = (math.pi, 2 * math.pi, 4 * math.pi, math.pi / 2, 1 / math.pi, 0.5 / math.pi, 0.25 / math.pi)
 
 
 class Estimator:
@@ -57,38 +54,29 @@ class Estimator:
             )  # fmt: skip
         return model.at(start + scales * found.x)
 
-    def snapped(self, model: Model) -> Model:
-        """Fix each constant at a simple value that the data allows, likeliest first, and refit the rest.
+    def snapped(self, model: Model, rise: float = SNAP_RISE) -> Model:
+        """Move each constant to a simple value that the data allows, likeliest first, and refit the rest.
 
-        An exponent is a pure number, and often simple. So is the weight of a logarithm, which is an exponent
-        of exp(y). A factor is often 1, or the same as another factor of the same quantity. Any other constant
-        has units, and is simple only by luck, so it is snapped if that costs next to nothing, or if it is
-        simple to many digits.
+        Those that are simple only by luck may together raise the loss by the factor `rise`.
         """
-        allowed, refused = SNAP_RISE * self.loss(model), set[int]()
-        exponents, quantities = zip(*_roles(model.listing), strict=True)
+        allowed = rise * self.loss(model)
+        refused = set[int]()
         while True:
-            known, loss, options = self.uncertainty(model), self.loss(model), []
-            critical = float(stdtrit(max(known.freedom, 1), 0.995))
-            for number, place in enumerate(model.places):
-                if place != FIXED and number not in refused:
-                    value = float(model.numbers[number])
-                    error = max(known.errors[place], 1e-12 * abs(value))
-                    if (simple := _simple_value(value, error, critical, exponents[number])) is not None:
-                        likely = exponents[number] or abs(simple) == 1 or error < 1e-5 * abs(simple)
-                        options.append((abs(value - simple) / error, number, simple, False, likely))
-                    for other in model.numbers[[each == quantities[number] for each in quantities]].tolist():
-                        if 0 < abs(value - other) < critical * error < abs(value) / 2:
-                            options.append((abs(value - other) / error, number, other, True, True))
-            if not options:
-                return _tidy(model)
-            _, number, simple, is_shared, likely = min(options)
-            trial = self.fit(_moved(model, number, simple, is_shared))
-            most = loss * (1 + critical**2 / max(known.freedom, 1))
-            if self.loss(trial) <= (most if likely else min(most, allowed)) + self._floor:
-                model, allowed = trial, allowed * (self.loss(trial) / loss if likely and loss else 1)
+            known = self.uncertainty(model)
+            freedom = max(known.freedom, 1)
+            critical = float(stdtrit(freedom, 0.995))
+            snaps = [each for each in find_snaps(model, known.errors, critical) if each.number not in refused]
+            if not snaps:
+                return model
+            snap = min(snaps)
+            trial = self.fit(snap.apply(model))
+            loss = self.loss(model)
+            most = loss * (1 + critical**2 / freedom)
+            if self.loss(trial) <= (most if snap.is_likely else min(most, allowed)) + self._floor:
+                model = trial
+                allowed *= self.loss(trial) / loss if snap.is_likely and loss else 1
             else:
-                refused.add(number)
+                refused.add(snap.number)
 
     def rounded(self, model: Model, fewest: int) -> Model:
         """With as few digits as the loss allows, so that the printed formula is the program itself."""
@@ -132,7 +120,7 @@ def estimate(program: Program, data: Data, loss: str) -> Program:
     """`program` with the final constants for `data`, on which it must be defined."""
     rows = np.sort(np.random.default_rng(0).permutation(data.n_rows)[:SNAPPING_ROWS])
     estimator = Estimator(data.take(rows), loss, model_of(program))
-    return Estimator(data, loss, estimator.snapped(estimator.model)).program()
+    return Estimator(data, loss, tidy(estimator.snapped(estimator.model))).program()
 
 
 def model_of(program: Program) -> Model:
@@ -141,79 +129,7 @@ def model_of(program: Program) -> Model:
         return program._model
     listing = program._listing
     free = [*map(is_free, listing.constants), *[True] * len(listing.terms)]
-    return _model(listing, program._weights[:, 0].tolist(), free)
-
-
-def _roles(listing: Listing) -> Iterator[tuple[bool, float]]:
-    """For each constant and weight: whether it is an exponent, and the register that it multiplies, or NaN."""
-    logarithms = set()
-    for register, (operation, operands) in enumerate(listing.instructions, listing.n_columns):
-        if operation.name == "log":
-            logarithms.add(register)
-        for side, operand in enumerate(operands):
-            if isinstance(operand, float):
-                is_exponent = operation.name == "power" and side == 1
-                yield is_exponent, operands[0] if operation.name == "multiply" else math.nan
-    for term in listing.terms:
-        yield (term in logarithms, term) if isinstance(term, int) else (False, math.nan)
-
-
-def _simple_value(value: float, error: float, critical: float, is_exponent: bool) -> float | None:
-    """The simplest value within `critical` errors, if such values are too far apart to be met by chance."""
-    half = round(2 * value) / 2
-    options = [(half, 0.25 if is_exponent else 0.01)] if 0 < abs(half) <= 6 else []
-    options += [(math.copysign(1, value), 0.02)]
-    options += [(math.copysign(each, value), 0.02 if is_exponent else 1e-4) for each in FRACTIONS]
-    options += [(math.copysign(each, value), 1e-3 * each) for each in MULTIPLES_OF_PI if not is_exponent]
-    options += [(float(round(value)), 1e-4)] if round(value) else []
-    return next(
-        (each for each, widest in options if abs(value - each) <= critical * error < critical * widest), None
-    )
-
-
-def _model(listing: Listing, weights: list[float], free: list[bool]) -> Model:
-    """Free numbers that are equal factors of one register are one constant."""
-    numbers, seen = [*listing.constants, *weights], dict[object, int]()
-    places = [
-        seen.setdefault(index if math.isnan(quantity) else (quantity, value), len(seen)) if is_open else FIXED
-        for index, (value, is_open, (_, quantity)) in enumerate(
-            zip(numbers, free, _roles(listing), strict=True)
-        )
-    ]
-    return Model(listing, np.array(numbers), tuple(places))
-
-
-def _moved(model: Model, number: int, value: float, stays_free: bool) -> Model:
-    moved = np.array(model.places) == model.places[number]
-    numbers = np.where(moved, value, model.numbers)
-    free = np.where(moved, stays_free, np.array(model.places) != FIXED).tolist()
-    return _model(model.listing.with_constants(numbers), numbers[-len(model.listing.terms) :].tolist(), free)
-
-
-def _tidy(model: Model) -> Model:
-    """Without instructions that snapping has left idle, and with each constant as it is printed."""
-    builder, count = Builder(model.listing.n_columns), len(model.listing.terms)
-    fixed = {
-        number
-        for number, place in zip(model.numbers[:-count].tolist(), model.places, strict=False)
-        if place < 0
-    }
-
-    def write(operation: Operation, *operands: Operand) -> Operand:
-        if operation.name == "divide" and isinstance(operands[1], float) and operands[1] not in fixed:
-            return builder.simplified("multiply", operands[0], 1 / operands[1])
-        return builder.simplified(operation, *operands)
-
-    terms = builder.copy(model.listing, write)
-    weights = [
-        weight * (term if isinstance(term, float) else 1)
-        for weight, term in zip(model.weights[:, 0].tolist(), terms, strict=True)
-    ]
-    listing = builder.finish([term if isinstance(term, int) else INTERCEPT for term in terms])
-    free = [value not in fixed for value in listing.constants] + [
-        place >= 0 for place in model.places[-count:]
-    ]
-    return _model(listing, weights, free)
+    return as_model(listing, program._weights[:, 0].tolist(), free)
 
 
 def _fresh_names(count: int, taken: Sequence[str]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.admission import has_pole, is_sound
-from stepswarm.envs.programs.criterion import TIE, Complexity, fitting_length
+from stepswarm.envs.programs.criterion import TIE, Complexity, fitting_length, simple_length
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
@@ -19,11 +19,13 @@ from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.noise import Noise, likeliest_noise
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.envs.programs.program import Program, row_losses, spread
+from stepswarm.envs.programs.snapping import tidy
+from stepswarm.envs.programs.uncertainty import FIXED
 from stepswarm.planner.support.arrays import Floats
 
 LEAST_PRICE = 0.001
 MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
-FRAGILE_LENGTH = 20.0  # Against a program that is undefined, or wild, among or next to the data.
+FRAGILE_LENGTH = 30.0  # Against a program that is undefined, or wild, among or next to the data.
 N_FINALISTS, NEAR = (
     10,
     20.0,
@@ -167,13 +169,15 @@ class Front:
                 continue
             before = model_of(entry.program)
             estimator = Estimator(self.data, "absolute", before)
-            estimator.model = estimator.snapped(estimator.model)
-            n_snapped = len(before.values) - len(estimator.model.values)
+            after = estimator.snapped(estimator.model, rise=0.0)
+            estimator.model = tidy(after)
+            n_snapped = len(before.values) - len(after.values)
             if n_snapped and self._admits(estimator.model.listing):
-                program, loss = score(estimator.program(), self.data)
+                values = after.numbers[np.equal(after.places, FIXED) & np.not_equal(before.places, FIXED)]
                 count, length = entry.complexity
-                complexity = Complexity(count - n_snapped, length + SNAPPED_LENGTH * n_snapped)
-                self._consider(Entry(program, loss, entry.n_even, complexity))
+                length += SNAPPED_LENGTH * n_snapped + sum(map(simple_length, values))
+                program, loss = score(estimator.program(), self.data)
+                self._consider(Entry(program, loss, entry.n_even, Complexity(count - n_snapped, length)))
 
     def _is_finalist(self, entry: Entry) -> bool:
         if self.data.classes is not None or entry.loss < EXACT:
