@@ -21,14 +21,16 @@ from stepswarm.envs.programs.fitting.dimensions import count_dimensional
 from stepswarm.envs.programs.fitting.units import TRANSCENDENTAL, is_free
 from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.uncertainty import Model
+from stepswarm.planner.support.arrays import Floats
 
 # Operations that laws seldom have cost more.
 LENGTHS = {"add": 2.0, "subtract": 2.0, "multiply": 2.0, "divide": 2.0, "exp": 2.0, "square": 3.0}
-LENGTHS |= {"sqrt": 3.0, "power": 3.0, "log": 4.0, "sin": 9.0, "cos": 9.0, "tanh": 9.0}
+LENGTHS |= {"sqrt": 3.0, "power": 3.0, "log": 5.0, "sin": 9.0, "cos": 9.0, "tanh": 9.0}
 LENGTHS |= {"arctan": 11.0, "tan": 13.0, "arcsin": 13.0}
 OTHER_LENGTH = 5.0  # Of an operation that the user has asked for.
 COLUMN_LENGTH = 1.5  # Each time that a column is read, besides saying which.
 TERM_LENGTH = 2.0
+LOG_TERM_LENGTH = 2.0
 SCALE_LENGTH = 0.2  # So that of two ways to write a law, x - c is preferred to 1 - x/c.
 NESTING_LENGTH = 2.0  # For each transcendental function within another.
 REUSE_LENGTH = 4.0  # Each further time that a result is read.
@@ -40,7 +42,9 @@ SMALL_EXPONENT = 0.5
 LEVERAGE_LENGTH = 2.5
 DIGIT_LENGTH = 7.0
 PLAIN_SENSITIVITY = 10.0  # That of a constant in an ordinary exponential.
+MOST_CORRELATION = 0.6
 LEAST_SLACK = 1e-8  # Of 1 - leverage. Less may be rounding.
+FEW_ROWS = 6.0
 TIE = 6.0  # A smaller difference is no strong evidence (Kass and Raftery, 1995).
 
 
@@ -65,7 +69,7 @@ class Complexity(NamedTuple):
         # Beside other terms they are dearer, or a slope would be the cheapest patch for any flaw.
         length += (TERM_LENGTH + COLUMN_LENGTH) * bool(n_plain and listing.instructions)
         read, depths = set(), [0] * width
-        for operation, operands in listing.instructions:
+        for register, (operation, operands) in enumerate(listing.instructions, width):
             scales = operation.name == "multiply" and isinstance(operands[1], float)
             length += SCALE_LENGTH if scales else LENGTHS.get(operation.name, OTHER_LENGTH)
             if operation.name == "power":
@@ -76,7 +80,11 @@ class Complexity(NamedTuple):
                     length += 2 * math.log(SMALL_EXPONENT / abs(operands[1]))
             depth = max((depths[each] for each in operands if isinstance(each, int)), default=0)
             depths.append(depth + (operation.name in TRANSCENDENTAL))
-            length += NESTING_LENGTH * depth * (operation.name in TRANSCENDENTAL)
+            # The logarithm that is a term only says that the target is one.
+            if operation.name == "log" and register in listing.terms:
+                length += LOG_TERM_LENGTH - LENGTHS["log"]
+            else:
+                length += NESTING_LENGTH * depth * (operation.name in TRANSCENDENTAL)
             for operand in operands:
                 if isinstance(operand, float):
                     if is_simple(operand):
@@ -98,8 +106,14 @@ class Complexity(NamedTuple):
             return math.inf
         ratio = (1 - loss) / max(count, 1) * max(n_rows - count, 1) / (loss + EXACT)
         price = math.log(n_rows) * max(1.5, n_rows / max(n_rows - count - 1, 0.2))
-        price += 0.4 * math.log(max(1, ratio / 1000))
+        price += min(max(FEW_ROWS / n_rows, 0.4), 1) * math.log(max(1, ratio / 1000))
         return n_rows * math.log(loss + EXACT) + count * price + self.length
+
+
+def correlation_saving(errors: Floats) -> float:
+    """The deviance a row that is saved if each of `errors` (rows,) is predicted from the one before."""
+    correlation = np.clip(errors[1:] @ errors[:-1] / (errors @ errors), 0, MOST_CORRELATION)
+    return -math.log1p(-(correlation**2))
 
 
 def fitting_length(model: Model, data: Data) -> float:

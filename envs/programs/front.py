@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.admission import has_pole, is_sound
-from stepswarm.envs.programs.criterion import TIE, Complexity, fitting_length, simple_length
+from stepswarm.envs.programs.criterion import (
+    TIE,
+    Complexity,
+    correlation_saving,
+    fitting_length,
+    simple_length,
+)
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
@@ -26,10 +32,8 @@ from stepswarm.planner.support.arrays import Floats
 LEAST_PRICE = 0.001
 MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
 FRAGILE_LENGTH = 30.0  # Against a program that is undefined, or wild, among or next to the data.
-N_FINALISTS, NEAR = (
-    10,
-    20.0,
-)  # The formulas whose constants are snapped before the choice, and how far behind.
+N_FINALISTS = 12  # Formulas whose constants are snapped before the choice.
+NEAR = 20.0  # How far behind the best they may be.
 FINALIST_ROWS = 4000  # Their number times the rows, since each takes several fits.
 SNAPPED_LENGTH = 2.0
 N_PROBES = 2048
@@ -52,6 +56,7 @@ class Entry(NamedTuple):
     Attributes:
         n_even: How many rows of evenly sized errors would tell as much as its own.
         deviance: With classes, that of its head; or else the `fitting_length` of its constants.
+        saving: The `correlation_saving` of its errors, with the rows sorted by their columns.
     """
 
     program: Program
@@ -60,6 +65,7 @@ class Entry(NamedTuple):
     complexity: Complexity
     deviance: float = 0.0
     fragile: bool = False
+    saving: float = 0.0
 
     @property
     def listing(self) -> Listing:
@@ -83,6 +89,7 @@ class Front:
     ) -> None:
         self._given, self._everywhere, self._admits = data, everywhere, admits
         self._entries: dict[int, Entry] = {}
+        self._order = np.lexsort(data.columns[2::-1])
         self._finalists: list[Entry] = []
         self.deadline, self.noise = math.inf, Noise()
         self._weigh(data.row_weights)
@@ -122,7 +129,8 @@ class Front:
         complexity, fragility = entry.complexity, FRAGILE_LENGTH * entry.fragile
         if self.data.classes is None:
             n_rows = min(self.n_independent, self.n_even)
-            return complexity.description_length(entry.loss, n_rows) + entry.deviance + fragility
+            saving = max(0.0, n_rows * entry.saving - math.log(n_rows))
+            return complexity.description_length(entry.loss, n_rows) + entry.deviance + fragility - saving
         n_inner = complexity.n_constants - len(entry.listing.terms)
         # Near-separable classes leave a search much room for luck, so structure counts twice.
         return entry.deviance + 2 * complexity.length + n_inner * math.log(self.data.n_rows) + fragility
@@ -197,9 +205,13 @@ class Front:
         listing = entry.listing
         if entry.complexity.n_constants >= max(2, self.n_independent):
             return
+        has_errors = self.data.classes is None and entry.loss >= EXACT
+        if has_errors:
+            errors = entry.program._outputs(self.data.columns)[0] - self.data.targets[0]
+            entry = entry._replace(saving=correlation_saving((errors * self.data.row_weights)[self._order]))
         if not self._has_place(entry) and not self._is_finalist(entry):
             return
-        if self.data.classes is None and entry.loss >= EXACT:
+        if has_errors:
             entry = entry._replace(deviance=fitting_length(model_of(entry.program), self.data))
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST

@@ -88,16 +88,19 @@ class Builder:
     def __init__(self, n_columns: int) -> None:
         self._n_columns = n_columns
         self.instructions: list[Instruction] = []
-        self._registers: dict[tuple[str, str], int] = {}
+        self._registers: dict[tuple[object, ...], int] = {}
 
     def write(self, operation: Operation | str, *operands: Operand) -> Operand:
         operation = BUILT_IN[operation] if isinstance(operation, str) else operation
         if operation.name in ("add", "multiply"):
-            operands = tuple(sorted(operands, key=lambda operand: (isinstance(operand, float), operand)))
-        # As text, since register 1 would equal the constant 1.0.
-        key = (operation.name, repr(operands))
-        # Two constants that are yet to be drawn are not the same.
-        if key not in self._registers or "nan" in key[1]:
+            first, second = operands
+            if (isinstance(first, float), first) > (isinstance(second, float), second):
+                operands = (second, first)
+        first, second = operands[0], operands[-1]
+        # With the types, since register 1 would equal the constant 1.0.
+        key = (operation.name, first, second, isinstance(first, float), isinstance(second, float))
+        # Two constants that are yet to be drawn, and so NaN, are not the same.
+        if key not in self._registers or first != first or second != second:
             self._registers[key] = self._n_columns + len(self.instructions)
             self.instructions.append(Instruction(operation, operands))
         return self._registers[key]
@@ -105,7 +108,8 @@ class Builder:
     def simplified(self, operation: Operation | str, *operands: Operand) -> Operand:
         """As `write`, unless the result is a constant or one of the operands."""
         operation = BUILT_IN[operation] if isinstance(operation, str) else operation
-        first, second = (each if isinstance(each, float) else None for each in (operands[0], operands[-1]))
+        first = operands[0] if isinstance(operands[0], float) else None
+        second = operands[-1] if isinstance(operands[-1], float) else None
         if first is not None and second is not None:
             with np.errstate(all="ignore"):
                 return float(operation.function(*np.array(operands)))
@@ -135,14 +139,16 @@ class Builder:
         live = {term for term in terms if isinstance(term, int)}
         for register in reversed(range(n_columns, n_columns + len(self.instructions))):
             if register in live:
-                live.update(
-                    each for each in self.instructions[register - n_columns][1] if isinstance(each, int)
-                )
-        kept = sorted(register for register in live if register >= n_columns)
+                for each in self.instructions[register - n_columns].operands:
+                    if isinstance(each, int):
+                        live.add(each)
+        kept = sorted([register for register in live if register >= n_columns])
+        if len(kept) == len(self.instructions):
+            return Listing(n_columns, tuple(self.instructions), tuple(terms))
         places = {register: place for place, register in enumerate(kept, n_columns)}
 
         def moved(operands: Sequence[Operand]) -> tuple[Operand, ...]:
-            return tuple(places.get(each, each) if isinstance(each, int) else each for each in operands)
+            return tuple([places.get(each, each) if isinstance(each, int) else each for each in operands])
 
         sources = (self.instructions[register - n_columns] for register in kept)
         return Listing(

@@ -16,7 +16,7 @@ from stepswarm.envs.programs.operations import Operation
 from stepswarm.envs.programs.uncertainty import FIXED, Model
 from stepswarm.planner.support.arrays import Floats
 
-FRACTIONS = (1 / 3, 2 / 3, 4 / 3, 5 / 3, 1 / 4, 3 / 4)
+FRACTIONS = (1 / 3, 2 / 3, 4 / 3, 5 / 3, 1 / 4, 3 / 4, 1 / 5)
 MULTIPLES_OF_PI = (math.pi, 2 * math.pi, 4 * math.pi, math.pi / 2, 1 / math.pi, 0.5 / math.pi, 0.25 / math.pi)
 
 

@@ -43,8 +43,8 @@ def is_law(program: Program, law: str, guesses: Mapping[str, float], X: Floats) 
             return np.asarray((truth - found) / (abs(found) + spread))
 
     factors = least_squares(errors, np.ones(len(start)), args=(X,), xtol=1e-14, ftol=1e-14, gtol=1e-14).x
-    # With a constant at 0 or infinity, a part of the law is gone.
-    if not ((1 / FARTHEST < abs(factors)) & (abs(factors) < FARTHEST)).all():
+    # With a constant at 0 or infinity, or of the other sign, a part of the law may be gone.
+    if not ((factors > 1 / FARTHEST) & (factors < FARTHEST)).all():
         return False
     rng = np.random.default_rng(0)
     wider = rng.choice(X, N_POINTS) * 2 ** rng.uniform(-1, 1, (N_POINTS, X.shape[1]))

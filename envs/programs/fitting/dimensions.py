@@ -52,7 +52,8 @@ def count_dimensional(listing: Listing, numbers: Sequence[float]) -> int:
         if name in ("multiply", "divide"):
             return left + right * (1 if name == "multiply" else -1), first or second
         if exponent := {"square": 2, "sqrt": 0.5, "abs": 1, "power": second}.get(name):
-            return left * exponent, first
+            # A small fitted exponent is taken for the nearest root, to which it is snapped in the end.
+            return (left / round(1 / exponent) if 0.1 < abs(exponent) < 0.5 else left * exponent), first
         if name in ("add", "subtract", "min", "max"):
             count += abs(left - right) > ROUNDING
             return right if first else left, None

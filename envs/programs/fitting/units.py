@@ -73,7 +73,7 @@ class _Scaler(Builder):
         return operand
 
     def apply(self, operation: Operation, *operands: Operand) -> Operand:
-        if all(isinstance(each, float) for each in operands):
+        if isinstance(operands[0], float) and isinstance(operands[-1], float):
             return self.simplified(operation, *operands)
         if operation.name != "power":
             operands = tuple(map(_freed, operands))
@@ -127,9 +127,8 @@ class _Scaler(Builder):
         if any(math.isnan(self.dimension(each)) for each in parts):
             return [part for each in parts for part in self.summands(each)]
         # ln(c x) is ln x + ln c.
-        if source and source.operation.name == "log":
-            if (inner := self.bare(source.operands[0])) != source.operands[0]:
-                return [self.put("log", 0.0, inner), INTERCEPT]
+        if source and source.operation.name == "log" and self.bare(inner := source.operands[0]) != inner:
+            return [self.put("log", 0.0, self.bare(inner)), INTERCEPT]
         return [term if isinstance(term, int) else INTERCEPT]
 
 

@@ -1,7 +1,17 @@
-"""Random changes to a formula. New constants are FRESH."""
+"""Changes to a formula. New constants are FRESH.
 
+A fit only creeps towards the limit of a constant, with constants that nearly cancel, so these are tried:
+
+    x + c, x * c, x ** c  ->  x           at c = 0 or 1
+    x ** c                ->  ln x + b    as c goes to 0
+    (x + b) ** c          ->  exp(a x)    as b and c go to infinity
+    exp(c x)              ->  x + b       as c goes to 0
+"""
+
+import functools
+import itertools
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from stepswarm.envs.programs.fitting.dimensions import Product, find_products
 from stepswarm.envs.programs.fitting.units import FRESH, is_free
@@ -25,7 +35,9 @@ STEPS: dict[Step, float] = {
     ("sqrt", (ITSELF,)): 1.0,
     ("exp", (ITSELF,)): 5.0,
     ("log", (ITSELF,)): 2.0,
-    ("expm1", (ITSELF,)): 2.0,
+    # Near zero exp(x) is like 1, and only its difference from 1 can take the place of x.
+    ("expm1", (ITSELF, 1.0)): 0.5,
+    ("expm1", (1.0, ITSELF)): 0.5,
     ("sin", (ITSELF,)): 0.5,
     ("cos", (ITSELF,)): 0.3,
     ("tanh", (ITSELF,)): 0.2,
@@ -35,6 +47,9 @@ STEPS: dict[Step, float] = {
     ("max", (ITSELF, FRESH)): 0.7,
 }
 PARTS = {"expm1": ("exp", "subtract")}  # Of a step that is no operation itself.
+SHIFT: Step = ("add", (ITSELF, FRESH))
+LIMITS: dict[str, list[list[Step]]] = {"exp": [[SHIFT]], "add": [[]], "multiply": [[]]}
+LIMITS["power"] = [[], [("log", (ITSELF,)), SHIFT], [("exp", (ITSELF,))]]
 JOINS = {"multiply": 3.0, "divide": 3.0, "add": 2.0, "subtract": 1.0}
 
 
@@ -88,6 +103,33 @@ class Mutator:
             listing, lambda operation, *operands: builder.write(operation, *map(visit, operands))
         )
         return builder.finish(list(map(visit, terms)))
+
+    def limits(self, listing: Listing) -> Iterator[Listing]:
+        """`listing` with one constant at a limit, in each way."""
+        for place, (operation, operands) in enumerate(listing.instructions):
+            if operation.name == "exp" or is_free(operands[-1]):
+                for steps in LIMITS.get(operation.name, []):
+                    if all(step in self._steps for step in steps):
+                        yield self._replaced(listing, place, steps)
+
+    def neighbours(self, listing: Listing) -> Iterator[Listing]:
+        """`listing` with another step in place of one instruction, in each way."""
+        for place, (_, operands) in enumerate(listing.instructions):
+            if len(operands) == 1 or any(isinstance(each, float) for each in operands):
+                yield from (self._replaced(listing, place, [step]) for step in self._steps)
+
+    def _replaced(self, listing: Listing, place: int, steps: list[Step]) -> Listing:
+        self._builder = builder = Builder(self._n_columns)
+        places = itertools.count()
+
+        def write(operation: Operation, *operands: Operand) -> Operand:
+            if next(places) != place:
+                return builder.write(operation, *operands)
+            return functools.reduce(
+                self._step, steps, operands[-1] if isinstance(operands[0], float) else operands[0]
+            )
+
+        return builder.finish(builder.copy(listing, write))
 
     def _change(self, operand: Operand) -> Operand:
         source, draw = self._builder.source(operand), self._random.random()
@@ -180,20 +222,22 @@ class Mutator:
 
     def _follow(self, operand: Operand, steps: list[Step]) -> Operand:
         for name, pattern in steps:
-            # Near zero exp(x) is like 1, and only exp(x) - 1 can take the place of x.
-            if name == "expm1":
-                ends = [self._builder.write("exp", operand), 1.0]
-                operand = self._builder.write("subtract", *self._random.sample(ends, 2))
-                continue
             # Far from zero, a square shows nothing new until it has a centre.
             if name == "square" and "add" in self._joins and self._sometimes(0.5):
                 operand = self._builder.write("add", operand, FRESH)
             # A sum of reciprocals is as common as a plain one, and no single step leads towards it.
             in_reciprocal = name in ("add", "subtract") and "divide" in self._joins and self._sometimes(0.4)
             operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand
-            operand = self._builder.write(name, *(operand if each is ITSELF else each for each in pattern))
+            operand = self._step(operand, (name, pattern))
             operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand
         return operand
+
+    def _step(self, operand: Operand, step: Step) -> Operand:
+        name, pattern = step
+        *before, last = PARTS.get(name, [name])
+        for inner in before:
+            operand = self._builder.write(inner, operand)
+        return self._builder.write(last, *(operand if each is ITSELF else each for each in pattern))
 
     def _column(self) -> int:
         return self._random.randrange(self._n_columns)

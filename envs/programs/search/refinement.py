@@ -16,7 +16,6 @@ import numpy as np
 
 from stepswarm.envs.programs.criterion import Complexity
 from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
-from stepswarm.envs.programs.fitting.limits import limits
 from stepswarm.envs.programs.fitting.solver import CODES, COS, SIN, fit_tape, record
 from stepswarm.envs.programs.fitting.units import is_free, with_scales
 from stepswarm.envs.programs.fitting.views import View, look
@@ -42,6 +41,7 @@ class Member:
     cost: float
     n_children: int = 0
     is_new: bool = True
+    is_expanded: bool = False  # Whether all its neighbours have been judged.
 
 
 class Refinement:
@@ -63,7 +63,6 @@ class Refinement:
         rng: np.random.Generator,
     ) -> None:
         self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
-        self._names = names
         dimensions = None if dimensions is None else dimensions[[*columns, -1]]
         self._known = dimension_numbers(dimensions)
         self._mutator = Mutator(len(columns), names, dimensions, int(rng.integers(2**62)))
@@ -96,6 +95,11 @@ class Refinement:
 
     def run(self, is_over: Callable[[], bool]) -> list[Listing]:
         """One round. Returns the new leaders among the formulas with each number of constants."""
+        waiting = [each for group in self._pool.values() for each in group if not each.is_expanded]
+        for member in heapq.nsmallest(1, waiting, key=lambda each: each.cost):
+            member.is_expanded = True
+            for neighbour in self._mutator.neighbours(member.listing):
+                self._judge_new(neighbour)
         for _ in range(CANDIDATES // PARENTS):
             if is_over():
                 break
@@ -110,13 +114,13 @@ class Refinement:
             alike = [member for key in keys for member in self._pool[key]]
             for member in heapq.nsmallest(2, alike, key=lambda each: each.cost):
                 if member.is_new and member.cost < lowest + PROMISING:
-                    leaders.append(self._widened(member.listing))
+                    leaders.append(member.listing)
                     member.is_new = False
                 lowest = min(lowest, member.cost)
         for leader in leaders:
-            for limit in limits(leader, self._names):
-                self.adopt(limit)
-        return leaders
+            for limit in self._mutator.limits(leader):
+                self._judge_new(limit)
+        return list(map(self._widened, leaders))
 
     def _parents(self) -> list[Member | None]:
         """The best are likeliest, overall and among their like, and less so with each child."""
