@@ -2,11 +2,11 @@
 
 For n rows, k constants and a share L of the variance left unexplained, a regression takes
 
-    n ln L + k (ln n * max(1.5, n / (n - k - 1)) + 0.4 ln(max(1, F / 1000))) + the length of its structure
+    n ln L + k (ln n * max(1.5, n / (n - k - 1)) + g ln(max(1, F / 1000))) + the length of its structure
 
 That is BIC, raised since a search tries many formulas, and as AICc is for few rows.
 F = ((1 - L) / k) / (L / (n - k)) makes a constant dearer where the data is very precise, as in
-the gMDL of Hansen and Yu (2001).
+the gMDL of Hansen and Yu (2001). g = 6 / n, kept between 0.4 and 1.
 """
 
 import math
@@ -30,26 +30,22 @@ LENGTHS |= {"arctan": 11.0, "tan": 13.0, "arcsin": 13.0}
 OTHER_LENGTH = 5.0  # Of an operation that the user has asked for.
 COLUMN_LENGTH = 1.5  # Each time that a column is read, besides saying which.
 TERM_LENGTH = 2.0
-LOG_TERM_LENGTH = 2.0
 SCALE_LENGTH = 0.2  # So that of two ways to write a law, x - c is preferred to 1 - x/c.
 NESTING_LENGTH = 2.0  # For each transcendental function within another.
 REUSE_LENGTH = 4.0  # Each further time that a result is read.
 BASE_LENGTH, EXPONENT_LENGTH = 2.0, 6.0  # For a power of more than a column, and to more than a number.
 # Of an exponent. A search would else pick the luckiest of the 24 for next to nothing.
 SIMPLE_LENGTHS, OTHER_SIMPLE_LENGTH = {1.0: 0.0, 2.0: 1.0, 0.5: 3.0, 3.0: 3.0, 1.5: 4.0, 4.0: 4.0}, 8.0
+SNAPPED_LENGTH = 2.0  # For saying which constant is simple.
 UNIT_LENGTH = 6.0  # For each constant that needs a unit, where the units are known.
-SMALL_EXPONENT = 0.5
+SMALL_EXPONENT = 0.5  # Below it, an exponent pays for its leading zeros.
+DIGIT_LENGTH = 7.0  # For each digit that a constant needs beyond the target's own.
+PLAIN_SENSITIVITY = 10.0  # That of a constant in an ordinary exponential, which needs no more digits.
 LEVERAGE_LENGTH = 2.5
-DIGIT_LENGTH = 7.0
-PLAIN_SENSITIVITY = 10.0  # That of a constant in an ordinary exponential.
-MOST_CORRELATION = 0.6
 LEAST_SLACK = 1e-8  # Of 1 - leverage. Less may be rounding.
+MOST_CORRELATION = 0.6  # So that no gross misfit is forgiven for being smooth.
 FEW_ROWS = 6.0
 TIE = 6.0  # A smaller difference is no strong evidence (Kass and Raftery, 1995).
-
-
-def simple_length(value: float) -> float:
-    return SIMPLE_LENGTHS.get(abs(value), OTHER_SIMPLE_LENGTH)
 
 
 class Complexity(NamedTuple):
@@ -62,7 +58,8 @@ class Complexity(NamedTuple):
     def of(cls, listing: Listing, known: Sequence[float] = ()) -> "Complexity":
         """`known` has the `dimension_numbers` of the columns and the target, if any has a unit."""
         width, n_constants = listing.n_columns, len(listing.terms)
-        n_plain = sum(isinstance(term, int) and term < width for term in listing.terms)
+        terms = [term for term in listing.terms if isinstance(term, int)]
+        n_plain = sum(term < width for term in terms)
         # Columns that are terms cost only the choice of that subset, so the full linear model is cheap.
         length = 2 * math.log(math.comb(width, min(n_plain, width)))
         length += TERM_LENGTH * (len(listing.terms) - n_plain)
@@ -75,20 +72,19 @@ class Complexity(NamedTuple):
             if operation.name == "power":
                 length += BASE_LENGTH * (isinstance(operands[0], float) or operands[0] >= width)
                 length += EXPONENT_LENGTH * isinstance(operands[1], int)
-                # The digits of an exponent count from the units' place, so its leading zeros do too.
                 if is_free(operands[1]) and 0 < abs(operands[1]) < SMALL_EXPONENT:
                     length += 2 * math.log(SMALL_EXPONENT / abs(operands[1]))
             depth = max((depths[each] for each in operands if isinstance(each, int)), default=0)
             depths.append(depth + (operation.name in TRANSCENDENTAL))
-            # The logarithm that is a term only says that the target is one.
-            if operation.name == "log" and register in listing.terms:
-                length += LOG_TERM_LENGTH - LENGTHS["log"]
+            # A logarithm that is a term is common: it only says that the target is one.
+            if operation.name == "log" and register in terms:
+                length += TERM_LENGTH - LENGTHS["log"]
             else:
                 length += NESTING_LENGTH * depth * (operation.name in TRANSCENDENTAL)
             for operand in operands:
                 if isinstance(operand, float):
                     if is_simple(operand):
-                        length += simple_length(operand)
+                        length += SIMPLE_LENGTHS.get(abs(operand), OTHER_SIMPLE_LENGTH)
                     else:
                         n_constants += 1
                 elif operand < width:
@@ -99,6 +95,11 @@ class Complexity(NamedTuple):
         if known:
             length += UNIT_LENGTH * count_dimensional(listing, known)
         return cls(n_constants, length)
+
+    def snapped(self, count: int, values: Floats) -> "Complexity":
+        """With `count` fewer constants: those that are fixed at `values`, and those that now equal others."""
+        naming = sum(SIMPLE_LENGTHS.get(value, OTHER_SIMPLE_LENGTH) for value in abs(values).tolist())
+        return Complexity(self.n_constants - count, self.length + SNAPPED_LENGTH * count + naming)
 
     def description_length(self, loss: float, n_rows: float) -> float:
         count = self.n_constants
@@ -117,7 +118,12 @@ def correlation_saving(errors: Floats) -> float:
 
 
 def fitting_length(model: Model, data: Data) -> float:
-    """What the free constants of `model` cost beyond their count: for digits, and for single rows."""
+    """What the free constants of `model` cost beyond their count: for digits, and for single rows.
+
+    A constant c needs log10 of its sensitivity |c df/dc| / |y| more digits than y, so two that nearly cancel
+    need many. A row of leverage h that is left out is missed by 1 / (1 - h) times its error, so a constant
+    that only one row determines is no evidence.
+    """
     slopes = np.nan_to_num(model.slopes(data.columns) * data.row_weights[:, None], posinf=0, neginf=0)
     sizes = np.linalg.norm(slopes, axis=0) + 1e-150
     sensitivities = abs(model.values) * sizes / np.linalg.norm(data.targets * data.row_weights)

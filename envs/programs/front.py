@@ -7,13 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.admission import has_pole, is_sound
-from stepswarm.envs.programs.criterion import (
-    TIE,
-    Complexity,
-    correlation_saving,
-    fitting_length,
-    simple_length,
-)
+from stepswarm.envs.programs.criterion import TIE, Complexity, correlation_saving, fitting_length
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
@@ -34,8 +28,6 @@ MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would
 FRAGILE_LENGTH = 30.0  # Against a program that is undefined, or wild, among or next to the data.
 N_FINALISTS = 12  # Formulas whose constants are snapped before the choice.
 NEAR = 20.0  # How far behind the best they may be.
-FINALIST_ROWS = 4000  # Their number times the rows, since each takes several fits.
-SNAPPED_LENGTH = 2.0
 N_PROBES = 2048
 NEW_WEIGHTS = 0.1  # The scatter in ln(weight) at which a change of the weights is worth rating all again.
 
@@ -170,9 +162,9 @@ class Front:
         if self._admits(listing) and (entry := rate(listing, self.data, self.deadline)) is not None:
             self._consider(entry)
 
-    def snap(self) -> None:
-        """Let the leading formulas compete with their constants at simple values, where the data allows."""
-        for entry in self._finalists[: FINALIST_ROWS // self.data.n_rows]:
+    def snap(self, most: int) -> None:
+        """Let the `most` leading formulas compete with their constants at the simple values that fit."""
+        for entry in self._finalists[:most]:
             if not self._is_finalist(entry):
                 continue
             before = model_of(entry.program)
@@ -182,10 +174,10 @@ class Front:
             n_snapped = len(before.values) - len(after.values)
             if n_snapped and self._admits(estimator.model.listing):
                 values = after.numbers[np.equal(after.places, FIXED) & np.not_equal(before.places, FIXED)]
-                count, length = entry.complexity
-                length += SNAPPED_LENGTH * n_snapped + sum(map(simple_length, values))
                 program, loss = score(estimator.program(), self.data)
-                self._consider(Entry(program, loss, entry.n_even, Complexity(count - n_snapped, length)))
+                self._consider(
+                    Entry(program, loss, entry.n_even, entry.complexity.snapped(n_snapped, values))
+                )
 
     def _is_finalist(self, entry: Entry) -> bool:
         if self.data.classes is not None or entry.loss < EXACT:
@@ -217,7 +209,8 @@ class Front:
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
         is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
         entry = entry._replace(fragile=not is_tame or has_pole(listing, self.data.columns))
-        has_place, is_finalist = self._has_place(entry), self._is_finalist(entry)
+        has_place = self._has_place(entry)
+        is_finalist = self._is_finalist(entry)
         if not (has_place or is_finalist) or not is_sound(listing, self._everywhere):
             return
         if has_place:

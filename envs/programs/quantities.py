@@ -14,32 +14,31 @@ from stepswarm.planner.support.errors import UserImportError, UserValueError
 from stepswarm.planner.support.extras import import_extra
 
 Units = Mapping[str, str | None] | Sequence[str | None]
-LONGEST = 100
-# "mass [kg]", "mass[kg]", "mass (kg)" and "mass(kg)"; but not "f(t)", "log(P)" or "x[1]".
-HEADER = re.compile(
-    r"(.*?)\s*(?:\[(?!\s*\d+\s*])([^][]+)]|(?:(?<=\s)|(?<=\w{4})(?<!sqrt|tanh|og10|log2))\((.+)\))\s*"
-)
+# "mass [kg]", "m[kg]", "m (kg)" and "mass(kg)"; but not "f(t)" or "log10(P)".
+HEADER = re.compile(r"(.*?)\s*(?:\[([^][]+)]|(?:(?<=\s)|(?<=\w{4})(?<!sqrt|tanh|og10|log2))\((.+)\))\s*")
+INDEX = re.compile(r"\[\s*\d+\s*]|\S[\[(][ijknt]\s*([-+]\s*\d+)?[])]")  # As in "x[1]" and "price[t-1]".
 BARE_EXPONENT = re.compile(r"(?<=[^\W\d_])(-?\d)\b")  # As in "m/s2" and "kg m-3".
 
 
 def with_units(data: Data, units: Units | None) -> Data:
     """`data` with the `dimensions` that `units` gives, or else the headers."""
-    names = [*data.names, data.target]
     if data.classes is not None:
         if units:
             raise UserValueError(f"units are for a regression, and {data.target!r} has classes")
         return data
-    given, found = _by_name(units, names), {}
+    names = [*data.names, data.target]
+    stems = [match[1] if (match := HEADER.fullmatch(name)) else name for name in names]
+    given = _by_place(units, names, stems)
+    known = {}
     for place, name in enumerate(names):
-        if name not in given:
-            found[place] = _from_header(name, names)
-        elif given[name] is not None:
-            found[place] = _dimension(given[name])
-            if found[place] is None:
-                raise UserValueError(
-                    f"units gives {name!r} the unknown unit {given[name]!r}: write one such as 'kg' or 'm/s**2'"
-                )
-    known = {place: dimension for place, dimension in found.items() if dimension is not None}
+        if place not in given:
+            dimension = _from_header(name, stems)
+        elif (unit := given[place]) is None:
+            continue
+        elif (dimension := _dimension(unit)) is None:
+            raise UserValueError(f"units has {unit!r} for {name!r}, which is no unit like 'kg' or 'm/s**2'")
+        if dimension is not None:
+            known[place] = dimension
     if not known:
         return data
     bases = sorted(set().union(*known.values())) or [""]
@@ -49,31 +48,23 @@ def with_units(data: Data, units: Units | None) -> Data:
     return data._replace(dimensions=dimensions)
 
 
-def stem(name: str) -> str:
-    """A header without the brackets at its end."""
-    return match[1] if (match := HEADER.fullmatch(name)) else name
-
-
-def _by_name(units: Units | None, names: list[str]) -> dict[str, str | None]:
+def _by_place(units: Units | None, names: list[str], stems: list[str]) -> dict[int, str | None]:
+    """`stems` are the `names` without their brackets, by which `units` may name them too."""
     if isinstance(units, (list, tuple)) and len(names) - len(units) in (0, 1):
-        return dict(zip(names, units, strict=False))
+        return dict(enumerate(units))
     if not isinstance(units, Mapping | None):
-        raise UserValueError(
-            f"units must be a dict by column, or a list for X's {len(names) - 1} columns and then y, not {units!r}"
-        )
+        raise UserValueError(f"units must be a dict, or a list with one for each of {names[:30]}")
     given = {}
     for key, unit in (units or {}).items():
-        meant = [key] if key in names else [name for name in names if stem(name) == key]
-        if len(meant) != 1:
+        if key not in names and stems.count(key) != 1:
             raise UserValueError(f"units names {key!r}, which is not one of the columns {names[:30]}")
-        given[meant[0]] = unit
+        given[(names if key in names else stems).index(key)] = unit
     return given
 
 
-def _from_header(name: str, names: list[str]) -> dict[str, float] | None:
-    match = HEADER.fullmatch(name)
-    # "speed(t)" beside a column t is a function of it.
-    if match is None or (match[3] in names and f"{match[1]}(" in name):
+def _from_header(name: str, stems: list[str]) -> dict[str, float] | None:
+    # Brackets that tell two columns apart hold labels.
+    if not (match := HEADER.fullmatch(name)) or INDEX.search(name) or stems.count(match[1]) > 1:
         return None
     try:
         return _dimension(match[2] or match[3])
@@ -84,12 +75,11 @@ def _from_header(name: str, names: list[str]) -> dict[str, float] | None:
 
 def _dimension(unit: object) -> dict[str, float] | None:
     """The exponent of each base dimension, or None if `unit` is no unit."""
-    registry, text = _registry(), str(unit).strip()
-    if len(text) > LONGEST:
-        return None
+    registry = _registry()
+    text = str(unit).strip()
     for spelling in ("" if text == "-" else text, BARE_EXPONENT.sub(r"**\1", text)):
         try:
-            return dict(registry.parse_units(spelling).dimensionality)
+            return {base: float(each) for base, each in registry.parse_units(spelling).dimensionality.items()}
         except Exception:  # Pint's parser raises many kinds, among them AssertionError and TokenError.
             continue
     return None

@@ -59,8 +59,9 @@ def find_snaps(model: Model, errors: Floats, critical: float) -> Iterator[Snap]:
         elif (simple := _simple_value(value, error, critical, role.is_exponent)) is not None:
             is_likely = role.is_exponent or error < 1e-5 * abs(simple)
             yield Snap(abs(value - simple) / error, number, simple, is_likely)
-        for other, its_role in zip(numbers, roles, strict=True):
-            is_alike = role.multiplies is not None and role.multiplies == its_role.multiplies
+        for other, its_role, its_place in zip(numbers, roles, model.places, strict=True):
+            is_alike = its_place != FIXED and role.multiplies is not None
+            is_alike &= role.multiplies == its_role.multiplies
             if is_alike and 0 < abs(value - other) < critical * error < abs(value) / 2:
                 yield Snap(abs(value - other) / error, number, other, True, stays_free=True)
 
@@ -106,14 +107,14 @@ def _roles(listing: Listing) -> list[Role]:
     """Of each constant, and then of each weight."""
     steps = dict(enumerate(listing.instructions, listing.n_columns))
     sums = [operands for operation, operands in steps.values() if operation.name in ("add", "subtract")]
+    summands = {each for operands in sums for each in operands if isinstance(each, int)}
     roles = []
     for register, (operation, operands) in steps.items():
         is_factor = operation.name == "multiply"
-        is_summand = any(register in operands for operands in sums)
         for side, operand in enumerate(operands):
             if isinstance(operand, float):
                 is_exponent = operation.name == "power" and side == 1
-                is_weight = is_summand and operation.name in ("multiply", "divide")
+                is_weight = register in summands and operation.name in ("multiply", "divide")
                 roles.append(Role(is_exponent, is_weight, operands[0] if is_factor else None))
     for term in listing.terms:
         if isinstance(term, float):

@@ -40,7 +40,7 @@ def count_dimensional(listing: Listing, numbers: Sequence[float]) -> int:
     """How many constants need a unit for `listing` to be sound, whether it has those constants or not.
 
     Args:
-        numbers: The dimensions of the columns and then the target, by `dimension_numbers`. NaN agrees with any.
+        numbers: The `dimension_numbers` of the columns and then the target. NaN agrees with any.
     """
     count = 0
 
@@ -70,7 +70,7 @@ def find_products(dimensions: Floats) -> tuple[list[Product], list[Product]]:
     """The groups and the scales from which no column can be left out, for (columns + 1, bases)."""
     groups, scales = list[Product](), list[Product]()
     known = np.flatnonzero(np.isfinite(dimensions[:, 0])).tolist()
-    for count in range(1, MOST_FACTORS + 2):
+    for count in range(1, min(dimensions.shape[1], MOST_FACTORS) + 2):
         for subset in itertools.combinations(known, count):
             solutions = scipy.linalg.null_space(dimensions[list(subset)].T).T
             if len(solutions) != 1 or abs(solutions).min() < ROUNDING:

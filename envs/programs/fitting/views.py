@@ -97,9 +97,7 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
     terms = list(zip(builder.copy(listing), weights.tolist(), listing.run(columns), strict=True))
     factors = [term for term in terms if isinstance(term[0], int)]
     if link == "logarithms":
-        bases = [
-            builder.simplified("multiply", base, float(np.sign(values[0]))) for base, _, values in factors
-        ]
+        bases = [builder.simplified("multiply", base, np.sign(each[0]).item()) for base, _, each in factors]
         return builder.finish([*(builder.write("log", base) for base in bases), INTERCEPT])
     if link == "product":
         result = _product(builder, factors, repertoire)

@@ -63,8 +63,8 @@ class Mutator:
         self._joins = [name for name in JOINS if name in names]
         self._join_shares = [JOINS[name] for name in self._joins]
         self._builder, self._chains = Builder(n_columns), set[tuple[int, tuple[Step, ...], bool]]()
-        has_products = dimensions is not None and {"divide", "power"} <= set(names)
-        self._groups, self._scales = find_products(dimensions) if has_products else ([], [])
+        usable = dimensions if {"divide", "power"} <= set(names) else None
+        self._groups, self._scales = ([], []) if usable is None else find_products(usable)
 
     def invent(self) -> Listing:
         """A small formula from nothing."""
@@ -125,9 +125,8 @@ class Mutator:
         def write(operation: Operation, *operands: Operand) -> Operand:
             if next(places) != place:
                 return builder.write(operation, *operands)
-            return functools.reduce(
-                self._step, steps, operands[-1] if isinstance(operands[0], float) else operands[0]
-            )
+            start = operands[-1] if isinstance(operands[0], float) else operands[0]
+            return functools.reduce(self._step, steps, start)
 
         return builder.finish(builder.copy(listing, write))
 

@@ -39,7 +39,7 @@ ROUND_ROWS = 40
 ROUND_COLUMNS = 12
 LINEAR_COLUMNS = 64
 LINK_SHARES = {"sum": 3.0, "product": 4.0, "root": 0.7, "reciprocal": 0.7}
-LINK_SHARES |= {"logarithms": 0.5, "exp": 0.3, "exp_minus": 0.3}
+LINK_SHARES |= dict.fromkeys(("logarithms", *RATES), 0.4)
 WIDEST_LOGARITHM = 50.0  # The range of a target whose exponential is worth searching.
 PRICES = (0.1, 0.6)  # The range of a round's price for size.
 SEEDED_SHARE = 0.4
@@ -47,7 +47,6 @@ RELATIVE_SHARE = 0.6  # Of rounds that weigh errors relative to y, so that small
 REFINED_ROWS = 200
 REFINED_SHARES = {1: 0.9, 2: 0.6, 3: 0.25}  # Of rounds, by the number of columns. With more, fewer.
 WIDE_SHARE = 0.08
-UNITS_SHARE = 0.6
 
 
 class Findings(NamedTuple):
@@ -233,7 +232,7 @@ class Synthesis:
         )
         share = REFINED_SHARES.get(len(self._varied), WIDE_SHARE)
         # Dimensionless groups are fewer than the columns, and only refinement draws them.
-        share = share if self._data.dimensions is None else max(share, UNITS_SHARE)
+        share = share if self._data.dimensions is None else max(share, REFINED_SHARES[2])
         if refines and self._n_refined + 1 <= self.n_rounds * share:
             self._refine(is_over)
             self._n_refined += 1
@@ -337,7 +336,8 @@ class Synthesis:
             for entry in self.front.entries:
                 front.offer(entry.listing)
             front.review_noise(self._loss)
-        front.snap()
+        # Each takes several fits, so the more rows there are, the fewer are snapped.
+        front.snap(RATED_ROWS // front.data.n_rows)
         best = front.chosen().program
         candidates = {entry.program: with_few_digits(entry.program, front.data) for entry in front.entries}
         if data.classes is None:

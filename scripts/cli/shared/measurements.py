@@ -71,7 +71,7 @@ def read_measurements(arguments: argparse.Namespace) -> tuple[Data, int]:
     else:
         values = _labels(sheet, target, arguments.task is not None)
     data = read_data(table, values, task)._replace(names=tuple(names), target=target)
-    data = with_units(data, _units(arguments, [name for name in whole.names if name not in (*names, target)]))
+    data = with_units(data, _units(arguments, whole, [*names, target]))
     for name in bars:
         if arguments.loss == "relative":
             raise UsageError("--sigma gives each error's size already, so --loss relative cannot")
@@ -87,15 +87,15 @@ def read_measurements(arguments: argparse.Namespace) -> tuple[Data, int]:
     return data, len(whole.cells) - len(sheet.cells)
 
 
-def _units(arguments: argparse.Namespace, unused: list[str]) -> dict[str, str | None]:
-    """Those of `--units` by column, but for the file's `unused` columns."""
+def _units(arguments: argparse.Namespace, sheet: Sheet, used: list[str]) -> dict[str, str | None]:
+    """Those of `--units` by column, but for the columns of `sheet` that are not `used`."""
     units: dict[str, str | None] = {}
     for entry in split_entries(arguments.units):
         name, sign, unit = (part.strip() for part in entry.rpartition("="))
         if not sign:
             raise UsageError(f"--units takes COLUMN=UNIT, such as v=m/s, not {entry!r}")
-        if name not in unused:
-            units[name] = unit or None
+        if (column := sheet.find(name)) is None or column in used:
+            units[column or name] = unit or None
     return units
 
 
