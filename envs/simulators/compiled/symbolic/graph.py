@@ -231,9 +231,7 @@ class Graph:
                 return first.select(yes, no.arguments[2])
             if _share_a_case(yes, no):
                 # Both paths have written to one element of an array, so only the new values need a choice.
-                return yes.arguments[0].select(
-                    first.select(yes.arguments[1], no.arguments[1]), no.arguments[2]
-                )
+                return yes.arguments[0].select(first.select(yes.arguments[1], no.arguments[1]), no.arguments[2])
             yes = true if yes is first else yes
             no = false if no is first else no
             if all(each in (true, false) or each.operation in FLAGS for each in (yes, no)):
