@@ -112,9 +112,9 @@ class Complexity(NamedTuple):
 
 
 def correlation_saving(errors: Floats) -> float:
-    """The deviance a row that is saved if each of `errors` (rows,) is predicted from the one before."""
+    """The deviance a row that is saved if each of `errors` (rows,) is predicted from its two neighbours."""
     correlation = np.clip(errors[1:] @ errors[:-1] / (errors @ errors), 0, MOST_CORRELATION)
-    return -math.log1p(-(correlation**2))
+    return math.log((1 + correlation**2) / (1 - correlation**2))
 
 
 def fitting_length(model: Model, data: Data) -> float:

@@ -25,7 +25,7 @@ from stepswarm.planner.support.arrays import Floats
 
 LEAST_PRICE = 0.001
 MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
-FRAGILE_LENGTH = 30.0  # Against a program that is undefined, or wild, among or next to the data.
+FRAGILE_LENGTH = 20.0
 N_FINALISTS = 12  # Formulas whose constants are snapped before the choice.
 NEAR = 20.0  # How far behind the best they may be.
 N_PROBES = 2048
@@ -48,6 +48,7 @@ class Entry(NamedTuple):
     Attributes:
         n_even: How many rows of evenly sized errors would tell as much as its own.
         deviance: With classes, that of its head; or else the `fitting_length` of its constants.
+        fragile: 1 if it is undefined or wild next to the data, and 2 if it has a pole among the rows.
         saving: The `correlation_saving` of its errors, with the rows sorted by their columns.
     """
 
@@ -56,7 +57,7 @@ class Entry(NamedTuple):
     n_even: float
     complexity: Complexity
     deviance: float = 0.0
-    fragile: bool = False
+    fragile: int = 0
     saving: float = 0.0
 
     @property
@@ -121,7 +122,8 @@ class Front:
         complexity, fragility = entry.complexity, FRAGILE_LENGTH * entry.fragile
         if self.data.classes is None:
             n_rows = min(self.n_independent, self.n_even)
-            saving = max(0.0, n_rows * entry.saving - math.log(n_rows))
+            # The correlation has a high price, so that a short table's misfit still counts in full.
+            saving = max(0.0, n_rows * entry.saving - 4 * math.log(n_rows))
             return complexity.description_length(entry.loss, n_rows) + entry.deviance + fragility - saving
         n_inner = complexity.n_constants - len(entry.listing.terms)
         # Near-separable classes leave a search much room for luck, so structure counts twice.
@@ -208,7 +210,7 @@ class Front:
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
         is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
-        entry = entry._replace(fragile=not is_tame or has_pole(listing, self.data.columns))
+        entry = entry._replace(fragile=2 if has_pole(listing, self.data.columns) else int(not is_tame))
         has_place = self._has_place(entry)
         is_finalist = self._is_finalist(entry)
         if not (has_place or is_finalist) or not is_sound(listing, self._everywhere):

@@ -252,3 +252,17 @@ def test_sizes_that_fit_equally_well_are_named(run):
 def test_a_saved_program_is_a_warm_start(run):
     run(TIGHT, FORM + " --save p.json")
     assert run(TIGHT, "--target E --warm-start p.json --time-limit 0.001 --json")["loss"] < 1e-20
+
+
+def test_units_come_from_the_flag_and_from_headers(run, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        "stepswarm.envs.programs.search.requests.Synthesis",
+        lambda data, **options: seen.append(data) or Synthesis(data, **options),
+    )
+    text = CLEAN.replace("mass,é %", "mass [kg],v")
+    assert run(text, "--target E --units V=m/s,E=J").startswith("E = 0.5*`mass [kg]`*v**2\n")
+    assert seen[0].dimensions.tolist() == [[0, 1, 0], [1, 0, -1], [2, 1, -2]]
+    assert "units names 'w'" in run(text, "--target E --units w=m", 2)
+    assert "'knots_per_day' for 'v'" in run(text, "--target E --units v=knots_per_day", 2)
+    assert "--units takes COLUMN=UNIT" in run(text, "--target E --units kg", 2)
