@@ -52,7 +52,9 @@ def is_sound(listing: Listing, columns: Floats) -> bool:
             gaps = np.diff(np.unique(operands[0]))
             sound = len(gaps) == 0 or bool(np.quantile(gaps, 0.75) <= HALF_PERIODS[operation.name])
         values: Floats = operation.function(*operands)
-        sound = sound and bool(np.abs(values).max() < LARGEST)
+        size = np.abs(values).max()
+        # What varies only in its last digits is rounding error, which a large weight would then fit.
+        sound = sound and bool(size < LARGEST and not 0 < np.ptp(values) < 1e-11 * size)
         return values
 
     listing.run(columns, apply=apply)

@@ -113,10 +113,22 @@ class Mutator:
                         yield self._replaced(listing, place, steps)
 
     def neighbours(self, listing: Listing) -> Iterator[Listing]:
-        """`listing` with another step in place of one instruction, in each way."""
+        """`listing` with another step in place of one instruction, or another factor of exp(y), in each way."""
         for place, (_, operands) in enumerate(listing.instructions):
             if len(operands) == 1 or any(isinstance(each, float) for each in operands):
                 yield from (self._replaced(listing, place, [step]) for step in self._steps)
+        for register, step in itertools.product(
+            range(self._n_columns + len(listing.instructions)), self._steps
+        ):
+            self._builder = builder = Builder(self._n_columns)
+            terms = builder.copy(listing)
+            if not any(map(self._is_logarithm, terms)):
+                return
+            yield builder.finish([*terms, builder.write("log", self._step(register, step))])
+
+    def _is_logarithm(self, operand: Operand) -> bool:
+        source = self._builder.source(operand)
+        return source is not None and source.operation.name == "log"
 
     def _replaced(self, listing: Listing, place: int, steps: list[Step]) -> Listing:
         self._builder = builder = Builder(self._n_columns)
@@ -171,9 +183,8 @@ class Mutator:
         if self._scales and self._sometimes(0.7):
             return [*terms, self._scale()]
         # Beside a logarithm, another one is a further factor of exp(y).
-        source = builder.source(terms[place])
-        is_factor = source is not None and source.operation.name == "log"
-        return [*terms, builder.write("log", self._piece()) if is_factor else self._piece()]
+        piece = self._piece()
+        return [*terms, builder.write("log", piece) if self._is_logarithm(terms[place]) else piece]
 
     @staticmethod
     def _afresh(write: Callable[..., Operand]) -> Callable[..., Operand]:

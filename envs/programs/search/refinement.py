@@ -96,7 +96,9 @@ class Refinement:
     def run(self, is_over: Callable[[], bool]) -> list[Listing]:
         """One round. Returns the new leaders among the formulas with each number of constants."""
         waiting = [each for group in self._pool.values() for each in group if not each.is_expanded]
-        for member in heapq.nsmallest(1, waiting, key=lambda each: each.cost):
+        # At a dearer size, so that plain formulas have their turn too.
+        price = self._n_rows * self._rng.random() ** 2 / 2
+        for member in heapq.nsmallest(1, waiting, key=lambda each: each.cost + price * each.listing.size):
             member.is_expanded = True
             for neighbour in self._mutator.neighbours(member.listing):
                 self._judge_new(neighbour)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from stepswarm.envs.programs import Program, ProgramRegressor
+from stepswarm.envs.programs.admission import is_sound
 from stepswarm.envs.programs.criterion import correlation_saving, fitting_length
 from stepswarm.envs.programs.data import read_data
 from stepswarm.envs.programs.estimation import estimate
@@ -55,7 +56,7 @@ def test_the_weight_of_a_logarithm_is_snapped_as_an_exponent_is():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("law", "values"),
-    [("a - log(1/x0 + 1/x1)", {"a": 2.3}), ("a + b*log(x0) - c*x0", {"a": 5.2, "b": -0.7, "c": 0.004})],
+    [("a - log(1/x0 + 1/x1)", {"a": 2.3}), ("a + b*log(x0) - c*x0", {"a": 15.2, "b": -0.7, "c": 0.004})],
 )
 def test_laws_whose_target_is_a_logarithm_are_chosen(law, values):
     y = read_form(law, ["x0", "x1"]).evaluate(WIDE.T, list(values.values())) + 0.03 * NOISE
@@ -88,6 +89,17 @@ def test_constants_that_nearly_cancel_are_dear():
     # Each further zero in the exponent takes another digit of both weights.
     lengths = [length("a*x0**c - b", [1 / c, c, 1 / c]) for c in (1e-3, 1e-4)]
     assert lengths[1] - lengths[0] == pytest.approx(2 * 7, abs=0.1)
+
+
+def test_a_formula_that_fits_rounding_errors_is_not_offered():
+    def softplus(shift):
+        builder = Builder(1)
+        tail = builder.write("exp", builder.write("subtract", shift, 0))
+        return builder.finish([builder.write("log", builder.write("add", tail, 1.0))])
+
+    x = np.linspace(0, 3, 20)[None]
+    assert is_sound(softplus(-3.3), x)
+    assert not is_sound(softplus(-33.3), x)
 
 
 def test_only_errors_that_follow_each_other_save_anything():
