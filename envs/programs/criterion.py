@@ -124,10 +124,12 @@ def fitting_length(model: Model, data: Data) -> float:
     need many. A row of leverage h that is left out is missed by 1 / (1 - h) times its error, so a constant
     that only one row determines is no evidence.
     """
-    slopes = np.nan_to_num(model.slopes(data.columns) * data.row_weights[:, None], posinf=0, neginf=0)
-    sizes = np.linalg.norm(slopes, axis=0) + 1e-150
-    sensitivities = abs(model.values) * sizes / np.linalg.norm(data.targets * data.row_weights)
-    directions, strengths, _ = np.linalg.svd(slopes / sizes, full_matrices=False)
+    weights = data.row_weights / np.linalg.norm(data.targets * data.row_weights)
+    with np.errstate(all="ignore"):
+        slopes = model.slopes(data.columns) * model.values * weights[:, None]
+        slopes = np.nan_to_num(slopes, posinf=0, neginf=0)
+        sensitivities = np.linalg.norm(slopes, axis=0) + 1e-150
+    directions, strengths, _ = np.linalg.svd(slopes / sensitivities, full_matrices=False)
     leverages = np.square(directions[:, strengths > 1e-7]).sum(axis=1)
     excess = -np.log(np.maximum(1 - leverages, LEAST_SLACK)) - leverages
     digits = np.log10(np.hypot(1, sensitivities / PLAIN_SENSITIVITY))

@@ -44,7 +44,7 @@ class Estimator:
             return model
         start, unit = model.values, math.sqrt(self.loss(model)) or 1.0
         # Steps from the start in units of the residual, so that no tolerance depends on the data's own.
-        sizes = np.linalg.norm(self._slopes(model), axis=0)
+        sizes = np.hypot.reduce(self._slopes(model), axis=0)
         scales = np.divide(unit, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
         with np.errstate(all="ignore"):
             found = scipy.optimize.least_squares(
@@ -92,7 +92,7 @@ class Estimator:
         count, freedom = slopes.shape[1], self._data.n_rows - slopes.shape[1]
         scatter = math.sqrt(self.loss(model) / freedom) if freedom > 0 else math.inf
         scatter *= math.sqrt((FREEDOM + 3) / (FREEDOM + 1)) if self.noise.robust else 1.0
-        sizes = np.linalg.norm(slopes, axis=0) + 1e-150
+        sizes = np.hypot.reduce(slopes, axis=0) + 1e-150
         _, strengths, directions = np.linalg.svd(slopes / sizes, full_matrices=False)
         seen = strengths > 1e-9
         with np.errstate(all="ignore"):

@@ -113,13 +113,12 @@ class Mutator:
                         yield self._replaced(listing, place, steps)
 
     def neighbours(self, listing: Listing) -> Iterator[Listing]:
-        """`listing` with another step in place of one instruction, or another factor of exp(y), in each way."""
+        """`listing` with each step in place of each instruction, or as a further factor of exp(y)."""
         for place, (_, operands) in enumerate(listing.instructions):
             if len(operands) == 1 or any(isinstance(each, float) for each in operands):
                 yield from (self._replaced(listing, place, [step]) for step in self._steps)
-        for register, step in itertools.product(
-            range(self._n_columns + len(listing.instructions)), self._steps
-        ):
+        registers = range(self._n_columns + len(listing.instructions))
+        for register, step in itertools.product(registers, self._steps):
             self._builder = builder = Builder(self._n_columns)
             terms = builder.copy(listing)
             if not any(map(self._is_logarithm, terms)):
