@@ -94,9 +94,9 @@ class Front:
         probes = first + 0.3 * rng.random(N_PROBES) * (second - first)
         reach = np.minimum(0.15 * abs(probes), 0.25 * np.ptp(data.columns, axis=1, keepdims=True))
         discrete = [len(np.unique(column[:N_PROBES])) <= 3 for column in data.columns]
-        self._probes = np.where(
-            np.array(discrete)[:, None], first, probes + reach * rng.uniform(-1, 1, first.shape)
-        )
+        # All columns move the same way, since many a law ends where one column passes another.
+        probes += reach * rng.uniform(-1, 1, N_PROBES)
+        self._probes = np.where(np.array(discrete)[:, None], first, probes)
 
     @property
     def entries(self) -> list[Entry]:
