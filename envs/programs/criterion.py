@@ -6,7 +6,7 @@ For n rows, k constants and a share L of the variance left unexplained, a regres
 
 That is BIC, raised since a search tries many formulas, and as AICc is for few rows.
 F = ((1 - L) / k) / (L / (n - k)) makes a constant dearer where the data is very precise, as in
-the gMDL of Hansen and Yu (2001). g = 6 / n, kept between 0.4 and 1.
+the gMDL of Hansen and Yu (2001). g = min(6 / n, 1)^2, since more rows show a misfit by its correlation.
 """
 
 import math
@@ -107,7 +107,7 @@ class Complexity(NamedTuple):
             return math.inf
         ratio = (1 - loss) / max(count, 1) * max(n_rows - count, 1) / (loss + EXACT)
         price = math.log(n_rows) * max(1.5, n_rows / max(n_rows - count - 1, 0.2))
-        price += min(max(FEW_ROWS / n_rows, 0.4), 1) * math.log(max(1, ratio / 1000))
+        price += min(FEW_ROWS / n_rows, 1) ** 2 * math.log(max(1, ratio / 1000))
         return n_rows * math.log(loss + EXACT) + count * price + self.length
 
 

@@ -48,7 +48,7 @@ class Entry(NamedTuple):
     Attributes:
         n_even: How many rows of evenly sized errors would tell as much as its own.
         deviance: With classes, that of its head; or else the `fitting_length` of its constants.
-        fragile: 1 if it is undefined or wild next to the data, and 2 if it has a pole among the rows.
+        fragile: 1 if it is undefined or wild next to the data, and 3 if it has a pole among the rows.
         saving: The `correlation_saving` of its errors, with the rows sorted by their columns.
     """
 
@@ -210,7 +210,7 @@ class Front:
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
         is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
-        entry = entry._replace(fragile=2 if has_pole(listing, self.data.columns) else int(not is_tame))
+        entry = entry._replace(fragile=3 if has_pole(listing, self.data.columns) else int(not is_tame))
         has_place = self._has_place(entry)
         is_finalist = self._is_finalist(entry)
         if not (has_place or is_finalist) or not is_sound(listing, self._everywhere):
