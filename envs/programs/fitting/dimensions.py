@@ -52,8 +52,9 @@ def count_dimensional(listing: Listing, numbers: Sequence[float]) -> int:
         if name in ("multiply", "divide"):
             return left + right * (1 if name == "multiply" else -1), first or second
         if exponent := {"square": 2, "sqrt": 0.5, "abs": 1, "power": second}.get(name):
-            # A small fitted exponent is taken for the nearest root, to which it is snapped in the end.
-            return (left / round(1 / exponent) if 0.1 < abs(exponent) < 0.5 else left * exponent), first
+            # A fitted exponent that is very near 1/n is taken for that root, to which it is snapped later.
+            is_root = 0.1 < abs(exponent) < 0.5 and abs(exponent * round(1 / exponent) - 1) < 0.03
+            return (left / round(1 / exponent) if is_root else left * exponent), first
         if name in ("add", "subtract", "min", "max"):
             count += abs(left - right) > ROUNDING
             return right if first else left, None

@@ -108,6 +108,8 @@ def test_the_drag_on_a_sphere_has_the_reynolds_number_as_its_only_group():
         ("x + 0.7*t", 1),
         ("0.7*t + x", 1),
         ("x**1.3", 1),
+        ("sqrt(x)*x**0.434", 1),
+        ("(x**5)**0.202", 0),
     ],
 )
 def test_the_constants_that_need_a_unit_are_counted(form, count):
