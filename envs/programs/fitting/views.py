@@ -98,7 +98,7 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
     factors = [term for term in terms if isinstance(term[0], int)]
     if link == "logarithms":
         bases = [builder.simplified("multiply", base, np.sign(each[0]).item()) for base, _, each in factors]
-        return builder.finish([*(builder.write("log", base) for base in bases), INTERCEPT])
+        return builder.finish([*(_logarithm(builder, base) for base in bases), INTERCEPT])
     if link == "product":
         result = _product(builder, factors, repertoire)
     else:
@@ -115,6 +115,11 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
             builder.simplified("sqrt", total) if link == "root" else builder.simplified("divide", 1.0, total)
         )
     return builder.finish([result if isinstance(result, int) else INTERCEPT])
+
+
+def _logarithm(builder: Builder, base: Operand) -> Operand:
+    source = builder.source(base)
+    return source.operands[0] if source and source.operation.name == "exp" else builder.write("log", base)
 
 
 def _product(builder: Builder, factors: list[tuple[Operand, float, Floats]], repertoire: set[str]) -> Operand:
