@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.envs.programs.admission import has_pole, is_sound
-from stepswarm.envs.programs.criterion import TIE, Complexity
+from stepswarm.envs.programs.criterion import TIE, Complexity, correlation_saving, fitting_length
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.estimation import estimate
+from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
+from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
 from stepswarm.envs.programs.fitting.heads import fit_head
 from stepswarm.envs.programs.fitting.units import with_scales
 from stepswarm.envs.programs.fitting.views import View, look
@@ -18,11 +19,15 @@ from stepswarm.envs.programs.listing import Listing, is_simple
 from stepswarm.envs.programs.noise import Noise, likeliest_noise
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.envs.programs.program import Program, row_losses, spread
+from stepswarm.envs.programs.snapping import tidy
+from stepswarm.envs.programs.uncertainty import FIXED
 from stepswarm.planner.support.arrays import Floats
 
 LEAST_PRICE = 0.001
 MOST_EVIDENCE = 10_000  # In rows. With more, a flaw that no one could see would buy another term.
-FRAGILE_LENGTH = 20.0  # Against a program that is undefined, or wild, among or next to the data.
+FRAGILE_LENGTH = 20.0
+N_FINALISTS = 12  # Formulas whose constants are snapped before the choice.
+NEAR = 20.0  # How far behind the best they may be.
 N_PROBES = 2048
 NEW_WEIGHTS = 0.1  # The scatter in ln(weight) at which a change of the weights is worth rating all again.
 
@@ -42,7 +47,9 @@ class Entry(NamedTuple):
     """
     Attributes:
         n_even: How many rows of evenly sized errors would tell as much as its own.
-        deviance: With classes, that of its head.
+        deviance: With classes, that of its head; or else the `fitting_length` of its constants.
+        fragile: 1 if it is undefined or wild next to the data, and 3 if it has a pole among the rows.
+        saving: The `correlation_saving` of its errors, with the rows sorted by their columns.
     """
 
     program: Program
@@ -50,7 +57,8 @@ class Entry(NamedTuple):
     n_even: float
     complexity: Complexity
     deviance: float = 0.0
-    fragile: bool = False
+    fragile: int = 0
+    saving: float = 0.0
 
     @property
     def listing(self) -> Listing:
@@ -74,6 +82,8 @@ class Front:
     ) -> None:
         self._given, self._everywhere, self._admits = data, everywhere, admits
         self._entries: dict[int, Entry] = {}
+        self._order = np.lexsort(data.columns[2::-1])
+        self._finalists: list[Entry] = []
         self.deadline, self.noise = math.inf, Noise()
         self._weigh(data.row_weights)
         self.n_independent = min(
@@ -84,9 +94,9 @@ class Front:
         probes = first + 0.3 * rng.random(N_PROBES) * (second - first)
         reach = np.minimum(0.15 * abs(probes), 0.25 * np.ptp(data.columns, axis=1, keepdims=True))
         discrete = [len(np.unique(column[:N_PROBES])) <= 3 for column in data.columns]
-        self._probes = np.where(
-            np.array(discrete)[:, None], first, probes + reach * rng.uniform(-1, 1, first.shape)
-        )
+        # All columns move the same way, since many a law ends where one column passes another.
+        probes += reach * rng.uniform(-1, 1, N_PROBES)
+        self._probes = np.where(np.array(discrete)[:, None], first, probes)
 
     @property
     def entries(self) -> list[Entry]:
@@ -111,7 +121,10 @@ class Front:
         """The criterion: a description length, in deviance."""
         complexity, fragility = entry.complexity, FRAGILE_LENGTH * entry.fragile
         if self.data.classes is None:
-            return complexity.description_length(entry.loss, min(self.n_independent, self.n_even)) + fragility
+            n_rows = min(self.n_independent, self.n_even)
+            # The correlation has a high price, so that a short table's misfit still counts in full.
+            saving = max(0.0, n_rows * entry.saving - 4 * math.log(n_rows))
+            return complexity.description_length(entry.loss, n_rows) + entry.deviance + fragility - saving
         n_inner = complexity.n_constants - len(entry.listing.terms)
         # Near-separable classes leave a search much room for luck, so structure counts twice.
         return entry.deviance + 2 * complexity.length + n_inner * math.log(self.data.n_rows) + fragility
@@ -148,24 +161,67 @@ class Front:
         return min((entry.loss for other, entry in self._entries.items() if other <= size), default=math.inf)
 
     def offer(self, listing: Listing) -> None:
-        if not self._admits(listing) or (entry := rate(listing, self.data, self.deadline)) is None:
-            return
+        if self._admits(listing) and (entry := rate(listing, self.data, self.deadline)) is not None:
+            self._consider(entry)
+
+    def snap(self, most: int) -> None:
+        """Let the `most` leading formulas compete with their constants at the simple values that fit."""
+        for entry in self._finalists[:most]:
+            if not self._is_finalist(entry):
+                continue
+            before = model_of(entry.program)
+            estimator = Estimator(self.data, "absolute", before)
+            after = estimator.snapped(estimator.model, rise=0.0)
+            estimator.model = tidy(after)
+            n_snapped = len(before.values) - len(after.values)
+            if n_snapped and self._admits(estimator.model.listing):
+                values = after.numbers[np.equal(after.places, FIXED) & np.not_equal(before.places, FIXED)]
+                program, loss = score(estimator.program(), self.data)
+                self._consider(
+                    Entry(program, loss, entry.n_even, entry.complexity.snapped(n_snapped, values))
+                )
+
+    def _is_finalist(self, entry: Entry) -> bool:
+        if self.data.classes is not None or entry.loss < EXACT:
+            return False
+        bars = [self.cost(each) for each in self._finalists]
+        return not bars or self.cost(entry) <= min([min(bars) + NEAR, *bars[N_FINALISTS - 1 :]])
+
+    def _has_place(self, entry: Entry) -> bool:
+        size = entry.listing.size
+        # The margin keeps rounding from passing for progress.
+        if size in self._entries and not self.cost(entry) < self.cost(self._entries[size]) - 0.01:
+            return False
+        # The first, a constant, is always there to fall back on.
+        return _beats(entry.loss, self.bar(size)) or self.cost(entry) < self.cost(self.chosen()) + TIE
+
+    def _consider(self, entry: Entry) -> None:
+        listing = entry.listing
         if entry.complexity.n_constants >= max(2, self.n_independent):
             return
-        rival = self._entries.get(listing.size)
-        if rival is not None and not self._outranks(entry, rival):
+        has_errors = self.data.classes is None and entry.loss >= EXACT
+        if has_errors:
+            errors = entry.program._outputs(self.data.columns)[0] - self.data.targets[0]
+            entry = entry._replace(saving=correlation_saving((errors * self.data.row_weights)[self._order]))
+        if not self._has_place(entry) and not self._is_finalist(entry):
             return
-        # The first, a constant, is always there to fall back on.
-        if self._entries and not (
-            _beats(entry.loss, self.bar(listing.size)) or self.cost(entry) < self.cost(self.chosen()) + TIE
-        ):
-            return
+        if has_errors:
+            entry = entry._replace(deviance=fitting_length(model_of(entry.program), self.data))
         outputs, targets = entry.program._outputs(self._probes), self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
         is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
-        entry = entry._replace(fragile=not is_tame or has_pole(listing, self.data.columns))
-        if (rival is None or self._outranks(entry, rival)) and is_sound(listing, self._everywhere):
+        entry = entry._replace(fragile=3 if has_pole(listing, self.data.columns) else int(not is_tame))
+        has_place = self._has_place(entry)
+        is_finalist = self._is_finalist(entry)
+        if not (has_place or is_finalist) or not is_sound(listing, self._everywhere):
+            return
+        if has_place:
             self._entries[listing.size] = entry
+        if is_finalist:
+            # The same loss means the same function, however it is written.
+            ranked = sorted([*self._finalists, entry], key=self.cost, reverse=True)
+            distinct = {f"{each.loss:.3e}": each for each in ranked}
+            self._finalists = sorted(distinct.values(), key=self.cost)[:N_FINALISTS]
 
     def review_noise(self, loss: str) -> bool:
         """Weigh the rows as the best formulas' errors suggest. Returns whether that changed the weights.
@@ -185,6 +241,7 @@ class Front:
         if np.log(weights / self.data.row_weights).std() < NEW_WEIGHTS:
             return False
         self.noise, entries, self._entries = noise, sorted(self._entries.items()), {}
+        self._finalists = []
         self._weigh(weights)
         for _, entry in entries:
             self.offer((fit_constants(entry.listing, self.view) or entry).listing)
@@ -193,10 +250,6 @@ class Front:
     def _weigh(self, weights: Floats) -> None:
         self.data = self._given._replace(weights=weights / weights.max())
         self.view = look("sum", self.data.columns, self.data.targets, weights=self.data.weights)
-
-    def _outranks(self, entry: Entry, rival: Entry) -> bool:
-        # The margin keeps rounding from passing for progress.
-        return self.cost(entry) < self.cost(rival) - 0.01
 
 
 def _beats(loss: float, bar: float) -> bool:
@@ -215,7 +268,8 @@ def rate(listing: Listing, data: Data, deadline: float, start: Program | None = 
     if data.classes is not None:
         head = fit_head(design, data.targets, deadline, None if start is None else start._weights)
     program = Program(data.names, data.target, data.classes, listing, (head or solution).weights)
-    complexity = Complexity.of(listing)
+    known = dimension_numbers(data.dimensions)
+    complexity = Complexity.of(listing, known)
     if head is not None:
         loss = float(row_losses(head.weights.T @ design, data).mean())
         return Entry(program, loss, data.n_rows, complexity, head.deviance)
@@ -225,7 +279,7 @@ def rate(listing: Listing, data: Data, deadline: float, start: Program | None = 
     loss = float(losses.mean()) / spread(data)
     # An inexact fit gains nothing by the luck of its units.
     if loss >= EXACT:
-        complexity = max(complexity, Complexity.of(with_scales(listing)))
+        complexity = max(complexity, Complexity.of(with_scales(listing, known), known))
     return Entry(program, loss, min(data.n_rows, max(50.0, float(n_even))), complexity)
 
 

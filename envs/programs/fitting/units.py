@@ -3,11 +3,13 @@
 exp(x) and x + x**2 fit only by the luck of x's unit. Written as exp(c*x) and x + c*x**2 they fit in any,
 and show the number that they cost.
 
-A register's dimension is one number: each column has its own, and a product has the sum of its factors'.
+A register's dimension is one number, and a product has the sum of its factors'. A column whose unit is not
+known has a number of its own.
 It is NaN where a free constant can take up any unit.
 """
 
 import math
+from collections.abc import Sequence
 
 from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand, is_simple
 from stepswarm.envs.programs.operations import Operation
@@ -32,9 +34,9 @@ def _freed(operand: Operand) -> Operand:
 
 
 class _Scaler(Builder):
-    def __init__(self, n_columns: int) -> None:
+    def __init__(self, n_columns: int, known: Sequence[float]) -> None:
         super().__init__(n_columns)
-        self._dimensions: dict[int, float] = {}
+        self._dimensions = {column: each for column, each in enumerate(known[:-1]) if not math.isnan(each)}
 
     def dimension(self, operand: Operand) -> float:
         if isinstance(operand, float):
@@ -71,7 +73,7 @@ class _Scaler(Builder):
         return operand
 
     def apply(self, operation: Operation, *operands: Operand) -> Operand:
-        if all(isinstance(each, float) for each in operands):
+        if isinstance(operands[0], float) and isinstance(operands[-1], float):
             return self.simplified(operation, *operands)
         if operation.name != "power":
             operands = tuple(map(_freed, operands))
@@ -124,11 +126,18 @@ class _Scaler(Builder):
         parts = source.operands if source and source.operation.name in SUMS else ()
         if any(math.isnan(self.dimension(each)) for each in parts):
             return [part for each in parts for part in self.summands(each)]
+        # ln(c x) is ln x + ln c.
+        if source and source.operation.name == "log" and self.bare(inner := source.operands[0]) != inner:
+            return [self.put("log", 0.0, self.bare(inner)), INTERCEPT]
         return [term if isinstance(term, int) else INTERCEPT]
 
 
-def with_scales(listing: Listing) -> Listing:
-    """`listing` with a FRESH constant wherever units clash, and without constants that repeat others."""
-    scaler = _Scaler(listing.n_columns)
+def with_scales(listing: Listing, known: Sequence[float] = ()) -> Listing:
+    """`listing` with a FRESH constant wherever units clash, and without constants that repeat others.
+
+    Args:
+        known: The `dimension_numbers` of the columns and the target.
+    """
+    scaler = _Scaler(listing.n_columns, known)
     terms = [part for term in scaler.copy(listing, scaler.apply) for part in scaler.summands(term)]
     return scaler.finish(list({repr(term): term for term in terms}.values()))

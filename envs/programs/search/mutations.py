@@ -1,11 +1,23 @@
-"""Random changes to a formula. New constants are FRESH, and `with_scales` adds those that units call for."""
+"""Changes to a formula. New constants are FRESH.
 
+A fit only creeps towards the limit of a constant, with constants that nearly cancel, so these are tried:
+
+    x + c, x * c, x ** c  ->  x           at c = 0 or 1
+    x ** c                ->  ln x + b    as c goes to 0
+    (x + b) ** c          ->  exp(a x)    as b and c go to infinity
+    exp(c x)              ->  x + b       as c goes to 0
+"""
+
+import functools
+import itertools
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
-from stepswarm.envs.programs.fitting.units import FRESH, is_free, with_scales
+from stepswarm.envs.programs.fitting.dimensions import Product, find_products
+from stepswarm.envs.programs.fitting.units import FRESH, is_free
 from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing, Operand
 from stepswarm.envs.programs.operations import Operation
+from stepswarm.planner.support.arrays import Floats
 
 Step = tuple[str, tuple[float | None, ...]]
 ITSELF = None
@@ -23,6 +35,9 @@ STEPS: dict[Step, float] = {
     ("sqrt", (ITSELF,)): 1.0,
     ("exp", (ITSELF,)): 5.0,
     ("log", (ITSELF,)): 2.0,
+    # Near zero exp(x) is like 1, and only its difference from 1 can take the place of x.
+    ("expm1", (ITSELF, 1.0)): 0.5,
+    ("expm1", (1.0, ITSELF)): 0.5,
     ("sin", (ITSELF,)): 0.5,
     ("cos", (ITSELF,)): 0.3,
     ("tanh", (ITSELF,)): 0.2,
@@ -31,23 +46,32 @@ STEPS: dict[Step, float] = {
     ("min", (ITSELF, FRESH)): 0.7,
     ("max", (ITSELF, FRESH)): 0.7,
 }
+PARTS = {"expm1": ("exp", "subtract")}  # Of a step that is no operation itself.
+SHIFT: Step = ("add", (ITSELF, FRESH))
+LIMITS: dict[str, list[list[Step]]] = {"exp": [[SHIFT]], "add": [[]], "multiply": [[]]}
+LIMITS["power"] = [[], [("log", (ITSELF,)), SHIFT], [("exp", (ITSELF,))]]
 JOINS = {"multiply": 3.0, "divide": 3.0, "add": 2.0, "subtract": 1.0}
 
 
 class Mutator:
     """Changes listings over `n_columns`, with the operations `names`, among which is multiply."""
 
-    def __init__(self, n_columns: int, names: Collection[str], seed: int) -> None:
+    def __init__(self, n_columns: int, names: Collection[str], dimensions: Floats | None, seed: int) -> None:
         self._n_columns, self._random = n_columns, random.Random(seed)
-        self._steps = [step for step in STEPS if step[0] in names]
+        self._steps = [step for step in STEPS if set(PARTS.get(step[0], step[:1])) <= set(names)]
         self._step_shares = [STEPS[step] for step in self._steps]
         self._joins = [name for name in JOINS if name in names]
         self._join_shares = [JOINS[name] for name in self._joins]
         self._builder, self._chains = Builder(n_columns), set[tuple[int, tuple[Step, ...], bool]]()
+        usable = dimensions if {"divide", "power"} <= set(names) else None
+        self._groups, self._scales = ([], []) if usable is None else find_products(usable)
 
     def invent(self) -> Listing:
         """A small formula from nothing."""
         self._builder = Builder(self._n_columns)
+        if self._scales and self._sometimes(0.7):
+            shape = self._piece() if self._groups else 1.0
+            return self._builder.finish([self._builder.simplified("multiply", self._scale(), shape)])
         is_joined = self._sometimes(0.35)
         # A chain of steps that has been tried alone is drawn again.
         for _ in range(REDRAWS):
@@ -60,12 +84,12 @@ class Mutator:
         self._chains.update([] if is_joined else [chain])
         term = self._follow(chain[0], steps)
         term = self._join(term) if is_joined else term
-        return with_scales(self._builder.finish([term, INTERCEPT] if chain[2] else [term]))
+        return self._builder.finish([term, INTERCEPT] if chain[2] else [term])
 
     def mutate(self, listing: Listing) -> Listing:
         self._builder = builder = Builder(self._n_columns)
         if self._sometimes(0.25):
-            return with_scales(builder.finish(self._change_terms(listing)))
+            return builder.finish(self._change_terms(listing))
         countdown = self._random.randrange(
             sum(len(operands) for _, operands in listing.instructions) + len(listing.terms)
         )
@@ -78,7 +102,44 @@ class Mutator:
         terms = builder.copy(
             listing, lambda operation, *operands: builder.write(operation, *map(visit, operands))
         )
-        return with_scales(builder.finish(list(map(visit, terms))))
+        return builder.finish(list(map(visit, terms)))
+
+    def limits(self, listing: Listing) -> Iterator[Listing]:
+        """`listing` with one constant at a limit, in each way."""
+        for place, (operation, operands) in enumerate(listing.instructions):
+            if operation.name == "exp" or is_free(operands[-1]):
+                for steps in LIMITS.get(operation.name, []):
+                    if all(step in self._steps for step in steps):
+                        yield self._replaced(listing, place, steps)
+
+    def neighbours(self, listing: Listing) -> Iterator[Listing]:
+        """`listing` with each step in place of each instruction, or as a further factor of exp(y)."""
+        for place, (_, operands) in enumerate(listing.instructions):
+            if len(operands) == 1 or any(isinstance(each, float) for each in operands):
+                yield from (self._replaced(listing, place, [step]) for step in self._steps)
+        registers = range(self._n_columns + len(listing.instructions))
+        for register, step in itertools.product(registers, self._steps):
+            self._builder = builder = Builder(self._n_columns)
+            terms = builder.copy(listing)
+            if not any(map(self._is_logarithm, terms)):
+                return
+            yield builder.finish([*terms, builder.write("log", self._step(register, step))])
+
+    def _is_logarithm(self, operand: Operand) -> bool:
+        source = self._builder.source(operand)
+        return source is not None and source.operation.name == "log"
+
+    def _replaced(self, listing: Listing, place: int, steps: list[Step]) -> Listing:
+        self._builder = builder = Builder(self._n_columns)
+        places = itertools.count()
+
+        def write(operation: Operation, *operands: Operand) -> Operand:
+            if next(places) != place:
+                return builder.write(operation, *operands)
+            start = operands[-1] if isinstance(operands[0], float) else operands[0]
+            return functools.reduce(self._step, steps, start)
+
+        return builder.finish(builder.copy(listing, write))
 
     def _change(self, operand: Operand) -> Operand:
         source, draw = self._builder.source(operand), self._random.random()
@@ -116,7 +177,13 @@ class Mutator:
         if draw < 0.75:
             copies = range(self._random.choice((1, 1, 2)))
             return [*terms, *(builder.copy(listing, self._afresh(builder.write))[place] for _ in copies)]
-        return [*terms, INTERCEPT if draw < 0.82 else self._piece()]
+        if draw < 0.82:
+            return [*terms, INTERCEPT]
+        if self._scales and self._sometimes(0.7):
+            return [*terms, self._scale()]
+        # Beside a logarithm, another one is a further factor of exp(y).
+        piece = self._piece()
+        return [*terms, builder.write("log", piece) if self._is_logarithm(terms[place]) else piece]
 
     @staticmethod
     def _afresh(write: Callable[..., Operand]) -> Callable[..., Operand]:
@@ -136,11 +203,28 @@ class Mutator:
         return self._builder.write(name, *((other, operand) if swapped else (operand, other)))
 
     def _piece(self) -> Operand:
-        """A column or a part of the formula, after a few steps."""
+        """A column, a dimensionless group or a part of the formula, after a few steps."""
         n_written = len(self._builder.instructions)
         if n_written and self._sometimes(0.15):
             return self._grow(self._n_columns + self._random.randrange(n_written), self._random.randint(0, 1))
-        return self._grow(self._column(), self._random.choice((0, 0, 0, 1, 1, 1, 2, 2, 3)))
+        start: Operand = self._column()
+        if self._groups and self._sometimes(0.7):
+            power = self._random.choice((1.0, -1.0))
+            start = self._product(self._random.choice(self._groups), power)
+        return self._grow(start, self._random.choice((0, 0, 0, 1, 1, 1, 2, 2, 3)))
+
+    def _scale(self) -> Operand:
+        """A product of columns that has the target's unit."""
+        scale = self._random.choice(self._scales)
+        return self._builder.simplified("power", self._product(scale, 1.0), scale.power)
+
+    def _product(self, product: Product, sign: float) -> Operand:
+        sides: dict[bool, Operand] = {True: 1.0, False: 1.0}
+        for column, exponent in product.factors.items():
+            factor = self._builder.simplified("power", column, abs(exponent))
+            is_above = sign * exponent > 0
+            sides[is_above] = self._builder.simplified("multiply", sides[is_above], factor)
+        return self._builder.simplified("divide", sides[True], sides[False])
 
     def _grow(self, operand: Operand, count: int) -> Operand:
         return self._follow(operand, self._random.choices(self._steps, self._step_shares, k=count))
@@ -153,9 +237,16 @@ class Mutator:
             # A sum of reciprocals is as common as a plain one, and no single step leads towards it.
             in_reciprocal = name in ("add", "subtract") and "divide" in self._joins and self._sometimes(0.4)
             operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand
-            operand = self._builder.write(name, *(operand if each is ITSELF else each for each in pattern))
+            operand = self._step(operand, (name, pattern))
             operand = self._builder.write("divide", 1.0, operand) if in_reciprocal else operand
         return operand
+
+    def _step(self, operand: Operand, step: Step) -> Operand:
+        name, pattern = step
+        *before, last = PARTS.get(name, [name])
+        for inner in before:
+            operand = self._builder.write(inner, operand)
+        return self._builder.write(last, *(operand if each is ITSELF else each for each in pattern))
 
     def _column(self) -> int:
         return self._random.randrange(self._n_columns)

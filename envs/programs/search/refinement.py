@@ -15,11 +15,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepswarm.envs.programs.criterion import Complexity
+from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
 from stepswarm.envs.programs.fitting.solver import CODES, COS, SIN, fit_tape, record
 from stepswarm.envs.programs.fitting.units import is_free, with_scales
 from stepswarm.envs.programs.fitting.views import View, look
 from stepswarm.envs.programs.listing import Builder, Listing
 from stepswarm.envs.programs.search.mutations import Mutator
+from stepswarm.planner.support.arrays import Floats
 
 CANDIDATES = 400  # In a round.
 PARENTS = 40
@@ -39,6 +41,7 @@ class Member:
     cost: float
     n_children: int = 0
     is_new: bool = True
+    is_expanded: bool = False  # Whether all its neighbours have been judged.
 
 
 class Refinement:
@@ -46,6 +49,7 @@ class Refinement:
 
     Args:
         columns: Those that formulas may read, of `n_columns`.
+        dimensions: As in `Data`.
         admits: Whether a listing over all the columns may be a result.
     """
 
@@ -54,11 +58,14 @@ class Refinement:
         n_columns: int,
         columns: list[int],
         names: Collection[str],
+        dimensions: Floats | None,
         admits: Callable[[Listing], bool],
         rng: np.random.Generator,
     ) -> None:
         self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
-        self._mutator = Mutator(len(columns), names, int(rng.integers(2**62)))
+        dimensions = None if dimensions is None else dimensions[[*columns, -1]]
+        self._known = dimension_numbers(dimensions)
+        self._mutator = Mutator(len(columns), names, dimensions, int(rng.integers(2**62)))
         self._pool: dict[tuple[int, int], list[Member]] = defaultdict(list)
         self._tries: Counter[bytes] = Counter()
 
@@ -84,28 +91,38 @@ class Refinement:
             places = {column: place for place, column in enumerate(self.columns)}
             builder = Builder(len(self.columns))
             terms = listing.run(map(places.get, range(self._n_columns)), apply=builder.write)
-            self._judge(with_scales(builder.finish(terms)))
+            self._judge_new(builder.finish(terms))
 
     def run(self, is_over: Callable[[], bool]) -> list[Listing]:
         """One round. Returns the new leaders among the formulas with each number of constants."""
+        waiting = [each for group in self._pool.values() for each in group if not each.is_expanded]
+        # At a dearer size, so that plain formulas have their turn too.
+        price = self._n_rows * self._rng.random() ** 2 / 2
+        for member in heapq.nsmallest(1, waiting, key=lambda each: each.cost + price * each.listing.size):
+            member.is_expanded = True
+            for neighbour in self._mutator.neighbours(member.listing):
+                self._judge_new(neighbour)
         for _ in range(CANDIDATES // PARENTS):
             if is_over():
                 break
             for parent in self._parents():
                 if parent is None:
-                    self._judge(self._mutator.invent())
+                    self._judge_new(self._mutator.invent())
                 else:
                     parent.n_children += 1
-                    self._judge(self._mutator.mutate(parent.listing))
+                    self._judge_new(self._mutator.mutate(parent.listing))
         lowest, leaders = math.inf, []
         for _, keys in itertools.groupby(sorted(self._pool), key=lambda key: key[0]):
             alike = [member for key in keys for member in self._pool[key]]
             for member in heapq.nsmallest(2, alike, key=lambda each: each.cost):
                 if member.is_new and member.cost < lowest + PROMISING:
-                    leaders.append(self._widened(member.listing))
+                    leaders.append(member.listing)
                     member.is_new = False
                 lowest = min(lowest, member.cost)
-        return leaders
+        for leader in leaders:
+            for limit in self._mutator.limits(leader):
+                self._judge_new(limit)
+        return list(map(self._widened, leaders))
 
     def _parents(self) -> list[Member | None]:
         """The best are likeliest, overall and among their like, and less so with each child."""
@@ -122,9 +139,12 @@ class Refinement:
         invented = self._rng.random(PARENTS) < INVENTED_SHARE
         return [None if fresh else members[index][1] for index, fresh in zip(chosen, invented, strict=True)]
 
+    def _judge_new(self, listing: Listing) -> None:
+        self._judge(with_scales(listing, self._known))
+
     def _judge(self, listing: Listing, n_children: int | None = None) -> None:
         """Fit and rank a candidate; or with `n_children`, a member again, from where it was."""
-        complexity, constants = Complexity.of(listing), listing.constants
+        complexity, constants = Complexity.of(listing, self._known), listing.constants
         if (
             complexity.n_constants > MOST_CONSTANTS
             or complexity.description_length(1, self._n_rows) == math.inf
@@ -155,8 +175,9 @@ class Refinement:
         loss, found, _ = fit_tape(tape, self._view, found[None, None], self._rng, 4 * STEPS, 1e-6)
         for place, value in zip(free, found.tolist(), strict=True):
             constants[place] = value
-        cost = complexity.description_length(loss, self._n_rows)
-        member = Member(listing.with_constants(constants), loss, cost, n_children or 0)
+        listing = listing.with_constants(constants)
+        cost = Complexity.of(listing, self._known).description_length(loss, self._n_rows)
+        member = Member(listing, loss, cost, n_children or 0)
         if len(group) == MOST_KEPT and cost > group[-1].cost:
             return
         # The same loss means the same function, however it is written.
