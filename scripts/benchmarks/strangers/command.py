@@ -41,7 +41,7 @@ def measure(task: Task, episodes: range, **settings: Any) -> tuple[str, float, l
     at_random = RandomAgent(env, seed=0)
     low = mean_return(task, env, lambda seen, info, step: at_random.act(seen, info), episodes)
     high = mean_return(task, env, lambda seen, info, step: task.rule(env.unwrapped, seen, step), episodes)
-    seconds = []
+    seconds: list[float] = []
 
     def plan(seen: Any, info: Any, step: int) -> Any:
         started = time.perf_counter()
