@@ -17,6 +17,7 @@ from stepswarm.planner.rollouts.policies import user_policy
 from stepswarm.planner.schedule import TUNING as SCHEDULE
 from stepswarm.planner.schedule import Schedule
 from stepswarm.planner.sequences.source import SequenceSource
+from stepswarm.planner.sequences.splines import SplineSource
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -47,7 +48,8 @@ class Episode:
         self._scale = ActionScale(context)
         self._gait = gait
         self._table = None if menu is None or root.key is None else TableSource(context, menu)
-        self._sequence = SequenceSource(context, self._reserve, menu)
+        sequences = SequenceSource if context.simulator.is_quick else SplineSource
+        self._sequence = sequences(context, self._reserve, menu)
         self._plans = PlanSource(context, gait.warm_start)
         self.portfolio: Portfolio | None = None
         self.path: Path | None = None
@@ -81,6 +83,7 @@ class Episode:
         self._reserve.n_decisions += 1
         chosen = self._choose(root, usual)
         network_is_new = chosen.portfolio and self._networks(root).is_new
+        network_is_new |= chosen.gait and self._gait.is_new and self._reserve.n_decisions == 1
         gait_warms_up = chosen.gait and not self._gait.is_ready
         self._schedule.open_budget(root, usual, spent, network_is_new, gait_warms_up)
 
@@ -92,6 +95,9 @@ class Episode:
             return offers
         self._scale.adapt(root)
         chosen = self._choose(root, context.remaining)
+        if chosen.gait and schedule.has_loan:
+            with context.charged_to(self._gait.name), schedule.spending_loan():
+                self._gait.warm_up(root)
         rivals: list[Source] = [UserSource(context, schedule.winner)] if chosen.policy else []
         is_warming_up = False
         if chosen.portfolio:
@@ -177,8 +183,13 @@ class Episode:
         return has_trained
 
     def prepare(self, root: Root, most_steps: float, seconds: float) -> None:
-        """`train`; and once the learners are trained, evolve a network within `most_steps` and `seconds`."""
+        """`train`; and once the learners are trained, challenge them within `most_steps` and `seconds`."""
+        gait_was_new = self._gait.is_new
         self.train(root)
+        if gait_was_new and not self._gait.is_new and self._choose(root, self._context.budget).gait:
+            self._reserve.grant = min(most_steps, SCHEDULE.largest_loan / 2), seconds
+            with self._reserve.drawn(SIZING.endless_steps, 0):
+                self._gait.challenge(root)
         portfolio = self.portfolio
         if portfolio is None or portfolio.experience < SCHEDULE.largest_loan or not self._champion.is_due:
             return

@@ -23,6 +23,8 @@ class ReserveTuning:
     seconds_a_step: float = 0.065
     # The share of the user's budget or time limit that a search may take in the reserve's place.
     limited_share: float = 0.75
+    # On a simulator that is not compiled, the share of the episode's default budgets that it is instead.
+    borrowed_share: float = 0.85
 
 
 TUNING = ReserveTuning()
@@ -58,6 +60,10 @@ class Reserve:
         settings = context.settings
         step_seconds = 1e-9 * (context.simulator.step_nanoseconds + overhead)
         seconds = float(np.clip(TUNING.seconds_a_step * length, *TUNING.seconds)) - self._seconds_spent
+        if not context.simulator.is_quick:
+            # The step is priced so that each later decision's part of the reserve is its budget's share.
+            step_seconds = TUNING.seconds_a_step / (TUNING.borrowed_share * context.simulator.default_budget)
+            seconds = TUNING.seconds_a_step * length - self._seconds_spent
         if settings.time_limit is not None:
             seconds = min(seconds, TUNING.limited_share * settings.time_limit)
         steps = int(seconds / step_seconds)

@@ -3,6 +3,8 @@
 A source that wins is worked on at every decision, and one that loses ever more seldom.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stepswarm.planner.limits.wrappers import Priced
@@ -77,21 +79,39 @@ class Schedule:
             repaid = min(self._debt, self._instalment, max(0, budget - spent) * 2 // 3)
             self._debt -= repaid
             budget -= repaid
-            if gait_warms_up:
-                budget = max(budget, TUNING.warmup_budgets * simulator.default_budget)
             # Under limits on costs, the first decision is repeated instead.
             if network_is_new and not (simulator.suggests or isinstance(simulator, Priced)):
                 self._borrow(root, budget)
+            elif gait_warms_up:
+                budget = max(budget, TUNING.warmup_budgets * simulator.default_budget)
         context.set_budget(budget + self._loan, spent)
 
     def _borrow(self, root: Root, budget: int) -> None:
-        n_later = min(root.steps_left or NO_LIMIT, SIZING.learning_horizon) - 1
-        most = (
-            TUNING.largest_loan if self._context.simulator.is_quick else (TUNING.warmup_budgets - 1) * budget
-        )
+        """Under noise a network is learnt for a part of the episode, and with none for all of it."""
+        context = self._context
+        horizon = SIZING.learning_horizon if context.luck_matters else SIZING.endless_steps
+        n_later = min(root.steps_left or NO_LIMIT, horizon) - 1
+        most = TUNING.largest_loan
+        if context.luck_matters and not context.simulator.is_quick:
+            most = (TUNING.warmup_budgets - 1) * budget
         self._instalment = min(int(TUNING.loan_share * budget), most // max(1, n_later))
         self._loan = n_later * self._instalment
         self._debt = self._loan
+
+    @property
+    def has_loan(self) -> bool:
+        return self._loan > 0
+
+    @contextmanager
+    def spending_loan(self) -> Iterator[None]:
+        """The loan is the block's whole budget. The decision then goes on with its usual one."""
+        context = self._context
+        loan = self._loan
+        self._loan = 0
+        context.budget -= loan
+        with context.apart(loan, is_extra=True):
+            yield
+            self._debt -= context.remaining
 
     @property
     def usual_left(self) -> int:

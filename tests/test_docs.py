@@ -53,8 +53,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+# The worked examples have a test of their own.
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name != "examples.md"],
+    ids=lambda page: page.name,
 )
 def test_python_examples_run(page, folder):
     names = {"__name__": __name__}

@@ -9,16 +9,19 @@ from stepswarm.planner.learning.collector import Collector
 from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.learning.greedy import TUNING as GREEDY
 from stepswarm.planner.learning.greedy import GreedyLearner
+from stepswarm.planner.learning.learner import TUNING as LEARNING
+from stepswarm.planner.learning.linear import LinearPolicy
 from stepswarm.planner.learning.observer import root_features, some_features
 from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.rollouts.rollout import StateBatch, rollout_siblings
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.sizing import timescale
+from stepswarm.planner.settings.sizing import TUNING as SIZING
+from stepswarm.planner.settings.sizing import timescale, usual_horizon
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats, Stored
+from stepswarm.planner.support.arrays import Floats, Stored, part, under
 from stepswarm.planner.swarm.history import Path
-from stepswarm.planner.swarm.search import Finalists
+from stepswarm.planner.swarm.search import Coverage, Finalists
 from stepswarm.planner.vote.voting import Ballot
 
 MOST_ROOTS = 1024  # That walkers restart from.
@@ -34,19 +37,32 @@ class GaitTuning:
     least_moves: int = 256
     # With so many for each number of an action, the beam search can do without a trained critic.
     blind_moves: int = 200
+    # A warm-up stops once doubling the experience changes the rate of rewards by a smaller share.
+    settled_change: float = 0.005
+    # The share of what is left of a warm-up in which a linear policy has to overtake the learner.
+    challenge_share: float = 0.25
+    # The length of its rollouts until then, in walkers' lives. In shorter ones a single lunge would win.
+    challenge_lives: int = 2
 
 
 TUNING = GaitTuning()
 
 
 class GaitSource:
-    """Keeps one learner through all episodes. It has none until it trains, unless one was `stored`."""
+    """Keeps one learner through all episodes. It has none until it trains, unless one was `stored`.
+
+    A linear policy that has beaten the learner plays in its place, wherever it does not end the episode.
+    """
 
     name = sources.NETWORK
 
     def __init__(self, context: Context, stored: Stored) -> None:
         self._context = context
         self.learner = GreedyLearner.restored(context, stored) if stored else None
+        self._linear: LinearPolicy | None = None
+        if self.learner is not None and (linear := part("linear", stored)):
+            self._linear = LinearPolicy(self.learner)
+            self._linear.actor.network.restore(linear)
         self.reset()
 
     def reset(self) -> None:
@@ -63,13 +79,22 @@ class GaitSource:
 
     def stored(self) -> Stored:
         """What has been learnt, if anything."""
-        return self.learner.stored() if self.learner is not None and self.learner.n_chunks else {}
+        if self.learner is None or not self.learner.n_chunks:
+            return {}
+        linear = {} if self._linear is None else self._linear.actor.network.stored()
+        return self.learner.stored() | under("skill.linear", linear)
 
     def policies(self) -> list[Feedback]:
-        """The actor alone, if it has learnt anything."""
+        """Each actor alone, if anything has been learnt."""
         if self.learner is None or not self.learner.n_chunks:
             return []
-        return [Feedback(self.learner.actor.controller(), None, self._context.codec)]
+        actors = [each.actor for each in (self._linear, self.learner) if each is not None]
+        return [Feedback(actor.controller(), None, self._context.codec) for actor in actors]
+
+    @property
+    def is_new(self) -> bool:
+        """Whether its schedules are still less than half-way."""
+        return self.learner is None or self.learner.experience < GREEDY.anneal_steps
 
     @property
     def is_ready(self) -> bool:
@@ -81,6 +106,45 @@ class GaitSource:
         learner.is_preparing = True
         learner.train(collector, self._context.remaining)
 
+    def warm_up(self, root: Root) -> None:
+        """Spend what is left of the budget before the first action. The leader of a challenge gets half."""
+        context = self._context
+        with context.limited(context.remaining // 2):
+            is_settled = self._train_until_settled(root)
+        self.challenge(root)
+        if self._linear is None and not is_settled:
+            self._train_until_settled(root)
+
+    def _train_until_settled(self, root: Root) -> bool:
+        """Double the experience until the rate of rewards stands still. Returns whether it did so in time."""
+        context = self._context
+        learner, collector = self._enter(root)
+        learner.is_preparing = False
+        while True:
+            before = learner.rate
+            steps = max(LEARNING.warmup_steps, learner.experience)
+            is_last = steps > context.remaining or context.overdue
+            learner.train(collector, steps)
+            if is_last:
+                return False
+            if learner.is_ready and abs(learner.rate - before) <= TUNING.settled_change * abs(before):
+                return True
+
+    def challenge(self, root: Root) -> None:
+        """Search for a linear policy. It is kept and refined, if it outearns the learner's walkers."""
+        context = self._context
+        if not context.settings.uses("whole_episodes"):
+            return
+        learner, _ = self._enter(root)
+        length = min(root.steps_left or SIZING.endless_steps, SIZING.endless_steps)
+        depth = min(length, int(TUNING.challenge_lives * learner.life * learner.repeat))
+        linear = LinearPolicy.at_root(learner)
+        with context.limited(int(TUNING.challenge_share * context.remaining)):
+            rate = linear.improve(root, depth) / depth
+        if rate > learner.rate / learner.repeat:
+            linear.improve(root, length)
+            self._linear = linear
+
     def offers(self, root: Root) -> list[Offer]:
         """One decision in each action repeat searches. All train, though less as experience grows.
 
@@ -89,6 +153,8 @@ class GaitSource:
         context = self._context
         learner, collector = self._enter(root)
         learner.is_preparing = False
+        if self._linear is not None and (found := self._follow(self._linear, root)):
+            return [Offer(self.name, sources.SEARCH, finalists=found)]
         found = self._repeated(learner, root) or self._search(learner, root)
         if found is None:
             least = context.settings.least_budget
@@ -113,6 +179,23 @@ class GaitSource:
         learner.observer.enter(context, root)
         start = StateBatch.at(root, 1, learner.observer)
         return rollout_siblings(context, start, 1, learner.act, length, None, learner.observer).actions[:, 0]
+
+    def _follow(self, linear: LinearPolicy, root: Root) -> Finalists | None:
+        """Its path for one horizon; or None, if that ends the episode."""
+        context = self._context
+        length = min(usual_horizon(context), context.remaining // 2)
+        start = StateBatch.at(root, 1, linear.observer)
+        played = rollout_siblings(context, start, 1, linear.actor, length, None, linear.observer)
+        if played.ended[0]:
+            return None
+        path = Path(played.actions[:, 0], played.rewards[:, 0], False)
+        return self._only(
+            path, float(context.settings.worth(path.rewards)), Coverage(len(path.actions), 0, 1)
+        )
+
+    def _only(self, path: Path, expected: float, coverage: Coverage) -> Finalists:
+        ballot = Ballot(path.actions[:1], np.zeros(1))
+        return Finalists(ballot, lambda _: path, lambda _: expected, coverage, source=self.name)
 
     def _search(self, learner: GreedyLearner, root: Root) -> Finalists | None:
         context = self._context
@@ -146,8 +229,7 @@ class GaitSource:
             return None
         rest = Path(path.actions[age:], path.rewards[age:], path.ended)
         expected = found.expected(int(found.ballot.values.argmax())) - path.rewards[:age].sum()
-        ballot = Ballot(rest.actions[:1], np.zeros(1))
-        return Finalists(ballot, lambda _: rest, lambda _: expected, found.coverage, source=self.name)
+        return self._only(rest, expected, found.coverage)
 
     def _enter(self, root: Root) -> tuple[GreedyLearner, Collector]:
         context = self._context

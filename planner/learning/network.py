@@ -62,6 +62,11 @@ class Network:
     def weights(self, weights: Floats | Singles) -> None:
         self.numbers[[WEIGHTS, AVERAGE]] = weights
 
+    def linear_places(self) -> Integers:
+        """Those among the weights of the linear term, with its constants."""
+        last = _layers(np.arange(len(self.weights), dtype=np.float32), self.shape)[2]
+        return last[:, self.shape[1] :].astype(np.int64).ravel()
+
     def initial_scales(self) -> Floats:
         """(weights,) the sizes at which each layer's outputs are about as large as its inputs."""
         return np.concatenate([np.full(layer.size, layer.shape[1] ** -0.5) for layer in self.layers()])

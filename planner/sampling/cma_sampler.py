@@ -4,8 +4,6 @@ The strategy's Gaussian lives in unbounded coordinates, in which each action's r
 reflected into that range, so none is wasted. The strategy is told ranks only, so no score can harm it.
 """
 
-import functools
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +11,11 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.planner.sampling.samplers import AdaptiveSampler, Learner, Sampler, draw_holds
+from stepswarm.planner.sampling.strategy import new_strategy
 from stepswarm.planner.simulation.actions import ActionCodec
 from stepswarm.planner.support.arrays import Floats, Integers
 from stepswarm.planner.support.checks import NotApplicableError, check_real
 from stepswarm.planner.support.errors import UserValueError
-from stepswarm.planner.support.extras import import_extra
 
 RANKINGS = ("score", "virtual_reward")
 NAMES = {"cma": "score", "cma_virtual_reward": "virtual_reward"}
@@ -51,7 +49,6 @@ class CMASampler(AdaptiveSampler):
             raise UserValueError(
                 f"the CMA-ES sampler takes at most {MAX_WIDTH:,} numbers, not {codec.width:,}"
             )
-        _library()
 
     def start(self, codec: ActionCodec, centre: Floats) -> Learner:
         return _Strategy(self, codec, centre)
@@ -105,20 +102,9 @@ class _Strategy:
         self._strategy.tell(list(self._drawn[ranked]), np.arange(size, dtype=np.float64).tolist())
 
     def _new_strategy(self, count: int, rng: np.random.Generator) -> Any:
-        library = _library()
-        options = {
-            "popsize": min(max(count, SMALLEST_GENERATION), LARGEST_GENERATION),
-            # The library's seeding, and the step-size rule it picks for long vectors, use NumPy's global
-            # generator.
-            "randn": lambda *shape: rng.standard_normal(shape),
-            "seed": np.nan,
-            "AdaptSigma": library.sigma_adaptation.CMAAdaptSigmaCSA,
-            "CMA_mirrors": 0,
-            # Neither messages nor log files.
-            "verbose": -10,
-        }
+        size = min(max(count, SMALLEST_GENERATION), LARGEST_GENERATION)
         mean = (self._centre[self._free] - self._middle) / self._reach
-        return library.CMAEvolutionStrategy(mean, 2 * self._sampler.spread, options)
+        return new_strategy(mean, 2 * self._sampler.spread, size, rng)
 
     def _is_degenerate(self) -> bool:
         """Whether the Gaussian has shrunk to rounding, or grown so that its reflections hide every slope."""
@@ -131,11 +117,3 @@ def _reflect(numbers: Floats) -> Floats:
     edge = 1 + BEND
     folded = np.where(abs(numbers) <= edge, numbers, abs((numbers - edge) % (4 * edge) - 2 * edge) - edge)
     return np.asarray(folded - np.sign(folded) * np.maximum(abs(folded) - (1 - BEND), 0) ** 2 / (4 * BEND))
-
-
-@functools.cache
-def _library() -> Any:
-    with warnings.catch_warnings():
-        # It warns on import if it will be unable to plot.
-        warnings.simplefilter("ignore")
-        return import_extra("cma", "cma")

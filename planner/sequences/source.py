@@ -119,18 +119,18 @@ class SequenceSource:
                 # Edits change a sequence's length slowly, so they could not get from a short one to this.
                 if best is None and self._menu is not None:
                     held = best_constant(context, root, self._menu, context.remaining // 4)
-                    if held is not None and _gain(context, held, rival) > TUNING.least_lead:
+                    if held is not None and gain(context, held, rival) > TUNING.least_lead:
                         return held
                 # Under masks, plans are slow and no better for being revised.
                 if root.mask is not None and not trial.is_tabulated:
                     return rival
                 length = len(rival.actions)
-                start = rival if best is None or _gain(context, rival, best) > 0 else best
+                start = rival if best is None or gain(context, rival, best) > 0 else best
                 with context.limited(TUNING.first_episodes * length):
                     best = _annealed(context, root, start, Rounds(context, context.remaining, 1))
             # Plans refine real numbers more precisely than edits do.
             is_fair = n_followed == 1 and not context.codec.any_ordered
-            if _gain(context, best, rival) <= (0 if is_fair else TUNING.least_lead):
+            if gain(context, best, rival) <= (0 if is_fair else TUNING.least_lead):
                 return None
         return best
 
@@ -159,18 +159,18 @@ def _annealed(context: Context, root: Root, start: Path, rounds: Rounds) -> Path
         return start
     annealer = Annealer(context, root, start.actions)
 
-    def gain() -> float:
+    def keep_if_better() -> float:
         nonlocal best
         found = play_path(context, root, annealer.plan[: context.remaining])
-        share = _gain(context, found, best) if len(found.actions) == len(annealer.plan) else 0.0
+        share = gain(context, found, best) if len(found.actions) == len(annealer.plan) else 0.0
         best = found if share > 0 else best
         return share
 
-    rounds.run(annealer.generation, gain, judging)
+    rounds.run(annealer.generation, keep_if_better, judging)
     return best
 
 
-def _gain(context: Context, new: Path, old: Path) -> float:
+def gain(context: Context, new: Path, old: Path) -> float:
     """As a share of the larger return."""
     settings = context.settings
     after = float(settings.worth(new.rewards))

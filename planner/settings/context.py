@@ -189,7 +189,8 @@ class Context:
         self.spent += taken
         self.extra += outcome.n_trials
         if (watch := WATCH.get()) is not None and not self.simulator.is_quick:
-            watch.note(taken, time.perf_counter() - started, self.spent, self.budget)
+            usual = self.settings.budget or max(self.simulator.default_budget, self.settings.least_budget)
+            watch.note(taken, time.perf_counter() - started, self.spent, self.budget, usual)
         if outcome.actions is not None:
             actions[:] = outcome.actions
         mark_forbidden(outcome.rewards, self.settings.sign)

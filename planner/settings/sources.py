@@ -85,12 +85,16 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     is_guided = settings.horizon or simulator.suggests or simulator.estimates
     # Under noise, the prices of costs change too often for either. With none, they hold for a whole sequence.
     is_priced = isinstance(simulator, Priced)
-    whole_episodes = may_learn and simulator.is_quick and settings.uses("whole_episodes") and not is_guided
+    whole_episodes = may_learn and settings.uses("whole_episodes") and not is_guided
+    is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
+    # A slow simulator affords them only by borrowing from later decisions, which a set limit forbids.
+    may_borrow = settings.budget is None and settings.time_limit is None
+    is_short_motion = simulator.step_seconds is not None and not is_long and root.mask is None
+    whole_episodes &= simulator.is_quick or (may_borrow and is_short_motion and not simulator.random)
     if context.luck_matters:
         portfolio = any(parts) and simulator.learning_helps and not is_tabulated
         portfolio &= is_shared and usual >= TUNING.least_learning_budget
     elif simulator.step_seconds is not None and all(parts):
-        is_long = (root.steps_left or NO_LIMIT) + (root.elapsed or 0) >= TUNING.least_gait_episode
         gait = not (is_guided or is_priced) and 4 * budget >= TUNING.least_shared_budget
         gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
     # A table of known size is searched in full.

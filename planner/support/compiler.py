@@ -1,26 +1,22 @@
 """The decorators that compile our loops, with Numba. Compiled code checks no bounds: its caller validates."""
 
+import importlib
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba import extending
-from numba.core import boxing
-
-from stepswarm.planner.support.cache import KernelCache
-from stepswarm.planner.support.pipeline import CalleePipeline, Kernel, KernelPipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record", bound=type)
 
-# Without its runtime Numba cannot allocate, but need not count references, which outweighs a short loop.
-_LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
-# Each wrapper that is left out makes the first run start sooner.
-_CALLEE = _LEAN | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": CalleePipeline}
-_INLINED = _CALLEE | {"forceinline": True}
+TESTED_RELEASES = ("0.68",)  # Of Numba. On any other, we use none of its private parts.
+_is_tested = ".".join(numba.__version__.split(".")[:2]) in TESTED_RELEASES
+_backend: Any = importlib.import_module(f"{__package__}.{'pipeline' if _is_tested else 'plain'}")
+
+LOCK = _backend.LOCK  # It is held while LLVM works.
 # Sums may be reordered, so that they use vector instructions. NaN keeps its meaning.
 _ANY_ORDER = {"reassoc", "contract"}
 _METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
@@ -29,18 +25,12 @@ _njit: Any = numba.njit
 _hooks: Any = extending
 
 
-def _compile(function: Function, **options: Any) -> Function:
-    options = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True} | options
-    if options.get("_nrt", True) or vars(numba.config)["DISABLE_JIT"]:
-        dispatcher = _njit(**options)(function)
-    else:
-        dispatcher = Kernel(function, {}, options | {"nopython": True}, KernelPipeline)
-        dispatcher.callee = _njit(**_CALLEE)(function)
-        dispatcher.entries = {}
-    # Where no folder can be written, each process compiles for itself.
-    with suppress(RuntimeError):
-        dispatcher._cache = KernelCache(function)
-    return cast(Function, dispatcher)
+def _compile(
+    function: Function, allocates: bool = True, has_address: bool = False, **options: Any
+) -> Function:
+    options |= {"error_model": "numpy", "nogil": True}
+    allocates |= bool(vars(numba.config)["DISABLE_JIT"])
+    return cast(Function, _backend.compile_kernel(function, allocates, has_address, **options))
 
 
 def kernel(function: Function) -> Function:
@@ -55,22 +45,22 @@ def summing_kernel(function: Function) -> Function:
 
 def in_place(function: Function) -> Function:
     """A kernel that allocates nothing."""
-    return _compile(function, **_LEAN)
+    return _compile(function, allocates=False)
 
 
 def addressable(function: Function) -> Function:
     """An `in_place` kernel that `address_of` can find."""
-    return _compile(function, no_cfunc_wrapper=False, **_LEAN)
+    return _compile(function, allocates=False, has_address=True)
 
 
 def inlined(function: Function) -> Function:
     """Compile a helper into the kernels that call it, so that loops vectorise. Python cannot call it."""
-    return cast(Function, _njit(**_INLINED)(function))
+    return cast(Function, _njit(**_backend.INLINED)(function))
 
 
 def summing(function: Function) -> Function:
     """An inlined helper that may reorder its sums."""
-    return cast(Function, _njit(**_INLINED | {"fastmath": _ANY_ORDER})(function))
+    return cast(Function, _njit(**_backend.INLINED | {"fastmath": _ANY_ORDER})(function))
 
 
 def template(function: Function) -> Function:
@@ -83,7 +73,11 @@ class _WithMethods(numba.types.NamedTuple):
 
 
 _hooks.register_model(_WithMethods)(_hooks.models.TupleModel)
-_hooks.unbox(_WithMethods)(boxing.unbox_tuple)
+
+
+@_hooks.unbox(_WithMethods)  # type: ignore[untyped-decorator]
+def _unbox(kind: Any, value: Any, boxer: Any) -> Any:
+    return boxer.unbox(numba.types.NamedTuple(kind.types, kind.instance_class), value)
 
 
 def with_methods(record: Record) -> Record:
@@ -105,7 +99,7 @@ def _declare(first: Callable[..., Any], methods: dict[type, Callable[..., Any]])
         return methods.get(self.instance_class)
 
     vars(choose)["__signature__"] = inspect.signature(first)
-    _hooks.overload_method(_WithMethods, first.__name__, strict=False, jit_options=_INLINED)(choose)
+    _hooks.overload_method(_WithMethods, first.__name__, strict=False, jit_options=_backend.INLINED)(choose)
 
 
 def _call_address(typing: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
@@ -119,9 +113,15 @@ def _call_address(typing: Any, address: Any, first: Any, second: Any, third: Any
 
 def address_of(function: Any, *arguments: Any) -> int:
     """Where `call_address` finds a kernel that returns nothing, for arguments of exactly these types."""
-    types = tuple(map(numba.typeof, arguments))
-    function.compile(types)
-    return int(numba.types.CompileResultWAP(function.overloads[types]).__wrapper_address__())
+    return int(_backend.find_address(function, tuple(map(numba.typeof, arguments))))
+
+
+def call_as(function: Any, key: Hashable, *arguments: Any) -> Any:
+    """Call an `in_place` kernel, with `arguments` of the same types as in any earlier call with `key`.
+
+    For named tuples of arrays, finding the types takes longer than a short loop.
+    """
+    return _backend.call_as(function, key, *arguments)
 
 
 # For compiled code only.

@@ -2,27 +2,43 @@
 
 Numba optimises each function three times and makes machine code of it, and then does all that again in each
 caller. Here a callee is only linked, and the kernel that Python calls is optimised as a whole.
+
+All our uses of Numba's private parts are here. compiler.py imports this only on a release that was tested.
 """
 
 import gc
 import operator
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core import codegen, compiler, compiler_machinery, ir, registry, untyped_passes
+from numba.core import (
+    caching,
+    codegen,
+    compiler,
+    compiler_lock,
+    compiler_machinery,
+    ir,
+    registry,
+    untyped_passes,
+)
 from numba.cpython import builtins
+
+from stepswarm.planner.support.cache import source_folder
 
 # Numba's type hints leave these out.
 _builtins: Any = builtins
+_caching: Any = caching
 _codegen: Any = codegen
 _compiler: Any = compiler
 _hooks: Any = numba.extending
 _ir: Any = ir
 _llvm: Any = binding
 _machinery: Any = compiler_machinery
+_njit: Any = numba.njit
 _registry: Any = registry
 _types: Any = numba.types
 
@@ -127,15 +143,6 @@ class Kernel(_registry.CPUDispatcher):  # type: ignore[misc]
     callee: Any
     entries: dict[Hashable, Any]
 
-    def call_as(self, key: Hashable, *arguments: Any) -> Any:
-        """Call without finding the `arguments`' types, which must be those of any earlier call with `key`.
-
-        For named tuples of arrays, finding them takes longer than a short loop.
-        """
-        if key not in self.entries:
-            self.entries[key] = self.compile(tuple(map(numba.typeof, arguments)))
-        return self.entries[key](*arguments)
-
     @property
     def _numba_type_(self) -> Any:
         return self.callee._numba_type_
@@ -149,3 +156,66 @@ class Kernel(_registry.CPUDispatcher):  # type: ignore[misc]
         finally:
             if was_enabled:
                 gc.enable()
+
+
+class _Locator(_caching.UserProvidedCacheLocator):  # type: ignore[misc]
+    def __init__(self, function: Any, file: str) -> None:
+        self._py_file = file
+        self._lineno = f"{function.__module__}-{function.__code__.co_firstlineno}"
+        self._cache_path = str(source_folder(".".join(function.__module__.split(".")[:2])))
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> Any:
+        with suppress(OSError):
+            (locator := cls(function, file)).ensure_cache_path()
+            return locator
+
+
+class KernelCache(_caching.FunctionCache):  # type: ignore[misc]
+    """A damaged file or a full disk costs a compilation, and nothing else."""
+
+    _impl_class = type("Implementation", (_caching.CompileResultCacheImpl,), {"_locator_classes": [_Locator]})
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # Unpickling raises many kinds at damaged bytes.
+            with suppress(OSError):
+                self.flush()
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
+
+
+LOCK = compiler_lock.global_compiler_lock
+# Without its runtime Numba cannot allocate, but need not count references, which outweighs a short loop.
+_LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "fastmath": False}
+# Each wrapper that is left out makes the first run start sooner.
+_CALLEE = _LEAN | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": CalleePipeline}
+INLINED = _CALLEE | {"forceinline": True}
+
+
+def compile_kernel(function: Callable[..., Any], allocates: bool, has_address: bool, **options: Any) -> Any:
+    options |= {"no_cfunc_wrapper": not has_address}
+    if allocates:
+        dispatcher = _njit(**options)(function)
+    else:
+        dispatcher = Kernel(function, {}, options | _LEAN | {"nopython": True}, KernelPipeline)
+        dispatcher.callee = _njit(**_CALLEE)(function)
+        dispatcher.entries = {}
+    # Where no folder can be written, each process compiles for itself.
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(function)
+    return dispatcher
+
+
+def call_as(kernel: Any, key: Hashable, *arguments: Any) -> Any:
+    if key not in kernel.entries:
+        kernel.entries[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
+    return kernel.entries[key](*arguments)
+
+
+def find_address(kernel: Any, types: tuple[Any, ...]) -> int:
+    kernel.compile(types)
+    return int(_types.CompileResultWAP(kernel.overloads[types]).__wrapper_address__())

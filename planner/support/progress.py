@@ -43,8 +43,8 @@ class Watch:
             if self._bar is not None:
                 self._bar.close()
 
-    def note(self, steps: int, seconds: float, spent: int, budget: int) -> None:
-        """Told of each call of the simulator."""
+    def note(self, steps: int, seconds: float, spent: int, budget: int, usual: int) -> None:
+        """Told of each call of the simulator. `usual` is the budget of a decision that borrows nothing."""
         # The best rate, since some calls have to compile.
         self._rate = max(self._rate, steps / max(seconds, 1e-9))
         self._n_calls = self._n_calls + (steps > 0)
@@ -55,11 +55,11 @@ class Watch:
                 or time.perf_counter() < self._started + 1
             ):
                 return
-            if not self._has_advised:
+            if not self._has_advised and usual >= SLOW_SECONDS * self._rate:
                 self._has_advised = True
                 affordable = max(1, int(float(f"{self._rate:.2g}")))
                 warnings.warn(
-                    f"a decision of {budget:,} simulated steps takes about {budget / self._rate:,.0f} s "
+                    f"a decision of {usual:,} simulated steps takes about {usual / self._rate:,.0f} s "
                     f"on this env. budget={affordable} or time_limit=1 would take one second.",
                     stacklevel=2,
                 )

@@ -11,6 +11,7 @@ from stepswarm.planner.simulation.compiled import as_compiled
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 from stepswarm.planner.support.checks import refuse_rewards
+from stepswarm.planner.support.compiler import call_as
 from stepswarm.planner.swarm.epoch import MOVING, NOT_FINITE, compiled_epochs, run_epochs
 from stepswarm.planner.swarm.guide import Guide
 from stepswarm.planner.swarm.history import Path, new_history
@@ -144,7 +145,7 @@ class Search:
         if isinstance(walkers, CompiledWalkers):
             stop = guide.n_epochs if leap and context.settings.time_limit is None else epoch + 1
             kinds = walkers.address, type(guide.core)
-            status: int = compiled_epochs.call_as(kinds, walkers, guide.core, *shared, stop, budget)
+            status: int = call_as(compiled_epochs, kinds, walkers, guide.core, *shared, stop, budget)
             context.spent += int(counts[SPENT]) - spent
             context.simulator.check_faults()
         else:

@@ -5,6 +5,7 @@ the median evaluations to reach 1e-8, and how many runs did; or if too few did, 
 """
 
 import contextlib
+import importlib
 import itertools
 import math
 from collections.abc import Callable
@@ -17,7 +18,6 @@ from scipy.optimize import differential_evolution
 from stepswarm.envs import minimize
 from stepswarm.envs.functions.catalogue import CATALOGUE
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.support.extras import import_extra
 from stepswarm.scripts.benchmarks.shared import option_parser, run_all, seeds
 from stepswarm.scripts.cli.shared.arguments import whole_number
 
@@ -60,7 +60,9 @@ def swarm(problem: Problem, seed: int, sampler: str | None = None) -> None:
 
 def plain_cma(problem: Problem, seed: int) -> None:
     """The library's own bounds and stopping rules, with a doubled population at each restart."""
-    cma, rng, dimensions = import_extra("cma", "cma"), np.random.default_rng(seed), len(problem.bounds)
+    cma = importlib.import_module("cma")
+    rng = np.random.default_rng(seed)
+    dimensions = len(problem.bounds)
     options = {"bounds": [problem.low, problem.high], "verbose": -10, "seed": np.nan}
     options["randn"] = lambda *shape: rng.standard_normal(shape)
     while True:

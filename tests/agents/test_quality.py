@@ -21,7 +21,7 @@ from support import action_values, mean_return
     [
         ("CartPole-v1", {}, 2, 500),
         ("MountainCar-v0", {}, 8, -101),  # The optimum for these starts is -98.
-        ("Acrobot-v1", {}, 12, -75),
+        pytest.param("Acrobot-v1", {}, 12, -75, marks=pytest.mark.slow),
         ("Pendulum-v1", {}, 5, -145),  # Dynamic programming on a grid gets -137.
         ("MountainCarContinuous-v0", {}, 1, 95),
         ("CliffWalking-v1", {}, 1, -13),

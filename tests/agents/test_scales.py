@@ -42,6 +42,7 @@ def total(kind, env, budget=4096, seeds=2):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [-1e9, -np.inf])
 @pytest.mark.parametrize("kind", [StepSwarmAgent, RandomShootingAgent, CEMAgent, MPPIAgent, MCTSAgent])
 def test_a_huge_penalty_leaves_the_ordinary_rewards_their_say(kind, penalty):

@@ -1,7 +1,5 @@
 """`Function-v0`, `minimize` and the CMA-ES sampler, against minima known in closed form."""
 
-import sys
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -14,7 +12,6 @@ from stepswarm.agents import NotApplicableError, StepSwarmAgent, run_episode
 from stepswarm.envs import check_simulator, minimize
 from stepswarm.envs.functions.catalogue import CATALOGUE
 from stepswarm.planner import CMASampler
-from stepswarm.planner.sampling import cma_sampler
 from stepswarm.scripts.benchmarks import functions as benchmark
 from support import first_decision, mean_return
 
@@ -142,16 +139,12 @@ def test_a_learner_follows_the_ranking_that_was_chosen(rank_by):
     assert rows.mean() == pytest.approx(1 if rank_by == "score" else -1, abs=0.05)
 
 
-def test_the_cma_sampler_serves_for_control_and_says_where_it_cannot(monkeypatch):
+def test_the_cma_sampler_serves_for_control_and_says_where_it_cannot():
     env = gym.make("Pendulum-v1")
     assert mean_return(env, [0], 70, sampler="cma", budget=1024) > -150
     assert first_decision(env, sampler="cma", budget=512).votes != first_decision(env, budget=512).votes
     with pytest.raises(NotApplicableError, match="needs a Box"):
         StepSwarmAgent(gym.make("CartPole-v1"), sampler="cma")
-    monkeypatch.setitem(sys.modules, "cma", None)
-    cma_sampler._library.cache_clear()
-    with pytest.raises(ImportError, match=r"\[cma\]"):
-        StepSwarmAgent(env, sampler=CMASampler())
 
 
 @pytest.mark.parametrize("bounds", [Bounds(-1, 1), (-1, 1)])

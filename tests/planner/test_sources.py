@@ -47,10 +47,11 @@ def test_the_swarms_sizes_leave_learning_on(sizes):
         assert sum(decision.votes.values()) == sizes["n_walkers"]
 
 
+@pytest.mark.slow
 def test_the_swarms_sizes_shape_a_bodys_search():
     pytest.importorskip("mujoco")
     env = gym.make("HalfCheetah-v5")
-    agent = StepSwarmAgent(env, seed=0, workers=1, n_walkers=24, step_epochs=3)
+    agent = StepSwarmAgent(env, seed=0, workers=1, n_walkers=24, step_epochs=3, budget=2048)
     observation, _ = env.reset(seed=0)
     agent.prepare(steps=125_000, progress=False)
     agent.act(observation)

@@ -25,12 +25,14 @@ from stepswarm.envs.simulators.compiled.checking import Checker
 from stepswarm.envs.simulators.compiled.step import CompiledStep, RootParticles, StepFailed
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Mismatch
 from stepswarm.envs.simulators.compiled.symbolic.values import Unsupported
+from stepswarm.envs.simulators.compiled.symbolic.work import TooMuchWork
 from stepswarm.envs.simulators.compiled.tracing.inputs import INSTANCE, Reader
 from stepswarm.envs.simulators.compiled.tracing.tabulating import NotConstant
 from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.envs.simulators.hidden.copy_probe import CHANCE
+from stepswarm.envs.simulators.isolation.child import ChildLost
 from stepswarm.envs.simulators.isolation.mirror import digest_of
 from stepswarm.envs.simulators.isolation.remote import Remote
 from stepswarm.planner import Outcome, Root, Simulator
@@ -319,6 +321,8 @@ class CompilingSimulator(GeneralSimulator):
 def _call_in_child(remote: Remote, function: Any, *arguments: Any) -> Any:
     try:
         return remote.call(function, *arguments)
+    except ChildLost as error:  # The results that it kept are gone, so no later call could be trusted.
+        raise TooMuchWork from error
     except Exception as error:  # Sending or copying a library's object may fail in any way.
         raise NotConstant from error
 

@@ -134,6 +134,12 @@ class Box2DEngine(Engine):
     resets = False
     _still_since: int | None = None
 
+    def __init__(self, wrapped: Env) -> None:
+        super().__init__(wrapped)
+        # Walking is a sustained motion, and a landing is not.
+        if family_of(wrapped, "gymnasium.envs.box2d.bipedal_walker"):
+            self.step_seconds = 1 / wrapped.unwrapped.metadata["render_fps"]
+
     @classmethod
     def applies(cls, wrapped: Env) -> bool:
         return any(

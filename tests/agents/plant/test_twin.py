@@ -126,6 +126,7 @@ def test_a_walk_spreads_and_a_season_recurs():
     assert np.mean(ends, axis=0)[1] == pytest.approx(5 * np.sin(599 * np.pi / 12), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resample", [None, SeriesResampler("prices", now="day")])
 def test_planning_on_scenarios_earns_what_the_honest_rule_does(resample):
     env = Store()

@@ -38,7 +38,7 @@ def saturation(x, a=12.0, b=4.7):
     ],
 )
 def test_noisy_laws_are_found_with_their_constants(law, shift, n_constants):
-    model = fit(law(x + shift) * (1 + 0.03 * NOISE), X + shift, rounds=16)
+    model = fit(law(x + shift) * (1 + 0.03 * NOISE), X + shift, rounds=32)
     wider = np.linspace(0.5, 45, 50) + shift
     np.testing.assert_allclose(model.predict(wider[:, None]), law(wider), rtol=0.05)
     assert len(model.program_.constants) == n_constants

@@ -282,6 +282,7 @@ READINGS = ["0.0", "float(self.h > 2) * (a == 2)", "float((self.h > 2) != (self.
 PAYMENTS = ["r = (a - 1) * (self.h > 1.5) * (self.t == 4)", "r = float(self.h > 2 and a == 1) - 0.2 * a"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("seed", range(2))
 def test_two_runs_with_the_same_history_act_alike_whatever_is_hidden(seed, tmp_path):

@@ -210,6 +210,7 @@ def test_minigrid_is_solved():
     assert mean_return(env, [0], max_steps=30, budget=2048, sees="state") > 0.9
 
 
+@pytest.mark.slow
 def test_minigrids_partial_view_is_a_belief_and_a_full_view_or_a_fixed_map_is_not():
     env = make("minigrid", "MiniGrid-DoorKey-8x8-v0")
     assert "DoorKeyEnv.agent_pos" in first_decision(env, budget=64).belief
@@ -275,6 +276,7 @@ def test_blackjack_does_not_see_the_face_down_card():
     assert decisions[0] == decisions[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hand", "shown", "basic_strategy"), [([10, 10], 6, 0), ([10, 4], 5, 0), ([10, 3], 8, 1), ([5, 4], 10, 1)]
 )

@@ -97,6 +97,7 @@ def test_a_step_that_reads_a_pygame_surface_is_forked():
     assert agent.last_decision.simulator == "fork"
 
 
+@pytest.mark.slow
 def test_running_generators_are_played_optimally_and_no_simulated_step_is_logged(tmp_path):
     env = Counter(tmp_path / "log")
     before = set(psutil.Process().children(recursive=True))

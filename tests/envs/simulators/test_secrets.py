@@ -249,6 +249,7 @@ def test_a_wrapper_that_hides_speeds_takes_a_stock_env_off_its_fast_path():
         )
 
 
+@pytest.mark.slow
 def test_the_commands_say_what_is_hidden_and_take_each_grant(capsys, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for kind in (Kiosk, Guess):

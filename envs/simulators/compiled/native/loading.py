@@ -9,14 +9,13 @@ from typing import Any
 import llvmlite
 import numpy as np
 from llvmlite import binding
-from numba.core.compiler_lock import global_compiler_lock
 
 from stepswarm.envs.files import write_file
 from stepswarm.envs.simulators.families.control_kernels import N_PARAMETERS, Model
 from stepswarm.planner.simulation.compiled import Batch
 from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.support.cache import source_folder
-from stepswarm.planner.support.compiler import addressable, call_address
+from stepswarm.planner.support.compiler import LOCK, addressable, call_address
 
 # Instructions. LLVM's time grows faster than their number, and these take it about two and six seconds.
 MOST_OPTIMISED, MOST_INSTRUCTIONS = 12_000, 48_000
@@ -45,7 +44,7 @@ def size_of(assembly: str) -> int:
 def load(assembly: str, subject: str) -> int:
     """The address of `step`. The assembly is the cache's key, so that covers all the code that was read."""
     key = hashlib.sha256(repr((assembly, _processor(), llvmlite.__version__)).encode()).hexdigest()[:32]
-    with global_compiler_lock:
+    with LOCK:
         if key not in _ENGINES:
             engine = _llvm.create_mcjit_compiler(_llvm.parse_assembly(""), _machine())
             engine.add_object_file(_llvm.ObjectFileRef.from_data(_object_code(assembly, key, subject)))

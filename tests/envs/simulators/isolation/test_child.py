@@ -158,7 +158,7 @@ class Walk(gym.Env):
         return action, -abs(self.x - GOAL), False, False, {}
 
 env = gym.wrappers.TimeLimit(Walk(), 100)
-agent = StepSwarmAgent(env, seed=0, budget=256)
+agent = StepSwarmAgent(env, seed=0, budget=256, simulator="copy")
 start = env.reset(seed=0)
 assert agent.act(*start) == 1
 """
@@ -491,6 +491,7 @@ class Seller(gym.Env):
         return np.array([self.sold]), sold, False, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda agent: pickle.loads(pickle.dumps(agent))])
 @pytest.mark.parametrize("simulator", ["compiled", "copy"])
 @pytest.mark.parametrize(("kind", "noise"), [(StepSwarmAgent, 0), (StepSwarmAgent, 0.1), (MCTSAgent, 0)])

@@ -61,6 +61,7 @@ def test_a_spawned_child_checks_a_compiled_step_and_draws_its_secrets_as_a_fork_
     assert forked == votes(make, simulator="compiled", budget=2048)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [*list(FACE_DOWN.values())[:3], *(each[0] for each in list(PRICES.values())[:2])]
 )
