@@ -46,11 +46,11 @@ def test_each_example_ends_in_a_picture_and_a_good_rule(names):
         return lambda seen: np.clip(1 + gain * (5 - seen), 0, 3)
 
     best = max(mean_return(names["Oven"], 30, proportional(gain)) for gain in (0.2, 0.3, 0.4, 0.5))
-    assert mean_return(names["Oven"], 30, names["oven_rule"]) > 1.05 * best
+    assert mean_return(names["Oven"], 30, names["oven_rule"]) > 1.1 * best
 
     machine = names["Machine"]
     best = mean_return(
         machine, 60, lambda seen: np.argmax((seen > 0) * machine.finishing * machine.waiting_costs)
     )
-    assert mean_return(machine, 60, names["machine_rule"]) > 1.05 * best
+    assert mean_return(machine, 60, names["machine_rule"]) > 1.1 * best
     assert names["queue"] == 1

@@ -51,7 +51,8 @@ TUNING = GaitTuning()
 class GaitSource:
     """Keeps one learner through all episodes. It has none until it trains, unless one was `stored`.
 
-    A linear policy that has beaten the learner plays in its place, wherever it does not end the episode.
+    A linear policy that has beaten the learner is judged again in each episode. While it leads, it plays in
+    the learner's place, wherever it does not end the episode.
     """
 
     name = sources.NETWORK
@@ -72,6 +73,7 @@ class GaitSource:
         self._found_at: int | None = None
         self._leads = False
         self._idle_steps = 0
+        self._linear_leads: bool | None = None
 
     def __getstate__(self) -> dict[str, object]:
         """The last search's finalists cannot be pickled, so a duplicate searches again."""
@@ -93,8 +95,10 @@ class GaitSource:
 
     @property
     def is_new(self) -> bool:
-        """Whether its schedules are still less than half-way."""
-        return self.learner is None or self.learner.experience < GREEDY.anneal_steps
+        """Whether its schedules are still less than half-way, and no linear policy has won."""
+        return self._linear is None and (
+            self.learner is None or self.learner.experience < GREEDY.anneal_steps
+        )
 
     @property
     def is_ready(self) -> bool:
@@ -137,13 +141,14 @@ class GaitSource:
             return
         learner, _ = self._enter(root)
         length = min(root.steps_left or SIZING.endless_steps, SIZING.endless_steps)
-        depth = min(length, int(TUNING.challenge_lives * learner.life * learner.repeat))
+        depth = _challenge_depth(learner, root)
         linear = LinearPolicy.at_root(learner)
         with context.limited(int(TUNING.challenge_share * context.remaining)):
             rate = linear.improve(root, depth) / depth
         if rate > learner.rate / learner.repeat:
             linear.improve(root, length)
             self._linear = linear
+            self._linear_leads = True
 
     def offers(self, root: Root) -> list[Offer]:
         """One decision in each action repeat searches. All train, though less as experience grows.
@@ -153,7 +158,7 @@ class GaitSource:
         context = self._context
         learner, collector = self._enter(root)
         learner.is_preparing = False
-        if self._linear is not None and (found := self._follow(self._linear, root)):
+        if self._linear is not None and (found := self._follow(learner, self._linear, root)):
             return [Offer(self.name, sources.SEARCH, finalists=found)]
         found = self._repeated(learner, root) or self._search(learner, root)
         if found is None:
@@ -180,13 +185,19 @@ class GaitSource:
         start = StateBatch.at(root, 1, learner.observer)
         return rollout_siblings(context, start, 1, learner.act, length, None, learner.observer).actions[:, 0]
 
-    def _follow(self, linear: LinearPolicy, root: Root) -> Finalists | None:
-        """Its path for one horizon; or None, if that ends the episode."""
+    def _follow(self, learner: GreedyLearner, linear: LinearPolicy, root: Root) -> Finalists | None:
+        """Its path for one horizon; or None, if it does not lead or would end the episode."""
         context = self._context
-        length = min(usual_horizon(context), context.remaining // 2)
-        start = StateBatch.at(root, 1, linear.observer)
-        played = rollout_siblings(context, start, 1, linear.actor, length, None, linear.observer)
-        if played.ended[0]:
+        if self._linear_leads is False:
+            return None
+        length = usual_horizon(context) if self._linear_leads else _challenge_depth(learner, root)
+        length = min(length, context.remaining // 2)
+        start = StateBatch.at(root, 1, learner.observer)
+        played = rollout_siblings(context, start, 1, linear.actor, length, None, learner.observer)
+        if self._linear_leads is None:
+            rate = context.settings.sign * played.rewards.sum() / length
+            self._linear_leads = bool(rate > learner.rate / learner.repeat)
+        if played.ended[0] or not self._linear_leads:
             return None
         path = Path(played.actions[:, 0], played.rewards[:, 0], False)
         return self._only(
@@ -248,3 +259,8 @@ class GaitSource:
         self._collector.pool = StateBatch.join([pool, start])
         self._collector.root = start
         return self.learner, self._collector
+
+
+def _challenge_depth(learner: GreedyLearner, root: Root) -> int:
+    depth = int(TUNING.challenge_lives * learner.life * learner.repeat)
+    return min(depth, root.steps_left or depth, SIZING.endless_steps)

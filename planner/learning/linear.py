@@ -39,7 +39,7 @@ class LinearPolicy:
 
     def __init__(self, learner: GreedyLearner) -> None:
         self._context = learner.context
-        self.observer = learner.observer
+        self._observer = learner.observer
         self.actor = Gaussian(learner.context, learner.actor.network.n_inputs, LANES, as_quantities=False)
         self._places = self.actor.network.linear_places()
 
@@ -77,4 +77,4 @@ class LinearPolicy:
             outputs = self.actor.network.predict(weights, batch.inputs.T.repeat(LANES, axis=1))
             return self.actor.actions(outputs[:, ::LANES], batch)
 
-        return whole_scores(self._context, root, self.observer, act, len(members), 1, depth)[:, 0]
+        return whole_scores(self._context, root, self._observer, act, len(members), 1, depth)[:, 0]

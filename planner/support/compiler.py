@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
@@ -77,7 +77,8 @@ _hooks.register_model(_WithMethods)(_hooks.models.TupleModel)
 
 @_hooks.unbox(_WithMethods)  # type: ignore[untyped-decorator]
 def _unbox(kind: Any, value: Any, boxer: Any) -> Any:
-    return boxer.unbox(numba.types.NamedTuple(kind.types, kind.instance_class), value)
+    plain: Any = numba.types.NamedTuple
+    return boxer.unbox(plain(kind.types, kind.instance_class), value)
 
 
 def with_methods(record: Record) -> Record:
@@ -116,7 +117,7 @@ def address_of(function: Any, *arguments: Any) -> int:
     return int(_backend.find_address(function, tuple(map(numba.typeof, arguments))))
 
 
-def call_as(function: Any, key: Hashable, *arguments: Any) -> Any:
+def call_as(function: Any, key: object, *arguments: Any) -> Any:
     """Call an `in_place` kernel, with `arguments` of the same types as in any earlier call with `key`.
 
     For named tuples of arrays, finding the types takes longer than a short loop.

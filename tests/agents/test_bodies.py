@@ -79,7 +79,7 @@ def test_an_arm_reaches_as_well_as_a_trained_agent_within_the_episodes_budget():
 
 
 @pytest.mark.slow
-def test_an_arm_that_is_pushed_searches_again():
+def test_an_arm_that_is_pushed_still_arrives():
     agent = StepSwarmAgent(env := gym.make("Reacher-v5"), seed=0, workers=1)
     observation, info = env.reset(seed=0)
     for step in range(50):
