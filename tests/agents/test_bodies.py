@@ -52,6 +52,7 @@ def test_a_body_practises_with_its_whole_strength(name, seed):
     assert (agent._swarm._gait.learner.actor.span[1] == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "falls"), [("Hopper-v5", True), ("Ant-v5", False), ("HalfCheetah-v5", False)]
 )

@@ -64,6 +64,7 @@ def rule(agent):
     return agent.to_rule(max_operations=6, seconds=0.5)
 
 
+@pytest.mark.slow
 def test_it_finds_the_best_rule_in_the_observations_names(rule):
     assert_is_the_best_rule(rule)
     assert rule.n_operations <= 6
@@ -73,6 +74,7 @@ def test_it_finds_the_best_rule_in_the_observations_names(rule):
     assert rule.performance.mean == pytest.approx(rule.network_performance.mean, abs=0.2)
 
 
+@pytest.mark.slow
 def test_its_exports_act_as_it_does(rule, tmp_path):
     expected = flat_actions(rule)
     namespace = {}

@@ -56,6 +56,7 @@ def test_an_allowance_is_spent_on_the_best_offers(kind, least, simulator):
     assert np.mean(returns) >= least
 
 
+@pytest.mark.slow
 def test_a_limit_that_cannot_be_met_gets_the_least_violation_and_a_word():
     env = Offers(rent=1.0)
     decision = first_decision(env, cost_limit=3, budget=4096)

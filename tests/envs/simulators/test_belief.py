@@ -237,6 +237,7 @@ def read_lines(env):
         return file.readlines()[env.t]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "read",
     [read_lines, lambda env: Path("gains.txt").read_text().split()[env.t], lambda env: env.file.readline()],
@@ -252,6 +253,7 @@ def test_a_series_in_a_text_file_is_not_foreseen(read, tmp_path, monkeypatch):
     assert episode.total_reward < 0.7 * RECORD[:DAYS].clip(0).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in HIDDEN if name.startswith("recorded") and "class" not in name]
 )

@@ -164,6 +164,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_only_real_steps_write(name, monkeypatch):
     monkeypatch.setattr(logging.getLogger("lazy_plant"), "handlers", [])
@@ -209,6 +210,7 @@ def test_a_database_that_is_open_gets_no_rows(name, journal, monkeypatch):
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [queue.Queue, multiprocessing.Queue, multiprocessing.SimpleQueue])
 def test_a_queue_gets_no_simulated_rows(make, monkeypatch):
     monkeypatch.setitem(globals(), "HELD", make())
