@@ -34,6 +34,8 @@ class ScheduleTuning:
     largest_loan: int = 1_500_000
     # The most default budgets in a decision while a network warms up, on a slow simulator. More would stall.
     warmup_budgets: int = 4
+    # The fewest budgets in a gait's loan, since a short episode's gait is no easier to learn.
+    least_gait_budgets: int = 300
     # What fitting the networks costs, for each step of training.
     training_nanoseconds: float = 300.0
     # Steps of further training between two races, which choose the learner to train.
@@ -96,6 +98,8 @@ class Schedule:
             most = (TUNING.warmup_budgets - 1) * budget
         self._instalment = min(int(TUNING.loan_share * budget), most // max(1, n_later))
         self._loan = n_later * self._instalment
+        if not context.luck_matters:
+            self._loan = max(self._loan, min(n_later, TUNING.least_gait_budgets) * budget)
         self._debt = self._loan
 
     @property

@@ -41,7 +41,7 @@ def test_the_double_pendulum_stays_up():
 @pytest.mark.slow
 def test_a_body_stays_up_while_its_critic_is_young():
     env = gym.make("InvertedDoublePendulum-v5")
-    assert not run_episode(env, StepSwarmAgent(env, workers=1), seed=0, max_steps=15).terminated
+    assert not run_episode(env, StepSwarmAgent(env, budget=8192, workers=1), seed=0, max_steps=15).terminated
 
 
 @pytest.mark.parametrize(("name", "seed"), [("Hopper-v5", 0), ("Walker2d-v5", 1)])

@@ -5,9 +5,10 @@ lost is the solver's memory of its last impulses. docs/environments.md gives the
 """
 
 import importlib
+import itertools
 import math
 import sys
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from stepswarm.envs.simulators.copy.engine import Engine, Export, family_of
 from stepswarm.envs.simulators.copy.serializer import Serializer
 from stepswarm.envs.simulators.families.box2d_scene import Scene, add_body, add_joint, scene_of
 from stepswarm.envs.simulators.general import GeneralSimulator
+from stepswarm.planner.support.arrays import Floats
 
 # Box2D's rule: bodies fall asleep once all have been slower than this for half a second.
 STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
@@ -25,6 +27,7 @@ STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
 SLOW_SPEED, SETTLING_STEPS = 0.5, 3
 LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
 WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
+COURSE_SEED = 2**61 - 1  # No user is likely to play this one.
 LIDAR_RANGE, LEG_REACH = 160 / 30, 0.5  # In metres. A lander stands a little higher than the second.
 
 
@@ -48,8 +51,12 @@ class World:
         self.still_for = 0.0
         self.listener: Any = None
 
-    def level_outside(self, left: float, right: float) -> None:
-        """Replace all that is fixed and lies beyond those two places by level ground."""
+    def replace_outside(self, left: float, right: float, sample: Floats | None) -> None:
+        """Replace all that is fixed and lies beyond those two places by level ground.
+
+        Args:
+            sample: (points, 2) other ground to take instead, which is joined to the known ground gradually.
+        """
         beyond: dict[int, list[Any]] = {-1: [], 1: []}
         for body in (body for body in self.twins if body.mass == 0):
             for fixture in body.fixtures:
@@ -60,9 +67,13 @@ class World:
         for side, points in beyond.items():
             if points:
                 (x, y, friction), *_, (end, _, _) = sorted(points)[::side]
-                self.world.CreateStaticBody().CreateEdgeFixture(
-                    vertices=[(x, y), (end, y)], friction=friction
-                )
+                ground = np.array([(x, y), (end, y)])
+                if sample is not None:
+                    ground = sample[sample[:, 0] > x - ROUNDING]
+                    ground[:, 1] += (y - ground[0, 1]) * np.exp((x - ground[:, 0]) / LIDAR_RANGE)
+                body = self.world.CreateStaticBody()
+                for edge in itertools.pairwise(ground.tolist()):
+                    body.CreateEdgeFixture(vertices=edge, friction=friction)
 
     def Step(self, seconds: float, velocity_iterations: int, position_iterations: int) -> None:
         self.world.Step(seconds, velocity_iterations, position_iterations)
@@ -175,10 +186,11 @@ class Box2DEngine(Engine):
             world.still_for = (now - self._still_since) / real.metadata["render_fps"]
 
     def conceal(self, env: Any) -> dict[str, str]:
-        env.world.level_outside(*self._shown_ground(env))
-        notes = {
-            "moon" if hasattr(env, "moon") else "terrain": "taken to be level, where it has not been sensed"
-        }
+        if hasattr(env, "hull"):
+            env.world.replace_outside(*self._shown_ground(env), _sample_course())
+            return {"terrain": "taken from another course, where it has not been sensed"}
+        env.world.replace_outside(*self._shown_ground(env), None)
+        notes = {"moon": "taken to be level, where it has not been sensed"}
         if not getattr(env, "enable_wind", False):
             return notes
         vars(env).update(dict.fromkeys(WIND), step=partial(_step_in_wind, env))
@@ -200,6 +212,14 @@ class Box2DEngine(Engine):
         env.world.load(state)
         if hasattr(env, "lander"):
             env.world.settle(state, 1 / env.metadata["render_fps"])
+
+
+@cache
+def _sample_course() -> Floats:
+    """(points, 2) the walker's ground on a seed of our own. A gait learnt on level ground would stumble."""
+    env = importlib.import_module("gymnasium.envs.box2d.bipedal_walker").BipedalWalker()
+    env.reset(seed=COURSE_SEED)
+    return np.column_stack([env.terrain_x, env.terrain_y])
 
 
 def _step_in_wind(env: Any, action: Any) -> Any:

@@ -22,6 +22,7 @@ from stepswarm.planner.support.arrays import Floats, Integers
 
 MOST_CALLS = 2**18  # For one table.
 MOST_NUMBERS = 2**21  # In the rows of one table.
+MOST_BYTES = 2**27  # In the arrays that the calls for one table return.
 LONGEST_ITERATOR = 2**12
 OUTSIDE_EVENTS = ("open", "socket.", "subprocess.", "os.system", "os.remove", "os.mkdir", "os.rename")
 CODE_FILES = (".py", ".pyc", ".so", ".pyd")  # An import may open these.
@@ -223,6 +224,7 @@ def _call_for_each(
     results = {}
     error: type[BaseException] = BaseException
     are_iterators = False
+    n_bytes = 0
     values: dict[int, int] = {}
 
     def replace(leaf: Index | Kept) -> Any:
@@ -243,7 +245,9 @@ def _call_for_each(
         except Exception as raised:  # A library may raise anything.
             error = type(raised)
             continue
-        if are_iterators and len(result) > LONGEST_ITERATOR:
+        if isinstance(result, np.ndarray) and result.flags.owndata:
+            n_bytes += result.nbytes
+        if n_bytes > MOST_BYTES or (are_iterators and len(result) > LONGEST_ITERATOR):
             raise NotConstant
         results[binding] = result
     return results, error, are_iterators
@@ -252,8 +256,7 @@ def _call_for_each(
 def _as_rows(first: list[Any], second: list[Any]) -> tuple[layouts.Layout | None, Floats | None]:
     """The layout and the numbers of `first`, if those are plain and share nothing with `second`."""
     try:
-        kinds = dict.fromkeys(map(_layout_of, first))
-        layout = functools.reduce(layouts.Layout.__or__, kinds)
+        layout = _joined_layout(first)
         if layout.size * len(first) > MOST_NUMBERS:
             return None, None
         rows: tuple[list[Any], list[Any]] = ([], [])
@@ -268,6 +271,17 @@ def _as_rows(first: list[Any], second: list[Any]) -> tuple[layouts.Layout | None
         raise NotConstant
     # A step that changed a shared part would change the library's object.
     return (layout, table) if set(holders[0]).isdisjoint(holders[1]) else (None, None)
+
+
+def _joined_layout(results: list[Any]) -> layouts.Layout:
+    """Raises `Unsupported` as soon as the results are of too many kinds."""
+    layout = _layout_of(results[0])
+    seen = {layout}
+    for kind in map(_layout_of, results):
+        if kind not in seen:
+            seen.add(kind)
+            layout |= kind
+    return layout
 
 
 def _layout_of(result: Any) -> layouts.Layout:

@@ -1,6 +1,7 @@
 """Tracing gives up within a fixed amount of work, however it is slow."""
 
 import collections
+import re
 import sys
 from contextlib import contextmanager
 
@@ -176,3 +177,25 @@ def test_a_step_that_has_become_short_is_traced_again(body, start, change, tmp_p
         trace(env)
     vars(env).update(change)
     assert trace(env).rows
+
+
+class Stuck(gym.Env):
+    """Its library call would take for ever, on a branch that no real step takes."""
+
+    action_space = observation_space = gym.spaces.Discrete(2)
+    is_stuck = False
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        if self.is_stuck:
+            return 0, len(re.findall("(a*)*b", "a" * 99)), False, False, {}
+        return 0, action, False, False, {}
+
+
+def test_an_early_call_that_hangs_ends_tracing_and_the_copy_plays(monkeypatch):
+    monkeypatch.setenv("STEPSWARM_STEP_TIMEOUT", "2")
+    agent = StepSwarmAgent(env := gym.wrappers.TimeLimit(Stuck(), 3), seed=0, budget=64)
+    assert agent.act(*env.reset(seed=0)) == 1
+    assert agent.last_decision.simulator == "copy"

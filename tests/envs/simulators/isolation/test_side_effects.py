@@ -26,7 +26,7 @@ from gymnasium.spaces import Box, Discrete
 from stepswarm.agents import QLearningAgent, StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError
 
-pytestmark = pytest.mark.usefixtures("either_child")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("either_child")]
 
 HELD = None  # What a test has opened before the agent starts.
 
@@ -164,7 +164,6 @@ WRITERS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_only_real_steps_write(name, monkeypatch):
     monkeypatch.setattr(logging.getLogger("lazy_plant"), "handlers", [])
@@ -210,7 +209,6 @@ def test_a_database_that_is_open_gets_no_rows(name, journal, monkeypatch):
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", [queue.Queue, multiprocessing.Queue, multiprocessing.SimpleQueue])
 def test_a_queue_gets_no_simulated_rows(make, monkeypatch):
     monkeypatch.setitem(globals(), "HELD", make())
