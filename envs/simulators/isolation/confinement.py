@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 MOST_COPIED_BYTES = 2**24  # Of a file or a region of shared memory. A larger one becomes read-only.
 MAP_FIXED = 0x10
+MFD_CLOEXEC = 1
 SET_NO_NEW_PRIVILEGES, SET_SECCOMP = 38, 22  # Options of prctl.
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's system calls.
@@ -132,7 +133,7 @@ def _reopened(descriptor: int) -> int | None:
     if access == os.O_WRONLY:
         return None
     if access == os.O_RDWR and status.st_size <= MOST_COPIED_BYTES:
-        own = os.memfd_create("copy")
+        own = _libc().memfd_create(b"copy", MFD_CLOEXEC)  # Conda's Python has no `os.memfd_create`.
         os.write(own, os.pread(descriptor, status.st_size, 0))
     else:
         own = os.open(path, os.O_RDONLY)
