@@ -133,7 +133,7 @@ def _reopened(descriptor: int) -> int | None:
     if access == os.O_WRONLY:
         return None
     if access == os.O_RDWR and status.st_size <= MOST_COPIED_BYTES:
-        own = _libc().memfd_create(b"copy", MFD_CLOEXEC)  # Conda's Python has no `os.memfd_create`.
+        own = int(_libc().memfd_create(b"copy", MFD_CLOEXEC))  # Conda's Python has no `os.memfd_create`.
         os.write(own, os.pread(descriptor, status.st_size, 0))
     else:
         own = os.open(path, os.O_RDONLY)
