@@ -58,9 +58,10 @@ class LinearPolicy:
             return -np.inf
         start = network.weights[self._places].astype(np.float64)
         search = Maximiser(start, TUNING.refining_spread if start.any() else TUNING.spread, context.rng)
-        while search.size * depth <= context.remaining and not context.overdue:
-            if not search.generation(lambda members: self._scores(root, members, depth)):
-                break
+        search.run(
+            lambda members: self._scores(root, members, depth),
+            lambda count: count * depth <= context.remaining and not context.overdue,
+        )
         network.weights = self._weights(search.best[None])[0]
         return search.score
 

@@ -31,18 +31,27 @@ class Maximiser:
     """Searches from `start` (numbers,), with a first standard deviation of `spread`.
 
     Attributes:
-        size: The members of a generation.
         best, score: The best member so far, and its score.
     """
 
     def __init__(self, start: Floats, spread: float, rng: np.random.Generator) -> None:
         self._strategy = new_strategy(start, spread, None, rng)
-        self.size = int(self._strategy.popsize)
         self.best = start
         self.score = -np.inf
 
-    def generation(self, evaluate: Callable[[Floats], Floats]) -> bool:
-        """`evaluate` scores members (size, numbers). Returns False once the search has converged."""
+    def run(self, evaluate: Callable[[Floats], Floats], can_afford: Callable[[int], bool]) -> None:
+        """Search until it converges, or a generation cannot be afforded.
+
+        Args:
+            evaluate: Gives the scores (members,) of members (members, numbers).
+            can_afford: Whether so many more members may be evaluated.
+        """
+        while can_afford(int(self._strategy.popsize)):
+            self._generation(evaluate)
+            if self._strategy.stop():
+                return
+
+    def _generation(self, evaluate: Callable[[Floats], Floats]) -> None:
         if self.score == -np.inf:
             self._strategy.inject([self.best], force=True)  # So that the result is no worse than the start.
         members = np.array(self._strategy.ask())
@@ -51,7 +60,6 @@ class Maximiser:
             self.best = members[scores.argmax()]
             self.score = float(scores.max())
         self._strategy.tell(list(members), (-scores).tolist())
-        return not self._strategy.stop()
 
 
 @functools.cache

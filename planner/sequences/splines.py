@@ -57,9 +57,11 @@ class SplineSearch:
     def improve(self) -> Path:
         """Spend the budget, and give the best path so far."""
         context = self._context
-        while (self._search.size + 1) * len(self._basis) <= context.remaining and not context.overdue:
-            if not self._search.generation(self._scores):
-                break
+        length = len(self._basis)
+        # One more episode is kept back, to play the best.
+        self._search.run(
+            self._scores, lambda count: (count + 1) * length <= context.remaining and not context.overdue
+        )
         return play_path(context, self._root, self._plans(self._search.best[None])[:, 0])
 
     def _plans(self, members: Floats) -> Floats:

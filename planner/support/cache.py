@@ -4,8 +4,10 @@ import functools
 import hashlib
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numba
 from platformdirs import user_cache_path
@@ -26,3 +28,8 @@ def source_folder(package: str) -> Path:
         for old in others[KEPT_FOLDERS:]:
             shutil.rmtree(old)
     return folder
+
+
+def kernel_folder(function: Callable[..., Any]) -> str:
+    """The `source_folder` of the package that holds `function`."""
+    return str(source_folder(".".join(function.__module__.split(".")[:2])))

@@ -27,7 +27,7 @@ from numba.core import (
 )
 from numba.cpython import builtins
 
-from stepswarm.planner.support.cache import source_folder
+from stepswarm.planner.support.cache import kernel_folder
 
 # Numba's type hints leave these out.
 _builtins: Any = builtins
@@ -162,7 +162,7 @@ class _Locator(_caching.UserProvidedCacheLocator):  # type: ignore[misc]
     def __init__(self, function: Any, file: str) -> None:
         self._py_file = file
         self._lineno = f"{function.__module__}-{function.__code__.co_firstlineno}"
-        self._cache_path = str(source_folder(".".join(function.__module__.split(".")[:2])))
+        self._cache_path = kernel_folder(function)
 
     @classmethod
     def from_function(cls, function: Any, file: str) -> Any:

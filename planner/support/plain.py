@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 
-from stepswarm.planner.support.cache import source_folder
+from stepswarm.planner.support.cache import kernel_folder
 
 _numba: Any = numba
 
@@ -18,7 +18,7 @@ INLINED: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "forceinli
 def compile_kernel(function: Callable[..., Any], allocates: bool, has_address: bool, **options: Any) -> Any:
     # Numba reads the cache's place as a function is decorated.
     usual = _numba.config.CACHE_DIR
-    _numba.config.CACHE_DIR = str(source_folder(".".join(function.__module__.split(".")[:2])))
+    _numba.config.CACHE_DIR = kernel_folder(function)
     try:
         return _numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Where no folder can be written, each process compiles for itself.
