@@ -338,7 +338,7 @@ class CostLimiter:
         first = simulator.allowed(root, opening.actions[0, :1])
         self._spent += sampler.spent + int(opening.steps.sum())
         sampler.spent = 0
-        self._charge = opening.track[-1].states["tally"].mean(axis=0)
+        self._charge = opening.last.states["tally"].mean(axis=0)
         if self._policy.intention is not None:
             context = Context(sampler.simulator, self._settings, 0)
             self._policy.intention = self._policy.intention.played(context, root, first[0])

@@ -10,7 +10,8 @@ from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.racing.finalists import mean_and_error
 from stepswarm.planner.racing.offers import SWITCH_Z, Offer, final_offer
 from stepswarm.planner.reserve import Reserve
-from stepswarm.planner.rollouts.rollout import Policy, StateBatch, whole_scores
+from stepswarm.planner.rollouts.rollout import Policy, StateBatch
+from stepswarm.planner.rollouts.siblings import whole_scores
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING

@@ -64,7 +64,7 @@ class PathBackup:
         played = rollout(context, StateBatch.at(sampler.root, len(pairs)), paths, np.zeros(paths.shape[:2]))
         sampler.spent += context.spent
         scores = sampler.settings.sign * sampler.settings.worth(played.rewards)
-        tallies = played.track[-1].states["tally"]
+        tallies = played.last.states["tally"]
         is_whole = played.ended | (played.steps == sampler.root.end)
         if played.ended.all():
             sampler.length = min(sampler.depth, 2 * int(played.steps.max()))

@@ -82,7 +82,7 @@ class Multipliers:
         length = len(rollouts.rewards)
         goes_on = rollouts.moved[-1] if scenarios.root.is_cut else rollouts.lasts[-1]
         repeats = goes_on.mean() * max(0, (steps_left or 0) - length) / length
-        wanted = rollouts.track[-1].states["tally"].mean(axis=0) * (1 + repeats)
+        wanted = rollouts.last.states["tally"].mean(axis=0) * (1 + repeats)
         wanted[VIOLATIONS] = 1 - (1 - scenarios.violated.mean()) ** (1 + repeats)
         if self._simulator.penalties.any():
             # What was simulated is held by the penalties.

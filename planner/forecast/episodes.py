@@ -136,7 +136,7 @@ class EpisodeSampler:
             longest = max(longest, len(rollouts.rewards))
             has_ended &= bool(rollouts.ended.all())
             scores.append(self.settings.sign * self.settings.worth(rollouts.rewards).reshape(n_siblings, -1))
-            states = rollouts.track[-1].states
+            states = rollouts.last.states
             tally = states["tally"] if isinstance(simulator, Priced) else np.zeros((len(states), 0))
             tallies.append(tally.reshape(*scores[-1].shape, tally.shape[1]))
         if has_ended:

@@ -100,9 +100,9 @@ class Plan:
     def _seen(self) -> list[list[Any]] | None:
         """For each step, the observations of the scenarios that reach it."""
         simulator = self._scenarios.simulator
-        track = self._scenarios.rollouts.track
+        track = self._scenarios.rollouts.track.states
         seen = [
-            simulator.observations(each.states[moved]) for each, moved in zip(track, self._moved, strict=True)
+            simulator.observations(states[moved]) for states, moved in zip(track, self._moved, strict=True)
         ]
         return None if any(each is None for each in seen) else [each or [] for each in seen]
 

@@ -10,7 +10,8 @@ from stepswarm.planner.learning.feedback import Feedback, FeedbackObserver
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.limits.wrappers import VIOLATIONS, Priced
 from stepswarm.planner.rollouts.policies import WithFallback, random_policy
-from stepswarm.planner.rollouts.rollout import Observer, Policy, Rollouts, StateBatch, rollout_siblings
+from stepswarm.planner.rollouts.rollout import Observer, Policy, Rollouts, StateBatch
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -77,7 +78,7 @@ class Scenarios(NamedTuple):
     def violated(self) -> Flags:
         """(scenarios,) which met any cost; or where costs are limited, a bad ending."""
         if isinstance(self.simulator, Priced):
-            return np.asarray(self.rollouts.track[-1].states["tally"][:, VIOLATIONS] > 0)
+            return np.asarray(self.rollouts.last.states["tally"][:, VIOLATIONS] > 0)
         return np.asarray(self.costs.any(axis=1))
 
 
@@ -101,5 +102,7 @@ def roll_scenarios(
     count = max(1, min(count, simulator.most_states // (depth if tracks else 1))) if simulator.random else 1
     first = None if intention.first is None else np.tile(intention.first, (1, n_siblings * count, 1))
     start = StateBatch.at(root, count, observer)
-    rollouts = rollout_siblings(context, start, n_siblings, policy, depth, first, observer, tracks)
+    rollouts = rollout_siblings(
+        context, start, n_siblings, policy, depth, first, observer, tracks, needs_costs=tracks
+    )
     return Scenarios(simulator, root, rollouts, context.spent)

@@ -10,7 +10,7 @@ in full.
 """
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,16 +18,17 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from stepswarm.planner.learning.controller import Controller
-from stepswarm.planner.learning.network import Network
+from stepswarm.planner.learning.network import Network, predict
+from stepswarm.planner.learning.readout import BARRED, ENTRY, Readout, read_out
+from stepswarm.planner.rollouts.compiled import Acting, CompiledPolicy
 from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.sampling.coordinates import Coordinates
 from stepswarm.planner.settings.context import NO_LIMIT, Context
-from stepswarm.planner.support.arrays import Floats, Integers, Singles
-from stepswarm.planner.support.compiler import kernel
-from stepswarm.planner.support.random_numbers import exponential
+from stepswarm.planner.simulation.actions import ActionCodec
+from stepswarm.planner.support.arrays import Floats, Singles
+from stepswarm.planner.support.compiler import Call, address_of, call_as
 
 MOST_OUTPUTS = 1024
-BARRED = -1e9  # The logit of an action that a mask forbids.
 
 
 @dataclass(frozen=True)
@@ -69,18 +70,21 @@ class ActorTuning:
 TUNING = ActorTuning()
 
 
-class Actor(ABC):
+class Actor(CompiledPolicy):
     """A `Policy` that reads a network's outputs.
 
     Attributes:
         n_options: The most siblings that can each take another action.
         rate: Adam's, at first, for `gradient_targets`.
         span: The sampling range of actions when it was made.
+        members: (members, weights) if each `LANES` walkers in turn are to have their own weights.
     """
 
     n_options = NO_LIMIT
     rate: float
     network: Network
+    readout: Readout
+    members: Singles | None = None
 
     def __init__(self, context: Context) -> None:
         self._codec = context.codec
@@ -88,12 +92,37 @@ class Actor(ABC):
         self._variance = 0.0
         self.span = context.span
 
-    @abstractmethod
-    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats: ...
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
+        return self.actions(self.network(batch.inputs.T, self.members), batch, draws)
 
-    @abstractmethod
-    def mode(self, context: Context, start: StateBatch) -> Floats:
+    def actions(self, outputs: Singles, batch: StateBatch, draws: Floats | None = None) -> Floats:
+        """(walkers, width) for a network's `outputs` (outputs, walkers). With no `draws`, the likeliest."""
+        count = outputs.shape[1]
+        readout = self.readout.for_walkers(count)
+        if draws is None:
+            readout = readout._replace(is_greedy=True)
+            draws = np.zeros(count)
+        masks = np.zeros((count, 0), np.bool_) if batch.masks is None else batch.masks
+        actions = np.empty((count, self._codec.width))
+        shown = np.ascontiguousarray(outputs), np.ascontiguousarray(masks, bool), np.ascontiguousarray(draws)
+        call_as(read_out, None, readout, shown, actions)
+        return actions
+
+    def mode(self, start: StateBatch) -> Floats:
         """(width,) the likeliest action, for a batch of one."""
+        return np.asarray(self.actions(self.network(start.inputs.T), start)[0])
+
+    def acting(self, n_walkers: int) -> Acting:
+        forward = self.network.forward(n_walkers, self.members)
+        readout = self.readout.for_walkers(n_walkers)
+        outputs = np.empty((self.network.shape[2], n_walkers), np.float32)
+        shown = outputs, np.zeros((1, 1), np.bool_), np.zeros(1)
+        return Acting(
+            Call(address_of(predict, forward, outputs, outputs), forward),
+            Call(address_of(read_out, readout, shown, np.zeros((1, 1))), readout),
+            outputs,
+            bool((readout.table[:, ENTRY] >= 0).any()),
+        )
 
     @abstractmethod
     def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
@@ -127,6 +156,7 @@ class Gaussian(Actor):
         super().__init__(context)
         self.coordinates = Coordinates(context.codec, context.span, as_quantities=as_quantities)
         self.network = Network(n_inputs, n_units, self.coordinates.size, self._rng)
+        self.readout = _readout_of(self.coordinates, context.codec)
         self._curvature = np.zeros(2)
 
     @staticmethod
@@ -134,16 +164,6 @@ class Gaussian(Actor):
         """A discrete action with many values is usually a quantity."""
         codec = context.codec
         return not is_masked and bool((codec.ordered | (codec.high - codec.low >= TUNING.levels)).any())
-
-    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
-        return self.actions(self.network(batch.inputs.T), batch)
-
-    def actions(self, outputs: Singles, batch: StateBatch) -> Floats:
-        """(walkers, width) for a network's `outputs` (outputs, walkers)."""
-        return np.asarray(self.coordinates.rows(outputs.T.astype(np.float64)[None], batch.masks)[0])
-
-    def mode(self, context: Context, start: StateBatch) -> Floats:
-        return np.asarray(self(context, start, np.zeros(1))[0])
 
     def controller(self) -> Controller:
         return Controller.of(self.network, *self.coordinates.readout())
@@ -201,6 +221,11 @@ class Categorical(Actor):
         self._prior = -TUNING.outside_lag * ((self._levels < low) | (self._levels > high))[:, None]
         # Neighbouring levels share a part of each move. Where they have no order, that only slows learning.
         self._sharing = block_diag(*map(_sharing, sizes))
+        entries = np.full(len(self._levels), -1)
+        entries[self._maskable] = np.arange(len(self._maskable))
+        table = np.column_stack([self._prior, np.ones(len(entries)), self._levels, entries])
+        places = np.column_stack([self._edges[:-1], self._edges[1:]])
+        self.readout = Readout(places, table, codec.grid, np.zeros(0), False)
 
     @staticmethod
     def suits(context: Context, is_masked: bool) -> bool:
@@ -213,27 +238,15 @@ class Categorical(Actor):
         outputs = np.column_stack([np.eye(len(self._levels)), self._prior])
         return Controller.of(self.network, outputs, self._edges, self._levels)
 
-    def _bar(self, logits: Any, batch: StateBatch) -> Any:
-        logits += self._prior
-        if batch.masks is not None and len(self._maskable):
-            logits[self._maskable] = np.where(batch.masks.T, logits[self._maskable], BARRED)
-        return logits
-
-    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
-        logits = self._bar(self.network(batch.inputs.T), batch)
-        return _sample(logits, self._edges, self._levels, draws)
-
-    def mode(self, context: Context, start: StateBatch) -> Floats:
-        parts = np.split(self._bar(self.network(start.inputs.T), start)[:, 0], self._edges[1:-1])
-        return np.asarray(self._levels[self._edges[:-1] + [part.argmax() for part in parts]])
-
     def branch(self, parents: StateBatch, n_siblings: int, spread: float) -> tuple[Floats, Any]:
         rng = self._rng
         width = self._codec.width
         count = len(parents.times)
         logits = self.network(parents.inputs.T).astype(np.float64)
         # The largest of these are a draw without replacement.
-        keys = self._bar(logits + rng.gumbel(size=logits.shape), parents)
+        keys = logits + self._prior + rng.gumbel(size=logits.shape)
+        if parents.masks is not None and len(self._maskable):
+            keys[self._maskable] = np.where(parents.masks.T, keys[self._maskable], BARRED)
         groups = np.arange(count)
         picks = np.empty((n_siblings, count, width), np.int64)
         for column, part in enumerate(np.split(keys, self._edges[1:-1])):
@@ -262,6 +275,18 @@ class Categorical(Actor):
         )
 
 
+def _readout_of(coordinates: Coordinates, codec: ActionCodec) -> Readout:
+    """That of a network whose outputs are a point in `coordinates`."""
+    matrix, edges, levels = coordinates.readout()
+    # Each row of the matrix reads a single output.
+    outputs = matrix[:, :-1].argmax(axis=1)
+    is_choice = ~np.isnan(levels)
+    entries = np.where(is_choice, is_choice.cumsum() - 1, -1)
+    table = np.column_stack([matrix[:, -1], matrix[:, :-1].max(axis=1), levels, entries])
+    places = np.column_stack([outputs[edges[:-1]], outputs[edges[:-1]] + np.diff(edges)])
+    return Readout(places, table[outputs.argsort()], codec.grid, np.zeros(0), True)
+
+
 def _levels(context: Context, is_masked: bool) -> list[Floats]:
     """For each component, all its values if they are few or may be masked, or else some of its range."""
     codec = context.codec
@@ -283,37 +308,3 @@ def _sharing(size: int) -> Floats:
     return np.asarray(
         (1 - TUNING.shared_move) * np.eye(size) + TUNING.shared_move * np.exp(-(distances**2) / 2)
     )
-
-
-@kernel
-def _sample(logits: Singles, edges: Integers, levels: Floats, draws: Floats) -> Floats:
-    """(walkers, width) by the inverse of each softmax, so that equal `draws` give near actions."""
-    count = logits.shape[1]
-    rows = np.empty((count, len(edges) - 1))
-    sums = np.zeros((len(logits) + 1, count))
-    draws = draws.copy()
-    tops = np.empty(count, np.float32)
-    picks = np.empty(count, np.int64)
-    for column in range(len(edges) - 1):
-        first = edges[column]
-        stop = edges[column + 1]
-        for walker in range(count):
-            tops[walker] = -np.inf
-            picks[walker] = first
-            sums[first, walker] = 0
-        for level in range(first, stop):
-            for walker in range(count):
-                tops[walker] = max(tops[walker], logits[level, walker])
-        for level in range(first, stop):
-            before = sums[level]
-            after = sums[level + 1]
-            own = logits[level]
-            for walker in range(count):
-                after[walker] = before[walker] + exponential(max(-40.0, own[walker] - tops[walker]))
-        for level in range(first + 1, stop):
-            for walker in range(count):
-                picks[walker] += sums[level, walker] < draws[walker] * sums[stop, walker]
-        for walker in range(count):
-            rows[walker, column] = levels[picks[walker]]
-            draws[walker] = (draws[walker] * 37 + 0.618) % 1  # The next component reads later digits.
-    return rows

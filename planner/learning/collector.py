@@ -54,8 +54,8 @@ class Collector:
         """Each walker becomes the one in `rollouts` that is `chosen` (walkers,), at a step of its track."""
         rng = self._rng
         count = len(chosen)
-        back = 1 + rng.integers(len(rollouts.track))
-        self._walkers = rollouts.track[-back].take(chosen)
+        back = 1 + rng.integers(len(rollouts.track.times))
+        self._walkers = rollouts.track.take((-back, chosen))
         self._lives -= 1
         self.went_on = rollouts.lasts[-back, chosen] & (self._lives > 0)
         if self.went_on.all():

@@ -27,7 +27,8 @@ from stepswarm.planner.learning.memory import (
 )
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.ridge import fit_ridge
-from stepswarm.planner.rollouts.rollout import Rollouts, StateBatch, rollout_siblings
+from stepswarm.planner.rollouts.rollout import Rollouts, StateBatch
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.support.arrays import Flags, Floats, Singles
 
@@ -102,13 +103,14 @@ class FilterTrainer:
         observer = self._observer
         if not self._is_wanted() or (particles := observer.particles()) is None:
             return
-        rollouts = rollouts.of(np.arange(len(rollouts.steps))[: BATCH_STEPS // len(rollouts.track)])
-        states = np.concatenate([each.states for each in rollouts.track])
+        rollouts = rollouts.of(np.arange(len(rollouts.steps))[: BATCH_STEPS // len(rollouts.rewards)])
+        states = rollouts.track.flattened().states
         latents = observer.latents(states, np.full(len(states), 0.5))
         if latents is None:
             return
         start = StateBatch.at(observer.root, len(rollouts.steps), observer)
-        features = np.stack([each.inputs.T[: len(observer.origin)] for each in (start, *rollouts.track)], 1)
+        inputs = np.concatenate([start.inputs[None], rollouts.track.inputs])
+        features = np.ascontiguousarray(inputs.transpose(2, 0, 1)[: len(observer.origin)])
         actions = rollouts.actions.transpose(2, 0, 1)
         time = float(observer.root_inputs[0, -1])
         latents = latents.reshape(len(latents), *rollouts.moved.shape)

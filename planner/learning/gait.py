@@ -13,7 +13,8 @@ from stepswarm.planner.learning.learner import TUNING as LEARNING
 from stepswarm.planner.learning.linear import LinearPolicy
 from stepswarm.planner.learning.observer import root_features, some_features
 from stepswarm.planner.racing.offers import Offer
-from stepswarm.planner.rollouts.rollout import StateBatch, rollout_siblings
+from stepswarm.planner.rollouts.rollout import StateBatch
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -183,7 +184,7 @@ class GaitSource:
             return None
         learner.observer.enter(context, root)
         start = StateBatch.at(root, 1, learner.observer)
-        return rollout_siblings(context, start, 1, learner.act, length, None, learner.observer).actions[:, 0]
+        return rollout_siblings(context, start, 1, learner, length, None, learner.observer).actions[:, 0]
 
     def _follow(self, learner: GreedyLearner, linear: LinearPolicy, root: Root) -> Finalists | None:
         """Its path for one horizon; or None, if it does not lead or would end the episode."""

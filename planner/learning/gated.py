@@ -14,7 +14,7 @@ from stepswarm.planner.learning.controller import Controller
 from stepswarm.planner.learning.network import Network
 from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.support.arrays import Floats, Singles
+from stepswarm.planner.support.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,13 @@ class Gated(Gaussian):
     def __init__(self, context: Context, n_inputs: int, n_units: int) -> None:
         super().__init__(context, n_inputs, n_units, as_quantities=True)
         self.network = Network(n_inputs, n_units, self.coordinates.size + 1, self._rng)
+        self.readout = self.readout._replace(idle=self._codec.zero)
         self._gate_variance = 0.0
 
     @staticmethod
     def suits(context: Context, is_masked: bool) -> bool:
         """With a single number, the categorical actor has a level for doing nothing."""
         return context.codec.width > 1 and Gaussian.suits(context, is_masked)
-
-    def actions(self, outputs: Singles, batch: StateBatch) -> Floats:
-        return np.where(outputs[-1, :, None] < 0, self._codec.zero, super().actions(outputs[:-1], batch))
 
     def controller(self) -> Controller:
         outputs, edges, levels = self.coordinates.readout()

@@ -107,7 +107,7 @@ class GradientLearner(Learner):
     def imitate(self, other: "GradientLearner", rollouts: Rollouts) -> None:
         """Start a Gaussian actor afresh from the actions in `other`'s `rollouts`, and copy its critic."""
         start = StateBatch.at(self.observer.root, len(rollouts.steps), self.observer)
-        inputs = np.concatenate([batch.inputs for batch in (start, *rollouts.track[:-1])])
+        inputs = np.concatenate([start.inputs[None], rollouts.track.inputs[:-1]])
         moved = rollouts.moved
         actor = Gaussian(self.context, self.observer.n_inputs, TUNING.units, as_quantities=True)
         self.actor = actor
@@ -115,16 +115,14 @@ class GradientLearner(Learner):
         self._forget_samples()
         targets = actor.coordinates.points(rollouts.actions[moved])
         reuse = LEARNING.warmup_steps / len(targets)
-        self.actor_fit.learn(
-            inputs[moved.ravel()].T, targets.T, reuse, 2 * actor.rate, TUNING.actor_averaging
-        )
+        self.actor_fit.learn(inputs[moved].T, targets.T, reuse, 2 * actor.rate, TUNING.actor_averaging)
         self.rate = other.rate
         self._trust = other._trust
         self._agreement = other._agreement
 
     def mode(self, start: StateBatch) -> Floats:
         """(width,) the present actor's likeliest action, for a batch of one."""
-        return self.actor.mode(self.context, start)
+        return self.actor.mode(start)
 
     def recent_worst_gap(self) -> float:
         return self.worst_gap
@@ -196,15 +194,14 @@ class GradientLearner(Learner):
 
         The first step's also measure `trust`, before the critic has seen them.
         """
-        batches = rollouts.track[:2]
+        track = rollouts.track.take(slice(2))
         lasts = rollouts.lasts[:2]
-        targets = np.array([returns[1 + step] - self._baseline(batch) for step, batch in enumerate(batches)])
-        predicted = (self.critic(batches[0].inputs.T)[0] * lasts[0]).reshape(self.n_siblings, -1)
+        targets = returns[1 : 1 + len(lasts)] - self._baseline(track.flattened()).reshape(lasts.shape)
+        predicted = (self.critic(track.inputs[0].T)[0] * lasts[0]).reshape(self.n_siblings, -1)
         predicted = (predicted - predicted.mean(axis=0, dtype=np.float64)).ravel()
         self._agreement = 0.9 * self._agreement + (predicted @ (targets[0] * lasts[0]), predicted @ predicted)
         self._trust = float(np.clip(self._agreement[0] / (self._agreement[1] or 1), 0, 1))
-        inputs = np.concatenate([batch.inputs for batch in batches])
-        return inputs[lasts.ravel()], targets[lasts]
+        return track.inputs[lasts], targets[lasts]
 
 
 def _new_actor(observer: HistoryObserver, kind: type) -> Gaussian | Categorical:

@@ -208,7 +208,7 @@ class GreedyLearner(Learner):
             points,
             branching.scores.sum(axis=0, dtype=np.float32),
             rollouts.ended,
-            rollouts.track[-1].inputs,
+            rollouts.track.inputs[-1],
         )
         by_parent: list[Any] = [
             each.reshape(self.n_siblings, -1, *each.shape[1:]).swapaxes(0, 1) for each in fields

@@ -8,7 +8,7 @@ towards the actions of high Q, and the critic is fitted to the returns. Two subc
 - `GreedyLearner`, for a deterministic one, takes the best siblings, and so needs far fewer samples.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,9 @@ import numpy as np
 from stepswarm.planner.learning.actors import Actor
 from stepswarm.planner.learning.collector import Collector
 from stepswarm.planner.learning.network import Network
-from stepswarm.planner.rollouts.rollout import Observer, Rollouts, StateBatch, rollout_siblings
+from stepswarm.planner.rollouts.compiled import Acting, CompiledPolicy
+from stepswarm.planner.rollouts.rollout import Observer, Rollouts, StateBatch
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, Stored, part, under
 from stepswarm.planner.support.penalties import CLIFF, ordinary_size
@@ -56,8 +58,8 @@ class Branching(NamedTuple):
     went_on: Flags
 
 
-class Learner(ABC):
-    """Improves `actor` and `critic`, which read the inputs of `observer`.
+class Learner(CompiledPolicy):
+    """Improves `actor` and `critic`, which read the inputs of `observer`. It acts as its present actor does.
 
     Attributes:
         n_siblings: Those of each parent.
@@ -115,16 +117,18 @@ class Learner(ABC):
             held = actions[None].repeat(self.repeat, axis=0)
             tracks = self.depth > self.repeat
             rollouts = rollout_siblings(
-                context, parents, self.n_siblings, self.act, self.depth, held, self.observer, tracks
+                context, parents, self.n_siblings, self.actor, self.depth, held, self.observer, tracks
             )
             self.experience += int(rollouts.steps.sum())
             scores = self._clipped(context.settings.sign * rollouts.rewards)
             siblings = self._update(Branching(parents, tried, rollouts, scores, collector.went_on))
             collector.advance(rollouts, count * siblings + np.arange(count), self.life)
 
-    def act(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
-        """The present actor, as a `Policy`."""
+    def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:
         return self.actor(context, batch, draws)
+
+    def acting(self, n_walkers: int) -> Acting:
+        return self.actor.acting(n_walkers)
 
     def _clipped(self, scores: Floats) -> Floats:
         if self.experience < TUNING.schedule_unit or scores.min() < -CLIFF * self._ordinary:

@@ -10,7 +10,8 @@ import numpy as np
 from stepswarm.planner.learning.actors import Gaussian
 from stepswarm.planner.learning.greedy import GreedyLearner
 from stepswarm.planner.learning.products import LANES
-from stepswarm.planner.rollouts.rollout import StateBatch, whole_scores
+from stepswarm.planner.rollouts.rollout import StateBatch
+from stepswarm.planner.rollouts.siblings import whole_scores
 from stepswarm.planner.sampling.strategy import Maximiser
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.simulator import Root
@@ -75,7 +76,7 @@ class LinearPolicy:
         weights = self._weights(members)
 
         def act(context: Context, batch: StateBatch, draws: Floats) -> Floats:
-            outputs = self.actor.network.predict(weights, batch.inputs.T.repeat(LANES, axis=1))
+            outputs = self.actor.network(batch.inputs.T.repeat(LANES, axis=1), weights)
             return self.actor.actions(outputs[:, ::LANES], batch)
 
         return whole_scores(self._context, root, self._observer, act, len(members), 1, depth)[:, 0]

@@ -4,18 +4,35 @@ It answers with a moving average of its weights, which under noisy targets is fa
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.planner.learning.products import LANES, correlate, multiply
 from stepswarm.planner.support.arrays import Floats, Integers, Singles, Stored
-from stepswarm.planner.support.compiler import in_place, inlined, kernel
+from stepswarm.planner.support.compiler import addressable, call_as, in_place, inlined
 from stepswarm.planner.support.errors import UserValueError
 
 BATCH = 144  # Samples at once. A multiple of `LANES` that is no power of two keeps them in the first cache.
 FARTHEST = 20  # Standard deviations. An input that lies further out counts as lying there.
 WEIGHTS, AVERAGE, MOMENTUM, SQUARES = range(4)  # Rows of `Network.numbers`.
+
+
+class Forward(NamedTuple):
+    """All that `predict` needs of a `Network`.
+
+    Attributes:
+        first, second, last: (members, outputs, inputs) each layer's weights.
+        rows, block: Scratch, for as many samples as one member takes at once.
+    """
+
+    first: Singles
+    second: Singles
+    last: Singles
+    scaling: Singles
+    unit: float
+    rows: Singles
+    block: Singles
 
 
 class Network:
@@ -43,15 +60,28 @@ class Network:
     def n_inputs(self) -> int:
         return self.shape[0] - 1
 
-    def __call__(self, inputs: Singles) -> Singles:
-        """(outputs, samples) for `inputs` (inputs, samples)."""
-        return self.predict(self.numbers[AVERAGE : AVERAGE + 1], inputs)
+    def __call__(self, inputs: Singles, members: Singles | None = None) -> Singles:
+        """(outputs, samples) for `inputs` (inputs, samples). `forward` explains `members`."""
+        assert len(inputs) == self.n_inputs
+        count = inputs.shape[1]
+        outputs = np.empty((self.shape[2], count), np.float32)
+        call_as(
+            predict, None, self.forward(count, members), np.ascontiguousarray(inputs, np.float32), outputs
+        )
+        return outputs
 
-    def predict(self, members: Singles, inputs: Singles) -> Singles:
-        """The same by `members` (members, weights). Of several, each takes `LANES` samples in turn."""
-        assert len(inputs) == self.scaling.shape[1]
-        assert len(members) == 1 or inputs.shape[1] == LANES * len(members)
-        return _predict(members, self.shape, self.scaling, self.unit, np.ascontiguousarray(inputs))
+    def forward(self, count: int, members: Singles | None = None) -> Forward:
+        """For `count` samples. With `members` (members, weights), each of those takes `LANES` in turn."""
+        n_inputs, n_units, n_outputs = self.shape
+        size = LANES
+        if members is None:
+            members = self.numbers[AVERAGE : AVERAGE + 1]
+            n_blocks = max(1, math.ceil(count / BATCH))
+            size *= max(1, math.ceil(count / n_blocks / LANES))
+        first, second, last = map(np.ascontiguousarray, _layers(members, self.shape))
+        rows = np.ones((2 * n_units + n_inputs, size), np.float32)
+        block = np.empty((n_outputs, size), np.float32)
+        return Forward(first, second, last, self.scaling, float(self.unit), rows, block)
 
     @property
     def weights(self) -> Singles:
@@ -74,9 +104,18 @@ class Network:
     def fit(self, inputs: Singles, targets: Singles, order: Integers, rate: float, averaging: float) -> None:
         """Descend on the rows of `inputs` (samples, inputs) and `targets` (samples, outputs) in `order`."""
         assert (inputs.shape[1], targets.shape[1]) == (self.scaling.shape[1], self.shape[2])
-        data = (inputs, targets, order, self.scaling, self.unit)
-        rates = (rate, averaging)
-        self.n_updates = _fit(self.numbers, self.shape, self.n_updates, data, rates)
+        data = (inputs, targets, order, self.scaling, float(self.unit))
+        n_inputs, n_units, n_outputs = self.shape
+        gradient = np.empty(self.numbers.shape[1], np.float32)
+        layers = _layers(self.numbers[WEIGHTS], self.shape), _layers(gradient, self.shape)
+        scratch = (
+            np.ones((2 * n_units + n_inputs, BATCH), np.float32),
+            np.empty((n_outputs, BATCH), np.float32),
+            np.empty((2, n_units, BATCH), np.float32),
+            np.empty((n_units, max(n_units, n_outputs)), np.float32),
+            gradient,
+        )
+        self.n_updates = _fit(self.numbers, layers, self.n_updates, data, (rate, averaging), scratch)
 
     def layers(self) -> list[Floats]:
         """The three matrices that it answers with. `_forward` gives their layout."""
@@ -124,15 +163,16 @@ class Network:
         self.unit = unit
 
 
-@kernel
 def _layers(weights: Singles, shape: tuple[int, int, int]) -> tuple[Singles, Singles, Singles]:
+    """Views of `weights` (..., weights) as three matrices."""
     n_inputs, n_units, n_outputs = shape
     second = n_units * n_inputs
     last = n_units * (n_inputs + n_units + 1)
+    members = weights.shape[:-1]
     return (
-        weights[:second].reshape(n_units, n_inputs),
-        weights[second:last].reshape(n_units, n_units + 1),
-        weights[last:].reshape(n_outputs, n_units + n_inputs),
+        weights[..., :second].reshape(*members, n_units, n_inputs),
+        weights[..., second:last].reshape(*members, n_units, n_units + 1),
+        weights[..., last:].reshape(*members, n_outputs, n_units + n_inputs),
     )
 
 
@@ -161,22 +201,19 @@ def _rectify(units: Singles) -> None:
         flat[index] = max(flat[index], np.float32(0))
 
 
-@kernel
-def _predict(members: Singles, shape: Any, scaling: Singles, unit: float, inputs: Singles) -> Singles:
-    n_inputs, n_units, n_outputs = shape
-    count = inputs.shape[1]
-    size = BATCH if len(members) == 1 and count > LANES else LANES
-    rows = np.ones((2 * n_units + n_inputs, size), np.float32)
-    block = np.empty((n_outputs, size), np.float32)
-    outputs = np.empty((n_outputs, count), np.float32)
-    for start in range(0, count, size):
-        layers = _layers(members[start // size % len(members)], shape)
+@addressable
+def predict(forward: Forward, inputs: Singles, outputs: Singles) -> None:
+    """Fill `outputs` (outputs, samples) for `inputs` (inputs, samples)."""
+    rows = forward.rows
+    n_units = forward.first.shape[1]
+    for start in range(0, inputs.shape[1], rows.shape[1]):
+        member = start // rows.shape[1] % len(forward.first)
+        layers = forward.first[member], forward.second[member], forward.last[member]
         for row in range(len(inputs)):
             _copy(inputs[row, start:], np.float32(1), rows[n_units + row])
-        _forward(layers, scaling, rows, block)
-        for row in range(n_outputs):
-            _copy(block[row], np.float32(unit), outputs[row, start:])
-    return outputs
+        _forward(layers, forward.scaling, rows, forward.block)
+        for row in range(len(outputs)):
+            _copy(forward.block[row], np.float32(forward.unit), outputs[row, start:])
 
 
 @inlined
@@ -185,17 +222,13 @@ def _copy(source: Singles, factor: np.float32, target: Singles) -> None:
         target[index] = factor * source[index]
 
 
-@kernel
-def _fit(numbers: Singles, shape: Any, n_updates: int, data: Any, rates: tuple[float, float]) -> int:
-    n_inputs, n_units, n_outputs = shape
+@in_place
+def _fit(numbers: Singles, views: Any, n_updates: int, data: Any, rates: Any, scratch: Any) -> int:
+    """`views` holds the layers of the weights, and those of the gradient."""
+    layers, parts = views
     inputs, targets, order, scaling, unit = data
-    rows = np.ones((2 * n_units + n_inputs, BATCH), np.float32)
-    errors = np.empty((n_outputs, BATCH), np.float32)
-    slopes = np.empty((2, n_units, BATCH), np.float32)
-    gradient = np.empty(numbers.shape[1], np.float32)
-    layers = _layers(numbers[WEIGHTS], shape)
-    parts = _layers(gradient, shape)
-    turned = np.empty((n_units, max(n_units, n_outputs)), np.float32)
+    rows, errors, slopes, turned, gradient = scratch
+    n_units = len(layers[0])
     shrink = np.float32(1 / unit)
     for start in range(0, len(order) - BATCH + 1, BATCH):
         for place in range(BATCH):

@@ -1,16 +1,18 @@
 """What a network reads: a walker's features, and on a stochastic simulator the time and any memory."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from stepswarm.planner.learning.memory import LARGEST, Filter, exact_memory
+from stepswarm.planner.rollouts.compiled import CompiledObserver
 from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, Singles, States
-from stepswarm.planner.support.compiler import kernel
+from stepswarm.planner.support.compiler import Call, address_of, addressable, call_as
 from stepswarm.planner.support.errors import UserValueError
 
 LARGEST_LATENT = 1e12  # Its square must stay finite as a single.
@@ -50,7 +52,7 @@ class PlainObserver:
         return self.inputs(outcome.features)
 
 
-class HistoryObserver:
+class HistoryObserver(CompiledObserver):
     """An `Observer` for the roots of one episode. Its inputs are the features, any memory, and the time.
 
     Attributes:
@@ -127,10 +129,18 @@ class HistoryObserver:
         return _next_memory(own, self.root_inputs, inputs, self.played[None], np.zeros(1))
 
     def _inputs(self, features: Floats, times: Integers, left: Integers) -> Singles:
-        columns = np.ascontiguousarray(features.T, dtype=np.float64)
-        left = np.minimum(left, _NEARNESS.shape[1] - 1)
+        seen = np.ascontiguousarray(features.T, dtype=np.float64), times, left
         first_time = len(self.origin) if self.filter is None else self.filter.n_inputs
-        return _describe(columns, self.origin, first_time, _NEARNESS, left, times + self._n_roots).T
+        inputs = np.zeros((first_time + N_TIMES, len(times)), np.float32)
+        call_as(_describe, None, (self.origin, _NEARNESS, self._n_roots), seen, inputs)
+        return inputs.T
+
+    def observing(self) -> Call | None:
+        """A memory is carried on in Python."""
+        if self.filter is not None and self.filter.size:
+            return None
+        rules = self.origin, _NEARNESS, self._n_roots
+        return Call(address_of(_describe, rules, *_EXAMPLES), rules)
 
     def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Singles:
         inputs = self._inputs(outcome.features, before.times + outcome.steps, before.left - outcome.steps)
@@ -175,23 +185,27 @@ _NEARNESS = np.exp(-np.arange(8 * max(TUNING.end_scales)) / np.array(TUNING.end_
 _NEARNESS[_NEARNESS < 1e-3] = 0
 NEARNESS = _NEARNESS.T  # (steps left, scales). The last row holds for any more steps.
 N_TIMES = len(_NEARNESS) + 1  # The inputs that tell the time.
+# Of the types that `_describe` takes.
+_EXAMPLES = (np.zeros((1, 1)), np.zeros(1, np.int64), np.zeros(1, np.int64)), np.zeros((1, 1), np.float32)
 
 
-@kernel
-def _describe(
-    features: Floats, origin: Floats, first_time: int, nearness: Floats, left: Integers, times: Integers
-) -> Singles:
-    """(inputs, walkers), with the time from the row `first_time` on.
+@addressable
+def _describe(rules: Any, seen: tuple[Floats, Integers, Integers], inputs: Singles) -> None:
+    """Fill `inputs` (inputs, walkers), but for any memory. The last rows tell the time.
 
-    A feature that is missing, or not finite, counts as its value at `origin`.
+    A feature that is missing, or not finite, counts as its value at the origin.
     """
-    inputs = np.zeros((first_time + len(nearness) + 1, len(times)), np.float32)
-    for row in range(min(len(origin), len(features))):
+    origin, nearness, n_roots = rules
+    features, times, left = seen
+    for row in range(len(origin)):
         for walker in range(len(times)):
+            inputs[row, walker] = 0
+        for walker in range(len(times) if row < len(features) else 0):
             offset = features[row, walker] - origin[row]
             inputs[row, walker] = offset if abs(offset) < LARGEST else 0.0
+    for scale in range(len(nearness)):
+        row = len(inputs) - N_TIMES + scale
+        for walker in range(len(times)):
+            inputs[row, walker] = nearness[scale, np.uint32(min(left[walker], nearness.shape[1] - 1))]
     for walker in range(len(times)):
-        for scale in range(len(nearness)):
-            inputs[first_time + scale, walker] = nearness[scale, left[walker]]
-        inputs[-1, walker] = times[walker]
-    return inputs
+        inputs[-1, walker] = times[walker] + n_roots

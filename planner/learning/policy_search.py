@@ -5,6 +5,7 @@ whose two members get the same noise. The weights follow the pairs' ranked diffe
 normalisation.
 """
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,8 @@ import numpy as np
 from stepswarm.planner.learning.actors import Gaussian
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.products import LANES
-from stepswarm.planner.rollouts.rollout import StateBatch, whole_scores
-from stepswarm.planner.settings.context import Context
-from stepswarm.planner.support.arrays import Floats, Singles
+from stepswarm.planner.rollouts.rollout import StateBatch
+from stepswarm.planner.rollouts.siblings import rollout_siblings, whole_scores
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class PolicySearchTuning:
 
 TUNING = PolicySearchTuning()
 WALKERS = 2 * TUNING.pairs * LANES
+SURVEYORS = 4 * LANES  # Walkers whose states give the inputs their units.
 
 
 class PolicySearch:
@@ -50,20 +51,15 @@ class PolicySearch:
         """One update, when so much of a round is `done`. Returns False if the budget is spent."""
         observer = self._observer
         context = observer.context
-        if WALKERS * self._depth > context.remaining:
+        if (WALKERS + SURVEYORS) * self._depth > context.remaining:
             return False
         network = self.actor.network
         moves = context.rng.standard_normal((TUNING.pairs, len(self._scales)))
         spread = TUNING.spread * (1.5 - done) / 1.5
         members = network.weights + spread * self._scales * np.concatenate([moves, -moves])
-        members = members.astype(np.float32)
-        seen: list[Singles] = []
-
-        def act(context: Context, batch: StateBatch, draws: Floats) -> Floats:
-            seen.append(batch.inputs[::LANES].copy())
-            return self.actor.actions(network.predict(members, batch.inputs.T), batch)
-
-        scores = whole_scores(context, observer.root, observer, act, 2, WALKERS // 2, self._depth)
+        varied = copy.copy(self.actor)
+        varied.members = members.astype(np.float32)
+        scores = whole_scores(context, observer.root, observer, varied, 2, WALKERS // 2, self._depth)
         gaps = (scores[0] - scores[1]).reshape(TUNING.pairs, LANES).mean(axis=1)
         ranks = np.sign(gaps) * (1 + abs(gaps).argsort().argsort()) / TUNING.pairs
         gradient = ranks @ moves / TUNING.pairs
@@ -74,5 +70,7 @@ class PolicySearch:
         network.weights = network.weights + self._scales * step
         # The states change ever less as the policy improves.
         if self._n_generations.bit_count() == 1:
-            network.standardize(np.concatenate(seen), network.unit)
+            start = StateBatch.at(observer.root, SURVEYORS, observer)
+            seen = rollout_siblings(context, start, 1, varied, self._depth, None, observer, tracks=True)
+            network.standardize(seen.track.inputs[seen.moved], network.unit)
         return True

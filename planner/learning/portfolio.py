@@ -143,7 +143,7 @@ class Portfolio:
 
     @property
     def leading_policy(self) -> Policy:
-        return self.learners[self.leader].act
+        return self.learners[self.leader]
 
     def _most_trained(self) -> Policy:
         return max(self.learners.values(), key=lambda learner: learner.experience).actor.frozen()
@@ -164,7 +164,7 @@ class Portfolio:
         learner = self.learners[name]
         # A race's rollouts are twice as long as those of training, to lean less on the critic.
         tail = RolloutPolicy(
-            learner.act,
+            learner,
             2 * GRADIENT.depth,
             self.observer.discount,
             learner.value,
@@ -252,9 +252,9 @@ class Portfolio:
         """It restarts from the states that the learner's policy has just met, up to the learning horizon."""
         rollouts = evaluation.rollouts(name)
         start = StateBatch.at(self.observer.root, len(rollouts.steps), self.observer)
-        track = rollouts.track[: SIZING.learning_horizon]
-        is_live = np.append(start.left > 0, rollouts.lasts[: len(track)])
-        pool = StateBatch.join([start, *track]).take(np.flatnonzero(is_live))
+        track = rollouts.track.take(slice(SIZING.learning_horizon))
+        is_live = np.append(start.left > 0, rollouts.lasts[: len(track.times)])
+        pool = StateBatch.join([start, track.flattened()]).take(np.flatnonzero(is_live))
         return Collector(self._context.rng, start.take(slice(1)), pool)
 
     def frozen(self, source: str) -> tuple[Policy, HistoryObserver] | None:

@@ -14,11 +14,10 @@ from stepswarm.planner.rollouts.rollout import (
     Policy,
     Rollouts,
     StateBatch,
-    rollout_siblings,
     score,
-    side_by_side,
     valued_rewards,
 )
+from stepswarm.planner.rollouts.siblings import rollout_policies
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -53,7 +52,6 @@ class Evaluation:
     """
 
     most_tries = TUNING.most_tries
-    _first_batch: Rollouts
 
     def __init__(
         self,
@@ -78,7 +76,7 @@ class Evaluation:
         # A final policy has no rival, and one batch is enough for its report.
         if self._base.is_final:
             self.most_tries = max(1, min(self.most_tries, each // self.depth))
-        self._n_tries = 0  # In the first batch.
+        self._first_batch: list[Rollouts] = []
 
         is_plan = np.array([offer.source == sources.PLAN for offer in offers])
         switch_z = np.where(is_plan & (not doubts_plans), TUNING.plan_switch_z, SWITCH_Z)
@@ -93,26 +91,24 @@ class Evaluation:
 
     def sample(self, numbers: Integers, n_tries: int) -> Floats:
         context = self._context
-        policy = side_by_side([self._tail(self.offers[number]).policy for number in numbers])
-        is_first = self._n_tries == 0
+        offers = [self.offers[number] for number in numbers]
+        policies = [self._tail(offer).policy for offer in offers]
+        # A network trains from the states that it has met.
+        tracks = [
+            not self._first_batch and (offer.source == sources.NETWORK or bool(context.settings.history))
+            for offer in offers
+        ]
         start = StateBatch.at(self._root, n_tries, self._observer)
-        rollouts = rollout_siblings(
-            context, start, len(numbers), policy, self.depth, None, self._observer, is_first
-        )
-        if is_first:
-            self._first_batch = rollouts
-            self._n_tries = n_tries
-        rewards = valued_rewards(
-            context, self._root, rollouts, user_value(context), context.settings.discount
-        )
-        return score(context, rewards, rollouts.steps).reshape(len(numbers), n_tries)
+        batch = rollout_policies(context, start, policies, self.depth, self._observer, tracks)
+        self._first_batch = self._first_batch or batch
+        return np.array([score(context, self._rewards(rollouts), rollouts.steps) for rollouts in batch])
 
     def refine(self, gains: Floats) -> None:
         """The sources have done that already."""
 
     def rollouts(self, key: str) -> Rollouts:
         """Those of the first offer with `key` in the first batch, with every state on the way."""
-        return self._rollouts_at([offer.key for offer in self.offers].index(key))
+        return self._first_batch[[offer.key for offer in self.offers].index(key)]
 
     def finalists(self) -> Finalists:
         """The winner's own; or else those of a race between first actions, with the rest of the budget."""
@@ -121,11 +117,11 @@ class Evaluation:
             return winner.finalists
         context = self._context
         root = self._root
-        rollouts = self._rollouts_at(self._place(winner))
+        rollouts = self._first_batch[self._place(winner)]
         tail = self._tail(winner)
         if tail.depth > SIZING.learning_horizon:
             tail = tail._replace(depth=self.depth)  # As far as the budget afforded here.
-        returns = self._returns(rollouts)
+        returns = context.settings.worth(self._rewards(rollouts))
         tail = tail._replace(skips_idle=tail.skips_idle and context.settings.sign * returns.mean() > 0)
         found = None
         if not tail.is_final:
@@ -147,9 +143,6 @@ class Evaluation:
     def _place(self, offer: Offer) -> int:
         return [each is offer for each in self.offers].index(True)
 
-    def _rollouts_at(self, place: int) -> Rollouts:
-        return self._first_batch.of(place * self._n_tries + np.arange(self._n_tries))
-
     def _tail(self, offer: Offer) -> RolloutPolicy:
         tail = offer.tail or self._base
         if offer.partial is None:
@@ -161,21 +154,19 @@ class Evaluation:
         """(width,) the offer's best action at the root, or else the one that a rollout took."""
         if offer.tail is not None and offer.tail.mode is not None:
             return offer.tail.mode(StateBatch.at(self._root, 1, self._observer))
-        return np.asarray(self._first_batch.actions[0, self._place(offer) * self._n_tries])
+        return np.asarray(self._first_batch[self._place(offer)].actions[0, 0])
 
     def _break_tie(self, standings: Standings) -> Offer:
         """A search wins an exact tie with the incumbent, since it looks further for a first reward."""
         # A tie as far as the rollouts went is no reason to leave the user's policy.
-        is_open = self._context.simulator.suggests and self._first_batch.lasts[-1].any()
+        is_open = self._context.simulator.suggests and any(each.lasts[-1].any() for each in self._first_batch)
         if standings.winner == INCUMBENT and not is_open:
             for offer, gain, error in zip(self.offers, standings.gains, standings.errors, strict=True):
                 if offer.finalists is not None and gain == 0 and error == 0:
                     return offer
         return self.offers[standings.winner]
 
-    def _returns(self, rollouts: Rollouts) -> Floats:
-        """(walkers,) as far as the rollouts went."""
+    def _rewards(self, rollouts: Rollouts) -> Floats:
+        """(steps, walkers) with any terminal value of the user's."""
         context = self._context
-        settings = context.settings
-        rewards = valued_rewards(context, self._root, rollouts, user_value(context), settings.discount)
-        return np.asarray(settings.worth(rewards))
+        return valued_rewards(context, self._root, rollouts, user_value(context), context.settings.discount)

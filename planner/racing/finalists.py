@@ -51,7 +51,7 @@ def race_finalists(
         return Path(rows, rollouts.rewards[:length, walker], bool(rollouts.ended[walker]))
 
     tree = None
-    if context.settings.history and len(rollouts.track) == len(rollouts.rewards):
+    if context.settings.history and len(rollouts.track.states) == len(rollouts.rewards):
         recorded = np.arange(len(rollouts.steps)) % n_tries < RECORDED_TRIES
         tree = _record(context, root, rollouts, np.flatnonzero(recorded))
     n_endings = int(rollouts.ended.sum())
@@ -66,7 +66,7 @@ def race_finalists(
 def _record(context: Context, root: Root, rollouts: Rollouts, walkers: Integers) -> Tree:
     tree = Tree(context.simulator, root)
     nodes = np.full(len(rollouts.steps), ROOT)
-    for time, reached in enumerate(rollouts.track):
+    for time, states in enumerate(rollouts.track.states):
         walkers = walkers[time < rollouts.steps[walkers]]
         nodes[walkers] = add_steps(
             tree,
@@ -74,7 +74,7 @@ def _record(context: Context, root: Root, rollouts: Rollouts, walkers: Integers)
             nodes[walkers],
             rollouts.rewards[time, walkers],
             actions=rollouts.actions[time, walkers],
-            states=reached.states[walkers],
+            states=states[walkers],
             ended=rollouts.ended[walkers] & (time + 1 == rollouts.steps[walkers]),
         )
     return tree

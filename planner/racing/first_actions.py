@@ -18,10 +18,10 @@ from stepswarm.planner.rollouts.rollout import (
     Rollouts,
     StateBatch,
     Value,
-    rollout_siblings,
     score,
     valued_rewards,
 )
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.sampling.samplers import SpaceSampler
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root
@@ -201,7 +201,7 @@ def _without_idle(context: Context, root: Root, policy: Policy, actions: Floats)
     rollouts = rollout_siblings(
         context, StateBatch.at(root, TUNING.idle_tries), len(actions), policy, 1, given
     )
-    stays = (rollouts.track[0].keys == root.key) & rollouts.lasts[0] & (rollouts.rewards[0] == 0)
+    stays = (rollouts.last.keys == root.key) & rollouts.lasts[0] & (rollouts.rewards[0] == 0)
     is_idle = stays.reshape(len(actions), -1).all(axis=1)
     return actions if is_idle.all() else actions[~is_idle]
 

@@ -89,7 +89,7 @@ class _Gains:
         return np.asarray(self._totals[0])
 
     def widen(self, n_candidates: int) -> None:
-        self._totals = np.pad(self._totals, ((0, 0), (0, n_candidates - len(self.counts))))
+        self._totals = np.hstack([self._totals, np.zeros((3, n_candidates - len(self.counts)))])
 
     def add(self, numbers: Integers, scores: Floats) -> None:
         gaps = scores - scores[INCUMBENT]
@@ -224,7 +224,8 @@ def _standings(
     doubts = np.hypot(errors, worst_gap / np.maximum(1, gains.counts))
     proven = (means - switch_z * doubts)[finalists]
     winner = int(finalists[proven.argmax()]) if proven.max() > 0 else INCUMBENT
-    beaten = np.setdiff1d(np.flatnonzero(gains.counts), [winner])
+    tried = np.flatnonzero(gains.counts)
+    beaten = tried[tried != winner]
     walkers = np.concatenate([[winner], beaten[np.argsort(-means[beaten])], last_batch[len(finalists) :]])
     walkers = np.resize(walkers, n_walkers or len(walkers))
     return Standings(means, errors, winner, walkers, last_batch[: len(finalists)])

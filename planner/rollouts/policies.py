@@ -7,7 +7,7 @@ import numpy as np
 from stepswarm.planner.rollouts.rollout import Policy, StateBatch, Value
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.support.arrays import Floats
-from stepswarm.planner.swarm.search import PartialPolicy
+from stepswarm.planner.swarm.search import OpenLoop, PartialPolicy
 
 
 def user_policy(context: Context, batch: StateBatch, draws: Floats) -> Floats:
@@ -40,6 +40,17 @@ class WithFallback(NamedTuple):
         if is_known.all():
             return rows
         return np.where(is_known[:, None], rows, self.fallback(context, batch, draws))
+
+
+def scripted(context: Context, policy: Policy, depth: int, count: int) -> tuple[Floats, Policy]:
+    """(up to `depth`, count, width) what `policy` does from the root in any state; and what then acts."""
+    if policy is random_policy:
+        return context.sampler(depth * count, 1, context.rng)[0].reshape(depth, count, -1), policy
+    if isinstance(policy, WithFallback) and isinstance(policy.partial, OpenLoop):
+        plan = policy.partial.actions[:depth, None].repeat(count, axis=1)
+        later, fallback = scripted(context, policy.fallback, depth, count)
+        return np.concatenate([plan, later[len(plan) :]]), fallback
+    return np.zeros((0, count, context.codec.width)), policy
 
 
 def user_value(context: Context) -> Value | None:

@@ -43,15 +43,24 @@ class StateBatch(NamedTuple):
 
     @classmethod
     def join(cls, batches: Sequence["StateBatch"]) -> "StateBatch":
-        """The walkers of all `batches`, with no keys. Masks are kept only if all have them."""
+        """The walkers of all `batches`. Masks and keys are kept only if all have them."""
         fields: list[Any] = [
             None if any(part is None for part in parts) else np.concatenate(parts)
             for parts in zip(*batches, strict=True)
         ]
-        return cls(*fields)._replace(keys=None)
+        return cls(*fields)
 
-    def take(self, walkers: Integers | slice) -> "StateBatch":
-        fields: list[Any] = [None if field is None else field[walkers] for field in self]
+    def take(self, index: Any) -> "StateBatch":
+        """Each field at `index`."""
+        fields: list[Any] = [None if field is None else field[index] for field in self]
+        return StateBatch(*fields)
+
+    def flattened(self) -> "StateBatch":
+        """A track as one batch, in the order (steps, walkers)."""
+        size = self.times.size
+        fields: list[Any] = [
+            None if field is None else field.reshape(size, *field.shape[2:]) for field in self
+        ]
         return StateBatch(*fields)
 
     def as_root(self, start: Root) -> Root:
@@ -94,7 +103,8 @@ class Rollouts(NamedTuple):
         actions, rewards: (steps, walkers, width) and (steps, walkers)
         steps, ended: (walkers,) the steps that each took, and whether the last of them ended its episode.
         costs: (steps, walkers, costs) or None, if the simulator gives none. They need single steps.
-        track: Where the walkers stood after each step; or only at the end, unless all were asked for.
+        track: Where the walkers stood after each step; or only at the end, unless all were asked for. Its
+            fields have a first axis for those steps.
     """
 
     actions: Floats
@@ -102,7 +112,12 @@ class Rollouts(NamedTuple):
     steps: Integers
     ended: Flags
     costs: Floats | None
-    track: list[StateBatch]
+    track: StateBatch
+
+    @property
+    def last(self) -> StateBatch:
+        """Where the walkers stand at the end."""
+        return self.track.take(-1)
 
     @property
     def moved(self) -> Flags:
@@ -112,10 +127,10 @@ class Rollouts(NamedTuple):
     @property
     def lasts(self) -> Flags:
         """(steps, walkers) whether the episode goes on after each step."""
-        is_over = self.ended | (self.track[-1].left == 0)
+        is_over = self.ended | (self.track.left[-1] == 0)
         return np.asarray(np.arange(len(self.rewards))[:, None] < self.steps - is_over)
 
-    def of(self, walkers: Integers) -> "Rollouts":
+    def of(self, walkers: Integers | slice) -> "Rollouts":
         """Those of some walkers."""
         return Rollouts(
             self.actions[:, walkers],
@@ -123,7 +138,7 @@ class Rollouts(NamedTuple):
             self.steps[walkers],
             self.ended[walkers],
             None if self.costs is None else self.costs[:, walkers],
-            [batch.take(walkers) for batch in self.track],
+            self.track.take(np.s_[:, walkers]),
         )
 
 
@@ -178,61 +193,12 @@ def rollout(
         track.append(here)
         if not tracks:
             del track[:-1]
-    return Rollouts(actions, rewards, here.times - start.times, ended, costs, track)
+    return Rollouts(actions, rewards, here.times - start.times, ended, costs, _stacked(track))
 
 
-def rollout_siblings(
-    context: Context,
-    start: StateBatch,
-    n_siblings: int,
-    policy: Policy,
-    depth: int,
-    given: Floats | None = None,
-    observer: Observer | None = None,
-    tracks: bool = False,
-) -> Rollouts:
-    """A `rollout` of `n_siblings` from each of `start`, cut at the last step that any of them took.
-
-    Walkers are laid out as (siblings, starts). Siblings get the same noise at every step, so that their
-    returns differ only by what they do: common random numbers.
-    """
-    n_starts = len(start.times)
-    starts = np.tile(np.arange(n_starts), n_siblings)
-    noise = context.noise.random((depth, n_starts)).take(starts, axis=1)
-    given = np.zeros((0, len(starts), context.codec.width)) if given is None else given
-
-    def act(batch: StateBatch) -> Floats:
-        return policy(context, batch, context.rng.random(n_starts).take(starts))
-
-    found = rollout(context, start.take(starts), given, noise, act, observer, tracks)
-    if not np.isfinite(found.rewards.sum()):
-        refuse_rewards(found.rewards)
-    taken = slice(found.steps.max())
-    costs = None if found.costs is None else found.costs[taken]
-    return found._replace(actions=found.actions[taken], rewards=found.rewards[taken], costs=costs)
-
-
-def whole_scores(
-    context: Context, root: Root, observer: Observer, policy: Policy, n_siblings: int, count: int, depth: int
-) -> Floats:
-    """(siblings, count) the scores of up to `depth` steps from `root`, with no terminal value."""
-    start = StateBatch.at(root, count, observer)
-    rollouts = rollout_siblings(context, start, n_siblings, policy, depth, None, observer)
-    return score(context, rollouts.rewards, rollouts.steps).reshape(n_siblings, count)
-
-
-def side_by_side(policies: Sequence[Policy]) -> Policy:
-    """The policy of `rollout_siblings` in which each sibling follows its own of `policies`."""
-
-    def act(context: Context, batch: StateBatch, draws: Floats) -> Floats:
-        count = len(draws) // len(policies)
-        rows = []
-        for place, policy in enumerate(policies):
-            walkers = slice(place * count, (place + 1) * count)
-            rows.append(policy(context, batch.take(walkers), draws[walkers]))
-        return np.concatenate(rows)
-
-    return act
+def _stacked(batches: list[StateBatch]) -> StateBatch:
+    batches = [batch.take(None) for batch in batches]
+    return StateBatch.join(batches) if len(batches) > 1 else batches[0]
 
 
 def terminal_values(context: Context, root: Root, rollouts: Rollouts, value: Value | None) -> Floats:
@@ -240,10 +206,12 @@ def terminal_values(context: Context, root: Root, rollouts: Rollouts, value: Val
     values = np.zeros(len(rollouts.steps))
     if value is None:
         return values
-    last = rollouts.track[-1]
+    last = rollouts.last
     # Past the user's horizon, only the user's value function says anything.
     goes_on = (last.left > 0) | (root.is_cut and context.simulator.estimates)
     leaves = np.flatnonzero(goes_on & ~rollouts.ended & (rollouts.steps == len(rollouts.rewards)))
+    if len(leaves) == len(values):
+        return value(context, last)
     if len(leaves):
         values[leaves] = value(context, last.take(leaves))
     return values

@@ -7,7 +7,8 @@ import numpy as np
 from stepswarm.planner.graph.search import TableSource
 from stepswarm.planner.plans.search import PlanSource
 from stepswarm.planner.rollouts.policies import WithFallback, random_policy
-from stepswarm.planner.rollouts.rollout import StateBatch, rollout, rollout_siblings
+from stepswarm.planner.rollouts.rollout import StateBatch, rollout
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Root
@@ -76,5 +77,5 @@ def run_trial(
         actions = np.concatenate([actions, played.actions[:, 0]])
         if not played.lasts[-1, 0]:
             return Trial(play_path(context, root, actions), table is not None)
-        here = played.track[-1].as_root(here)
+        here = played.last.as_root(here)
     return None

@@ -99,12 +99,7 @@ class CompiledSimulator(Simulator):
 
     def address(self, batch: Batch) -> int:
         """What `call_address` needs."""
-        if self.kernel not in _ADDRESSES:
-            _ADDRESSES[self.kernel] = address_of(self.kernel, self.model, batch, np.empty((1, 1, 1)))
-        return _ADDRESSES[self.kernel]
-
-
-_ADDRESSES: dict[object, int] = {}
+        return address_of(self.kernel, self.model, batch, np.empty((1, 1, 1)))
 
 
 def as_compiled(simulator: Simulator) -> CompiledSimulator | None:

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 from llvmlite import ir
@@ -20,6 +20,7 @@ LOCK = _backend.LOCK  # It is held while LLVM works.
 # Sums may be reordered, so that they use vector instructions. NaN keeps its meaning.
 _ANY_ORDER = {"reassoc", "contract"}
 _METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
+_ADDRESSES: dict[object, int] = {}
 # Numba's type hints leave out some of what these take.
 _njit: Any = numba.njit
 _hooks: Any = extending
@@ -113,8 +114,17 @@ def _call_address(typing: Any, address: Any, first: Any, second: Any, third: Any
 
 
 def address_of(function: Any, *arguments: Any) -> int:
-    """Where `call_address` finds a kernel that returns nothing, for arguments of exactly these types."""
-    return int(_backend.find_address(function, tuple(map(numba.typeof, arguments))))
+    """Where `call_address` finds a kernel that returns nothing. It always takes arguments of these types."""
+    if function not in _ADDRESSES:
+        _ADDRESSES[function] = int(_backend.find_address(function, tuple(map(numba.typeof, arguments))))
+    return _ADDRESSES[function]
+
+
+class Call(NamedTuple):
+    """A kernel's address, with the first of its three arguments."""
+
+    address: int
+    data: Any
 
 
 def call_as(function: Any, key: object, *arguments: Any) -> Any:

@@ -13,7 +13,8 @@ from stepswarm.planner.learning.filtering import FilterTrainer
 from stepswarm.planner.learning.memory import KIND, LEVEL, MEAN
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.limits.wrappers import Priced
-from stepswarm.planner.rollouts.rollout import StateBatch, rollout_siblings
+from stepswarm.planner.rollouts.rollout import StateBatch
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.support.checks import NotApplicableError
 from stepswarm.planner.toolkit import Context
 
@@ -72,7 +73,8 @@ def test_the_memory_of_a_rollout_is_the_exact_posterior_mean(kind, bound):
     moment, errors = observer.filter.moments[0], []
     for walker in range(50):
         belief = simulator.prior
-        for actions, rewards, reached in zip(rollouts.actions, rollouts.rewards, rollouts.track, strict=True):
+        for step, (actions, rewards) in enumerate(zip(rollouts.actions, rollouts.rewards, strict=True)):
+            reached = rollouts.track.take(step)
             belief = simulator.update(belief, actions[walker, 0], reached.states[walker, -1], rewards[walker])
             errors.append(
                 reached.inputs[walker, 1] + moment[LEVEL] * (moment[KIND] == MEAN) - np.ravel(belief)[0]

@@ -12,13 +12,17 @@ from hypothesis import strategies as st
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import make_simulator
 from stepswarm.planner import Settings
+from stepswarm.planner.learning.gradient import GradientLearner
+from stepswarm.planner.learning.observer import HistoryObserver
+from stepswarm.planner.learning.portfolio import KINDS
 from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.rollouts.policies import random_policy
-from stepswarm.planner.rollouts.rollout import StateBatch, rollout, rollout_siblings
+from stepswarm.planner.rollouts.rollout import StateBatch, rollout
+from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.schedule import Schedule
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.settings import PARTS
-from stepswarm.scripts.benchmarks.problems import Regulator
+from stepswarm.scripts.benchmarks.problems import Game2048, LostSales, Regulator
 
 
 def started(name, seed, **options):
@@ -54,9 +58,41 @@ def test_given_actions_and_then_a_policy_play_as_the_env_does(seed, limit, depth
 def test_siblings_share_their_noise_and_their_random_actions():
     _, context, root = started("FrozenLake8x8-v1", 0)
     found = rollout_siblings(context, StateBatch.at(root, 20), 3, random_policy, 12)
-    reached = found.track[-1].states.reshape(3, 20, -1)
+    reached = found.last.states.reshape(3, 20, -1)
     assert (reached == reached[0]).all()
     assert len(np.unique(reached)) > 3
+
+
+@pytest.mark.parametrize("make", [LostSales, Regulator, Game2048])
+@pytest.mark.parametrize("tracks", [False, True])
+def test_a_compiled_rollout_of_a_network_is_the_one_in_python(make, tracks):
+    env = TimeLimit(make(), 9)
+    env.reset(seed=0)
+    simulator = make_simulator(env)
+    root = simulator.capture()
+    kinds = [
+        kind for kind in KINDS.values() if kind.suits(Context(simulator, Settings(), 0), make is Game2048)
+    ]
+    for kind in kinds:
+        both = []
+        for in_python in (False, True):
+            context = Context(simulator, Settings(), 0)
+            observer = HistoryObserver(context, root)
+            observer.enter(root)
+            learner = GradientLearner(observer, kind)
+            network = learner.actor.network
+            network.scaling[1] = 0.1
+            network.weights = context.rng.normal(0, 0.3, network.weights.shape)
+            start = StateBatch.at(root, 7, observer)
+            first = context.sampler(21, 1, context.rng)[0][None]
+            arguments = start, 3, learner, 12, first, observer, tracks
+            both.append(rollout_siblings(context, *arguments, needs_costs=in_python))
+            assert context.spent == both[-1].steps.sum()
+        compiled, plain = both
+        assert len(np.unique(plain.actions[1:])) > 2
+        assert compiled.track.keys is None
+        np.testing.assert_equal(compiled[:4], plain[:4])
+        np.testing.assert_equal(tuple(compiled.track), tuple(plain.track._replace(keys=None)))
 
 
 def test_a_source_that_keeps_losing_sits_out_ever_more_and_returns_once_it_wins():
