@@ -1,4 +1,4 @@
-"""What an agent has learnt, as `.npz`, format version 4. docs/learning.md describes it."""
+"""What an agent has learnt, as `.npz`, format version 4. docs/formats.md describes it."""
 
 import json
 import os

@@ -90,7 +90,7 @@ class Comparison:
         return format_html(self.rows(), self.scores())
 
     def rows(self) -> list[Row]:
-        """Plain values for each env, agent and budget. docs/comparing.md lists the keys."""
+        """Plain values for each env, agent and budget. docs/formats.md lists the keys."""
         return [self._row(cell, result) for cell, result in self._results.items()]
 
     def scores(self) -> list[Row]:

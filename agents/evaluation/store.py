@@ -1,6 +1,6 @@
 """`episodes.jsonl`: one line for each finished episode, from which a comparison resumes.
 
-docs/comparing.md describes the format.
+docs/formats.md describes the format.
 """
 
 import dataclasses

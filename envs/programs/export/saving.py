@@ -1,4 +1,4 @@
-"""Programs as JSON, format version 1. docs/programs.md describes it. Nothing in a file is ever run."""
+"""Programs as JSON, format version 1. docs/formats.md describes it. Nothing in a file is ever run."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""MDPs as `.npz`, format version 1. docs/tabular.md describes it. Nothing is pickled."""
+"""MDPs as `.npz`, format version 1. docs/formats.md describes it. Nothing is pickled."""
 
 import json
 import os

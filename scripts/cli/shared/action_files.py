@@ -1,6 +1,6 @@
 """The file that `stepswarm search --save` writes: all that is needed to play an episode again.
 
-docs/searching.md describes the format. It is plain JSON, and reading it runs and imports nothing.
+docs/formats.md describes the format. It is plain JSON, and reading it runs and imports nothing.
 """
 
 import json
