@@ -14,6 +14,8 @@ from stepswarm.scripts.main import COMMANDS, main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Examples from earlier manuals, which users may have copied.
+EARLIER = sorted(ROOT.glob("tests/data/earlier_examples/*.md"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 MY_MODULE = """
@@ -56,7 +58,7 @@ def folder(tmp_path, monkeypatch):
 # The worked examples have a test of their own.
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") and page.name != "examples.md"],
+    [page for page in PAGES + EARLIER if blocks(page, "python") and page.name != "examples.md"],
     ids=lambda page: page.name,
 )
 def test_python_examples_run(page, folder):
@@ -70,7 +72,7 @@ def test_python_examples_run(page, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES + EARLIER)), ids=lambda page: page.name)
 def test_commands_run(page, folder):
     (folder / "docs").mkdir()
     (folder / "my_module.py").write_text(MY_MODULE)
