@@ -8,29 +8,49 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from stepswarm.agents import StepSwarmAgent, run_episode
+from stepswarm.agents import RandomAgent, StepSwarmAgent, run_episode
 from stepswarm.agents.evaluation.entries.envs import read_envs
 from stepswarm.agents.evaluation.reports.tables import format_number, format_table
 from stepswarm.envs.simulators.base import METHODS, SEES, Env
+from stepswarm.scripts.benchmarks.problems import PROBLEMS as SMALL
+from stepswarm.scripts.benchmarks.shared import MAX_STEPS
+from stepswarm.scripts.benchmarks.working.problems import PROBLEMS as WORKING
 from stepswarm.scripts.cli.shared.arguments import whole_number
+from stepswarm.scripts.cli.shared.output import note
 
 TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake8x8-v1", "Taxi-v4")
 ROUNDS = 5
+EPISODES = 4  # Of random play, which the plain loop repeats.
+# The project's own problems, small and of working size.
+OWN = {**SMALL, **{f"working/{name}": problem.make for name, problem in WORKING.items()}}
+
+
+def random_episode(env: Env, seed: int) -> list[Any]:
+    """The actions of random play, which keep to any masks."""
+    agent = RandomAgent(env, seed=seed)
+    observation, info = env.reset(seed=seed)
+    actions: list[Any] = []
+    while len(actions) < MAX_STEPS:
+        actions.append(agent.act(observation, info))
+        observation, _, terminated, truncated, info = env.step(actions[-1])
+        if terminated or truncated:
+            break
+    return actions
 
 
 def loop_rate(env: Env, seconds: float) -> float:
     """Steps a second of random play. Drawing actions and resetting are not timed."""
-    env.action_space.seed(0)
-    actions, steps, elapsed = [env.action_space.sample() for _ in range(1000)], 0, 0.0
+    episodes = [random_episode(env, seed) for seed in range(EPISODES)]
+    steps = 0
+    elapsed = 0.0
     while elapsed < seconds:
-        env.reset(seed=steps)
-        started, stop_at = time.perf_counter(), steps + len(actions)
-        while steps < stop_at:
-            _, _, terminated, truncated, _ = env.step(actions[steps % len(actions)])
-            steps += 1
-            if terminated or truncated:
-                break
-        elapsed += time.perf_counter() - started
+        for seed, actions in enumerate(episodes):
+            env.reset(seed=seed)
+            started = time.perf_counter()
+            for action in actions:
+                env.step(action)
+            elapsed += time.perf_counter() - started
+            steps += len(actions)
     return steps / elapsed
 
 
@@ -82,17 +102,21 @@ def measure(env: Env, seconds: float, workers: int, budget: int | None, sees: st
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=TASKS, metavar="ENV")
+    parser.add_argument("--problems", action="store_true", help="the small and the working problems instead")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each side in each round")
     parser.add_argument("--simulator", choices=METHODS, default="auto")
     parser.add_argument("--workers", type=whole_number(1), default=1, help="compare so many with one")
     parser.add_argument("--budget", type=whole_number(1))
     parser.add_argument("--sees", choices=SEES, default="shown")
     options, rows = parser.parse_args(argv), []
-    for name, entry in read_envs(options.envs, {}, None).items():
+    makers = {name: entry.make for name, entry in read_envs(options.envs, {}, None).items()}
+    for name, make in (OWN if options.problems else makers).items():
         settings = options.seconds, options.workers, options.budget, options.sees, options.simulator
-        rows.append([name, *measure(entry.make(), *settings)])
+        rows.append([name, *measure(make(), *settings)])
+        note(" | ".join(rows[-1]))
     sides = ["env.step loop", "act()"] if options.workers == 1 else ["1 worker", f"{options.workers} workers"]
     print(format_table(["Environment", "Simulator", *sides, "Ratio"], rows, n_labels=2))
+    print(f"The median ratio is {statistics.median(float(row[-1][:-1]) for row in rows):.3g}x.")
 
 
 if __name__ == "__main__":
