@@ -1,6 +1,6 @@
 """Under noise, what a search found must win again, in rollouts on fresh common random numbers."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import shape_search, usual_horizon
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
-from stepswarm.planner.support.compiler import kernel
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Finalists
 from stepswarm.planner.vote.unique import unique_actions
 
 
-class PlanRaceTuning(NamedTuple):
-    """A tuple, so that kernels can read it."""
-
+@dataclass(frozen=True)
+class PlanRaceTuning:
     # The search's best plans that race, and then its best first actions. More would each get too few tries.
     plans: int = 4
     # Steps that count once noise has separated the plans. Later differences are mostly drift.
@@ -96,22 +94,16 @@ def race_plans(
     return raced._replace(path=path, coverage=found.coverage)
 
 
-@kernel
 def _steps_that_count(rewards: Floats) -> int:
     """How much of `rewards` (steps, plans, tries) is a fair comparison of the plans.
 
     A rollout cannot react, but the agent will. So rewards that come long after noise has first separated
     the plans mostly measure a drift that would be corrected. They count only if they are clear-cut.
     """
-    length = len(rewards)
-    late = np.zeros(rewards.shape[1:])
-    rounding = 1e-9 * np.abs(rewards).max()
-    for step in range(len(rewards)):
-        for plan, trial in np.ndindex(late.shape):
-            gap = rewards[step, plan, trial] - rewards[step, 0, trial]
-            late[plan, trial] += gap * (step >= length)
-            if abs(gap - (rewards[step, plan, 0] - rewards[step, 0, 0])) > rounding:
-                length = min(length, step + TUNING.steps_after_noise)
-    for gaps in late:
-        length = len(rewards) if abs(gaps.mean()) > TUNING.clear_cut_z * gaps.std() + rounding else length
-    return length
+    gaps = rewards - rewards[:, :1]
+    rounding = 1e-9 * abs(rewards).max()
+    is_separated = (abs(gaps - gaps[..., :1]) > rounding).any(axis=(1, 2))
+    length = int(is_separated.argmax()) + TUNING.steps_after_noise
+    late = gaps[length:].sum(axis=0)
+    is_clear = (abs(late.mean(axis=1)) > TUNING.clear_cut_z * late.std(axis=1) + rounding).any()
+    return len(rewards) if is_clear or not is_separated.any() else min(length, len(rewards))
