@@ -27,6 +27,8 @@ STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
 SLOW_SPEED, SETTLING_STEPS = 0.5, 3
 LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
 WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
+# In metres, around a lander's hull. A plan that only just avoids a crash would not survive the drift.
+MARGIN = 0.15
 COURSE_SEED = 2**61 - 1  # No user is likely to play this one.
 LIDAR_RANGE, LEG_REACH = 160 / 30, 0.5  # In metres. A lander stands a little higher than the second.
 
@@ -74,6 +76,25 @@ class World:
                 body = self.world.CreateStaticBody()
                 for edge in itertools.pairwise(ground.tolist()):
                     body.CreateEdgeFixture(vertices=edge, friction=friction)
+
+    def add_margin(self, body: Any) -> None:
+        """Report a contact of `body` as soon as it comes near the ground. Its motion stays as it was.
+
+        The margin is at most half of its present distance, so that no state begins with such a contact.
+        """
+        box2d = importlib.import_module("Box2D")
+        own = body.fixtures[0]
+        distances = (
+            box2d.b2Distance(
+                shapeA=own.shape, transformA=body.transform, shapeB=fixture.shape, transformB=other.transform
+            ).distance
+            for other in self.world.bodies
+            if other.mass == 0
+            for fixture in other.fixtures
+        )
+        shape = box2d.b2PolygonShape(vertices=own.shape.vertices)
+        shape.radius = min(MARGIN, min(distances) / 2)
+        body.CreateFixture(shape=shape, isSensor=True, filter=own.filterData)
 
     def Step(self, seconds: float, velocity_iterations: int, position_iterations: int) -> None:
         self.world.Step(seconds, velocity_iterations, position_iterations)
@@ -195,6 +216,10 @@ class Box2DEngine(Engine):
             return notes
         vars(env).update(dict.fromkeys(WIND), step=partial(_step_in_wind, env))
         return notes | dict.fromkeys(WIND, "drawn anew for the walkers")
+
+    def complete(self, env: Any, is_alone: bool) -> None:
+        if hasattr(env, "lander"):
+            env.world.add_margin(env.lander)
 
     def _shown_ground(self, env: Any) -> tuple[float, float]:
         """From where to where a player knows the ground: by lidar; or the pad, and what a lander has met."""

@@ -78,7 +78,7 @@ def _read(owner: Any, names: tuple[str, ...]) -> Fields:
 
 
 def _read_body(body: Any) -> Body:
-    fixtures = list(map(_read_fixture, body.fixtures))
+    fixtures = [_read_fixture(fixture) for fixture in body.fixtures if not fixture.sensor]
     if body.mass == 0:
         return Body(_read(body, BODY), fixtures, {}, {})
     return Body(_read(body, BODY), fixtures, _read(body.massData, MASS), _read(body, MOTION))
