@@ -10,20 +10,18 @@ from stepswarm.planner.learning.feedback import Feedback
 from stepswarm.planner.learning.greedy import TUNING as GREEDY
 from stepswarm.planner.learning.greedy import GreedyLearner
 from stepswarm.planner.learning.learner import TUNING as LEARNING
-from stepswarm.planner.learning.linear import LinearPolicy
+from stepswarm.planner.learning.linear import LinearPolicy, challenge
 from stepswarm.planner.learning.observer import root_features, some_features
 from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.rollouts.siblings import rollout_siblings
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
-from stepswarm.planner.settings.sizing import TUNING as SIZING
-from stepswarm.planner.settings.sizing import timescale, usual_horizon
+from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Stored, part, under
 from stepswarm.planner.swarm.history import Path
-from stepswarm.planner.swarm.search import Coverage, Finalists
-from stepswarm.planner.vote.voting import Ballot
+from stepswarm.planner.swarm.search import Finalists
 
 MOST_ROOTS = 1024  # That walkers restart from.
 
@@ -40,10 +38,6 @@ class GaitTuning:
     blind_moves: int = 200
     # A warm-up stops once doubling the experience changes the rate of rewards by a smaller share.
     settled_change: float = 0.005
-    # The share of what is left of a warm-up in which a linear policy has to overtake the learner.
-    challenge_share: float = 0.25
-    # The length of its rollouts until then, in walkers' lives. In shorter ones a single lunge would win.
-    challenge_lives: int = 2
 
 
 TUNING = GaitTuning()
@@ -74,7 +68,8 @@ class GaitSource:
         self._found_at: int | None = None
         self._leads = False
         self._idle_steps = 0
-        self._linear_leads: bool | None = None
+        if self._linear is not None:
+            self._linear.leads = None
 
     def __getstate__(self) -> dict[str, object]:
         """The last search's finalists cannot be pickled, so a duplicate searches again."""
@@ -137,19 +132,8 @@ class GaitSource:
 
     def challenge(self, root: Root) -> None:
         """Search for a linear policy. It is kept and refined, if it outearns the learner's walkers."""
-        context = self._context
-        if not context.settings.uses("whole_episodes"):
-            return
-        learner, _ = self._enter(root)
-        length = min(root.steps_left or SIZING.endless_steps, SIZING.endless_steps)
-        depth = _challenge_depth(learner, root)
-        linear = LinearPolicy.at_root(learner)
-        with context.limited(int(TUNING.challenge_share * context.remaining)):
-            rate = linear.improve(root, depth) / depth
-        if rate > learner.rate / learner.repeat:
-            linear.improve(root, length)
-            self._linear = linear
-            self._linear_leads = True
+        if self._context.settings.uses("whole_episodes"):
+            self._linear = challenge(self._enter(root)[0], root) or self._linear
 
     def offers(self, root: Root) -> list[Offer]:
         """One decision in each action repeat searches. All train, though less as experience grows.
@@ -159,7 +143,7 @@ class GaitSource:
         context = self._context
         learner, collector = self._enter(root)
         learner.is_preparing = False
-        if self._linear is not None and (found := self._follow(learner, self._linear, root)):
+        if self._linear is not None and (found := self._linear.follow(root)):
             return [Offer(self.name, sources.SEARCH, finalists=found)]
         found = self._repeated(learner, root) or self._search(learner, root)
         if found is None:
@@ -185,29 +169,6 @@ class GaitSource:
         learner.observer.enter(context, root)
         start = StateBatch.at(root, 1, learner.observer)
         return rollout_siblings(context, start, 1, learner, length, None, learner.observer).actions[:, 0]
-
-    def _follow(self, learner: GreedyLearner, linear: LinearPolicy, root: Root) -> Finalists | None:
-        """Its path for one horizon; or None, if it does not lead or would end the episode."""
-        context = self._context
-        if self._linear_leads is False:
-            return None
-        length = usual_horizon(context) if self._linear_leads else _challenge_depth(learner, root)
-        length = min(length, context.remaining // 2)
-        start = StateBatch.at(root, 1, learner.observer)
-        played = rollout_siblings(context, start, 1, linear.actor, length, None, learner.observer)
-        if self._linear_leads is None:
-            rate = context.settings.sign * played.rewards.sum() / length
-            self._linear_leads = bool(rate > learner.rate / learner.repeat)
-        if played.ended[0] or not self._linear_leads:
-            return None
-        path = Path(played.actions[:, 0], played.rewards[:, 0], False)
-        return self._only(
-            path, float(context.settings.worth(path.rewards)), Coverage(len(path.actions), 0, 1)
-        )
-
-    def _only(self, path: Path, expected: float, coverage: Coverage) -> Finalists:
-        ballot = Ballot(path.actions[:1], np.zeros(1))
-        return Finalists(ballot, lambda _: path, lambda _: expected, coverage, source=self.name)
 
     def _search(self, learner: GreedyLearner, root: Root) -> Finalists | None:
         context = self._context
@@ -241,7 +202,7 @@ class GaitSource:
             return None
         rest = Path(path.actions[age:], path.rewards[age:], path.ended)
         expected = found.expected(int(found.ballot.values.argmax())) - path.rewards[:age].sum()
-        return self._only(rest, expected, found.coverage)
+        return Finalists.of_path(rest, expected, found.coverage, self.name)
 
     def _enter(self, root: Root) -> tuple[GreedyLearner, Collector]:
         context = self._context
@@ -260,8 +221,3 @@ class GaitSource:
         self._collector.pool = StateBatch.join([pool, start])
         self._collector.root = start
         return self.learner, self._collector
-
-
-def _challenge_depth(learner: GreedyLearner, root: Root) -> int:
-    depth = int(TUNING.challenge_lives * learner.life * learner.repeat)
-    return min(depth, root.steps_left or depth, SIZING.endless_steps)

@@ -11,11 +11,16 @@ from stepswarm.planner.learning.actors import Gaussian
 from stepswarm.planner.learning.greedy import GreedyLearner
 from stepswarm.planner.learning.products import LANES
 from stepswarm.planner.rollouts.rollout import StateBatch
-from stepswarm.planner.rollouts.siblings import whole_scores
+from stepswarm.planner.rollouts.siblings import rollout_siblings, whole_scores
 from stepswarm.planner.sampling.strategy import Maximiser
+from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
+from stepswarm.planner.settings.sizing import TUNING as SIZING
+from stepswarm.planner.settings.sizing import usual_horizon
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Singles
+from stepswarm.planner.swarm.history import Path
+from stepswarm.planner.swarm.search import Coverage, Finalists
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class LinearTuning:
     refining_spread: float = 0.15
     # With a budget of fewer rollouts for each weight, the search would get nowhere.
     least_rollouts: int = 10
+    # The share of the budget in which it has to overtake the learner.
+    trial_share: float = 0.25
+    # The length of its rollouts until then, in walkers' lives. In shorter ones a single lunge would win.
+    trial_lives: int = 2
 
 
 TUNING = LinearTuning()
@@ -36,20 +45,37 @@ class LinearPolicy:
 
     Attributes:
         actor: The best so far.
+        leads: Whether it outearns the learner in this episode; or None, until that has been measured.
     """
 
     def __init__(self, learner: GreedyLearner) -> None:
+        self.leads: bool | None = None
+        self._learner = learner
         self._context = learner.context
         self._observer = learner.observer
         self.actor = Gaussian(learner.context, learner.actor.network.n_inputs, LANES, as_quantities=False)
         self._places = self.actor.network.linear_places()
 
-    @classmethod
-    def at_root(cls, learner: GreedyLearner) -> "LinearPolicy":
-        """It reads offsets from the root's inputs, in the units that `learner` has found."""
-        policy = cls(learner)
-        policy.actor.network.scaling[:] = learner.observer.root_inputs[0], learner.actor.network.scaling[1]
-        return policy
+    def follow(self, root: Root) -> Finalists | None:
+        """Its path for one horizon; or None, if it does not lead or would end the episode."""
+        context = self._context
+        if self.leads is False:
+            return None
+        length = usual_horizon(context) if self.leads else _trial_depth(self._learner, root)
+        length = min(length, context.remaining // 2)
+        start = StateBatch.at(root, 1, self._observer)
+        played = rollout_siblings(context, start, 1, self.actor, length, None, self._observer)
+        if self.leads is None:
+            self.leads = self.outearns_learner(context.settings.sign * played.rewards.sum() / length)
+        if played.ended[0] or not self.leads:
+            return None
+        path = Path(played.actions[:, 0], played.rewards[:, 0], False)
+        worth = float(context.settings.worth(path.rewards))
+        return Finalists.of_path(path, worth, Coverage(len(path.actions), 0, 1), sources.NETWORK)
+
+    def outearns_learner(self, rate: float) -> bool:
+        """Whether `rate`, the score of a step, is above that of the learner's walkers."""
+        return bool(rate > self._learner.rate / self._learner.repeat)
 
     def improve(self, root: Root, depth: int) -> float:
         """Spend the budget on rollouts of `depth` steps. Returns the best score, or -inf if it made none."""
@@ -80,3 +106,23 @@ class LinearPolicy:
             return self.actor.actions(outputs[:, ::LANES], batch)
 
         return whole_scores(self._context, root, self._observer, act, len(members), 1, depth)[:, 0]
+
+
+def challenge(learner: GreedyLearner, root: Root) -> LinearPolicy | None:
+    """A policy that outearns the learner's walkers, refined with the rest of the budget; or None."""
+    context = learner.context
+    policy = LinearPolicy(learner)
+    # It reads offsets from the root's inputs, in the units that the learner has found.
+    policy.actor.network.scaling[:] = learner.observer.root_inputs[0], learner.actor.network.scaling[1]
+    depth = _trial_depth(learner, root)
+    with context.limited(int(TUNING.trial_share * context.remaining)):
+        policy.leads = policy.outearns_learner(policy.improve(root, depth) / depth)
+    if not policy.leads:
+        return None
+    policy.improve(root, min(root.steps_left or SIZING.endless_steps, SIZING.endless_steps))
+    return policy
+
+
+def _trial_depth(learner: GreedyLearner, root: Root) -> int:
+    depth = int(TUNING.trial_lives * learner.life * learner.repeat)
+    return min(depth, root.steps_left or depth, SIZING.endless_steps)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepswarm.planner.plans.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.plans.sliding_window import TUNING as WINDOWS
 from stepswarm.planner.plans.sliding_window import held
 from stepswarm.planner.rollouts.replay import play_from
@@ -19,7 +20,6 @@ from stepswarm.planner.settings.sizing import timescale
 from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, Integers
 
-SHIFT, HOLD, POSTPONE, TRADE, MOVE, SWAP, BLEND = range(7)  # Kinds of edit. `_edit` explains them.
 MOST_NUMBERS = 2**21  # In the plans of one generation.
 
 
@@ -27,8 +27,6 @@ MOST_NUMBERS = 2**21  # In the plans of one generation.
 class EditTuning:
     # Constant actions that may start a plan, evenly spaced over the range.
     start_levels: int = 5
-    # The least change to a number, as a share of its range.
-    smallest_edit: float = 0.004
     # Generations that a budget is divided into, since many small ones gain more than a few large.
     generations: int = 16
     # Variations in a generation. A larger budget goes on more generations.
@@ -36,7 +34,7 @@ class EditTuning:
     # Gainful edits that are tried together. More would seldom be compatible.
     most_merged: int = 32
     # The least share of each kind of edit, so that one which has not gained lately is still tried.
-    least_share: float = 0.03
+    least_share: float = 0.015
     # A variation of a plan that ends may be longer by this factor, since it may need longer to get there.
     stretch: float = 1.1
     # It may also be longer by so many steps, which matters for a short plan.
@@ -57,7 +55,8 @@ class Editor:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._tallies = np.ones((2, BLEND + 1))
+        self._suits = suited_kinds(context.codec)
+        self._tallies = np.ones((2, N_KINDS))
 
     def improve(self, root: Root, plan: Floats | None, length: int, budget: int) -> Floats | None:
         """(steps, width) `plan`, or a better one of up to `length` steps that was found within `budget`."""
@@ -80,10 +79,11 @@ class Editor:
         most = min(TUNING.most_variations, MOST_NUMBERS // plan.size, context.simulator.most_states)
         size = max(WINDOWS.fewest_variations, min(most, budget // (TUNING.generations * length)))
         while (count := min(size, (stop_at - context.spent) // length)) > 1 and not context.overdue:
-            shares = self._tallies[0] / self._tallies[1]
-            shares = shares / shares.sum() + TUNING.least_share
+            shares = self._suits * self._tallies[0] / self._tallies[1]
+            shares = shares / shares.sum() + self._suits * TUNING.least_share
             kinds = context.rng.choice(len(shares), count, p=shares / shares.sum())
-            plans = _edit(context, plan, n_steps, kinds)
+            plans = plan[:, None].repeat(count, axis=1)
+            edit(context, plans, np.full(count, n_steps), kinds)
             scores, steps = self._try(root, plans)
             gains = scores - top - 1e-12 * abs(top)
             self._tallies = 0.9 * self._tallies + 0.1
@@ -108,61 +108,6 @@ class Editor:
         return score(self._context, rewards, steps), steps
 
 
-def _edit(context: Context, plan: Floats, n_steps: int, kinds: Integers) -> Floats:
-    """(steps, edits, width) `plan`, each with one edit of its kind within the first `n_steps`.
-
-    - `SHIFT` changes one number, and `HOLD` keeps one at a new value for some steps.
-    - `POSTPONE` takes an amount from a number, and gives it to the same one at another step, earlier or
-      later. `TRADE` gives it to another number at that step. `MOVE` does the first for all of a step's.
-    - `SWAP` exchanges two steps, and `BLEND` moves one towards a plain action, another step or a fresh draw.
-    """
-    rng = context.rng
-    codec = context.codec
-    count = len(kinds)
-    low, high = context.span
-    plans = plan[:, None].repeat(count, axis=1)
-    walkers = np.arange(count)
-    times, later = rng.integers(n_steps, size=(2, count))
-    columns, others = rng.integers(codec.width, size=(2, count))
-    # There is most to take where a number is high.
-    weights = np.maximum(0, (plan[:n_steps] - low) / np.where(high > low, high - low, 1)).ravel() + 0.01
-    is_transfer = (kinds >= POSTPONE) & (kinds <= MOVE)
-    sources = np.searchsorted(weights.cumsum(), weights.sum() * rng.random(count)).clip(max=weights.size - 1)
-    times, columns = np.where(is_transfer, np.divmod(sources, codec.width), (times, columns))
-    shares = np.minimum(1, 2 * TUNING.smallest_edit ** rng.random(count))
-    amounts = shares * (high - low)[columns]
-    amounts = np.where(codec.whole[columns], np.maximum(1, np.rint(amounts)), amounts)
-    here = plan[times, columns]
-    signs = np.where(here <= codec.low[columns], 1, rng.choice((-1, 1), count))
-    shifted = here + amounts * np.where(here >= codec.high[columns], -1, signs)
-
-    spans = np.where(kinds == HOLD, np.exp(rng.random(count) * np.log(n_steps + 1)), kinds == SHIFT)
-    ahead = np.arange(len(plan))[:, None] - times
-    steps, edits = np.nonzero((ahead >= 0) & (ahead < spans))
-    plans[steps, edits, columns[edits]] = shifted[edits]
-
-    target = np.where(kinds == TRADE, times, later), np.where(kinds == TRADE, others, columns)
-    amounts = np.minimum(amounts, np.minimum(here - codec.low[columns], codec.high[target[1]] - plan[target]))
-    amounts *= (kinds == POSTPONE) | (kinds == TRADE)
-    plans[times, walkers, columns] -= amounts
-    plans[target[0], walkers, target[1]] += amounts
-
-    first = plan[times]
-    second = plan[later]
-    goals = np.concatenate([plain_actions(context, 2), plan[rng.integers(n_steps, size=2)]])
-    goals = np.concatenate([goals, context.sampler(2, 1, rng)[0]])[rng.integers(len(goals) + 2, size=count)]
-    wholly = np.minimum(1, 2 * rng.random((count, 1)))
-    rooms = np.minimum(first - np.maximum(codec.low, np.minimum(low, first)), codec.high - second)
-    moves = np.select(
-        [kinds[:, None] == kind for kind in (MOVE, SWAP, BLEND)],
-        [wholly * rooms, first - second, wholly * (first - goals)],
-    )
-    moves = np.where(codec.whole, np.floor(moves + rng.random(moves.shape)), moves)
-    plans[times, walkers] -= moves
-    plans[later, walkers] += moves * (kinds != BLEND)[:, None]
-    return codec.snap(plans)
-
-
 def _merge(context: Context, plan: Floats, plans: Floats, gains: Floats, count: int) -> Floats | None:
     """(steps, at most `count`, width) `plan` with several of the edits in `plans` that gained, or None."""
     order = np.argsort(-gains)[: min(TUNING.most_merged, int((gains > 0).sum()))]
@@ -172,9 +117,9 @@ def _merge(context: Context, plan: Floats, plans: Floats, gains: Floats, count: 
     # Edits at one step compete for its limits, so the first mix has only the best at each.
     taken = np.zeros(len(plan), np.bool_)
     is_apart = np.zeros(len(order), np.bool_)
-    for edit, steps in enumerate(np.asarray(changes.any(axis=2)).T):
-        is_apart[edit] = not (taken & steps).any()
-        taken |= steps & is_apart[edit]
+    for place, steps in enumerate(np.asarray(changes.any(axis=2)).T):
+        is_apart[place] = not (taken & steps).any()
+        taken |= steps & is_apart[place]
     count = min(count, 2 * len(order) - 3)
     chances = context.rng.random((count, 1)) * np.where(is_apart, 1.5, context.rng.random((count, 1)) ** 2)
     chosen = context.rng.random(chances.shape) < chances

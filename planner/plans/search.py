@@ -26,7 +26,6 @@ from stepswarm.planner.support.arrays import Floats
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.islands import search_on_islands
 from stepswarm.planner.swarm.search import Coverage, Finalists, OpenLoop, Search
-from stepswarm.planner.vote.voting import Ballot
 
 
 @dataclass(frozen=True)
@@ -120,12 +119,9 @@ class PlanSource:
         is_short = shortfall > TUNING.tolerated_shortfall * abs(self._predicted).sum()
         if steps.item() < len(plan) or (is_short and not context.simulator.random):
             return None
-        path, worth = (
-            Path(plan, self._predicted, self._plan_ends),
-            float(context.settings.worth(rewards[:, 0, 0])),
-        )
-        coverage = Coverage(len(plan), int(path.ended), 0)
-        return Finalists(Ballot(plan[:1], np.zeros(1)), lambda _: path, lambda _: worth, coverage)
+        path = Path(plan, self._predicted, self._plan_ends)
+        worth = float(context.settings.worth(rewards[:, 0, 0]))
+        return Finalists.of_path(path, worth, Coverage(len(plan), int(path.ended), 0), self.name)
 
     def offers(self, root: Root) -> list[Offer]:
         context = self._context

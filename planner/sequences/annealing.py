@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepswarm.planner.plans.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.rollouts.replay import draw_plans
-from stepswarm.planner.sequences.edits import N_KINDS, edit, suited_kinds
 from stepswarm.planner.sequences.repair import Played, play_repaired
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.simulation.simulator import Root

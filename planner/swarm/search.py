@@ -83,6 +83,12 @@ class Finalists(NamedTuple):
     source: str = sources.PLAN
     is_whole: bool | None = None
 
+    @classmethod
+    def of_path(cls, path: Path, expected: float, coverage: Coverage, source: str) -> "Finalists":
+        """A single one."""
+        ballot = Ballot(path.actions[:1], np.zeros(1))
+        return cls(ballot, lambda _: path, lambda _: expected, coverage, source=source)
+
     @property
     def is_flat(self) -> bool:
         """Whether all paths score alike."""

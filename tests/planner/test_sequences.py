@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.envs import make_simulator
 from stepswarm.planner import Settings, Simulator
-from stepswarm.planner.sequences import edits
+from stepswarm.planner.plans import edits
 from stepswarm.planner.sequences.repair import play_repaired
 from stepswarm.planner.settings.context import Context
 from stepswarm.scripts.benchmarks.working.command import play
