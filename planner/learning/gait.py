@@ -38,6 +38,10 @@ class GaitTuning:
     blind_moves: int = 200
     # A warm-up stops once doubling the experience changes the rate of rewards by a smaller share.
     settled_change: float = 0.005
+    # Learners that a warm-up starts. Each keeps the first gait that it finds, which may be to stand still.
+    starts: int = 3
+    # The steps that each gets, by when its gait has shown.
+    start_steps: int = 40_000
 
 
 TUNING = GaitTuning()
@@ -110,10 +114,23 @@ class GaitSource:
         """Spend what is left of the budget before the first action. The leader of a challenge gets half."""
         context = self._context
         with context.limited(context.remaining // 2):
+            if self.learner is None and context.remaining >= 2 * TUNING.starts * TUNING.start_steps:
+                self._race_starts(root)
             is_settled = self._train_until_settled(root)
         self.challenge(root)
         if self._linear is None and not is_settled:
             self._train_until_settled(root)
+
+    def _race_starts(self, root: Root) -> None:
+        """Train several new learners briefly, and keep the one whose walkers earn most in a horizon."""
+        starts = []
+        for _ in range(TUNING.starts):
+            self.learner = None
+            self._collector = None
+            learner, collector = self._enter(root)
+            learner.train(collector, TUNING.start_steps)
+            starts.append((learner, collector))
+        self.learner, self._collector = max(starts, key=lambda start: start[0].typical_value)
 
     def _train_until_settled(self, root: Root) -> bool:
         """Double the experience until the rate of rewards stands still. Returns whether it did so in time."""

@@ -169,6 +169,11 @@ class GreedyLearner(Learner):
         return is_safe and self.experience >= LEARNING.warmup_steps
 
     @property
+    def typical_value(self) -> float:
+        """The discounted score of its recent walkers, as far as they last."""
+        return self.rate / (1 - self.final_discount + self.hazard)
+
+    @property
     def _stands(self) -> bool:
         """Whether the task is a sustained motion, whose episode the zero action does not end."""
         return timescale(self.context).is_continuing and not self.falls

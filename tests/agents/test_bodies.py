@@ -114,7 +114,7 @@ def test_a_swimmer_finds_the_stroke_that_pays_late_and_keeps_it_in_its_file(tmp_
 
 @pytest.mark.slow
 def test_a_hopper_hops():
-    """Standing still earns 300. About one seed in ten learns only that, as seed 0 does."""
+    """Standing still earns 300."""
     env = gym.make("Hopper-v5", max_episode_steps=300)
     episode = run_episode(env, StepSwarmAgent(env, workers=1), seed=1)
     assert not episode.terminated

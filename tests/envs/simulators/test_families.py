@@ -182,6 +182,23 @@ def test_the_landing_bonus_is_paid_but_never_early(seed):
     assert outcome.rewards.max() == 100
 
 
+def test_a_lander_that_falls_crashes_a_little_sooner_than_in_the_env():
+    leads = []
+    for seed in range(6):
+        env = start(make("Box2D", "LunarLander-v3", gravity=-2.0), seed)
+        simulator = make_simulator(env, sees="state")
+        outcome = simulate(simulator, simulator.capture().state, [0] * 400)
+        rewards = []
+        is_over = False
+        while not is_over:
+            _, reward, is_over, _, _ = env.step(0)
+            rewards.append(reward)
+        assert outcome.rewards.min() == rewards[-1] == -100
+        leads.append(len(rewards) - outcome.steps[0])
+    assert min(leads) >= 0
+    assert 1 <= max(leads) <= 10
+
+
 def test_walker_drift():
     errors = []
     for seed in range(8):
