@@ -236,17 +236,23 @@ class CostLimiter:
         n_rounds, share = self._rounds()
         steering = int(TUNING.steering_share * share)
         policies = []
-        for number in range(n_rounds):
+        n_left = n_rounds
+        is_settled = False
+        while n_left:
             self._multipliers.impose(self._allowance.amounts)
-            entered = self._enter(root, keeps_state=number > 0)
-            decision = self._plan(entered, share - steering)
+            entered = self._enter(root, keeps_state=n_left < n_rounds)
+            # Once the multipliers have settled, one search takes all that is left of the user's budget.
+            n_shares = n_left if is_settled else 1
+            n_left -= n_shares
+            decision = self._plan(entered, n_shares * share - steering)
             assert decision.outlook is not None
             intention = decision.outlook.intention
             scenarios = self._roll(entered, intention, steering)
             if self._simulator.is_noisy and (policy := as_policy(intention, self._simulator)) is not None:
                 policies.append(policy)
             keeps_pace = self._multipliers.steer(scenarios, root.steps_left, self._allowances)
-            if keeps_pace and not self._simulator.is_noisy:
+            is_settled = keeps_pace and not self._simulator.is_noisy
+            if is_settled and self._settings.budget is None:
                 break
         return decision, scenarios, policies
 

@@ -65,15 +65,16 @@ class Constraints:
         `observations` has one for each, or one for all; or none, if the constraints are `fixed`.
         `rows` keep to `masks` (actions, choices), and so do the results.
         """
+        choices = np.zeros(len(rows), np.int64)
         sets = [self.fixed] if self.fixed is not None else list(map(self.at, observations))
         places = {each: place for place, each in enumerate(dict.fromkeys(sets))}
-        choices = np.broadcast_to(np.array([places[each] for each in sets], np.int64), len(rows)).copy()
+        choices[:] = [places[each] for each in sets]
         given = rows
         rows = np.array(rows, dtype=np.float64, order="C")
         sets = list(places)
         holds = project(rows, _stack(sets), choices, self._codec.grid, sets[0].precision)
         holds &= np.array([not each.curves for each in sets])[choices]
-        for place in np.unique(choices[~holds]):
+        for place in sorted(set(choices[~holds].tolist())):
             group = np.flatnonzero(~holds & (choices == place))
             rows[group], holds[group] = sets[place].repair(rows[group], is_thorough=len(sets) == 1)
         if masks is not None:
@@ -137,6 +138,11 @@ class FeasibleSet:
         self.system: System = table[:, :-2], table[:, -2], table[:, -1]
         table = table if codec.whole.any() else _with_orthogonal_equalities(table, codec)
         self.conditioned: System = table[:, :-2], table[:, -2], table[:, -1]
+
+    @functools.cached_property
+    def stacked(self) -> Any:
+        """`conditioned`, with a first axis of one."""
+        return tuple(part[None].copy() for part in self.conditioned)
 
     def require_an_action(self, where: str, mask: Flags | None = None) -> Floats:
         """(width,) one that is feasible, and that `mask` allows."""
@@ -354,6 +360,8 @@ def _with_orthogonal_equalities(table: Floats, codec: ActionCodec) -> Floats:
 
 def _stack(sets: Sequence[FeasibleSet]) -> System:
     """Their linear systems along a first axis, filled up with constraints that always hold."""
+    if len(sets) == 1:
+        return sets[0].stacked
     shape = len(sets), max(len(each.system[0]) for each in sets)
     stacked = np.zeros((*shape, sets[0].system[0].shape[1])), np.full(shape, -np.inf), np.full(shape, np.inf)
     for place, each in enumerate(sets):

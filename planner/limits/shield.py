@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stepswarm.planner.limits.stepwise import stepwise
 from stepswarm.planner.limits.wrappers import Wrapper
 from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
@@ -64,6 +65,11 @@ class Shielded(Wrapper):
         goes_on = ~tried.ended.reshape(-1, n_actions)
         worst = scores.min(axis=1, where=goes_on, initial=np.inf, keepdims=True)
         return np.asarray(goes_on | (scores >= worst) | (scores == scores.max(axis=1, keepdims=True)))
+
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        outcome, _ = stepwise(self._step, states, actions, lengths, noise)
+        self.random = self.inner.random
+        return outcome
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         outcome = self.inner.advance(states, actions, lengths, noise)

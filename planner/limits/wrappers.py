@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from stepswarm.planner.limits.constraints import Constraints
-from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator, Stale
+from stepswarm.planner.limits.stepwise import Costed, advance_with_costs, stepwise
+from stepswarm.planner.simulation.simulator import Outcome, Root, Simulator
 from stepswarm.planner.support.arrays import Flags, Floats, Integers, States
 from stepswarm.planner.support.errors import UserValueError
 
@@ -21,7 +22,7 @@ PRICING_NANOSECONDS = 300.0  # What pricing adds to a step.
 
 
 class Wrapper(Simulator):
-    """Passes all on to `inner`, a step at a time. A subclass writes `_step`."""
+    """Passes all on to `inner`. A subclass writes `advance`."""
 
     def __init__(self, inner: Simulator) -> None:
         self.inner = inner
@@ -49,33 +50,6 @@ class Wrapper(Simulator):
         twin = copy.copy(self)
         twin.inner = self.inner.unconstrained()
         return twin
-
-    def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        """`advance` for one step."""
-        raise NotImplementedError
-
-    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        rewards = np.zeros(noise.shape)
-        taken = actions.copy()
-        steps = np.zeros(len(states), np.int64)
-        ended = np.zeros(len(states), np.bool_)
-        for time in range(len(actions)):
-            span = slice(time, time + 1)
-            moving = (time < lengths) & ~ended
-            if time and not moving.any():
-                break
-            try:
-                outcome = self._step(states, actions[span], moving.astype(np.int64), noise[span])
-            except Stale as stale:
-                stale.steps += int(steps.sum())
-                raise
-            states = outcome.states
-            rewards[span] = outcome.rewards
-            steps = steps + outcome.steps
-            ended = ended | outcome.ended
-            taken[span] = actions[span] if outcome.actions is None else outcome.actions
-        self.random = self.inner.random
-        return outcome._replace(rewards=rewards, steps=steps, ended=ended, actions=taken)
 
     def _inner_states(self, states: States) -> States:
         return states
@@ -157,15 +131,25 @@ class Constrained(Wrapper):
         return states
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        return self.advance_with_costs(states, actions, lengths, noise, are_wanted=False)[0]
+
+    def advance_with_costs(
+        self, states: States, actions: Floats, lengths: Integers, noise: Floats, are_wanted: bool = True
+    ) -> Costed:
+        """Constraints that are the same in every state let all the actions be repaired at once."""
         if self._repairs and (self._constraints.fixed is None or self._has_masks):
-            return super().advance(states, actions, lengths, noise)
-        if self._repairs:
-            actions = self._constraints.repair(actions.reshape(-1, self.codec.width), [])[0].reshape(
-                actions.shape
+            outcome, costs = stepwise(self._step, states, actions, lengths, noise)
+        else:
+            if self._repairs:
+                rows = actions.reshape(-1, self.codec.width)
+                actions = self._constraints.repair(rows, [])[0].reshape(actions.shape)
+            move = self._inner_states(states), actions, lengths, noise
+            outcome, costs = (
+                advance_with_costs(self.inner, *move) if are_wanted else (self.inner.advance(*move), None)
             )
-        outcome = self.inner.advance(self._inner_states(states), actions, lengths, noise)
+            outcome = self._packed(outcome, states, actions)
         self.random = self.inner.random
-        return self._packed(outcome, states, actions)
+        return outcome, costs
 
     def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
         taken = actions.copy()
@@ -276,27 +260,42 @@ class Priced(Wrapper):
         terms = np.column_stack([left, prices]).view(np.int64)
         return np.asarray((terms ^ terms >> 29) @ self._mixers)
 
-    def _step(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        outcome = self.inner.advance(states["inner"], actions, lengths, noise)
-        has_moved = outcome.steps > 0
-        times = states["time"] + outcome.steps
-        added = np.zeros((len(states), len(self.multipliers)))
-        if outcome.costs is not None:
-            np.copyto(added[:, :VIOLATIONS], outcome.costs.reshape(len(states), -1), where=has_moved[:, None])
-            if not (np.isfinite(added.sum()) and added.min(initial=0) >= 0):
-                raise UserValueError("a cost in info must be one finite number that is not negative")
-        self.latest = max(self.latest, int(times.max(initial=0, where=~outcome.ended & has_moved)))
-        scores = self.sign * outcome.rewards[0]
-        is_bad = outcome.ended & (times <= self.latest) & (scores <= 2 * self.usual)
-        added[:, VIOLATIONS] = is_bad | (added @ np.ones(added.shape[1]) > 0) | (scores == -np.inf)
-        tallies = states["tally"] + added
-        reached = self._pack(outcome.states, times, tallies)
+    def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        inner = self.inner
+        move = states["inner"], actions, lengths, noise
+        if isinstance(inner, Constrained):
+            outcome, costs = inner.advance_with_costs(*move)
+        else:
+            outcome, costs = advance_with_costs(inner, *move)
+        self.random = inner.random
+        added = self._tally_steps(states["time"], outcome, costs)
+        # Summed in order, so that a path's tally does not depend on how its steps were batched.
+        tallies = np.concatenate([states["tally"][None], added]).cumsum(axis=0)
+        reached = self._pack(outcome.states, states["time"] + outcome.steps, tallies[-1])
         keys = None if outcome.keys is None else self._keys(outcome.keys, reached)
         if self.is_free:
             return outcome._replace(states=reached, keys=keys)
         losses = added @ self.multipliers
         if self.penalties.any():
-            before, after = (np.maximum(0, each - self.allowances) for each in (states["tally"], tallies))
-            has_passed = ((before == 0) & (after > 0)).any(axis=1)
-            losses += (after - before) @ self.penalties + has_passed * self.penalties[VIOLATIONS]
+            excess = np.maximum(0, tallies - self.allowances)
+            has_passed = ((excess[:-1] == 0) & (excess[1:] > 0)).any(axis=2)
+            losses += (excess[1:] - excess[:-1]) @ self.penalties + has_passed * self.penalties[VIOLATIONS]
         return outcome._replace(states=reached, rewards=outcome.rewards - self.sign * losses, keys=keys)
+
+    def _tally_steps(self, starts: Integers, outcome: Outcome, costs: Floats | None) -> Floats:
+        """(steps, walkers, limits) what each step adds to the tally, for walkers at the times `starts`."""
+        scores = self.sign * outcome.rewards
+        counts = np.arange(1, 1 + len(scores))[:, None]
+        has_moved = counts <= outcome.steps
+        added = np.zeros((*scores.shape, len(self.multipliers)))
+        if costs is not None:
+            np.copyto(added[..., :VIOLATIONS], costs, where=has_moved[..., None])
+            if not (np.isfinite(added.sum()) and added.min(initial=0) >= 0):
+                raise UserValueError("a cost in info must be one finite number that is not negative")
+        times = starts + outcome.steps
+        survived = times - outcome.ended
+        self.latest = max(self.latest, int(survived.max(initial=0, where=survived > starts)))
+        ends_early = outcome.ended & (times <= self.latest)
+        is_bad = ends_early & (counts == outcome.steps) & (scores <= 2 * self.usual)
+        added[..., VIOLATIONS] = is_bad | (added @ np.ones(added.shape[2]) > 0) | (scores == -np.inf)
+        return added

@@ -34,8 +34,8 @@ class NewtonTuning:
     difference: float = 3e-5
     # The line search, as multiples of the Newton step. All are tried in one batch.
     step_lengths: tuple[float, ...] = (1, 2, 4, 0.5, 0.2, 0.05, 0.01)
-    # With a budget for fewer iterations, BFGS learns too little of the Hessian.
-    fewest_iterations: int = 3
+    # With a budget for fewer iterations, BFGS would learn nothing of the Hessian.
+    fewest_iterations: int = 2
     # Failed iterations that end the descent. The next decision tries again.
     most_failures: int = 1
     # An iteration that gains a smaller share of the score has failed.

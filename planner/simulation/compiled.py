@@ -43,6 +43,7 @@ class CompiledSimulator(Simulator):
         n_features, gives_keys, gives_masks: What it fills in.
         callable_by_address: Whether the kernel can take every action of the space, and `model` is of the one
             type that all searches use with it.
+        cost_rows: The rows of a state that hold its last step's costs, if any do.
         threads: How many may share a large search.
     """
 
@@ -51,6 +52,7 @@ class CompiledSimulator(Simulator):
     n_features: int
     gives_keys = gives_masks = False
     callable_by_address = True
+    cost_rows: Any = None
     threads = 1
     step_nanoseconds = 10.0
 
@@ -67,13 +69,21 @@ class CompiledSimulator(Simulator):
         return
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
+        batch = self.checked_batch(states, actions, lengths, noise)
+        self.kernel(self.model, batch, np.ascontiguousarray(actions, float))
+        return self.read_outcome(batch, states)
+
+    def checked_batch(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Batch:
+        """For the arguments of `advance`."""
         self.check_states(states)
         self.check_actions(actions)
         self.check_batch(states, states.shape[1:], actions, lengths, noise)
         lengths = np.ascontiguousarray(lengths, np.int64)
         noise = np.ascontiguousarray(noise, float)
-        batch = self.new_batch(states, lengths, noise)
-        self.kernel(self.model, batch, np.ascontiguousarray(actions, float))
+        return self.new_batch(states, lengths, noise)
+
+    def read_outcome(self, batch: Batch, states: States) -> Outcome:
+        """Once the kernel has moved `batch` on from `states`."""
         reached = batch.states.T if states.ndim > 1 else batch.states[0].astype(states.dtype)
         keys = batch.keys if self.gives_keys else None
         masks = batch.masks if self.gives_masks else None

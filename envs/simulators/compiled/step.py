@@ -53,6 +53,7 @@ class CompiledStep(CompiledSimulator):
         self.step_nanoseconds = program.step_nanoseconds
         self.n_features = len(program.shown)
         self.n_rows = len(program.rows) + (n_particles > 1)
+        self.cost_rows = program.cost_rows
         self.gives_masks = bool(program.masks)
         self.gives_keys = program.key is not None and n_particles == 1
         self._notes = np.zeros(assembly.LOG + assembly.MOST_LOGGED)
@@ -213,7 +214,7 @@ class CompiledStep(CompiledSimulator):
             raise ValueError(f"an action is outside {self.codec.space}")
 
     def with_costs(self, outcome: Outcome) -> Outcome:
-        rows = self.program.cost_rows
+        rows = self.cost_rows
         return outcome if rows is None else outcome._replace(costs=outcome.states[:, rows])
 
     def failure(self) -> str | None:
