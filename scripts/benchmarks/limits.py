@@ -1,6 +1,5 @@
 """Play plants with limits, and a twin with wrong physics. Each row is also shown as it comes."""
 
-import importlib
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +16,7 @@ from stepswarm.envs.simulators.base import Env, Info
 from stepswarm.scripts.benchmarks.chance import gain
 from stepswarm.scripts.benchmarks.plants import Canal, Depot, Masses, StockOuts
 from stepswarm.scripts.benchmarks.shared import AGENT_SEEDS, option_parser, seeds, with_error
+from stepswarm.scripts.benchmarks.solver_rivals import cvxpy_masses
 from stepswarm.scripts.cli.shared.output import note
 
 Act = Callable[[Any, Info], Any]
@@ -101,25 +101,11 @@ def pendulum(adapt: Any, seed: int) -> tuple[Result, Result]:
 
 def masses(seed: int) -> tuple[Result, Result]:
     """Beside model predictive control by CVXPY, which has the equations, and a horizon of a whole episode."""
-    cp: Any = importlib.import_module("cvxpy")
-
     env: gym.Env[Any, Any] = TimeLimit(plant := Masses(), Masses.steps)
-    start = cp.Parameter(6)
-    states, forces = cp.Variable((6, plant.steps + 1)), cp.Variable((2, plant.steps))
-    rules = [states[:, 0] == start, states[:, 1:] == plant.A @ states[:, :-1] + plant.B @ forces]
-    rules += [cp.abs(forces) <= 1, cp.abs(plant.supply.A @ forces) <= plant.most_force]
-    rules += [cp.abs(states[3:, 1:]) <= plant.most_speed - 1e-6]
-    problem = cp.Problem(
-        cp.Minimize(cp.sum_squares(states[:, 1:]) + plant.effort * cp.sum_squares(forces)), rules
-    )
-
-    def solve(observation: Any, info: Info) -> Any:
-        start.value = observation
-        problem.solve(solver=cp.CLARABEL)
-        return forces[:, 0].value
-
-    solve(*env.reset(seed=seed))
-    return plan(env, seed, constraints=plant.supply, cost_limit=0), play(env, solve, seed)
+    solver = cvxpy_masses(env, plant.steps)
+    solver(env.reset(seed=seed)[0])
+    ours = plan(env, seed, constraints=plant.supply, cost_limit=0)
+    return ours, play(env, lambda observation, _: solver(observation)[0], seed)
 
 
 ROWS: dict[str, tuple[Callable[[int], tuple[Result, Result]], int]] = {

@@ -5,7 +5,8 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -15,12 +16,15 @@ from stepswarm.agents.evaluation.reports.tables import format_number, format_tab
 from stepswarm.envs.simulators.base import Env
 from stepswarm.scripts.benchmarks import rivals
 from stepswarm.scripts.benchmarks.rivals import Player
+from stepswarm.scripts.benchmarks.shooting import Model, cart_pole, jax_shooting
 from stepswarm.scripts.cli.shared.arguments import whole_number
 
+SHOOTING = partial(jax_shooting, model=Model(cart_pole), shots=1024, length=32)
 # The env, the peer, and the most decisions to time in an episode: gymcts takes a tenth of a second for one.
 MATCHES: dict[str, tuple[str, Callable[[Env], Player], int | None]] = {
     "gymcts": ("CartPole-v1", rivals.gymcts, 10),
-    "jax-shooting": ("CartPole-v1", rivals.jax_shooting, None),
+    "jax-shooting": ("CartPole-v1", SHOOTING, None),
+    "jax-shooting-double": ("CartPole-v1", partial(SHOOTING, precision=np.float64), None),
     "pytorch-mppi": ("Pendulum-v1", rivals.pytorch_mppi, None),
 }
 
@@ -33,15 +37,16 @@ class Timed(NamedTuple):
     total_reward: float
 
 
-def step_swarm(env: Env, budget: int | None = None) -> Player:
-    agent = StepSwarmAgent(env, seed=0, budget=budget, without="whole_episodes")
+class SwarmPlayer:
+    """Our agent as a `Player`. It searches no whole episode, which would leave later decisions nothing to do."""
 
-    def play(observation: object) -> tuple[object, int]:
-        action = agent.act(observation)
-        assert agent.last_decision is not None
-        return action, agent.last_decision.simulated_steps
+    def __init__(self, env: Env, **settings: Any) -> None:
+        self.agent = StepSwarmAgent(env, seed=0, workers=1, without="whole_episodes", **settings)
 
-    return play
+    def __call__(self, observation: Any) -> tuple[Any, int]:
+        action = self.agent.act(observation)
+        assert self.agent.last_decision is not None
+        return action, self.agent.last_decision.simulated_steps
 
 
 def time_episode(env: Env, player: Player, seed: int, max_steps: int | None) -> Timed:
@@ -61,7 +66,7 @@ def match(peer: str, seeds: range) -> list[list[str]]:
     """A row for the peer, and one for the swarm, whose ratios are medians over the episodes."""
     name, make_peer, max_steps = MATCHES[peer]
     env = gym.make(name)
-    players = {peer: make_peer(env), "StepSwarm": step_swarm(env)}
+    players = {peer: make_peer(env), "StepSwarm": SwarmPlayer(env)}
     for player in players.values():
         time_episode(env, player, 0, 5)
     rounds = [

@@ -15,7 +15,6 @@ import numpy as np
 from stepswarm.envs.simulators.base import Env
 
 Player = Callable[[Any], tuple[Any, int]]
-SHOTS, SHOT_LENGTH = 1024, 32
 GYMCTS_SIMULATIONS = 64
 SAMPLES, SAMPLE_LENGTH = 256, 20
 
@@ -25,49 +24,6 @@ def import_peer(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(f"{module} is not installed. Run: pip install --group peers") from error
-
-
-def jax_cart_pole(state: Any, action: Any) -> tuple[Any, Any]:
-    """The next state, and whether it is still upright. Both states are (4, ...)."""
-    numpy = import_peer("jax.numpy")
-    position, speed, angle, spin = state
-    cosine, sine = numpy.cos(angle), numpy.sin(angle)
-    drive = (20.0 * action - 10.0 + 0.05 * spin**2 * sine) / 1.1
-    spin_rate = (9.8 * sine - cosine * drive) / (0.5 * (4 / 3 - 0.1 * cosine**2 / 1.1))
-    slopes = numpy.stack([speed, drive - 0.05 * spin_rate * cosine / 1.1, spin, spin_rate])
-    moved = numpy.stack([position, speed, angle, spin]) + 0.02 * slopes
-    return moved, (abs(moved[0]) <= 2.4) & (abs(moved[2]) <= math.radians(12))
-
-
-def _jitted(choose: Callable[[Any, Any], Any], steps: int) -> Player:
-    """A player from `choose(key, state)`, compiled whole, with the splitting of its key."""
-    jax = import_peer("jax")
-    key = jax.random.key(0)
-    decide = jax.jit(lambda key, state: (jax.random.fold_in(key, 1), choose(key, state)))
-
-    def play(observation: Any) -> tuple[Any, int]:
-        nonlocal key
-        key, action = decide(key, observation)
-        return int(action), steps
-
-    return play
-
-
-def jax_shooting(env: Env) -> Player:
-    """CartPole. Steps after a fall count too, because it computes them."""
-    jax, numpy = import_peer("jax"), import_peer("jax.numpy")
-
-    def step(carried: Any, actions: Any) -> tuple[Any, Any]:
-        states, alive = carried
-        states, upright = jax_cart_pole(states, actions)
-        return (states, alive & upright), alive
-
-    def choose(key: Any, state: Any) -> Any:
-        plans = jax.random.bernoulli(key, shape=(SHOT_LENGTH, SHOTS))
-        start = numpy.tile(state[:, None], SHOTS), numpy.ones(SHOTS, dtype=bool)
-        return plans[0, jax.lax.scan(step, start, plans)[1].sum(axis=0).argmax()]
-
-    return _jitted(choose, SHOTS * SHOT_LENGTH)
 
 
 class _Counted(gym.Wrapper[Any, Any, Any, Any]):
@@ -98,7 +54,7 @@ def torch_pendulum(states: Any, actions: Any) -> Any:
     return import_peer("torch").stack([angle + 0.05 * spin, spin], dim=1)
 
 
-def pytorch_mppi(env: Env) -> Player:
+def pytorch_mppi(env: Env, samples: int = SAMPLES, length: int = SAMPLE_LENGTH) -> Player:
     """Pendulum, with the noise and temperature of the library's own example."""
     torch = import_peer("torch")
     torch.set_num_threads(1)
@@ -110,11 +66,11 @@ def pytorch_mppi(env: Env) -> Player:
 
     limit, noise = torch.tensor(2.0), torch.tensor(10.0)
     planner = import_peer("pytorch_mppi").MPPI(
-        torch_pendulum, cost, 2, noise, SAMPLES, SAMPLE_LENGTH, lambda_=1.0, u_min=-limit, u_max=limit
+        torch_pendulum, cost, 2, noise, samples, length, lambda_=1.0, u_min=-limit, u_max=limit
     )
 
     def play(observation: Any) -> tuple[Any, int]:
         state = np.array([math.atan2(observation[1], observation[0]), observation[2]], dtype=np.float32)
-        return planner.command(torch.from_numpy(state)).numpy(), SAMPLES * SAMPLE_LENGTH
+        return planner.command(torch.from_numpy(state)).numpy(), samples * length
 
     return play

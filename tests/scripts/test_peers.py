@@ -8,10 +8,15 @@ import numpy as np
 import pytest
 
 from stepswarm.agents import MPPIAgent, run_episode
-from stepswarm.scripts.benchmarks import peers, rivals, scaling
+from stepswarm.scripts.benchmarks import frontier, peers, rivals, scaling, shooting
 
 pytestmark = pytest.mark.slow
-MODULES = {"gymcts": "gymcts", "jax-shooting": "jax", "pytorch-mppi": "pytorch_mppi"}
+MODULES = {
+    "gymcts": "gymcts",
+    "jax-shooting": "jax",
+    "jax-shooting-double": "jax",
+    "pytorch-mppi": "pytorch_mppi",
+}
 
 
 def apart(module, function, *arguments):
@@ -34,16 +39,44 @@ def transitions(name):
             env.reset()
 
 
-def jax_step(states, actions):
-    return [np.asarray(result) for result in rivals.jax_cart_pole(states, actions)]
+def jax_step(model, states, actions, draws=None):
+    return [np.asarray(result) for result in model(states, actions, draws)]
 
 
 def test_the_jax_model_is_cart_pole():
     states, actions, expected, ended = map(np.array, zip(*transitions("CartPole-v1"), strict=True))
-    moved, upright = apart("jax", jax_step, states.T, actions)
+    moved, _, upright = apart("jax", jax_step, shooting.cart_pole, states.T, actions)
     np.testing.assert_allclose(moved.T, expected, atol=1e-5)
     assert ended.any()
     assert (upright != ended).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("Pendulum-v1", shooting.pendulum), ("Acrobot-v1", shooting.acrobot)]
+)
+def test_the_jax_models_swing_as_the_envs_do(name, model):
+    states, actions, expected, _ = map(np.array, zip(*transitions(name), strict=True))
+    moved = apart("jax", jax_step, model, states.T, actions.ravel())[0]
+    np.testing.assert_allclose(np.sin(moved.T), np.sin(expected), atol=1e-4)
+
+
+def test_the_jax_model_loses_sales_as_the_env_does():
+    """Demand has a median of 5, and is 9 at its 95th percentile."""
+    states = np.array([[7.0, 1, 2, 3]] * 2).T
+    moved, rewards, _ = apart(
+        "jax", jax_step, shooting.lost_sales, states, np.array([4, 6]), np.array([0.5, 0.95])
+    )
+    assert moved.T.tolist() == [[3, 2, 3, 4], [1, 2, 3, 6]]
+    assert rewards.tolist() == [-2, -18]
+
+
+def test_a_peers_time_is_that_of_its_quickest_size_which_is_as_good_as_its_best():
+    point = frontier.Point
+    points = {
+        "StepSwarm": [point(0.001, -120), point(0.002, -100), point(0.008, -90)],
+        "CVXPY": [point(0.003, -150), point(0.004, -100.5), point(0.009, -100)],
+    }
+    assert list(frontier.compare("masses", points)) == [["masses", "CVXPY", "-100", "4", "2", "0.5x", "-90"]]
 
 
 def test_the_torch_model_is_the_pendulum():
