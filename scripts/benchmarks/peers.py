@@ -38,7 +38,7 @@ class Timed(NamedTuple):
 
 
 class SwarmPlayer:
-    """Our agent as a `Player`. It searches no whole episode, which would leave later decisions nothing to do."""
+    """Our agent as a `Player`. It searches no whole episode, so that every decision has its work."""
 
     def __init__(self, env: Env, **settings: Any) -> None:
         self.agent = StepSwarmAgent(env, seed=0, workers=1, without="whole_episodes", **settings)
