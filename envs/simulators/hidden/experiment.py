@@ -58,15 +58,7 @@ class Experiment:
         self._names = [
             name for name, part in base.shown.items() if np.array_equal(part, again.shown.get(name, []))
         ]
-        changes = [
-            Change(site, index, salt)
-            for site, draws in trace.draws.items()
-            for index in np.unique(
-                np.linspace(0, len(draws) - 1, min(len(draws), MOST_TRIED), dtype=int)
-            ).tolist()
-            for salt in range(1, TRIES + 1)
-        ]
-        shown, tables = self._repeat((trace.changed(change), trace.number) for change in changes)
+        shown, tables = self._repeat((each, trace.number) for each in variations(trace, TRIES))
         for path in self._paths:
             pairs = collisions(shown, [each[path] for each in tables])
             if pairs:
@@ -77,9 +69,9 @@ class Experiment:
                 self.reordered.add(path)
         self.hidden |= self._blurred(shown, tables) | self._untraced()
 
-    def _repeat(self, variations: Iterable[tuple[RandomTrace, int]]) -> tuple[Floats, list[Tables]]:
+    def _repeat(self, changes: Iterable[tuple[RandomTrace, int]]) -> tuple[Floats, list[Tables]]:
         """What is shown (repeats, numbers), and the fields. The first repeat is the one with no changes."""
-        repeats = (self._transition(*each) for each in variations)
+        repeats = (self._transition(*each) for each in changes)
         moments = [self._base, *(moment for moment in repeats if moment is not None and not moment.ended)]
         tables = [self._probe.read(moment.snapshot, self._paths) for moment in moments]
         return stack([moment.shown for moment in moments], self._names), tables
@@ -143,6 +135,16 @@ class Experiment:
             if collisions(shown, column) or (is_unlike and not _is_linear(shown, column)):
                 hidden.add(path)
         return hidden
+
+
+def variations(trace: RandomTrace, n_tries: int) -> list[RandomTrace]:
+    """Traces that differ in one draw from `trace`, which has been played. Each draw gets `n_tries` values."""
+    return [
+        trace.changed(Change(site, index, salt))
+        for site, draws in trace.draws.items()
+        for index in np.linspace(0, len(draws) - 1, min(len(draws), MOST_TRIED), dtype=int).tolist()
+        for salt in range(1, n_tries + 1)
+    ]
 
 
 def _change(before: Table, after: Table) -> Floats:

@@ -1,12 +1,19 @@
-"""The particles of one env, from an episode's start through each real step."""
+"""The particles of one env, from an episode's start through each real step.
+
+Conditioning may splice particles, to keep their variety. Where hidden things wander and are seen exactly,
+that gives states which cannot occur or contradict the observation, and steps restore the variety anyway.
+There particles are kept whole: those that agree go on, and `renewal.py` finds more.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from stepswarm.envs.simulators.hidden import renewal
-from stepswarm.envs.simulators.hidden.conditioning import is_real
+from stepswarm.envs.simulators.hidden.conditioning import AMPLE_COPIES, is_real
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.particles import Column, Particles
 from stepswarm.envs.simulators.hidden.probe import (
@@ -20,8 +27,8 @@ from stepswarm.envs.simulators.hidden.probe import (
     stack,
 )
 from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
-from stepswarm.envs.simulators.hidden.renewal import Event
-from stepswarm.envs.simulators.hidden.survey import Survey
+from stepswarm.envs.simulators.hidden.renewal import Event, count_wrong
+from stepswarm.envs.simulators.hidden.survey import Survey, noise_of
 from stepswarm.planner.support.arrays import Floats
 
 MOST_PARTICLES = 1024  # A posterior probability is then within about 3%.
@@ -33,7 +40,8 @@ MOST_SHOWN = 2**22  # Numbers that all particles show together.
 N_PAIRS = 8  # Of particles that share their noise, to tell which fields depend on the hidden ones.
 MOST_PASSES = 4  # Over one step, while each leaves less than `NARROWING` of the spread.
 NARROWING = 0.1
-SEARCH_EFFORT = 4  # Resets and steps for each particle, in a search for new ones.
+MOST_SEARCHED = 4096  # Resets and steps, in a search for new particles.
+FEWEST_AGREEING = 8  # Whole particles. With fewer, more are searched for.
 LONGEST_LEAD_IN = 64  # Random steps that stand for those of an episode which is joined under way.
 
 
@@ -85,6 +93,11 @@ class ParticleFilter:
         moments = [moment for pair in enumerate(seeds) if (moment := start(*pair))]
         if moments and not lead_in:
             paths |= survey.review_starts(moments)
+            # An episode with no clock may be under way too, and then no reset explains it.
+            if survey.has_moved(moments[0], probe.now):
+                self.history = None
+            elif self._are_kept_whole(moments, paths):
+                moments = self._agreeing(moments, seen, partial(self._search_resets, rng))
         elif moments:
             paths = (paths | survey.varying(moments) - survey.drawn - survey.determined) - survey.displayed
         self._absorb(moments, paths - scenarios[0].keys(), {} if lead_in else seen, list, rng)
@@ -125,6 +138,9 @@ class ParticleFilter:
                 filter(None, self._advance(before, event.action, self._renewed(starts, rng), scenarios, rng))
             )
 
+        if self._are_kept_whole(moments, paths):
+            search = partial(self._search_steps, before, event, starts, scenarios, rng)
+            moments = self._agreeing(moments, event.shown, search)
         self._absorb(moments, paths, event.shown, renew, rng)
         if outcomes[0] is None or not particles.paths or self.particles.paths != particles.paths:
             return False
@@ -185,19 +201,78 @@ class ParticleFilter:
             return
         particles, unexplained = self._conditioned(moments, hidden, seen, rng)
         if len(unexplained):
-            found = self._search(len(moments), rng) if (unexplained == np.rint(unexplained)).all() else []
+            found = self._search_resets(rng) if (unexplained == np.rint(unexplained)).all() else []
             moments = found * (len(moments) // len(found) or 1) if found else moments + renew()
             particles, _ = self._conditioned(moments, hidden, seen, rng)
         self.particles = particles.without(particles.settled(self._probe.now.snapshot))
 
-    def _search(self, count: int, rng: np.random.Generator) -> list[Moment]:
-        """States that agree with the whole history. After failures it is tried ever more seldom."""
-        if self.history is None or self._probe.is_random or not self._survey.can_reset:
+    def _are_kept_whole(self, moments: list[Moment], paths: set[Path]) -> bool:
+        """Whether some fields wander, and `moments` amply cover the values of the other `paths`."""
+        probe = self._probe
+        if not (wandering := self._survey.wandering):
+            return False
+        others = list(paths - wandering - self._survey.exempt)
+        distinct = {tuple(map(probe.mark, probe.values(moment.snapshot, others))) for moment in moments}
+        return AMPLE_COPIES * len(distinct) <= len(moments)
+
+    def _agreeing(
+        self, moments: list[Moment], seen: Shown, search: Callable[[], list[Moment]]
+    ) -> list[Moment]:
+        """About as many as `moments`, which show what was `seen`, or else are nearest to it."""
+        n_wrong = np.array([count_wrong(moment, seen) for moment in moments])
+        kept = list(compress(moments, n_wrong == 0))
+        if len(kept) < FEWEST_AGREEING:
+            kept += search()
+        kept = kept or list(compress(moments, n_wrong == n_wrong.min()))
+        return kept * max(1, len(moments) // len(kept))
+
+    def _search_resets(self, rng: np.random.Generator) -> list[Moment]:
+        """States that agree with the whole history."""
+        probe = self._probe
+        history = self.history
+        if history is None or (probe.is_random and len(history) > 1) or not self._survey.can_reset:
             return []
+
+        def reset(_: Values, trace: RandomTrace) -> Moment | None:
+            return probe.reset(trace.number, trace=trace)
+
+        return self._search(lambda: renewal.search(probe, reset, [{}], history, MOST_SEARCHED, rng))
+
+    def _search_steps(
+        self,
+        before: Moment,
+        event: Event,
+        starts: list[Values],
+        scenarios: list[Values],
+        rng: np.random.Generator,
+    ) -> list[Moment]:
+        """States that agree with the last step. If none of `starts` leads to one, they wander further."""
+        probe = self._probe
+        paths = [path for path in self._survey.paths if path in self._survey.wandering]
+
+        def step(start: Values, trace: RandomTrace) -> Moment | None:
+            scenario = scenarios[trace.number % len(scenarios)]
+            return probe.step(before, event.action, noise_of(trace.number), {**start, **scenario}, trace)
+
+        def search(starts: list[Values] = starts) -> list[Moment]:
+            for _ in range(MOST_PASSES):
+                if found := renewal.search(probe, step, starts, [event], MOST_SEARCHED // MOST_PASSES, rng):
+                    break
+                outcomes = self._advance(before, event.action, starts, scenarios, rng)
+                starts = [
+                    {**start, **dict(zip(paths, probe.values(moment.snapshot, paths), strict=True))}
+                    if moment
+                    else start
+                    for start, moment in zip(starts, outcomes, strict=True)
+                ]
+            return found
+
+        return self._search(search)
+
+    def _search(self, search: Callable[[], list[Moment]]) -> list[Moment]:
+        """After failures, a search is tried ever more seldom."""
         self._n_failed_searches += 1
-        if self._n_failed_searches.bit_count() > 1:
-            return []
-        found = renewal.search(self._probe, self.history, SEARCH_EFFORT * MOST_PARTICLES, rng)
+        found = search() if self._n_failed_searches.bit_count() == 1 else []
         self._n_failed_searches *= not found
         return found
 

@@ -1,21 +1,24 @@
-"""Finding particles anew, when none is left that agrees with the history of an env whose steps draw nothing.
+"""Finding particles anew, when too few agree with what was shown.
 
-A chain changes the draws of a reset one at a time, and replays the episode. It keeps each change that gets no
-less far, so whatever it finds is a state that the env's own code can reach.
+A chain changes one thing at a time: a draw, or the particle that it starts from. It then replays a step, or
+an episode from its reset. It keeps each change that agrees no worse, so whatever it finds is a state that the
+env's own code can reach.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepswarm.envs.simulators.hidden.conditioning import agrees
-from stepswarm.envs.simulators.hidden.probe import ESSENTIAL, Moment, Probe, Shown, stack
+from stepswarm.envs.simulators.hidden.probe import ESSENTIAL, Moment, Probe, Shown, Values, stack
 from stepswarm.envs.simulators.hidden.random_trace import DISTINCT, Change, RandomTrace
 
 PATIENCE = 96  # Changes without progress, before a chain starts afresh.
-MOST_CHANGES = 64  # On one trace. Each slows its resets.
+MOST_CHANGES = 64  # On one trace. Each slows its replays.
 ENOUGH = 64  # States that agree.
+OTHER_START = 0.5  # The share of changes that take another particle, where there are several.
+FAILED = 2**30  # Stands for the numbers wrong in a step that fails, or ends the episode.
 
 
 class Event(NamedTuple):
@@ -25,25 +28,49 @@ class Event(NamedTuple):
     shown: Shown
 
 
-def search(probe: Probe, history: Sequence[Event], budget: int, rng: np.random.Generator) -> list[Moment]:
-    """States that `history` could have led to, found in about `budget` resets and steps."""
+def count_wrong(moment: Moment | None, seen: Shown) -> int:
+    """How many numbers of the observation, the mask and the reward differ from those `seen`."""
+    if moment is None or moment.ended:
+        return FAILED
+    names = [name for name in ESSENTIAL if name in seen]
+    return int((~agrees(*stack([moment.with_reward, seen], names))).sum())
+
+
+def search(
+    probe: Probe,
+    first: Callable[[Values, RandomTrace], Moment | None],
+    starts: Sequence[Values],
+    events: Sequence[Event],
+    budget: int,
+    rng: np.random.Generator,
+) -> list[Moment]:
+    """States that `events` could have led to, found in about `budget` resets and steps.
+
+    `first` plays the first event, from one of `starts`. The later ones must draw nothing.
+    """
     found: list[Moment] = []
+    start = starts[0]
     trace = RandomTrace(0)
     best = (0, 0)
     n_idle = PATIENCE
     while budget > 0 and len(found) < ENOUGH:
         is_fresh = n_idle >= PATIENCE or len(trace.changes) >= MOST_CHANGES or not any(trace.draws.values())
-        proposal = (
-            RandomTrace(int(rng.integers(2**30))) if is_fresh else trace.changed(_any_change(trace, rng))
-        )
-        moment, score = _replay(probe, proposal, history)
+        other = start
+        if len(starts) > 1 and (is_fresh or rng.random() < OTHER_START):
+            other = starts[rng.integers(len(starts))]
+        if is_fresh:
+            proposal = RandomTrace(int(rng.integers(2**30)))
+        else:
+            proposal = trace.changed(_any_change(trace, rng)) if other is start else trace.changed()
+        moment, score = _replay(probe, first(other, proposal), events)
         budget -= 1 + score[0]
         n_idle = 0 if is_fresh or score > best else n_idle + 1
-        if is_fresh or score >= best:
-            is_idle = not is_fresh and proposal.draws == trace.draws
-            trace = trace if is_idle else proposal
+        is_new = is_fresh or other is not start or proposal.draws != trace.draws
+        if is_new and (is_fresh or score >= best):
+            start = other
+            trace = proposal
             best = score
-            found += [moment] if moment is not None and not is_idle else []
+            found += [] if moment is None else [moment]
     return found
 
 
@@ -54,16 +81,12 @@ def _any_change(trace: RandomTrace, rng: np.random.Generator) -> Change:
 
 
 def _replay(
-    probe: Probe, trace: RandomTrace, history: Sequence[Event]
+    probe: Probe, moment: Moment | None, events: Sequence[Event]
 ) -> tuple[Moment | None, tuple[int, int]]:
     """The last moment, if all agree. Also the events that do, and minus the numbers wrong in the next."""
-    moment = probe.reset(trace.number, trace=trace)
-    for time, event in enumerate(history):
+    for time, event in enumerate(events):
         if time and moment is not None:
             moment = probe.step(moment, event.action, 0.0)
-        if moment is None or moment.ended:
-            return None, (time, -(2**30))
-        names = [name for name in ESSENTIAL if name in event.shown]
-        if n_wrong := int((~agrees(*stack([moment.with_reward, event.shown], names))).sum()):
+        if n_wrong := count_wrong(moment, event.shown):
             return None, (time, -n_wrong)
-    return moment, (len(history), 0)
+    return moment, (len(events), 0)

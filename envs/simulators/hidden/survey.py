@@ -9,7 +9,14 @@ import numpy as np
 
 from stepswarm.envs.simulators.hidden import contents, fields
 from stepswarm.envs.simulators.hidden.contents import Table
-from stepswarm.envs.simulators.hidden.experiment import Experiment, Transition, collisions, displayed, varies
+from stepswarm.envs.simulators.hidden.experiment import (
+    Experiment,
+    Transition,
+    collisions,
+    displayed,
+    variations,
+    varies,
+)
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import Moment, Probe, Step, Values, stack
 from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
@@ -24,6 +31,7 @@ AMPLE_BUDGET = 2048  # Steps for a rehearsal.
 N_REPEATS = 4  # Of each such step, on other draws.
 EXTREME_EVERY = 8  # Steps between those that are also repeated on extreme draws, which are slow to make.
 MOST_REVIEWED = 128  # Particles in one step, among which two that show the same are looked for.
+MOST_NOISE = 0.25  # Of the draws that change what is shown: the share that may leave the hidden fields alone.
 N_RESAMPLES = 8  # Calls of the user's `resample`, to see what it rewrites.
 
 
@@ -59,6 +67,7 @@ class Survey:
         self.displayed: set[Path] = set()
         self.determined: set[Path] = set()
         self._n_varied = Counter[Path]()
+        self._wandering: dict[frozenset[Path], set[Path]] = {}
         probe.granted = sorted(self.drawn & self.granted, key=repr)
         self._examine_resets()
 
@@ -253,10 +262,43 @@ class Survey:
         shown = stack([moment.shown for moment in moments])
         return {path for path, tables in self._tables(moments, paths).items() if collisions(shown, tables)}
 
+    @property
+    def wandering(self) -> set[Path]:
+        """The hidden fields that most steps move at random among discrete values, if readings are exact."""
+        key = frozenset(self.hidden_by_steps - self.exempt)
+        if key not in self._wandering:
+            tables = self._tables([step.after for step in self._first_steps], key) if key else {}
+            self._wandering[key] = self._find_wandering(
+                [path for path in tables if all((each.codes % 1 == 0).all() for each in tables[path])]
+            )
+        return self._wandering[key]
+
+    def _find_wandering(self, paths: list[Path]) -> set[Path]:
+        probe = self._probe
+        n_moves = Counter[Path]()
+        is_noise = []
+        for number, step in enumerate(self._first_steps if paths else ()):
+            repeat = functools.partial(probe.step, step.before, step.action, step.noise, None)
+            trace = RandomTrace(number)
+            if (base := repeat(trace)) is None:
+                continue
+            moments = list(filter(None, map(repeat, variations(trace, 1))))
+            moved = [probe.differing([base, moment], paths) for moment in moments]
+            n_moves.update({path for each in moved for path in each})
+            for moment, each in zip(moments, moved, strict=True):
+                if not base._replace(reward=moment.reward).is_like(moment):
+                    is_noise.append(not each)
+        if sum(is_noise) > MOST_NOISE * len(is_noise):
+            return set()
+        return {path for path in paths if 2 * n_moves[path] > len(self._first_steps)}
+
     def is_start(self, moment: Moment) -> bool:
         """Whether steps change some fields that every reset sets alike, and `moment` has those as reset."""
-        counters = self._moving - self.drawn
-        return bool(counters) and not self._probe.differing([self.starts[0], moment], counters)
+        return bool(self._moving - self.drawn) and not self.has_moved(self.starts[0], moment)
+
+    def has_moved(self, start: Moment, moment: Moment) -> bool:
+        """Whether `moment` differs from `start` in a field that steps change, and every reset sets alike."""
+        return bool(self._probe.differing([start, moment], self._moving - self.drawn))
 
 
 def noise_of(seed: int) -> float:

@@ -111,6 +111,38 @@ def test_particles_are_renewed_when_none_is_left():
     assert_near(marginal, env.digits, np.zeros(3))
 
 
+RING, N_GHOSTS, IN_VIEW = 16, 5, 10
+
+
+def place_ghosts(env):
+    places = env.np_random.choice(RING, N_GHOSTS, replace=False)
+    return {"places": places.tolist(), "cells": np.bincount(places, minlength=RING)}
+
+
+def move_ghosts(env, action):
+    for ghost, place in enumerate(env.places):
+        target = (place + env.np_random.integers(-2, 3)) % RING
+        if not env.cells[target]:
+            env.cells[place] -= 1
+            env.cells[target] += 1
+            env.places[ghost] = int(target)
+    return 0
+
+
+def test_things_that_wander_are_where_they_are_seen_and_each_particle_is_a_state_that_can_occur():
+    env = toy(place_ghosts, move_ghosts, lambda env: env.cells[:IN_VIEW])()
+    observation, info = env.reset(seed=0)
+    simulator = make_simulator(env, simulator="copy")
+    for _ in range(6):
+        simulator.verify(512, observation, info)
+        cells = simulator.marginals["Toy.cells"].mean
+        assert cells[:IN_VIEW].tolist() == observation.tolist()
+        assert cells.sum() == pytest.approx(N_GHOSTS)
+        assert cells @ np.arange(RING) == pytest.approx(simulator.marginals["Toy.places"].mean.sum())
+        simulator.advised(0)
+        observation, _, _, _, info = env.step(0)
+
+
 def test_a_surprise_that_no_particle_explains_raises_nothing():
     env = Bandit()
     agent, (observation, info) = StepSwarmAgent(env, seed=0, budget=256), env.reset(seed=0)
