@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dtbsv
 
 from stepswarm.envs.inspection.conventions import Env
 from stepswarm.envs.inspection.wrappers import read_stack
@@ -98,14 +99,14 @@ class Forecast:
 
     def continued(self, draws: Floats) -> Floats:
         """(draws, columns) a future. Each uniform draw picks a past shock."""
-        from scipy.signal import lfilter
-
         future = self._season(len(self._rest), len(draws))
         for column, (values, (mean, memory)) in enumerate(zip(self._rest.T, self._fits, strict=True)):
             shocks = values[1:] - memory * values[:-1] if len(values) > 1 else np.zeros(1)
             # A drift that is fitted to a short past is mostly noise.
             drawn = (shocks - shocks.mean())[(draws * len(shocks)).astype(np.int64)]
-            future[:, column] += mean + lfilter([1], [1, -memory], np.append(values[-1] - mean, drawn))[1:]
+            # The recurrence x[t] - memory * x[t - 1] = drawn[t], as a banded system.
+            bands = np.tile([[1.0], [-memory]], len(drawn) + 1)
+            future[:, column] += mean + dtbsv(1, bands, np.append(values[-1] - mean, drawn), lower=1)[1:]
         return np.where(self._is_signed, future, np.maximum(0, future))
 
 

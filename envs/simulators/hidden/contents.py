@@ -1,10 +1,11 @@
 """What a field holds, read as an array and rebuilt from one."""
 
 import copy
+import functools
 import io
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -197,33 +198,50 @@ def same_kind(value: Any, items: list[Any]) -> Any:
 def flatten(value: Any) -> Floats:
     """An observation or an info as numbers, which differ if it does."""
     if type(value) in (int, float, np.ndarray) and (numbers := np.ravel(value)).dtype.kind in "biuf":
-        return _folded(numbers)
-    if isinstance(value, Mapping):
-        value = [value[key] for key in sorted_keys(value)]
-    if isinstance(value, (tuple, list, deque)):
-        return np.concatenate([np.zeros(0), *map(flatten, value)])
-    if not (type(value) in ATOMS or hasattr(type(value), "__array__")):
-        return flatten(
-            [
-                part
-                for part in attributes_of(value).values()
-                if type(part) in ATOMS or hasattr(type(part), "__array__")
-            ]
-        )
-    numbers = np.ravel(_entries(value))
-    if numbers.dtype.kind not in "biuf":
-        return np.array(
-            [stable_hash(entry) % 2**52 if type(entry) in ATOMS else 0 for entry in numbers.tolist()],
-            dtype=float,
-        )
-    return _folded(numbers)
+        return _finite(_folded(numbers))
+    return _finite(np.concatenate([np.zeros(0), *_leaves(value)]))
 
 
-def _folded(numbers: Any) -> Floats:
-    if numbers.size > 16 * FOLDED:
-        # A large picture is folded, with weights that keep a moved object from cancelling out.
-        rows = np.resize(numbers, (numbers.size // FOLDED + 1, FOLDED))
-        numbers = np.einsum("i,ij->j", np.sqrt(2 + np.arange(len(rows))), rows)
+def _leaves(value: Any) -> Iterator[Any]:
+    """The numbers of each array or atom in `value`. Of an object, only such attributes count."""
+    if type(value) in NUMBERS and abs(value) < 2**63:
+        yield [float(value)]
+    elif value is None or type(value) is str:
+        yield _text_numbers(value)
+    elif isinstance(value, Mapping):
+        yield from _leaves([value[key] for key in sorted_keys(value)])
+    elif isinstance(value, (tuple, list, deque)):
+        for part in value:
+            yield from _leaves(part)
+    elif _is_leaf(value):
+        yield _leaf_numbers(value)
+    else:
+        yield from _leaves(list(filter(_is_leaf, attributes_of(value).values())))
+
+
+def _is_leaf(value: Any) -> bool:
+    return type(value) in ATOMS or hasattr(type(value), "__array__")
+
+
+def _leaf_numbers(value: Any) -> Any:
+    entries = np.ravel(_entries(value))
+    if entries.dtype.kind in "biuf":
+        return _folded(entries)
+    return np.array([stable_hash(each) % 2**52 if type(each) in ATOMS else 0 for each in entries.tolist()])
+
+
+_text_numbers = functools.lru_cache(_leaf_numbers)
+
+
+def _folded(numbers: Any) -> Any:
+    if numbers.size <= 16 * FOLDED:
+        return numbers
+    # A large picture is folded, with weights that keep a moved object from cancelling out.
+    rows = np.resize(numbers, (numbers.size // FOLDED + 1, FOLDED))
+    return np.einsum("i,ij->j", np.sqrt(2 + np.arange(len(rows))), rows)
+
+
+def _finite(numbers: Any) -> Floats:
     return np.asarray(np.fmax(np.fmin(numbers, HUGE, dtype=float), -HUGE))
 
 

@@ -85,9 +85,11 @@ class CopyProbe(Probe):
 
     def roots(self, layers: list[Any], positions: list[int] | None = None) -> dict[Any, Any]:
         """What paths start from: `layers` by their `positions` in the stack, and outside data by name."""
-        own = dict(zip(positions or self._positions, layers, strict=True))
-        files = {name: Binding(LOADED, name) for name in LOADED}
-        return _Roots(own | files, self._outside)
+        roots = _Roots(zip(positions or self._positions, layers, strict=True))
+        roots.outside = self._outside
+        for name in LOADED:
+            roots[name] = Binding(LOADED, name)
+        return roots
 
     def paths(self, snapshot: Snapshot) -> list[Path]:
         copy_options = self._stepper.copy_options
@@ -299,9 +301,7 @@ class CopyProbe(Probe):
 class _Roots(dict[Any, Any]):
     """Has the `outside` roots too, without copying them: a large package has thousands."""
 
-    def __init__(self, own: dict[Any, Any], outside: dict[str, Binding]) -> None:
-        super().__init__(own)
-        self.outside = outside
+    outside: dict[str, Binding]
 
     def __missing__(self, key: Any) -> Any:
         return self.outside.get(key, MISSING)

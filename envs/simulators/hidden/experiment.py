@@ -168,11 +168,9 @@ def _is_linear(shown: Floats, tables: Sequence[Table]) -> bool:
 
 def _nearest(shown: Floats) -> list[int]:
     """For each row of `shown`, the other one that is most like it."""
-    from scipy.spatial.distance import cdist
-
     spreads = shown.std(axis=0)
     standard = shown[:, spreads > 0] / spreads[spreads > 0]
-    distances = cdist(standard, standard, "cityblock") if standard.size else np.zeros((len(shown),) * 2)
+    distances = np.array([abs(standard - row).sum(axis=1) for row in standard])
     np.fill_diagonal(distances, np.inf)
     return list(distances.argmin(axis=1).tolist())
 

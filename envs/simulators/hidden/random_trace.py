@@ -27,6 +27,7 @@ NUMPY, LEGACY, PYTHON = range(3)  # As in `proxies.GENERATORS`.
 SALT = 0x5EC2E75  # Keeps these streams apart from that of any env with a small seed.
 OURS = (__name__, proxies.__name__, Patches.__module__)
 EXTREME_OF = 256  # An extreme draw is the least or the greatest of so many, and sets off a rare event.
+MOST_EXTREME = 64  # Draws at one site. A loop that rejects extreme ones would never end.
 REDRAWS = 12  # Tries at a replacement that differs from the original.
 
 
@@ -104,7 +105,12 @@ class RandomTrace:
             return getattr(self._stream(site, family, salt), name)(*arguments, **keywords)
 
         value = make(salt)
-        if self.extreme and self.kinds[site] == SEPARATE and name not in VECTORS:
+        if (
+            self.extreme
+            and self.kinds[site] == SEPARATE
+            and name not in VECTORS
+            and len(drawn) < MOST_EXTREME
+        ):
             value = _extreme(value, partial(make, salt), self.extreme)
         is_many = _is_many(family, name, arguments, value)
         entries = _listed(value, is_many)

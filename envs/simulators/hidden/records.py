@@ -227,9 +227,12 @@ def _often_falls(probe: Probe, runs: Runs, series: Series, length: int) -> bool:
     """Whether the index falls between many more times. One that is drawn may rise at a few by chance."""
     last = max(0, len(runs.first(length)) - 1 - WINDOW)
     times = np.unique(np.linspace(0, last, N_CONFIRMING, dtype=int))
-    # Some actions may not read the furthest row.
-    found = (_counts(probe, series, runs.windows(length, time)) for time in times)
-    counts = np.array([max(each) for each in found if each])
+    counts = np.zeros(len(times), dtype=int)
+    for place, time in enumerate(times):
+        # Some actions may not read the furthest row.
+        for steps in runs.windows(length, time):
+            counts[place] = series.count_read(probe, steps, int(counts[place]))
+    counts = counts[counts > 0]
     n_highest = (counts == np.maximum.accumulate(counts)).sum()
     return bool((np.diff(counts) < 0).sum() > MOST_FALLS and 2 * n_highest <= len(counts))
 
