@@ -120,16 +120,19 @@ def compare(
     description: dict[str, Any] = {
         "envs": {label: entry.description() for label, entry in env_entries.items()},
         "agents": {label: entry.description() for label, entry in agent_entries.items()},
-        **{"budgets": sizes, "episodes": len(seeds), "seed": first, "max_steps": limit},
+        "budgets": sizes,
+        "episodes": len(seeds),
+        "seed": first,
+        "max_steps": limit,
     }
     if runs != TRAINING_RUNS:
         description["training_runs"] = runs
     if metrics:
         description["metrics"] = list(metrics)
     for label, entry in agent_entries.items():
-        if entry.n_models() > len(seeds):
+        if len(entry.models) > len(seeds):
             raise UserValueError(
-                f"{label!r} has {entry.n_models()} models, so episodes must be at least that"
+                f"{label!r} has {len(entry.models)} models, so episodes must be at least that"
             )
     env_entries = {label: entry.examined(first) for label, entry in env_entries.items()}
     schedule = Schedule(cells, seeds, runs, env_entries, agent_entries, metrics)

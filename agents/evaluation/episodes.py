@@ -128,18 +128,27 @@ def run_episode(
             observation, _, _, _, info = played.step(action)
             if on_step is not None:
                 on_step()
-    outcome = score.total_reward, len(score.actions), score.terminated
-    costs = simulated_steps, seconds, int(getattr(agent, "training_steps", 0))
-    grounds = str(getattr(agent, "sees", UNSTATED)), not isinstance(agent, PlanningAgent) or agent.exact
-    measures = score.meter.summaries(), statistics.fmean(errors) if errors else None
     # A power of two apart, so that episodes of other lengths share steps.
     stride = 2 ** (len(score.actions) // MOST_FORECASTS).bit_length()
     forecasts = [
         [step, hope, score.total_reward - before] for step, hope, before in forecasts if step % stride == 0
     ]
-    learning = float(getattr(agent, "training_seconds", 0)), forecasts
     return Episode(
-        seed, *outcome, *costs, simulator, tuple(score.actions), *grounds, None, *measures, *learning
+        seed=seed,
+        total_reward=score.total_reward,
+        steps=len(score.actions),
+        terminated=score.terminated,
+        simulated_steps=simulated_steps,
+        seconds=seconds,
+        training_steps=int(getattr(agent, "training_steps", 0)),
+        simulator=simulator,
+        actions=tuple(score.actions),
+        sees=str(getattr(agent, "sees", UNSTATED)),
+        exact=not isinstance(agent, PlanningAgent) or agent.exact,
+        metrics=score.meter.summaries(),
+        prediction_error=statistics.fmean(errors) if errors else None,
+        training_seconds=float(getattr(agent, "training_seconds", 0)),
+        forecasts=forecasts,
     )
 
 

@@ -1,5 +1,6 @@
 """Playing known actions again, from the seed of their episode."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -35,24 +36,17 @@ class Moment(NamedTuple):
 def replay(env: Env, seed: int, actions: Iterable[Any]) -> Iterator[Moment]:
     """Reset `env`, and step it until the actions run out or it ends. It waits at each moment yielded."""
     with seeded_globals(check_integer("seed", seed, minimum=0)):
-        yield from _moments(env, seed, actions)
-
-
-def _moments(env: Env, seed: int, actions: Iterable[Any]) -> Iterator[Moment]:
-    moment = Moment(0, None, *reset_env(env, seed))
-    yield moment
-    for steps, plain in enumerate(actions, start=1):
-        action = restore_action(env.action_space, plain)
-        # An env may change the array that it is given, so it gets one of its own.
-        observation, reward, terminated, truncated, info = step_env(
-            env, restore_action(env.action_space, plain)
-        )
-        moment = Moment(
-            steps, action, observation, info, reward, moment.total_reward + reward, terminated, truncated
-        )
+        moment = Moment(0, None, *reset_env(env, seed))
         yield moment
-        if moment.ended:
-            return
+        for steps, plain in enumerate(actions, start=1):
+            action = restore_action(env.action_space, plain)
+            # An env may change the array that it is given.
+            observation, reward, terminated, truncated, info = step_env(env, copy.deepcopy(action))
+            total = moment.total_reward + reward
+            moment = Moment(steps, action, observation, info, reward, total, terminated, truncated)
+            yield moment
+            if moment.ended:
+                return
 
 
 def same_return(first: float, second: float) -> bool:

@@ -171,7 +171,7 @@ class Comparison:
 
     def _row(self, cell: Cell, result: Result) -> Row:
         episodes = list(result.episodes.values())
-        returns, decisions = [each.total_reward for each in episodes], sum(each.steps for each in episodes)
+        returns, decisions = result.returns, sum(each.steps for each in episodes)
         yardstick, difference = self._yardsticks[cell.env], self._difference(cell, result)
         is_sure = not yardstick.is_random and all(each.actions == episodes[0].actions for each in episodes)
         is_sure = is_sure and are_equal(returns)
@@ -205,8 +205,8 @@ class Comparison:
             "milliseconds_per_decision": per_decision([1000 * each.seconds for each in episodes]),
             "training_steps": max((each.training_steps for each in episodes), default=None),
             "training_seconds": max((each.training_seconds for each in episodes), default=None),
-            "optimum": self._yardsticks[cell.env].optimum,
-            "regret_per_decision": self._yardsticks[cell.env].regrets.get(cell),
+            "optimum": yardstick.optimum,
+            "regret_per_decision": yardstick.regrets.get(cell),
             **self._measures(result),
             "not_applicable": result.not_applicable,
             "failed_episodes": len(result.failures),
@@ -267,11 +267,9 @@ class Comparison:
             {str(each) for result in self._results.values() for each in result.packages.values()},
         )
         for env, (random, optimum, *_) in self._yardsticks.items() if len(versions) == 1 else ():
-            played = [each for cell, each in self._results.items() if cell.env == env and not each.failures]
-            means = [float(np.mean(each.returns)) for each in played if each.episodes]
-            if not any(
-                each.episodes or each.failures for cell, each in self._results.items() if cell.env == env
-            ):
+            results = [each for cell, each in self._results.items() if cell.env == env]
+            means = [float(np.mean(each.returns)) for each in results if each.episodes and not each.failures]
+            if not any(each.episodes or each.failures for each in results):
                 continue
             if random is None or not means:
                 return {}  # A score on the other envs alone would pass for one on all.

@@ -74,8 +74,8 @@ class Schedule:
             seed for seed in self._seeds if not ((cell, seed) in self.outcomes or (cell, seed) in skipped)
         ]
         has_trained = any(each.training_run is not None for each in result.episodes.values())
-        may_train = not agent.is_policy() and (has_trained or not (result.episodes or result.failures))
-        count, groups = agent.n_models() or self._n_runs, dict[int, list[int]]()
+        may_train = not agent.models and (has_trained or not (result.episodes or result.failures))
+        count, groups = len(agent.models) or self._n_runs, dict[int, list[int]]()
         for seed in missing:
             groups.setdefault(first + (seed - first) % count if may_train else seed, []).append(seed)
         setup = self._envs[cell.env], agent, dict(REGISTERED), self._metrics

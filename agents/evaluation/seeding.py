@@ -1,6 +1,5 @@
 """Every source of chance in an episode follows from its seed, and no two share a stream."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,8 +22,7 @@ def derived_seed(seed: int, stream: int) -> int:
 @contextmanager
 def seeded_globals(seed: int | None) -> Iterator[None]:
     """Seed the global generators of NumPy, Python and PyTorch, and put them back afterwards."""
-    generators = [] if seed is None else [proxies.NUMPY_GLOBAL, proxies.PYTHON_GLOBAL]
-    generators += [sys.modules["torch"].default_generator] if generators and sys.modules.get("torch") else []
+    generators = [] if seed is None else list(proxies.global_generators().values())
     states = list(map(proxies.get_state, generators))
     for number, generator in enumerate(generators):
         proxies.set_seed(generator, derived_seed(seed or 0, GLOBALS) + number)

@@ -26,13 +26,9 @@ TYPES = {
     **dict.fromkeys(("total_reward", "seconds", "training_seconds"), int | float),
     **dict.fromkeys(("env", "agent", "simulator", "sees"), str),
     **dict.fromkeys(("budget", "training_run"), int | None),
-    **{
-        "actions": list,
-        "forecasts": list,
-        "packages": dict,
-        "metrics": dict,
-        "prediction_error": int | float | None,
-    },
+    **dict.fromkeys(("actions", "forecasts"), list),
+    **dict.fromkeys(("packages", "metrics"), dict),
+    "prediction_error": int | float | None,
 }
 
 

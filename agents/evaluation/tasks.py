@@ -118,7 +118,7 @@ def _build(task: Task, env: Env, stack: ExitStack) -> Any:
 
 
 def _has_trained(task: Task, agent: Any) -> bool:
-    return bool(getattr(agent, "training_steps", 0)) and not task.agent.is_policy()
+    return bool(getattr(agent, "training_steps", 0)) and not task.agent.models
 
 
 def _episode(task: Task, agent: Any, home: Any, seed: int, on_step: Callable[[], object] | None) -> Episode:
@@ -139,7 +139,7 @@ def _episode(task: Task, agent: Any, home: Any, seed: int, on_step: Callable[[],
         raise UserValueError(
             f"the env has no time limit, and did not end in {limit:,} steps: give max_steps (--max-steps)"
         )
-    is_one_of_several = _has_trained(task, agent) or task.agent.n_models() > 1
+    is_one_of_several = _has_trained(task, agent) or len(task.agent.models) > 1
     return dataclasses.replace(episode, training_run=task.training_run if is_one_of_several else None)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,11 +106,7 @@ def _draw(
 ) -> "Picture":
     codec = _check(decision, env)
     view, names = choose_view(decision, env, coordinates, steady), action_names(env)
-    import_extra("matplotlib", "pictures")
-    from stepswarm.agents.pictures.figure import Picture
-
-    figure = Picture(inches, dots)
-    figure.set_layout_engine("none")
+    figure = _new_picture(inches, dots, "none")
     search = figure.add_axes(TILED_PANEL if view.tiled else SEARCH_PANEL, facecolor=style.FLOOR)
     if decision.tree is None:
         view.draw(search, None, np.zeros((0, 2)))
@@ -127,6 +123,13 @@ def _draw(
     return figure
 
 
+def _new_picture(inches: tuple[float, float], dots: float, layout: Any) -> "Picture":
+    import_extra("matplotlib", "pictures")
+    from stepswarm.agents.pictures.figure import Picture
+
+    return Picture(inches, dots, layout=layout)
+
+
 def _add_belief(figure: "Picture", belief: dict[str, Marginal]) -> None:
     """Lengthen `figure` downwards. What it holds keeps its size."""
     if figure.get_constrained_layout():
@@ -134,14 +137,18 @@ def _add_belief(figure: "Picture", belief: dict[str, Marginal]) -> None:
         figure.set_layout_engine("none")
     width, height = figure.get_size_inches()
     share = BELIEF_HEIGHT / (height + BELIEF_HEIGHT)
+
+    def raised(box: Any) -> tuple[float, float, float, float]:
+        return box.x0, share + (1 - share) * box.y0, box.width, (1 - share) * box.height
+
     for axes in figure.axes:
-        box = axes.get_position(original=True)
-        axes.set_position((box.x0, share + (1 - share) * box.y0, box.width, (1 - share) * box.height))
+        axes.set_position(raised(axes.get_position(original=True)))
     for text in figure.texts:
         text.set_y(share + (1 - share) * text.get_position()[1])
     for legend in figure.legends:
-        box = legend.get_bbox_to_anchor().transformed(figure.transFigure.inverted())
-        legend.set_bbox_to_anchor((box.x0, share + (1 - share) * box.y0, box.width, (1 - share) * box.height))
+        legend.set_bbox_to_anchor(
+            raised(legend.get_bbox_to_anchor().transformed(figure.transFigure.inverted()))
+        )
     figure.set_size_inches(width, height + BELIEF_HEIGHT)
     draw_belief(figure, belief, share)
 
@@ -162,12 +169,8 @@ def _draw_schedule(subject: Decision | Plan, env: Env, coordinates: Coordinates)
         _check(subject, env)
     plan = subject if isinstance(subject, Plan) else subject.plan
     assert plan is not None
-    import_extra("matplotlib", "pictures")
-    from stepswarm.agents.pictures.figure import Picture
-
     panels = schedule_panels(plan)
-    figure = Picture((WIDTH, 0.9 + PANEL_HEIGHT * len(panels)), DOTS_PER_INCH)
-    figure.set_layout_engine("constrained")
+    figure = _new_picture((WIDTH, 0.9 + PANEL_HEIGHT * len(panels)), DOTS_PER_INCH, "constrained")
     figure.subplots(len(panels), sharex=True)
     for (label, draw), axes in zip(panels, figure.axes, strict=True):
         axes.use_sticky_edges = False

@@ -24,8 +24,7 @@ def name_action(key: Hashable, names: Sequence[object], longest: int = LONGEST_N
     if isinstance(key, tuple):
         numbers = (f"{number:.3g}" if isinstance(number, float) else str(number) for number in key[:longest])
         return style.shorten(", ".join(numbers), longest)
-    is_named = isinstance(key, int) and 0 <= key < len(names)
-    return style.shorten(str(names[key] if isinstance(key, int) and is_named else key), longest)
+    return style.shorten(str(names[key] if isinstance(key, int) and 0 <= key < len(names) else key), longest)
 
 
 def draw_votes(axes: Any, decision: Decision, codec: ActionCodec, names: Sequence[object]) -> None:

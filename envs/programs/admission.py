@@ -44,35 +44,35 @@ def nests_within(listing: Listing, outer: set[str], inner: set[str], most: int) 
 
 def is_sound(listing: Listing, columns: Floats) -> bool:
     """Whether it is defined on `columns` (columns, rows), and has no wave too short for them to resolve."""
-    sound = True
-
-    def apply(operation: Operation, *operands: Floats) -> Floats:
-        nonlocal sound
-        if sound and operation.name in HALF_PERIODS:
-            gaps = np.diff(np.unique(operands[0]))
-            sound = len(gaps) == 0 or bool(np.quantile(gaps, 0.75) <= HALF_PERIODS[operation.name])
-        values: Floats = operation.function(*operands)
+    for name, operands, values in _evaluated(listing, columns):
         size = np.abs(values).max()
         # What varies only in its last digits is rounding error, which a large weight would then fit.
-        sound = sound and bool(size < LARGEST and not 0 < np.ptp(values) < 1e-11 * size)
-        return values
-
-    listing.run(columns, apply=apply)
-    return sound
+        if not size < LARGEST or 0 < np.ptp(values) < 1e-11 * size:
+            return False
+        gaps = np.diff(np.unique(operands[0])) if name in HALF_PERIODS else ()
+        if len(gaps) and np.quantile(gaps, 0.75) > HALF_PERIODS[name]:
+            return False
+    return True
 
 
 def has_pole(listing: Listing, columns: Floats) -> bool:
     """Whether some divisor changes its sign among the rows of `columns` (columns, rows)."""
-    found = False
+    divisors = (
+        operands[name == "divide"]
+        for name, operands, _ in _evaluated(listing, columns)
+        if name == "divide" or (name == "power" and np.min(operands[1]) < 0)
+    )
+    return any(np.min(divisor) < 0 < np.max(divisor) for divisor in divisors)
+
+
+def _evaluated(listing: Listing, columns: Floats) -> list[tuple[str, tuple[Floats, ...], Floats]]:
+    """For each instruction, the name of its operation, its operands and its result."""
+    steps = []
 
     def apply(operation: Operation, *operands: Floats) -> Floats:
-        nonlocal found
-        is_inverse = operation.name == "power" and np.min(operands[1]) < 0
-        if operation.name == "divide" or is_inverse:
-            divisor = operands[not is_inverse]
-            found = found or bool(np.min(divisor) < 0 < np.max(divisor))
         values: Floats = operation.function(*operands)
+        steps.append((operation.name, operands, values))
         return values
 
     listing.run(columns, apply=apply)
-    return found
+    return steps

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy
-from scipy.special import stdtrit
 
 from stepswarm.envs.programs.data import Data
 from stepswarm.envs.programs.fitting.units import is_free
@@ -64,7 +64,7 @@ class Estimator:
         while True:
             known = self.uncertainty(model)
             freedom = max(known.freedom, 1)
-            critical = float(stdtrit(freedom, 0.995))
+            critical = float(scipy.special.stdtrit(freedom, 0.995))
             snaps = [each for each in find_snaps(model, known.errors, critical) if each.number not in refused]
             if not snaps:
                 return model
@@ -82,7 +82,7 @@ class Estimator:
         """With as few digits as the loss allows, so that the printed formula is the program itself."""
         most = 1.0005 * self.loss(model) + self._floor
         for digits in range(fewest, 16):
-            trial = model.at(np.array([float(f"{value:.{digits}g}") for value in model.values]))
+            trial = model.at(round_to(model.values, digits))
             if self.loss(trial) <= most:
                 return trial
         return model
@@ -130,6 +130,11 @@ def model_of(program: Program) -> Model:
     listing = program._listing
     free = [*map(is_free, listing.constants), *[True] * len(listing.terms)]
     return as_model(listing, program._weights[:, 0].tolist(), free)
+
+
+def round_to(values: Any, digits: int) -> Floats:
+    """An array of `values`, each with so many significant digits."""
+    return np.char.mod(f"%.{digits}g", np.asarray(values, dtype=np.float64)).astype(np.float64)
 
 
 def _fresh_names(count: int, taken: Sequence[str]) -> tuple[str, ...]:

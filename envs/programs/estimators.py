@@ -64,17 +64,16 @@ class _ProgramEstimator(BaseEstimator):  # type: ignore[misc]
             target=target if isinstance(target, str) else data.target,
         )
 
-    def _search(self, data: Data, **options: Any) -> Self:
+    def _search(self, data: Data) -> Self:
         seed = self.random_state
         if seed is not None and not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
         earlier = getattr(self, "front_", []) if check_flag("warm_start", self.warm_start) else []
         n_before = self.n_rounds_ if earlier else 0
-        request = Request(
-            self.time_limit, self.max_rounds, self.operations, self.max_size, self.nesting, self.n_jobs,
-            # The same seed would only repeat the rounds of the last fit.
-            None if seed is None else check_integer("seed", seed, minimum=0) + n_before, **options,
-        )  # fmt: skip
+        given = {name: getattr(self, name) for name in Request._fields if hasattr(self, name)}
+        # The same seed would only repeat the rounds of the last fit.
+        given["seed"] = None if seed is None else check_integer("seed", seed, minimum=0) + n_before
+        request = Request(**given)
         (chosen, self.front_, self.ties_), n_rounds = find(data, request, [each.program for each in earlier])
         self.program_, self.n_rounds_ = chosen.program, n_before + n_rounds
         return self
@@ -142,10 +141,7 @@ class ProgramRegressor(RegressorMixin, _ProgramEstimator):  # type: ignore[misc]
         table, target = validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2)
         data = self._named(read_data(table, target, "regression"), getattr(y, "name", None))
         data = with_units(data, self.units)
-        data = data if sample_weight is None else data.weighted(sample_weight)
-        return self._search(
-            data, loss=self.loss, form=self.form, initial_form=self.initial_form, guesses=self.guesses
-        )
+        return self._search(data if sample_weight is None else data.weighted(sample_weight))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, sample_weight: Any = None

@@ -9,13 +9,13 @@ import numpy as np
 from stepswarm.envs.programs.admission import has_pole, is_sound
 from stepswarm.envs.programs.criterion import TIE, Complexity, correlation_saving, fitting_length
 from stepswarm.envs.programs.data import Data
-from stepswarm.envs.programs.estimation import Estimator, estimate, model_of
+from stepswarm.envs.programs.estimation import Estimator, estimate, model_of, round_to
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, solve
 from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
 from stepswarm.envs.programs.fitting.heads import fit_head
 from stepswarm.envs.programs.fitting.units import with_scales
 from stepswarm.envs.programs.fitting.views import View, look
-from stepswarm.envs.programs.listing import Listing, is_simple
+from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.noise import Noise, likeliest_noise
 from stepswarm.envs.programs.operations import LARGEST
 from stepswarm.envs.programs.program import Program, row_losses, spread
@@ -301,13 +301,10 @@ def with_few_digits(program: Program, data: Data) -> Candidate:
     """Round every number as far as the loss allows, so that the printed formula is the program itself."""
     listing, most = program._listing, 1.0005 * score(program, data).loss + 1e-3 * EXACT
     for digits in (*range(4, 16), 17):
-        constants = [
-            value if is_simple(value) else float(f"{value:.{digits}g}") for value in listing.constants
-        ]
-        weights = np.array([[float(f"{value:.{digits}g}") for value in row] for row in program._weights])
-        rounded = score(
-            Program(data.names, data.target, data.classes, listing.with_constants(constants), weights), data
-        )
+        # A simple constant has too few digits to change.
+        shorter = listing.with_constants(round_to(listing.constants, digits))
+        weights = round_to(program._weights, digits)
+        rounded = score(Program(data.names, data.target, data.classes, shorter, weights), data)
         if rounded.loss <= most:
             break
     return rounded

@@ -1,11 +1,13 @@
 """A straight-line program without its readout's weights."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from stepswarm.envs.programs.operations import BUILT_IN, Operation
+from stepswarm.planner.support.arrays import Floats
 
 Operand = int | float  # A register's number, or a constant.
 INTERCEPT = 1.0
@@ -72,6 +74,19 @@ class Listing(NamedTuple):
         )
         return self._replace(instructions=instructions)
 
+    def outputs(self, weights: Floats, columns: Floats) -> Floats:
+        """(outputs, rows) from `weights` (terms, outputs) and `columns` (columns, rows)."""
+        outputs = np.zeros((weights.shape[1], columns.shape[1]))
+        with np.errstate(all="ignore"):
+            for row, values in zip(weights, self.run(columns), strict=True):
+                outputs += row[:, None] * values
+        return outputs
+
+    def moved(self, places: Iterable[int | None], n_columns: int) -> "Listing":
+        """The same over `n_columns`, among which its own columns have these `places`."""
+        builder = Builder(n_columns)
+        return builder.finish(self.run(places, apply=builder.write))
+
     def tidy(self) -> "Listing":
         """The same span of terms, with no instruction that is dead, repeated, or changes nothing."""
         builder = Builder(self.n_columns)
@@ -127,6 +142,22 @@ class Builder:
     def copy(self, listing: Listing, write: Callable[..., Operand] | None = None) -> list[Operand]:
         """Pass each instruction of `listing` to `write`, and return where its terms then are."""
         return listing.run(range(self._n_columns), apply=write or self.write)
+
+    def replace(self, listing: Listing, place: int, change: Callable[..., Operand]) -> Listing:
+        """`listing`, with `change(*operands)` for the result of its instruction at `place`."""
+        places = itertools.count()
+
+        def write(operation: Operation, *operands: Operand) -> Operand:
+            return change(*operands) if next(places) == place else self.write(operation, *operands)
+
+        return self.finish(self.copy(listing, write))
+
+    def ratio(self, factors: Iterable[tuple[Operand, bool]]) -> Operand:
+        """The product of the `factors` that are marked true, over that of the others."""
+        sides: dict[bool, Operand] = {True: 1.0, False: 1.0}
+        for factor, is_above in factors:
+            sides[is_above] = self.simplified("multiply", sides[is_above], factor)
+        return self.simplified("divide", sides[True], sides[False])
 
     def source(self, operand: Operand) -> Instruction | None:
         """The instruction that wrote `operand`, unless that is a column or a constant."""

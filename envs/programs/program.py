@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, stdtrit
+import scipy
 
 from stepswarm.envs.files import write_file
 from stepswarm.envs.inputs import as_numbers
@@ -90,7 +90,7 @@ class Program:
         with np.errstate(all="ignore"):
             noise = known.scatter * known.noise.sizes(values) * np.sqrt(known.typical_weight / weights)
             doubt = np.linalg.norm(self._model.slopes(columns) @ known.factor, axis=1)
-            half = stdtrit(max(known.freedom, 1), chance) * np.hypot(noise, doubt)
+            half = scipy.special.stdtrit(max(known.freedom, 1), chance) * np.hypot(noise, doubt)
             return values - half, values + half
 
     def predict(self, X: Any) -> Any:
@@ -111,7 +111,7 @@ class Program:
             raise UserValueError(
                 f"the program is undefined at X[{defined.argmin()}]: it gives NaN or overflows"
             )
-        return np.asarray(np.exp(log_softmax(logits, axis=0)).T)
+        return np.asarray(scipy.special.softmax(logits, axis=0).T)
 
     def to_sympy(self) -> Any:
         """An expression in `sympy.Symbol(column)`; with classes, a list of one logit for each."""
@@ -197,11 +197,7 @@ class Program:
 
     def _outputs(self, columns: Floats) -> Floats:
         """(outputs, rows) from `columns` (columns, rows)."""
-        outputs = np.zeros((self._weights.shape[1], columns.shape[1]))
-        with np.errstate(all="ignore"):
-            for weights, values in zip(self._weights, self._listing.run(columns), strict=True):
-                outputs += weights[:, None] * values
-        return outputs
+        return self._listing.outputs(self._weights, columns)
 
 
 def row_losses(outputs: Floats, data: Data) -> Floats:
@@ -210,7 +206,7 @@ def row_losses(outputs: Floats, data: Data) -> Floats:
         if data.classes is None:
             losses = np.square((outputs[0] - data.targets[0]) * data.row_weights)
         else:
-            losses = -(log_softmax(outputs, axis=0) * data.targets).sum(axis=0)
+            losses = -(scipy.special.log_softmax(outputs, axis=0) * data.targets).sum(axis=0)
     return np.where(np.isnan(losses), np.inf, losses)
 
 

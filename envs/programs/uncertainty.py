@@ -48,9 +48,7 @@ class Model(NamedTuple):
 
     def predict(self, columns: Floats) -> Floats:
         """(rows,) from `columns` (columns, rows)."""
-        with np.errstate(all="ignore"):
-            parts = zip(self.weights[:, 0], self.listing.run(columns), strict=True)
-            return sum((weight * term for weight, term in parts), np.zeros(columns.shape[1]))
+        return np.asarray(self.listing.outputs(self.weights, columns)[0])
 
     def slopes(self, columns: Floats) -> Floats:
         """(rows, free) the Jacobian, by central differences."""

@@ -102,13 +102,9 @@ class AgentEntry:
 
     def builder(self) -> Any:
         """What to call with an env."""
-        return (
-            PolicyAgent
-            if self.models
-            else _look_up(self.source)
-            if isinstance(self.source, str)
-            else self.source
-        )
+        if self.models:
+            return PolicyAgent
+        return _look_up(self.source) if isinstance(self.source, str) else self.source
 
     def takes(self, setting: str) -> bool:
         if self.models and setting == "policy":
@@ -141,12 +137,6 @@ class AgentEntry:
                 agent = _play_policy(env, stack.enter_context(private_policy(model, seed)), given)
             stack.callback(getattr(agent, "close", lambda: None))
             yield agent
-
-    def is_policy(self) -> bool:
-        return bool(self.models)
-
-    def n_models(self) -> int:
-        return len(self.models)
 
     def is_planner(self) -> bool:
         """Whether it is one of our agents that search or solve, and so may have to compile."""
@@ -186,7 +176,7 @@ def read_agents(agents: Any, settings: Mapping[str, Any]) -> dict[str, AgentEntr
     # A setting for one agent is applied first, because the first value given stands.
     for key in sorted(settings, key=lambda key: "." not in key):
         target, _, name = key.rpartition(".")
-        targets = {find_label(target, entries): entries[find_label(target, entries)]} if target else entries
+        targets = {label: entries[label] for label in ([find_label(target, entries)] if target else entries)}
         _require_setting(name, targets)
         for entry in targets.values():
             if entry.takes(name):

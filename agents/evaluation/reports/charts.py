@@ -16,20 +16,13 @@ def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
     colours = {agent: f"C{index % 10}" for index, agent in enumerate(agents)}
     height = max(3.0, 1.0 + 0.22 * sum(row["env"] == envs[0] for row in rows))
     shown = [row for row in rows if row["env"] in envs]
-    has_budgets = len({(row["env"], row["agent"], row["budget"]) for row in shown}) > len(
-        {(row["env"], row["agent"]) for row in shown}
-    )
+    has_budgets = len(shown) > len({(row["env"], row["agent"]) for row in shown})
     has_forecasts = any(row["forecasts"] for row in shown)
-    n_charts = 2 + has_budgets + has_forecasts
-    figure = import_extra("matplotlib.figure", "report").Figure(
-        (4.3 * n_charts, height * len(envs)), layout="constrained"
-    )
-    for env, charts in zip(envs, figure.subplots(len(envs), n_charts, squeeze=False), strict=True):
+    figure, grid = new_charts(len(envs), 2 + has_budgets + has_forecasts, 4.3, height)
+    for env, charts in zip(envs, grid, strict=True):
         played = [row for row in rows if row["env"] == env and row["episodes"]]
         _draw_returns(charts[0], played, colours)
-        charts[0].set_title(
-            "\n".join(textwrap.wrap(env, 48)), parse_math=False, loc="left", fontweight="bold"
-        )
+        set_title(charts[0], env)
         if has_budgets:
             planned = [
                 row | {"budget": row["budget"] or row["simulated_steps_per_decision"]} for row in played
@@ -39,10 +32,22 @@ def draw_charts(rows: Sequence[Row], envs: Sequence[str]) -> Any:
         _draw_curves(times, played, "milliseconds_per_decision", "milliseconds a decision", colours)
         if has_forecasts:
             _draw_forecasts(charts[-1], played, colours)
-        for axes in charts:
-            axes.spines[["top", "right"]].set_visible(False)
-            axes.grid(alpha=0.25)
     return figure
+
+
+def new_charts(n_rows: int, n_columns: int, width: float, height: float) -> tuple[Any, Any]:
+    """A figure, and its (rows, columns) axes, each of that size in inches."""
+    inches = width * n_columns, height * n_rows
+    figure = import_extra("matplotlib.figure", "report").Figure(inches, layout="constrained")
+    grid = figure.subplots(n_rows, n_columns, squeeze=False)
+    for axes in grid.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    return figure, grid
+
+
+def set_title(axes: Any, env: str) -> None:
+    axes.set_title(textwrap.fill(env, 48), parse_math=False, loc="left", fontweight="bold")
 
 
 def margins(rows: Sequence[Row]) -> list[list[float]]:

@@ -28,7 +28,7 @@ HEAD = """<!doctype html>
 <title>StepSwarm comparison</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2em 1em; color: #222 }
-div { overflow-x: auto } img { max-width: 100% } p, li { color: #555 } li, pre { overflow-wrap: anywhere }
+div { overflow-x: auto } img { max-width: 100% } p { color: #555 } p, pre { overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .5em; text-align: right; border-bottom: 1px solid #e4e4e4 }
 td { white-space: nowrap } td[style] { white-space: normal; overflow-wrap: anywhere; min-width: 6em }
@@ -86,31 +86,16 @@ def inert(value: Any) -> Any:
 
 def format_html(rows: Sequence[Row], scores: Sequence[Row]) -> str:
     """What `format_text` says, as a fragment that takes its style from the notebook."""
-    parts = [_table(tables.results_grid(rows))]
-    if any(row["episodes"] > 1 for row in rows):
-        parts.append(f"<p>{tables.RESULTS_KEY}</p>")
-    if scores:
-        parts += [_table(tables.scores_grid(scores)), f"<p>{tables.SCORES_KEY}</p>"]
-    parts += [f"<p>{escape(line)}</p>" for line in tables.remarks(rows)]
+    parts = [
+        f"<p>{escape(part)}</p>" if isinstance(part, str) else _table(part)
+        for part in (*tables.sections(rows, scores), *tables.remarks(rows))
+    ]
     # Jupyter would typeset whatever lies between two dollar signs, but for these classes.
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
 
 def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], settings: Any) -> str:
-    parts = ["<h1>Comparison of agents</h1>"]
-    if scores:
-        parts += [
-            "<h2>Across environments</h2>",
-            _table(tables.scores_grid(scores)),
-            f"<p>{tables.SCORES_KEY}</p>",
-        ]
-    parts += ["<h2>Returns</h2>", _table(tables.results_grid(rows)), f"<p>{tables.RESULTS_KEY}</p>"]
-    parts += [
-        "<ul>",
-        *(f"<li>{escape(line)}</li>" for line in tables.remarks(rows)),
-        "</ul>",
-        "<h2>Charts</h2>",
-    ]
+    parts = ["<h1>Comparison of agents</h1>", format_html(rows, scores), "<h2>Charts</h2>"]
 
     def show(figure: Any, text: str) -> None:
         image, width = base64.b64encode(_image(figure, ".png")).decode(), round(DPI * figure.get_figwidth())

@@ -1,12 +1,10 @@
 """A sweep's charts: for each env, return against each parameter."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from stepswarm.agents.evaluation.reports.charts import margins
+from stepswarm.agents.evaluation.reports.charts import margins, new_charts, set_title
 from stepswarm.agents.evaluation.reports.tables import Row, format_number, parameter_keys
-from stepswarm.planner.support.extras import import_extra
 
 TRAINING = ("agent.training_steps", "agent.prepare")
 MARKERS = "osD^vP"
@@ -24,14 +22,12 @@ def draw_sweeps(rows: Sequence[Row]) -> Any:
         ]
     keys, envs = parameter_keys(rows), list(dict.fromkeys(row["base_env"] for row in rows))
     agents = list(dict.fromkeys(row["base_agent"] for row in rows))
-    figure = import_extra("matplotlib.figure", "report").Figure(
-        (6.4 * len(keys), 3.4 * len(envs)), layout="constrained"
-    )
-    for env, charts in zip(envs, figure.subplots(len(envs), len(keys), squeeze=False), strict=True):
+    figure, grid = new_charts(len(envs), len(keys), 6.4, 3.4)
+    for env, charts in zip(envs, grid, strict=True):
         played = [row for row in rows if row["base_env"] == env and row["episodes"]]
         for key, axes in zip(keys, charts, strict=True):
             _draw(axes, played, key, [other for other in keys if other != key], agents)
-            axes.set_title("\n".join(textwrap.wrap(env, 48)), parse_math=False, loc="left", fontweight="bold")
+            set_title(axes, env)
     return figure
 
 
@@ -77,5 +73,3 @@ def _draw(axes: Any, rows: Sequence[Row], key: str, others: list[str], agents: l
         text.set_parse_math(False)
     axes.set_xlabel(key.partition(".")[2], parse_math=False)
     axes.set_ylabel("mean return, with 95% interval")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)

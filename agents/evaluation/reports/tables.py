@@ -153,10 +153,14 @@ SCORES_KEY = (
 )
 
 
-def format_text(rows: Sequence[Row], scores: Sequence[Row]) -> str:
-    parts = [format_table(*results_grid(rows))]
+def sections(rows: Sequence[Row], scores: Sequence[Row]) -> list[Grid | str]:
+    """The tables, each followed by its key."""
+    parts: list[Grid | str] = [results_grid(rows)]
     if any(row["episodes"] > 1 for row in rows):
         parts.append(RESULTS_KEY)
-    if scores:
-        parts += [format_table(*scores_grid(scores)), SCORES_KEY]
+    return [*parts, scores_grid(scores), SCORES_KEY] if scores else parts
+
+
+def format_text(rows: Sequence[Row], scores: Sequence[Row]) -> str:
+    parts = [part if isinstance(part, str) else format_table(*part) for part in sections(rows, scores)]
     return "\n\n".join(filter(None, [*parts, "\n".join(remarks(rows))]))

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from stepswarm.envs.programs.fitting.views import View
-from stepswarm.envs.programs.listing import Builder, Instruction, Listing, Operand, is_simple
+from stepswarm.envs.programs.listing import Builder, Listing, Operand, is_simple
 from stepswarm.envs.programs.operations import Operation
 from stepswarm.planner.support.arrays import Flags, Floats
 
@@ -164,21 +164,6 @@ def simplify(fit: Fit, view: View, price: float, is_over: Callable[[], bool], *,
             return fit
 
 
-def _bypass(listing: Listing, place: int, operand: int) -> Listing:
-    """`listing`, where what read the instruction at `place` reads `operand` instead."""
-
-    def moved(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
-        return tuple(
-            operand if isinstance(each, int) and each == listing.n_columns + place else each
-            for each in operands
-        )
-
-    instructions = tuple(
-        Instruction(operation, moved(operands)) for operation, operands in listing.instructions
-    )
-    return Listing(listing.n_columns, instructions, moved(listing.terms))
-
-
 def _cuts(fit: Fit, view: View, price: float) -> Iterator[tuple[Any, Listing]]:
     """Smaller listings, each with a name, that a quadratic model of the loss deems worth trying."""
     listing, solution = fit
@@ -205,9 +190,10 @@ def _cuts(fit: Fit, view: View, price: float) -> Iterator[tuple[Any, Listing]]:
 
     for place in range(len(listing.instructions)) if solution.loss < EXACT else ():
         operation, operands = listing.instructions[place]
-        for operand in operands:
+        for side, operand in enumerate(operands):
             if isinstance(operand, int):
-                yield ("bypass", operation.name, place, operand), _bypass(listing, place, operand)
+                bypassed = Builder(listing.n_columns).replace(listing, place, lambda *read, at=side: read[at])
+                yield ("bypass", operation.name, place, operand), bypassed
 
     free = np.array([not is_simple(value) for value in listing.constants], dtype=np.bool_)
     if not free.any():

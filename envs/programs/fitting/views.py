@@ -100,7 +100,10 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
         bases = [builder.simplified("multiply", base, np.sign(each[0]).item()) for base, _, each in factors]
         return builder.finish([*(_logarithm(builder, base) for base in bases), INTERCEPT])
     if link == "product":
-        result = _product(builder, factors, repertoire)
+        result = builder.ratio(
+            (_raise(builder, base, abs(exponent), values, repertoire), exponent > 0)
+            for base, exponent, values in factors
+        )
     else:
         # The readout sets the scale, so the largest term needs no weight.
         unit = abs(max(terms, key=lambda term: abs(term[1]) * np.abs(term[2]).mean())[1])
@@ -120,14 +123,6 @@ def write_out(listing: Listing, link: str, weights: Floats, columns: Floats, rep
 def _logarithm(builder: Builder, base: Operand) -> Operand:
     source = builder.source(base)
     return source.operands[0] if source and source.operation.name == "exp" else builder.write("log", base)
-
-
-def _product(builder: Builder, factors: list[tuple[Operand, float, Floats]], repertoire: set[str]) -> Operand:
-    sides: dict[bool, Operand] = {True: 1.0, False: 1.0}
-    for base, exponent, values in factors:
-        factor = _raise(builder, base, abs(exponent), values, repertoire)
-        sides[exponent > 0] = builder.simplified("multiply", sides[exponent > 0], factor)
-    return builder.simplified("divide", sides[True], sides[False])
 
 
 def _raise(builder: Builder, base: Operand, exponent: float, values: Floats, repertoire: set[str]) -> Operand:

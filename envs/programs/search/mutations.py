@@ -11,7 +11,7 @@ A fit only creeps towards the limit of a constant, with constants that nearly ca
 import functools
 import itertools
 import random
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 from stepswarm.envs.programs.fitting.dimensions import Product, find_products
 from stepswarm.envs.programs.fitting.units import FRESH, is_free
@@ -130,16 +130,12 @@ class Mutator:
         return source is not None and source.operation.name == "log"
 
     def _replaced(self, listing: Listing, place: int, steps: list[Step]) -> Listing:
-        self._builder = builder = Builder(self._n_columns)
-        places = itertools.count()
-
-        def write(operation: Operation, *operands: Operand) -> Operand:
-            if next(places) != place:
-                return builder.write(operation, *operands)
+        def change(*operands: Operand) -> Operand:
             start = operands[-1] if isinstance(operands[0], float) else operands[0]
             return functools.reduce(self._step, steps, start)
 
-        return builder.finish(builder.copy(listing, write))
+        self._builder = Builder(self._n_columns)
+        return self._builder.replace(listing, place, change)
 
     def _change(self, operand: Operand) -> Operand:
         source, draw = self._builder.source(operand), self._random.random()
@@ -176,7 +172,7 @@ class Mutator:
             return [*terms, self._join(total) if self._sometimes(0.5) else self._grow(total, 1)]
         if draw < 0.75:
             copies = range(self._random.choice((1, 1, 2)))
-            return [*terms, *(builder.copy(listing, self._afresh(builder.write))[place] for _ in copies)]
+            return [*terms, *(builder.copy(listing, self._write_afresh)[place] for _ in copies)]
         if draw < 0.82:
             return [*terms, INTERCEPT]
         if self._scales and self._sometimes(0.7):
@@ -185,12 +181,8 @@ class Mutator:
         piece = self._piece()
         return [*terms, builder.write("log", piece) if self._is_logarithm(terms[place]) else piece]
 
-    @staticmethod
-    def _afresh(write: Callable[..., Operand]) -> Callable[..., Operand]:
-        def rewrite(operation: Operation, *operands: Operand) -> Operand:
-            return write(operation, *(FRESH if is_free(each) else each for each in operands))
-
-        return rewrite
+    def _write_afresh(self, operation: Operation, *operands: Operand) -> Operand:
+        return self._builder.write(operation, *(FRESH if is_free(each) else each for each in operands))
 
     def _scaled(self, operand: Operand) -> Operand:
         return FRESH if isinstance(operand, float) else self._builder.write("multiply", operand, FRESH)
@@ -219,12 +211,10 @@ class Mutator:
         return self._builder.simplified("power", self._product(scale, 1.0), scale.power)
 
     def _product(self, product: Product, sign: float) -> Operand:
-        sides: dict[bool, Operand] = {True: 1.0, False: 1.0}
-        for column, exponent in product.factors.items():
-            factor = self._builder.simplified("power", column, abs(exponent))
-            is_above = sign * exponent > 0
-            sides[is_above] = self._builder.simplified("multiply", sides[is_above], factor)
-        return self._builder.simplified("divide", sides[True], sides[False])
+        return self._builder.ratio(
+            (self._builder.simplified("power", column, abs(exponent)), sign * exponent > 0)
+            for column, exponent in product.factors.items()
+        )
 
     def _grow(self, operand: Operand, count: int) -> Operand:
         return self._follow(operand, self._random.choices(self._steps, self._step_shares, k=count))

@@ -19,7 +19,7 @@ from stepswarm.envs.programs.fitting.dimensions import dimension_numbers
 from stepswarm.envs.programs.fitting.solver import CODES, COS, SIN, fit_tape, record
 from stepswarm.envs.programs.fitting.units import is_free, with_scales
 from stepswarm.envs.programs.fitting.views import View, look
-from stepswarm.envs.programs.listing import Builder, Listing
+from stepswarm.envs.programs.listing import Listing
 from stepswarm.envs.programs.search.mutations import Mutator
 from stepswarm.planner.support.arrays import Floats
 
@@ -89,9 +89,7 @@ class Refinement:
         known = all(operation.name in CODES for operation, _ in listing.instructions)
         if known and set(listing.used_columns) <= set(self.columns):
             places = {column: place for place, column in enumerate(self.columns)}
-            builder = Builder(len(self.columns))
-            terms = listing.run(map(places.get, range(self._n_columns)), apply=builder.write)
-            self._judge_new(builder.finish(terms))
+            self._judge_new(listing.moved(map(places.get, range(self._n_columns)), len(self.columns)))
 
     def run(self, is_over: Callable[[], bool]) -> list[Listing]:
         """One round. Returns the new leaders among the formulas with each number of constants."""
@@ -190,5 +188,4 @@ class Refinement:
         group[:] = heapq.nsmallest(MOST_KEPT, [*group, member], key=lambda each: each.cost)
 
     def _widened(self, listing: Listing) -> Listing:
-        builder = Builder(self._n_columns)
-        return builder.finish(listing.run(self.columns, apply=builder.write))
+        return listing.moved(self.columns, self._n_columns)

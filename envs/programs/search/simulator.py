@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from stepswarm.envs.programs.fitting.constants import solve
 from stepswarm.envs.programs.fitting.views import View
-from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing
+from stepswarm.envs.programs.listing import INTERCEPT, Listing
 from stepswarm.envs.programs.machine import CONSTANT, Machine, Registers, pack, unpack
 from stepswarm.envs.programs.operations import Operation
 from stepswarm.envs.programs.search.edits import NONE, SCRATCH, WIDTH, resolve
@@ -80,8 +80,7 @@ class SynthesisSimulator(Simulator):
         count, n_read = state["n_kept"], len(self._columns)
         instructions = self._machine.read(state["code"][:count], state["constants"][:count])
         terms = (*self._free_terms, *(state["terms"][: state["n_terms"]] + n_read).tolist())
-        builder = Builder(self._n_columns)
-        return builder.finish(Listing(n_read, instructions, terms).run(self._columns, apply=builder.write))
+        return Listing(n_read, instructions, terms).moved(self._columns, self._n_columns)
 
     def _try(
         self, machine: Machine, registers: Registers, selection: Selection, actions: Floats, moving: Flags,

@@ -18,7 +18,7 @@ from stepswarm.envs.programs.data import Data, unit_rows
 from stepswarm.envs.programs.fitting.constants import EXACT, fit_constants, fit_readout, loosen, simplify
 from stepswarm.envs.programs.fitting.views import NEEDS, RATES, View, look, write_out
 from stepswarm.envs.programs.front import Candidate, Front, refit, score, with_few_digits
-from stepswarm.envs.programs.listing import INTERCEPT, Builder, Listing
+from stepswarm.envs.programs.listing import INTERCEPT, Instruction, Listing
 from stepswarm.envs.programs.noise import check_loss
 from stepswarm.envs.programs.operations import BUILT_IN, Repertoire, read_operations
 from stepswarm.envs.programs.program import Program
@@ -103,14 +103,9 @@ class Synthesis:
         """Go on from programs of another search, if this one has their operations."""
         for listing in listings:
             if all(operation.name in self._operations for operation, _ in listing.instructions):
-                builder = Builder(listing.n_columns)
-                own = builder.copy(
-                    listing,
-                    lambda operation, *read, write=builder.write: write(
-                        self._operations[operation.name], *read
-                    ),
-                )
-                self._offer(builder.finish(own), lambda: False)
+                own = (Instruction(self._operations[each.name], read) for each, read in listing.instructions)
+                ordered = listing._replace(instructions=tuple(own))
+                self._offer(ordered.moved(range(listing.n_columns), listing.n_columns), lambda: False)
         self._review_noise()
 
     def run(
