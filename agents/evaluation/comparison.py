@@ -82,11 +82,10 @@ def compare(
     runs = check_integer("training_runs", training_runs, minimum=1)
     given = budgets if isinstance(budgets, Iterable) and not isinstance(budgets, str) else [budgets]
     sizes = sorted({Settings(budget=size).budget for size in given}, key=lambda size: size or 0) or [None]
-    settings, metrics = (
-        {**({} if twin is None else {"twin": twin}), **(settings or {})},
-        read_metrics(metrics),
-    )
-    envs, agents = labelled("envs", envs), labelled("agents", agents)
+    settings = {**({} if twin is None else {"twin": twin}), **(settings or {})}
+    metrics = read_metrics(metrics)
+    envs = labelled("envs", envs)
+    agents = labelled("agents", agents)
     env_entries, env_variants = read_sweep(
         "env_sweep",
         env_sweep,
@@ -139,10 +138,12 @@ def compare(
     schedule.try_building()
 
     with ExitStack() as stack:
-        store, earlier = None, {}
+        store = None
+        earlier = {}
         if out is not None:
             store = stack.enter_context(open_store(out, description, schedule.fingerprints()))
-            schedule.outcomes, earlier = dict(store.current), store.earlier
+            schedule.outcomes = dict(store.current)
+            earlier = store.earlier
         bar = stack.enter_context(closing(_Progress(schedule, progress)))
         run = stack.enter_context(open_runner(jobs, ray, bar.show))
         # Another release's episodes stand only if it played all that can be played.
@@ -169,7 +170,8 @@ class _Progress:
     """A bar that appears at the first step, so that a mistake found before then is the only line printed."""
 
     def __init__(self, schedule: Schedule, shown: bool) -> None:
-        self._schedule, self._shown = schedule, shown
+        self._schedule = schedule
+        self._shown = shown
         self._bar: Any = None
 
     @property

@@ -127,7 +127,8 @@ def _buffer(env: Env, episode: Episode | tuple[int, Sequence[Any]]) -> Any:
         moment._replace(observation=copy.deepcopy(moment.observation), info={})
         for moment in replay(env, seed, actions)
     ]
-    steps, last = moments[1:], moments[-1]
+    steps = moments[1:]
+    last = moments[-1]
     if not steps:
         raise UserValueError(f"the episode with seed {seed} has no actions")
     if isinstance(episode, Episode) and not (

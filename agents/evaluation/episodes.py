@@ -101,13 +101,18 @@ def run_episode(
         raise UserValueError(
             "an agent with sync sets its own env, so it must be built on a twin of the plant"
         )
-    score, simulated_steps, seconds, simulator = Score(env, read_metrics(metrics)), 0, 0.0, "none"
-    errors, forecasts = list[float](), list[list[float]]()
+    score = Score(env, read_metrics(metrics))
+    simulated_steps = 0
+    seconds = 0.0
+    simulator = "none"
+    errors = list[float]()
+    forecasts = list[list[float]]()
     with ExitStack() as stack:
         stack.enter_context(seeded_globals(check_seed(seed)))
         played: Env = score
         if (wrapper := innermost_wrapper(agent, env)) is not None:
-            played, wrapper.env = agent.env, score
+            played = agent.env
+            wrapper.env = score
             stack.callback(setattr, wrapper, "env", env)
         observation, info = played.reset(seed=seed)
         own_seed = None if seed is None else derived_seed(seed, AGENT)
@@ -120,7 +125,8 @@ def run_episode(
             seconds += time.perf_counter() - started
             # A user's agent need not descend from `Agent`.
             if (decision := getattr(agent, "last_decision", None)) is not None:
-                simulated_steps, simulator = simulated_steps + decision.simulated_steps, decision.simulator
+                simulated_steps = simulated_steps + decision.simulated_steps
+                simulator = decision.simulator
                 if (error := getattr(decision, "prediction_error", None)) is not None:
                     errors += [error] * math.isfinite(error)
                 if (hope := getattr(decision, "expected_return", None)) is not None and math.isfinite(hope):

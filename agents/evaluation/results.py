@@ -80,8 +80,11 @@ class Comparison:
         settings: dict[str, Any],
         variants: Mapping[str, Mapping[str, Variant]],
     ) -> None:
-        self._results, self._yardsticks, self._baseline = dict(results), dict(yardsticks), baseline
-        self.settings, self._variants = settings, variants
+        self._results = dict(results)
+        self._yardsticks = dict(yardsticks)
+        self._baseline = baseline
+        self.settings = settings
+        self._variants = variants
 
     def __str__(self) -> str:
         return format_text(self.rows(), self.scores())
@@ -161,7 +164,8 @@ class Comparison:
 
     def _labels(self, cell: Cell) -> Row:
         """The cell; and in a sweep, the labels as they were given and a column for each parameter."""
-        bases, values = {}, {}
+        bases = {}
+        values = {}
         for kind, label in (("env", cell.env), ("agent", cell.agent)):
             variants = self._variants[kind]
             bases[f"base_{kind}"] = variants[label].base
@@ -171,8 +175,10 @@ class Comparison:
 
     def _row(self, cell: Cell, result: Result) -> Row:
         episodes = list(result.episodes.values())
-        returns, decisions = result.returns, sum(each.steps for each in episodes)
-        yardstick, difference = self._yardsticks[cell.env], self._difference(cell, result)
+        returns = result.returns
+        decisions = sum(each.steps for each in episodes)
+        yardstick = self._yardsticks[cell.env]
+        difference = self._difference(cell, result)
         is_sure = not yardstick.is_random and all(each.actions == episodes[0].actions for each in episodes)
         is_sure = is_sure and are_equal(returns)
         mean = bounded_mean_of(returns, result.groups)
@@ -220,7 +226,8 @@ class Comparison:
     def _measures(self, result: Result) -> Row:
         """Those of `info`, and the prediction error: each, if it was asked for or any row has it."""
         played = [each for other in self._results.values() for each in other.episodes.values()]
-        row, episodes = dict[str, Any](), list(result.episodes.values())
+        row = dict[str, Any]()
+        episodes = list(result.episodes.values())
         has_costs = any(COST in each.metrics for each in played)
         for name in dict.fromkeys([COST] * has_costs + self.settings.get("metrics", [])):
             # An env may report a cost only when there is one.
@@ -262,10 +269,8 @@ class Comparison:
 
         Where nobody beats random play, the worst mean counts as -1.
         """
-        scales, versions = (
-            {},
-            {str(each) for result in self._results.values() for each in result.packages.values()},
-        )
+        scales = {}
+        versions = {str(each) for result in self._results.values() for each in result.packages.values()}
         for env, (random, optimum, *_) in self._yardsticks.items() if len(versions) == 1 else ():
             results = [each for cell, each in self._results.items() if cell.env == env]
             means = [float(np.mean(each.returns)) for each in results if each.episodes and not each.failures]

@@ -50,7 +50,8 @@ def open_runner(jobs: int, ray: str | None, on_step: Callable[[Task], None]) -> 
 def _run_locally(tasks: Sequence[Task], jobs: int) -> Results:
     import joblib
 
-    waiting, folder = dict(enumerate(tasks)), os.getcwd()
+    waiting = dict(enumerate(tasks))
+    folder = os.getcwd()
     options = {"batch_size": 1, "max_nbytes": None, "initializer": _follow_parent, "initargs": (os.getpid(),)}
 
     def run(numbers: list[int]) -> Results:
@@ -70,7 +71,8 @@ def _run_locally(tasks: Sequence[Task], jobs: int) -> Results:
                 try:
                     yield from run([number])
                 except BrokenExecutor as error:
-                    died, task = type(error).__name__ == "TerminatedWorkerError", waiting.pop(number)
+                    died = type(error).__name__ == "TerminatedWorkerError"
+                    task = waiting.pop(number)
                     yield task, (task.seeds[0], Failure(DIED if died else str(error)))
 
 
@@ -107,7 +109,8 @@ def _play_all(task: Task) -> list[Outcome]:
 
 def _run_on_ray(tasks: Sequence[Task], ray: Any) -> Results:
     remote = ray.remote(max_retries=RAY_RETRIES)(_play_all)
-    waiting, running = list(reversed(tasks)), dict[Any, Task]()
+    waiting = list(reversed(tasks))
+    running = dict[Any, Task]()
     try:
         while waiting or running:
             while waiting and len(running) < RAY_WINDOW:

@@ -32,11 +32,16 @@ class Schedule:
         agents: Mapping[str, AgentEntry],
         metrics: tuple[str, ...],
     ) -> None:
-        self._cells, self._seeds, self._n_runs = cells, seeds, training_runs
-        self._envs, self._agents, self._metrics = envs, agents, metrics
+        self._cells = cells
+        self._seeds = seeds
+        self._n_runs = training_runs
+        self._envs = envs
+        self._agents = agents
+        self._metrics = metrics
         self.outcomes: dict[tuple[Cell, int], Played | Failure] = {}
         self._refusals: dict[Cell, str] = {}
-        self._name, self._packages = uuid.uuid4().hex, package_versions()
+        self._name = uuid.uuid4().hex
+        self._packages = package_versions()
 
     def n_episodes(self) -> int:
         return (len(self._cells) - len(self._refusals)) * len(self._seeds)
@@ -67,7 +72,9 @@ class Schedule:
         return [task for cell in self._cells for task in self._tasks_of(cell, skipped)]
 
     def _tasks_of(self, cell: Cell, skipped: Container[tuple[Cell, int]]) -> list[Task]:
-        result, agent, first = self.result(cell), self._agents[cell.agent], self._seeds[0]
+        result = self.result(cell)
+        agent = self._agents[cell.agent]
+        first = self._seeds[0]
         if result.not_applicable is not None:
             return []
         missing = [
@@ -75,7 +82,8 @@ class Schedule:
         ]
         has_trained = any(each.training_run is not None for each in result.episodes.values())
         may_train = not agent.models and (has_trained or not (result.episodes or result.failures))
-        count, groups = len(agent.models) or self._n_runs, dict[int, list[int]]()
+        count = len(agent.models) or self._n_runs
+        groups = dict[int, list[int]]()
         for seed in missing:
             groups.setdefault(first + (seed - first) % count if may_train else seed, []).append(seed)
         setup = self._envs[cell.env], agent, dict(REGISTERED), self._metrics

@@ -51,7 +51,9 @@ class Store:
     """
 
     def __init__(self, path: Path, settings: dict[str, Any], fingerprints: Mapping[Cell, str]) -> None:
-        self._path, self._settings, self._fingerprints = path, settings, fingerprints
+        self._path = path
+        self._settings = settings
+        self._fingerprints = fingerprints
         self._packages = package_versions()
         self.current: dict[tuple[Cell, int], Played] = {}
         self.earlier: dict[tuple[Cell, int], Played] = {}
@@ -59,7 +61,8 @@ class Store:
         content = path.read_bytes() if path.exists() else b""
         *lines, tail = content.split(b"\n")
         if _is_json(tail) or not LINE_START.startswith(tail.rstrip(b"\0")[: len(LINE_START)]):
-            lines, tail = [*lines, tail], b""
+            lines = [*lines, tail]
+            tail = b""
         for number, line in enumerate(lines, start=1):
             if line.strip():
                 self._read(line, number)

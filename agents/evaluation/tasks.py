@@ -149,7 +149,8 @@ def _warm_up(task: Task) -> Failure | None:
     if key not in _refusals and task.agent.is_planner():
         for old in [old for old in _refusals if old[0] != task.comparison]:
             del _refusals[old]
-        _refusals[key], seed = None, task.seeds[0]
+        _refusals[key] = None
+        seed = task.seeds[0]
         # Any other error is left for the episodes that it strikes.
         with suppress(Exception), closing(task.env.make(seed)) as env:
             try:

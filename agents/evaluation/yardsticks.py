@@ -31,13 +31,16 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
 
     The episodes are replayed from their seeds in `env`, which needs a table.
     """
-    reader, decisions = TableReader(env), []
+    reader = TableReader(env)
+    decisions = []
     model = reader.model()
     for episode in episodes:
         if episode.seed is None:
             raise UserValueError("an episode that was played with no seed cannot be replayed")
-        observation, total = env.reset(seed=episode.seed)[0], 0.0
-        state, limit = reader.state(observation), read_stack(env).steps_left
+        observation = env.reset(seed=episode.seed)[0]
+        total = 0.0
+        state = reader.state(observation)
+        limit = read_stack(env).steps_left
         if (limit or 0) > LONGEST_HORIZON or reader.model() is not model:
             raise NotApplicableError(
                 f"regret needs a fixed table, and no time limit above {LONGEST_HORIZON:,}"
@@ -47,7 +50,8 @@ def regrets(env: Env, episodes: Sequence[Episode]) -> list[Floats]:
             observation, reward = step_env(env, action)[:2]
             # Reading a simulator's state is slow, and is needed only where the observation is not the state.
             plain = env.observation_space is env.unwrapped.observation_space and np.ndim(observation) == 0
-            state, total = int(observation) if plain else reader.state(observation), total + reward
+            state = int(observation) if plain else reader.state(observation)
+            total = total + reward
         if total != episode.total_reward or episode.steps > (limit or episode.steps):
             raise UserValueError(f"the episode with seed {episode.seed} does not replay in this env")
     states, actions, steps_left = np.array(decisions, dtype=np.int64).reshape(-1, 3).T
@@ -68,11 +72,14 @@ def measure_env(
     with suppress(Exception):
         if entry.habits == Habits() and (exact := _read_table(entry, seeds, results)) is not None:
             return exact
-    is_random, has_equals = True, any(are_equal(each.returns) for each in results.values())
+    is_random = True
+    has_equals = any(are_equal(each.returns) for each in results.values())
     if has_equals and entry.habits == Habits():
         with suppress(Exception), closing(entry.make(0)) as env, closing(entry.make(1)) as other:
             is_random = draws(env, own_objects(env)) or opening(env) != opening(other, PROBE_SEED + 1)
-    agent, cell, returns = AgentEntry("random", {}), Cell(label, "", None), []
+    agent = AgentEntry("random", {})
+    cell = Cell(label, "", None)
+    returns = []
     for seed in seeds if needs_random else ():
         ((_, outcome),) = tasks.play(Task("", cell, (seed,), seed, None, entry, agent, {}, ()))
         returns += [outcome.total_reward] if isinstance(outcome, Episode) else []
@@ -83,14 +90,14 @@ def measure_env(
 def _read_table(entry: EnvEntry, seeds: range, results: Mapping[Cell, Result]) -> Yardstick | None:
     """None if the table changes, or is not the one that `results` were played on."""
     with closing(entry.make()) as env:
-        reader, starts, models = TableReader(env), [], []
+        reader = TableReader(env)
+        starts = []
+        models = []
         for seed in seeds:
             starts.append(reader.state(env.reset(seed=seed)[0]))
             models.append(reader.model())
-        horizon, episodes = (
-            read_stack(env).steps_left,
-            [each for result in results.values() for each in result.episodes.values()],
-        )
+        horizon = read_stack(env).steps_left
+        episodes = [each for result in results.values() for each in result.episodes.values()]
         if (horizon or 0) > LONGEST_HORIZON or any(model is not models[0] for model in models):
             return None
         if any(not each.terminated and each.steps != horizon for each in episodes):

@@ -38,7 +38,8 @@ TASK_VIEWS: dict[type, Callable[[Any], View]] = {
 
 def choose_view(decision: Decision, env: Env, coordinates: object, steady: bool) -> View:
     """With `steady`, the choice does not depend on what the search found."""
-    stack, tree = read_stack(env), decision.tree
+    stack = read_stack(env)
+    tree = decision.tree
     # A simulator leaves out the outer wrappers that change only the observation. A model cannot.
     layers = stack.layers if decision.simulator == ModelSimulator.name else stack.simulated
     space = layers[0].observation_space

@@ -89,7 +89,8 @@ def decision_frame(
     leaves out the belief, so that all have one layout.
     """
     height = check_integer("height", height, minimum=LOWEST_FRAME, maximum=HIGHEST_FRAME)
-    width, dots = 2 * round(height * WIDTH / HEIGHT / 2), height / HEIGHT
+    width = 2 * round(height * WIDTH / HEIGHT / 2)
+    dots = height / HEIGHT
     # The canvas rounds its size down.
     inches = ((width + 0.01) / dots, (height + 0.01) / dots)
     return _draw(decision, env, coordinates, inches, dots, steady=True).pixels()
@@ -105,7 +106,8 @@ def _draw(
     steady: bool,
 ) -> "Picture":
     codec = _check(decision, env)
-    view, names = choose_view(decision, env, coordinates, steady), action_names(env)
+    view = choose_view(decision, env, coordinates, steady)
+    names = action_names(env)
     figure = _new_picture(inches, dots, "none")
     search = figure.add_axes(TILED_PANEL if view.tiled else SEARCH_PANEL, facecolor=style.FLOOR)
     if decision.tree is None:

@@ -22,13 +22,16 @@ def thin(tree: Tree, most: int) -> Integers:
     count = len(tree.parents)
     if count <= most:
         return np.arange(count)
-    kept, tips = np.zeros(count, dtype=np.bool_), np.ones(count, dtype=np.bool_)
+    kept = np.zeros(count, dtype=np.bool_)
+    tips = np.ones(count, dtype=np.bool_)
     kept[0] = kept[tree.chosen] = True
     tips[tree.parents[1:]] = False
     # A generator of its own, so that a decision always gives the same picture.
     for node in np.random.default_rng(0).permutation(np.flatnonzero(tips)):
         while not kept[node]:
-            kept[node], node, most = True, tree.parents[node], most - 1
+            kept[node] = True
+            node = tree.parents[node]
+            most = most - 1
         if most <= 0:
             break
     return np.flatnonzero(kept)

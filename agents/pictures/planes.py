@@ -60,7 +60,8 @@ class MountainCarView(PlaneView):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env.observation_space)
-        self.env, self.labels = env, ["position", "velocity"]
+        self.env = env
+        self.labels = ["position", "velocity"]
 
     def decorate(self, axes: Any) -> None:
         goal = self.env.goal_position
@@ -78,7 +79,8 @@ class MountainCarView(PlaneView):
 class PendulumView(PlaneView):
     def __init__(self, env: Any) -> None:
         super().__init__(env.observation_space, (0, 2))
-        self.low[0], self.high[0] = -np.pi, np.pi
+        self.low[0] = -np.pi
+        self.high[0] = np.pi
         self.labels = ["angle (radians)", "angular speed"]
 
     def place(self, observation: Any) -> Any:
@@ -115,11 +117,13 @@ class AcrobotView(PlaneView):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env.observation_space)
-        self.low, self.high = np.full(2, -2.0), np.full(2, 2.0)
+        self.low = np.full(2, -2.0)
+        self.high = np.full(2, 2.0)
         self.labels = ["tip, across", "tip, height"]
 
     def place(self, observation: Any) -> Any:
-        first, second = complex(*observation[:2]), complex(*observation[2:4])
+        first = complex(*observation[:2])
+        second = complex(*observation[2:4])
         tip = first + first * second
         return tip.imag, -tip.real
 

@@ -15,7 +15,8 @@ class TimelineView(View):
     """Shows the observation's number `column`, or if that is None the score."""
 
     def __init__(self, column: int | None = None, label: str = "score") -> None:
-        self.column, self.label = column, label
+        self.column = column
+        self.label = label
 
     def locate(self, tree: Tree, nodes: Integers) -> Floats:
         if self.column is None:
@@ -36,7 +37,8 @@ class TimelineView(View):
 def scores_differ(tree: Tree) -> bool:
     """Whether the score tells paths apart before they end. It does not where each step pays the same."""
     going = ~tree.ended
-    times, scores = tree.times[going], tree.scores[going]
+    times = tree.times[going]
+    scores = tree.scores[going]
     typical = np.zeros(int(tree.times.max()) + 1)
     typical[times] = scores
     return not np.allclose(scores, typical[times], rtol=1e-4, atol=0)
@@ -54,8 +56,10 @@ def telling_column(tree: Tree, size: int) -> int:
     known = np.isfinite(here + before).all(axis=1)
     if not known.any():
         return 0
-    here, before = here[known], before[known]
-    spreads, jumps = here.std(axis=0), np.sqrt(np.square(here - before).mean(axis=0))
+    here = here[known]
+    before = before[known]
+    spreads = here.std(axis=0)
+    jumps = np.sqrt(np.square(here - before).mean(axis=0))
     # A clock is smooth too, but says nothing that the other axis does not.
     same_time = np.argsort(tree.times[nodes[known]], kind="stable")
     apart = np.abs(np.diff(here[same_time], axis=0)).sum(axis=0)

@@ -54,8 +54,10 @@ def round_limits(values: Floats, low: float = -np.inf, high: float = np.inf) -> 
     finite = values[np.isfinite(values)]
     least, most = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     # Many spaces give the largest float for "no bound".
-    has_low, has_high = abs(low) < 1e30, abs(high) < 1e30
-    least, most = float(low) if has_low else least, float(high) if has_high else most
+    has_low = abs(low) < 1e30
+    has_high = abs(high) < 1e30
+    least = float(low) if has_low else least
+    most = float(high) if has_high else most
     unit = 2.0 ** np.ceil(np.log2(max(most - least, 1e-6 * abs(most)) or 1.0) - 1)
     least = least if has_low else float(np.floor(least / unit) * unit)
     most = most if has_high else float(np.ceil(most / unit) * unit)

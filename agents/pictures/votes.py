@@ -41,7 +41,8 @@ def draw_votes(axes: Any, decision: Decision, codec: ActionCodec, names: Sequenc
 
 def _draw_bars(axes: Any, decision: Decision, codec: ActionCodec, names: Sequence[object]) -> None:
     """Few actions keep their places from one decision to the next. Of many, the leaders are shown."""
-    votes, chosen = decision.votes, chosen_key(decision, codec)
+    votes = decision.votes
+    chosen = chosen_key(decision, codec)
     if (rows := codec.all_rows(MOST_ROWS)) is not None:
         keys = action_keys(rows, codec)
     else:
@@ -88,7 +89,8 @@ def _draw_strips(axes: Any, decision: Decision, codec: ActionCodec) -> None:
     for column in range(shown):
         values = np.append(rows[:, column], chosen[column])
         low, high = round_limits(values, codec.low[column], codec.high[column])
-        across, level = (values - low) / (high - low), column + 0.25
+        across = (values - low) / (high - low)
+        level = column + 0.25
         axes.hlines(level, 0, 1, color=style.FAINT, linewidth=0.6)
         points = {"color": style.PATH, "alpha": 0.5, "linewidths": 0, "gid": "vote"}
         axes.scatter(across[:-1], np.full(len(rows), level), s=8 + 200 * shares, **points)

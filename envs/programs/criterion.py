@@ -57,7 +57,8 @@ class Complexity(NamedTuple):
     @classmethod
     def of(cls, listing: Listing, known: Sequence[float] = ()) -> "Complexity":
         """`known` has the `dimension_numbers` of the columns and the target, if any has a unit."""
-        width, n_constants = listing.n_columns, len(listing.terms)
+        width = listing.n_columns
+        n_constants = len(listing.terms)
         terms = [term for term in listing.terms if isinstance(term, int)]
         n_plain = sum(term < width for term in terms)
         # Columns that are terms cost only the choice of that subset, so the full linear model is cheap.
@@ -65,7 +66,8 @@ class Complexity(NamedTuple):
         length += TERM_LENGTH * (len(listing.terms) - n_plain)
         # Beside other terms they are dearer, or a slope would be the cheapest patch for any flaw.
         length += (TERM_LENGTH + COLUMN_LENGTH) * bool(n_plain and listing.instructions)
-        read, depths = set(), [0] * width
+        read = set()
+        depths = [0] * width
         for register, (operation, operands) in enumerate(listing.instructions, width):
             scales = operation.name == "multiply" and isinstance(operands[1], float)
             length += SCALE_LENGTH if scales else LENGTHS.get(operation.name, OTHER_LENGTH)

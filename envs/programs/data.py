@@ -46,7 +46,8 @@ class Data(NamedTuple):
         return len(self.targets[0])
 
     def take(self, rows: Integers) -> "Data":
-        columns, targets = self.columns.take(rows, axis=1), self.targets.take(rows, axis=1)
+        columns = self.columns.take(rows, axis=1)
+        targets = self.targets.take(rows, axis=1)
         weights = None if self.weights is None else self.weights[rows]
         return self._replace(columns=columns, targets=targets, weights=weights)
 
@@ -88,7 +89,8 @@ class Data(NamedTuple):
         if rng is None:
             edge = self.n_rows - math.floor(held_out * self.n_rows)
             return self.take(np.arange(edge)), self.take(np.arange(edge, self.n_rows))
-        held, groups = np.zeros(self.n_rows, dtype=np.bool_), self.targets.argmax(axis=0)
+        held = np.zeros(self.n_rows, dtype=np.bool_)
+        groups = self.targets.argmax(axis=0)
         originals = self.originals()
         for group in range(len(self.targets)):
             members = rng.permutation(np.unique(originals[groups == group]))
@@ -103,7 +105,8 @@ def read_data(X: Any, y: Any, task: str | None = None) -> Data:
         raise UserValueError(f"task must be 'regression' or 'classification', not {task!r}")
     if math.prod(getattr(X, "shape", ())) > MAX_CELLS:
         raise UserValueError(f"X can have at most {MAX_CELLS:,} cells")
-    table, labels = as_numbers("X", X), np.asarray(y)
+    table = as_numbers("X", X)
+    labels = np.asarray(y)
     table = table[:, None] if table.ndim == 1 else table
     if table.ndim != 2 or table.shape[0] < 2 or table.shape[1] < 1:
         raise UserValueError(f"X must have shape (rows, columns) with at least 2 rows, not {table.shape}")
@@ -118,7 +121,8 @@ def read_data(X: Any, y: Any, task: str | None = None) -> Data:
     ):
         classes, targets = _one_hot(labels)
     else:
-        classes, targets = None, as_numbers("y", labels)[None]
+        classes = None
+        targets = as_numbers("y", labels)[None]
     if max(table.max(), -table.min(), abs(targets).max()) >= LARGEST:
         raise UserValueError(f"X and y must be smaller than {LARGEST:g}")
     names = tuple(map(str, getattr(X, "columns", ())))

@@ -65,7 +65,8 @@ class ProgramEnv(gym.Env[Any, Any]):
         data, self._held = read_data(X, y, task).split(held_out, rng)
         self.max_len = check_integer("max_len", max_len, minimum=1, maximum=MAX_LEN)
         self.render_mode = check_render_mode(render_mode)
-        n_registers, repertoire = len(data.columns) + self.max_len, read_operations(operations)
+        n_registers = len(data.columns) + self.max_len
+        repertoire = read_operations(operations)
         if data.classes is not None and len(data.classes) * n_registers > MAX_HEAD_WEIGHTS:
             raise UserValueError(f"classes x (columns + max_len) can be at most {MAX_HEAD_WEIGHTS:,}")
         self.rules = Rules(data, repertoire, self.max_len, check_flag("drop_duplicates", drop_duplicates))
@@ -92,7 +93,9 @@ class ProgramEnv(gym.Env[Any, Any]):
 
     def program(self) -> Program:
         """The episode's instructions so far, with their best readout."""
-        data, record, instructions = self.rules.data, self._record, self._instructions()
+        data = self.rules.data
+        record = self._record
+        instructions = self._instructions()
         design = np.concatenate([np.ones((1, data.n_rows)), self._registers()])
         solution = solve(design, data.targets if data.classes is None else record["outputs"])
         assert solution is not None
@@ -102,9 +105,11 @@ class ProgramEnv(gym.Env[Any, Any]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        names, lines = list(self.rules.data.names), []
+        names = list(self.rules.data.names)
+        lines = []
         for operation, operands in self._instructions():
-            read, symbol = [names[int(operand)] for operand in operands], SYMBOLS.get(operation.name)
+            read = [names[int(operand)] for operand in operands]
+            symbol = SYMBOLS.get(operation.name)
             names.append(f"r{len(names)}")
             call = f" {symbol} ".join(read) if symbol else f"{operation.name}({', '.join(read)})"
             lines.append(f"{names[-1]} = {call}")
@@ -124,11 +129,15 @@ class ProgramEnv(gym.Env[Any, Any]):
         return np.concatenate([self.rules.data.columns, self._record["values"][: self._record["counts"]]])
 
     def _report(self) -> tuple[Any, dict[str, Any]]:
-        data, record, registers = self.rules.data, self._record, self._registers()
+        data = self.rules.data
+        record = self._record
+        registers = self._registers()
         written = np.arange(len(data.columns) + self.max_len) < len(registers)
-        by_output, correlations = unit_rows(registers) @ unit_rows(data.targets).T, np.zeros(len(written))
+        by_output = unit_rows(registers) @ unit_rows(data.targets).T
+        correlations = np.zeros(len(written))
         correlations[written] = by_output[np.arange(len(registers)), abs(by_output).argmax(axis=1)]
-        loss, guess = float(record["losses"]), math.log(max(2, len(data.classes))) if data.classes else 1.0
+        loss = float(record["losses"])
+        guess = math.log(max(2, len(data.classes))) if data.classes else 1.0
         observation = np.concatenate([[loss / guess, record["times"] / self.max_len], written, correlations])
 
         any_operation = np.ones(len(self.rules.machine.operations), np.int8)

@@ -24,7 +24,8 @@ class Estimator:
     """Weighted least squares on `data`, with weights that follow the fit as `loss` says."""
 
     def __init__(self, data: Data, loss: str, model: Model) -> None:
-        self._data, self._targets = data, data.targets[0]
+        self._data = data
+        self._targets = data.targets[0]
         for _ in range(1 if loss == "absolute" else 8 if loss == "robust" else 3):
             predictions = model.predict(data.columns)
             self.noise = likeliest_noise(loss, predictions, self._targets, data.row_weights)
@@ -42,7 +43,8 @@ class Estimator:
     def fit(self, model: Model) -> Model:
         if len(model.values) == 0 or self.loss(model) >= np.finfo(float).max:
             return model
-        start, unit = model.values, math.sqrt(self.loss(model)) or 1.0
+        start = model.values
+        unit = math.sqrt(self.loss(model)) or 1.0
         # Steps from the start in units of the residual, so that no tolerance depends on the data's own.
         sizes = np.hypot.reduce(self._slopes(model), axis=0)
         scales = np.divide(unit, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
@@ -88,8 +90,10 @@ class Estimator:
         return model
 
     def uncertainty(self, model: Model, names: Sequence[str] = ()) -> Uncertainty:
-        slopes, given = self._slopes(model), self._data.row_weights
-        count, freedom = slopes.shape[1], self._data.n_rows - slopes.shape[1]
+        slopes = self._slopes(model)
+        given = self._data.row_weights
+        count = slopes.shape[1]
+        freedom = self._data.n_rows - slopes.shape[1]
         scatter = math.sqrt(self.loss(model) / freedom) if freedom > 0 else math.inf
         scatter *= math.sqrt((FREEDOM + 3) / (FREEDOM + 1)) if self.noise.robust else 1.0
         sizes = np.hypot.reduce(slopes, axis=0) + 1e-150
@@ -106,7 +110,8 @@ class Estimator:
         )
 
     def program(self, names: Sequence[str] = (), fewest_digits: int = 4) -> Program:
-        known, model = self.uncertainty(self.model, names), self.rounded(self.model, fewest_digits)
+        known = self.uncertainty(self.model, names)
+        model = self.rounded(self.model, fewest_digits)
         return Program(self._data.names, self._data.target, None, model.listing, model.weights, known)
 
     def _residuals(self, model: Model) -> Floats:

@@ -75,7 +75,8 @@ class _ProgramEstimator(BaseEstimator):  # type: ignore[misc]
         given["seed"] = None if seed is None else check_integer("seed", seed, minimum=0) + n_before
         request = Request(**given)
         (chosen, self.front_, self.ties_), n_rounds = find(data, request, [each.program for each in earlier])
-        self.program_, self.n_rounds_ = chosen.program, n_before + n_rounds
+        self.program_ = chosen.program
+        self.n_rounds_ = n_before + n_rounds
         return self
 
     def _checked(self, X: Any) -> Any:

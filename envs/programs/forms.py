@@ -87,7 +87,8 @@ def read_form(text: str, columns: Sequence[str], target: str = "y") -> Form:
             case ast.Name(name):
                 return leaf(words[name])
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-                inner, factor = build(operand), -1.0 if isinstance(sign, ast.USub) else 1.0
+                inner = build(operand)
+                factor = -1.0 if isinstance(sign, ast.USub) else 1.0
                 return factor * inner if isinstance(inner, float) else ("multiply", (factor, inner))
             case ast.BinOp(left, sign, right) if type(sign) in OPERATORS:
                 return OPERATORS[type(sign)], (build(left), build(right))
@@ -159,7 +160,8 @@ def fit_form(
     # Where a constant meets only other constants, nothing shows its size but the data's own.
     read = [each for each in _leaves(form.tree) if isinstance(each, int)]
     sizes = [size for size in abs(np.vstack([sample.columns[read], sample.targets])).mean(axis=1) if size]
-    guessed, fits = np.array([guesses.get(name, np.nan) for name in inner]), []
+    guessed = np.array([guesses.get(name, np.nan) for name in inner])
+    fits = []
     deadline = math.inf
     for _ in range(TRIES if np.isnan(guessed).any() else 1):
         shape = (1, STARTS, len(inner))
@@ -199,7 +201,9 @@ def _leaves(tree: Tree) -> Iterator[Tree]:
 
 def _split(tree: Tree) -> tuple[list[Tree], dict[str, Tree]]:
     """Summands as they stand, and by name those that a constant only multiplies, with 1 in its place."""
-    leaves, given, weighed = list(_leaves(tree)), list[Tree](), dict[str, Tree]()
+    leaves = list(_leaves(tree))
+    given = list[Tree]()
+    weighed = dict[str, Tree]()
 
     def without_factor(part: Tree) -> tuple[str, Tree] | None:
         if isinstance(part, str) and leaves.count(part) == 1:

@@ -80,11 +80,14 @@ class Front:
     def __init__(
         self, data: Data, everywhere: Floats, admits: Callable[[Listing], bool], rng: np.random.Generator
     ) -> None:
-        self._given, self._everywhere, self._admits = data, everywhere, admits
+        self._given = data
+        self._everywhere = everywhere
+        self._admits = admits
         self._entries: dict[int, Entry] = {}
         self._order = np.lexsort(data.columns[2::-1])
         self._finalists: list[Entry] = []
-        self.deadline, self.noise = math.inf, Noise()
+        self.deadline = math.inf
+        self.noise = Noise()
         self._weigh(data.row_weights)
         self.n_independent = min(
             data.take(np.arange(min(data.n_rows, 2 * MOST_EVIDENCE))).n_independent(), MOST_EVIDENCE
@@ -119,7 +122,8 @@ class Front:
 
     def cost(self, entry: Entry) -> float:
         """The criterion: a description length, in deviance."""
-        complexity, fragility = entry.complexity, FRAGILE_LENGTH * entry.fragile
+        complexity = entry.complexity
+        fragility = FRAGILE_LENGTH * entry.fragile
         if self.data.classes is None:
             n_rows = min(self.n_independent, self.n_even)
             # The correlation has a high price, so that a short table's misfit still counts in full.
@@ -207,7 +211,8 @@ class Front:
             return
         if has_errors:
             entry = entry._replace(deviance=fitting_length(model_of(entry.program), self.data))
-        outputs, targets = entry.program._outputs(self._probes), self.data.targets
+        outputs = entry.program._outputs(self._probes)
+        targets = self.data.targets
         bound = 10 * np.ptp(targets) + abs(targets).max() if self.data.classes is None else LARGEST
         is_tame = abs(outputs).max() <= bound * (1 + 1e-9)
         entry = entry._replace(fragile=3 if has_pole(listing, self.data.columns) else int(not is_tame))
@@ -228,7 +233,8 @@ class Front:
 
         The ties have a say, since a formula that neglects the small values makes its errors look even.
         """
-        given, targets = self._given.row_weights, self._given.targets[0]
+        given = self._given.row_weights
+        targets = self._given.targets[0]
 
         def judged(entry: Entry) -> tuple[float, Noise, Floats]:
             predictions = entry.program._outputs(self.data.columns)[0]
@@ -299,7 +305,8 @@ def score(program: Program, data: Data) -> Candidate:
 
 def with_few_digits(program: Program, data: Data) -> Candidate:
     """Round every number as far as the loss allows, so that the printed formula is the program itself."""
-    listing, most = program._listing, 1.0005 * score(program, data).loss + 1e-3 * EXACT
+    listing = program._listing
+    most = 1.0005 * score(program, data).loss + 1e-3 * EXACT
     for digits in (*range(4, 16), 17):
         # A simple constant has too few digits to change.
         shorter = listing.with_constants(round_to(listing.constants, digits))

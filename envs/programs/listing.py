@@ -57,7 +57,8 @@ class Listing(NamedTuple):
         apply: Callable[..., Any] = lambda operation, *operands: operation.function(*operands),
     ) -> list[Any]:
         """The value of each term, from those of the columns, and perhaps with other `constants`."""
-        registers, numbers = list(columns), iter(self.constants if constants is None else constants)
+        registers = list(columns)
+        numbers = iter(self.constants if constants is None else constants)
         with np.errstate(all="ignore"):
             for operation, operands in self.instructions:
                 values = [registers[index] if isinstance(index, int) else next(numbers) for index in operands]
@@ -111,7 +112,8 @@ class Builder:
             first, second = operands
             if (isinstance(first, float), first) > (isinstance(second, float), second):
                 operands = (second, first)
-        first, second = operands[0], operands[-1]
+        first = operands[0]
+        second = operands[-1]
         # With the types, since register 1 would equal the constant 1.0.
         key = (operation.name, first, second, isinstance(first, float), isinstance(second, float))
         # Two constants that are yet to be drawn, and so NaN, are not the same.

@@ -128,20 +128,26 @@ def _fetch(
             edges[int(actions[walker, 0]) + 1] += 1
     for operation in range(len(arities)):
         edges[operation + 1] += edges[operation]
-    walkers, operands = np.empty(edges[-1], dtype=np.int64), np.empty((2, edges[-1], n_rows))
+    walkers = np.empty(edges[-1], dtype=np.int64)
+    operands = np.empty((2, edges[-1], n_rows))
     cursors = edges.copy()
     for walker in range(len(counts)):
         if not moving[walker]:
             continue
-        operation, count = int(actions[walker, 0]), counts[walker]
+        operation = int(actions[walker, 0])
+        count = counts[walker]
         place = cursors[operation]
         cursors[operation] += 1
-        walkers[place], fixed = walker, -1
-        code[walker, count, 0], code[walker, count, 2], constants[walker, count] = operation, 0, 0.0
+        walkers[place] = walker
+        fixed = -1
+        code[walker, count, 0] = operation
+        code[walker, count, 2] = 0
+        constants[walker, count] = 0.0
         for side in range(arities[operation]):
             register = int(actions[walker, 1 + side])
             if register <= CONSTANT:
-                code[walker, count, 1 + side], fixed = CONSTANT, side
+                code[walker, count, 1 + side] = CONSTANT
+                fixed = side
                 continue
             register %= n_columns + count
             code[walker, count, 1 + side] = register
@@ -168,9 +174,11 @@ def _fetch(
 def _store(
     columns: Floats, registers: Registers, walkers: Integers, results: Floats, drop_duplicates: bool
 ) -> tuple[Flags, Flags]:
-    counts, values = registers.counts, registers.values
+    counts = registers.counts
+    values = registers.values
     n_columns, n_rows = columns.shape
-    valid, written = np.empty(len(walkers), dtype=np.bool_), np.empty(len(walkers), dtype=np.bool_)
+    valid = np.empty(len(walkers), dtype=np.bool_)
+    written = np.empty(len(walkers), dtype=np.bool_)
     for place, walker in enumerate(walkers):
         n_valid = n_varied = 0
         first = results[place, 0]

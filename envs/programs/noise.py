@@ -68,7 +68,8 @@ def check_loss(loss: str, data: Data) -> str:
 
 def likeliest_noise(loss: str, predictions: Floats, targets: Floats, given: Floats) -> Noise:
     """The noise that `loss` names, or else the likeliest. Unequal `given` weights say it all already."""
-    plain, sizes = Noise(robust=loss == "robust"), abs(predictions[predictions != 0])
+    plain = Noise(robust=loss == "robust")
+    sizes = abs(predictions[predictions != 0])
     if loss == "relative":
         return Noise(0.0)
     if loss == "absolute" or np.ptp(given) > 0 or len(sizes) == 0:

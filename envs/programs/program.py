@@ -79,7 +79,8 @@ class Program:
         Args:
             sample_weight: (rows,) of the new rows, if the fit had some. By default, a typical one.
         """
-        known, columns = self._known(), self._read(X)
+        known = self._known()
+        columns = self._read(X)
         chance = (1 + check_real("level", level, minimum=0, maximum=1)) / 2
         weights = as_numbers(
             "sample_weight", known.typical_weight if sample_weight is None else sample_weight
@@ -173,7 +174,8 @@ class Program:
         """`data` with the weights that this program's noise gives its rows."""
         if self._uncertainty is None or data.n_rows == 0:
             return data
-        predictions, noise = self._outputs(data.columns)[0], self._uncertainty.noise
+        predictions = self._outputs(data.columns)[0]
+        noise = self._uncertainty.noise
         return data._replace(weights=noise.weights(predictions, data.targets[0], data.row_weights))
 
     def _read(self, X: Any) -> Floats:

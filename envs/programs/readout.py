@@ -49,7 +49,8 @@ class Rules:
     """
 
     def __init__(self, data: Data, operations: Sequence[Operation], max_len: int, drop_duplicates: bool):
-        self.data, self.machine = data, Machine(data.columns, operations, max_len, drop_duplicates)
+        self.data = data
+        self.machine = Machine(data.columns, operations, max_len, drop_duplicates)
         self._basis = basis = np.concatenate([np.ones((1, data.n_rows)), data.columns])
         for index in range(len(basis)):
             _orthonormalize(basis[index], basis[:index], basis[:0])
@@ -69,11 +70,15 @@ class Rules:
         self, states: States, actions: Floats, lengths: Integers
     ) -> tuple[States, Floats, Integers, Flags]:
         """`Simulator.advance`: returns states, rewards, steps and ended."""
-        registers, readout = unpack(Registers, states), unpack(Readout, states)
-        rewards, max_len = np.zeros(actions.shape[:2]), self.machine.capacity
-        steps, ended = np.zeros(len(states), dtype=np.int64), np.zeros(len(states), dtype=np.bool_)
+        registers = unpack(Registers, states)
+        readout = unpack(Readout, states)
+        rewards = np.zeros(actions.shape[:2])
+        max_len = self.machine.capacity
+        steps = np.zeros(len(states), dtype=np.int64)
+        ended = np.zeros(len(states), dtype=np.bool_)
         for step, action in enumerate(actions):
-            moving, before = (step < lengths) & ~ended, readout.losses.copy()
+            moving = (step < lengths) & ~ended
+            before = readout.losses.copy()
             results = self.machine.execute(registers, action, moving & (readout.times < max_len))
             self._absorb(registers, readout, results.walkers[results.written])
             readout.times[results.walkers[results.valid]] += 1

@@ -79,7 +79,8 @@ def as_model(listing: Listing, weights: list[float], free: list[bool]) -> Model:
 
 def tidy(model: Model) -> Model:
     """Without instructions that snapping has left idle, and with each constant as it is printed."""
-    builder, count = Builder(model.listing.n_columns), len(model.listing.terms)
+    builder = Builder(model.listing.n_columns)
+    count = len(model.listing.terms)
     fixed = {
         number
         for number, place in zip(model.numbers[:-count].tolist(), model.places, strict=False)

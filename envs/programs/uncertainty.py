@@ -52,7 +52,8 @@ class Model(NamedTuple):
 
     def slopes(self, columns: Floats) -> Floats:
         """(rows, free) the Jacobian, by central differences."""
-        values, size = self.values, np.nanmax(abs(self.predict(columns)), initial=1e-300)
+        values = self.values
+        size = np.nanmax(abs(self.predict(columns)), initial=1e-300)
         slopes = np.empty((columns.shape[1], len(values)))
         for place, unit in enumerate(np.eye(len(values))):
             step = 1e-5 * (abs(values[place]) or 1e-3)

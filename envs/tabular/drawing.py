@@ -37,11 +37,13 @@ def draw_maze(
         )
         squares[goal, abs(down) + abs(right) < 0.55] = FLOOR_COLOUR
     radius = np.hypot(down, right)
-    squares[position, radius < 0.8], squares[position, radius < 0.72] = INK, AGENT_COLOUR
+    squares[position, radius < 0.8] = INK
+    squares[position, radius < 0.72] = AGENT_COLOUR
     for action, (rows, columns) in enumerate(MOVES.values()) if policy is not None and side >= 6 else ():
         assert policy is not None
         # A triangle whose area is the probability. An unlikely one sits nearer the edge, clear of the others.
-        along, across = rows * down + columns * right, abs(columns * down + rows * right)
+        along = rows * down + columns * right
+        across = abs(columns * down + rows * right)
         length = 0.9 * np.sqrt(policy[:, action] * floor)[:, None, None]
         depth = 0.85 - 0.4 * length - along
         squares[(depth < length) & (across < 0.42 * depth)] = INK

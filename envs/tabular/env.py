@@ -75,10 +75,8 @@ class TabularEnv(gym.Env[Any, Any]):
         """`options={"state": ...}` chooses the start."""
         super().reset(seed=seed)
         drawn = int(self.mdp._draw_starts(self.np_random.random(1))[0])
-        self.state, self.last_action = (
-            index_of("state", (options or {}).get("state", drawn), self.mdp.states),
-            None,
-        )
+        self.state = index_of("state", (options or {}).get("state", drawn), self.mdp.states)
+        self.last_action = None
         return self._report(self.state)
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:

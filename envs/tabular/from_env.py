@@ -14,7 +14,8 @@ HOMES = ("gymnasium.envs.toy_text.", "stepswarm.envs.tabular.")  # Of the envs w
 
 def require_table(env: Env) -> None:
     """Raise `NotApplicableError` unless `env.unwrapped.P` describes `env`, with its wrappers."""
-    base, simulated = env.unwrapped, read_stack(env).simulated
+    base = env.unwrapped
+    simulated = read_stack(env).simulated
     spaces = (base.observation_space, base.action_space)
     numbered = all(isinstance(space, gym.spaces.Discrete) and space.start == 0 for space in spaces)
     if len(simulated) > 1 and hasattr(base, "P"):

@@ -63,7 +63,8 @@ class MazeEnv(TabularEnv):
         self.cells = np.argwhere(self.tiles != WALL)
         self._numbers = np.full(self.tiles.shape, -1)
         self._numbers[self.tiles != WALL] = np.arange(len(self.cells))
-        starts, self._goals = self._cells_of("start", start), self._cells_of("goal", goal)
+        starts = self._cells_of("start", start)
+        self._goals = self._cells_of("goal", goal)
         if len(self._goals) * len(self.cells) > MAX_STATES:
             raise UserValueError(f"a maze's open tiles x its possible goals can be at most {MAX_STATES:,}")
         for array in (self.tiles, self.cells, self._numbers, self._goals):
@@ -100,7 +101,8 @@ class MazeEnv(TabularEnv):
         if shades is not None and shades.shape != (self.mdp.n_states,):
             raise UserValueError(f"values must have shape ({self.mdp.n_states},), not {shades.shape}")
         rule = None if policy is None else self.mdp._read_policy(policy, None)[0]
-        self._values, self._policy = shades, None if rule is None else chains.probabilities(rule, len(MOVES))
+        self._values = shades
+        self._policy = None if rule is None else chains.probabilities(rule, len(MOVES))
 
     def render(self) -> Any:
         if self.render_mode == "rgb_array":
@@ -109,11 +111,13 @@ class MazeEnv(TabularEnv):
             return None
         position, goal = self.decode(self._shown_state())
         tiles = np.where(np.isin(self.tiles, (WALL, HAZARD)), self.tiles, FLOOR)
-        tiles[goal], tiles[position] = "G", "@"
+        tiles[goal] = "G"
+        tiles[position] = "@"
         return "".join("".join(row) + "\n" for row in tiles.tolist())
 
     def _draw(self) -> Any:
-        state, n_cells = self._shown_state(), len(self.cells)
+        state = self._shown_state()
+        n_cells = len(self.cells)
         layer = slice(state - state % n_cells, state - state % n_cells + n_cells)
         values, policy = (None if each is None else each[layer] for each in (self._values, self._policy))
         return draw_maze(self.tiles, self.cells, *self._split(state), values, policy)
@@ -152,7 +156,8 @@ class MazeEnv(TabularEnv):
         from scipy import ndimage
 
         regions = ndimage.label(~np.isin(self.tiles, (WALL, HAZARD)))[0][self.tiles != WALL]
-        possible, goals = np.zeros((len(self._goals), len(self.cells))), self._goals[:, None]
+        possible = np.zeros((len(self._goals), len(self.cells)))
+        goals = self._goals[:, None]
         possible[:, starts] = (regions[starts] == regions[goals]) & (starts != goals)
         if not possible.any():
             raise UserValueError(
@@ -161,7 +166,8 @@ class MazeEnv(TabularEnv):
         return np.asarray(possible.ravel() / possible.sum())
 
     def _build(self, start: Floats, slip: float, rewards: list[float]) -> MDP:
-        n_cells, n_goals = len(self.cells), len(self._goals)
+        n_cells = len(self.cells)
+        n_goals = len(self._goals)
         rows, columns = (self.cells + 1 + np.array([*MOVES.values()])[:, None]).T
         beside = np.pad(self._numbers, 1, constant_values=-1)[rows, columns]
         neighbours = np.where(beside < 0, np.arange(n_cells)[:, None], beside)

@@ -70,18 +70,14 @@ class MDP:
         states: Any = None,
         actions: Any = None,
     ) -> None:
-        ends_on_reward, layout = (
-            check_flag("terminate_on_reward", terminate_on_reward),
-            arrays.read_layout(layout),
-        )
+        ends_on_reward = check_flag("terminate_on_reward", terminate_on_reward)
+        layout = arrays.read_layout(layout)
         entries = arrays.read_entries("transitions", transitions, layout)
         states = arrays.read_names("states", states, entries.n_states)
         actions = arrays.read_names("actions", actions, entries.n_actions)
         outcomes = arrays.to_outcomes(entries, arrays.read_rewards(rewards, entries, layout), ends_on_reward)
-        start, terminal = (
-            arrays.read_start(initial_state, states),
-            arrays.read_terminal(terminal_states, states),
-        )
+        start = arrays.read_start(initial_state, states)
+        terminal = arrays.read_terminal(terminal_states, states)
         self._parts = Parts(assemble(outcomes, states, actions, terminal, start > 0), start, states, actions)
 
     @classmethod
@@ -182,13 +178,12 @@ class MDP:
 
     def transition(self, state: int | str, action: int | str) -> Floats:
         """(states,) the probability of each next state."""
-        place, move = (
-            arrays.index_of("state", state, self.states),
-            arrays.index_of("action", action, self.actions),
-        )
+        place = arrays.index_of("state", state, self.states)
+        move = arrays.index_of("action", action, self.actions)
         if not self.action_mask[place, move]:
             raise UserValueError(f"state {self.states[place]!r} has no action {self.actions[move]!r}")
-        table, span = self._table, self._table.span(place, move)
+        table = self._table
+        span = self._table.span(place, move)
         return np.asarray(np.bincount(table.next_states[span], table.probabilities[span], self.n_states))
 
     def solve(
@@ -249,14 +244,16 @@ class MDP:
             policy: Gives the log-probabilities. By default, the one that `visitation` implies.
             seed: A whole number or a NumPy generator.
         """
-        weights, shape = as_numbers("visitation", visitation), (self.n_states, self.n_actions)
+        weights = as_numbers("visitation", visitation)
+        shape = (self.n_states, self.n_actions)
         if weights.shape != shape or weights.min() < 0 or not weights.any():
             raise UserValueError(f"visitation must have shape {shape}, no negative entry, and a sum above 0")
         width = max(shape) if check_flag("one_hot", one_hot) else 1
         count = check_integer("count", count, minimum=0, maximum=MAX_SAMPLED // width)
         implied = weights / weights.sum(axis=1, keepdims=True).clip(min=np.finfo(np.float64).tiny)
         if len(lacking := np.argwhere((weights > 0) & ~self.action_mask)):
-            state, action = self.states[lacking[0, 0]], self.actions[lacking[0, 1]]
+            state = self.states[lacking[0, 0]]
+            action = self.actions[lacking[0, 1]]
             raise UserValueError(
                 f"visitation has action {action!r} in state {state!r}, which does not have it"
             )

@@ -90,11 +90,13 @@ class Table:
     ) -> tuple[Integers, Floats, Flags]:
         """`sample` for (count,) arrays, by bisecting all at once."""
         pairs = states * self.n_actions + actions
-        low, high = self.starts[pairs], self.starts[pairs + 1] - 1
+        low = self.starts[pairs]
+        high = self.starts[pairs + 1] - 1
         while (open_ := low < high).any():
             middle = (low + high) // 2
             above = open_ & (draws >= self.thresholds[middle])
-            low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
+            low = np.where(above, middle + 1, low)
+            high = np.where(above, high, middle)
         return self.next_states[low], self.rewards[low], self.ends[low]
 
 
@@ -126,7 +128,8 @@ def assemble(
         terminal: (states,) those that end the episode when entered. Their own outcomes are ignored.
         origins: (states,) where an episode can start. By default, in any state that has an action.
     """
-    n_states, n_actions = len(states), len(actions)
+    n_states = len(states)
+    n_actions = len(actions)
     check_size(n_states, n_actions, len(outcomes.pairs))
     terminal = np.zeros(n_states, dtype=np.bool_) if terminal is None else terminal
     kept = (outcomes.probabilities != 0) & ~terminal.repeat(n_actions)[outcomes.pairs]
@@ -150,7 +153,8 @@ def assemble(
         present[terminal] = False
 
     gaps = np.flatnonzero(~present)
-    counts[gaps], ending = 1, terminal[gaps // n_actions]
+    counts[gaps] = 1
+    ending = terminal[gaps // n_actions]
     penalties = np.where(ending, 0.0, outcomes.rewards.min(initial=0.0))
     fillers = Outcomes(gaps, np.ones(len(gaps)), gaps // n_actions, penalties, ending)
     if len(gaps) or (outcomes.pairs[1:] < outcomes.pairs[:-1]).any():
@@ -159,7 +163,8 @@ def assemble(
     else:
         columns = [np.ascontiguousarray(column) for column in outcomes[1:]]
     probabilities, next_states, rewards, ends = columns
-    starts, masks = np.concatenate([[0], counts.cumsum()]), present | terminal[:, None]
+    starts = np.concatenate([[0], counts.cumsum()])
+    masks = present | terminal[:, None]
     return Table(
         n_states, n_actions, starts, probabilities, next_states, rewards, ends,
         None if masks.all() else masks, terminal,
@@ -184,10 +189,12 @@ def _checked(outcomes: Outcomes, states: Names, actions: Names) -> Outcomes:
     ):
         if fault.any():
             raise UserValueError(f"{_name(pairs[fault.argmax()], states, actions)} has {complaint}")
-    sums, counts = np.bincount(pairs, probabilities), np.bincount(pairs)
+    sums = np.bincount(pairs, probabilities)
+    counts = np.bincount(pairs)
     errors = abs(sums - 1) * (counts > 0)
     if (wrong := errors > TOLERANCE).any():
-        name, total = _name(wrong.argmax(), states, actions), sums[wrong.argmax()]
+        name = _name(wrong.argmax(), states, actions)
+        total = sums[wrong.argmax()]
         raise UserValueError(f"the transition probabilities of {name} sum to {total:g}, not 1")
     # Leaving rounding alone lets a saved table load bit for bit.
     off = errors > counts * np.finfo(np.float64).eps
@@ -209,13 +216,15 @@ def _refuse_dead_ends(
     if origins is not None and entering.any():
         from scipy.sparse import csgraph, csr_matrix
 
-        onward, shape = ~outcomes.ends, (len(states), len(states))
+        onward = ~outcomes.ends
+        shape = (len(states), len(states))
         links = (outcomes.pairs[onward] // len(actions), outcomes.next_states[onward])
         graph = csr_matrix((np.ones(onward.sum(), dtype=np.float32), links), shape)
         distances = csgraph.dijkstra(graph, indices=np.flatnonzero(origins), min_only=True)
         entering &= np.isfinite(distances)[outcomes.pairs // len(actions)]
     if entering.any():
-        pair, state = outcomes.pairs[entering.argmax()], outcomes.next_states[entering.argmax()]
+        pair = outcomes.pairs[entering.argmax()]
+        state = outcomes.next_states[entering.argmax()]
         raise UserValueError(
             f"state {states[state]!r} {complaint}, but {_name(pair, states, actions)} leads to it"
         )

@@ -57,7 +57,8 @@ def random_sparse(
     n_outcomes = n_pairs * check_integer("n_successors", n_successors, minimum=1)
     check_size(n_states, n_actions, n_outcomes)
     shares = rng.dirichlet(np.ones(n_successors), size=n_pairs).ravel()
-    targets, starts = rng.integers(n_states, size=n_outcomes), np.arange(0, n_outcomes + 1, n_successors)
+    targets = rng.integers(n_states, size=n_outcomes)
+    starts = np.arange(0, n_outcomes + 1, n_successors)
     return sparse.csr_matrix((shares, targets, starts), (n_pairs, n_states)), rng.random(
         (n_states, n_actions)
     )
@@ -65,7 +66,8 @@ def random_sparse(
 
 def river_swim(n_states: int = 6, **options: Any) -> TabularEnv:
     """Drift down to the bank for 0.005 a step (action 0), or fight upstream for 1 a step (action 1)."""
-    transitions, last = _zeros(n_states, 2), n_states - 1
+    transitions = _zeros(n_states, 2)
+    last = n_states - 1
     for state in range(n_states):
         transitions[state, 0, max(state - 1, 0)] = 1
     transitions[0, 1, :2] = 0.4, 0.6
@@ -73,7 +75,8 @@ def river_swim(n_states: int = 6, **options: Any) -> TabularEnv:
         transitions[state, 1, state - 1 : state + 2] = 0.05, 0.6, 0.35
     transitions[last, 1, last - 1 :] = 0.4, 0.6
     rewards = np.zeros((n_states, 2))
-    rewards[0, 0], rewards[last, 1] = 0.005, 1
+    rewards[0, 0] = 0.005
+    rewards[last, 1] = 1
     return TabularEnv(transitions, rewards, **options)
 
 
@@ -82,10 +85,12 @@ def chain(n_states: int = 5, slip: float = 0.2, **options: Any) -> TabularEnv:
 
     With probability `slip`, the other action happens.
     """
-    transitions, slip = _zeros(n_states, 2), check_real("slip", slip, minimum=0, maximum=1)
+    transitions = _zeros(n_states, 2)
+    slip = check_real("slip", slip, minimum=0, maximum=1)
     for state in range(n_states):
         transitions[state, :, min(state + 1, n_states - 1)] = 1 - slip, slip
         transitions[state, :, 0] = slip, 1 - slip
     rewards = np.zeros_like(transitions)
-    rewards[:, :, 0], rewards[-1, :, -1] = 2, 10
+    rewards[:, :, 0] = 2
+    rewards[-1, :, -1] = 10
     return TabularEnv(transitions, rewards, **options)

@@ -28,15 +28,15 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
         limited = max_episode_steps not in (None, -1)
         self._limit = check_integer("max_episode_steps", max_episode_steps, minimum=1) if limited else np.inf
         self._single = single = self.env_class(**options)
-        self.mdp, self.render_mode = single.mdp, single.render_mode
-        self.single_action_space, self.single_observation_space = (
-            single.action_space,
-            single.observation_space,
-        )
+        self.mdp = single.mdp
+        self.render_mode = single.render_mode
+        self.single_action_space = single.action_space
+        self.single_observation_space = single.observation_space
         self.action_space = batch_space(single.action_space, num_envs)
         self.observation_space = batch_space(single.observation_space, num_envs)
         self._states, self._ages = np.zeros((2, num_envs), dtype=np.int64)
-        self._over, self._has_reset = np.zeros(num_envs, dtype=np.bool_), False
+        self._over = np.zeros(num_envs, dtype=np.bool_)
+        self._has_reset = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """`options` may have a `state` to start in, and a `reset_mask` (envs,) of those to reset."""
@@ -51,13 +51,15 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
         self._restart(chosen)
         if "state" in options:
             self._states[chosen] = index_of("state", options["state"], self.mdp.states)
-        self._over[chosen], self._has_reset = False, True
+        self._over[chosen] = False
+        self._has_reset = True
         return self._report()
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._has_reset:
             raise gym.error.ResetNeeded("call env.reset() before env.step()")
-        moves, n_actions = np.asarray(actions), self.mdp.n_actions
+        moves = np.asarray(actions)
+        n_actions = self.mdp.n_actions
         whole = moves.shape == (self.num_envs,) and moves.dtype.kind in "iu"
         if not (whole and moves.min() >= 0 and moves.max() < n_actions):
             raise UserValueError(
@@ -69,7 +71,8 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
         )
         self._ages += 1
         self._restart(self._over)
-        rewards[self._over], ended[self._over] = 0.0, False
+        rewards[self._over] = 0.0
+        ended[self._over] = False
         truncated = self._ages >= self._limit
         self._over = ended | truncated
         observations, info = self._report()
@@ -83,13 +86,12 @@ class TabularVectorEnv(VectorEnv[Any, Any, Any]):
         return tuple(frames)
 
     def _restart(self, chosen: Any) -> None:
-        self._states[chosen], self._ages[chosen] = (
-            self.mdp._draw_starts(self.np_random.random(chosen.sum())),
-            0,
-        )
+        self._states[chosen] = self.mdp._draw_starts(self.np_random.random(chosen.sum()))
+        self._ages[chosen] = 0
 
     def _report(self) -> tuple[Any, dict[str, Any]]:
-        states, masks = self._states, self._single.table.masks
+        states = self._states
+        masks = self._single.table.masks
         observations = encode_one_hot(states, self.mdp.n_states) if self._single._one_hot else states.copy()
         if masks is None:
             return observations, {}

@@ -56,7 +56,8 @@ class Tree:
     """A finished episode: its root option, and the `places` before each step and after the last."""
 
     def __init__(self, root: Option, places: list[int]) -> None:
-        self.root, self.places = root, places
+        self.root = root
+        self.places = places
         self.links: list[tuple[Option, Option]] = []
         waiting = [root]
         while waiting:
@@ -77,7 +78,8 @@ class OptionMemory:
     """Holds at most `capacity` options, and forgets the oldest episode first."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.size = capacity, 0
+        self.capacity = capacity
+        self.size = 0
         self.trees: deque[Tree] = deque()
 
     def add(self, tree: Tree) -> None:

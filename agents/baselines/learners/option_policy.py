@@ -39,16 +39,21 @@ class OptionPolicy:
 
         `taken` (actions,) counts this episode's tries here, which have not been learnt from yet.
         """
-        out, onward = self.distances[place], self.distances[:, parent]
+        out = self.distances[place]
+        onward = self.distances[:, parent]
         whole = out[parent] if parent not in (NOWHERE, place) else np.inf
-        choices, primitive = np.flatnonzero((out < whole) & (onward < whole)), False
+        choices = np.flatnonzero((out < whole) & (onward < whole))
+        primitive = False
         if whole < np.inf and len(choices):
-            there, rest = out[choices], onward[choices]
+            there = out[choices]
+            rest = onward[choices]
             costs = there + rest + self.overruns[previous, choices] + BALANCE * abs(there - rest) / whole
         else:
-            choices, primitive = np.flatnonzero(allowed), True
+            choices = np.flatnonzero(allowed)
+            primitive = True
             arrivals = self.arrivals[place, choices]
-            tries, far = arrivals.sum(axis=1), len(out)
+            tries = arrivals.sum(axis=1)
+            far = len(out)
             # With no known way, the least tried action is the most likely to find one.
             costs = (
                 tries + taken[choices]
@@ -60,8 +65,11 @@ class OptionPolicy:
 
     def learn(self, sample: Sample, *, is_new: bool) -> None:
         """Shorten the ways through the midpoint. Counts and means take each option only once, when new."""
-        child, distances = sample.child, self.distances
-        initial, midpoint, terminal = sample.initial, sample.midpoint, sample.terminal
+        child = sample.child
+        distances = self.distances
+        initial = sample.initial
+        midpoint = sample.midpoint
+        terminal = sample.terminal
         first = len(sample.child_trajectory) - 1
         second = len(sample.parent_trajectory) - 1 - first
         np.minimum(distances[midpoint], second + distances[terminal], out=distances[midpoint])
@@ -79,13 +87,16 @@ class Run:
     """One episode under a policy: a stack of running options, from the goal down to a primitive move."""
 
     def __init__(self, policy: OptionPolicy, place: int, goal: int) -> None:
-        self._policy, self.goal, self.places = policy, goal, [place]
+        self._policy = policy
+        self.goal = goal
+        self.places = [place]
         self.stack = [Option(goal, 0)]
         self._taken = np.zeros(policy.arrivals.shape[:2])
 
     def choose(self, allowed: Flags, rng: np.random.Generator, *, explore: bool = False) -> int:
         """Sample sub-options until one is primitive. Each is nearer than its parent, so that this ends."""
-        place, step = self.places[-1], len(self.places) - 1
+        place = self.places[-1]
+        step = len(self.places) - 1
         while (parent := self.stack[-1]).action is None:
             previous = parent.children[-1].subgoal if parent.children else NOWHERE
             choices, shares, primitive = self._policy.candidates(
@@ -103,7 +114,8 @@ class Run:
 
     def arrive(self, place: int) -> None:
         """End the primitive move, and each option that is done, or that this move did not bring nearer."""
-        distances, before = self._policy.distances, self.places[-1]
+        distances = self._policy.distances
+        before = self.places[-1]
         self.places.append(place)
         for depth, option in enumerate(self.stack[1:], start=1):
             if (

@@ -46,14 +46,17 @@ class OptionsAgent(LearningAgent):
         super().__init__(env, seed, training_steps)
         self._memory = OptionMemory(check_integer("memory_size", memory_size, minimum=1))
         self._replays = check_integer("replays", replays, minimum=0, maximum=1024)
-        observations, actions, base = env.observation_space, env.action_space, env.unwrapped
+        observations = env.observation_space
+        actions = env.action_space
+        base = env.unwrapped
         if not (isinstance(observations, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)):
             raise NotApplicableError("it needs Discrete observations and actions")
         self._maze = base if isinstance(base, MazeEnv) and base.observation_space is observations else None
         n_places = int(observations.n) if self._maze is None else len(self._maze.cells)
         if n_places > MAX_PLACES or int(actions.n) > MAX_ACTIONS:
             raise NotApplicableError(f"it needs at most {MAX_PLACES:,} places and {MAX_ACTIONS} actions")
-        self._first_place, self._first_action = int(observations.start), int(actions.start)
+        self._first_place = int(observations.start)
+        self._first_action = int(actions.start)
         self._policy = OptionPolicy(n_places, int(actions.n))
         self._endings = np.full(n_places, -np.inf)  # The best reward for ending at each place.
         self._every_action = np.ones(int(actions.n), dtype=np.bool_)
@@ -94,7 +97,8 @@ class OptionsAgent(LearningAgent):
         """The place, and the goal."""
         if self._maze is not None:
             return self._maze._split(int(observation))
-        place, best = int(observation) - self._first_place, self._endings.max()
+        place = int(observation) - self._first_place
+        best = self._endings.max()
         goals = np.flatnonzero(self._endings == best)
         return place, NOWHERE if best == -np.inf else int(
             goals[self._policy.distances[place, goals].argmin()]
@@ -105,20 +109,25 @@ class OptionsAgent(LearningAgent):
         return self._every_action if mask is None or not mask.any() else mask
 
     def _train(self, env: Env) -> None:
-        rng, steps_left = self._rng, self.training_steps
+        rng = self._rng
+        steps_left = self.training_steps
         seed: int | None = int(rng.integers(2**62))
         while steps_left:
-            (observation, info), seed = reset_env(env, seed), None
+            observation, info = reset_env(env, seed)
+            seed = None
             place, goal = self._locate(observation)
             # Where goals have to be found, the best one so far may be a trap.
             wanders = self._maze is None and rng.random() < 0.5
-            run, terminated, truncated = Run(self._policy, place, NOWHERE if wanders else goal), False, False
+            run = Run(self._policy, place, NOWHERE if wanders else goal)
+            terminated = False
+            truncated = False
             while steps_left and not (terminated or truncated or len(run.places) > LONGEST_EPISODE):
                 action = run.choose(
                     self._allowed(env, observation, info), rng, explore=rng.random() < EPSILON
                 )
                 observation, reward, terminated, truncated, info = step_copy(env, self._first_action + action)
-                place, steps_left = self._locate(observation)[0], steps_left - 1
+                place = self._locate(observation)[0]
+                steps_left = steps_left - 1
                 run.arrive(place)
             if terminated:
                 self._endings[place] = max(self._endings[place], reward)

@@ -87,20 +87,27 @@ class QLearningAgent(LearningAgent):
         return state
 
     def _train(self, env: Env) -> None:
-        rng, size, state, age = self._rng, self._buffer_size, -1, 0
-        moves, rewards = np.zeros((size, 3), dtype=np.int64), np.zeros(size)
+        rng = self._rng
+        size = self._buffer_size
+        state = -1
+        age = 0
+        moves = np.zeros((size, 3), dtype=np.int64)
+        rewards = np.zeros(size)
         seed = int(rng.integers(2**62))
         for step in range(self.training_steps):
             if state < 0:
-                state, age = self._number(env, *reset_env(env, None if step else seed)), 0
+                state = self._number(env, *reset_env(env, None if step else seed))
+                age = 0
             epsilon = max(LAST_EPSILON, 1 - step / (EXPLORING_SHARE * self.training_steps))
             action = _choose(self._values[state], self._allowed[state], rng.random() < epsilon, rng.random())
             # Decoded anew, because an env may change the action that it is given.
             observation, reward, terminated, truncated, info = step_copy(
                 env, self._codec.decode(self._menu[action])
             )
-            reached, age = -1 if terminated else self._number(env, observation, info), age + 1
-            moves[step % size], rewards[step % size] = (state, action, reached), reward
+            reached = -1 if terminated else self._number(env, observation, info)
+            age = age + 1
+            moves[step % size] = (state, action, reached)
+            rewards[step % size] = reward
             state = -1 if truncated or age == LONGEST_EPISODE else reached
             if (step + 1) % LEARN_EVERY == 0 or step + 1 == self.training_steps:
                 newest = np.arange(step, step - step % LEARN_EVERY - 1, -1) % size
@@ -142,7 +149,9 @@ def _learn(
 ) -> None:
     """Update from each of `picks`. `moves` (buffer, 3) has state, action, and next state or -1."""
     for pick in picks:
-        state, action, reached = moves[pick, 0], moves[pick, 1], moves[pick, 2]
+        state = moves[pick, 0]
+        action = moves[pick, 1]
+        reached = moves[pick, 2]
         best = -np.inf
         for option in range(values.shape[1] if reached >= 0 else 0):
             if allowed[reached, option]:

@@ -41,7 +41,8 @@ class Habits(NamedTuple):
 def random_play(env: Env, seed: int, agent_seed: int | None = None) -> Iterator[Any]:
     """The observation after a reset, and then the outcome of each random step."""
     observation, info = reset_env(env, seed)
-    agent, ended = RandomAgent(env, seed=seed if agent_seed is None else agent_seed), False
+    agent = RandomAgent(env, seed=seed if agent_seed is None else agent_seed)
+    ended = False
     yield observation
     while not ended:
         observation, reward, terminated, truncated, info = step_env(env, agent.act(observation, info))

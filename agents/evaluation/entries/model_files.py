@@ -29,16 +29,19 @@ class ModelFile:
     """Raises `ValueError` for a file that holds no model."""
 
     def __init__(self, path: str) -> None:
-        self.path, torch = path, import_extra("torch", "sb3")
+        self.path = path
+        torch = import_extra("torch", "sb3")
         import_extra("stable_baselines3", "sb3")
         with Path(path).open("rb") as file:
             try:
                 with zipfile.ZipFile(file) as members:
                     if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
                         raise UserValueError(f"it unpacks to over {MAX_BYTES >> 30} GB")
-                    data, weights = json.loads(members.read("data")), io.BytesIO(members.read("policy.pth"))
+                    data = json.loads(members.read("data"))
+                    weights = io.BytesIO(members.read("policy.pth"))
                 self._weights = torch.load(weights, map_location="cpu", weights_only=True)
-                self._kind, self._options = _policy_class(data["policy_class"]), _options(data)
+                self._kind = _policy_class(data["policy_class"])
+                self._options = _options(data)
                 self._spaces = {name: dict(data[name]) for name in ("observation_space", "action_space")}
                 self.training_steps = int(data["num_timesteps"])
             except Exception as error:  # Zip, JSON and PyTorch raise many kinds at damaged bytes.

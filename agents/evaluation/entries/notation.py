@@ -46,7 +46,9 @@ def split_call(text: str) -> tuple[str, dict[str, Any]]:
 
 def split_commas(text: str) -> list[str]:
     """The parts of `text` between commas that are outside brackets and quotes."""
-    parts, depth, quote = [""], 0, ""
+    parts = [""]
+    depth = 0
+    quote = ""
     for character in text:
         if character in "'\"" and quote in ("", character):
             quote = "" if quote else character
@@ -144,7 +146,8 @@ def describe(value: Any, depth: int = 6) -> Any:
     if type(value).__module__.startswith("scipy.optimize."):
         return [name, describe({key: part for key, part in vars(value).items() if key != "hess"}, depth - 1)]
     if inspect.isfunction(value):
-        code, captured = value.__code__, inspect.getclosurevars(value)
+        code = value.__code__
+        captured = inspect.getclosurevars(value)
         # What a function assigns, and any list or dict, may be its own running record and no setting.
         mentions = mentions_of(value)
         assigned = mentions.assigned | mentions.modified

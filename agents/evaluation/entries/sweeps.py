@@ -54,7 +54,8 @@ def read_sweep(
     for key in axes:
         if not any(key in keys for keys in swept.values()):
             raise UserValueError(f"{what} has {key!r}, but all that take it have a value of their own")
-    entries, variants = dict[str, Entry](), dict[str, Variant]()
+    entries = dict[str, Entry]()
+    variants = dict[str, Variant]()
     for base, keys in swept.items():
         for point, found in zip(points, grid, strict=True):
             variant = Variant(base, {key.rpartition(".")[2]: _plain(point[key]) for key in keys})

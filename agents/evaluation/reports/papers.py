@@ -45,7 +45,8 @@ def format_markdown(rows: Sequence[Row]) -> str:
 
 def _frame(rows: Sequence[Row], number: Callable[[str, bool], str]) -> Any:
     """A row for each env; or for each agent, if those would not fit across a page."""
-    budgets, best = dict[str, set[int | None]](), dict[str, float]()
+    budgets = dict[str, set[int | None]]()
+    best = dict[str, float]()
     for row in rows:
         budgets.setdefault(row["agent"], set()).add(row["budget"])
         if row["episodes"] and not row["failed_episodes"]:
@@ -53,7 +54,8 @@ def _frame(rows: Sequence[Row], number: Callable[[str, bool], str]) -> Any:
     cells: dict[str, dict[str, str]] = {}
     for row in rows:
         agent = row["agent"] + f" @ {format_number(row['budget'])}" * (len(budgets[row["agent"]]) > 1)
-        n_failed, text = row["failed_episodes"], "n/a" if row["not_applicable"] else "failed"
+        n_failed = row["failed_episodes"]
+        text = "n/a" if row["not_applicable"] else "failed"
         if row["episodes"]:
             text = number(format_return(row), not n_failed and row["mean_return"] == best[row["env"]])
             text += f" ({n_failed} failed)" * bool(n_failed)

@@ -49,7 +49,8 @@ def check_report_path(path: str | os.PathLike[str]) -> str:
 
 
 def save_report(path: str | os.PathLike[str], rows: list[Row], scores: list[Row], settings: Any) -> None:
-    suffix, envs = check_report_path(path), list(dict.fromkeys(row["env"] for row in rows))
+    suffix = check_report_path(path)
+    envs = list(dict.fromkeys(row["env"] for row in rows))
     writers = {".csv": _csv, ".tex": format_latex, ".md": format_markdown}
     if suffix == ".html":
         content = _page(rows, scores, envs, settings).encode()
@@ -98,7 +99,8 @@ def _page(rows: Sequence[Row], scores: Sequence[Row], envs: Sequence[str], setti
     parts = ["<h1>Comparison of agents</h1>", format_html(rows, scores), "<h2>Charts</h2>"]
 
     def show(figure: Any, text: str) -> None:
-        image, width = base64.b64encode(_image(figure, ".png")).decode(), round(DPI * figure.get_figwidth())
+        image = base64.b64encode(_image(figure, ".png")).decode()
+        width = round(DPI * figure.get_figwidth())
         parts.append(f'<img alt="{escape(text)}" width="{width}" src="data:image/png;base64,{image}">')
 
     if tables.parameter_keys(rows):

@@ -20,7 +20,8 @@ def draw_sweeps(rows: Sequence[Row]) -> Any:
             | {"agent.training steps": next((row[key] for key in trained if row[key] is not None), None)}
             for row in rows
         ]
-    keys, envs = parameter_keys(rows), list(dict.fromkeys(row["base_env"] for row in rows))
+    keys = parameter_keys(rows)
+    envs = list(dict.fromkeys(row["base_env"] for row in rows))
     agents = list(dict.fromkeys(row["base_agent"] for row in rows))
     figure, grid = new_charts(len(envs), len(keys), 6.4, 3.4)
     for env, charts in zip(envs, grid, strict=True):
@@ -45,14 +46,16 @@ def _draw(axes: Any, rows: Sequence[Row], key: str, others: list[str], agents: l
     handles = []
     for number, ((agent, _), points) in enumerate(lines.items()):
         rank = [each for each, _ in lines][:number].count(agent)
-        colour, dashes = f"C{agents.index(agent) % 10}", ("-", "--", "-.", ":")[rank % 4]
+        colour = f"C{agents.index(agent) % 10}"
+        dashes = ("-", "--", "-.", ":")[rank % 4]
         if points[0][key] is None:
             handles.append(
                 axes.axhline(points[0]["mean_return"], color=colour, linestyle=dashes, linewidth=1)
             )
             continue
         points.sort(key=lambda row: places[row[key]])
-        across, means = [places[row[key]] for row in points], [row["mean_return"] for row in points]
+        across = [places[row[key]] for row in points]
+        means = [row["mean_return"] for row in points]
         style = {"color": colour, "linestyle": dashes, "marker": MARKERS[rank % len(MARKERS)], "capsize": 3}
         handles.append(axes.errorbar(across, means, yerr=margins(points), markersize=4, **style))
     if is_numeric and values and 0 < LOGARITHMIC * min(values) < max(values):

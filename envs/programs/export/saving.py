@@ -92,7 +92,8 @@ def opened(path: str | os.PathLike[str], noun: str, kind: str, version: int) -> 
 
 
 def from_document(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
-    columns, classes = _list(document, "columns", str, MAX_COLUMNS), document["classes"]
+    columns = _list(document, "columns", str, MAX_COLUMNS)
+    classes = document["classes"]
     if classes is not None:
         classes = _list(document, "classes", Label, MAX_CLASSES)
     known = own | BUILT_IN
@@ -101,7 +102,8 @@ def from_document(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
 
     instructions: list[Instruction] = []
     for entry in _list(document, "instructions", dict, MAX_INSTRUCTIONS):
-        name, n_registers = entry["operation"], len(columns) + len(instructions)
+        name = entry["operation"]
+        n_registers = len(columns) + len(instructions)
         if name not in known:
             raise UserValueError(
                 f"it calls {name!r}: give that function to Program.load, in operations=[...]"
@@ -116,7 +118,8 @@ def from_document(document: dict[str, Any], own: dict[str, Operation]) -> Parts:
     weights = _numbers(
         [entry["weights"] for entry in entries], 1 if classes is None else len(classes), "terms"
     )
-    listing, stored = Listing(len(columns), tuple(instructions), terms), document.get("uncertainty")
+    listing = Listing(len(columns), tuple(instructions), terms)
+    stored = document.get("uncertainty")
     uncertainty = None if stored is None else _read_uncertainty(stored, len(listing.constants) + weights.size)
     return columns, str(document["target"]), classes, listing, weights, uncertainty
 
@@ -125,11 +128,10 @@ def _read_uncertainty(entry: dict[str, Any], n_numbers: int) -> Uncertainty:
     def number(value: float | None) -> float:
         return math.inf if value is None else float(value)
 
-    names, places = _list(entry, "names", str, n_numbers), _list(entry, "places", int, n_numbers)
-    errors, factor = (
-        np.array(list(map(number, entry["errors"]))),
-        np.array(entry["factor"], dtype=np.float64, ndmin=2),
-    )
+    names = _list(entry, "names", str, n_numbers)
+    places = _list(entry, "places", int, n_numbers)
+    errors = np.array(list(map(number, entry["errors"])))
+    factor = np.array(entry["factor"], dtype=np.float64, ndmin=2)
     factor = factor if names else np.zeros((0, 0))
     if (len(places), set(places) - {FIXED}, len(errors), factor.shape[:-1]) != (
         n_numbers, set(range(len(names))), len(names), (len(names),)

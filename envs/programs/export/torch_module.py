@@ -18,7 +18,8 @@ class ProgramModule(torch.nn.Module):
 
     def __init__(self, listing: Listing, weights: Floats, *, squeeze: bool) -> None:
         super().__init__()
-        self._listing, self._squeeze = listing, squeeze
+        self._listing = listing
+        self._squeeze = squeeze
         self.constants = torch.nn.Parameter(torch.tensor(listing.constants, dtype=torch.float64))
         self.readout = torch.nn.Parameter(torch.tensor(weights, dtype=torch.float64))
         # A whole exponent gets no gradient: next to it, a negative base has no power.

@@ -19,7 +19,8 @@ class UntraceableError(UserTypeError):
 
 class _Traced(NDArrayOperatorsMixin):
     def __init__(self, value: Any, translate: Translator) -> None:
-        self.value, self._translate = value, translate
+        self.value = value
+        self._translate = translate
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options:

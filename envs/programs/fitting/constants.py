@@ -59,7 +59,8 @@ def solve(design: Floats, targets: Floats) -> Solution | None:
     scales = np.where(scales > 1e-150, scales, 1.0)
     left, values, right = np.linalg.svd((design / scales).T, full_matrices=False)
     kept = values > 1e-12 * values[0]
-    basis, inverse = left.T[kept], right.T / np.maximum(values, 1e-12 * values[0] + 1e-150) / scales
+    basis = left.T[kept]
+    inverse = right.T / np.maximum(values, 1e-12 * values[0] + 1e-150) / scales
     amounts = basis @ targets.T
     with np.errstate(over="ignore"):
         variances = np.square(inverse).sum(axis=1)
@@ -73,7 +74,8 @@ def fit_readout(listing: Listing, view: View) -> Fit | None:
 
 def fit_constants(listing: Listing, view: View, *, all_free: bool = False, effort: int = 12) -> Fit | None:
     """The best constants near the present ones. Simple ones stay as they are, unless `all_free`."""
-    start, constants = fit_readout(listing, view), np.array(listing.constants)
+    start = fit_readout(listing, view)
+    constants = np.array(listing.constants)
     free = np.array([all_free or not is_simple(value) for value in listing.constants], dtype=np.bool_)
     if start is None or start.solution.loss < 1e-6 * EXACT or not 0 < free.sum() <= view.targets.size:
         return start
@@ -108,7 +110,8 @@ def fit_constants(listing: Listing, view: View, *, all_free: bool = False, effor
 
 def _jacobian(fit: Fit, view: View, free: Flags) -> Floats:
     """(free, outputs * rows) how the residuals change with each free constant."""
-    constants, places = np.array(fit.listing.constants), np.flatnonzero(free)
+    constants = np.array(fit.listing.constants)
+    places = np.flatnonzero(free)
     steps = STEP * np.where(constants == 0, 1.0, np.abs(constants))[places]
     trials = np.repeat(constants[:, None], len(places) + 1, axis=1)
     trials[places, np.arange(1, len(places) + 1)] += steps
@@ -116,7 +119,8 @@ def _jacobian(fit: Fit, view: View, free: Flags) -> Floats:
     with np.errstate(all="ignore"):
         slopes = fit.solution.weights.T @ (designs[1:] - designs[0]) / steps[:, None, None]
         outside = slopes @ fit.solution.basis.T @ fit.solution.basis - slopes
-        slopes, outside = slopes.reshape(len(places), -1), outside.reshape(len(places), -1)
+        slopes = slopes.reshape(len(places), -1)
+        outside = outside.reshape(len(places), -1)
         # A constant that only repeats a weight must stay put, and not follow the rounding errors.
         matters = np.abs(outside).max(axis=1) > 10 * STEP * np.abs(slopes).max(axis=1)
     return np.asarray(np.where(matters[:, None], outside, 0.0))
@@ -167,7 +171,8 @@ def simplify(fit: Fit, view: View, price: float, is_over: Callable[[], bool], *,
 def _cuts(fit: Fit, view: View, price: float) -> Iterator[tuple[Any, Listing]]:
     """Smaller listings, each with a name, that a quadratic model of the loss deems worth trying."""
     listing, solution = fit
-    constants, loss = np.array(listing.constants), solution.loss + EXACT
+    constants = np.array(listing.constants)
+    loss = solution.loss + EXACT
     nearest = np.clip(np.rint(2 * constants) / 2, -6, 6)
     close = np.abs(constants - nearest) < 1e-6
     rounded = listing.with_constants(np.where(close, nearest, constants))

@@ -47,7 +47,8 @@ def count_dimensional(listing: Listing, numbers: Sequence[float]) -> int:
     def apply(operation: Operation, *operands: tuple[float, float | None]) -> tuple[float, float | None]:
         """An operand is its dimension, and a constant factor that it has."""
         nonlocal count
-        (left, first), (right, second) = operands[0], operands[-1]
+        left, first = operands[0]
+        right, second = operands[-1]
         name = operation.name
         if name in ("multiply", "divide"):
             return left + right * (1 if name == "multiply" else -1), first or second
@@ -69,7 +70,8 @@ def count_dimensional(listing: Listing, numbers: Sequence[float]) -> int:
 
 def find_products(dimensions: Floats) -> tuple[list[Product], list[Product]]:
     """The groups and the scales from which no column can be left out, for (columns + 1, bases)."""
-    groups, scales = list[Product](), list[Product]()
+    groups = list[Product]()
+    scales = list[Product]()
     known = np.flatnonzero(np.isfinite(dimensions[:, 0])).tolist()
     for count in range(1, min(dimensions.shape[1], MOST_FACTORS) + 2):
         for subset in itertools.combinations(known, count):

@@ -33,16 +33,19 @@ def fit_head(design: Floats, targets: Floats, deadline: float, start: Floats | N
 
     A slow fit goes from the weights `start` until it converges or `deadline` has passed.
     """
-    change, flat = np.eye(len(design)), np.flatnonzero((np.ptp(design, axis=1) == 0) & (design[:, 0] != 0))
+    change = np.eye(len(design))
+    flat = np.flatnonzero((np.ptp(design, axis=1) == 0) & (design[:, 0] != 0))
     for place in flat[:1]:
         change[:, place] -= np.where(change[place] == 0, design.mean(axis=1) / design[place, 0], 0)
     sizes = np.sqrt(np.square(change @ design).mean(axis=1, keepdims=True))
     change /= np.where(sizes > 1e-12 * abs(design).max(axis=1, keepdims=True), sizes, 1.0)
-    basis, ridge = change @ design, len(design) / LOGIT_VARIANCE
+    basis = change @ design
+    ridge = len(design) / LOGIT_VARIANCE
     weights: Floats = np.zeros((len(targets), len(basis)))
     if start is not None:
         weights[:] = np.linalg.solve(change.T, start).T
-    is_quick, entropy = design.shape[1] * weights.size**2 < QUICK_NEWTON, math.inf
+    is_quick = design.shape[1] * weights.size**2 < QUICK_NEWTON
+    entropy = math.inf
     for update in range(1 + RIDGE_UPDATES if is_quick else NEWTON_STEPS):
         before = entropy
         weights, entropy, hessian = fit_weights(
@@ -80,9 +83,12 @@ def fit_weights(
         basis: (features, rows)
         targets: (classes, rows) with a single 1 in each row.
     """
-    (n_classes, n_rows), count, across = targets.shape, len(basis), basis.T.copy()
+    n_classes, n_rows = targets.shape
+    count = len(basis)
+    across = basis.T.copy()
     chances, entropy, cost = _rate(weights, basis, targets, ridge)
-    hessian, weighted = np.empty((n_classes * count, n_classes * count)), np.empty_like(basis)
+    hessian = np.empty((n_classes * count, n_classes * count))
+    weighted = np.empty_like(basis)
     for _ in range(most_steps):
         gradient = (np.dot(chances - targets, across) + ridge * weights).ravel()
         for first in range(n_classes):
@@ -98,14 +104,16 @@ def fit_weights(
                         hessian[first * count + down, second * count + right] = block[down, right]
                         hessian[second * count + right, first * count + down] = block[down, right]
         step = np.linalg.solve(hessian, gradient)
-        promised, length = np.dot(step, gradient), 1.0
+        promised = np.dot(step, gradient)
+        length = 1.0
         while True:
             trial = weights - length * step.reshape(weights.shape)
             chances, entropy, new_cost = _rate(trial, basis, targets, ridge)
             if new_cost <= cost + 1e-9 or length < 1e-6:
                 break
             length /= 2
-        weights, cost = trial, new_cost
+        weights = trial
+        cost = new_cost
         if promised < 1e-7:
             break
     return weights, entropy / n_rows, hessian
@@ -114,9 +122,11 @@ def fit_weights(
 @kernel
 def _rate(weights: Floats, basis: Floats, targets: Floats, ridge: float) -> tuple[Floats, float, float]:
     """The probabilities (classes, rows), and the total cross-entropy, without and with the ridge."""
-    chances, entropy = np.dot(weights, basis), 0.0
+    chances = np.dot(weights, basis)
+    entropy = 0.0
     for row in range(chances.shape[1]):
-        top, total = -math.inf, 0.0
+        top = -math.inf
+        total = 0.0
         for label in range(len(chances)):
             top = max(top, chances[label, row])
         for label in range(len(chances)):

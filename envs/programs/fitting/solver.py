@@ -46,8 +46,10 @@ class Tape(NamedTuple):
 
 def record(listing: Listing, places: list[int], n_given: int = 0) -> Tape:
     """`places` has, for each of the listing's constants, which free one it is, or -1 if it is fixed."""
-    n_free, n_columns = max(places, default=-1) + 1, listing.n_columns
-    numbers, registers = [0.0] * n_free + [1.0], []
+    n_free = max(places, default=-1) + 1
+    n_columns = listing.n_columns
+    numbers = [0.0] * n_free + [1.0]
+    registers = []
     for place, value in zip(places, listing.constants, strict=True):
         if place < 0:
             numbers.append(value)
@@ -87,14 +89,22 @@ def _fit(
     target: Floats, weights: Floats, starts: Floats, luck: Floats, steps: int, tolerance: float,
 ) -> tuple[float, Floats, Floats]:  # fmt: skip
     first, n_rows = columns.shape
-    values, count = np.empty((first + len(numbers) + len(code), n_rows)), len(terms) - n_given
+    values = np.empty((first + len(numbers) + len(code), n_rows))
+    count = len(terms) - n_given
     for register in range(first + len(numbers)):
         for row in range(n_rows):
             values[register, row] = columns[register, row] if register < first else numbers[register - first]
-    slopes, basis, amounts = np.empty(values.shape), np.empty((count + 1, n_rows)), np.empty(count)
-    normal, work = np.empty((n_free, n_free + 1)), np.empty((n_free, n_free + 1))
-    lowest, best, best_amounts = math.inf, np.zeros(n_free), np.zeros(count)
-    point, trial, sizes = np.zeros(n_free), np.zeros(n_free), np.empty(n_free)
+    slopes = np.empty(values.shape)
+    basis = np.empty((count + 1, n_rows))
+    amounts = np.empty(count)
+    normal = np.empty((n_free, n_free + 1))
+    work = np.empty((n_free, n_free + 1))
+    lowest = math.inf
+    best = np.zeros(n_free)
+    best_amounts = np.zeros(count)
+    point = np.zeros(n_free)
+    trial = np.zeros(n_free)
+    sizes = np.empty(n_free)
     for group in range(len(starts)):
         loss = math.inf
         for start in range(starts.shape[1]):
@@ -106,7 +116,8 @@ def _fit(
                     point[free] = values[first + free, 0]
         if not loss < math.inf:
             continue
-        damping, gain = 1e-3, 1.0
+        damping = 1e-3
+        gain = 1.0
         for free in range(n_free):
             trial[free] = point[free]
         for step in range(steps + 1):
@@ -118,12 +129,15 @@ def _fit(
                     break
             else:
                 if step > 0:
-                    gain, damping = 1 - tried / loss, damping / 8
+                    gain = 1 - tried / loss
+                    damping = damping / 8
                 loss = tried
                 for free in range(n_free):
                     point[free] = trial[free]
                 if loss < lowest:
-                    lowest, best, best_amounts = loss, point.copy(), amounts.copy()
+                    lowest = loss
+                    best = point.copy()
+                    best_amounts = amounts.copy()
                 if n_free == 0 or (gain < tolerance and damping < 1e-3) or loss < 1e-31:
                     break
                 _backward(code, values, slopes, terms, n_given, amounts, weights)
@@ -136,7 +150,8 @@ def _fit(
 
 @summing_kernel
 def _forward(code: Integers, values: Floats, first: int, point: Floats, luck: Floats) -> None:
-    n_rows, written = values.shape[1], len(values) - len(code)
+    n_rows = values.shape[1]
+    written = len(values) - len(code)
     for free in range(len(point)):
         for row in range(n_rows):
             values[first + free, row] = point[free]
@@ -147,12 +162,10 @@ def _forward(code: Integers, values: Floats, first: int, point: Floats, luck: Fl
                 drawn = _draw(code, values, place, side, luck[free])
                 for row in range(n_rows):
                     values[first + free, row] = drawn
-        kind, a, b, out = (
-            code[place, 0],
-            values[code[place, 1]],
-            values[code[place, 2]],
-            values[written + place],
-        )
+        kind = code[place, 0]
+        a = values[code[place, 1]]
+        b = values[code[place, 2]]
+        out = values[written + place]
         if kind == POWER and first <= code[place, 2] < written:
             kind = SQUARE if b[0] == 2 else SQRT if b[0] == 0.5 else POWER
         if kind <= SUBTRACT:
@@ -204,7 +217,9 @@ def _slope(kind: int, a: float, out: float) -> float:
 
 @summing_kernel
 def _draw(code: Integers, values: Floats, place: int, side: int, luck: Floats) -> float:
-    kind, other, written = code[place, 0], values[code[place, 2 - side]], len(values) - len(code)
+    kind = code[place, 0]
+    other = values[code[place, 2 - side]]
+    written = len(values) - len(code)
     sample: float = other[int(luck[0] * len(other))]
     factor: float = (luck[1] / (1 - luck[1])) ** 0.9
     sign = 1.0 if luck[2] < 0.5 else -1.0
@@ -212,9 +227,13 @@ def _draw(code: Integers, values: Floats, place: int, side: int, luck: Floats) -
         return factor if luck[2] < 0.75 else -factor
     if kind == POWER:
         return sign * math.pow(factor, 0.6)
-    low, high, size = sample, sample, 0.0
+    low = sample
+    high = sample
+    size = 0.0
     for value in other:
-        low, high, size = min(low, value), max(high, value), size + abs(value) / len(other)
+        low = min(low, value)
+        high = max(high, value)
+        size = size + abs(value) / len(other)
     if kind <= SUBTRACT:
         # A centre among the values, a pole beyond them, or an offset of their size.
         origin = (low if luck[2] < 0.7 else high) - (high - low) * factor * (0.3 if luck[2] < 0.7 else -0.3)
@@ -223,7 +242,8 @@ def _draw(code: Integers, values: Floats, place: int, side: int, luck: Floats) -
     if kind > DIVIDE:
         return sample
     size = abs(sample) if luck[3] < 0.3 and sample != 0 else (high - low) / 3 if luck[3] < 0.6 else size
-    factor, read = factor / (size if size > 0 else 1.0), written + place
+    factor = factor / (size if size > 0 else 1.0)
+    read = written + place
     # What the product is for: to stand beside another summand, or to be an angle.
     for later in range(place + 1, len(code)):
         if read in (code[later, 1], code[later, 2]):
@@ -247,10 +267,12 @@ def _project(
     amounts: Floats,
 ) -> float:  # fmt: skip
     """Solve for the terms' `amounts`. `basis` gets their orthonormal directions, and last the residual."""
-    count, n_rows = len(amounts), len(target)
+    count = len(amounts)
+    n_rows = len(target)
     triangle = np.zeros((count + 1, count + 1))
     for term in range(count + 1):
-        vector, length = basis[term], 0.0
+        vector = basis[term]
+        length = 0.0
         if term < count:
             source = values[terms[n_given + term]]
             for row in range(n_rows):
@@ -290,7 +312,8 @@ def _backward(
     weights: Floats,
 ) -> None:  # fmt: skip
     """`slopes` (registers, rows) gets the slope of the weighted output in each register."""
-    n_rows, written = values.shape[1], len(values) - len(code)
+    n_rows = values.shape[1]
+    written = len(values) - len(code)
     for register in range(len(slopes)):
         for row in range(n_rows):
             slopes[register, row] = 0.0
@@ -299,13 +322,13 @@ def _backward(
         for row in range(n_rows):
             slopes[terms[term], row] += amount * weights[row]
     for place in range(len(code) - 1, -1, -1):
-        kind, a, b, out = (
-            code[place, 0],
-            values[code[place, 1]],
-            values[code[place, 2]],
-            values[written + place],
-        )
-        to_a, to_b, slope = slopes[code[place, 1]], slopes[code[place, 2]], slopes[written + place]
+        kind = code[place, 0]
+        a = values[code[place, 1]]
+        b = values[code[place, 2]]
+        out = values[written + place]
+        to_a = slopes[code[place, 1]]
+        to_b = slopes[code[place, 2]]
+        slope = slopes[written + place]
         if kind <= SUBTRACT:
             sign = 1.0 if kind == ADD else -1.0
             for row in range(n_rows):

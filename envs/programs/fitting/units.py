@@ -58,7 +58,8 @@ class _Scaler(Builder):
     def times(self, operand: Operand, factor: float) -> Operand:
         source = self.source(operand)
         if source and source.operation.name == "multiply" and isinstance(source.operands[1], float):
-            operand, factor = source.operands[0], factor * source.operands[1]
+            operand = source.operands[0]
+            factor = factor * source.operands[1]
         return self.put("multiply", math.nan, operand, _freed(factor))
 
     def bare(self, operand: Operand) -> Operand:
@@ -77,13 +78,18 @@ class _Scaler(Builder):
             return self.simplified(operation, *operands)
         if operation.name != "power":
             operands = tuple(map(_freed, operands))
-        name, first, second = operation.name, operands[0], operands[-1]
-        exponent, base = {"square": 2.0, "sqrt": 0.5, "power": second}.get(name), first
+        name = operation.name
+        first = operands[0]
+        second = operands[-1]
+        exponent = {"square": 2.0, "sqrt": 0.5, "power": second}.get(name)
+        base = first
         if name == "divide" and _is_one(first):
-            exponent, base = -1.0, second
+            exponent = -1.0
+            base = second
         if isinstance(exponent, float) and (inner := self.source(self.bare(base))) and inner[0].name == "exp":
             return self.apply(inner.operation, self.times(inner.operands[0], exponent))
-        left, right = self.dimension(first), self.dimension(second)
+        left = self.dimension(first)
+        right = self.dimension(second)
         if name in (*SUMS, "min", "max"):
             source = self.source(first)
             if is_free(second) and source and source.operation.name in SUMS and is_free(source.operands[1]):

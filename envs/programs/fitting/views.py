@@ -67,10 +67,12 @@ def look(
     link: str, columns: Floats, targets: Floats, *, weights: Floats | None = None, relative: bool = False
 ) -> View:
     """A view whose errors match those of y times `weights` to first order; or with `relative`, of ln |y|."""
-    size, given = np.abs(targets[0]), 1.0 if weights is None else weights
+    size = np.abs(targets[0])
+    given = 1.0 if weights is None else weights
     with np.errstate(all="ignore"):
         if link == "product":
-            targets, weights = np.log(size)[None], size
+            targets = np.log(size)[None]
+            weights = size
         elif link in ("sum", "logarithms"):
             weights = np.ones(len(size))
         elif link in RATES:
@@ -78,7 +80,8 @@ def look(
             weights = 1 / targets[0]
         else:
             power = 2.0 if link == "root" else -1.0
-            targets, weights = targets**power, size ** (1 - power)
+            targets = targets**power
+            weights = size ** (1 - power)
         if relative:
             weights = weights / (size if link == "product" else size + 0.1 * np.median(size))
         else:
@@ -127,7 +130,8 @@ def _logarithm(builder: Builder, base: Operand) -> Operand:
 
 def _raise(builder: Builder, base: Operand, exponent: float, values: Floats, repertoire: set[str]) -> Operand:
     """`base` to the power `exponent`, or as near as its signs and the repertoire allow."""
-    source, whole = builder.source(base), round(exponent)
+    source = builder.source(base)
+    whole = round(exponent)
     if source is not None and source.operation.name == "exp":
         return builder.simplified("exp", builder.simplified("multiply", source.operands[0], exponent))
     if "power" not in repertoire:
@@ -140,7 +144,8 @@ def _raise(builder: Builder, base: Operand, exponent: float, values: Floats, rep
         if values.max() <= 0 and abs(exponent - whole) > 1e-6:
             base = builder.write("multiply", base, -1.0)
         elif abs(exponent - whole) > 0.25:
-            base, exponent = builder.write("power", base, 2.0), exponent / 2
+            base = builder.write("power", base, 2.0)
+            exponent = exponent / 2
         else:
             exponent = float(whole)
     return builder.simplified("power", base, exponent)

@@ -40,27 +40,35 @@ def resolve(
     counts, code, constants, _ = registers
     resolved = np.empty((len(actions), 4))
     for walker in range(len(actions)):
-        kept, edit = n_kept[walker], actions[walker, EDIT]
+        kept = n_kept[walker]
+        edit = actions[walker, EDIT]
         for column in range(4):
             resolved[walker, column] = actions[walker, column]
-        place, side, expected = pending[walker, 0], pending[walker, 1], pending[walker, 2]
+        place = pending[walker, 0]
+        side = pending[walker, 1]
+        expected = pending[walker, 2]
         repeats = place != NONE and kept < expected == counts[walker] < kept + SCRATCH
         if not repeats and (actions[walker, WIPE] or counts[walker] >= kept + SCRATCH):
             counts[walker] = kept
-        pending[walker, 0], pending[walker, 2] = NONE, counts[walker] + 1
+        pending[walker, 0] = NONE
+        pending[walker, 2] = counts[walker] + 1
         if not repeats:
             if edit == NO_EDIT or kept == 0:
                 continue
             where = actions[walker, WHERE] * kept
             place = int(where)
             side = int((where - place) * arities[code[walker, place, 0]])
-        old, operation = code[walker, place, 1 + side], int(actions[walker, 0])
+        old = code[walker, place, 1 + side]
+        operation = int(actions[walker, 0])
 
         if not repeats and edit == INSERT and old != CONSTANT:
             # The operand goes through the drawn instruction, in a slot that holds no constant or scratch.
-            first, second = actions[walker, 1], actions[walker, 2]
+            first = actions[walker, 1]
+            second = actions[walker, 2]
             takes_second = arities[operation] == 2 and (first < 0 or (second >= 0 and first % 2 == 0))
-            resolved[walker, 1 + takes_second], pending[walker, 0], pending[walker, 1] = old, place, side
+            resolved[walker, 1 + takes_second] = old
+            pending[walker, 0] = place
+            pending[walker, 1] = side
             continue
         for column in range(3):
             resolved[walker, column] = code[walker, place, column]
@@ -72,17 +80,20 @@ def resolve(
         elif edit == REWIRE:
             resolved[walker, 1 + side] = max(actions[walker, 1], LATEST)
         elif arities[operation] == 1:
-            resolved[walker, 0], resolved[walker, 1] = operation, old
+            resolved[walker, 0] = operation
+            resolved[walker, 1] = old
         elif arities[code[walker, place, 0]] == 2:
             resolved[walker, 0] = operation
 
         # One of its readers is next. Each takes over from those before it with an even chance.
-        n_readers, draw = 0, actions[walker, READER]
+        n_readers = 0
+        draw = actions[walker, READER]
         for later in range(place + 1, kept):
             for other_side in range(arities[code[walker, later, 0]]):
                 if code[walker, later, 1 + other_side] == n_columns + place:
                     n_readers += 1
                     if draw * n_readers < 1:
-                        pending[walker, 0], pending[walker, 1] = later, other_side
+                        pending[walker, 0] = later
+                        pending[walker, 1] = other_side
                     draw = draw * n_readers % 1
     return resolved

@@ -57,12 +57,14 @@ class Mutator:
     """Changes listings over `n_columns`, with the operations `names`, among which is multiply."""
 
     def __init__(self, n_columns: int, names: Collection[str], dimensions: Floats | None, seed: int) -> None:
-        self._n_columns, self._random = n_columns, random.Random(seed)
+        self._n_columns = n_columns
+        self._random = random.Random(seed)
         self._steps = [step for step in STEPS if set(PARTS.get(step[0], step[:1])) <= set(names)]
         self._step_shares = [STEPS[step] for step in self._steps]
         self._joins = [name for name in JOINS if name in names]
         self._join_shares = [JOINS[name] for name in self._joins]
-        self._builder, self._chains = Builder(n_columns), set[tuple[int, tuple[Step, ...], bool]]()
+        self._builder = Builder(n_columns)
+        self._chains = set[tuple[int, tuple[Step, ...], bool]]()
         usable = dimensions if {"divide", "power"} <= set(names) else None
         self._groups, self._scales = ([], []) if usable is None else find_products(usable)
 
@@ -138,7 +140,8 @@ class Mutator:
         return self._builder.replace(listing, place, change)
 
     def _change(self, operand: Operand) -> Operand:
-        source, draw = self._builder.source(operand), self._random.random()
+        source = self._builder.source(operand)
+        draw = self._random.random()
         if isinstance(operand, float):
             if draw < 0.3:
                 return self._piece()
@@ -158,14 +161,16 @@ class Mutator:
         )
 
     def _change_terms(self, listing: Listing) -> list[Operand]:
-        builder, draw = self._builder, self._random.random()
+        builder = self._builder
+        draw = self._random.random()
         terms = builder.copy(listing)
         place = self._random.randrange(len(terms))
         if draw < 0.25 and len(terms) > 1:
             return terms[:place] + terms[place + 1 :]
         if draw < 0.5 and len(terms) > 1 and "add" in self._joins:
             # Two terms become one, with equal weights or inside something more.
-            first, second = terms.pop(place), terms.pop(self._random.randrange(len(terms)))
+            first = terms.pop(place)
+            second = terms.pop(self._random.randrange(len(terms)))
             if "subtract" in self._joins and self._sometimes(0.4):
                 return [*terms, builder.write("subtract", first, second)]
             total = builder.write("add", first, self._scaled(second))
@@ -188,7 +193,8 @@ class Mutator:
         return FRESH if isinstance(operand, float) else self._builder.write("multiply", operand, FRESH)
 
     def _join(self, operand: Operand) -> Operand:
-        name, other = self._random.choices(self._joins, self._join_shares)[0], self._piece()
+        name = self._random.choices(self._joins, self._join_shares)[0]
+        other = self._piece()
         if name == "add":
             other = self._scaled(other)
         swapped = name == "divide" and self._sometimes(0.3)

@@ -62,7 +62,10 @@ class Refinement:
         admits: Callable[[Listing], bool],
         rng: np.random.Generator,
     ) -> None:
-        self._n_columns, self.columns, self._admits, self._rng = n_columns, columns, admits, rng
+        self._n_columns = n_columns
+        self.columns = columns
+        self._admits = admits
+        self._rng = rng
         dimensions = None if dimensions is None else dimensions[[*columns, -1]]
         self._known = dimension_numbers(dimensions)
         self._mutator = Mutator(len(columns), names, dimensions, int(rng.integers(2**62)))
@@ -72,12 +75,14 @@ class Refinement:
     @staticmethod
     def compile() -> None:
         """Run the solver once, so that compiling or loading it takes no time from a search."""
-        line, view = record(Listing(1, (), (0,)), []), look("sum", np.ones((1, 2)), np.ones((1, 2)))
+        line = record(Listing(1, (), (0,)), [])
+        view = look("sum", np.ones((1, 2)), np.ones((1, 2)))
         fit_tape(line, view, np.zeros((1, 1, 0)), np.random.default_rng(0), 1, 1.0)
 
     def look_at(self, view: View, n_rows: float) -> None:
         """Judge in `view` from now on, where the rows are worth `n_rows`."""
-        self._view, self._n_rows = view._replace(columns=view.columns[self.columns]), n_rows
+        self._view = view._replace(columns=view.columns[self.columns])
+        self._n_rows = n_rows
         members = [member for group in self._pool.values() for member in group]
         self._pool.clear()
         self._tries = Counter(dict.fromkeys(self._tries, 1))
@@ -109,7 +114,8 @@ class Refinement:
                 else:
                     parent.n_children += 1
                     self._judge_new(self._mutator.mutate(parent.listing))
-        lowest, leaders = math.inf, []
+        lowest = math.inf
+        leaders = []
         for _, keys in itertools.groupby(sorted(self._pool), key=lambda key: key[0]):
             alike = [member for key in keys for member in self._pool[key]]
             for member in heapq.nsmallest(2, alike, key=lambda each: each.cost):
@@ -142,7 +148,8 @@ class Refinement:
 
     def _judge(self, listing: Listing, n_children: int | None = None) -> None:
         """Fit and rank a candidate; or with `n_children`, a member again, from where it was."""
-        complexity, constants = Complexity.of(listing, self._known), listing.constants
+        complexity = Complexity.of(listing, self._known)
+        constants = listing.constants
         if (
             complexity.n_constants > MOST_CONSTANTS
             or complexity.description_length(1, self._n_rows) == math.inf
@@ -179,7 +186,8 @@ class Refinement:
         if len(group) == MOST_KEPT and cost > group[-1].cost:
             return
         # The same loss means the same function, however it is written.
-        low, high = (1 - 1e-4) * loss, (1 + 1e-4) * loss
+        low = (1 - 1e-4) * loss
+        high = (1 + 1e-4) * loss
         twins = [each for others in self._pool.values() for each in others if low <= each.loss <= high]
         if any(each.cost < cost + 0.1 for each in twins) or not self._admits(self._widened(member.listing)):
             return

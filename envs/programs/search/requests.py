@@ -76,7 +76,8 @@ def find(
     n_jobs = (
         1 if request.n_jobs is None else check_integer("n_jobs", request.n_jobs, minimum=-1024, maximum=1024)
     )
-    n_others, search = effective_n_jobs(n_jobs) - 1, request.synthesis(data, everywhere, starts)
+    n_others = effective_n_jobs(n_jobs) - 1
+    search = request.synthesis(data, everywhere, starts)
     with contextlib.ExitStack() as stack:
         others = []
         if n_others:
@@ -117,7 +118,8 @@ def _fit_given(data: Data, request: Request, stop: Callable[[], bool]) -> Progra
         return None
     if data.classes is not None:
         raise UserValueError("a form is for a regression, and the target has classes")
-    form, limit = read_form(text, data.names, data.target), request.time_limit
+    form = read_form(text, data.names, data.target)
+    limit = request.time_limit
     seconds = math.inf if limit is None else check_real("time_limit", limit, minimum=1e-6)
     rng = np.random.default_rng(request.seed)
     with threadpool_limits(1):

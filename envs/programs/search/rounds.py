@@ -46,7 +46,8 @@ def draw_script(operations: Sequence[Operation], count: int, rng: np.random.Gene
     wipes = sometimes(0.2)
     first, second = rng.integers(2**20, size=(2, count))
     first[~wipes & sometimes(0.65)] = LATEST
-    fixed, plain = binary & sometimes(np.where(is_power, 0.8, 0.15)), is_power | sometimes(0.6)
+    fixed = binary & sometimes(np.where(is_power, 0.8, 0.15))
+    plain = is_power | sometimes(0.6)
     constants = np.where(plain, rng.choice(PLAIN_CONSTANTS, count), rng.lognormal(size=count))
     constants[is_power] = rng.choice(PLAIN_EXPONENTS, is_power.sum())
     second[fixed] = np.where(plain | sometimes(0.5), CONSTANT, SCALED)[fixed]
@@ -76,7 +77,8 @@ class SynthesisGuide(Guide):
         return self._script.take(starts + np.arange(STRIDE)[:, None], axis=0), np.full(self.n_walkers, STRIDE)
 
     def rate(self, walkers: Walkers, outcome: Outcome) -> tuple[Floats, Floats]:
-        sizes, losses = walkers.states["sizes"], walkers.states["losses"]
+        sizes = walkers.states["sizes"]
+        losses = walkers.states["losses"]
         order = np.argsort(losses)
         for walker in order[np.unique(sizes[order], return_index=True)[1]]:
             if sizes[walker] not in self.best or losses[walker] < self.best[sizes[walker]]["losses"]:
@@ -88,7 +90,9 @@ class Rounds:
     """Runs swarms with one repertoire."""
 
     def __init__(self, operations: Sequence[Operation], settings: Settings, rng: np.random.Generator) -> None:
-        self._operations, self._settings, self._rng = operations, settings, rng
+        self._operations = operations
+        self._settings = settings
+        self._rng = rng
 
     def compile(self) -> None:
         """Run a tiny round, so that compiling or loading the kernels takes no time from a search."""
@@ -111,12 +115,14 @@ class Rounds:
         n_walkers = max(24, WALKER_ROWS // max(40, len(view.weights)))
         guide = SynthesisGuide(context, draw_script(self._operations, SCRIPT_LENGTH, self._rng), n_walkers)
         search = Search(root, guide)
-        record, progressed = 0.0, 0
+        record = 0.0
+        progressed = 0
         while search.step() and search.epoch < progressed + PATIENCE and not is_over():
             if min(state["losses"] for state in guide.best.values()) < SOLVED:
                 break
             if (score := search.walkers.records.scores.max()) > record + price / 4:
-                record, progressed = score, search.epoch
+                record = score
+                progressed = search.epoch
         sizes = np.array(list(guide.best))
         losses = np.log([state["losses"] for state in guide.best.values()])
         chosen = dict.fromkeys(sizes[(losses + factor * price * sizes).argmin()] for factor in DEARER)

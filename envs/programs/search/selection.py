@@ -107,15 +107,21 @@ def consider(
 
     Without `prune`, dead instructions stay, and so no register changes its number.
     """
-    basis, weights, price = goal.basis, goal.weights, goal.price
-    counts, code, constants = registers.counts, registers.code, registers.constants
+    basis = goal.basis
+    weights = goal.weights
+    price = goal.price
+    counts = registers.counts
+    code = registers.code
+    constants = registers.constants
     _, n_terms, losses, sizes, needs, terms, _, directions, duals, loads, residuals = selection
     n_outputs, n_rows = goal.targets.shape
     overlaps = np.empty(n_outputs)
     for place, walker in enumerate(walkers):
         if not written[place]:
             continue
-        last, count, loss = counts[walker] - 1, n_terms[walker], losses[walker]
+        last = counts[walker] - 1
+        count = n_terms[walker]
+        loss = losses[walker]
         needs[walker, last] = 1 << last
         for side in (1, 2):
             if code[walker, last, side] >= n_columns:
@@ -145,7 +151,8 @@ def consider(
                 overlap += features[place, row] * residuals[walker, output, row]
             overlaps[output] = overlap
 
-        lowest, chosen = -1e-4, -1
+        lowest = -1e-4
+        chosen = -1
         # Replacing the term past the last one is adding.
         for replaced in range(min(count + 1, goal.most_terms)):
             share = 0.0
@@ -167,9 +174,11 @@ def consider(
             size += max(count, replaced + 1)
             change = math.log(max(trial / loss, 1e-12)) + price * (size - sizes[walker])
             if change < lowest and n_needed <= goal.most_kept:
-                lowest, chosen = change, replaced
+                lowest = change
+                chosen = replaced
         if chosen >= 0:
-            terms[walker, chosen], n_terms[walker] = last, max(count, chosen + 1)
+            terms[walker, chosen] = last
+            n_terms[walker] = max(count, chosen + 1)
             _adopt(goal, registers, selection, walker, chosen, features[place])
             if prune:
                 remove_dead(n_columns, registers, selection, walker)
@@ -192,7 +201,9 @@ def _adopt(
     goal: Goal, registers: Registers, selection: Selection, walker: int, term: int, new: Floats
 ) -> None:
     """Give `term` the feature `new` (rows,), then drop the terms that no longer pay, worst first."""
-    features, terms, needs = selection.features[walker], selection.terms[walker], selection.needs[walker]
+    features = selection.features[walker]
+    terms = selection.terms[walker]
+    needs = selection.needs[walker]
     for _ in range(2):
         for direction in goal.basis:
             remove(new, direction)
@@ -200,7 +211,9 @@ def _adopt(
     while True:
         count = selection.n_terms[walker]
         loss = _refit(goal, selection, walker)
-        size, lowest, dropped = 0.0, 0.0, -1
+        size = 0.0
+        lowest = 0.0
+        dropped = -1
         # With -1, no term is left out.
         for left_out in range(-1, count):
             needed = 0
@@ -213,8 +226,10 @@ def _adopt(
             loads = selection.loads[walker, left_out]
             change = math.log1p(dot(loads, loads) / loss) + goal.price * (rest - size)
             if change < lowest and left_out != term:
-                lowest, dropped = change, left_out
-        selection.losses[walker], selection.sizes[walker] = loss, size
+                lowest = change
+                dropped = left_out
+        selection.losses[walker] = loss
+        selection.sizes[walker] = size
         if dropped < 0:
             return
         terms[dropped] = terms[count - 1]
@@ -226,8 +241,10 @@ def _adopt(
 @summing_kernel
 def _refit(goal: Goal, selection: Selection, walker: int) -> float:
     """Directions, duals, loads and residuals from the features, by Gram-Schmidt. Returns the loss."""
-    count, features = selection.n_terms[walker], selection.features[walker]
-    directions, duals = selection.directions[walker], selection.duals[walker]
+    count = selection.n_terms[walker]
+    features = selection.features[walker]
+    directions = selection.directions[walker]
+    duals = selection.duals[walker]
     triangle = np.zeros((count, count))
     for term in range(count):
         _scale(directions[term], features[term], 1.0)
@@ -258,7 +275,9 @@ def _refit(goal: Goal, selection: Selection, walker: int) -> float:
 @summing_kernel
 def remove_dead(n_columns: int, registers: Registers, selection: Selection, walker: int) -> None:
     """Close up the instructions that the terms need. Their values move with them."""
-    code, values, needs = registers.code[walker], registers.values[walker], selection.needs[walker]
+    code = registers.code[walker]
+    values = registers.values[walker]
+    needs = selection.needs[walker]
     terms = selection.terms[walker, : selection.n_terms[walker]]
     needed = count = 0
     for term in terms:
@@ -266,7 +285,9 @@ def remove_dead(n_columns: int, registers: Registers, selection: Selection, walk
     places = np.empty(len(code), dtype=np.int64)
     for old in range(registers.counts[walker]):
         if needed >> old & 1:
-            places[old], needs[count], code[count, 0] = count, 1 << count, code[old, 0]
+            places[old] = count
+            needs[count] = 1 << count
+            code[count, 0] = code[old, 0]
             for side in (1, 2):
                 code[count, side] = code[old, side]
                 if code[old, side] >= n_columns:

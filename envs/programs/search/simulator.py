@@ -35,7 +35,8 @@ class SynthesisSimulator(Simulator):
     ) -> None:
         """`columns` (count,) are those of the view that programs may read."""
         super().__init__(spaces.Box(-np.inf, np.inf, (WIDTH,), np.float64))
-        self._n_columns, self._columns = len(view.columns), columns.tolist()
+        self._n_columns = len(view.columns)
+        self._columns = columns.tolist()
         self._view = view = view._replace(columns=view.columns[columns])
         self._machine = Machine(view.columns, operations, CAPACITY, drop_duplicates=True)
         usable = np.flatnonzero(np.isfinite(view.transform(view.columns)).all(axis=1)).tolist()
@@ -48,8 +49,10 @@ class SynthesisSimulator(Simulator):
 
     def start(self, seed: Listing | None) -> Root:
         """The empty program, or the part of `seed` that pays in this view."""
-        machine, moving = self._machine._replace(drop_duplicates=False), np.ones(1, dtype=np.bool_)
-        registers, selection = machine.blank(), blank_selection(self._goal, CAPACITY)
+        machine = self._machine._replace(drop_duplicates=False)
+        moving = np.ones(1, dtype=np.bool_)
+        registers = machine.blank()
+        selection = blank_selection(self._goal, CAPACITY)
         places = dict(zip(self._columns, range(len(self._columns)), strict=True))
         for register, (operation, operands) in enumerate(seed.instructions if seed else (), self._n_columns):
             read = [places[each] if isinstance(each, int) else CONSTANT for each in operands]
@@ -62,9 +65,11 @@ class SynthesisSimulator(Simulator):
         return Root(pack(registers, selection))
 
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:
-        registers, selection = unpack(Registers, states), unpack(Selection, states)
+        registers = unpack(Registers, states)
+        selection = unpack(Selection, states)
         costs = np.empty((len(actions) + 1, len(states)))
-        pending, arities = np.full((len(states), 3), NONE), self._machine.arities
+        pending = np.full((len(states), 3), NONE)
+        arities = self._machine.arities
         costs[0] = self._costs(selection)
         for step, action in enumerate(actions):
             resolved = resolve(action, arities, len(self._columns), registers, selection.n_kept, pending)
@@ -77,7 +82,8 @@ class SynthesisSimulator(Simulator):
 
     def listing(self, state: np.void) -> Listing:
         """A walker's program, over all the view's columns."""
-        count, n_read = state["n_kept"], len(self._columns)
+        count = state["n_kept"]
+        n_read = len(self._columns)
         instructions = self._machine.read(state["code"][:count], state["constants"][:count])
         terms = (*self._free_terms, *(state["terms"][: state["n_terms"]] + n_read).tolist())
         return Listing(n_read, instructions, terms).moved(self._columns, self._n_columns)
@@ -87,7 +93,8 @@ class SynthesisSimulator(Simulator):
         *, prune: bool,
     ) -> Flags:  # fmt: skip
         results = machine.execute(registers, actions, moving)
-        features, n_read = self._view.transform(results.values), len(self._columns)
+        features = self._view.transform(results.values)
+        n_read = len(self._columns)
         consider(self._goal, n_read, registers, selection, results.walkers, results.written, features, prune)
         return results.written
 

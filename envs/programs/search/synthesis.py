@@ -79,12 +79,14 @@ class Synthesis:
         settings: Settings | None = None,
         everywhere: Floats | None = None,
     ) -> None:
-        self._data, self._rng = data, np.random.default_rng(check_seed(seed))
+        self._data = data
+        self._rng = np.random.default_rng(check_seed(seed))
         self._max_size = check_integer("max_size", max_size, minimum=1, maximum=200)
         repertoire = tuple({each.name: each for each in read_operations(operations)}.values())
         self._operations = BUILT_IN | {operation.name: operation for operation in repertoire}
         self._names = {operation.name for operation in repertoire}
-        self._nesting, self._loss = read_nesting(nesting, set(self._operations)), check_loss(loss, data)
+        self._nesting = read_nesting(nesting, set(self._operations))
+        self._loss = check_loss(loss, data)
         self._rounds = Rounds(repertoire, settings or Settings(), self._rng)
         self._sample = data.take(np.sort(self._rng.permutation(data.n_rows)[:RATED_ROWS]))
         self._varied = np.flatnonzero(np.ptp(self._sample.columns, axis=1) > 0)
@@ -140,7 +142,8 @@ class Synthesis:
             if self._sample.classes is None:
                 Refinement.compile()
             start = time.perf_counter()
-            self.front.deadline, self._grace = start + seconds, GRACE * seconds
+            self.front.deadline = start + seconds
+            self._grace = GRACE * seconds
 
             def is_over() -> bool:
                 return time.perf_counter() > start + seconds or stop()
@@ -211,7 +214,8 @@ class Synthesis:
         centred = columns - columns.mean(axis=1, keepdims=True)
         centred /= abs(centred).max(axis=1, keepdims=True)
         # Squares show a column that matters without a trend: it moves the mean, or the size of the errors.
-        residuals, squares = fit.solution.residuals, np.square(centred)
+        residuals = fit.solution.residuals
+        squares = np.square(centred)
         merits = _association(centred, residuals) + _association(
             squares, np.vstack([residuals, abs(residuals)])
         )
@@ -220,7 +224,8 @@ class Synthesis:
         return np.sort(self._varied[np.argsort(~needed * 1e6 - ranks)[: max(count, needed.sum() + 2)]])
 
     def _run_round(self, is_over: Callable[[], bool]) -> None:
-        was_exact, n_swarms = self.is_exact, self.n_rounds - self._n_refined
+        was_exact = self.is_exact
+        n_swarms = self.n_rounds - self._n_refined
         # The swarm has the first rounds, since it finds most exact laws at once.
         refines = (
             self._sample.classes is None and "multiply" in self._names and n_swarms >= 2 and not was_exact
@@ -270,7 +275,8 @@ class Synthesis:
         self.front.offer(listing)
 
     def _run_swarm(self, number: int, is_over: Callable[[], bool]) -> None:
-        rng, best = self._rng, self.front.chosen()
+        rng = self._rng
+        best = self.front.chosen()
         shares = np.array([LINK_SHARES[link] for link in self._links])
         opening = [*self._links[:2][::-1], *(link for link in self._links if "log" in NEEDS[link])]
         link = opening[number] if number < len(opening) else rng.choice(self._links, p=shares / shares.sum())
@@ -320,12 +326,15 @@ class Synthesis:
         fit = fit_constants(listing, self.front.view) or fit
         # Dearer and dearer size fills in the smaller end of the front.
         for price in self.front.price * np.array([0.5, 2, 8, 32]):
-            before, fit = fit, simplify(fit, self.front.view, min(price, 2.0), is_over)
+            before = fit
+            fit = simplify(fit, self.front.view, min(price, 2.0), is_over)
             if fit is not before or price < self.front.price:
                 self.front.offer(fit.listing)
 
     def conclude(self) -> Findings:
-        front, data, deadline = self.front, self._data, self.front.deadline + self._grace
+        front = self.front
+        data = self._data
+        deadline = self.front.deadline + self._grace
         if data.n_rows > self._sample.n_rows and data.classes is None:
             front = Front(data, self._everywhere, self._admits, np.random.default_rng(0))
             for entry in self.front.entries:

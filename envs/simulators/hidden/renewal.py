@@ -57,7 +57,7 @@ def search(
         is_fresh = n_idle >= PATIENCE or len(trace.changes) >= MOST_CHANGES or not any(trace.draws.values())
         other = start
         if len(starts) > 1 and (is_fresh or rng.random() < OTHER_START):
-            other = starts[rng.integers(len(starts))]
+            other = starts[int(rng.integers(len(starts)))]
         if is_fresh:
             proposal = RandomTrace(int(rng.integers(2**30)))
         else:

@@ -144,7 +144,8 @@ class Child:
         python = sys.executable
         if is_windows:
             # A venv's Python starts another process, and sockets are shared with one process alone.
-            variables["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]
+            variables["__PYVENV_LAUNCHER__"] = python
+            python = vars(sys)["_base_executable"]
         spawned = self._running.spawned = subprocess.Popen(
             [python, "-P", "-c", BOOT],
             stdin=subprocess.PIPE,

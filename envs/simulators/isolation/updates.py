@@ -71,7 +71,8 @@ def set_env(
     mirrored.hook_state = hook_state
     mirrored.originals = {}
     if host.objects.get("outline") != outline:
-        host.objects["outline"], mirrored.version = outline, object()
+        host.objects["outline"] = outline
+        mirrored.version = object()
 
 
 def set_originals(host: Host, layers: list[Any], contents: list[dict[str, Any]]) -> None:

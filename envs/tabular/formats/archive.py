@@ -75,7 +75,8 @@ def _read(arrays: Any) -> Parts:
     outcomes = Outcomes._make(
         arrays[key].astype(kind, casting="safe", copy=False) for key, kind in TYPES.items()
     )
-    terminal, pairs = arrays["terminal"].astype(np.bool_), outcomes.pairs
+    terminal = arrays["terminal"].astype(np.bool_)
+    pairs = outcomes.pairs
     if any(column.shape != (pairs.size,) for column in outcomes) or terminal.shape != (n_states,):
         raise UserValueError("the shapes of its arrays do not agree")
     if ((pairs < 0) | (pairs >= n_states * n_actions)).any():

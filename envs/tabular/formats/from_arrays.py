@@ -50,12 +50,14 @@ def read_entries(name: str, value: Any, layout: str | None) -> Entries:
 
         if len({np.shape(matrix) for matrix in value}) > 1:
             raise UserValueError(f"the matrices of {name} must all have one shape")
-        shape, layout = (len(value), *np.shape(value[0])), layout or "ASS"
+        shape = (len(value), *np.shape(value[0]))
+        layout = layout or "ASS"
         value = sparse.vstack([sparse.coo_matrix(matrix) for matrix in value], format="coo")
     else:
         if getattr(value, "ndim", None) == 3:
             check_size(*value.shape[:2])
-        value, layout = value.tocoo() if _is_sparse(value) else as_numbers(name, value), layout or "SAS"
+        value = value.tocoo() if _is_sparse(value) else as_numbers(name, value)
+        layout = layout or "SAS"
         shape = value.shape
         if _is_sparse(value) and len(shape) == 2:
             n_actions, remainder = divmod(shape[0], max(1, shape[1]))
@@ -69,7 +71,8 @@ def read_entries(name: str, value: Any, layout: str | None) -> Entries:
         hint = f"; for {SHAPES['ASS']}, give layout='ASS'" if other else ""
         raise UserValueError(f"{name} must have shape {SHAPES[layout]}, not {shape}{hint}")
 
-    n_states, n_actions = shape[2], shape[layout.index("A")]
+    n_states = shape[2]
+    n_actions = shape[layout.index("A")]
     check_size(n_states, n_actions)
     flat = value if value.ndim == 2 else value.reshape(-1, n_states)
     rows, columns = (flat.row, flat.col) if _is_sparse(flat) else np.nonzero(flat)
@@ -156,7 +159,8 @@ def read_start(initial_state: Any, states: Names) -> Floats:
 
 def read_terminal(terminal_states: Any, states: Names) -> Flags:
     """(states,) from names, from numbers, or from one Boolean for each state."""
-    n_states, several = len(states), np.iterable(terminal_states) and not isinstance(terminal_states, str)
+    n_states = len(states)
+    several = np.iterable(terminal_states) and not isinstance(terminal_states, str)
     given = np.array(list(terminal_states) if several else [terminal_states])
     if terminal_states is None or given.size == 0:
         return np.zeros(n_states, dtype=np.bool_)

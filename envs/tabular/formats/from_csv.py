@@ -61,9 +61,11 @@ def read_csv(path: str | os.PathLike[str], decimal: str | None, encoding: str) -
     ]
     del next_codes
 
-    states, actions = _number(list(state_codes)), _number(list(action_codes))
+    states = _number(list(state_codes))
+    actions = _number(list(action_codes))
     check_size(len(states.names), len(actions.names))
-    origins, reached = states.numbers[origins], states.numbers[reached]
+    origins = states.numbers[origins]
+    reached = states.numbers[reached]
     pairs = origins * len(actions.names) + actions.numbers[moves]
     # "Aa" and "aa" are two states, if each is complete. Otherwise one may be a slip for the other.
     is_whole = np.isin(np.arange(len(states.names)), np.append(reached, origins[0]))

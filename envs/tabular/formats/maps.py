@@ -88,14 +88,20 @@ def generate_map(size: Any, seed: int, loops: float, hazards: float) -> Any:
     links = coo_matrix((1 + rng.random(len(first)), (first, second)), (places.size, places.size))
     tree = csgraph.minimum_spanning_tree(links).tocoo()
     tiles = np.full(places.size, WALL)
-    tiles[rooms], tiles[(tree.row + tree.col) // 2] = FLOOR, FLOOR
+    tiles[rooms] = FLOOR
+    tiles[(tree.row + tree.col) // 2] = FLOOR
     tiles[((first + second) // 2)[rng.random(len(first)) < loops]] = FLOOR
 
     # The tree's own way to the goal stays free of hazards.
-    start, goal, exposed = rooms[0, 0], rooms[-1, -1], tiles == FLOOR
-    before, place = csgraph.breadth_first_order(tree, start, directed=False)[1], goal
+    start = rooms[0, 0]
+    goal = rooms[-1, -1]
+    exposed = tiles == FLOOR
+    before = csgraph.breadth_first_order(tree, start, directed=False)[1]
+    place = goal
     while place != start:
-        exposed[[place, (place + before[place]) // 2]], place = False, before[place]
+        exposed[[place, (place + before[place]) // 2]] = False
+        place = before[place]
     tiles[exposed & (rng.random(places.size) < hazards)] = HAZARD
-    tiles[start], tiles[goal] = "S", "G"
+    tiles[start] = "S"
+    tiles[goal] = "G"
     return tiles.reshape(height, width)

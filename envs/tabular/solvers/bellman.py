@@ -54,7 +54,8 @@ class Dynamics(NamedTuple):
 
 
 def read_dynamics(table: Table, masks: Flags | None) -> Dynamics:
-    shape, can_end = (table.n_states, table.n_actions), bool(table.ends.any())
+    shape = (table.n_states, table.n_actions)
+    can_end = bool(table.ends.any())
     rows, rewards, most, largest, cancelled = _pack(
         table.starts, table.next_states, table.probabilities, table.rewards, table.ends
     )
@@ -68,16 +69,22 @@ def read_dynamics(table: Table, masks: Flags | None) -> Dynamics:
 def _pack(
     starts: Integers, next_states: Integers, probabilities: Floats, payments: Floats, ends: Flags
 ) -> tuple[Rows, Floats, int, float, float]:
-    shares, last, rewards = np.empty(len(ends)), np.zeros(len(ends), np.bool_), np.zeros(len(starts) - 1)
-    most, largest, cancelled = 0, 0.0, 0.0
+    shares = np.empty(len(ends))
+    last = np.zeros(len(ends), np.bool_)
+    rewards = np.zeros(len(starts) - 1)
+    most = 0
+    largest = 0.0
+    cancelled = 0.0
     for pair in range(len(rewards)):
         mean = size = 0.0
         for outcome in range(np.uint64(starts[pair]), np.uint64(starts[pair + 1])):
             mean += probabilities[outcome] * payments[outcome]
             size += probabilities[outcome] * abs(payments[outcome])
             shares[outcome] = 0.0 if ends[outcome] else probabilities[outcome]
-        rewards[pair], last[starts[pair + 1] - 1] = mean, True
-        most, largest = max(most, starts[pair + 1] - starts[pair]), max(largest, size)
+        rewards[pair] = mean
+        last[starts[pair + 1] - 1] = True
+        most = max(most, starts[pair + 1] - starts[pair])
+        largest = max(largest, size)
         cancelled = max(cancelled, size - abs(mean))
     rows = Rows(shares, next_states.astype(np.uint32), starts.astype(np.uint32), last)
     return rows, rewards, most, largest, cancelled
@@ -117,30 +124,37 @@ def back_up(
 def _back_up(
     dynamics: Dynamics, values: Floats, discount: float, by_action: Floats, best: Integers
 ) -> tuple[Floats, int]:
-    (shares, targets, _, last), offers = dynamics.rows, dynamics.offers
+    shares, targets, _, last = dynamics.rows
+    offers = dynamics.offers
     n_states, n_actions = offers.shape
-    updated, n_changes, entry = np.empty(n_states), 0, np.uint64(0)
+    updated = np.empty(n_states)
+    n_changes = 0
+    entry = np.uint64(0)
     for state in range(n_states):
-        top, choice = -np.inf, 0
+        top = -np.inf
+        choice = 0
         for action in range(n_actions):
             future, entry = _row_sum(shares, targets, last, values, entry)
             value = by_action[state, action] = offers[state, action] + discount * future
             choice += (action - choice) * (value > top)
             top = value if value > top else top
         n_changes += top - by_action[state, np.uint64(best[state])] > TIE * abs(top)
-        updated[state], best[state] = top, choice
+        updated[state] = top
+        best[state] = choice
     return updated, n_changes
 
 
 @kernel
 def relax(dynamics: Dynamics, values: Floats, discount: float, n_sweeps: int) -> None:
     """Back `values` up in place, forwards and backwards in turn, so that news crosses a grid in one sweep."""
-    (shares, targets, starts, last), offers = dynamics.rows, dynamics.offers
+    shares, targets, starts, last = dynamics.rows
+    offers = dynamics.offers
     n_states, n_actions = offers.shape
     for sweep in range(n_sweeps):
         for place in range(n_states):
             state = np.uint64(n_states - 1 - place if sweep % 2 else place)
-            top, entry = -np.inf, np.uint64(starts[state * np.uint64(n_actions)])
+            top = -np.inf
+            entry = np.uint64(starts[state * np.uint64(n_actions)])
             for action in range(n_actions):
                 future, entry = _row_sum(shares, targets, last, values, entry)
                 value = offers[state, action] + discount * future
@@ -151,19 +165,27 @@ def relax(dynamics: Dynamics, values: Floats, discount: float, n_sweeps: int) ->
 @kernel
 def chain_of(dynamics: Dynamics, actions: Integers, weights: Floats) -> Rows:
     """(states, states) for a policy that takes `actions` (states, k) with chances `weights` (states, k)."""
-    (shares, targets, starts, last), n_actions = dynamics.rows, dynamics.rewards.shape[1]
-    room, count = min(len(shares), actions.size * dynamics.most_outcomes), np.uint64(0)
-    new_shares, new_targets = np.empty(room), np.empty(room, dtype=np.uint32)
-    new_starts, new_last = np.zeros(len(actions) + 1, dtype=np.uint32), np.zeros(room, dtype=np.bool_)
+    shares, targets, starts, last = dynamics.rows
+    n_actions = dynamics.rewards.shape[1]
+    room = min(len(shares), actions.size * dynamics.most_outcomes)
+    count = np.uint64(0)
+    new_shares = np.empty(room)
+    new_targets = np.empty(room, dtype=np.uint32)
+    new_starts = np.zeros(len(actions) + 1, dtype=np.uint32)
+    new_last = np.zeros(room, dtype=np.bool_)
     for state in range(len(actions)):
         for option in range(actions.shape[1]):
             entry = np.uint64(starts[np.uint64(state * n_actions + actions[state, option])])
             weight = weights[state, option]
             is_done = weight == 0
             while not is_done:
-                new_shares[count], new_targets[count] = weight * shares[entry], targets[entry]
-                is_done, entry, count = last[entry], entry + ONE, count + ONE
-        new_starts[state + 1], new_last[count - ONE] = count, True
+                new_shares[count] = weight * shares[entry]
+                new_targets[count] = targets[entry]
+                is_done = last[entry]
+                entry = entry + ONE
+                count = count + ONE
+        new_starts[state + 1] = count
+        new_last[count - ONE] = True
     return Rows(new_shares[:count], new_targets[:count], new_starts, new_last[:count])
 
 
@@ -175,10 +197,13 @@ def sum_series(
 
     The sum is only a correction, which the next backup checks. So float32 will do, and fits the cache.
     """
-    shares, targets, last = (discount * chain.shares).astype(np.float32), chain.targets, chain.last
+    shares = (discount * chain.shares).astype(np.float32)
+    targets = chain.targets
+    last = chain.last
     scale = spread(first, True)[1] + 1e-300
     term = (first / scale).astype(np.float32)
-    total, before = np.zeros(len(term)) + term, np.empty_like(term)
+    total = np.zeros(len(term)) + term
+    before = np.empty_like(term)
     for count in range(most_terms):
         term, before, entry = before, term, np.uint64(0)
         for state in range(len(term)):
@@ -200,13 +225,13 @@ def sum_series(
 @kernel
 def sum_path(chain: Rows, first: Floats, discount: float) -> Floats:
     """The whole of that series, for a chain with one entry in each row. Each pass doubles its length."""
-    total, weights, targets = first, discount * chain.shares, chain.targets
+    total = first
+    weights = discount * chain.shares
+    targets = chain.targets
     while weights.max() > 1e-17:
-        total, weights, targets = (
-            total + weights * total[targets],
-            weights * weights[targets],
-            targets[targets],
-        )
+        total = total + weights * total[targets]
+        weights = weights * weights[targets]
+        targets = targets[targets]
     return total
 
 
@@ -219,5 +244,6 @@ def spread(changes: Any, can_end: bool) -> tuple[float, float]:
     """
     low = high = changes[0]
     for state in range(len(changes)):
-        low, high = min(low, changes[state]), max(high, changes[state])
+        low = min(low, changes[state])
+        high = max(high, changes[state])
     return (0.0, max(-low, high)) if can_end else ((low + high) / 2, (high - low) / 2)

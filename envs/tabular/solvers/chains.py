@@ -22,7 +22,8 @@ MOST_REFINEMENTS = 50  # Each gains about ten of float64's 600 orders of magnitu
 
 def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, horizon: int | None) -> Any:
     """(1 or horizon, states) action numbers, or (1 or horizon, states, actions) probabilities."""
-    shape, is_whole = dynamics.rewards.shape, np.asarray(policy).dtype.kind in "iu"
+    shape = dynamics.rewards.shape
+    is_whole = np.asarray(policy).dtype.kind in "iu"
     array: Any = np.asarray(policy) if is_whole else as_numbers("policy", policy)
     if array.shape in (shape[:1], shape) and not (is_whole and array.shape == (horizon, shape[0])):
         array = array[None]
@@ -49,7 +50,8 @@ def read_policy(policy: Any, dynamics: Dynamics, states: Names, actions: Names, 
         array = np.where(sums > 0, array, 1) / np.where(sums > 0, sums, shape[1])
         lacking = np.argwhere((array > 0).any(axis=0) & ~dynamics.allowed)
     if len(lacking):
-        state, action = states[lacking[0, 0]], actions[lacking[0, 1]]
+        state = states[lacking[0, 0]]
+        action = actions[lacking[0, 1]]
         raise UserValueError(f"policy takes action {action!r} in state {state!r}, which does not have it")
     return array
 
@@ -84,7 +86,8 @@ def expected_visits(
     dynamics: Dynamics, policy: Any, start: Floats, discount: float, horizon: int | None
 ) -> Floats:
     """(states, actions) how often each action is taken in an episode, step t counting discount ** t."""
-    visits, present = np.zeros_like(dynamics.rewards), start
+    visits = np.zeros_like(dynamics.rewards)
+    present = start
     for rule in policy:
         chain = follow(dynamics, rule)
         if horizon is None and discount == 1:
@@ -97,7 +100,8 @@ def expected_visits(
             _solve_linear(matrix, start, discount).clip(min=0) if horizon is None else np.zeros(len(start))
         )
         for _ in range((horizon or 0) // len(policy)):
-            stays, present = stays + present, matrix @ present
+            stays = stays + present
+            present = matrix @ present
         visits += stays[:, None] * probabilities(rule, visits.shape[1])
     return visits
 
@@ -112,7 +116,8 @@ def _ending(chain: Rows, pays: Flags) -> Rows:
 
 def accurate_sum(chain: Rows, rewards: Floats, discount: float) -> Floats:
     """`solve_chain`, with each state as accurate as its own rewards allow, however large those of others."""
-    matrix, values = discount * as_matrix(chain), solve_chain(chain, rewards, discount)
+    matrix = discount * as_matrix(chain)
+    values = solve_chain(chain, rewards, discount)
     least = abs(rewards[rewards != 0]).min(initial=np.inf)
     margin = (3 * np.diff(chain.starts) + 8) * ROUNDING
     for _ in range(MOST_REFINEMENTS):
@@ -164,7 +169,8 @@ def _solve_linear(matrix: Any, first: Floats, discount: float) -> Floats:
         rows, columns = system.nonzero()
         if system.nnz <= 2 * len(first) or abs(places[rows] - places[columns]).max() <= 8 * len(first) ** 0.5:
             return np.asarray(linalg.spsolve(system, first))
-    found, term = first.copy(), first
+    found = first.copy()
+    term = first
     while abs(term).max() > PRECISION * (1 - discount) * abs(found).max():
         term = matrix @ term
         found += term

@@ -42,10 +42,12 @@ def ways_to(chain: Rows, goals: Flags, usable: Flags | None = None) -> Integers:
     from scipy import sparse
 
     usable = np.ones((len(goals), 1), dtype=np.bool_) if usable is None else usable
-    (n_states, n_actions), kept = usable.shape, np.flatnonzero(usable)
+    n_states, n_actions = usable.shape
+    kept = np.flatnonzero(usable)
     rows, targets = as_matrix(chain, n_states).nonzero()
     # Backwards, from a source to the goals, from a row to its state, and on to the rows that lead there.
-    source, starts = n_states + usable.size, n_states + np.flatnonzero(goals)
+    source = n_states + usable.size
+    starts = n_states + np.flatnonzero(goals)
     tails = np.concatenate([np.full(len(starts), source), n_states + kept, targets])
     heads = np.concatenate([starts, kept // n_actions, n_states + rows])
     graph = sparse.csr_matrix((np.ones(len(tails)), (tails, heads)), (source + 1,) * 2)

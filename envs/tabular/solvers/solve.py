@@ -44,7 +44,8 @@ class Problem(NamedTuple):
 
     def rounding(self, values: Floats) -> float:
         """The most that float64 can be off in one backup of `values`."""
-        dynamics, n_actions = self.dynamics, self.dynamics.rewards.shape[1]
+        dynamics = self.dynamics
+        n_actions = self.dynamics.rewards.shape[1]
         # An action matters only if it is near the best, and then its reward is within twice the values.
         size = max(-values.min(), values.max())
         size += min(dynamics.largest_reward, dynamics.cancelled + 2 * size) + self.entropy_weight * n_actions
@@ -56,13 +57,12 @@ class Problem(NamedTuple):
         """Values, action values and best actions with 1, 2, ... steps left. The last two are reused."""
         dynamics, discount, entropy_weight = self
         by_action, best = _blank(dynamics)
-        values, settled = np.zeros(len(best)), False
+        values = np.zeros(len(best))
+        settled = False
         for _ in range(horizon):
             if not settled:
-                before, values = (
-                    values,
-                    back_up(dynamics, values, discount, entropy_weight, by_action, best)[0],
-                )
+                before = values
+                values = back_up(dynamics, values, discount, entropy_weight, by_action, best)[0]
                 settled = np.array_equal(before, values)
             yield values, by_action, best
 
@@ -141,7 +141,8 @@ def _solve_for_ever(problem: Problem, tolerance: float | None) -> tuple[Floats, 
 
 def _ending_policy(problem: Problem) -> tuple[Any, Flags]:
     """A policy that ends every episode, if the states (states,) that can idle for ever at no cost end too."""
-    dynamics, allowed = problem.dynamics, problem.dynamics.allowed
+    dynamics = problem.dynamics
+    allowed = problem.dynamics.allowed
     if problem.entropy_weight:
         if (lasting := np.asarray(endings.lasting_actions(dynamics, allowed).any(axis=1))).any():
             raise Endless("an episode need not end, so its entropy may add up for ever", lasting)
@@ -160,8 +161,10 @@ def _iterate_policies(problem: Problem, policy: Any, resting: Flags) -> tuple[Fl
     From a policy that ends, a strict improvement also ends, unless it has found a cycle that pays.
     """
     dynamics, discount, weight = problem
-    (by_action, best), states = _blank(dynamics), np.arange(len(resting))
-    matrix, before = endings.as_matrix(dynamics.rows, len(states)), None
+    by_action, best = _blank(dynamics)
+    states = np.arange(len(resting))
+    matrix = endings.as_matrix(dynamics.rows, len(states))
+    before = None
     least = abs(dynamics.rewards[dynamics.rewards != 0]).min(initial=weight or np.inf)
     for _ in range(MOST_BACKUPS):
         chain = endings.stopped(follow(dynamics, policy), resting)
@@ -181,7 +184,8 @@ def _iterate_policies(problem: Problem, policy: Any, resting: Flags) -> tuple[Fl
             abs(dynamics.rewards[states, best])
             + (matrix @ abs(values)).reshape(by_action.shape)[states, best]
         )
-        better, before = updated - values > CLEAR_GAIN * (sizes + abs(values) + least), (policy, resting)
+        better = updated - values > CLEAR_GAIN * (sizes + abs(values) + least)
+        before = (policy, resting)
         if not better.any():
             break
         policy = problem.policy(by_action, best) if weight else np.where(better, best, policy)
@@ -205,20 +209,24 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
     by_action, best = _blank(dynamics)
     # From below, because news of a better way spreads at once, while false hopes have to fade.
     lowest = min(0.0, offers.min())
-    values, n_sweeps, n_settling = np.full(len(best), lowest / (1 - discount)), FEW_SWEEPS, 0
+    values = np.full(len(best), lowest / (1 - discount))
+    n_sweeps = FEW_SWEEPS
+    n_settling = 0
     for count in range(1, MOST_BACKUPS):
         updated, n_changes = back_up(dynamics, values, discount, entropy_weight, by_action, best)
         changes = updated - values
         centre, size = spread(changes, dynamics.can_end)
         estimate = updated + centre * discount / (1 - discount)
-        rounding, least_rounding = problem.rounding(updated), problem.rounding(estimate)
+        rounding = problem.rounding(updated)
+        least_rounding = problem.rounding(estimate)
         rounding = max(rounding, least_rounding)
         enough = max(wanted - rounding, rounding)
         if discount * size <= enough:
             bound = (discount * size + rounding) / (1 - discount)
             # Far from any reward, values are below every tolerance, and yet they tell the way.
             settling = tolerance is None and n_changes and abs(estimate).min() < 1000 * bound
-            n_settling, values = n_settling + 1, estimate
+            n_settling = n_settling + 1
+            values = estimate
             if settling and not entropy_weight and n_settling < MOST_SETTLING:
                 relax(dynamics, values, discount, RELAXATIONS)
             # An offset that all values share costs digits. One more backup, without it, wins them back.
@@ -227,7 +235,8 @@ def _solve_discounted(problem: Problem, tolerance: float | None) -> tuple[Floats
             continue
 
         n_sweeps = FEW_SWEEPS if n_changes else 4 * n_sweeps
-        chain, mixes = follow(dynamics, problem.policy(by_action, best)), False
+        chain = follow(dynamics, problem.policy(by_action, best))
+        mixes = False
         # Exact evaluation is dear, but it makes this plain policy iteration, which no discount slows.
         if len(chain.shares) == len(best) or n_sweeps > MANY_SWEEPS or count > 16 + len(best) ** 0.5 / 2:
             step = solve_chain(chain, changes, discount)
@@ -277,7 +286,8 @@ def decision_regrets(
 
     if steps_left is None:
         return gaps(solve(problem, None, None).action_values, slice(None))
-    order, regrets = np.argsort(steps_left), np.zeros(len(states))
+    order = np.argsort(steps_left)
+    regrets = np.zeros(len(states))
     horizon = int(steps_left.max(initial=0))
     edges = np.searchsorted(steps_left[order], np.arange(1, horizon + 2))
     for (low, high), (_, by_action, _) in zip(
