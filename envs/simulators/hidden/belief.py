@@ -129,7 +129,7 @@ class Belief:
         if self._records.paths:
             self._survey.examine_copies(scenarios)
         self._filter.begin(seen, report.elapsed or 0, scenarios, self.rng(FILTERING))
-        if self._records.paths or self._options.is_twin:
+        if self._options.is_twin:
             self._filter.history = None
 
     def _update(self, before: Moment, event: Event) -> None:

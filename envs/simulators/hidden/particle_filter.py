@@ -6,14 +6,13 @@ There particles are kept whole: those that agree go on, and `renewal.py` finds m
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import compress
+from itertools import compress, cycle, islice
 from typing import Any
 
 import numpy as np
 
 from stepswarm.envs.simulators.hidden import renewal
-from stepswarm.envs.simulators.hidden.conditioning import AMPLE_COPIES, is_real
+from stepswarm.envs.simulators.hidden.conditioning import AMPLE_COPIES, count_values, is_real
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.particles import Column, Particles
 from stepswarm.envs.simulators.hidden.probe import (
@@ -27,7 +26,7 @@ from stepswarm.envs.simulators.hidden.probe import (
     stack,
 )
 from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
-from stepswarm.envs.simulators.hidden.renewal import Event, count_wrong
+from stepswarm.envs.simulators.hidden.renewal import Event, Found, count_wrong
 from stepswarm.envs.simulators.hidden.survey import Survey, noise_of
 from stepswarm.planner.support.arrays import Floats
 
@@ -75,7 +74,8 @@ class ParticleFilter:
         survey = self._survey
         earlier = self.particles
         self.particles = Particles(probe, [], [])
-        self.history = None if elapsed else [Event(None, seen)]
+        # A replayed reset would read the real future of a series.
+        self.history = None if elapsed or scenarios[0] else [Event(None, seen)]
         self._n_failed_searches = 0
         lead_in = min(elapsed, LONGEST_LEAD_IN)
         # What a reset leaves as it is, such as a shoe of cards, is as unknown as it was.
@@ -96,8 +96,10 @@ class ParticleFilter:
             # An episode with no clock may be under way too, and then no reset explains it.
             if survey.has_moved(moments[0], probe.now):
                 self.history = None
-            elif self._are_kept_whole(moments, paths):
-                moments = self._agreeing(moments, seen, partial(self._search_resets, rng))
+            elif self.history and self._are_kept_whole(moments, paths):
+                moments = self._nearest(
+                    moments, seen, lambda exact: self._search_resets([Event(None, exact)], rng)
+                )
         elif moments:
             paths = (paths | survey.varying(moments) - survey.drawn - survey.determined) - survey.displayed
         self._absorb(moments, paths - scenarios[0].keys(), {} if lead_in else seen, list, rng)
@@ -138,10 +140,13 @@ class ParticleFilter:
                 filter(None, self._advance(before, event.action, self._renewed(starts, rng), scenarios, rng))
             )
 
+        def search(exact: Shown) -> Found:
+            return self._search_steps(before, Event(event.action, exact), starts, scenarios, rng)
+
         if self._are_kept_whole(moments, paths):
-            search = partial(self._search_steps, before, event, starts, scenarios, rng)
-            moments = self._agreeing(moments, event.shown, search)
-        self._absorb(moments, paths, event.shown, renew, rng)
+            self._absorb(self._nearest(moments, event.shown, search), paths, event.shown, list, rng)
+        else:
+            self._absorb(moments, paths, event.shown, renew, rng)
         if outcomes[0] is None or not particles.paths or self.particles.paths != particles.paths:
             return False
         after = probe.values(outcomes[0].snapshot, particles.paths)
@@ -201,8 +206,12 @@ class ParticleFilter:
             return
         particles, unexplained = self._conditioned(moments, hidden, seen, rng)
         if len(unexplained):
-            found = self._search_resets(rng) if (unexplained == np.rint(unexplained)).all() else []
-            moments = found * (len(moments) // len(found) or 1) if found else moments + renew()
+            history = self.history
+            found, agree = Found([], False)
+            can_replay = self._survey.can_reset and not self._probe.is_random
+            if history and can_replay and (unexplained == np.rint(unexplained)).all():
+                found, agree = self._search(lambda: self._search_resets(history, rng))
+            moments = found * (len(moments) // len(found) or 1) if agree else moments + renew()
             particles, _ = self._conditioned(moments, hidden, seen, rng)
         self.particles = particles.without(particles.settled(self._probe.now.snapshot))
 
@@ -215,28 +224,32 @@ class ParticleFilter:
         distinct = {tuple(map(probe.mark, probe.values(moment.snapshot, others))) for moment in moments}
         return AMPLE_COPIES * len(distinct) <= len(moments)
 
-    def _agreeing(
-        self, moments: list[Moment], seen: Shown, search: Callable[[], list[Moment]]
-    ) -> list[Moment]:
-        """About as many as `moments`, which show what was `seen`, or else are nearest to it."""
-        n_wrong = np.array([count_wrong(moment, seen) for moment in moments])
-        kept = list(compress(moments, n_wrong == 0))
-        if len(kept) < FEWEST_AGREEING:
-            kept += search()
-        kept = kept or list(compress(moments, n_wrong == n_wrong.min()))
+    def _nearest(self, moments: list[Moment], seen: Shown, search: Callable[[Shown], Found]) -> list[Moment]:
+        """About as many as `moments`, which show what was `seen`, or else come nearest to it."""
+        exact = _recurring(seen, moments)
+        pool = moments
+        n_wrong = [count_wrong(moment, exact) for moment in moments]
+        if n_wrong.count(0) < FEWEST_AGREEING:
+            found = self._search(lambda: search(exact)).moments
+            pool = moments + found
+            n_wrong += [count_wrong(moment, exact) for moment in found]
+        kept = list(compress(pool, np.equal(n_wrong, min(n_wrong))))
         return kept * max(1, len(moments) // len(kept))
 
-    def _search_resets(self, rng: np.random.Generator) -> list[Moment]:
-        """States that agree with the whole history."""
-        probe = self._probe
-        history = self.history
-        if history is None or (probe.is_random and len(history) > 1) or not self._survey.can_reset:
-            return []
+    def _search(self, search: Callable[[], Found]) -> Found:
+        """After failures, a search is tried ever more seldom."""
+        self._n_failed_searches += 1
+        found = search() if self._n_failed_searches.bit_count() == 1 else Found([], False)
+        self._n_failed_searches *= not found.agree
+        return found
+
+    def _search_resets(self, history: Sequence[Event], rng: np.random.Generator) -> Found:
+        """For states that agree with the whole `history`, whose steps must draw nothing."""
 
         def reset(_: Values, trace: RandomTrace) -> Moment | None:
-            return probe.reset(trace.number, trace=trace)
+            return self._probe.reset(trace.number, trace=trace)
 
-        return self._search(lambda: renewal.search(probe, reset, [{}], history, MOST_SEARCHED, rng))
+        return renewal.search(self._probe, reset, [{}], history, MOST_SEARCHED, rng)
 
     def _search_steps(
         self,
@@ -245,35 +258,25 @@ class ParticleFilter:
         starts: list[Values],
         scenarios: list[Values],
         rng: np.random.Generator,
-    ) -> list[Moment]:
-        """States that agree with the last step. If none of `starts` leads to one, they wander further."""
+    ) -> Found:
+        """For states that agree with one step. If none of `starts` leads to one, near misses wander on."""
         probe = self._probe
-        paths = [path for path in self._survey.paths if path in self._survey.wandering]
+        paths = [path for path in self._survey.paths if path in self._survey.wandering or path in starts[0]]
 
         def step(start: Values, trace: RandomTrace) -> Moment | None:
             scenario = scenarios[trace.number % len(scenarios)]
             return probe.step(before, event.action, noise_of(trace.number), {**start, **scenario}, trace)
 
-        def search(starts: list[Values] = starts) -> list[Moment]:
-            for _ in range(MOST_PASSES):
-                if found := renewal.search(probe, step, starts, [event], MOST_SEARCHED // MOST_PASSES, rng):
-                    break
-                outcomes = self._advance(before, event.action, starts, scenarios, rng)
-                starts = [
-                    {**start, **dict(zip(paths, probe.values(moment.snapshot, paths), strict=True))}
-                    if moment
-                    else start
-                    for start, moment in zip(starts, outcomes, strict=True)
-                ]
-            return found
+        def hidden_in(moment: Moment) -> Values:
+            return dict(zip(paths, probe.values(moment.snapshot, paths), strict=True))
 
-        return self._search(search)
-
-    def _search(self, search: Callable[[], list[Moment]]) -> list[Moment]:
-        """After failures, a search is tried ever more seldom."""
-        self._n_failed_searches += 1
-        found = search() if self._n_failed_searches.bit_count() == 1 else []
-        self._n_failed_searches *= not found
+        for _ in range(MOST_PASSES):
+            found = renewal.search(probe, step, starts, [event], MOST_SEARCHED // MOST_PASSES, rng)
+            if found.agree or not found.moments:
+                break
+            misses = list(islice(cycle(map(hidden_in, found.moments)), renewal.ENOUGH))
+            outcomes = filter(None, self._advance(before, event.action, misses, scenarios, rng))
+            starts = misses + list(map(hidden_in, outcomes))
         return found
 
     def _conditioned(
@@ -290,6 +293,15 @@ class ParticleFilter:
         prior = Particles(self._probe, paths, rows, self.particles)
         particles, is_explained = prior.conditioned(table[:-1], table[-1], rng)
         return particles, essential[-1][~is_explained[: essential.shape[1]]]
+
+
+def _recurring(seen: Shown, moments: list[Moment]) -> Shown:
+    """The essential part of `seen`, with NaN for each number that has a new value in most of `moments`."""
+    exact = {}
+    for name in seen.keys() & ESSENTIAL:
+        table = stack([*(moment.with_reward for moment in moments), seen], [name])
+        exact[name] = np.where(2 * count_values(table) > len(table), np.nan, seen[name])
+    return exact
 
 
 def _evidence(shown: list[Shown], seen: Shown) -> tuple[Floats, Floats]:

@@ -28,12 +28,20 @@ class Event(NamedTuple):
     shown: Shown
 
 
+class Found(NamedTuple):
+    """The states that came nearest to the last event, and whether they `agree` with it."""
+
+    moments: list[Moment]
+    agree: bool
+
+
 def count_wrong(moment: Moment | None, seen: Shown) -> int:
-    """How many numbers of the observation, the mask and the reward differ from those `seen`."""
+    """How many numbers of the observation, the mask and the reward differ from those `seen` and not NaN."""
     if moment is None or moment.ended:
         return FAILED
     names = [name for name in ESSENTIAL if name in seen]
-    return int((~agrees(*stack([moment.with_reward, seen], names))).sum())
+    own, real = stack([moment.with_reward, seen], names)
+    return int((~agrees(own, real) & ~np.isnan(real)).sum())
 
 
 def search(
@@ -43,7 +51,7 @@ def search(
     events: Sequence[Event],
     budget: int,
     rng: np.random.Generator,
-) -> list[Moment]:
+) -> Found:
     """States that `events` could have led to, found in about `budget` resets and steps.
 
     `first` plays the first event, from one of `starts`. The later ones must draw nothing.
@@ -51,9 +59,10 @@ def search(
     found: list[Moment] = []
     start = starts[0]
     trace = RandomTrace(0)
-    best = (0, 0)
+    best = record = (0, -FAILED)
+    perfect = (len(events), 0)
     n_idle = PATIENCE
-    while budget > 0 and len(found) < ENOUGH:
+    while budget > 0 and (record < perfect or len(found) < ENOUGH):
         is_fresh = n_idle >= PATIENCE or len(trace.changes) >= MOST_CHANGES or not any(trace.draws.values())
         other = start
         if len(starts) > 1 and (is_fresh or rng.random() < OTHER_START):
@@ -70,8 +79,10 @@ def search(
             start = other
             trace = proposal
             best = score
-            found += [] if moment is None else [moment]
-    return found
+            if moment is not None and score >= record:
+                found = [*found, moment] if score == record else [moment]
+                record = score
+    return Found(found, record == perfect)
 
 
 def _any_change(trace: RandomTrace, rng: np.random.Generator) -> Change:
@@ -83,10 +94,11 @@ def _any_change(trace: RandomTrace, rng: np.random.Generator) -> Change:
 def _replay(
     probe: Probe, moment: Moment | None, events: Sequence[Event]
 ) -> tuple[Moment | None, tuple[int, int]]:
-    """The last moment, if all agree. Also the events that do, and minus the numbers wrong in the next."""
+    """The last moment, if it is reached. Also the events that agree, and minus the numbers wrong next."""
     for time, event in enumerate(events):
         if time and moment is not None:
             moment = probe.step(moment, event.action, 0.0)
         if n_wrong := count_wrong(moment, event.shown):
-            return None, (time, -n_wrong)
+            is_last = time == len(events) - 1 and n_wrong < FAILED
+            return moment if is_last else None, (time, -n_wrong)
     return moment, (len(events), 0)

@@ -129,14 +129,18 @@ def move_ghosts(env, action):
     return 0
 
 
-def test_things_that_wander_are_where_they_are_seen_and_each_particle_is_a_state_that_can_occur():
-    env = toy(place_ghosts, move_ghosts, lambda env: env.cells[:IN_VIEW])()
+@pytest.mark.parametrize("has_noise", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_things_that_wander_are_where_they_are_seen_and_each_particle_is_a_state_that_can_occur(has_noise):
+    def show(env):
+        return [*env.cells[:IN_VIEW], env.np_random.random() if has_noise else 0]
+
+    env = toy(place_ghosts, move_ghosts, show)()
     observation, info = env.reset(seed=0)
     simulator = make_simulator(env, simulator="copy")
     for _ in range(6):
         simulator.verify(512, observation, info)
         cells = simulator.marginals["Toy.cells"].mean
-        assert cells[:IN_VIEW].tolist() == observation.tolist()
+        assert cells[:IN_VIEW].tolist() == observation[:IN_VIEW].tolist()
         assert cells.sum() == pytest.approx(N_GHOSTS)
         assert cells @ np.arange(RING) == pytest.approx(simulator.marginals["Toy.places"].mean.sum())
         simulator.advised(0)
