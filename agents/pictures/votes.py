@@ -24,8 +24,7 @@ def name_action(key: Hashable, names: Sequence[object], longest: int = LONGEST_N
     if isinstance(key, tuple):
         numbers = (f"{number:.3g}" if isinstance(number, float) else str(number) for number in key[:longest])
         return style.shorten(", ".join(numbers), longest)
-    is_named = isinstance(key, int) and 0 <= key < len(names)
-    return style.shorten(str(names[key] if isinstance(key, int) and is_named else key), longest)
+    return style.shorten(str(names[key] if isinstance(key, int) and 0 <= key < len(names) else key), longest)
 
 
 def draw_votes(axes: Any, decision: Decision, codec: ActionCodec, names: Sequence[object]) -> None:
@@ -42,7 +41,8 @@ def draw_votes(axes: Any, decision: Decision, codec: ActionCodec, names: Sequenc
 
 def _draw_bars(axes: Any, decision: Decision, codec: ActionCodec, names: Sequence[object]) -> None:
     """Few actions keep their places from one decision to the next. Of many, the leaders are shown."""
-    votes, chosen = decision.votes, chosen_key(decision, codec)
+    votes = decision.votes
+    chosen = chosen_key(decision, codec)
     if (rows := codec.all_rows(MOST_ROWS)) is not None:
         keys = action_keys(rows, codec)
     else:
@@ -89,7 +89,8 @@ def _draw_strips(axes: Any, decision: Decision, codec: ActionCodec) -> None:
     for column in range(shown):
         values = np.append(rows[:, column], chosen[column])
         low, high = round_limits(values, codec.low[column], codec.high[column])
-        across, level = (values - low) / (high - low), column + 0.25
+        across = (values - low) / (high - low)
+        level = column + 0.25
         axes.hlines(level, 0, 1, color=style.FAINT, linewidth=0.6)
         points = {"color": style.PATH, "alpha": 0.5, "linewidths": 0, "gid": "vote"}
         axes.scatter(across[:-1], np.full(len(rows), level), s=8 + 200 * shares, **points)

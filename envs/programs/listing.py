@@ -1,11 +1,13 @@
 """A straight-line program without its readout's weights."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from stepswarm.envs.programs.operations import BUILT_IN, Operation
+from stepswarm.planner.support.arrays import Floats
 
 Operand = int | float  # A register's number, or a constant.
 INTERCEPT = 1.0
@@ -55,7 +57,8 @@ class Listing(NamedTuple):
         apply: Callable[..., Any] = lambda operation, *operands: operation.function(*operands),
     ) -> list[Any]:
         """The value of each term, from those of the columns, and perhaps with other `constants`."""
-        registers, numbers = list(columns), iter(self.constants if constants is None else constants)
+        registers = list(columns)
+        numbers = iter(self.constants if constants is None else constants)
         with np.errstate(all="ignore"):
             for operation, operands in self.instructions:
                 values = [registers[index] if isinstance(index, int) else next(numbers) for index in operands]
@@ -71,6 +74,19 @@ class Listing(NamedTuple):
             for operation, operands in self.instructions
         )
         return self._replace(instructions=instructions)
+
+    def outputs(self, weights: Floats, columns: Floats) -> Floats:
+        """(outputs, rows) from `weights` (terms, outputs) and `columns` (columns, rows)."""
+        outputs = np.zeros((weights.shape[1], columns.shape[1]))
+        with np.errstate(all="ignore"):
+            for row, values in zip(weights, self.run(columns), strict=True):
+                outputs += row[:, None] * values
+        return outputs
+
+    def moved(self, places: Iterable[int | None], n_columns: int) -> "Listing":
+        """The same over `n_columns`, among which its own columns have these `places`."""
+        builder = Builder(n_columns)
+        return builder.finish(self.run(places, apply=builder.write))
 
     def tidy(self) -> "Listing":
         """The same span of terms, with no instruction that is dead, repeated, or changes nothing."""
@@ -96,7 +112,8 @@ class Builder:
             first, second = operands
             if (isinstance(first, float), first) > (isinstance(second, float), second):
                 operands = (second, first)
-        first, second = operands[0], operands[-1]
+        first = operands[0]
+        second = operands[-1]
         # With the types, since register 1 would equal the constant 1.0.
         key = (operation.name, first, second, isinstance(first, float), isinstance(second, float))
         # Two constants that are yet to be drawn, and so NaN, are not the same.
@@ -127,6 +144,22 @@ class Builder:
     def copy(self, listing: Listing, write: Callable[..., Operand] | None = None) -> list[Operand]:
         """Pass each instruction of `listing` to `write`, and return where its terms then are."""
         return listing.run(range(self._n_columns), apply=write or self.write)
+
+    def replace(self, listing: Listing, place: int, change: Callable[..., Operand]) -> Listing:
+        """`listing`, with `change(*operands)` for the result of its instruction at `place`."""
+        places = itertools.count()
+
+        def write(operation: Operation, *operands: Operand) -> Operand:
+            return change(*operands) if next(places) == place else self.write(operation, *operands)
+
+        return self.finish(self.copy(listing, write))
+
+    def ratio(self, factors: Iterable[tuple[Operand, bool]]) -> Operand:
+        """The product of the `factors` that are marked true, over that of the others."""
+        sides: dict[bool, Operand] = {True: 1.0, False: 1.0}
+        for factor, is_above in factors:
+            sides[is_above] = self.simplified("multiply", sides[is_above], factor)
+        return self.simplified("divide", sides[True], sides[False])
 
     def source(self, operand: Operand) -> Instruction | None:
         """The instruction that wrote `operand`, unless that is a column or a constant."""

@@ -48,13 +48,12 @@ class Model(NamedTuple):
 
     def predict(self, columns: Floats) -> Floats:
         """(rows,) from `columns` (columns, rows)."""
-        with np.errstate(all="ignore"):
-            parts = zip(self.weights[:, 0], self.listing.run(columns), strict=True)
-            return sum((weight * term for weight, term in parts), np.zeros(columns.shape[1]))
+        return np.asarray(self.listing.outputs(self.weights, columns)[0])
 
     def slopes(self, columns: Floats) -> Floats:
         """(rows, free) the Jacobian, by central differences."""
-        values, size = self.values, np.nanmax(abs(self.predict(columns)), initial=1e-300)
+        values = self.values
+        size = np.nanmax(abs(self.predict(columns)), initial=1e-300)
         slopes = np.empty((columns.shape[1], len(values)))
         for place, unit in enumerate(np.eye(len(values))):
             step = 1e-5 * (abs(values[place]) or 1e-3)

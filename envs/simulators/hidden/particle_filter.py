@@ -1,12 +1,18 @@
-"""The particles of one env, from an episode's start through each real step."""
+"""The particles of one env, from an episode's start through each real step.
+
+Conditioning may splice particles, to keep their variety. Where hidden things wander and are seen exactly,
+that gives states which cannot occur or contradict the observation, and steps restore the variety anyway.
+There particles are kept whole: those that agree go on, and `renewal.py` finds more.
+"""
 
 from collections.abc import Callable, Sequence
+from itertools import compress, cycle, islice
 from typing import Any
 
 import numpy as np
 
 from stepswarm.envs.simulators.hidden import renewal
-from stepswarm.envs.simulators.hidden.conditioning import is_real
+from stepswarm.envs.simulators.hidden.conditioning import AMPLE_COPIES, count_values, is_real
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.particles import Column, Particles
 from stepswarm.envs.simulators.hidden.probe import (
@@ -20,8 +26,8 @@ from stepswarm.envs.simulators.hidden.probe import (
     stack,
 )
 from stepswarm.envs.simulators.hidden.random_trace import RandomTrace
-from stepswarm.envs.simulators.hidden.renewal import Event
-from stepswarm.envs.simulators.hidden.survey import Survey
+from stepswarm.envs.simulators.hidden.renewal import Event, Found, count_wrong
+from stepswarm.envs.simulators.hidden.survey import Survey, noise_of
 from stepswarm.planner.support.arrays import Floats
 
 MOST_PARTICLES = 1024  # A posterior probability is then within about 3%.
@@ -33,7 +39,8 @@ MOST_SHOWN = 2**22  # Numbers that all particles show together.
 N_PAIRS = 8  # Of particles that share their noise, to tell which fields depend on the hidden ones.
 MOST_PASSES = 4  # Over one step, while each leaves less than `NARROWING` of the spread.
 NARROWING = 0.1
-SEARCH_EFFORT = 4  # Resets and steps for each particle, in a search for new ones.
+MOST_SEARCHED = 4096  # Resets and steps, in a search for new particles.
+FEWEST_AGREEING = 8  # Whole particles. With fewer, more are searched for.
 LONGEST_LEAD_IN = 64  # Random steps that stand for those of an episode which is joined under way.
 
 
@@ -67,7 +74,8 @@ class ParticleFilter:
         survey = self._survey
         earlier = self.particles
         self.particles = Particles(probe, [], [])
-        self.history = None if elapsed else [Event(None, seen)]
+        # A replayed reset would read the real future of a series.
+        self.history = None if elapsed or scenarios[0] else [Event(None, seen)]
         self._n_failed_searches = 0
         lead_in = min(elapsed, LONGEST_LEAD_IN)
         # What a reset leaves as it is, such as a shoe of cards, is as unknown as it was.
@@ -85,6 +93,13 @@ class ParticleFilter:
         moments = [moment for pair in enumerate(seeds) if (moment := start(*pair))]
         if moments and not lead_in:
             paths |= survey.review_starts(moments)
+            # An episode with no clock may be under way too, and then no reset explains it.
+            if survey.has_moved(moments[0], probe.now):
+                self.history = None
+            elif self.history and self._are_kept_whole(moments, paths):
+                moments = self._nearest(
+                    moments, seen, lambda exact: self._search_resets([Event(None, exact)], rng)
+                )
         elif moments:
             paths = (paths | survey.varying(moments) - survey.drawn - survey.determined) - survey.displayed
         self._absorb(moments, paths - scenarios[0].keys(), {} if lead_in else seen, list, rng)
@@ -125,7 +140,13 @@ class ParticleFilter:
                 filter(None, self._advance(before, event.action, self._renewed(starts, rng), scenarios, rng))
             )
 
-        self._absorb(moments, paths, event.shown, renew, rng)
+        def search(exact: Shown) -> Found:
+            return self._search_steps(before, Event(event.action, exact), starts, scenarios, rng)
+
+        if self._are_kept_whole(moments, paths):
+            self._absorb(self._nearest(moments, event.shown, search), paths, event.shown, list, rng)
+        else:
+            self._absorb(moments, paths, event.shown, renew, rng)
         if outcomes[0] is None or not particles.paths or self.particles.paths != particles.paths:
             return False
         after = probe.values(outcomes[0].snapshot, particles.paths)
@@ -185,20 +206,77 @@ class ParticleFilter:
             return
         particles, unexplained = self._conditioned(moments, hidden, seen, rng)
         if len(unexplained):
-            found = self._search(len(moments), rng) if (unexplained == np.rint(unexplained)).all() else []
-            moments = found * (len(moments) // len(found) or 1) if found else moments + renew()
+            history = self.history
+            found, agree = Found([], False)
+            can_replay = self._survey.can_reset and not self._probe.is_random
+            if history and can_replay and (unexplained == np.rint(unexplained)).all():
+                found, agree = self._search(lambda: self._search_resets(history, rng))
+            moments = found * (len(moments) // len(found) or 1) if agree else moments + renew()
             particles, _ = self._conditioned(moments, hidden, seen, rng)
         self.particles = particles.without(particles.settled(self._probe.now.snapshot))
 
-    def _search(self, count: int, rng: np.random.Generator) -> list[Moment]:
-        """States that agree with the whole history. After failures it is tried ever more seldom."""
-        if self.history is None or self._probe.is_random or not self._survey.can_reset:
-            return []
+    def _are_kept_whole(self, moments: list[Moment], paths: set[Path]) -> bool:
+        """Whether some fields wander, and `moments` amply cover the values of the other `paths`."""
+        probe = self._probe
+        if not (wandering := self._survey.wandering):
+            return False
+        others = list(paths - wandering - self._survey.exempt)
+        distinct = {tuple(map(probe.mark, probe.values(moment.snapshot, others))) for moment in moments}
+        return AMPLE_COPIES * len(distinct) <= len(moments)
+
+    def _nearest(self, moments: list[Moment], seen: Shown, search: Callable[[Shown], Found]) -> list[Moment]:
+        """About as many as `moments`, which show what was `seen`, or else come nearest to it."""
+        exact = _recurring(seen, moments)
+        pool = moments
+        n_wrong = [count_wrong(moment, exact) for moment in moments]
+        if n_wrong.count(0) < FEWEST_AGREEING:
+            found = self._search(lambda: search(exact)).moments
+            pool = moments + found
+            n_wrong += [count_wrong(moment, exact) for moment in found]
+        kept = list(compress(pool, np.equal(n_wrong, min(n_wrong))))
+        return kept * max(1, len(moments) // len(kept))
+
+    def _search(self, search: Callable[[], Found]) -> Found:
+        """After failures, a search is tried ever more seldom."""
         self._n_failed_searches += 1
-        if self._n_failed_searches.bit_count() > 1:
-            return []
-        found = renewal.search(self._probe, self.history, SEARCH_EFFORT * MOST_PARTICLES, rng)
-        self._n_failed_searches *= not found
+        found = search() if self._n_failed_searches.bit_count() == 1 else Found([], False)
+        self._n_failed_searches *= not found.agree
+        return found
+
+    def _search_resets(self, history: Sequence[Event], rng: np.random.Generator) -> Found:
+        """For states that agree with the whole `history`, whose steps must draw nothing."""
+
+        def reset(_: Values, trace: RandomTrace) -> Moment | None:
+            return self._probe.reset(trace.number, trace=trace)
+
+        return renewal.search(self._probe, reset, [{}], history, MOST_SEARCHED, rng)
+
+    def _search_steps(
+        self,
+        before: Moment,
+        event: Event,
+        starts: list[Values],
+        scenarios: list[Values],
+        rng: np.random.Generator,
+    ) -> Found:
+        """For states that agree with one step. If none of `starts` leads to one, near misses wander on."""
+        probe = self._probe
+        paths = [path for path in self._survey.paths if path in self._survey.wandering or path in starts[0]]
+
+        def step(start: Values, trace: RandomTrace) -> Moment | None:
+            scenario = scenarios[trace.number % len(scenarios)]
+            return probe.step(before, event.action, noise_of(trace.number), {**start, **scenario}, trace)
+
+        def hidden_in(moment: Moment) -> Values:
+            return dict(zip(paths, probe.values(moment.snapshot, paths), strict=True))
+
+        for _ in range(MOST_PASSES):
+            found = renewal.search(probe, step, starts, [event], MOST_SEARCHED // MOST_PASSES, rng)
+            if found.agree or not found.moments:
+                break
+            misses = list(islice(cycle(map(hidden_in, found.moments)), renewal.ENOUGH))
+            outcomes = filter(None, self._advance(before, event.action, misses, scenarios, rng))
+            starts = misses + list(map(hidden_in, outcomes))
         return found
 
     def _conditioned(
@@ -215,6 +293,15 @@ class ParticleFilter:
         prior = Particles(self._probe, paths, rows, self.particles)
         particles, is_explained = prior.conditioned(table[:-1], table[-1], rng)
         return particles, essential[-1][~is_explained[: essential.shape[1]]]
+
+
+def _recurring(seen: Shown, moments: list[Moment]) -> Shown:
+    """The essential part of `seen`, with NaN for each number that has a new value in most of `moments`."""
+    exact = {}
+    for name in seen.keys() & ESSENTIAL:
+        table = stack([*(moment.with_reward for moment in moments), seen], [name])
+        exact[name] = np.where(2 * count_values(table) > len(table), np.nan, seen[name])
+    return exact
 
 
 def _evidence(shown: list[Shown], seen: Shown) -> tuple[Floats, Floats]:
