@@ -6,7 +6,7 @@ from stepswarm.scripts.benchmarks.strangers.command import measure
 from stepswarm.scripts.benchmarks.strangers.tasks import TASKS
 
 pytestmark = [pytest.mark.slow, pytest.mark.packages, pytest.mark.filterwarnings("ignore")]
-COPIED = {"job_shop", "market", "masts", "reactor"}
+COPIED = {"job_shop", "market", "masts"}
 
 
 @pytest.mark.parametrize("name", ["knapsack", "online_knapsack", "portfolio", "tour"])

@@ -25,6 +25,8 @@ def block(m: Machine, value: Any, kind: Any = None) -> Any:
     spend(4)
     if isinstance(value, v.Union):
         return m.each(lambda option: block(m, option, kind), value)
+    if isinstance(value, v.Object) and hasattr(value.type, "__array__"):
+        return block(m, m.call(m.attribute(value, "__array__")), kind)
     if isinstance(value, v.Array):
         found = v.Block(nodes_of(m, value), value.type)
     elif issubclass(v.type_of(value), (tuple, range)) or (

@@ -19,6 +19,7 @@ import numpy as np
 from stepswarm.envs.inspection.reach import attributes_of
 from stepswarm.envs.simulators.compiled.library import (
     arrays,
+    casadi_prelude,
     draws,
     frames,
     numbers,
@@ -343,6 +344,9 @@ REWRITTEN: dict[Any, Any] = {
 }
 # By package and qualified name, since importing these would be slow.
 REWRITTEN_BY_NAME: dict[tuple[str, str], Any] = {
+    ("casadi", "GenMX.sym"): casadi_prelude.Symbol,
+    ("casadi", "GenSX.sym"): casadi_prelude.Symbol,
+    ("casadi", "integrator"): casadi_prelude.Solver,
     ("pygame", "Rect"): stand_ins.Rect,
     ("scipy", "solve_ivp"): scipy_prelude.solve_ivp,
     ("scipy", "odeint"): scipy_prelude.odeint,

@@ -21,7 +21,7 @@ EXPLICIT_METHODS = ("RK45", "RK23")
 EXTRA_ACCURACY = (
     0.1  # Of the tolerances, for a method that is approximated: its error is then mostly SciPy's.
 )
-ERROR_GROWTH = 30.0  # From the tolerance of one step to the error at the end, and in the reward.
+ERROR_GROWTH = 100.0  # From the tolerance of one step to the error at the end, and in a scaled observation.
 
 
 def within_tolerance(tolerance: Any) -> None:

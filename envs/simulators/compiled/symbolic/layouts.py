@@ -26,7 +26,7 @@ SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
 CONSTANTS = (type(None), str, bytes, frozenset, range, enum.Enum, type, np.dtype, type(v.UNSET))
 # Their Python is only the surface of compiled code.
 LIBRARIES = frozenset(
-    {"jax", "matplotlib", "networkx", "numba", "numpy", "pandas", "scipy", "sklearn", "torch"}
+    {"casadi", "jax", "matplotlib", "networkx", "numba", "numpy", "pandas", "scipy", "sklearn", "torch"}
 )
 LONG_INTEGERS = (int, np.int64, np.uint64)
 FIXED_SIZE = "give it a fixed size, as with an array or a deque with maxlen"

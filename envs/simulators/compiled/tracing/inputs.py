@@ -18,7 +18,7 @@ import numpy as np
 from stepswarm.envs.inspection.contents import content_digest, is_self_contained
 from stepswarm.envs.inspection.reach import attributes_of, package_of
 from stepswarm.envs.inspection.wrappers import Stack
-from stepswarm.envs.simulators.compiled.library import draws, frames, stand_ins
+from stepswarm.envs.simulators.compiled.library import casadi_prelude, draws, frames, stand_ins
 from stepswarm.envs.simulators.compiled.library.sequences import MOST_ITEMS, is_constant
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic import values as v
@@ -78,6 +78,7 @@ STEPS: dict[str, Any] = {
     "factory": lambda tally, _: stand_ins.factory_of(tally),
     "filled": stand_ins.filled,
     "pieces": stand_ins.pieces_of,
+    "listing": casadi_prelude.listing_of,
     "content": lambda owner, _: owner,
 }
 
@@ -404,6 +405,9 @@ class Inputs:
             names = ("_breaks", "_coefficients", "_ends", "_outside")
             pieces = self.value((*place, ("pieces", None)))
             return _instance(stand_ins.Piecewise, **dict(zip(names, pieces, strict=True)))
+        if (listing := casadi_prelude.listing_of(real)) is not None:
+            self._note((*place, ("listing", None)), EQUAL, listing)
+            return _instance(casadi_prelude.Function, _listing=listing)
         if package_of(kind.__module__) == "pandas" and kind.__name__ in ("DataFrame", "Series"):
             return self._read_table(place, kind.__name__ == "Series")
         return self._read_foreign(place, real)

@@ -17,6 +17,7 @@ from stepswarm.envs.inspection.reach import attributes_of, is_users, package_of,
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.compiled.library import (
     arrays,
+    casadi_prelude,
     draws,
     frames,
     numpy_calls,
@@ -42,8 +43,11 @@ PURE = frozenset({*python_calls.PURE, *numpy_calls.PURE})
 # The stand-ins that raise errors of the same classes as the real functions do.
 RAISE_ALIKE = (bool, float, getattr, int, iter, len, list, tuple)
 DECLINED = "an error in a library call, unless its values are only too unusual to compile"
-STAND_INS = {each.__name__ for each in (prelude, numpy_prelude, scipy_prelude, draws, frames, stand_ins)}
+STAND_INS = {
+    each.__name__ for each in (prelude, numpy_prelude, scipy_prelude, casadi_prelude, draws, frames, stand_ins)
+}
 SLICE_PARTS = ("start", "stop", "step")
+INSTANCE_DICT = v.Opaque(v.Unsupported("it reads `__dict__`"))
 LOGGING = ("debug", "info", "warning", "warn", "error", "critical", "log", "exception")
 
 
@@ -171,6 +175,8 @@ class ObjectModel(Machine):
                 if error.kind is not AttributeError:
                     raise
                 return v.UNSET
+        if owner is INSTANCE_DICT and name == "copy":
+            return v.Intrinsic(lambda _: v.Opaque(INSTANCE_DICT.reason, v.Access.CONTAINER))
         if isinstance(owner, v.Opaque) and owner is not LOGGER:
             return dataclasses.replace(owner.part(), access=owner.access)
         if isinstance(owner, v.Function) and name in ("__name__", "__qualname__"):
@@ -245,7 +251,7 @@ class ObjectModel(Machine):
 
     def _of_object(self, owner: v.Object, name: str) -> Any:
         if name in ("__class__", "__dict__"):
-            return owner.type if name == "__class__" else v.Opaque(v.Unsupported("it reads `__dict__`"))
+            return owner.type if name == "__class__" else INSTANCE_DICT
         if isinstance(member_of(owner.type, name), property):
             return self._bind(self.member(owner.type, name), owner)
 
