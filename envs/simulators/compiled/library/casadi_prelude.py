@@ -8,7 +8,9 @@ import numpy as np
 from stepswarm.envs.simulators.compiled.library.prelude import approximately
 from stepswarm.envs.simulators.compiled.library.scipy_prelude import Integrator
 
-SUNDIALS_TOLERANCES = {"reltol": 1e-6, "abstol": 1e-8}  # The defaults of CVODES and IDAS.
+# The default tolerances of CasADi's CVODES and IDAS.
+RELATIVE_TOLERANCE = 1e-6
+ABSOLUTE_TOLERANCE = 1e-8
 
 
 def _twice(value: float) -> float:
@@ -143,9 +145,10 @@ class Solver:
     """In place of the result of `integrator`, for an ordinary differential equation."""
 
     def __init__(self, name: str, method: str, system: Any, start: Any, stop: Any, options: Any = ()) -> None:
-        self._tolerances = SUNDIALS_TOLERANCES | dict(options)
+        given = dict(options)
+        self._tolerances = given.pop("reltol", RELATIVE_TOLERANCE), given.pop("abstol", ABSOLUTE_TOLERANCE)
         assert method in ("cvodes", "idas")
-        assert len(self._tolerances) == len(SUNDIALS_TOLERANCES)
+        assert not given
         assert all(key in ("t", "x", "p", "ode") for key in system)
         self._system = dict(system)
         self._span = float(start), float(stop)
@@ -156,6 +159,6 @@ class Solver:
         def rates(time: Any, x: Any) -> Any:
             return system["ode"].evaluate([(system.get("t"), time), (system["x"], x), (system.get("p"), p)])
 
-        integrator = Integrator(rates, "BDF", self._tolerances["reltol"], self._tolerances["abstol"], np.inf)
+        integrator = Integrator(rates, "BDF", *self._tolerances, np.inf)
         last, _ = integrator.run(*self._span, np.array(x0, float).ravel(), np.zeros(0), None)
         return {"xf": Matrix(last[:, None])}

@@ -11,7 +11,7 @@ from stepswarm.envs.simulators.compiled.library import arrays, prelude
 from stepswarm.envs.simulators.compiled.library.numbers import as_number, node_of
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
-from stepswarm.envs.simulators.compiled.symbolic.layouts import CONSTANTS, DICTS
+from stepswarm.envs.simulators.compiled.symbolic.layouts import CONSTANTS, DICTS, QUEUE_IS_FULL
 from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
@@ -33,7 +33,7 @@ REARRANGING = (
 
 def items(m: Machine, value: Any, *, consume: bool = True) -> Any:
     """What iterating over `value` gives: a tuple, or a union of tuples."""
-    if type(value) is tuple:
+    if type(value) in (tuple, v.Queue):
         return value
     if isinstance(value, v.Union):
         return m.each(lambda option: items(m, option, consume=consume), value)
@@ -83,6 +83,8 @@ def padded(m: Machine, content: Any) -> tuple[Any, list[Any]]:
     """The length of a tuple or of a union of them, and the item at each place that it may have."""
     if type(content) is tuple:
         return len(content), list(content)
+    if isinstance(content, v.Queue):
+        return v.scalar(content.tag, int), list(content.slots)
     found: list[Any] = []
     for label, option in content.options.items():
         if 1 in (m.possible(test := content.tag.equals(label)) or ()):
@@ -100,7 +102,10 @@ def length(m: Machine, value: Any) -> Any:
         return m.evaluate_early(len, value)
     if isinstance(value, v.Lazy) and value.used is not None:
         raise v.Raised(TypeError)
-    return len(value) if isinstance(value, (range, str)) else m.each(len, items(m, value))
+    if isinstance(value, (range, str)):
+        return len(value)
+    content = items(m, value)
+    return v.scalar(content.tag, int) if isinstance(content, v.Queue) else m.each(len, content)
 
 
 def truth(m: Machine, value: Any) -> Node:
@@ -302,6 +307,12 @@ def rearrange(name: str, m: Machine, owner: v.Container, *arguments: Any) -> Any
         # A log that no step reads is no part of the state.
         return m.set(owner.cell, v.UNREAD)
 
+    if isinstance(queue := m.get(owner.cell), v.Queue):
+        if name == "append":
+            return _enqueue(m, owner.cell, queue, *arguments)
+        if name == "popleft" or (name == "pop" and is_constant(arguments) and arguments == (0,)):
+            return _dequeue(m, owner.cell, queue)
+
     def run(content: tuple[Any, ...]) -> Any:
         change, given = functools.partial(_change, m, owner, content, name), list(arguments)
         if name.startswith("extend"):
@@ -312,6 +323,18 @@ def rearrange(name: str, m: Machine, owner: v.Container, *arguments: Any) -> Any
         return m.each(lambda at: change(at, *given[1:]), place)
 
     return m.each(run, m.get(owner.cell))
+
+
+def _enqueue(m: Machine, cell: v.Cell, queue: v.Queue, item: Any) -> None:
+    m.require(queue.tag < len(queue.slots), QUEUE_IS_FULL)
+    slots = tuple(v.merge(queue.tag.equals(place), item, old) for place, old in enumerate(queue.slots))
+    m.set(cell, v.Queue.of(queue.tag + 1, slots))
+
+
+def _dequeue(m: Machine, cell: v.Cell, queue: v.Queue) -> Any:
+    m.require(queue.tag > 0, "an index is out of range")
+    m.set(cell, v.Queue.of(queue.tag - 1, queue.slots[1:] + queue.slots[-1:]))
+    return queue.slots[0]
 
 
 def _view(part: Callable[[v.Record], Any]) -> v.Intrinsic:

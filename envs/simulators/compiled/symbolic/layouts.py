@@ -6,7 +6,8 @@ import math
 import sys
 import types
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,7 +22,9 @@ from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
 MOST_FORMS, MOST_ROWS = 24, 2048
-LONGEST_QUEUE = 100  # A deque with a maxlen up to this may have any length.
+LONGEST_DEQUE = 100  # A deque with a maxlen up to this may have any length.
+QUEUE_SLOTS = 32  # For a list that has no bound of its own.
+QUEUE_IS_FULL = f"a list grows past {QUEUE_SLOTS} items"
 SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
 CONSTANTS = (type(None), str, bytes, frozenset, range, enum.Enum, type, np.dtype, type(v.UNSET))
 # Their Python is only the surface of compiled code.
@@ -30,7 +33,7 @@ LIBRARIES = frozenset(
 )
 LONG_INTEGERS = (int, np.int64, np.uint64)
 FIXED_SIZE = "give it a fixed size, as with an array or a deque with maxlen"
-NUMBER, NODE, CONSTANT, TUPLE, ARRAY, CONTAINER, OBJECT = range(7)
+NUMBER, NODE, CONSTANT, TUPLE, ARRAY, CONTAINER, OBJECT, QUEUE = range(8)
 
 
 class Mismatch(Exception):
@@ -78,27 +81,39 @@ class Layout:
             old = forms.get(form.head, form)
             parts = tuple(first | second for first, second in zip(old.parts, form.parts, strict=True))
             forms[form.head] = form._replace(type=v.joined_type(old.type, form.type), parts=parts)
-        n_forms = len({form.head[:3] if _is_queue(form) else form.head for form in forms.values()})
+        n_forms = len({form.head[:3] if _is_bounded(form) else form.head for form in forms.values()})
         if n_forms > MOST_FORMS or (layout := Layout(tuple(forms.values()))).size > MOST_ROWS:
             raise v.Unsupported("a value keeps changing its size or kind, or is too large", FIXED_SIZE)
         return layout
 
 
-def _is_queue(form: Form) -> bool:
-    return form.kind == CONTAINER and form.type is deque and 0 < (form.detail or 0) <= LONGEST_QUEUE
+def _is_bounded(form: Form) -> bool:
+    return form.kind == CONTAINER and form.type is deque and 0 < (form.detail or 0) <= LONGEST_DEQUE
 
 
 def with_all_lengths(layout: Layout) -> Layout:
     """`layout`, in which a bounded deque that has grown several times may have any length up to its bound.
 
-    That spares a pass of tracing for each length.
+    That spares a pass of tracing for each length. Likewise, a queue's slots all get the forms of each.
     """
-    queues = [form for form in layout.forms if _is_queue(form)]
+    if is_queue(layout):
+        return queue_layout(layout.forms[0].type, layout.forms[0].parts[1:])
+    queues = [form for form in layout.forms if _is_bounded(form)]
     if len(queues) < 4 or len({form.detail for form in queues}) > 1:
         return layout
     item = functools.reduce(Layout.__or__, {part: None for form in queues for part in form.parts})
     lengths = range(min(len(form.parts) for form in queues), queues[0].detail + 1)
     return layout | Layout(tuple(queues[0]._replace(parts=(item,) * length) for length in lengths))
+
+
+def queue_layout(kind: type, items: Iterable[Layout]) -> Layout:
+    """That of a list or deque of up to QUEUE_SLOTS of any of `items`. Its first part is its length."""
+    item = functools.reduce(Layout.__or__, dict.fromkeys(items))
+    return Layout((Form(QUEUE, kind, None, (Layout((Form(NODE, None),)), *[item] * QUEUE_SLOTS)),))
+
+
+def is_queue(layout: Layout) -> bool:
+    return len(layout.forms) == 1 and layout.forms[0].kind == QUEUE
 
 
 def _size(form: Form) -> int:
@@ -166,6 +181,15 @@ def read(layout: Layout, value: Any, rows: list[Any], holders: list[int]) -> Non
     if kind is form.type and form.kind == NUMBER and len(layout.forms) == 1 and not is_too_large(value):
         rows.append(value)
         return
+    if form.kind == QUEUE:
+        if kind is not form.type or getattr(value, "maxlen", None) is not None or len(value) > QUEUE_SLOTS:
+            raise Mismatch
+        rows.append(len(value))
+        holders.append(holder_of(value))
+        for item in value:
+            read(form.parts[-1], item, rows, holders)
+        rows += [0] * (form.parts[-1].size * (QUEUE_SLOTS - len(value)))
+        return
     if kind in DICTS and any(each.listed is not None for each in layout.forms):
         value = kind((key, value[key]) for key in sorted_keys(value))
     try:
@@ -222,13 +246,20 @@ class Packer:
     Args:
         older: The lineage of the cells whose containers count as constants, and not by their content.
         sorts_keys: Whether a dict's parts are sorted by key, as an observation's features are.
+        keeps_queues: Whether a `Queue` has one form, and not one for each length.
 
     Attributes:
         holders: The cells of all that has been flattened by content.
+        queued: Those of the items of queues, instead. Such items cannot be changed, so slots may share them.
         is_shared: Whether a value may have held one of them twice.
     """
 
-    def __init__(self, machine: Machine, older: int = 0, *, sorts_keys: bool = False) -> None:
+    def __init__(
+        self, machine: Machine, older: int = 0, *, sorts_keys: bool = False, keeps_queues: bool = False
+    ) -> None:
+        self._keeps_queues = keeps_queues or bool(older)
+        self._is_in_queue = False
+        self.queued = list[Any]()
         self._machine = machine
         self._older = older
         self.holders = list[Any]()
@@ -241,6 +272,8 @@ class Packer:
         spend(10)
         m = self._machine
         older = self._older
+        if isinstance(value, v.Queue) and self._keeps_queues:
+            return take(Form(QUEUE, None), (value.tag, *value.slots))
         if isinstance(value, v.Union):
             return m.each(lambda option: self._split(option, take), value)
         if isinstance(value, Node) or v.is_number(value):
@@ -250,11 +283,14 @@ class Packer:
             return take(Form(TUPLE, v.type_of(value)), getattr(value, "values", value))
         holder = value.cell if isinstance(value, (v.Array, v.Container)) else value
         if isinstance(holder, (v.Cell, v.Object)) and not holder.birth & older:
-            self.holders.append(holder)
+            (self.queued if self._is_in_queue else self.holders).append(holder)
             if isinstance(value, v.Array):
                 return take(Form(ARRAY, value.type, value.positions.shape), list(nodes_of(m, value).flat))
             if isinstance(value, v.Container):
-                return m.each(functools.partial(self._content, value, take), m.get(value.cell))
+                content = m.get(value.cell)
+                if isinstance(content, v.Queue) and self._keeps_queues:
+                    return take(Form(QUEUE, value.type), (content.tag, *content.slots))
+                return m.each(functools.partial(self._content, value, take), content)
             if value.place is not None:
                 raise v.Unsupported("the state refers to another part of the env", "store its index")
             names = tuple(name for name in sorted(value.cells) if m.get(value.cells[name]) is not v.UNSET)
@@ -294,6 +330,9 @@ class Packer:
             nodes = [graph.constant(label)] * (len(layout.forms) > 1) + ([] if has_parts else parts)
             if not has_parts and form.type in LONG_INTEGERS and not self._older:
                 self._keep_small(parts)
+            if form.kind == QUEUE:
+                nodes += self._flatten_queue(layout.forms[label], *parts)
+                parts = ()
             start = len(self.holders)
             for part, each in zip(layout.forms[label].parts, parts, strict=False):
                 stop = len(self.holders)
@@ -303,6 +342,23 @@ class Packer:
 
         nodes: tuple[Node, ...] = self._split(value, take)
         return nodes
+
+    def _flatten_queue(self, form: Form, length: Node, *slots: Any) -> list[Node]:
+        """Slots that are not in use hold zeros, so that equal queues have equal rows."""
+        nodes = [length]
+        with self._in_queue():
+            for place, (part, item) in enumerate(zip(form.parts[1:], slots, strict=True)):
+                nodes += [(length > place).select(node, 0) for node in self.flatten(part, item)]
+        return nodes
+
+    @contextmanager
+    def _in_queue(self) -> Iterator[None]:
+        before = self._is_in_queue
+        self._is_in_queue = True
+        try:
+            yield
+        finally:
+            self._is_in_queue = before
 
     def _keep_small(self, nodes: list[Node]) -> None:
         """Fail the step if it stores a whole number that the next one would take to be smaller."""
@@ -329,7 +385,8 @@ class Packer:
     def _inflate(self, form: Form, nodes: Any, owner: v.Place | None) -> Any:
         m = self._machine
         spend(6, copied=len(nodes))
-        cell = functools.partial(v.Cell, birth=1 if owner else m.state.birth, owner=owner)
+        fixed = v.UNWRITABLE if self._is_in_queue else None
+        cell = functools.partial(v.Cell, birth=1 if owner else m.state.birth, place=fixed, owner=owner)
         numbers = [node.flag() if form.type in (bool, np.bool_) else node for node in nodes[: _size(form)]]
         if form.kind in (NUMBER, NODE):
             return numbers[0] if form.kind == NODE else v.scalar(numbers[0], form.type)
@@ -337,7 +394,11 @@ class Packer:
             return form.detail.value if isinstance(form.detail, v.Fixed) else form.detail
         if form.kind == ARRAY:
             return v.Array(cell(tuple(numbers)), np.arange(len(numbers)).reshape(form.detail), form.type)
-        parts = tuple(self.inflate(part, nodes[start:], owner) for part, start in _starts(form))
+        with self._in_queue() if form.kind == QUEUE else nullcontext():
+            parts = tuple(self.inflate(part, nodes[start:], owner) for part, start in _starts(form))
+        if form.kind == QUEUE:
+            queue = v.Queue.of(parts[0], parts[1:])
+            return queue if form.type is None else v.Container(cell(queue), form.type)
         if form.kind == TUPLE:
             return parts if form.type is tuple else v.Record(form.type, parts)
         if form.kind == OBJECT:

@@ -319,7 +319,7 @@ class Machine(ABC):
         """`function(*values)`, for each possibility of those that are unions."""
         spend(5 + len(values) // 8)
         for place, value in enumerate(values):
-            if type(value) is Union:
+            if isinstance(value, Union):
                 call = functools.partial(self.each, function, *values[:place])
                 cases = [
                     (value.tag.equals(label), functools.partial(call, option, *values[place + 1 :]))

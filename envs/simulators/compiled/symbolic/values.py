@@ -73,6 +73,18 @@ class Union:
 
 
 @dataclass(frozen=True, eq=False)
+class Queue(Union):
+    """The content of a list of any length: the first `tag` of `slots`. Its options share their items."""
+
+    slots: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, length: Node, slots: tuple[Any, ...]) -> "Queue":
+        options = {count: slots[:count] for count in range(len(slots) + 1)}
+        return cls(length.within(0, len(slots)), options, slots)
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """A named tuple, whose `kind` is its class; a slice; or a dict's content, whose `kind` is its keys."""
 
@@ -266,6 +278,9 @@ class Fixed(NamedTuple):
         return isinstance(other, Fixed) and other.value is self.value
 
 
+UNWRITABLE: Place = (Fixed(None),)  # For a cell that no step may set.
+
+
 def is_outside(place: Place) -> bool:
     """Whether copies of the env would share what lies at `place`."""
     return isinstance(place[0], Fixed) or any(
@@ -330,6 +345,8 @@ def merge(test: Node, yes: Any, no: Any) -> Any:
         return yes if test.detail else no
     if isinstance(yes, Node):
         return test.select(yes, no)
+    if isinstance(yes, Queue) and isinstance(no, Queue):
+        return Queue.of(test.select(yes.tag, no.tag), merge(test, yes.slots, no.slots))
     if isinstance(yes, Union) or isinstance(no, Union) or likeness(yes) != likeness(no):
         return _unite(test, yes, no)
     if is_number(yes):

@@ -391,7 +391,7 @@ class Inputs:
             self._note(place, TEXTS, real.copy())
             labels, codes = np.unique(real, return_inverse=True)
             content = tuple(map(m.graph.constant, codes.flat))
-            cell = v.Cell(content, place=(v.Fixed(None),))  # It cannot be written.
+            cell = v.Cell(content, place=v.UNWRITABLE)
             return v.Array(cell, np.arange(real.size).reshape(real.shape), v.Labels(tuple(labels.tolist())))
         maxlen = real.maxlen if kind is layouts.SEQUENCES[1] else None
         self._note(place, TYPE, (kind, maxlen))

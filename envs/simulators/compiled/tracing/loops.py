@@ -8,6 +8,7 @@ from stepswarm.envs.simulators.compiled.symbolic.graph import Loop, Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import Layout, Packer
 from stepswarm.envs.simulators.compiled.symbolic.machine import Exits, Machine, State
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
+from stepswarm.envs.simulators.compiled.tracing.objects import ObjectModel
 
 MOST_TURNS = 100_000  # In one step, so that a kernel always returns.
 MOST_ATTEMPTS = 8
@@ -15,7 +16,7 @@ GOES_ON, BREAKS, RETURNS = range(3)
 COUNT, FAULT, ENDING = range(3)  # A loop's first variables.
 
 
-def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, returns: Exits) -> bool:
+def roll(m: ObjectModel, turn: Callable[[], None], older: int, breaks: Exits, returns: Exits) -> bool:
     """Trace all the remaining turns as one `Loop`; or return False and change nothing, if its values grow.
 
     Args:
@@ -55,6 +56,10 @@ def roll(m: Machine, turn: Callable[[], None], older: int, breaks: Exits, return
             m.state = entry
             del breaks[marks[0] :], returns[marks[1] :]
             m.n_exits = marks[2]
+    else:
+        for cell, layout in layouts.items():
+            if cell.owner is not None and layout != before.get(cell):
+                m.leave_out_if_list(cell.owner, layout)
     if len(loop.nexts) != len(loop.variables) or not loop.nexts or layouts != before:
         return False
 
@@ -126,6 +131,7 @@ def _value(m: Machine, cell: v.Cell) -> Any:
 def _flatten(m: Machine, layouts: dict[v.Cell, Layout], older: int) -> list[Node]:
     nodes = list[Node]()
     seen = set[Any]()
+    queued = set[Any]()
     for cell, layout in layouts.items():
         packer = Packer(m, older)
         value = _value(m, cell)
@@ -134,9 +140,11 @@ def _flatten(m: Machine, layouts: dict[v.Cell, Layout], older: int) -> list[Node
             if value is v.UNSET and cell.is_local
             else packer.flatten(layout, value)
         )
-        if packer.is_shared or not seen.isdisjoint(packer.holders):
-            raise v.Unsupported("two variables share a value")
+        is_shared = packer.is_shared or not seen.isdisjoint(packer.holders)
         seen.update(packer.holders)
+        queued.update(packer.queued)
+        if is_shared or not seen.isdisjoint(queued):
+            raise v.Unsupported("two variables share a value")
     return nodes
 
 

@@ -29,6 +29,7 @@ from stepswarm.envs.simulators.compiled.library import (
     stand_ins,
 )
 from stepswarm.envs.simulators.compiled.library.operators import TEXT
+from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import Node
 from stepswarm.envs.simulators.compiled.symbolic.layouts import DICTS, LIBRARIES, Layout, is_traceable
@@ -44,7 +45,8 @@ PURE = frozenset({*python_calls.PURE, *numpy_calls.PURE})
 RAISE_ALIKE = (bool, float, getattr, int, iter, len, list, tuple)
 DECLINED = "an error in a library call, unless its values are only too unusual to compile"
 STAND_INS = {
-    each.__name__ for each in (prelude, numpy_prelude, scipy_prelude, casadi_prelude, draws, frames, stand_ins)
+    each.__name__
+    for each in (prelude, numpy_prelude, scipy_prelude, casadi_prelude, draws, frames, stand_ins)
 }
 SLICE_PARTS = ("start", "stop", "step")
 INSTANCE_DICT = v.Opaque(v.Unsupported("it reads `__dict__`"))
@@ -106,6 +108,7 @@ class Findings:
     Attributes:
         read, left_out, builds_large_arrays: As in `Machine`.
         state, tally_keys: As in `Inputs`.
+        queues: For the lists that are left out for their many lengths, the layouts to try if they are needed.
     """
 
     builds_large_arrays: bool = False
@@ -113,6 +116,7 @@ class Findings:
     left_out: dict[v.Place, v.Unsupported] = dataclasses.field(default_factory=dict)
     state: dict[v.Place, Layout] = dataclasses.field(default_factory=dict)
     tally_keys: dict[v.Place, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    queues: dict[v.Place, Layout] = dataclasses.field(default_factory=dict)
 
 
 class ObjectModel(Machine):
@@ -126,6 +130,7 @@ class ObjectModel(Machine):
         super().__init__(findings.read, findings.left_out)
         self.inputs = Inputs(self, stack, dict(findings.state), findings.tally_keys)
         self.lacks_keys = False
+        self._queues = findings.queues
         self.builds_large_arrays = findings.builds_large_arrays
         self._early = EarlyEvaluator(self, self.inputs, child)
         # As in a copy of the env, nothing is drawn on screen, and the generator is the planner's.
@@ -138,6 +143,14 @@ class ObjectModel(Machine):
 
     def evaluate_early(self, function: Any, /, *arguments: Any) -> Any:
         return library_calls.on_foreign(self, self._early, function, arguments, {})
+
+    def leave_out_if_list(self, place: v.Place, growing: Layout) -> None:
+        """If a list with no bound lies at `place`, trace again without it. It is a log, or else a queue."""
+        real = self.inputs.real(place)
+        items = max((form.parts for form in growing.forms), key=len)
+        if items and type(real) in layouts.SEQUENCES and getattr(real, "maxlen", None) is None:
+            self._queues[place] = layouts.queue_layout(type(real), items[-1:])
+            self.leave_out(place, v.Unsupported("a list keeps changing its size", layouts.FIXED_SIZE))
 
     def own_cell(self, owner: v.Object, name: str) -> v.Cell:
         if name not in owner.cells:

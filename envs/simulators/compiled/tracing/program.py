@@ -12,7 +12,8 @@ import numpy as np
 from stepswarm.envs.inspection.conventions import COST, MASK, MASK_ATTRIBUTES
 from stepswarm.envs.inspection.wrappers import Stack
 from stepswarm.envs.simulators.compiled.library import arrays, prelude
-from stepswarm.envs.simulators.compiled.library.sequences import items, truth
+from stepswarm.envs.simulators.compiled.library.numbers import node_of
+from stepswarm.envs.simulators.compiled.library.sequences import items, padded, truth
 from stepswarm.envs.simulators.compiled.symbolic import layouts
 from stepswarm.envs.simulators.compiled.symbolic import values as v
 from stepswarm.envs.simulators.compiled.symbolic.graph import FLAGS, FOLDS, LIBRARY, Node, TooLarge, ancestors
@@ -107,6 +108,7 @@ def trace(
     findings = Findings()
     allowance = Allowance(MOST_WORK)
     passes = list[failures.Premises]()
+    first_reason = None
     for _ in range(MOST_PASSES):
         m = Interpreter(stack, findings, child)
         try:
@@ -117,7 +119,14 @@ def trace(
                 findings = Findings(builds_large_arrays=True)
                 passes.append(failures.Premises.of(m))
                 continue
-            raise _located(v.Unsupported(error.what, error.instead), error.site or m.site) from None
+            reason = _located(v.Unsupported(error.what, error.instead), error.site or m.site)
+            if first_reason is not None or not findings.queues:
+                raise first_reason or reason from None
+            first_reason = reason
+            findings = Findings(
+                findings.builds_large_arrays, findings.read, state=findings.state | findings.queues
+            )
+            program = None
         except (TooLarge, TooMuchWork):
             failures.remember(codec.space, [*passes, failures.Premises.of(m)], m.site)
             raise _too_long(m.site) from None
@@ -313,28 +322,55 @@ def _note_state(m: Interpreter, state: dict[v.Place, Layout], is_complete: bool)
     for place in list(m.inputs.rows) if is_complete else ():
         if place in state:
             with _leaving_out(m, place):
-                state[place] = layouts.with_all_lengths(state[place] | Packer(m).layout(_final(m, place)))
+                state[place] = _widened(m, place, state[place])
     return state == m.inputs.state
+
+
+def _widened(m: Interpreter, place: v.Place, before: Layout) -> Layout:
+    """The layout of `place`, with the forms that it has after the step. Raises `Unsupported`."""
+    value = _final(m, place)
+    if layouts.is_queue(before):
+        if not (
+            isinstance(value, v.Container) and (value.type, value.maxlen) == (before.forms[0].type, None)
+        ):
+            raise v.Unsupported("a list changes its kind")
+        m.state.cells[value.cell] = _as_queue(m, m.get(value.cell), before)
+    after = Packer(m, keeps_queues=layouts.is_queue(before)).layout(value)
+    # A list that every step adds to would soon fill any number of slots.
+    if len(after.forms) >= layouts.MOST_FORMS and any(not form.parts for form in after.forms):
+        m.leave_out_if_list(place, after)
+    return layouts.with_all_lengths(before | after)
+
+
+def _as_queue(m: Interpreter, content: Any, layout: Layout) -> v.Queue:
+    """A list's `content`, with as many slots as `layout` has."""
+    length, slots = padded(m, content)
+    m.require(node_of(m, length) <= layouts.QUEUE_SLOTS, layouts.QUEUE_IS_FULL)
+    item = layout.forms[0].parts[-1]
+    slots += [Packer(m).inflate(item, [m.graph.false] * item.size)] * layouts.QUEUE_SLOTS
+    return v.Queue.of(node_of(m, length), tuple(slots[: layouts.QUEUE_SLOTS]))
 
 
 def _next_rows(m: Interpreter) -> list[Node]:
     rows = list[Node]()
     holders = dict[v.Place, set[Any]]()
     shared = set[v.Place]()
+    queued = set[Any]()
     for place in m.inputs.rows:
-        packer = Packer(m)
+        packer = Packer(m, keeps_queues=layouts.is_queue(m.inputs.state[place]))
         own = packer.flatten(m.inputs.state[place], _final(m, place))
         if any(node.is_unknown for node in own):
             with _leaving_out(m, place):
                 _require_known(list(own))
         rows += own
         holders[place] = set(packer.holders)
+        queued.update(packer.queued)
         shared |= {place} if packer.is_shared else set()
     for place in m.mutated:
         spend(sum(map(len, holders.values())) // 8 + len(holders) // 4)
         others = (cell for other, cells in holders.items() if other != place for cell in cells)
         is_parameter = any(cell.place for cell in holders[place])
-        if place in shared or is_parameter or not holders[place].isdisjoint(others):
+        if place in shared or is_parameter or not holders[place].isdisjoint([*others, *queued]):
             raise v.Unsupported(f"{place[-1][1]} changes in place, and is shared", "assign it a copy")
     return rows
 

@@ -97,6 +97,32 @@ def test_what_has_an_effect_is_never_left_out(start, body, tmp_path):
         compiled(generate(tmp_path, body, start))
 
 
+QUEUE = """
+for number in range(int(self.x) if a == 2 else 0):
+    self.line.append({"since": self.t, "size": self.x + number})
+self.x = (self.x + 0.7) % 3
+if a < 2 and self.line:
+    first = self.line.pop(0)
+    r = first["size"] * (self.t - first["since"])
+self.n = len(self.line)
+"""
+
+
+def test_a_queue_with_no_bound_agrees_with_python_until_it_is_full(tmp_path):
+    env = generate(tmp_path, QUEUE, "self.line = []")
+    assert_agrees(env, n_steps=80)
+    simulator, root = compiled(env)
+    with pytest.raises(SimulatorError, match="a list grows past 32 items"):
+        simulate(simulator, root.state, [2] * 60)
+
+
+def test_a_queue_whose_items_change_is_copied(tmp_path):
+    with pytest.raises(SimulatorError, match="a list keeps changing its size"):
+        compiled(
+            generate(tmp_path, QUEUE + "for each in self.line:\n    each['size'] += 1", "self.line = []")
+        )
+
+
 def test_early_evaluation_touches_no_file(tmp_path):
     np.save(tmp_path / "future.npy", np.arange(3.0))
     with pytest.raises(SimulatorError, match="it calls load"):
