@@ -98,10 +98,14 @@ class Options:
         """Whether the env's code is run in a child process."""
         return self.simulator != "unguarded"
 
+    @property
+    def may_fork(self) -> bool:
+        """Whether forks are to simulate an env that cannot be copied."""
+        return self.simulator == "auto" and sys.platform == "linux" and not (self.resample or self.known)
+
     def after(self, error: SimulatorError) -> "Options":
         """The options to try after `error`: forks, for an env that cannot be copied. Or else it is raised."""
-        may_fork = self.simulator == "auto" and sys.platform == "linux" and not (self.resample or self.known)
-        if not (isinstance(error, NotCopyable) and may_fork):
+        if not (isinstance(error, NotCopyable) and self.may_fork):
             raise error
         return replace(self, simulator="fork")
 

@@ -9,10 +9,11 @@ import gymnasium as gym
 from stepswarm.envs.inspection.conventions import SimulatorError, require_env
 from stepswarm.envs.inspection.reach import package_of
 from stepswarm.envs.inspection.wrappers import read_stack, sampling_space
-from stepswarm.envs.simulators.base import Env, EnvSimulator, Options, Resample
+from stepswarm.envs.simulators.base import Env, EnvSimulator, NotCopyable, Options, Resample
 from stepswarm.envs.simulators.compiled.simulator import CompilingSimulator
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
+from stepswarm.envs.simulators.copy.verification import STEPS_PER_TRANSITION
 from stepswarm.envs.simulators.families.atari import AtariSimulator
 from stepswarm.envs.simulators.families.box2d import Box2DSimulator
 from stepswarm.envs.simulators.families.classic_control import ClassicControlSimulator
@@ -150,11 +151,26 @@ def make_simulator(
 ) -> EnvSimulator:
     """The fastest simulator that is faithful to `env`, with its wrappers and its present options.
 
-    `StepSwarmAgent` explains the other arguments.
+    Reset the env first: only then does it show whether it needs forks. `StepSwarmAgent` explains the other
+    arguments.
     """
     require_env(env)
     options, is_fast = fit_options(env, Options(sees, resample, tolerance, simulator=simulator, known=known))
-    return build_simulator(env, options, fast=is_fast)
+    chosen = build_simulator(env, options, fast=is_fast)
+    if options.may_fork and isinstance(chosen, GeneralSimulator) and _resists_copying(env, options):
+        return build_simulator(env, dataclasses.replace(options, simulator="fork"), fast=False)
+    return chosen
+
+
+def _resists_copying(env: Env, options: Options) -> bool:
+    """Whether a copy of `env`, or its first step, fails in a way that a fork would not."""
+    with closing(copy_class(env)(env)) as trial:
+        trial.configure(options)
+        try:
+            trial.verify_again(STEPS_PER_TRANSITION, None, None)
+        except (SimulatorError, gym.error.ResetNeeded) as error:  # The others come again at the first root.
+            return isinstance(error, NotCopyable)
+    return False
 
 
 def compiled_ids() -> list[str]:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,7 @@ import simpy
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError, check_simulator, make_simulator
+from stepswarm.planner import Settings, Swarm
 from stepswarm.scripts.benchmarks.dispatching import Shop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks need Linux")
@@ -115,6 +117,16 @@ def test_check_names_forks_and_a_forced_copy_is_refused():
     assert check_simulator(env, info).simulator == "fork"
     with pytest.raises(SimulatorError, match="cannot be copied"):
         StepSwarmAgent(env, budget=64, simulator="copy").act(observation, info)
+
+
+def test_a_search_gets_forks_too():
+    env = Counter()
+    env.reset()
+    with closing(make_simulator(env)) as simulator:
+        assert simulator.name == "fork"
+        path = Swarm(simulator, settings=Settings(budget=128), seed=0).run()
+    assert path.ended
+    assert path.rewards.tolist() == [env.step(int(action))[1] for (action,) in path.actions]
 
 
 def test_events_that_are_already_drawn_have_to_be_granted():
