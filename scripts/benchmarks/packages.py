@@ -33,6 +33,8 @@ class Task(NamedTuple):
 TASKS = {
     "highway": Task("highway_env:highway-fast-v0", 3, 30, 128),
     "PointMaze": Task("gymnasium_robotics:PointMaze_UMaze-v3", 10, 300, goal="success"),
+    "parking": Task("highway_env:parking-v0", 2, 100, goal="is_success"),
+    "PointMaze_Medium": Task("gymnasium_robotics:PointMaze_Medium-v3", 3, 600, goal="success"),
     "FetchReach": Task("gymnasium_robotics:FetchReach-v4", 10, 50, goal="is_success"),
     "dm_control": Task("shimmy:dm_control/cartpole-swingup-v0", 2, 300),
     "Tetris": Task("tetris_gymnasium.envs:tetris_gymnasium/Tetris", 2, 100, 2048),
@@ -52,11 +54,11 @@ def play(env: gym.Env[Any, Any], agent: Any, task: Task, seed: int) -> tuple[flo
     (observation, info), total, steps, seconds = env.reset(seed=seed), 0.0, 0, 0.0
     agent.reset(seed=seed)
     for number in range(task.max_steps):
-        started, action = time.process_time(), agent.act(observation, info)
+        started, action = time.perf_counter(), agent.act(observation, info)
         if number and isinstance(agent, StepSwarmAgent) and agent.last_decision is not None:
             steps, seconds = (
                 steps + agent.last_decision.simulated_steps,
-                seconds + time.process_time() - started,
+                seconds + time.perf_counter() - started,
             )
         observation, reward, terminated, truncated, info = env.step(action)
         total = total + float(reward) if task.goal is None else float(info[task.goal])

@@ -3,7 +3,6 @@
 import copy
 import importlib
 import operator
-import pickle
 import re
 from numbers import Real
 from types import SimpleNamespace
@@ -14,13 +13,14 @@ import numpy as np
 
 from stepswarm.envs.inspection.holdings import OURS, holdings, holds
 from stepswarm.envs.inspection.reach import STEPPING, Reach, attributes_of, module_of, package_of
+from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.base import Env
 from stepswarm.envs.simulators.copy.buffers import LARGE_BYTES, region_of
-from stepswarm.envs.simulators.copy.engine import Bulk, Call, Engine, Export
+from stepswarm.envs.simulators.copy.engine import Call, Engine, Export
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.proxies import GeneratorProxies
 from stepswarm.envs.simulators.copy.serializer import Serializer
-from stepswarm.envs.simulators.families.mujoco_data import WholeData, may_sleep
+from stepswarm.envs.simulators.families.mujoco_data import Sender, WholeData, needs_whole_data
 from stepswarm.envs.simulators.general import GeneralSimulator
 
 # An env may read these before it steps. They lag behind `qpos`, so they cannot be recomputed from it.
@@ -30,12 +30,6 @@ ACCESSOR = re.compile(r"_Mj(Data|Model)(\w+)Views")  # The class of `data.body("
 NOT_COPIED = ("MjModel", "MjData", "MujocoRenderer", "Renderer")
 # The fields behind an accessor whose name is not their prefix, as in `data.sensor("touch").data`.
 ACCESSED = {"sensor": "data.sensordata", "tendon": "data.ten_", "camera": "data.cam_"}
-# Contacts and constraints have no fixed size, and only a copy of all the data holds them.
-CONSTRAINTS = re.compile(r"contact|ncon|nefc|n[efl]|nisland|efc_\w+")
-# Any other function of MuJoCo's may read what the last step derived, as `mj_contactForce` does.
-SELF_CONTAINED = re.compile(
-    r"mj_(step[12]?|forward|kinematics|rnePostConstraint|reset\w+|[gs]etState|stateSize|name2id|id2name)"
-)
 GOAL_WALKERS, GOAL_BUDGET = 16, 4096
 
 
@@ -59,6 +53,7 @@ class MujocoEngine(Engine):
         elif isinstance(seconds := getattr(base, "dt", None), Real):
             self.step_seconds = float(seconds)
         self._fields: dict[int, list[str]] = {}
+        self._senders: dict[int, Sender] = {}
         self._inner: Reach | None = None
 
     @classmethod
@@ -68,25 +63,29 @@ class MujocoEngine(Engine):
         return holds(base, "mujoco", "MjData") and (is_usual or not HookedEngine.applies(wrapped))
 
     def export(self, real: Any) -> Export:
-        """Data is pickled with its model. The env's other parts of MuJoCo's are found again from those."""
+        """Data is sent with its model. The env's other parts of MuJoCo's are found again from those."""
         export = Export()
         objects = Reach([real], ()).objects
         views = [each for each in objects if _is_borrowed(each)]
         accessors = [each for each in objects if ACCESSOR.fullmatch(type(each).__name__)]
-        for number, chain in enumerate(holdings(real, self._mujoco.MjData)):
+        chains = holdings(real, self._mujoco.MjData)
+        names = self._names(Reach(read_stack(self.wrapped, whole=True).simulated), chains)
+        for number, chain in enumerate(chains):
             data = chain[-1]
-            pristine = Call(pickle.loads, (Bulk(pickle.dumps(chain[-1])),))
+            if number not in self._senders:
+                self._fields[number] = Physics(self._mujoco, data, Serializer(GeneratorProxies())).fields()
+                self._senders[number] = Sender(self._mujoco)
+            own = [path.removeprefix("data.") for path in self._fields[number] if path.startswith("data.")]
+            pristine = self._senders[number].call_for(data, own, names)
             has_shells = any(hasattr(each, "__setstate__") for each in chain[1:-1])
             export.rebuilt[id(data)] = Call(copy.copy, (pristine,)) if has_shells else pristine
             if has_shells:
                 # They may recompute the data as they are rebuilt around it.
                 export.last.append(Call(self._mujoco.mj_copyData, (data, data.model, pristine)))
             owner = SimpleNamespace(model=data.model, data=data)
-            if views and number not in self._fields:
-                self._fields[number] = Physics(self._mujoco, data, Serializer(GeneratorProxies())).fields()
             viewed = [
                 path
-                for path in self._fields.get(number, ())
+                for path in self._fields[number]
                 if any(region_of(view, [_read(owner, path)]) is not None for view in views)
             ]
             for path in ("model", "model.opt", *viewed):
@@ -102,13 +101,15 @@ class MujocoEngine(Engine):
                 export.attributes[name] = None
         return export
 
+    def _names(self, reach: Reach, chains: list[Any]) -> set[str]:
+        """Those that the env's code mentions, and that of a library which it only adapts, such as dm_control."""
+        if self._inner is None:
+            self._inner = Reach(_owners(chains), STEPPING)
+        return reach.names | self._inner.names
+
     def prepare(self, real: Any, env: Any, serializer: Serializer, reach: Reach) -> None:
         chains = holdings(real, self._mujoco.MjData)
-        owners = [each for chain in chains for each in chain[:-1] if hasattr(each, "__dict__")]
-        if self._inner is None:
-            # The code of a library that the env only adapts, such as dm_control, names fields too.
-            self._inner = Reach(owners, STEPPING)
-        names = reach.names | self._inner.names
+        names = self._names(reach, chains)
         objects = Reach([real], ()).objects
         parts = []
         for number, chain in enumerate(chains):
@@ -116,7 +117,7 @@ class MujocoEngine(Engine):
             if number not in self._fields:
                 self._fields[number] = own.fields()
             own.choose(self._fields[number], names, objects, serializer)
-        for value in [part for owner in owners for part in attributes_of(owner).values()]:
+        for value in [part for owner in _owners(chains) for part in attributes_of(owner).values()]:
             if _is_engines(value) and id(value) not in serializer.labels:
                 serializer.pin(
                     value, copy.copy(value) if isinstance(value, self._mujoco.MjModel) else None, id(value)
@@ -216,11 +217,7 @@ class Physics:
         self._saved = [arrays[path] for path in self.paths if path in arrays and arrays[path].flags.writeable]
         # A step that begins with its second half needs all that the first half leaves.
         self._is_split = "mj_step2" in names
-        reads_derived = any(
-            CONSTRAINTS.fullmatch(name) or (name.startswith("mj_") and not SELF_CONTAINED.fullmatch(name))
-            for name in names
-        )
-        self._saves_all = may_sleep(self._mujoco, self.model) or (reads_derived and not self._is_split)
+        self._saves_all = needs_whole_data(self._mujoco, self.model, names)
 
     def finish(self) -> None:
         """Undo whatever copying the shells did to the data, and let go of the original."""
@@ -244,6 +241,10 @@ class Physics:
             setattr(self.model.opt, name, value)
         if self._is_split:
             self._mujoco.mj_step1(self.model, self.data)
+
+
+def _owners(chains: list[Any]) -> list[Any]:
+    return [each for chain in chains for each in chain[:-1] if hasattr(each, "__dict__")]
 
 
 def _is_engines(value: Any) -> bool:
