@@ -13,6 +13,7 @@ from itertools import compress, repeat
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from stepswarm.envs.inspection.conventions import mask_source
 from stepswarm.envs.inspection.difference import first_difference
@@ -365,6 +366,10 @@ class EnvCopy:
             return value  # type: ignore[no-any-return]
         if id(value) in self._marks:
             return self._marks[id(value)]
+        # A table that was loaded or reshaped is a view, of a large constant.
+        if type(value) is np.ndarray and not value.flags.writeable and id(value.base) in self._marks:
+            start = value.ctypes.data - np.asarray(value.base).ctypes.data
+            return self._marks[id(value.base)], start, value.shape, value.strides, value.dtype.str
         return flat_mark(value) or hash(self._values.freeze(value))
 
 

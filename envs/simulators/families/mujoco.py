@@ -102,7 +102,7 @@ class MujocoEngine(Engine):
         return export
 
     def _names(self, reach: Reach, chains: list[Any]) -> set[str]:
-        """Those that the env's code mentions, and that of a library which it only adapts, such as dm_control."""
+        """All that the env's code mentions, or that of a library which it adapts, such as dm_control."""
         if self._inner is None:
             self._inner = Reach(_owners(chains), STEPPING)
         return reach.names | self._inner.names

@@ -37,7 +37,7 @@ class WholeData:
 
 
 class Sender:
-    """Gives calls that rebuild one `MjData`. Its own pickle would hold the model, with megabytes of textures."""
+    """Gives calls that rebuild one `MjData`. Its own pickle holds the model, textures included."""
 
     def __init__(self, mujoco: Any) -> None:
         self._mujoco = mujoco
