@@ -5,6 +5,7 @@ import gc
 import pickle
 import random
 import types
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -26,8 +27,10 @@ def cached_names(kind: type) -> frozenset[str]:
 
 
 def reduce_without_caches(value: Any) -> Any:
-    """A pickler's reduction of `value` that leaves out its cached properties. It is only for comparing."""
+    """A pickler's reduction, only for comparing. It skips cached properties, and follows a weak reference."""
     kind: type = type(value)
+    if kind is weakref.ref:
+        return list, ([value()],)
     names = cached_names(kind)
     if not (names and hasattr(value, "__dict__")):
         return NotImplemented

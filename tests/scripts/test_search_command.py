@@ -47,7 +47,7 @@ def test_each_method_finds_actions_that_earn_what_it_says(capsys, method):
     )
     env = gym.make("MountainCarContinuous-v0")
     env.reset(seed=3)
-    earned = sum(env.step(np.float32(action))[1] for action in found["actions"])
+    earned = np.cumsum([env.step(np.float32(action))[1] for action in found["actions"]])[-1]
     assert found["return"] == earned == pytest.approx(found["search_return"])
     assert found["remark"] is None
 

@@ -111,7 +111,7 @@ class CompiledStep(CompiledSimulator):
             state = (step := cls(program, n_particles, address)).read(stack, particles)
         except layouts.Mismatch as error:
             raise Unsupported(
-                str(error) or "the form of its state is a secret", "give each attribute its own array"
+                str(error) or "its hidden state has several forms", "give each attribute its own array"
             ) from None
         _RECENT.appendleft((program, n_particles, address))
         return step, state

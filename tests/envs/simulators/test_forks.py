@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import closing
 
 import gymnasium as gym
@@ -81,6 +82,39 @@ def test_an_object_that_only_deepcopy_can_copy_needs_no_fork():
     agent = StepSwarmAgent(env, seed=0, budget=256, simulator="copy")
     assert agent.act(*env.reset()) == 0
     assert env.x == 5
+
+
+class Part:
+    """It refers weakly to its owner, as a view of a networkx graph does."""
+
+    def __init__(self, owner):
+        self.owner = weakref.ref(owner)
+
+    def __getstate__(self):
+        return self.owner()
+
+    __setstate__ = __init__
+
+
+class Whole:
+    def __init__(self):
+        self.part = Part(self)
+        self.price = 2.0
+
+
+def test_a_weak_reference_is_not_taken_for_hidden_state():
+    class Owning(Solved):
+        def reset(self, *, seed=None, options=None):
+            self.whole = Whole()
+            return np.zeros(1), {}
+
+        def step(self, action):
+            return np.zeros(1), action * self.whole.part.owner().price, True, False, {}
+
+    env = Owning()
+    agent = StepSwarmAgent(env, seed=0, budget=64, simulator="copy")
+    assert agent.act(*env.reset()) == 2
+    assert agent.sees == "present state"
 
 
 def test_a_step_that_reads_a_pygame_surface_is_forked():

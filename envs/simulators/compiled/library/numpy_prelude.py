@@ -12,6 +12,7 @@ from stepswarm.envs.simulators.compiled.library.prelude import MISSING, approxim
 LARGEST_SINGLE = float(np.finfo(np.float32).max)
 LARGEST_DOUBLE = float(np.finfo(np.float64).max)
 SMALLEST_PIVOT = 1e-10  # Relative to its column. Below it, rounding decides whether a matrix is singular.
+HAS_PLANAR_CROSS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
 
 
 def valid_where(array: Any, flags: Any, doubt: str) -> Any:
@@ -222,7 +223,7 @@ def cross(a: Any, b: Any) -> Any:
     a = np.asarray(a)
     b = np.asarray(b)
     assert a.shape == b.shape
-    assert a.shape in ((2,), (3,))
+    assert a.shape == (3,) or (a.shape == (2,) and HAS_PLANAR_CROSS)
     if len(a) == 2:
         return a[0] * b[1] - a[1] * b[0]
     return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])

@@ -85,7 +85,7 @@ def test_early_evaluation_leaves_the_users_object_alone_and_follows_changes_to_i
             "import heapq\nself.v = [1, 2, 3]",
             "import heapq\nunused = heapq.heappushpop(self.v, 5)\nr = self.v[0]",
         ),
-        ("self.frames = itertools.cycle([0, 1])", "r = next(self.frames)"),
+        ("self.frames = iter(range(1000))", "r = next(self.frames)"),
         ("pass", "r = time.time()"),
         ("self.log = []", "self.log.append(a)\nif len(self.log) > 50:\n    r = 1"),
         ("self.log = self.same = np.zeros(5000)", "self.log[self.t] = a\nr = self.same[0]"),
