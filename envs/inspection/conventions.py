@@ -16,7 +16,8 @@ from stepswarm.planner.support.errors import UserError, UserTypeError, UserValue
 
 Env = gym.Env[Any, Any]
 Info = dict[str, Any]
-MASK, COST = "action_mask", "cost"
+MASK = "action_mask"
+COST = "cost"
 MASK_ATTRIBUTES = ("action_masks", MASK)
 OLD_GYM = (
     "That is the old Gym interface: port the env to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."

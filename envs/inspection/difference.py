@@ -62,7 +62,8 @@ def _is_equal(expected: Any, found: Any, tolerance: float) -> bool:
             and len(expected) == len(found)
         )
     try:
-        left, right = np.asarray(expected), np.asarray(found)
+        left = np.asarray(expected)
+        right = np.asarray(found)
     except (TypeError, ValueError):
         return False
     if left.dtype.hasobject:

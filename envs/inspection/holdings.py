@@ -11,7 +11,8 @@ import gymnasium as gym
 
 from stepswarm.envs.inspection.reach import ATOMS, SAMPLED_ITEMS, attributes_of
 
-MOST_OBJECTS, DEEPEST = 4096, 6
+MOST_OBJECTS = 4096
+DEEPEST = 6
 OPAQUE = (type, types.ModuleType, types.FunctionType, gym.spaces.Space, gym.envs.registration.EnvSpec)
 OURS = "_engine_parts"  # The attribute in which an engine keeps its own records, on a copy.
 
@@ -21,7 +22,9 @@ _VERDICTS: weakref.WeakKeyDictionary[Any, dict[type, tuple[list[type], bool]]] =
 
 def holdings(env: Any, kind: type) -> list[list[Any]]:
     """For each instance of `kind` that `env` holds, the objects on the shortest way from `env` to it."""
-    found, seen, waiting = [], {id(env)}, deque([[env]])
+    found = []
+    seen = {id(env)}
+    waiting = deque([[env]])
     while waiting and len(seen) < MOST_OBJECTS:
         *_, owner = chain = waiting.popleft()
         if isinstance(owner, kind):

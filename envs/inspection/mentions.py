@@ -79,8 +79,12 @@ def _in_tree(code: types.CodeType, nodes: list[ast.AST]) -> Mentions:
     }
     consulted = set[str]()
     loaded = set[str]()
-    names, assigned, modified, read = set[str](), set[str](), set[str](), set[str]()
-    global_names, imports = list[str](), list[str]()
+    names = set[str]()
+    assigned = set[str]()
+    modified = set[str]()
+    read = set[str]()
+    global_names = list[str]()
+    imports = list[str]()
     for node in nodes:
         if isinstance(node, (ast.Attribute, ast.Name)):
             spellings = _as_compiled(node.id if isinstance(node, ast.Name) else node.attr, known)

@@ -293,7 +293,8 @@ def slots_of(kind: type) -> tuple[str, ...]:
 
 def attributes_of(thing: Any) -> Mapping[str, Any]:
     """An object's attributes, those in slots included."""
-    own, kind = getattr(thing, "__dict__", {}), type(thing)
+    own = getattr(thing, "__dict__", {})
+    kind = type(thing)
     if not (slots := slots_of(kind)):  # type: ignore[arg-type]
         return own
     return {name: value for name, value in own.items() if name not in slots} | {

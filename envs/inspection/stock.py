@@ -65,7 +65,8 @@ def is_written_by(value: Any, name: str, kind: type) -> bool:
     if not isinstance(value, types.FunctionType):
         return getattr(value, "__name__", None) == name and not isinstance(value, types.MethodType)
     # `functools.wraps` copies a function's names, but not those of its code.
-    code, home = value.__code__, value.__globals__.get("__name__")
+    code = value.__code__
+    home = value.__globals__.get("__name__")
     owner = code.co_qualname.rpartition(".")[0]
     return (
         code.co_name == name

@@ -30,7 +30,9 @@ Advise = Callable[[list[Any], float, Flags | None], Floats]  # Of observations, 
 SEES = ("shown", "state")
 METHODS = ("auto", "compiled", "copy", "fork", "unguarded")
 # What an agent saw, as a comparison reports it.
-OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
+OBSERVATIONS = "observations"
+PRESENT_STATE = "present state"
+SECRETS_TOO = "secrets too"
 ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
 CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
 EARLY_CHECKS = (8, 32, 96)

@@ -35,7 +35,8 @@ from stepswarm.envs.simulators.hidden.report import Findings, Report
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
-CHECKED_STEPS, WEIGHED_EVERY = 24, 64
+CHECKED_STEPS = 24
+WEIGHED_EVERY = 64
 
 
 class CopySimulator(EnvSimulator):

@@ -28,7 +28,8 @@ NO_NOISE = np.zeros((1, 1))
 COMPARED_STEPS = 8
 NEVER_RIGHT = 8  # Misses in a row, from the start, that condemn a simulator which nothing else can check.
 # New observations from an env that stands still: if it has never moved, and if it has.
-FEWEST_STRANGE, MOST_STRANGE = 2, 25
+FEWEST_STRANGE = 2
+MOST_STRANGE = 25
 
 
 class WrongSimulator(SimulatorError):

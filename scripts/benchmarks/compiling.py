@@ -93,7 +93,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=list(ENVS), metavar="ENV", help="some of the envs")
     parser.add_argument("--seconds", type=float, default=0.6, help="for each side in each round")
-    options, rows = parser.parse_args(argv), []
+    options = parser.parse_args(argv)
+    rows = []
     if unknown := [name for name in options.envs if name not in ENVS]:
         parser.error(f"{unknown[0]} is not one of {', '.join(ENVS)}")
     for name in options.envs:

@@ -51,15 +51,17 @@ TASKS = {
 
 def play(env: gym.Env[Any, Any], agent: Any, task: Task, seed: int) -> tuple[float, int, float]:
     """The score; and the steps simulated and seconds taken, from the second decision on."""
-    (observation, info), total, steps, seconds = env.reset(seed=seed), 0.0, 0, 0.0
+    observation, info = env.reset(seed=seed)
+    total = 0.0
+    steps = 0
+    seconds = 0.0
     agent.reset(seed=seed)
     for number in range(task.max_steps):
-        started, action = time.perf_counter(), agent.act(observation, info)
+        started = time.perf_counter()
+        action = agent.act(observation, info)
         if number and isinstance(agent, StepSwarmAgent) and agent.last_decision is not None:
-            steps, seconds = (
-                steps + agent.last_decision.simulated_steps,
-                seconds + time.perf_counter() - started,
-            )
+            steps = steps + agent.last_decision.simulated_steps
+            seconds = seconds + time.perf_counter() - started
         observation, reward, terminated, truncated, info = env.step(action)
         total = total + float(reward) if task.goal is None else float(info[task.goal])
         if terminated or truncated or (task.goal and total):
@@ -70,14 +72,16 @@ def play(env: gym.Env[Any, Any], agent: Any, task: Task, seed: int) -> tuple[flo
 def measure(name: str, episodes: range) -> list[str]:
     task = TASKS[name]
     env = gym.make(task.id)
-    agent, rounds = StepSwarmAgent(env, budget=task.budget, workers=1, resample=task.resample), []
+    agent = StepSwarmAgent(env, budget=task.budget, workers=1, resample=task.resample)
+    rounds = []
     for seed in episodes:
         rounds.append((*play(env, agent, task, seed), loop_rate(env, 0.5)))
     scores, steps, seconds, rates = np.array(rounds).T
     random = np.array(
         [play(env, RandomAgent(env), task, seed)[0] for seed in range(episodes[0], episodes[0] + 10)]
     )
-    own, ours = statistics.median(rates), steps.sum() / seconds.sum()
+    own = statistics.median(rates)
+    ours = steps.sum() / seconds.sum()
     figures = [*(format_number(float(f"{each:.2g}")) for each in (own, ours)), f"{ours / own:.2f}x"]
     hidden = ", ".join(agent._simulator.hidden) or "nothing"
     return [name, agent._simulator.name, hidden, *figures, with_error(scores), with_error(random)]
@@ -86,7 +90,8 @@ def measure(name: str, episodes: range) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = option_parser(__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
-    options, rows = parser.parse_args(argv), []
+    options = parser.parse_args(argv)
+    rows = []
     for name in options.tasks:
         rows.append(measure(name, seeds(options, TASKS[name].episodes)))
         note(" | ".join(rows[-1]))

@@ -18,7 +18,8 @@ from stepswarm.planner.sampling.samplers import SpaceSampler, draw_sequences
 from stepswarm.planner.support.arrays import Floats
 
 # Sums may be reordered, and a float32 may then round the other way.
-TOLERANCE, SINGLE_TOLERANCE = 1e-9, 1e-5
+TOLERANCE = 1e-9
+SINGLE_TOLERANCE = 1e-5
 LONGEST_ROLLOUT, SCREENED_SHARE = 64, 16  # So many compiled steps are taken for each that is compared.
 
 

@@ -101,7 +101,8 @@ def read_particles(host: Host, reader: Reader, count: int) -> tuple[Floats, Floa
 
     def attempt() -> list[Reading]:
         readings: dict[int, Reading] = {}
-        particles, rng = belief.particles(count), belief.rng().spawn(1)[0]
+        particles = belief.particles(count)
+        rng = belief.rng().spawn(1)[0]
         keys = list(map(id, particles) if probe.resample is None else range(count))
         with probe.working():
             for key, values in zip(keys, particles, strict=True):

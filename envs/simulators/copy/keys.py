@@ -77,7 +77,9 @@ class Keys:
 
     def find_clocks(self, transitions: list[Transition], budget: int) -> None:
         """Take for clocks the counters that matter to truncation alone, as far as `budget` steps can show."""
-        self.clocks, self._unaudited, stop_at = [], [], self._stepper.steps + budget
+        self.clocks = []
+        self._unaudited = []
+        stop_at = self._stepper.steps + budget
         # A step that ends the episode says nothing about truncation.
         lasting = [step for step in transitions if not (step.move.terminated or step.move.truncated)]
         self._trusted = set()

@@ -16,9 +16,14 @@ from stepswarm.envs.simulators.copy.patches import Patches
 from stepswarm.envs.simulators.copy.process import PROCESS
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-NUMPY_GLOBAL, PYTHON_GLOBAL = np.random.mtrand._rand, vars(random)["_inst"]
+NUMPY_GLOBAL = np.random.mtrand._rand
+PYTHON_GLOBAL = vars(random)["_inst"]
 # A stand-in's key is its place in GENERATORS, or TORCH. The keys of other generators start from these.
-TORCH, GLOBAL, TORCH_GLOBAL, BORROWED, TWINS = 3, 4, 6, 8, 2**20
+TORCH = 3
+GLOBAL = 4
+TORCH_GLOBAL = 6
+BORROWED = 8
+TWINS = 2**20
 MOST_TWINS = 2**10  # In one group of generators that agree.
 MOST_SHADOWS = 2**10
 # Odd, with mixed bits: multiplying by it spreads a short seed over a 128-bit state.

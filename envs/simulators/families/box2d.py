@@ -22,9 +22,12 @@ from stepswarm.envs.simulators.general import GeneralSimulator
 from stepswarm.planner.support.arrays import Floats
 
 # Box2D's rule: bodies fall asleep once all have been slower than this for half a second.
-STILL_SPEED, STILL_SPIN, SECONDS_TO_SLEEP = 0.01, math.radians(2), 0.5
+STILL_SPEED = 0.01
+STILL_SPIN = math.radians(2)
+SECONDS_TO_SLEEP = 0.5
 # Below this speed, a jolt from restoring could decide whether a lander comes to rest.
-SLOW_SPEED, SETTLING_STEPS = 0.5, 3
+SLOW_SPEED = 0.5
+SETTLING_STEPS = 3
 LANDER_ITERATIONS = 180, 60  # Of the solver, for velocities and for positions, as in the env's step.
 WIND, WIND_PHASES = ("wind_idx", "torque_idx"), 9999  # The lander draws each phase from within so many steps.
 COURSE_SEED = 2**61 - 1  # No user is likely to play this one.

@@ -30,7 +30,8 @@ ACCESSOR = re.compile(r"_Mj(Data|Model)(\w+)Views")  # The class of `data.body("
 NOT_COPIED = ("MjModel", "MjData", "MujocoRenderer", "Renderer")
 # The fields behind an accessor whose name is not their prefix, as in `data.sensor("touch").data`.
 ACCESSED = {"sensor": "data.sensordata", "tendon": "data.ten_", "camera": "data.cam_"}
-GOAL_WALKERS, GOAL_BUDGET = 16, 4096
+GOAL_WALKERS = 16
+GOAL_BUDGET = 4096
 
 
 class MujocoEngine(Engine):

@@ -146,8 +146,12 @@ class RolloutSimulator(EnvSimulator):
         return np.hstack([track[:, -1], (track[:, -1, speeds] - before[:, speeds]) / model.opt.timestep])
 
     def _step(self, states: Floats, controls: Floats) -> Floats:
-        mujoco, model, after = self._mujoco, self._model, np.empty_like(states)
-        frames, n_physics, walkers = self._base.frame_skip, self._n_physics, iter(range(len(states)))
+        mujoco = self._mujoco
+        model = self._model
+        after = np.empty_like(states)
+        frames = self._base.frame_skip
+        n_physics = self._n_physics
+        walkers = iter(range(len(states)))
 
         def work(data: Any) -> None:
             data.eq_active[:] = model.eq_active0

@@ -174,7 +174,8 @@ def _sample(proxies: GeneratorProxies, batch: Batch, actions: Floats) -> None:
             batch.rewards[step, walker] = 0.0
             if step < batch.lengths[walker] and not ended[walker]:
                 found = np.uint32(outcome)
-                states[walker], ended[walker] = proxies.next_states[found], proxies.ends[found]
+                states[walker] = proxies.next_states[found]
+                ended[walker] = proxies.ends[found]
                 batch.rewards[step, walker] = proxies.rewards[found]
                 steps[walker] = step + 1
     for walker in range(len(states)):

@@ -11,7 +11,8 @@ import numpy as np
 from stepswarm.planner.support.arrays import Integers, States
 
 FIRST_SLOT = 512  # Python shares smaller numbers. Slot 0 takes what padding writes.
-FIRST_BYTES, FIRST_SLOTS = 2**26, (2**12, 2**17)
+FIRST_BYTES = 2**26
+FIRST_SLOTS = (2**12, 2**17)
 SIZES = (64, 512, 4096)  # Batches are padded to one of these.
 
 _written = jax.jit(lambda pool, slots, words: pool.at[slots].set(words), donate_argnums=0)

@@ -99,7 +99,8 @@ class Program:
         self.cost_names = cost_names
 
         def move(arrays: list[Any], bits: Any, row: Any, parameters: Any) -> Any:
-            key, control = jax.random.wrap_key_data(bits), row.reshape(action.shape).astype(action.dtype)
+            key = jax.random.wrap_key_data(bits)
+            control = row.reshape(action.shape).astype(action.dtype)
             state, reward, ended, info = system.step(layout.state(arrays, key), control, key, parameters)
             self._extras = [name for name in (*cost_names, MASK) if name in info]
             reward = jnp.asarray(reward, float).reshape(())
@@ -118,7 +119,8 @@ class Program:
         def start(bits: Any, parameters: Any) -> Any:
             return layout.pack(layout.arrays(system.reset(jax.random.wrap_key_data(bits), parameters)))
 
-        row, parameters = jnp.zeros(action.size), self.parameters(system)
+        row = jnp.zeros(action.size)
+        parameters = self.parameters(system)
         self.tables: list[Any] = []
         looking = self.tables, layout.shapes, NO_KEY, parameters.own
         self._move = Traced(move, self.tables, layout.shapes, NO_KEY, row, parameters.own)

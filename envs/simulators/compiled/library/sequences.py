@@ -314,7 +314,8 @@ def rearrange(name: str, m: Machine, owner: v.Container, *arguments: Any) -> Any
             return _dequeue(m, owner.cell, queue)
 
     def run(content: tuple[Any, ...]) -> Any:
-        change, given = functools.partial(_change, m, owner, content, name), list(arguments)
+        change = functools.partial(_change, m, owner, content, name)
+        given = list(arguments)
         if name.startswith("extend"):
             return m.each(change, items(m, *given))
         if name.startswith("append") or not given:

@@ -18,7 +18,8 @@ from stepswarm.planner.support.cache import source_folder
 from stepswarm.planner.support.compiler import LOCK, addressable, call_address
 
 # Instructions. LLVM's time grows faster than their number, and these take it about two and six seconds.
-MOST_OPTIMISED, MOST_INSTRUCTIONS = 12_000, 48_000
+MOST_OPTIMISED = 12_000
+MOST_INSTRUCTIONS = 48_000
 _llvm: Any = binding
 _ENGINES: dict[str, Any] = {}  # A function lasts as long as its engine.
 

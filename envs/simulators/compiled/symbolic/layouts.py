@@ -21,11 +21,13 @@ from stepswarm.envs.simulators.compiled.symbolic.machine import Machine
 from stepswarm.envs.simulators.compiled.symbolic.ranges import MOST_STORED, MOST_WHOLE
 from stepswarm.envs.simulators.compiled.symbolic.work import spend
 
-MOST_FORMS, MOST_ROWS = 24, 2048
+MOST_FORMS = 24
+MOST_ROWS = 2048
 LONGEST_DEQUE = 100  # A deque with a maxlen up to this may have any length.
 QUEUE_SLOTS = 32  # For a list that has no bound of its own.
 QUEUE_IS_FULL = f"a list grows past {QUEUE_SLOTS} items"
-SEQUENCES, DICTS = (list, deque), (dict, OrderedDict)
+SEQUENCES = (list, deque)
+DICTS = (dict, OrderedDict)
 CONSTANTS = (type(None), str, bytes, frozenset, range, enum.Enum, type, np.dtype, type(v.UNSET))
 # Their Python is only the surface of compiled code.
 LIBRARIES = frozenset(

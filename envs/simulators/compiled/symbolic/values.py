@@ -27,7 +27,8 @@ class Unset:
         return "UNSET"
 
 
-UNSET, UNREAD = Unset(), type("Unread", (), {})()
+UNSET = Unset()
+UNREAD = type("Unread", (), {})()
 INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 WIDE = (bool, int, np.int64, float, np.float64)  # Of two that merge, the later one serves for both.
 NUMBERS = frozenset({*WIDE, *INTEGERS, np.bool_, np.float32})

@@ -257,7 +257,8 @@ class Expressions(ObjectModel):
     def _capture(self) -> Frame:
         frame: Frame | None = self.frame
         while frame is not None:
-            frame.is_captured, frame = True, frame.parent
+            frame.is_captured = True
+            frame = frame.parent
         return self.frame
 
     def _Lambda(self, node: Any) -> Closure:
@@ -272,7 +273,8 @@ class Expressions(ObjectModel):
         site = self.site
         if function is super and not node.args:
             return Super(self.look_up("__class__"), self.frame.receiver)
-        arguments, keywords = self._sequence(node.args), dict[str, Any]()
+        arguments = self._sequence(node.args)
+        keywords = dict[str, Any]()
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             keywords |= self._entries(value) if keyword.arg is None else [(keyword.arg, value)]
@@ -341,7 +343,8 @@ class Expressions(ObjectModel):
         return self.container(self._comprehend(node, lambda: self.evaluate(node.elt), self.frame, first))
 
     def _GeneratorExp(self, node: ast.GeneratorExp) -> Any:
-        frame, first = self._capture(), self.evaluate(node.generators[0].iter)
+        frame = self._capture()
+        first = self.evaluate(node.generators[0].iter)
         if isinstance(first, v.Opaque):
             return self._comprehend_opaque(node, first)
         first = self.each(lambda each: self.call(iter, each), first)

@@ -320,7 +320,8 @@ class Inputs:
         layout = self.state[place]
         m = self._machine
         self._note(place, STATE, layout)
-        self.rows[place], self.n_rows = self.n_rows, self.n_rows + layout.size
+        self.rows[place] = self.n_rows
+        self.n_rows = self.n_rows + layout.size
         nodes = [m.graph.node("state", (), row) for row in range(self.rows[place], self.n_rows)]
         return layouts.Packer(m).inflate(layout, nodes, place)
 

@@ -21,7 +21,8 @@ from stepswarm.envs.simulators.compiled.tracing.source import definition, local_
 
 DEEPEST_CALL = 24
 # A loop of known length is written out if it is this short; or if it indexes by its counter, this short.
-ALWAYS_UNROLLED, UNROLLED_TO_INDEX = 8, 512
+ALWAYS_UNROLLED = 8
+UNROLLED_TO_INDEX = 512
 
 
 class Interpreter(Expressions):
@@ -143,11 +144,13 @@ class Interpreter(Expressions):
         if isinstance(target, ast.Name):
             self.store(target, changed(self.look_up(target.id)))
         elif isinstance(target, ast.Attribute):
-            owner, name = self.evaluate(target.value), self.mangled(target.attr)
+            owner = self.evaluate(target.value)
+            name = self.mangled(target.attr)
             new = changed(self.attribute(owner, name))
             self.each(lambda owner: self.assign(owner, name, new), owner)
         else:
-            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
+            owner = self.evaluate(target.value)
+            key = self.evaluate(target.slice)
             self.set_item(owner, key, changed(self.get_item(owner, key)))
 
     def _Delete(self, node: ast.Delete) -> None:
@@ -273,7 +276,8 @@ class Interpreter(Expressions):
         return count > (UNROLLED_TO_INDEX if _indexes(node) else -1 if symbols else ALWAYS_UNROLLED)
 
     def _count(self, node: ast.For, start: Any, stop: Any, step: Any) -> None:
-        counter, step = self.cell(start), self.choices(step)
+        counter = self.cell(start)
+        step = self.choices(step)
         if not (isinstance(step, int) and step):
             raise v.Unsupported("a range's step depends on the state", "use a `while` loop")
 
@@ -290,7 +294,8 @@ class Interpreter(Expressions):
         self, node: Any, test: Callable[[int], Any], begin: Callable[[int], None], can_roll: bool
     ) -> None:
         """Write turns out until the loop has ended on every path; or, after one, keep the rest as a loop."""
-        frame, breaks = self.frame, list[Any]()
+        frame = self.frame
+        breaks = list[Any]()
         outer = (frame.breaks, frame.continues)
         n_unsure = 0
         can_roll &= not node.orelse

@@ -26,7 +26,8 @@ def roll(m: ObjectModel, turn: Callable[[], None], older: int, breaks: Exits, re
     entry = m.state
     outer = (m.loop, m.fault, m.seed, m.draws)
     layouts = dict[v.Cell, Layout]()
-    returned, marks = v.Cell(birth=entry.birth, is_local=True), (len(breaks), len(returns), m.n_exits)
+    returned = v.Cell(birth=entry.birth, is_local=True)
+    marks = (len(breaks), len(returns), m.n_exits)
     for _ in range(MOST_ATTEMPTS):
         loop = Loop(m.loop)
         before = dict(layouts)
@@ -78,7 +79,8 @@ def roll(m: ObjectModel, turn: Callable[[], None], older: int, breaks: Exits, re
 
 
 def _enter(m: Machine, loop: Loop, entry: State, layouts: dict[v.Cell, Layout], older: int) -> None:
-    m.state, graph = m.assuming(entry, m.graph.true), m.graph
+    m.state = m.assuming(entry, m.graph.true)
+    graph = m.graph
     loop.enters = graph.all(entry.tests)
     loop.firsts = [graph.false, m.fault, graph.false, *_flatten(m, layouts, older)]
     for place in range(len(loop.firsts)):
@@ -105,10 +107,8 @@ def _trace_turn(
     if m.state is None or not ends:
         raise v.Unsupported("a loop never ends, or never goes on")
     ending = m.join([*ends, (m.state, m.graph.constant(GOES_ON))], start)
-    loop.goes_on, loop.nexts = (
-        ending.equals(GOES_ON) & m.fault.equals(0),
-        [loop.variables[COUNT] + 1, m.fault, ending],
-    )
+    loop.goes_on = ending.equals(GOES_ON) & m.fault.equals(0)
+    loop.nexts = [loop.variables[COUNT] + 1, m.fault, ending]
 
 
 def _widen(m: Machine, entry: State, cells: list[v.Cell], layouts: dict[v.Cell, Layout], older: int) -> None:

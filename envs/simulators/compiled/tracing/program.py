@@ -28,7 +28,8 @@ from stepswarm.envs.simulators.compiled.tracing.interpreter import Interpreter
 from stepswarm.envs.simulators.compiled.tracing.objects import Findings
 from stepswarm.planner.simulation.actions import ActionCodec, subspaces
 
-MOST_PASSES, MOST_OBSERVED = 64, 512
+MOST_PASSES = 64
+MOST_OBSERVED = 512
 MOST_WORK = 7_000_000  # Over all passes, in the units of `spend`: from two to ten seconds.
 SMOOTH = frozenset({*LIBRARY, "sin", "cos", "sqrt", "mix"})
 ONE_TO_ONE = frozenset({"add", "subtract", "multiply", "divide", "negative", "single", "same", "add_zero"})
@@ -37,7 +38,8 @@ ROUNDING = frozenset({*FLAGS, "floor", "ceil", "trunc", "rint", "floor_divide"})
 PLAIN_NANOSECONDS = 0.04
 NANOSECONDS = dict.fromkeys(LIBRARY, 8.0) | dict.fromkeys(("load", "sin", "cos", "mod", "floor_divide"), 1.0)
 # A state of more rows outgrows the processor's cache, and moving each further row then has this cost.
-CACHED_ROWS, ROW_NANOSECONDS = 256, 10.0
+CACHED_ROWS = 256
+ROW_NANOSECONDS = 10.0
 LOOP_TURNS = 8  # Assumed of a loop whose length depends on the state.
 
 
