@@ -34,9 +34,10 @@ def is_flat(value: Any) -> bool:
     kind = type(value)
     if kind is np.ndarray:
         return value.base is None and not value.dtype.hasobject
-    return kind in (list, set, dict, deque) and all(
-        map(is_immutable, value.values() if kind is dict else value)
-    )
+    if kind not in (list, set, dict, deque):
+        return False
+    items = value.values() if kind is dict else value
+    return ATOMS.issuperset(map(type, items)) or all(map(is_immutable, items))
 
 
 def is_small(value: Any) -> bool:
