@@ -30,7 +30,9 @@ Advise = Callable[[list[Any], float, Flags | None], Floats]  # Of observations, 
 SEES = ("shown", "state")
 METHODS = ("auto", "compiled", "copy", "fork", "unguarded")
 # What an agent saw, as a comparison reports it.
-OBSERVATIONS, PRESENT_STATE, SECRETS_TOO = "observations", "present state", "secrets too"
+OBSERVATIONS = "observations"
+PRESENT_STATE = "present state"
+SECRETS_TOO = "secrets too"
 ROUNDING = 1e-4  # What a fast path may differ by in a few steps, relatively or absolutely.
 CHECK_EVERY = 256  # Decisions. Before that, at those that are listed.
 EARLY_CHECKS = (8, 32, 96)
@@ -98,10 +100,14 @@ class Options:
         """Whether the env's code is run in a child process."""
         return self.simulator != "unguarded"
 
+    @property
+    def may_fork(self) -> bool:
+        """Whether forks are to simulate an env that cannot be copied."""
+        return self.simulator == "auto" and sys.platform == "linux" and not (self.resample or self.known)
+
     def after(self, error: SimulatorError) -> "Options":
         """The options to try after `error`: forks, for an env that cannot be copied. Or else it is raised."""
-        may_fork = self.simulator == "auto" and sys.platform == "linux" and not (self.resample or self.known)
-        if not (isinstance(error, NotCopyable) and may_fork):
+        if not (isinstance(error, NotCopyable) and self.may_fork):
             raise error
         return replace(self, simulator="fork")
 

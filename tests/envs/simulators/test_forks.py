@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +17,7 @@ import simpy
 
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import SimulatorError, check_simulator, make_simulator
+from stepswarm.planner import Settings, Swarm
 from stepswarm.scripts.benchmarks.dispatching import Shop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks need Linux")
@@ -81,6 +84,39 @@ def test_an_object_that_only_deepcopy_can_copy_needs_no_fork():
     assert env.x == 5
 
 
+class Part:
+    """It refers weakly to its owner, as a view of a networkx graph does."""
+
+    def __init__(self, owner):
+        self.owner = weakref.ref(owner)
+
+    def __getstate__(self):
+        return self.owner()
+
+    __setstate__ = __init__
+
+
+class Whole:
+    def __init__(self):
+        self.part = Part(self)
+        self.price = 2.0
+
+
+def test_a_weak_reference_is_not_taken_for_hidden_state():
+    class Owning(Solved):
+        def reset(self, *, seed=None, options=None):
+            self.whole = Whole()
+            return np.zeros(1), {}
+
+        def step(self, action):
+            return np.zeros(1), action * self.whole.part.owner().price, True, False, {}
+
+    env = Owning()
+    agent = StepSwarmAgent(env, seed=0, budget=64, simulator="copy")
+    assert agent.act(*env.reset()) == 2
+    assert agent.sees == "present state"
+
+
 def test_a_step_that_reads_a_pygame_surface_is_forked():
     class Painted(Solved):
         def reset(self, *, seed=None, options=None):
@@ -115,6 +151,16 @@ def test_check_names_forks_and_a_forced_copy_is_refused():
     assert check_simulator(env, info).simulator == "fork"
     with pytest.raises(SimulatorError, match="cannot be copied"):
         StepSwarmAgent(env, budget=64, simulator="copy").act(observation, info)
+
+
+def test_a_search_gets_forks_too():
+    env = Counter()
+    env.reset()
+    with closing(make_simulator(env)) as simulator:
+        assert simulator.name == "fork"
+        path = Swarm(simulator, settings=Settings(budget=128), seed=0).run()
+    assert path.ended
+    assert path.rewards.tolist() == [env.step(int(action))[1] for (action,) in path.actions]
 
 
 def test_events_that_are_already_drawn_have_to_be_granted():
