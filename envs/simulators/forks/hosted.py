@@ -101,7 +101,6 @@ class Server:
             reply = connection.recv()
         except (EOFError, OSError):
             raise SimulatorError("a fork of the env has died in a step") from None
-        PROCESS.note_progress()
         if isinstance(reply, str):
             raise SimulatorError(reply)
         return reply
@@ -126,6 +125,7 @@ class Server:
         rewards = []
         for action, draw in zip(self._codec.decode_all(np.array(rows)), noise, strict=True):
             self._proxies.roll(draw)
+            PROCESS.note_progress()  # The child only waits meanwhile, which would look like a deadlock.
             observation, reward, terminated, truncated, info = step_env(self._layers[0], action)
             rewards.append(reward)
             if terminated or truncated:
