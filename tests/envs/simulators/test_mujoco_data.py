@@ -1,5 +1,7 @@
 """What MuJoCo's data holds beyond positions and velocities: a user's inputs, and what steps derive."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit
 
 from stepswarm.agents import StepSwarmAgent, run_episode
+from stepswarm.envs import make_simulator
+from support import simulate
 
 mujoco = pytest.importorskip("mujoco")
 
@@ -129,3 +133,14 @@ def test_a_mujoco_step_may_ask_whether_it_touches_the_ground(workers):
     agent = StepSwarmAgent(env, seed=0, budget=256, workers=workers)
     assert run_episode(env, agent, seed=0).total_reward > 0.9 * leap
     agent.close()
+
+
+def test_a_change_to_the_model_between_two_roots_is_simulated():
+    env = gym.make("Reacher-v5")
+    env.reset(seed=0)
+    push = np.ones(2, np.float32)
+    with closing(make_simulator(env, simulator="copy", sees="state")) as simulator:
+        for gear in (200, 20):
+            env.unwrapped.model.actuator_gear[:, 0] = gear
+            predicted = simulate(simulator, simulator.capture().state, [push]).features[0]
+            assert predicted == pytest.approx(env.step(push)[0])
