@@ -43,10 +43,10 @@ def mean_of(samples: Sequence[float], groups: Groups) -> Estimate:
     totals = np.bincount(numbered(groups), np.subtract(samples, mean))
     if (count := len(totals)) < 2 or are_equal(samples):
         return Estimate(mean)
-    from scipy import stats  # It takes most of a second to import.
+    from scipy import special  # `scipy.stats` would take most of a second to import.
 
     error = np.sqrt(count / (count - 1) * np.square(totals).sum()) / len(samples)
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * error)
+    margin = float(special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
     return Estimate(mean, mean - margin, mean + margin)
 
 

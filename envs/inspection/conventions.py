@@ -1,5 +1,6 @@
 """What `reset` and `step` return, and where an env reports its action mask."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -129,14 +130,19 @@ def mask_source(env: Env) -> Callable[[], Any] | None:
         source = getattr(layer, name)
         if not callable(source):
             return lambda: getattr(layer, name)
-        if _takes_nothing(source):
+        if _takes_only_self(source.__func__) if inspect.ismethod(source) else _can_call(source):
             return lambda: getattr(layer, name)()
     return None
 
 
-def _takes_nothing(function: Callable[..., Any]) -> bool:
+@functools.lru_cache(maxsize=64)  # Reading a signature takes longer than most steps.
+def _takes_only_self(method: Callable[..., Any]) -> bool:
+    return _can_call(method, None)
+
+
+def _can_call(function: Callable[..., Any], *arguments: Any) -> bool:
     try:
-        inspect.signature(function).bind()
+        inspect.signature(function).bind(*arguments)
     except TypeError:
         return False
     return True
