@@ -25,7 +25,7 @@ from stepswarm.planner.settings.sizing import decision_budget
 from stepswarm.planner.settings.sources import Sources, choose_sources
 from stepswarm.planner.shielding import Shielding
 from stepswarm.planner.simulation.simulator import Root
-from stepswarm.planner.support.arrays import Floats, Stored
+from stepswarm.planner.support.arrays import Floats, Stored, part
 from stepswarm.planner.swarm.history import Path
 from stepswarm.planner.swarm.search import Finalists, OpenLoop
 
@@ -41,6 +41,7 @@ class Episode:
     def __init__(self, context: Context, root: Root, menu: Floats | None, gait: GaitSource, stored: Stored):
         self._context = context
         self._stored = stored
+        self._has_league = bool(part("league", stored))
         self._first_root = root
         self.last_root = root
         self._schedule = Schedule(context, root)
@@ -211,9 +212,9 @@ class Episode:
         portfolio.enter(root)
         steps = context.remaining // 32
         if portfolio.learners and steps >= SCHEDULE.least_race:
-            self._race_and_train(
-                root, portfolio.offers(root, trains_all=True), steps, context.remaining - steps
-            )
+            offers = portfolio.offers(root, trains_all=True)
+            evaluation = self._race_and_train(root, offers, steps, context.remaining - steps)
+            self._widen_if_outgrown(portfolio, evaluation)
 
     def _race_and_train(self, root: Root, offers: list[Offer], steps: int, training: int) -> Evaluation:
         """Race `offers` for so many `steps`; and again after each large round of `training` steps in all."""
@@ -226,7 +227,8 @@ class Episode:
                 deserved = portfolio.train_round(evaluation, stop_at - context.spent)
             if deserved and context.remaining >= SCHEDULE.least_race:
                 evaluation = self._evaluate(root, offers, min(max(steps, deserved), context.remaining))
-                self._widen_if_outgrown(portfolio, evaluation)
+                if portfolio.will_train and {offer.key for offer in offers} >= portfolio.learners.keys():
+                    self._widen_if_outgrown(portfolio, evaluation)
         if portfolio is not None:
             portfolio.close(evaluation)
         self._schedule.credit(offers, evaluation.winner)
@@ -234,8 +236,7 @@ class Episode:
 
     def _widen_if_outgrown(self, portfolio: Portfolio, evaluation: Evaluation) -> None:
         """A range that suits what pays soon may be too narrow. Learning then starts again in a wider one."""
-        keys = {offer.key for offer in evaluation.offers}
-        if portfolio.will_train and not portfolio.is_warming_up and keys >= portfolio.learners.keys():
+        if not portfolio.is_warming_up:
             rollouts = evaluation.rollouts(portfolio.leader)
             if self._scale.is_outgrown(rollouts.actions[rollouts.moved]):
                 portfolio.restart()
@@ -315,7 +316,9 @@ class Episode:
         return is_ample and not isinstance(context.simulator, Priced)
 
     def _choose(self, root: Root, budget: int) -> Sources:
-        return choose_sources(self._context, root, budget, self._gait.learner is not None, self._is_tabulated)
+        context = self._context
+        has_network = self._has_league if context.luck_matters else self._gait.learner is not None
+        return choose_sources(context, root, budget, has_network, self._is_tabulated)
 
     def _networks(self, root: Root) -> Portfolio:
         self.portfolio = self.portfolio or Portfolio(

@@ -221,7 +221,9 @@ def _standings(
 ) -> Standings:
     means, errors = gains.estimates()
     finalists = np.unique(last_batch)
-    doubts = np.hypot(errors, worst_gap / np.maximum(1, gains.counts))
+    counts = np.maximum(1, gains.counts)
+    # As with Student's t, a standard error from few tries needs a wider margin.
+    doubts = np.hypot(errors * (1 + 2 / counts), worst_gap / counts)
     proven = (means - switch_z * doubts)[finalists]
     winner = int(finalists[proven.argmax()]) if proven.max() > 0 else INCUMBENT
     tried = np.flatnonzero(gains.counts)

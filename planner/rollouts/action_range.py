@@ -89,8 +89,8 @@ class ActionScale:
             least = top * TUNING.ratio ** (1 - TUNING.n_scales)
             wanted = self._probe(root, least)
             if wanted == least:
-                # These would have taken more, so the first sequences may only have been unlucky.
-                wanted = self._probe(root, top) or wanted
+                # These would have taken more, so they show no upper limit. The first may have been unlucky.
+                wanted = self._probe(root, top)
         while not self._is_bounded and wanted == top < LARGEST_SCALE:
             top *= TUNING.ratio ** (TUNING.n_scales - 2)
             wanted = self._probe(root, top) or wanted

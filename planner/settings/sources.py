@@ -60,12 +60,14 @@ class Sources(NamedTuple):
     whole_episodes: bool = False
 
 
-def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is_tabulated: bool) -> Sources:
+def choose_sources(
+    context: Context, root: Root, budget: int, has_network: bool, is_tabulated: bool
+) -> Sources:
     """A simulator may turn out to be stochastic in mid-search, so the answer is not to be kept.
 
     Args:
         budget: The steps that are left for this decision.
-        has_gait: Whether one has been learnt or loaded.
+        has_network: Whether one has been learnt or loaded.
         is_tabulated: Whether the table is more precise than any network could be.
     """
     settings = context.settings
@@ -93,10 +95,10 @@ def choose_sources(context: Context, root: Root, budget: int, has_gait: bool, is
     whole_episodes &= simulator.is_quick or (may_borrow and is_short_motion and not simulator.random)
     if context.luck_matters:
         portfolio = any(parts) and simulator.learning_helps and not is_tabulated
-        portfolio &= is_shared and usual >= TUNING.least_learning_budget
+        portfolio &= is_shared and (has_network or usual >= TUNING.least_learning_budget)
     elif simulator.step_seconds is not None and all(parts):
         gait = not (is_guided or is_priced) and 4 * budget >= TUNING.least_shared_budget
-        gait &= has_gait or (is_long and usual >= TUNING.least_gait_budget)
+        gait &= has_network or (is_long and usual >= TUNING.least_gait_budget)
     # A table of known size is searched in full.
     sequence = whole_episodes and not simulator.random and simulator.n_states is None
     sequence &= settings.step_epochs is None  # That setting fixes the horizon.

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from gymnasium.wrappers import TimeLimit
 
 from stepswarm.agents import CEMAgent, MCTSAgent, MPPIAgent, RandomShootingAgent, StepSwarmAgent, run_episode
+from stepswarm.scripts.benchmarks.problems import PROBLEMS
 from support import first_decision
 
 
@@ -106,3 +107,13 @@ def test_a_one_step_task_gets_the_whole_budget(budget):
     decisions = [first_decision(OneChoice(), seed, budget=budget) for seed in range(5)]
     assert min(decision.simulated_steps for decision in decisions) > 0.85 * budget
     assert np.mean([OneChoice().step(decision.action)[1] for decision in decisions]) > 2 - 40 / budget
+
+
+def test_what_was_prepared_has_the_whole_range_and_plays_on_a_small_budget():
+    """From this start a few tiny trades gain, and all large ones lose. A price band earns about 150."""
+    agent = StepSwarmAgent(env := PROBLEMS["battery"](), seed=0, budget=384)
+    observation, info = env.reset(seed=0)
+    assert agent.prepare(observation, info, steps=200_000, progress=False).mean > 120
+    agent.act(observation, info)
+    assert agent.last_decision.source == "network"
+    assert agent.last_decision.simulated_steps <= 384
