@@ -148,7 +148,7 @@ class PlanningAgent(Agent):
             self._twin.reset(self._next_seed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A duplicate keeps what was learnt. It forgets states that were in a child or on a device."""
+        """A duplicate keeps what was learnt, and its belief, but no states that were in a child or on a device."""
         vars(self).update(state)
         if self._simulator.transient:
             self._guard = Guard()
@@ -187,8 +187,15 @@ class PlanningAgent(Agent):
         self.sees = OBSERVATIONS if is_blind else self._simulator.sees
 
     def _announce(self) -> None:
-        """Say once what is treated as unknown, and how to grant it."""
+        """Say once what is treated as unknown, and how to grant it; and what could not be hidden."""
         self._note_sees()
+        for name in sorted(set(self._simulator.read_constructors) - self._announced):
+            self._announced.add(name)
+            print(
+                f"stepswarm: {name}() could not be run again with the same arguments, so the planner reads "
+                "whatever it drew at random. To hide that, build the env with gym.make, or draw in reset().",
+                file=sys.stderr,
+            )
         names = [name for name in self._simulator.hidden if name not in self._announced]
         self._announced.update(names)
         if names and self._simulator.marginals is not None and self._options.resample is None:
@@ -246,8 +253,9 @@ class PlanningAgent(Agent):
         allowance = max(0, min(budget // 4, budget - self.settings.least_budget) - spent)
         root, more = self._capture(obs, info, allowance)
         uncharged = 0
-        if self._simulator.marginals is not None:
+        if self._simulator.marginals is not None or self._simulator.read_constructors:
             self._announce()
+        if self._simulator.marginals is not None:
             facts = facts | {"belief": self._simulator.marginals}
             # What the checks took may depend on what is hidden, so the search gets the same whatever it was.
             uncharged, more = more - allowance, allowance

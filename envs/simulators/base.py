@@ -133,6 +133,7 @@ class EnvSimulator(Simulator):
         root_observation: What the env showed at the last root.
         plans_on_belief: Whether something is hidden, and all of it is drawn from our own belief.
         marginals: By name, that belief about each hidden attribute, at the last root.
+        read_constructors: The classes whose constructors may have made random draws that are read.
         transient: The attributes that cannot be pickled, such as a library's module or a pool of threads.
     """
 
@@ -141,6 +142,7 @@ class EnvSimulator(Simulator):
     root_observation: Any = None
     plans_on_belief: bool = False
     marginals: dict[str, Marginal] | None = None
+    read_constructors: tuple[str, ...] = ()
     transient: tuple[str, ...] = ()
 
     def __init__(self, env: Env) -> None:
@@ -215,7 +217,7 @@ class EnvSimulator(Simulator):
     @property
     def sees(self) -> str:
         """What a planner knows through this simulator."""
-        if self.options.sees == "state" or self.options.known:
+        if self.options.sees == "state" or self.options.known or self.read_constructors:
             return SECRETS_TOO
         return OBSERVATIONS if self.plans_on_belief else PRESENT_STATE
 

@@ -105,7 +105,7 @@ class GeneralSimulator(EnvSimulator):
     """
 
     engine_class: type[Engine] = Engine
-    transient: tuple[str, ...] = ("_engine", "_handles", "_saved")
+    transient: tuple[str, ...] = ("_engine", "_handles")
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -188,6 +188,7 @@ class GeneralSimulator(EnvSimulator):
             self.is_followed = findings.is_active
             self.plans_on_belief = findings.is_complete
             self.marginals = findings.marginals
+            self.read_constructors = findings.read_constructors
             self._saved = None
             if findings.saved is not None and report is not None and remote.record is not None:
                 self._saved = SavedBelief(

@@ -31,7 +31,7 @@ from stepswarm.envs.simulators.compiled.tracing.tabulating import NotConstant
 from stepswarm.envs.simulators.copy import proxies
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.general import GeneralSimulator
-from stepswarm.envs.simulators.hidden.copy_probe import CHANCE
+from stepswarm.envs.simulators.hidden.constructor import CHANCE
 from stepswarm.envs.simulators.isolation.child import ChildLost
 from stepswarm.envs.simulators.isolation.mirror import digest_of
 from stepswarm.envs.simulators.isolation.remote import Remote

@@ -178,10 +178,11 @@ class Belief:
         return particles
 
     def findings(self) -> Findings:
+        read = tuple(self._probe.read_constructors)
         if not (self._notes and self._is_surveyed):
-            return Findings(self._notes, self.is_active)
+            return Findings(self._notes, self.is_active, read_constructors=read)
         is_complete = self._options.resample is None and not self._survey.has_engine
-        return Findings(self._notes, True, is_complete, self._marginals(), self._saved())
+        return Findings(self._notes, True, is_complete, self._marginals(), self._saved(), read)
 
     def _marginals(self) -> dict[str, Marginal]:
         probe = self._probe

@@ -1,6 +1,7 @@
 """The probe for an env that is copied, with all its wrappers. It runs in the child process."""
 
 import copy
+import functools
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -11,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from stepswarm.envs.inspection.conventions import read_mask, read_reset
-from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, module_of
+from stepswarm.envs.inspection.reach import ATOMS, MISSING, Binding, Reach, attributes_of, module_of
 from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import Resample, SimulatorError
 from stepswarm.envs.simulators.copy import proxies
@@ -22,6 +23,13 @@ from stepswarm.envs.simulators.copy.stepper import Stepper
 from stepswarm.envs.simulators.copy.values import is_immutable
 from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.codes import Codes
+from stepswarm.envs.simulators.hidden.constructor import (
+    CHANCE,
+    Attributes,
+    Constructor,
+    UnknownArguments,
+    may_draw,
+)
 from stepswarm.envs.simulators.hidden.fields import Path
 from stepswarm.envs.simulators.hidden.probe import MASK, Moment, Probe, Values, shown_by
 from stepswarm.envs.simulators.hidden.random_trace import (
@@ -33,7 +41,6 @@ from stepswarm.envs.simulators.hidden.random_trace import (
 )
 
 FIRST_SEED = 1_000_003  # Far from those that users give, or a reset here could repeat the real one.
-CHANCE = frozenset({"np_random", "random", "rng", "rvs", "default_rng", "torch"})
 
 
 class CopyProbe(Probe):
@@ -54,6 +61,7 @@ class CopyProbe(Probe):
         self._families: set[int] = set()  # Of the generators that steps have drawn from.
         self._drawn_outside: list[Path] = []
         self._edited_outside: list[Path] = []
+        self._constructors: dict[int, Constructor] = {}  # That draw, by their layer's position.
 
     @property
     def steps(self) -> int:
@@ -170,9 +178,71 @@ class CopyProbe(Probe):
             ) from failure
         return False
 
+    def examine_constructors(self) -> None:
+        self._constructors = {}
+        self.read_constructors = []
+        for index, layer in enumerate(self._env_copy.layers):
+            if not may_draw(kind := type(layer)):
+                continue
+            position = self._positions[index]
+            self._env_copy.load(self._env_copy.root)
+            build = functools.partial(self._construct, index)
+            try:
+                constructor = Constructor(kind, dict(attributes_of(layer)), build, self.mark)
+            except UnknownArguments:
+                self.read_constructors.append(kind.__name__)
+                continue
+            edits = [_edits_at(position, sample) for sample in constructor.samples]
+            starts = list(filter(None, (self._reset_as_built(0, each, RandomTrace(0)) for each in edits)))
+            # A constructor may only draw what each reset draws again.
+            if not (starts and self.differing(starts, self.paths(starts[0].snapshot))):
+                continue
+            if constructor.is_certain:
+                self._constructors[position] = constructor
+            else:
+                self.read_constructors.append(kind.__name__)
+
+    def is_constructed(self, path: Path) -> bool:
+        return path[0] in self._constructors and path[1] in self._constructors[path[0]].names
+
+    def _construct(
+        self, index: int, arguments: Attributes, seed: int, trace: RandomTrace, constant: set[Site]
+    ) -> Attributes | None:
+        """A `Build` for one layer. It runs only in a child process, since a constructor may write files."""
+        if not PROCESS.is_child:
+            return None
+        PROCESS.note_progress()
+        env_copy = self._env_copy
+        env_copy.load(env_copy.root)
+        layer = env_copy.layers[index]
+        object.__setattr__(layer, "__dict__", {})
+        try:
+            with self._drawing(seed / 2**53, trace):
+                trace.constant = constant
+                type(layer).__init__(layer, **env_copy.copy_of(arguments))
+        except BaseException:  # It may raise anything, and starting a program must not lift the confinement.
+            return None
+        finally:
+            trace.untraced = set()
+        owned = env_copy.engine.owns(layer) if layer is env_copy.base else set()
+        return {
+            name: value
+            for name, value in attributes_of(layer).items()
+            if not (name in owned or isinstance(value, gym.spaces.Space) or proxies.is_generator(value))
+        }
+
     def reset(
         self, seed: int, edits: Values | None = None, trace: RandomTrace | None = None
     ) -> Moment | None:
+        drawn: dict[Path, Any] = {}
+        for position, constructor in self._constructors.items():
+            drawn |= _edits_at(position, constructor.draw(seed, trace or RandomTrace(seed)))
+        return self._reset_as_built(seed, {**drawn, **(edits or {})}, trace)
+
+    def _reset_as_built(
+        self, seed: int, edits: Values | None = None, trace: RandomTrace | None = None
+    ) -> Moment | None:
+        """As `reset`, but with what the real env's constructors have drawn."""
         return self._attempt(lambda: self._reset(seed, edits, trace))
 
     def _reset(self, seed: int, edits: Values | None, trace: RandomTrace | None) -> Moment:
@@ -305,6 +375,10 @@ class _Roots(dict[Any, Any]):
 
     def __missing__(self, key: Any) -> Any:
         return self.outside.get(key, MISSING)
+
+
+def _edits_at(position: int, attributes: Attributes) -> dict[Path, Any]:
+    return {(position, name): value for name, value in attributes.items()}
 
 
 def _is_idle(binding: Binding, own: set[str]) -> bool:

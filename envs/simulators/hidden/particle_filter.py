@@ -59,6 +59,7 @@ class ParticleFilter:
         self.history: list[Event] | None = None
         self.budget = 0
         self._n_failed_searches = 0
+        self._learnt: dict[Path, Any] = {}  # The draws of constructors that some episode has determined.
 
     def _count(self, paths: set[Path]) -> int:
         """How many particles to have, if they hold the fields at `paths`."""
@@ -83,9 +84,13 @@ class ParticleFilter:
         if not survey.can_reset or not (paths or (lead_in and survey.hidden_by_steps)):
             return
 
+        real = probe.values(probe.now.snapshot, self._learnt)
+        pairs = zip(self._learnt.items(), real, strict=True)
+        learnt = {path: value for (path, value), now in pairs if probe.mark(value) == probe.mark(now)}
+
         def start(number: int, seed: int) -> Moment | None:
             carried = earlier[number % len(earlier)] if earlier.paths else {}
-            moment = probe.reset(seed, {**carried, **scenarios[number % len(scenarios)]})
+            moment = probe.reset(seed, {**learnt, **carried, **scenarios[number % len(scenarios)]})
             steps = [] if moment is None else probe.roll_out(moment, lead_in, 0, seed)
             return next((step.after for step in reversed(steps) if not step.after.ended), moment)
 
@@ -213,7 +218,9 @@ class ParticleFilter:
                 found, agree = self._search(lambda: self._search_resets(history, rng))
             moments = found * (len(moments) // len(found) or 1) if agree else moments + renew()
             particles, _ = self._conditioned(moments, hidden, seen, rng)
-        self.particles = particles.without(particles.settled(self._probe.now.snapshot))
+        settled = particles.settled(self._probe.now.snapshot)
+        self._learnt |= {path: particles[0][path] for path in settled if self._probe.is_constructed(path)}
+        self.particles = particles.without(settled)
 
     def _are_kept_whole(self, moments: list[Moment], paths: set[Path]) -> bool:
         """Whether some fields wander, and `moments` amply cover the values of the other `paths`."""

@@ -92,6 +92,7 @@ class Probe(ABC):
         has_engine: Whether a physics engine or a handle holds some of the state, beyond our reach.
         resample: The user's function, or None.
         granted: Fields that the user has granted. Each moment shows them.
+        read_constructors: The classes whose constructors may have drawn something that cannot be drawn anew.
     """
 
     now: Moment
@@ -104,6 +105,7 @@ class Probe(ABC):
     def __init__(self, codec: ActionCodec) -> None:
         self.codec = codec
         self.granted: list[Path] = []
+        self.read_constructors: list[str] = []
 
     @property
     @abstractmethod
@@ -125,6 +127,14 @@ class Probe(ABC):
     def calibrate(self) -> bool:
         """Prepare for `reset`. Returns False if that cannot be called, and draws nothing."""
         return True
+
+    def examine_constructors(self) -> None:
+        """From now on, have each `reset` first draw anew whatever the constructors have drawn at random."""
+        return
+
+    def is_constructed(self, path: Path) -> bool:
+        """Whether a constructor draws this field."""
+        return False
 
     @abstractmethod
     def paths(self, snapshot: Any) -> list[Path]:

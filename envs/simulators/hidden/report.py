@@ -67,6 +67,7 @@ class Findings(NamedTuple):
     Attributes:
         is_complete: Whether something is hidden, and all of it is drawn from this belief.
         saved: What the episode has shown, in a form that outlasts the child process; or None.
+        read_constructors: As in `Probe`.
     """
 
     notes: dict[str, str] = {}  # noqa: RUF012
@@ -74,6 +75,7 @@ class Findings(NamedTuple):
     is_complete: bool = False
     marginals: dict[str, Marginal] | None = None
     saved: bytes | None = None
+    read_constructors: tuple[str, ...] = ()
 
 
 class Reporter:

@@ -42,7 +42,7 @@ class Survey:
         starts: Those of private episodes; or the real state, if the env cannot be reset.
         paths: All fields that a step may read.
         granted, resampled: Those that `known` names, and those that the user's `resample` rewrites.
-        drawn: Those that differ between resets.
+        drawn: Those that differ between resets, each of a newly constructed env.
         n_draws: How many numbers a reset draws.
         hidden_at_reset, hidden_by_steps: Those that a draw of either kind has been seen to leave hidden.
         displayed: Those that the observation or the info repeats after each step.
@@ -52,6 +52,8 @@ class Survey:
     def __init__(self, probe: Probe, known: Collection[str]) -> None:
         self._probe = probe
         self.can_reset = probe.calibrate()
+        if self.can_reset:
+            probe.examine_constructors()
         traces = [RandomTrace(number) for number in range(N_STARTS if self.can_reset else 0)]
         self.starts = self._reset(traces[:FEWEST_STARTS]) or [probe.now]
         self.paths = fields.common_paths(probe.paths(start.snapshot) for start in self.starts)

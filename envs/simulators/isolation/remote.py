@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+import gymnasium as gym
+
 from stepswarm.envs.simulators.base import Env, SimulatorError, StaleRoot
 from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy.hooks import HookedEngine
@@ -32,6 +34,14 @@ class Record(NamedTuple):
 
     packed: bytes
     labelled: dict[Any, Any]
+
+    def __reduce__(self) -> Any:
+        """A duplicate refers to the duplicate of the env."""
+        labelled = {
+            label: value if isinstance(value, gym.Env) else transport.Shared(value)
+            for label, value in self.labelled.items()
+        }
+        return Record, (self.packed, labelled)
 
 
 def default_rights() -> Rights:

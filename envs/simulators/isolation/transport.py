@@ -90,6 +90,24 @@ class Namespace:
 
 
 @dataclass
+class Shared:
+    """An object with a label. A deep copy of this is that very object, and a pickle holds what it can of it."""
+
+    value: Any
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.value
+
+    def __reduce__(self) -> Any:
+        if type(self.value) is dict:
+            return _namespace, (self.value.get("__name__"),)
+        for dumps in (pickle.dumps, cloudpickle.dumps):
+            with suppress(Exception):  # An object's own pickling code may raise anything.
+                return pickle.loads, (dumps(self.value),)
+        return Unavailable, (type(self.value).__name__, "it cannot be pickled")
+
+
+@dataclass
 class _Block:
     """Part of a `Bulk`. Its label is its content, so it is sent only if the child has none like it."""
 
@@ -310,6 +328,10 @@ def _reduce_namespace(names: dict[str, Any]) -> Any:
     if getattr(module, "__dict__", None) is names:
         return vars, (module,)
     return dict, ({"__name__": names.get("__name__")},)
+
+
+def _namespace(name: str) -> dict[str, Any]:
+    return vars(sys.modules[name]) if name in sys.modules else {"__name__": name}
 
 
 def _reduce_function(function: types.FunctionType) -> Any:

@@ -1,6 +1,7 @@
 """The belief, against exact posteriors; and the rule that equal histories give equal actions."""
 
 import copy
+import pickle
 from pathlib import Path
 
 import gymnasium as gym
@@ -45,6 +46,21 @@ def test_growls_move_the_belief_by_bayes_rule_whatever_was_advised(advised):
     for heard, _, marginal in follow(Tiger(), [2, 2, 2, 1, 2, 2], advised=advised):
         lead = 0 if heard == Tiger.SILENCE else lead + 2 * heard - 1
         assert marginal.mean == pytest.approx(1 / (1 + (0.15 / 0.85) ** lead), abs=0.06)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda agent: pickle.loads(pickle.dumps(agent))])
+def test_a_duplicate_goes_on_with_the_same_belief(duplicate):
+    agent = StepSwarmAgent(env := Tiger(), seed=0, budget=256, simulator="copy")
+    observation, _ = env.reset(seed=0)
+    for _ in range(3):
+        agent.act(observation, played=Tiger.LISTEN)
+        observation = env.step(Tiger.LISTEN)[0]
+    beliefs = []
+    for each in (duplicate(agent), agent):
+        each.act(observation, played=Tiger.LISTEN)
+        beliefs += each.last_decision.belief.values()
+    assert beliefs[0] == beliefs[1]
+    assert abs(beliefs[0].mean - 0.5) > 0.3
 
 
 def test_a_noisy_sensor_is_filtered_as_by_kalman():
