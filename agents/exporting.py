@@ -1,12 +1,16 @@
-"""Measuring an agent's learnt policies alone, from where its last episode or training began."""
+"""Measuring an agent's learnt policies alone, and comparing them with its own play."""
 
+import dataclasses
 import math
 
 from stepswarm.agents.performance import Performance, performance_of
 from stepswarm.planner import Root, Settings, Simulator, StepSwarm
+from stepswarm.planner.decision import Outlook
 from stepswarm.planner.forecast.episodes import Allowance, Episodes, EpisodeSampler
 from stepswarm.planner.forecast.plan import Limits
+from stepswarm.planner.forecast.scenarios import Intention
 from stepswarm.planner.limits.wrappers import Priced
+from stepswarm.planner.standalone.own_play import TUNING as OWN_PLAY
 from stepswarm.planner.standalone.own_play import is_far_below, own_scores
 from stepswarm.planner.standalone.shortlist import Choice
 from stepswarm.planner.support.errors import UserValueError
@@ -22,15 +26,20 @@ class Exporter:
     """For the policies of `swarm`, which must keep to `limits` within `allowance`.
 
     Attributes:
-        sampler: It plays from the swarm's start.
+        sampler: It plays from `start`: a frozen simulator, and a root that may list other starts.
         steps: Those that one measurement may take.
     """
 
     def __init__(
-        self, swarm: StepSwarm, settings: Settings, limits: Limits, allowance: Allowance, seed: int
+        self,
+        swarm: StepSwarm,
+        start: tuple[Simulator, Root],
+        settings: Settings,
+        limits: Limits,
+        allowance: Allowance,
+        seed: int,
     ) -> None:
-        assert swarm.start is not None
-        simulator, root = swarm.start
+        simulator, root = start
         self._swarm = swarm
         self._settings = settings
         self._limits = limits
@@ -42,6 +51,8 @@ class Exporter:
         """The best policy. It is chosen again only after more training, or if it may not count steps."""
         shortlist = self._swarm.shortlist
         choice = shortlist.choice
+        if choice is not None and self.sampler.root.starts and not choice.episodes.from_resets:
+            choice = None
         if choice is not None and (may_count or not choice.feedback.has_clock):
             return choice
         steps = self.steps if steps is None else min(steps, self.steps)
@@ -58,36 +69,37 @@ class Exporter:
                 f"no policy was found that keeps the limits alone: the best has {performance}. {more}, "
                 f"or loosen them. {ANYWAY}"
             )
-        own = self._own_play()
-        if own is None:
+        if (opening := self._opening()) is None:
             return performance
-        planned = shown(self._settings.sign * float(own.scores.mean()))
-        if is_far_below(choice.episodes, own, self.sampler, self.steps // 4):
+        # The planner is too slow to play from many starts, so both are measured from one.
+        sampler = EpisodeSampler(opening.simulator, opening.root, self._settings, self.sampler.seed)
+        own = own_scores(sampler, opening.intention, self.steps)
+        alone = choice.episodes
+        if alone.from_resets:
+            alone = sampler.sample(Intention.of_feedback(choice.feedback), self.steps // 4, OWN_PLAY.episodes)
+        planned, earned = (shown(self._settings.sign * float(each.scores.mean())) for each in (own, alone))
+        if is_far_below(alone, own, sampler, self.steps // 4):
             remedy = (
                 more
                 if choice.is_improving is not False
                 else "More training has not helped, so keep the agent"
             )
             raise UserValueError(
-                f"the policy alone is far below the planner: it has {performance}, where the planner gets "
-                f"{planned:.4g}. {remedy}. {ANYWAY}"
+                f"the policy alone is far below the planner: from one start it gets {earned:.4g}, where the "
+                f"planner gets {planned:.4g}. {remedy}. {ANYWAY}"
             )
         return performance._replace(planner_return=planned)
 
-    def _own_play(self) -> Episodes | None:
-        """From the first decision at the start. If there was none, a private planner makes it."""
+    def _opening(self) -> Outlook | None:
+        """That of the first decision at the swarm's start. If there was none, a private planner makes it."""
         swarm = self._swarm
-        sampler = self.sampler
-        if swarm.opening is None and not isinstance(sampler.simulator, Priced):
-            private = StepSwarm(sampler.simulator, self._settings, seed=sampler.seed)
+        assert swarm.start is not None
+        simulator, root = swarm.start
+        if swarm.opening is None and not isinstance(simulator, Priced):
+            private = StepSwarm(simulator, self._settings, seed=self.sampler.seed)
             private.restore(swarm.stored())
-            swarm.opening = private.decide(sampler.root).outlook
-        if swarm.opening is None:
-            return None
-        simulator, root, intention, _ = swarm.opening
-        return own_scores(
-            EpisodeSampler(simulator, root, self._settings, sampler.seed), intention, self.steps
-        )
+            swarm.opening = private.decide(dataclasses.replace(root, starts=None)).outlook
+        return swarm.opening
 
 
 def measuring_steps(simulator: Simulator, root: Root) -> int:

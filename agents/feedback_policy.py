@@ -32,9 +32,11 @@ class FeedbackPolicy:
 
     Attributes:
         performance: What it has earned alone in the simulator; or None, if it has not been measured.
+        has_masks: Whether its env has action masks, which each call must then be given.
     """
 
     performance: Performance | None = None
+    has_masks = False
     _version = 1  # Of a pickle that has none. Its network reads a dict in the order that the env lists it.
     _filter: Filter | None = None
     _state: Floats | None = None  # Of direct calls.
@@ -45,7 +47,9 @@ class FeedbackPolicy:
         observations: spaces.Space[Any],
         constraints: Any,
         performance: Performance | None,
+        has_masks: bool = False,
     ) -> None:
+        self.has_masks = has_masks
         self._version = 2
         self._controller: Any = feedback.controller
         self._filter = feedback.memory
@@ -206,6 +210,10 @@ class FeedbackPolicy:
         if self._constraints is not None:
             raise UserValueError(
                 f"{export} could not keep to the agent's constraints: call this policy itself"
+            )
+        if self.has_masks:
+            raise UserValueError(
+                f"{export} could not keep to the env's action masks: call this policy itself"
             )
         if self._version > 1 and has_several_keys(self._observations):
             return list(listed_positions(copy.deepcopy(self._observations).sample()).tolist())

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from stepswarm.agents import knowledge_v1
 from stepswarm.agents.performance import Performance
 from stepswarm.envs.files import replacing
+from stepswarm.envs.inspection.conventions import MASK, mask_source
 from stepswarm.envs.simulators.base import Env
 from stepswarm.planner.support.arrays import Stored, part, under
 from stepswarm.planner.support.errors import UserValueError
@@ -27,6 +28,7 @@ class Knowledge(NamedTuple):
         steps: Those that `prepare` has simulated.
         is_observed: Whether the networks' inputs are what the player sees.
         performance: That of the policy alone, if it has been measured.
+        has_masks: Whether the env had action masks.
     """
 
     arrays: Stored
@@ -34,6 +36,13 @@ class Knowledge(NamedTuple):
     steps: int = 0
     is_observed: bool = True
     performance: Performance | None = None
+    has_masks: bool = False
+
+
+def declares_masks(env: Env) -> bool:
+    """Whether it has a method or an observation for them. Those in `info` show only in an episode."""
+    space = env.observation_space
+    return mask_source(env) is not None or (isinstance(space, spaces.Dict) and MASK in space.spaces)
 
 
 def describe_spaces(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> dict[str, Any]:
@@ -104,4 +113,5 @@ def _read(arrays: Stored, env: Env) -> Knowledge:
         arrays = arrays | under("controller_memory", part("memory", arrays))
     measured = header.get("performance")
     performance = None if measured is None else Performance(**measured)
-    return Knowledge(arrays, wanted, int(header["steps"]), is_observed, performance)
+    has_masks = bool(header.get("has_masks")) or declares_masks(env)
+    return Knowledge(arrays, wanted, int(header["steps"]), is_observed, performance, has_masks)

@@ -1,6 +1,7 @@
 """`StepSwarm` behind the agent interface."""
 
 import copy
+import dataclasses
 import math
 import os
 import time
@@ -21,8 +22,10 @@ from stepswarm.envs.inspection.wrappers import read_stack
 from stepswarm.envs.simulators.advice import Function
 from stepswarm.envs.simulators.base import Env, Info, Options, Resample, StaleRoot
 from stepswarm.envs.simulators.copy.features import stack_features
+from stepswarm.envs.simulators.start_pool import first_of, simulate_starts
 from stepswarm.planner import Root, Settings, Simulator, StepSwarm
 from stepswarm.planner.forecast.episodes import UNLIMITED
+from stepswarm.planner.limits.wrappers import Wrapper
 from stepswarm.planner.support.checks import check_flag, check_integer, check_real
 from stepswarm.planner.support.errors import UserTypeError, UserValueError
 from stepswarm.planner.support.progress import progress_bar
@@ -127,7 +130,7 @@ class StepSwarmAgent(PlanningAgent):
         seconds: float | None = None,
         progress: bool = True,
     ) -> Performance | None:
-        """Learn from the env's present state, for at most so many simulated `steps`, and `seconds`.
+        """Learn from the env's present state and simulated resets, for at most `steps` and `seconds`.
 
         Returns what the best policy so far earns alone; or None, if too little was left to measure that.
         Ctrl-C stops it, and keeps what it has. `obs` and `info` are as for `act`: a model, a twin, secrets
@@ -142,12 +145,12 @@ class StepSwarmAgent(PlanningAgent):
         share = CALIBRATING_SHARE if self._plant.limits_costs else MEASURING_SHARE
         performance = None
         with closing(progress_bar(progress, steps, "step")) as bar, suppress(KeyboardInterrupt):
-            root = self._start(obs, info, most, "prepare")
+            root = self._with_starts(self._start(obs, info, most, "prepare"))
             measuring = int(min(share * most, measuring_steps(self._limited, root)))
             deadline = started + (1 - share) * allowed
             self._train(root, info, steps_before + most - measuring, deadline, bar)
             # Only training shows whether a copy draws any noise. If not, one episode measures a policy.
-            if not self._limited.random and self._limiter is None and root.steps_left:
+            if not self._limited.random and self._limiter is None and root.steps_left and not root.starts:
                 measuring = min(measuring, EXACT_EPISODES * root.steps_left)
                 self._train(root, info, steps_before + most - measuring, deadline, bar)
             if self._swarm.shortlist.candidates() and measuring >= 16 * min(root.steps_left or 1, 64):
@@ -160,6 +163,7 @@ class StepSwarmAgent(PlanningAgent):
         (self._limiter or self._swarm).reset()
         self.training_seconds += time.perf_counter() - started
         self._prepared = self._knowledge()._replace(performance=performance)
+        self._last_seen = None
         return performance
 
     def _start(self, obs: Any, info: Info | None, most_steps: float, caller: str) -> Root:
@@ -174,6 +178,19 @@ class StepSwarmAgent(PlanningAgent):
             raise UserValueError(f"the episode is over: call env.reset() before {caller}()")
         if self._limiter is not None:
             self._limiter.reset()
+        self._last_seen = self._limited.enter(root), obs
+        return root
+
+    def _with_starts(self, root: Root) -> Root:
+        """`root`, with any starts to train from. It gives way to those if they are in another format."""
+        assert self._last_seen is not None
+        obs = self._last_seen[1]
+        if (starts := simulate_starts(self._simulator, root, self._next_seed)) is not None:
+            root = dataclasses.replace(root, starts=starts)
+            if starts.states.shape[1:] != root.state.shape[1:]:
+                root = first_of(starts, root)
+                obs = root.observation
+                self.last_decision = None
         self._last_seen = self._limited.enter(root), obs
         return root
 
@@ -195,8 +212,7 @@ class StepSwarmAgent(PlanningAgent):
                 more = self._limiter.train(root, train, budget) if self._limiter else train(entered, budget)
             except StaleRoot as stale:
                 more = swarm.spent + stale.steps
-                root = self._simulator.capture(obs, info)
-                self._last_seen = self._limited.enter(root), obs
+                root = self._with_starts(self._simulator.capture(obs, info))
                 swarm.reset()
             except KeyboardInterrupt:
                 self.training_steps += swarm.spent
@@ -221,10 +237,10 @@ class StepSwarmAgent(PlanningAgent):
     ) -> FeedbackPolicy:
         """The best of the learnt policies, alone: a function of what was shown, with `predict`.
 
-        They are measured in the simulator, from where the last episode or `prepare` began.
+        They are measured from simulated resets; or failing that, from where the last episode began.
 
         Args:
-            obs, info: As for `act`, to measure from the env's present state instead.
+            obs, info: As for `act`, to have the env's present state stand for where that episode began.
             clock: Whether it may count the steps of an episode, where that earns more.
             check: Refuse a policy that is far below the planner's own play, or that breaks its limits.
         """
@@ -243,7 +259,8 @@ class StepSwarmAgent(PlanningAgent):
             feedback = choice.feedback
             performance = exporter.report(choice.episodes)._replace(is_improving=choice.is_improving)
             performance = exporter.checked(choice, performance) if check else performance
-        return FeedbackPolicy(feedback, self.env.observation_space, self._plant.constraints, performance)
+        space = self.env.observation_space
+        return FeedbackPolicy(feedback, space, self._plant.constraints, performance, learnt.has_masks)
 
     def to_rule(
         self,
@@ -285,11 +302,21 @@ class StepSwarmAgent(PlanningAgent):
             if self._limiter is not None:
                 self._limiter.survey(root, self._simulator.default_budget)
             self._swarm.begin_at(self._limited.enter(root))
+            learnt = learnt._replace(has_masks=learnt.has_masks or root.mask is not None)
         return learnt
 
     def _exporter(self) -> Exporter:
         allowance = UNLIMITED if self._limiter is None else self._limiter.whole_allowance
-        return Exporter(self._swarm, self.settings, self._plant.limits, allowance, self._next_seed)
+        assert self._swarm.start is not None
+        start = self._swarm.start
+        frozen = self._limited.frozen()
+        inner: Any = frozen
+        while isinstance(inner, Wrapper):
+            inner = inner.inner
+        # The seed gives other starts than those of training.
+        if (starts := simulate_starts(inner, start[1], self._next_seed + 1)) is not None:
+            start = frozen, frozen.enter(first_of(starts, start[1]))
+        return Exporter(self._swarm, start, self.settings, self._plant.limits, allowance, self._next_seed)
 
     def _learnt(self) -> knowledge.Knowledge:
         if not (learnt := self._knowledge()).arrays:
@@ -303,9 +330,10 @@ class StepSwarmAgent(PlanningAgent):
         seen = (outlook.root, outlook.root.observation) if outlook else self._last_seen
         is_observed = self._prepared.is_observed and (seen is None or self._is_observed(*seen))
         spaces = knowledge.describe_spaces(self.env.observation_space, self.env.action_space)
-        return knowledge.Knowledge(
-            self._swarm.stored(), spaces, self.training_steps, is_observed, self._prepared.performance
-        )
+        start = self._swarm.start
+        has_masks = self._prepared.has_masks or (start is not None and start[1].mask is not None)
+        facts = self.training_steps, is_observed, self._prepared.performance, has_masks
+        return knowledge.Knowledge(self._swarm.stored(), spaces, *facts)
 
     def _is_observed(self, root: Root, obs: Any) -> bool:
         """Whether the simulator's features are the player's observations."""

@@ -56,7 +56,8 @@ def distil(
     search = RuleSearch(exporter, states)
     feedback, episodes = search.finish(search.choose(options))
     performance = exporter.report(episodes)
-    return Rule(feedback, env.observation_space, constraints, performance, exporter.report(network.episodes))
+    taught = exporter.report(network.episodes)
+    return Rule(feedback, env.observation_space, constraints, performance, taught, has_masks)
 
 
 def _visit(exporter: Exporter, teacher: Feedback) -> tuple[Floats, Floats]:
@@ -78,7 +79,9 @@ def _visit(exporter: Exporter, teacher: Feedback) -> tuple[Floats, Floats]:
 
     count = int(np.clip(min(4 * TUNING.states, exporter.steps) // sampler.length, 4, TUNING.episodes))
     intention = Intention.of_feedback(teacher)._replace(policy=explore, length=sampler.depth)
-    moved = roll_scenarios(sampler.simulator, sampler.root, intention, 1, sampler.seed, count).rollouts.moved
+    n_starts, n_siblings = (count, 1) if sampler.root.starts else (1, count)
+    played = roll_scenarios(sampler.simulator, sampler.root, intention, n_starts, sampler.seed, n_siblings)
+    moved = played.rollouts.moved
     kept = np.random.default_rng(sampler.seed).permutation(np.flatnonzero(moved))[: TUNING.states]
     return np.concatenate(seen)[kept], np.concatenate(taken)[kept]
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from stepswarm.agents.feedback_policy import FeedbackPolicy
-from stepswarm.agents.knowledge import check_spaces, describe_spaces
+from stepswarm.agents.knowledge import check_spaces, declares_masks, describe_spaces
 from stepswarm.agents.performance import Performance
 from stepswarm.agents.rules.formulas import Formulas, count_operations
 from stepswarm.envs.files import write_file
@@ -75,8 +75,9 @@ class Rule(FeedbackPolicy):
         constraints: Any,
         performance: Performance | None,
         network_performance: Performance | None,
+        has_masks: bool = False,
     ) -> None:
-        super().__init__(feedback, observations, constraints, performance)
+        super().__init__(feedback, observations, constraints, performance, has_masks)
         self.network_performance = network_performance
 
     @property
@@ -160,6 +161,7 @@ class Rule(FeedbackPolicy):
             "version": VERSION,
             "spaces": describe_spaces(self._observations, self._codec.space),
             "is_constrained": self._constraints is not None,
+            "has_masks": self.has_masks,
             "programs": [each._document() for each in self.programs],
             **{name: each and each._asdict() for name, each in measured.items()},
         }
@@ -179,9 +181,9 @@ class Rule(FeedbackPolicy):
                 raise UserValueError(f"it must have {codec.width} programs of {n_features} columns")
             measured = (document[name] for name in ("performance", "network_performance"))
             own, network = (each and Performance(**each) for each in measured)
-            return cls(
-                Feedback(Formulas(programs), None, codec), env.observation_space, constraints, own, network
-            )
+            feedback = Feedback(Formulas(programs), None, codec)
+            has_masks = bool(document.get("has_masks")) or declares_masks(env)
+            return cls(feedback, env.observation_space, constraints, own, network, has_masks)
 
 
 def _literal(bound: float) -> str:

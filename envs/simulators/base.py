@@ -134,6 +134,7 @@ class EnvSimulator(Simulator):
         plans_on_belief: Whether something is hidden, and all of it is drawn from our own belief.
         marginals: By name, that belief about each hidden attribute, at the last root.
         read_constructors: The classes whose constructors may have made random draws that are read.
+        reads_copies: Whether one for a reset copy of the env captures a state that this one can advance.
         transient: The attributes that cannot be pickled, such as a library's module or a pool of threads.
     """
 
@@ -143,6 +144,7 @@ class EnvSimulator(Simulator):
     plans_on_belief: bool = False
     marginals: dict[str, Marginal] | None = None
     read_constructors: tuple[str, ...] = ()
+    reads_copies: bool = False
     transient: tuple[str, ...] = ()
 
     def __init__(self, env: Env) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepswarm.envs.inspection.difference import first_difference
 from stepswarm.envs.inspection.reach import attributes_of
-from stepswarm.envs.inspection.wrappers import read_stack
+from stepswarm.envs.inspection.wrappers import Stack, read_stack
 from stepswarm.envs.simulators.base import (
     ROUNDING,
     Env,
@@ -20,7 +20,7 @@ from stepswarm.envs.simulators.base import (
 from stepswarm.envs.simulators.copy.copy_options import Place
 from stepswarm.envs.simulators.copy.costs import COUNTED_STEPS, budget_for
 from stepswarm.envs.simulators.copy.engine import Engine
-from stepswarm.envs.simulators.copy.env_copy import Snapshot
+from stepswarm.envs.simulators.copy.env_copy import EnvCopy, Snapshot
 from stepswarm.envs.simulators.copy.features import stack_features
 from stepswarm.envs.simulators.copy.keys import Keys
 from stepswarm.envs.simulators.copy.stepper import Job, Move, Stepper, Transition, until_fresh
@@ -32,6 +32,7 @@ from stepswarm.envs.simulators.hidden.belief import MOST_LATENTS, Belief
 from stepswarm.envs.simulators.hidden.copy_probe import CopyProbe
 from stepswarm.envs.simulators.hidden.probe import LARGE
 from stepswarm.envs.simulators.hidden.report import Findings, Report
+from stepswarm.envs.simulators.starts import Reset, simulate_resets
 from stepswarm.planner import Outcome, Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
@@ -207,6 +208,21 @@ class CopySimulator(EnvSimulator):
             root.key = keys.unique()
         key = keys.of(root) if self._keyed else None
         return Root(np.array([root]), steps_left, elapsed, mask, key, observation)
+
+    def resets(self, seeds: list[int]) -> list[Reset]:
+        """Simulated ones, each with a snapshot of a copy of its own."""
+        stepper = self.stepper
+        if stepper.engine.for_resets() is not stepper.engine:
+            return []
+        until_fresh(stepper.replicate)  # A new child has yet to find what the env's code reaches.
+
+        def read(stack: Stack, observation: Any) -> Snapshot:
+            with stepper.sandbox(0.0, learn=False):
+                root = EnvCopy(stack, stepper.copy_options).root
+                root.view = self._view(root, observation if stack.simulated == stack.layers else None)
+            return root
+
+        return simulate_resets(stepper, seeds, read)
 
     def _view(self, root: Snapshot, observation: Any) -> Any:
         """What a step to `root` would have shown, as far as that can be told."""

@@ -26,7 +26,9 @@ from stepswarm.envs.simulators.copy.hooks import HookedEngine
 from stepswarm.envs.simulators.copy.workers import can_fork
 from stepswarm.envs.simulators.hidden.report import Report, Reporter, masks_in
 from stepswarm.envs.simulators.isolation.remote import Record, Remote
+from stepswarm.envs.simulators.starts import Reset, starts_of
 from stepswarm.planner import Outcome, Root
+from stepswarm.planner.simulation.simulator import Starts
 from stepswarm.planner.support.arrays import Floats, Integers, States
 from stepswarm.planner.support.errors import UserValueError
 
@@ -228,6 +230,14 @@ class GeneralSimulator(EnvSimulator):
             handle.view = observation
         self._handles.watch([handle])
         return dataclasses.replace(root, state=np.array([handle]), observation=observation)
+
+    def starts(self, seeds: list[int]) -> Starts | None:
+        """Where simulated resets with these `seeds` lead, if nothing is hidden; or None, if that fails."""
+        first = Handles.reserve(len(seeds))
+        resets: list[Reset] = self.remote.call(hosted.resets, self.setup(), first, seeds)
+        handles = [Handle(number, reset.state) for number, reset in enumerate(resets, first)]
+        self._handles.watch(handles)
+        return starts_of(np.fromiter(handles, object, len(handles)), resets) if resets else None
 
     def _shows_what_is_given(self) -> bool:
         whole = read_stack(self.env, whole=True).simulated

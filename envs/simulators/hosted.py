@@ -13,6 +13,7 @@ from stepswarm.envs.simulators.copy.engine import Engine
 from stepswarm.envs.simulators.copy_simulator import CopySimulator
 from stepswarm.envs.simulators.hidden.report import Findings, Report
 from stepswarm.envs.simulators.isolation.host import Host
+from stepswarm.envs.simulators.starts import Reset
 from stepswarm.planner import Root
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
@@ -130,6 +131,13 @@ def capture(host: Host, setup: Setup, number: int, observation: Any, info: Info 
     # None stands for the observation itself, which the parent has.
     view = np.fromiter([None if snapshot.view is observation else snapshot.view], object, 1)
     return _facts(simulator, setup), dataclasses.replace(root, state=view, observation=None)
+
+
+def resets(host: Host, setup: Setup, first: int, seeds: list[int]) -> list[Reset]:
+    """Their states are kept, numbered from `first`. What each shows is returned in its place."""
+    found = simulator_in(host, setup).resets(seeds)
+    host.objects["states"].update(enumerate((reset.state for reset in found), first))
+    return [reset._replace(state=reset.state.view) for reset in found]
 
 
 def advance(

@@ -29,11 +29,13 @@ class Episodes(NamedTuple):
         scores: (episodes,) the returns, with the sign by which more is better.
         tallies: (episodes, limits) each cost, and then the violations. It is empty unless costs are limited.
         is_whole: Whether all have reached the end of the episode.
+        from_resets: Whether they began at a root's `starts`, and not all in one state.
     """
 
     scores: Floats
     tallies: Floats
     is_whole: bool
+    from_resets: bool = False
 
     @property
     def needs(self) -> Floats:
@@ -85,7 +87,7 @@ UNLIMITED = Allowance(np.zeros(0), np.zeros(0))
 
 
 class EpisodeSampler:
-    """Plays from `root`, in a `simulator` that is frozen, and apart from any planner's random streams.
+    """Plays from `root` or its `starts`, in a frozen `simulator`, apart from any planner's random streams.
 
     Attributes:
         seed: Samples of equal size get common random numbers, for as long as it is not changed.
@@ -103,10 +105,17 @@ class EpisodeSampler:
         self.length = self.depth
         self.spent = 0
 
+    @property
+    def _varies(self) -> bool:
+        return self.simulator.random or self.root.starts is not None
+
     def sample(self, intention: Intention, steps: int, most: int, n_siblings: int = 1) -> Episodes:
         """At `most` so many episodes for each sibling, within `steps` in all. Too few cut them short."""
-        if steps < 2 * n_siblings * self.length or not self.simulator.random:
+        if steps < 2 * n_siblings * self.length or not self._varies:
             return self.play(intention, 1, min(self.depth, steps // n_siblings), n_siblings)
+        # Episodes that share a start are not independent. Only rare costs under noise are worth that.
+        if self.root.starts and not (self.simulator.random and isinstance(self.simulator, Priced)):
+            most = min(most, len(self.root.starts.states))
         stop_at = self.spent + steps
         count = min(most, steps // n_siblings // self.length)
         found = self.play(intention, count, min(self.depth, steps // n_siblings // count), n_siblings)
@@ -126,7 +135,7 @@ class EpisodeSampler:
         tallies = []
         longest = 0
         has_ended = True
-        for first in range(0, count if simulator.random else 1, size):
+        for first in range(0, count if self._varies else 1, size):
             seed = self.seed, first
             played = roll_scenarios(
                 simulator, self.root, intention, min(size, count - first), seed, n_siblings
@@ -145,4 +154,5 @@ class EpisodeSampler:
             self.length = min(self.depth, 2 * self.length)
         siblings = slice(None) if n_siblings > 1 else 0
         is_whole = has_ended or longest == self.root.end
-        return Episodes(np.hstack(scores)[siblings], np.hstack(tallies)[siblings], is_whole)
+        from_resets = self.root.starts is not None
+        return Episodes(np.hstack(scores)[siblings], np.hstack(tallies)[siblings], is_whole, from_resets)

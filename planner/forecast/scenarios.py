@@ -10,8 +10,9 @@ from stepswarm.planner.learning.feedback import Feedback, FeedbackObserver
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.limits.wrappers import VIOLATIONS, Priced
 from stepswarm.planner.rollouts.policies import WithFallback, random_policy
-from stepswarm.planner.rollouts.rollout import Observer, Policy, Rollouts, StateBatch
+from stepswarm.planner.rollouts.rollout import Observer, Policy, Rollouts
 from stepswarm.planner.rollouts.siblings import rollout_siblings
+from stepswarm.planner.rollouts.starts import at_starts
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.settings import Settings
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -92,16 +93,17 @@ def roll_scenarios(
     *,
     tracks: bool = False,
 ) -> Scenarios:
-    """`count` rollouts for each sibling, or one with no noise. Equal seeds give common random numbers."""
+    """`count` rollouts for each sibling, or one if all are alike. Equal seeds give common random numbers."""
     context = Context(simulator, Settings(), int(np.random.SeedSequence(seed).generate_state(1)[0]))
     observer = intention.observer_at(context, root)
     policy = intention.policy
     if intention.partial is not None:
         policy = WithFallback(intention.partial, policy)
     depth = min(intention.length, root.steps_left or NO_LIMIT)
-    count = max(1, min(count, simulator.most_states // (depth if tracks else 1))) if simulator.random else 1
+    count = max(1, min(count, simulator.most_states // (depth if tracks else 1)))
+    count = count if simulator.random or root.starts else 1
     first = None if intention.first is None else np.tile(intention.first, (1, n_siblings * count, 1))
-    start = StateBatch.at(root, count, observer)
+    start = at_starts(context, root, count, observer)
     rollouts = rollout_siblings(
         context, start, n_siblings, policy, depth, first, observer, tracks, needs_costs=tracks
     )

@@ -23,7 +23,7 @@ TUNING = CollectorTuning()
 
 
 class Collector:
-    """Its walkers restart from `root`, a batch of one, or from `pool`.
+    """Its walkers restart from one of `root`, or from `pool`.
 
     Attributes:
         went_on: (walkers,) which stand where their last branching led them.
@@ -65,9 +65,10 @@ class Collector:
         restarts = ~(self.went_on | retries)
         earlier = self._trail[-min(len(self._trail), int(rng.integers(*TUNING.retry_branchings)))]
         fresh = self.pool.take(rng.integers(len(self.pool.times), size=count))
-        options = StateBatch.join([self._walkers, earlier, fresh, self.root])
-        places = np.arange(count) + count * (retries + 2 * restarts)
-        places[restarts & (rng.random(count) < TUNING.root_share)] = len(options.times) - 1
+        roots = self.root.take(rng.integers(len(self.root.times), size=count))
+        options = StateBatch.join([self._walkers, earlier, fresh, roots])
+        is_at_root = restarts & (rng.random(count) < TUNING.root_share)
+        places = np.arange(count) + count * (retries + 2 * restarts + is_at_root)
         self._walkers = options.take(places)
         self._lives = np.where(restarts, self._new_lives(count, life), self._lives)
 

@@ -167,3 +167,6 @@ class FeedbackObserver:
 
     def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Floats:
         return self._feedback.next(before.inputs, actions, outcome.rewards[0], outcome.features)
+
+    def first_inputs(self, batch: StateBatch, features: Floats) -> Floats:
+        return self._feedback.first(features)

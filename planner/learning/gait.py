@@ -1,6 +1,6 @@
 """The network as a source on a deterministic simulator: a beam search, and training with the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from stepswarm.planner.learning.observer import root_features, some_features
 from stepswarm.planner.racing.offers import Offer
 from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.rollouts.siblings import rollout_siblings
+from stepswarm.planner.rollouts.starts import restarts
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.settings.sizing import timescale
@@ -150,7 +151,7 @@ class GaitSource:
     def challenge(self, root: Root) -> None:
         """Search for a linear policy. It is kept and refined, if it outearns the learner's walkers."""
         if self._context.settings.uses("whole_episodes"):
-            self._linear = challenge(self._enter(root)[0], root) or self._linear
+            self._linear = challenge(self._enter(root)[0], replace(root, starts=None)) or self._linear
 
     def offers(self, root: Root) -> list[Offer]:
         """One decision in each action repeat searches. All train, though less as experience grows.
@@ -229,7 +230,7 @@ class GaitSource:
             )
             self.learner.test_falling(StateBatch.at(root))
         self.learner.observer.enter(context, root)
-        start = StateBatch.at(root, 1, self.learner.observer)
+        start = restarts(context, root, self.learner.observer)
         if self._collector is None:
             self._collector = Collector(context.rng, start, start)
         pool = self._collector.pool

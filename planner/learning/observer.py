@@ -8,6 +8,7 @@ import numpy as np
 from stepswarm.planner.learning.memory import LARGEST, Filter, exact_memory
 from stepswarm.planner.rollouts.compiled import CompiledObserver
 from stepswarm.planner.rollouts.rollout import StateBatch
+from stepswarm.planner.rollouts.starts import start_features
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
 from stepswarm.planner.simulation.simulator import Outcome, Root
@@ -50,6 +51,9 @@ class PlainObserver:
 
     def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Singles:
         return self.inputs(outcome.features)
+
+    def first_inputs(self, batch: StateBatch, features: Floats) -> Singles:
+        return self.inputs(features)
 
 
 class HistoryObserver(CompiledObserver):
@@ -149,6 +153,12 @@ class HistoryObserver(CompiledObserver):
             _set_memory(self.filter, inputs, memory)
         return inputs
 
+    def first_inputs(self, batch: StateBatch, features: Floats) -> Singles:
+        inputs = self._inputs(features, batch.times, batch.left)
+        if self.filter is not None and self.filter.size:
+            _set_memory(self.filter, inputs, self.filter.start(inputs.T[: len(self.origin)]))
+        return inputs
+
 
 def _next_memory(own: Filter, before: Singles, after: Singles, actions: Floats, rewards: Floats) -> Singles:
     """(memory, walkers) from the inputs (walkers, inputs) around a step by `actions` (walkers, width)."""
@@ -163,12 +173,7 @@ def _set_memory(own: Filter, inputs: Singles, memory: Floats | Singles) -> None:
 
 def root_features(context: Context, root: Root) -> Floats:
     """(1, features) as far as the simulator can describe a state that no step has led to."""
-    actions = np.array([[context.codec.centre]])
-    lengths = np.zeros(1, np.int64)
-    features = context.advance(root.state, actions, lengths, np.zeros((1, 1))).features
-    if not np.isfinite(features).all() and np.size(root.observation) == features.size:
-        return np.asarray(root.observation, dtype=np.float64).reshape(features.shape)
-    return features
+    return start_features(context, root.state, [root.observation])
 
 
 def some_features(context: Context, root: Root, features: Floats) -> Floats:

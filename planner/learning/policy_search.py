@@ -13,8 +13,8 @@ import numpy as np
 from stepswarm.planner.learning.actors import Gaussian
 from stepswarm.planner.learning.observer import HistoryObserver
 from stepswarm.planner.learning.products import LANES
-from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.rollouts.siblings import rollout_siblings, whole_scores
+from stepswarm.planner.rollouts.starts import at_starts
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class PolicySearch:
         network.weights = network.weights + self._scales * step
         # The states change ever less as the policy improves.
         if self._n_generations.bit_count() == 1:
-            start = StateBatch.at(observer.root, SURVEYORS, observer)
+            start = at_starts(context, observer.root, SURVEYORS, observer)
             seen = rollout_siblings(context, start, 1, varied, self._depth, None, observer, tracks=True)
             network.standardize(seen.track.inputs[seen.moved], network.unit)
         return True

@@ -27,6 +27,7 @@ from stepswarm.planner.racing.offers import SWITCH_Z, Offer
 from stepswarm.planner.reserve import Reserve
 from stepswarm.planner.rollouts.policies import random_policy, user_value
 from stepswarm.planner.rollouts.rollout import Policy, StateBatch
+from stepswarm.planner.rollouts.starts import at_starts, restarts
 from stepswarm.planner.schedule import TUNING as SCHEDULE
 from stepswarm.planner.schedule import Schedule
 from stepswarm.planner.settings import sources
@@ -251,11 +252,12 @@ class Portfolio:
     def _collector(self, evaluation: Evaluation, name: str) -> Collector:
         """It restarts from the states that the learner's policy has just met, up to the learning horizon."""
         rollouts = evaluation.rollouts(name)
-        start = StateBatch.at(self.observer.root, len(rollouts.steps), self.observer)
+        context = self._context
+        start = at_starts(context, self.observer.root, len(rollouts.steps), self.observer)
         track = rollouts.track.take(slice(SIZING.learning_horizon))
         is_live = np.append(start.left > 0, rollouts.lasts[: len(track.times)])
         pool = StateBatch.join([start, track.flattened()]).take(np.flatnonzero(is_live))
-        return Collector(self._context.rng, start.take(slice(1)), pool)
+        return Collector(context.rng, restarts(context, self.observer.root, self.observer), pool)
 
     def frozen(self, source: str) -> tuple[Policy, HistoryObserver] | None:
         """Copies of the leader's actor and of the observer, if they are to follow an action from `source`."""

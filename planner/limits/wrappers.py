@@ -108,7 +108,10 @@ class Constrained(Wrapper):
             where = f" at the observation {root.observation}"
             self._constraints.at(root.observation).require_an_action(where, root.mask)
         root = super().enter(root)
-        return dataclasses.replace(root, state=self._pack(root.state, root.mask))
+        starts = root.starts and root.starts._replace(
+            states=self._pack(root.starts.states, root.starts.masks)
+        )
+        return dataclasses.replace(root, state=self._pack(root.state, root.mask), starts=starts)
 
     def unconstrained(self) -> Simulator:
         twin = copy.copy(self)
@@ -210,9 +213,9 @@ class Priced(Wrapper):
 
     def enter(self, root: Root) -> Root:
         root = super().enter(root)
-        return self.priced_anew(
-            dataclasses.replace(root, state=self._pack(root.state, self.now, 0.0)), root.key
-        )
+        starts = root.starts and root.starts._replace(states=self._pack(root.starts.states, 0, 0.0))
+        entered = dataclasses.replace(root, state=self._pack(root.state, self.now, 0.0), starts=starts)
+        return self.priced_anew(entered, root.key)
 
     def priced_anew(self, root: Root, key: int | None) -> Root:
         """`root`, whose innermost key is `key`, once multipliers or allowances have changed."""

@@ -18,6 +18,7 @@ from stepswarm.planner.rollouts.rollout import (
     valued_rewards,
 )
 from stepswarm.planner.rollouts.siblings import rollout_policies
+from stepswarm.planner.rollouts.starts import at_starts
 from stepswarm.planner.settings import sources
 from stepswarm.planner.settings.context import NO_LIMIT, Context
 from stepswarm.planner.settings.sizing import TUNING as SIZING
@@ -98,7 +99,7 @@ class Evaluation:
             not self._first_batch and (offer.source == sources.NETWORK or bool(context.settings.history))
             for offer in offers
         ]
-        start = StateBatch.at(self._root, n_tries, self._observer)
+        start = at_starts(context, self._root, n_tries, self._observer)
         batch = rollout_policies(context, start, policies, self.depth, self._observer, tracks)
         self._first_batch = self._first_batch or batch
         return np.array([score(context, self._rewards(rollouts), rollouts.steps) for rollouts in batch])

@@ -11,6 +11,7 @@ import numpy as np
 from stepswarm.planner.rollouts.compiled import CompiledObserver, CompiledPolicy, compiled_rollout
 from stepswarm.planner.rollouts.policies import scripted
 from stepswarm.planner.rollouts.rollout import Observer, Policy, Rollouts, StateBatch, rollout, score
+from stepswarm.planner.rollouts.starts import at_starts
 from stepswarm.planner.settings.context import Context
 from stepswarm.planner.simulation.compiled import CompiledSimulator, as_compiled
 from stepswarm.planner.simulation.simulator import Root
@@ -79,7 +80,7 @@ def whole_scores(
     context: Context, root: Root, observer: Observer, policy: Policy, n_siblings: int, count: int, depth: int
 ) -> Floats:
     """(siblings, count) the scores of up to `depth` steps from `root`, with no terminal value."""
-    start = StateBatch.at(root, count, observer)
+    start = at_starts(context, root, count, observer)
     rollouts = rollout_siblings(context, start, n_siblings, policy, depth, None, observer)
     return score(context, rollouts.rewards, rollouts.steps).reshape(n_siblings, count)
 

@@ -26,6 +26,15 @@ class Stale(RuntimeError):
         self.steps = steps
 
 
+class Starts(NamedTuple):
+    """A sample of the states in which episodes begin. The fields are as in `Root`, with a first axis."""
+
+    states: States
+    observations: list[Any]
+    masks: Flags | None = None
+    steps_left: int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Root:
     """Where a search starts.
@@ -38,6 +47,7 @@ class Root:
         key: The state's identity (see `Outcome.keys`), or None if the simulator gives no keys.
         observation: What the env showed in this state, if that is known.
         is_cut: Whether `steps_left` is only the setting `horizon`, so that the episode goes on after it.
+        starts: Where a policy is to be trained and measured, if not from this state alone.
     """
 
     state: States
@@ -47,6 +57,7 @@ class Root:
     key: int | None = None
     observation: Any = None
     is_cut: bool = False
+    starts: Starts | None = None
 
     def __post_init__(self) -> None:
         if self.state.shape[:1] != (1,):
@@ -61,6 +72,9 @@ class Root:
 
     def within(self, horizon: int | None) -> "Root":
         """This root, with at most `horizon` steps left."""
+        starts = self.starts
+        if horizon is not None and starts is not None and (starts.steps_left or horizon + 1) > horizon:
+            return replace(self, starts=starts._replace(steps_left=horizon)).within(horizon)
         if horizon is None or (self.steps_left is not None and self.steps_left <= horizon):
             return self
         return replace(self, steps_left=horizon, is_cut=True)

@@ -22,6 +22,7 @@ from stepswarm.envs.simulators.copy.stepper import Stepper, until_fresh
 from stepswarm.envs.simulators.copy_simulator import CopySimulator
 from stepswarm.envs.simulators.isolation.host import Host
 from stepswarm.envs.simulators.isolation.transport import Namespace
+from stepswarm.envs.simulators.starts import Reset, simulate_resets
 from stepswarm.planner.support.arrays import Flags, Floats, Integers
 
 Reading = tuple[Floats, list[Any]]  # Parameters, and the rows of the state.
@@ -113,6 +114,12 @@ def read_particles(host: Host, reader: Reader, count: int) -> tuple[Floats, Floa
 
     parameters, rows = zip(*until_fresh(attempt), strict=True)
     return np.array(parameters), np.array(rows, dtype=np.float64)
+
+
+def read_resets(host: Host, setup: hosted.Setup, reader: Reader, seeds: list[int]) -> list[Reset]:
+    """Simulated ones, each with a `Reading` as its state. Raises `Mismatch`."""
+    main = hosted.simulator_in(host, setup).stepper
+    return simulate_resets(main, seeds, lambda stack, _: _read(reader, stack))
 
 
 def describe_particles(host: Host) -> tuple[bool, bool]:

@@ -35,7 +35,9 @@ from stepswarm.envs.simulators.hidden.constructor import CHANCE
 from stepswarm.envs.simulators.isolation.child import ChildLost
 from stepswarm.envs.simulators.isolation.mirror import digest_of
 from stepswarm.envs.simulators.isolation.remote import Remote
+from stepswarm.envs.simulators.starts import Reset, starts_of
 from stepswarm.planner import Outcome, Root, Simulator
+from stepswarm.planner.simulation.simulator import Starts
 from stepswarm.planner.support.arrays import Floats, Integers, States
 
 FIRST_CHECK, LATER_CHECK = 192, 16  # Steps compared with the copy.
@@ -186,6 +188,38 @@ class CompilingSimulator(GeneralSimulator):
         self.state_bytes = 0
         return Root(state, min(limits, default=None), elapsed, mask, key, observation)
 
+    def starts(self, seeds: list[int]) -> Starts | None:
+        """If a reset changes the step's parameters, each start is a particle, and earlier states are void."""
+        if self.not_compiled is not None or self._step is None:
+            return super().starts(seeds)
+        stack = self._stack()
+        resets: list[Reset] = []
+
+        def read(reader: Reader, count: int = self._n_particles) -> Any:
+            own, places = copies.reader_of_copies(reader, tables=True)
+            resets[:] = self.remote.call(
+                copies.read_resets, self.setup(), own, np.resize(seeds, count).tolist()
+            )
+            if not resets:
+                raise Unsupported("It cannot be reset", "let reset() work without options")
+            return places, *(np.array([reset.state[part] for reset in resets], float) for part in range(2))
+
+        try:
+            self.compiled = step = self._read(stack, None)[0]
+            reader = step.program.reader
+            most = max(self._n_particles, PARTICLE_NUMBERS // reader.size)
+            places, parameters, _ = read(reader, min(len(seeds), most))
+            if not np.isclose(parameters, reader.read(stack)[0][places], 0, 0, equal_nan=True).all():
+                self.compiled = step = self._read(stack, read)[0]
+        except (Mismatch, Unsupported):
+            return None
+        step.random = self.random
+        step.threads = self._n_workers or 1
+        states = np.concatenate([step.state_of(reset.state[1]) for reset in resets])
+        if step.n_particles > 1:
+            states[:, -1] = np.arange(step.n_particles)
+        return starts_of(states, resets)
+
     @property
     def _n_particles(self) -> int:
         size = 1 if self._step is None else self._step.program.reader.size
@@ -296,7 +330,7 @@ class CompilingSimulator(GeneralSimulator):
     def latents(self, states: States, noise: Floats) -> Floats | None:
         if states.dtype == object or self._step is None:
             return super().latents(states, noise)
-        return self._step.latents(states, noise)
+        return self._step.latents(states, noise) if self.hidden else None
 
     def has_changed_unseen(self) -> bool:
         """A compiled state leaves out parameters, and what steps write and never read."""

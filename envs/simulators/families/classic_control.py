@@ -80,6 +80,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
     """A state is the env's `state`, padded with zeros to four numbers."""
 
     name = "classic-control"
+    reads_copies = True
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

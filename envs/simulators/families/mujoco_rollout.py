@@ -33,6 +33,7 @@ class RolloutSimulator(EnvSimulator):
     name = "mujoco-rollout"
     random = False
     default_budget = 2048
+    reads_copies = True
     transient = ("_mujoco", "_task", "_pool", "_threads", "_data", "_twin")
 
     def __init__(self, env: Env) -> None:

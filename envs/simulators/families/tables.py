@@ -38,6 +38,7 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
 
     n_features = 1
     gives_keys = True
+    reads_copies = True
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

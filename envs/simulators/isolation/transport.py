@@ -91,7 +91,7 @@ class Namespace:
 
 @dataclass
 class Shared:
-    """An object with a label. A deep copy of this is that very object, and a pickle holds what it can of it."""
+    """An object with a label. A deep copy of this is that very object, and a pickle holds a copy of it."""
 
     value: Any
 

@@ -50,7 +50,8 @@ def test_growls_move_the_belief_by_bayes_rule_whatever_was_advised(advised):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda agent: pickle.loads(pickle.dumps(agent))])
 def test_a_duplicate_goes_on_with_the_same_belief(duplicate):
-    agent = StepSwarmAgent(env := Tiger(), seed=0, budget=256, simulator="copy")
+    env = gym.wrappers.TimeLimit(Tiger(), 6)
+    agent = StepSwarmAgent(env, seed=0, budget=256, simulator="copy")
     observation, _ = env.reset(seed=0)
     for _ in range(3):
         agent.act(observation, played=Tiger.LISTEN)
