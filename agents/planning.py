@@ -148,7 +148,7 @@ class PlanningAgent(Agent):
             self._twin.reset(self._next_seed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A duplicate keeps its learning and its belief, but no states that were in a child or on a device."""
+        """A duplicate keeps its learning and belief, but no states that were in a child or on a device."""
         vars(self).update(state)
         if self._simulator.transient:
             self._guard = Guard()

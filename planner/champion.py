@@ -15,7 +15,7 @@ class Champion:
     """That of one episode.
 
     Attributes:
-        source: The challenger that has won, for as long as it has offers.
+        source: The challenger that has won, for as long as it has offers and the simulator stays the same.
         is_due: Whether a challenge is still to be made: at first, and after that source has given up.
     """
 
@@ -24,6 +24,7 @@ class Champion:
         self._reserve = reserve
         self.source: Challenger | None = None
         self.is_due = True
+        self._parameters = context.simulator.parameters
 
     def challenge(self, root: Root, portfolio: Portfolio, rival: Policy) -> None:
         """Under masks the order of actions is the likeliest difficulty, so the sequence is tried first."""
@@ -35,13 +36,15 @@ class Champion:
             with context.charged_to(challenger.name):
                 if challenger.challenge(root, rival, portfolio.observer):
                     self.source = challenger
+                    self._parameters = context.simulator.parameters
                     return
 
     def offers(self, root: Root) -> list[Offer]:
         if self.source is None or self._context.remaining < SCHEDULE.least_race:
             return []
         with self._context.charged_to(self.source.name):
-            offers = self.source.offers(root)
+            is_valid = self._context.simulator.parameters == self._parameters
+            offers = self.source.offers(root) if is_valid else []
         if not offers:
             self.source = None
             self.is_due = True

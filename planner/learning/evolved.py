@@ -53,6 +53,7 @@ class EvolvedSource:
     def challenge(self, root: Root, rival: Policy, observer: HistoryObserver) -> bool:
         """Search in rounds, for as long as each beats `rival` or the last round's winner."""
         context = self._observer.context
+        self.actor = None
         length = self._reserve.episode_length(root, MOST_NUMBERS, TUNING.first_generations * WALKERS) or 0
         if length <= SIZING.learning_horizon or context.codec.n_choices > MAX_LOGITS:
             return False

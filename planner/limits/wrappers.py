@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,10 @@ class Wrapper(Simulator):
     @property
     def is_quick(self) -> bool:
         return self.inner.is_quick
+
+    @property
+    def parameters(self) -> Hashable:
+        return self.inner.parameters
 
     def _mirror(self) -> None:
         vars(self).update({name: getattr(self.inner, name) for name in MIRRORED})

@@ -1,6 +1,7 @@
 """The contract between a planner and whatever it plans on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -159,6 +160,11 @@ class Simulator(ABC):
     def is_quick(self) -> bool:
         """Whether a million steps take no more than about a second."""
         return self.compiled is not None
+
+    @property
+    def parameters(self) -> Hashable:
+        """It changes when a step's constants do, as far as the simulator can tell."""
+        return None
 
     @abstractmethod
     def advance(self, states: States, actions: Floats, lengths: Integers, noise: Floats) -> Outcome:

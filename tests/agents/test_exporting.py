@@ -51,6 +51,43 @@ def test_the_reported_return_is_what_the_policy_earns_in_the_env(prepared):
     assert np.mean(returns) > -0.3
 
 
+class Errand(gym.Env):
+    """Walk to a goal that each reset draws. A compiled step has the goal among its parameters."""
+
+    action_space, observation_space = Box(-1, 1, (1,), np.float32), Box(-np.inf, np.inf, (2,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = 0.0, self.np_random.uniform(-3, 3)
+        return np.array([self.place, self.goal]), {}
+
+    def step(self, action):
+        self.place += float(action[0])
+        return np.array([self.place, self.goal]), -abs(self.place - self.goal), False, False, {}
+
+
+@pytest.mark.parametrize("simulator", ["compiled", "copy"])
+def test_a_policy_is_trained_and_measured_from_the_envs_own_starts(simulator):
+    agent = StepSwarmAgent(env := TimeLimit(Errand(), 6), seed=0, simulator=simulator)
+    observation, info = env.reset(seed=0)
+    performance = agent.prepare(observation, info, steps=12_000, progress=False)
+    assert env.unwrapped.goal == observation[1]
+    alone = PolicyAgent(env, policy=agent.to_policy(check=False))
+    returns = [run_episode(env, alone, seed=n).total_reward for n in range(400)]
+    assert performance.from_resets
+    assert performance.low < np.mean(returns) < performance.high
+    assert np.mean(returns) > -2  # Standing still earns -9.
+    assert agent.act(*env.reset(seed=0)) > 0
+
+
+def test_an_export_that_would_ignore_masks_is_refused_even_after_a_file(tmp_path):
+    agent = StepSwarmAgent(env := gym.make("CartPole-v1"), seed=0)
+    agent.prepare(env.reset(seed=0)[0], {"action_mask": np.ones(2, np.int8)}, steps=4000, progress=False)
+    agent.save(tmp_path / "masked.npz")
+    with pytest.raises(ValueError, match="action masks"):
+        StepSwarmAgent(env, load=tmp_path / "masked.npz").to_policy().to_torch()
+
+
 def test_calls_predict_and_the_module_keep_the_same_clock(prepared):
     torch = pytest.importorskip("torch")
     policy = prepared[0].to_policy()

@@ -32,12 +32,12 @@ def returns(env, policy, count=10):
 
 @pytest.fixture(scope="module")
 def balancer():
-    return prepared(gym.make("CartPole-v1"), 150_000, budget=256)
+    return prepared(gym.make("CartPole-v1"), 250_000, budget=256)
 
 
 def test_a_prepared_policy_balances_alone_and_the_env_was_not_touched(balancer):
     assert balancer.env._elapsed_steps == 0
-    assert 140_000 < balancer.training_steps <= 150_000
+    assert 235_000 < balancer.training_steps <= 250_000
     assert returns(gym.make("CartPole-v1"), balancer.to_policy(), 3) > 300
 
 

@@ -108,6 +108,11 @@ class CompilingSimulator(GeneralSimulator):
         is_compiled = self.not_compiled is None and self._step is not None
         return max(super().tolerance, self._step.program.tolerance if self._step and is_compiled else 0.0)
 
+    @property
+    def parameters(self) -> bytes | None:
+        """Under a belief they include the particles, which change at every step."""
+        return None if self.hidden else self._digest
+
     def _stack(self) -> Stack:
         return read_stack(self.env, whole=self._engine.whole)
 

@@ -106,6 +106,10 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         self.model = parameters + (0.0,) * (kernels.N_PARAMETERS - len(parameters)), self._exact
         self.random = getattr(base, "torque_noise_max", 0) > 0
 
+    @property
+    def parameters(self) -> tuple[float, ...]:
+        return tuple(self.model[0])
+
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env)
         live = getattr(stack.layers[-1], "state", None)

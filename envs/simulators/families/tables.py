@@ -68,6 +68,10 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
         columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
         self.model = GeneratorProxies(*columns, masks, table.n_actions, self._key_offset)
 
+    @property
+    def parameters(self) -> int:
+        return self._key_offset
+
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env)
         state, fresh = self._read_position()

@@ -210,7 +210,8 @@ class Belief:
     def restore(self, report: Report, saved: bytes) -> None:
         """Go on from what was `saved` after `report`, in whose state the env now is."""
         self._tracker.forget()
-        self.follow(report._replace(elapsed=report.elapsed and None), 0)
+        # The particles are about to be replaced, so none need be found that fit what was shown.
+        self.follow(report._replace(elapsed=report.elapsed and None, shown={}), 0)
         self._tracker.move(report, needs_steps=False)
         with suppress(Exception):
             particles, self._records.progress, self._time = pickle.loads(saved)
