@@ -315,7 +315,7 @@ class StepSwarmAgent(PlanningAgent):
             inner = inner.inner
         # The seed gives other starts than those of training.
         if (starts := simulate_starts(inner, start[1], self._next_seed + 1)) is not None:
-            start = frozen, frozen.enter(first_of(starts, start[1]))
+            start = frozen, frozen.enter(first_of(starts, start[1])).within(self.settings.horizon)
         return Exporter(self._swarm, start, self.settings, self._plant.limits, allowance, self._next_seed)
 
     def _learnt(self) -> knowledge.Knowledge:

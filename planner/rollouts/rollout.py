@@ -86,9 +86,6 @@ class Observer(Protocol):
     def __call__(self, before: StateBatch, actions: Floats, outcome: Outcome) -> Any:
         """(walkers, inputs) after `actions` (walkers, width)."""
 
-    def first_inputs(self, batch: StateBatch, features: Floats) -> Any:
-        """(walkers, inputs) for walkers that begin an episode, and are shown `features`."""
-
 
 class Policy(Protocol):
     def __call__(self, context: Context, batch: StateBatch, draws: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Walkers at the states in which episodes begin, for a root that lists some."""
 
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from stepswarm.planner.simulation.simulator import Root
 from stepswarm.planner.support.arrays import Floats, States
 
 STARTS_A_ROOT = 4  # In training, so many walkers begin at the listed starts for each one at the root itself.
+
+
+class StartObserver(Observer, Protocol):
+    """The observer of a policy that is trained or measured from `Starts`."""
+
+    def first_inputs(self, batch: StateBatch, features: Floats) -> Any:
+        """(walkers, inputs) for walkers that begin an episode, and are shown `features`."""
 
 
 def at_starts(context: Context, root: Root, count: int, observer: Observer | None) -> StateBatch:
@@ -27,7 +34,7 @@ def at_starts(context: Context, root: Root, count: int, observer: Observer | Non
     if observer is None:
         return batch
     features = start_features(context, batch.states, [starts.observations[pick] for pick in picks])
-    return batch._replace(inputs=observer.first_inputs(batch, features))
+    return batch._replace(inputs=cast(StartObserver, observer).first_inputs(batch, features))
 
 
 def restarts(context: Context, root: Root, observer: Observer) -> StateBatch:

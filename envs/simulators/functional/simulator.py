@@ -113,7 +113,7 @@ class JaxSimulator(EnvSimulator):
         self._belief.follow(report, budget)
         self._steps += probe.steps - before
         self._has_particles = self._belief.is_uncertain
-        self._hidden, _, self.plans_on_belief, self.marginals, _ = self._belief.findings()
+        self._hidden, _, self.plans_on_belief, self.marginals, *_ = self._belief.findings()
 
     def verify(self, budget: int, observation: Any = None, info: Info | None = None) -> int:
         self._read(observation, info, budget)
