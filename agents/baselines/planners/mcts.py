@@ -162,12 +162,12 @@ class MCTSPlanner(BaselinePlanner):
         actions = draw_sequences(context.sampler, *shape, longest_hold(context, horizon), context.rng)
         masks = None if self._masks is None else self._masks[wave.places]
         start = StateBatch(self._states[wave.places], wave.depths, lengths, masks)
-        _, rewards, steps, ended, _, (end,) = rollout(context, start, actions, context.noise.random(shape))
+        _, rewards, steps, ended, _, track = rollout(context, start, actions, context.noise.random(shape))
         beyond: Floats = score(context, rewards[:, None], steps[None])[0]
         living &= ~ended
         if context.simulator.estimates and horizon != root.end and living.any():
             beyond[living] += context.settings.discount ** steps[living] * context.simulator.estimate(
-                end.states[living]
+                track.states[-1][living]
             )
         return beyond
 
