@@ -80,6 +80,7 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
     """A state is the env's `state`, padded with zeros to four numbers."""
 
     name = "classic-control"
+    reads_copies = True
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -104,6 +105,10 @@ class ClassicControlSimulator(EnvSimulator, CompiledSimulator):
         parameters = tuple(map(float, self._system.read(base)))
         self.model = parameters + (0.0,) * (kernels.N_PARAMETERS - len(parameters)), self._exact
         self.random = getattr(base, "torque_noise_max", 0) > 0
+
+    @property
+    def parameters(self) -> tuple[float, ...]:
+        return tuple(self.model[0])
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env)

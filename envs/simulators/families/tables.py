@@ -38,6 +38,7 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
 
     n_features = 1
     gives_keys = True
+    reads_copies = True
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -66,6 +67,10 @@ class TableSimulator(EnvSimulator, CompiledSimulator):
         masks = np.zeros((0, 0), dtype=np.bool_) if self.masks is None else self.masks.copy()
         columns = table.starts, table.thresholds, table.next_states, table.rewards, table.ends
         self.model = GeneratorProxies(*columns, masks, table.n_actions, self._key_offset)
+
+    @property
+    def parameters(self) -> int:
+        return self._key_offset
 
     def capture(self, observation: Any = None, info: Info | None = None) -> Root:
         stack = read_stack(self.env)

@@ -178,10 +178,11 @@ class Belief:
         return particles
 
     def findings(self) -> Findings:
+        read = tuple(self._probe.read_constructors)
         if not (self._notes and self._is_surveyed):
-            return Findings(self._notes, self.is_active)
+            return Findings(self._notes, self.is_active, read_constructors=read)
         is_complete = self._options.resample is None and not self._survey.has_engine
-        return Findings(self._notes, True, is_complete, self._marginals(), self._saved())
+        return Findings(self._notes, True, is_complete, self._marginals(), self._saved(), read)
 
     def _marginals(self) -> dict[str, Marginal]:
         probe = self._probe
@@ -209,7 +210,8 @@ class Belief:
     def restore(self, report: Report, saved: bytes) -> None:
         """Go on from what was `saved` after `report`, in whose state the env now is."""
         self._tracker.forget()
-        self.follow(report._replace(elapsed=report.elapsed and None), 0)
+        # The particles are about to be replaced, so none need be found that fit what was shown.
+        self.follow(report._replace(elapsed=report.elapsed and None, shown={}), 0)
         self._tracker.move(report, needs_steps=False)
         with suppress(Exception):
             particles, self._records.progress, self._time = pickle.loads(saved)
