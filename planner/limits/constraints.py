@@ -140,9 +140,10 @@ class FeasibleSet:
         self.conditioned: System = table[:, :-2], table[:, -2], table[:, -1]
 
     @functools.cached_property
-    def stacked(self) -> Any:
+    def stacked(self) -> System:
         """`conditioned`, with a first axis of one."""
-        return tuple(part[None].copy() for part in self.conditioned)
+        matrix, lower, upper = (part[None].copy() for part in self.conditioned)
+        return matrix, lower, upper
 
     def require_an_action(self, where: str, mask: Flags | None = None) -> Floats:
         """(width,) one that is feasible, and that `mask` allows."""

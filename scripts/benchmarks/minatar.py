@@ -15,7 +15,7 @@ import numpy as np
 from stepswarm.agents import StepSwarmAgent
 from stepswarm.agents.evaluation.entries.envs import GYMNAX, EnvEntry
 from stepswarm.agents.evaluation.reports.tables import format_number, format_table
-from stepswarm.scripts.benchmarks.peers import step_swarm, time_episode
+from stepswarm.scripts.benchmarks.peers import SwarmPlayer, time_episode
 from stepswarm.scripts.benchmarks.rivals import Player, import_peer
 from stepswarm.scripts.benchmarks.shared import option_parser, seeds, with_error
 from stepswarm.scripts.cli.shared.arguments import whole_number
@@ -152,8 +152,8 @@ def match(name: str, episodes: range, budget: int | None, max_steps: int) -> lis
         note(" | ".join(rows[-1]))
         return float(seconds.mean())
 
-    time_episode(env, step_swarm(env, budget), 0, DECISIONS)
-    seconds = row("StepSwarm", functools.partial(step_swarm, env, budget))
+    time_episode(env, SwarmPlayer(env, budget=budget), 0, DECISIONS)
+    seconds = row("StepSwarm", functools.partial(SwarmPlayer, env, budget=budget))
     for n_rollouts, depth in ROLLOUTS:
         count, player = within(env, seconds, n_rollouts, depth)
         row(f"mctx: {count} simulations, {n_rollouts} x {depth} steps", lambda player=player: player)

@@ -66,7 +66,7 @@ def match(peer: str, seeds: range) -> list[list[str]]:
     """A row for the peer, and one for the swarm, whose ratios are medians over the episodes."""
     name, make_peer, max_steps = MATCHES[peer]
     env = gym.make(name)
-    players = {peer: make_peer(env), "StepSwarm": SwarmPlayer(env)}
+    players: dict[str, Player] = {peer: make_peer(env), "StepSwarm": SwarmPlayer(env)}
     for player in players.values():
         time_episode(env, player, 0, 5)
     rounds = [
