@@ -104,7 +104,8 @@ def roll_scenarios(
     count = count if simulator.random or root.starts else 1
     first = None if intention.first is None else np.tile(intention.first, (1, n_siblings * count, 1))
     start = at_starts(context, root, count, observer)
+    needs_costs = tracks or isinstance(simulator, Priced)
     rollouts = rollout_siblings(
-        context, start, n_siblings, policy, depth, first, observer, tracks, needs_costs=tracks
+        context, start, n_siblings, policy, depth, first, observer, tracks, needs_costs=needs_costs
     )
     return Scenarios(simulator, root, rollouts, context.spent)

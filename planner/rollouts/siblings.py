@@ -4,6 +4,7 @@ Siblings start from the same state and get the same noise at every step, so that
 what they do.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,7 +41,7 @@ def rollout_siblings(
     start = StateBatch.join([start] * n_siblings)
     actions = np.zeros((0, n_starts, context.codec.width))
     simulator = None if needs_costs else _compiled(context, start, observer)
-    if simulator is not None:
+    if context.simulator.is_quick and _is_kernel(observer) and not needs_costs:
         actions, policy = scripted(context, policy, depth, n_starts)
     actions = _for_each(n_siblings, actions)
     if given is not None:
@@ -58,21 +59,29 @@ def rollout_policies(
 ) -> list[Rollouts]:
     """Each of `policies` is one sibling, with its own entry in `tracks`."""
     count = len(start.times)
+    numbers = _draw(context, depth, count)
+    scripts = [scripted(context, policy, depth, count) for policy in policies]
     if (simulator := _compiled(context, start, observer)) is not None:
-        numbers = _draw(context, depth, count)
-        scripts = [scripted(context, policy, depth, count) for policy in policies]
         return [
             _follow(context, simulator, start, given, *numbers, policy, observer, keeps_track)
             for (given, policy), keeps_track in zip(scripts, tracks, strict=True)
         ]
     # Any other simulator is quicker for taking all the walkers in one batch.
     places = [slice(first, first + count) for first in range(0, len(policies) * count, count)]
+    times = itertools.count()
 
     def act(context: Context, batch: StateBatch, draws: Floats) -> Floats:
-        pairs = zip(policies, places, strict=True)
-        return np.concatenate([policy(context, batch.take(own), draws[own]) for policy, own in pairs])
+        time = next(times)
+        rows = [
+            given[time] if time < len(given) else policy(context, batch.take(own), draws[own])
+            for (given, policy), own in zip(scripts, places, strict=True)
+        ]
+        return np.concatenate(rows)
 
-    found = rollout_siblings(context, start, len(policies), act, depth, None, observer, any(tracks))
+    noise, draws = (_for_each(len(policies), each) for each in numbers)
+    starts = StateBatch.join([start] * len(policies))
+    none = np.zeros((0, len(starts.times), context.codec.width))
+    found = _follow(context, None, starts, none, noise, draws, act, observer, any(tracks))
     return [found.of(own) for own in places]
 
 
@@ -100,8 +109,12 @@ def _compiled(context: Context, start: StateBatch, observer: Observer | None) ->
     simulator = as_compiled(context.simulator)
     if simulator is None or simulator.gives_masks != (start.masks is not None):
         return None
-    is_kernel = isinstance(observer, CompiledObserver) and observer.observing() is not None
-    return simulator if observer is None or is_kernel else None
+    return simulator if _is_kernel(observer) else None
+
+
+def _is_kernel(observer: Observer | None) -> bool:
+    """Whether there is none, or one that need not see each step in Python."""
+    return observer is None or (isinstance(observer, CompiledObserver) and observer.observing() is not None)
 
 
 def _follow(

@@ -6,7 +6,6 @@ from generated_envs import assert_agrees, compiled, generate
 from stepswarm.envs import SimulatorError
 
 pytestmark = [pytest.mark.slow, pytest.mark.packages]
-pytest.importorskip("casadi")
 START = """
 import casadi as ca
 x = ca.{kind}.sym("x", 2)
@@ -16,6 +15,11 @@ self.f = ca.Function("f", [x, u], [rates, ca.jacobian(rates, x)])
 self.g = ca.Function("g", [x, u], [ca.vertcat(x[1], u - x[0] - x[1] ** 3)])
 self.v = np.array([0.5, 0.0])
 """
+
+
+@pytest.fixture(autouse=True)
+def _casadi():
+    pytest.importorskip("casadi")
 
 
 @pytest.mark.parametrize("kind", ["SX", "MX"])

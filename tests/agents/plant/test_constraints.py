@@ -139,7 +139,8 @@ def test_bad_constraints_are_named(constraints, error, message):
 def test_a_depot_never_trips_and_nears_its_linear_programme(is_declared):
     (env := Depot()).reset(seed=5)
     best, supply = env.optimum(), env.supply if is_declared else None
-    episode = run_episode(env, StepSwarmAgent(env, constraints=supply, budget=65536), seed=5)
+    agent = StepSwarmAgent(env, constraints=supply, budget=None if is_declared else 65536)
+    episode = run_episode(env, agent, seed=5)
     assert episode.metrics == {"cost": 0}
     assert episode.total_reward > (1.01 if is_declared else 1.06) * best
 
