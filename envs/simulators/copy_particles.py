@@ -45,7 +45,7 @@ class RootParticles:
 
         def rewrite(layers: list[Any]) -> None:
             copies = self._root.env_copy.copy_of([*inside.values()])
-            fields.put_all(probe.main_roots(layers), dict(zip(inside, copies, strict=True)), probe.mark)
+            fields.put_all(probe.main_roots(layers), dict(zip(inside, copies, strict=True)), probe.sharing)
             if probe.resample is not None:
                 probe.resample(layers[0], rng)
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stepswarm.planner.learning.network import FARTHEST
-from stepswarm.planner.support.arrays import Flags, Integers, Singles
+from stepswarm.planner.support.arrays import Flags, Floats, Integers, Singles
 
 N_UNITS = 64  # Each costs time at every simulated step.
 UNIT_INPUTS = 3  # A unit that reads few inputs can stand for their product.
+MOST_INPUTS = 128  # That a fit reads, since its cost grows with their cube.
 NONE = 1e-8  # A penalty that only keeps collinear inputs solvable in single precision.
 FULL = 1e9  # A penalty that sets its weights to zero.
 # For each sample, on the linear term and on the units. The simplest comes first.
@@ -57,8 +58,13 @@ def fit_ridge(inputs: Singles, targets: Singles, groups: Integers, n_groups: int
     spread = inputs.std(axis=1, dtype=np.float64)
     varies = spread > 1e-6 * abs(centre) + 1e-30
     gain = varies / np.where(varies, spread, 1)
-    scaling = np.array([centre, gain], np.float32)
-    units = _random_units(varies)
+    read = np.arange(len(inputs))
+    if len(inputs) > MOST_INPUTS:
+        read = _most_correlated(inputs[:, ~is_held], gain, targets[:, ~is_held])
+    is_read = np.isin(np.arange(len(inputs)), read)
+    inputs = inputs[read]
+    scaling = np.array([centre[read], gain[read]], np.float32)
+    units = _random_units(varies[read])
     n_linear = len(inputs) + 1
     weights = np.zeros((n_groups, len(targets), n_linear + N_UNITS), np.float32)
     for group in np.unique(groups[~is_held]):
@@ -78,7 +84,24 @@ def fit_ridge(inputs: Singles, targets: Singles, groups: Integers, n_groups: int
             is_better = gaps.sum(axis=1) > CAUTION * np.sqrt(np.square(gaps).sum(axis=1))
             weights[group, is_better] = solution[is_better]
             best[is_better] = errors[is_better]
-    return Ridge(scaling, units, weights)
+    scaling = np.array([centre, gain * is_read], np.float32)
+    return Ridge(scaling, _widened(units, is_read), _widened(weights, is_read))
+
+
+def _most_correlated(inputs: Singles, gain: Floats, targets: Singles) -> Integers:
+    """The `MOST_INPUTS` rows of `inputs` that correlate most with some target. `gain` standardizes them."""
+    centred = targets - targets.sum(axis=1, keepdims=True) / max(1, targets.shape[1])
+    directions = centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-30)
+    strengths = abs(inputs @ directions.T).max(axis=1, initial=0) * gain
+    return np.sort(np.argsort(-strengths, kind="stable")[:MOST_INPUTS])
+
+
+def _widened(weights: Singles, is_read: Flags) -> Singles:
+    """`weights`, whose first columns are of the inputs that are read, with zeros for the other inputs."""
+    is_kept = np.append(is_read, np.ones(weights.shape[-1] - is_read.sum(), bool))
+    widened = np.zeros((*weights.shape[:-1], len(is_kept)), np.float32)
+    widened[..., is_kept] = weights
+    return widened
 
 
 def _random_units(varies: Flags) -> Singles:

@@ -12,6 +12,7 @@ from stepswarm.planner import Settings, StepSwarm
 from stepswarm.planner.learning.filtering import FilterTrainer
 from stepswarm.planner.learning.memory import KIND, LEVEL, MEAN
 from stepswarm.planner.learning.observer import HistoryObserver
+from stepswarm.planner.learning.ridge import MOST_INPUTS, fit_ridge
 from stepswarm.planner.limits.wrappers import Priced
 from stepswarm.planner.rollouts.rollout import StateBatch
 from stepswarm.planner.rollouts.siblings import rollout_siblings
@@ -213,3 +214,12 @@ def test_what_a_policy_with_memory_cannot_do_is_refused(files, tmp_path):
         np.savez(tmp_path / "damaged.npz", **sample)
         with pytest.raises(ValueError, match="damaged \\("):
             agent_for(Lever, load=tmp_path / "damaged.npz")
+
+
+def test_a_regression_on_many_inputs_reads_the_few_that_matter():
+    inputs = np.random.default_rng(0).normal(size=(1000, 800)).astype(np.float32)
+    targets = 2 * inputs[[900]] - inputs[[7]]
+    groups, is_held = np.zeros(800, np.int64), np.arange(800) % 4 == 0
+    ridge = fit_ridge(inputs, targets, groups, 1, is_held)
+    assert np.count_nonzero(ridge.scaling[1]) == MOST_INPUTS
+    np.testing.assert_allclose(ridge(inputs, groups), targets, atol=0.01)

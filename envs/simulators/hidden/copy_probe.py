@@ -39,6 +39,7 @@ from stepswarm.envs.simulators.hidden.random_trace import (
     Site,
     TracedGeneratorProxies,
 )
+from stepswarm.envs.simulators.hidden.sharing import Sharing
 
 FIRST_SEED = 1_000_003  # Far from those that users give, or a reset here could repeat the real one.
 
@@ -50,6 +51,7 @@ class CopyProbe(Probe):
         super().__init__(main.codec)
         self._main = main
         self.resample = resample
+        self.sharing = Sharing(self.mark, fields.is_opaque)
         self.can_vary = main.engine.resets
         self._stepper = Stepper(
             main.env, main.engine.for_resets(), main.codec, TracedGeneratorProxies(), whole=True
@@ -342,7 +344,7 @@ class CopyProbe(Probe):
         self._edited_outside = [path for path in edits if fields.is_shared(roots, path)]
         values = list(edits.values())
         copies = values if ATOMS.issuperset(map(type, values)) else env_copy.copy_of(values)
-        return fields.replaced(roots, dict(zip(edits, copies, strict=True)), self.mark)
+        return fields.replaced(roots, dict(zip(edits, copies, strict=True)), self.sharing)
 
     def _drawing(
         self, noise: float, trace: RandomTrace | None, keys: set[int] | None = None

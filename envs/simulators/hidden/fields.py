@@ -6,7 +6,7 @@ import io
 import types
 import uuid
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -27,6 +27,7 @@ from stepswarm.envs.simulators.copy.outputs import is_output
 from stepswarm.envs.simulators.copy.proxies import is_generator
 from stepswarm.envs.simulators.copy.serializer import SHARED
 from stepswarm.envs.simulators.hidden.contents import as_numbers, same_kind
+from stepswarm.envs.simulators.hidden.sharing import Sharing
 
 Path = tuple[Any, ...]  # A key of the roots, then attribute names, keys and positions.
 Roots = Mapping[Any, Any]  # Layers by their position in the stack, and data outside them by name.
@@ -168,31 +169,24 @@ def put(roots: Roots, path: Path, value: Any) -> None:
         set_attribute(owner, key, value)
 
 
-def put_all(roots: Roots, values: Mapping[Path, Any], mark: Callable[[Any], Hashable]) -> None:
-    """`put` each of `values`. An attribute that held an item of an old list then holds its like in the new.
-
-    Otherwise a test such as `self.carrying is self.goal` could never hold. `mark` is equal for like items.
-    """
-    lists = [(get(roots, path), new) for path, new in values.items() if _holds_objects(new)]
+def put_all(roots: Roots, values: Mapping[Path, Any], sharing: Sharing | None) -> None:
+    """`put` each of `values`. With `sharing`, they must be copies, and fields go on sharing their objects."""
+    paths = [path for path, value in values.items() if type(path[0]) is int and type(value) not in ATOMS]
+    olds = [get(roots, path) for path in paths]
     for path, value in values.items():
         put(roots, path, value)
-    for old, new in lists:
-        items = {id(item) for item in old if type(item) not in ATOMS} if type(old) is list else set()
-        for layer in (root for key, root in roots.items() if type(key) is int and items):
-            for name, value in list(vars(layer).items()):
-                if id(value) in items:
-                    setattr(layer, name, _like_among(new, value, mark))
-                elif value is not new and _holds_objects(value) and items.issuperset(map(id, value)):
-                    setattr(layer, name, [_like_among(new, item, mark) for item in value])
+    if sharing is not None:
+        attributes = [vars(root) for key, root in roots.items() if type(key) is int]
+        news = [values[path] for path in paths]
+        for path, value in zip(paths, sharing.joined(attributes, olds, news), strict=True):
+            if value is not values[path]:
+                put(roots, path, value)
 
 
-def _holds_objects(value: Any) -> bool:
-    return type(value) is list and any(hasattr(item, "__dict__") for item in value[:MOST_KEYS])
-
-
-def _like_among(items: list[Any], value: Any, mark: Callable[[Any], Hashable]) -> Any:
-    wanted = mark(value)
-    return next((item for item in items if type(item) is type(value) and mark(item) == wanted), value)
+def is_opaque(value: Any) -> bool:
+    """Whether `value` is code, a generator or an array, in which no object of the env is looked for."""
+    is_array = hasattr(type(value), "__array__")
+    return is_array or isinstance(value, (*NO_DATA, types.FunctionType)) or is_generator(value)
 
 
 def is_shared(roots: Roots, path: Path) -> bool:
@@ -203,13 +197,11 @@ def is_shared(roots: Roots, path: Path) -> bool:
 
 
 @contextmanager
-def replaced(
-    roots: Roots, values: Mapping[Path, Any], mark: Callable[[Any], Hashable] = id
-) -> Iterator[None]:
+def replaced(roots: Roots, values: Mapping[Path, Any], sharing: Sharing | None = None) -> Iterator[None]:
     """Put `values` in their places. Those that a restore would not take out again last only for the block."""
     originals = {path: get(roots, path) for path in values if is_shared(roots, path)}
     try:
-        put_all(roots, values, mark)
+        put_all(roots, values, sharing)
         yield
     finally:
         for path, value in originals.items():

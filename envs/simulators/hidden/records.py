@@ -187,7 +187,7 @@ def _candidates(probe: Probe, runs: Runs, path: Path, table: Table) -> list[Seri
     found = []
     for axis in axes if axes and not is_written_out(table.values, probe.sources()) else ():
         both = [Series(probe, path, axis, sign) for sign in (1, -1)]
-        lines = [both[0].origin.values[:, column] for column in both[0].recorded_columns()]
+        lines = (both[0].origin.values[:, column] for column in both[0].recorded_columns())
         if all(is_written_out(line, probe.sources()) for line in lines) or not (steps := runs.first(WINDOW)):
             continue
         found += [each for each in both if not each.is_read(probe, steps, len(each.origin.codes) - 2, 1)]
@@ -217,7 +217,7 @@ def _advances(probe: Probe, runs: Runs, series: Series) -> bool:
                 None, (series.count_read(probe, steps) for steps in runs.windows(length, times[0]))
             )
             series.n_shown = max(0, min(firsts, default=0) - max(1, round((times[0] + WINDOW) * stride)))
-            return bool(series.recorded_columns())
+            return next(series.recorded_columns(), None) is not None
         if max(late) >= len(series.origin.codes) - 1:
             return False
     return False

@@ -49,14 +49,13 @@ class Series:
             value, np.moveaxis(lines.reshape(len(lines), *others)[:: self._sign], 0, self.axis)
         )
 
-    def recorded_columns(self) -> list[int]:
+    def recorded_columns(self) -> Iterator[int]:
         """Those whose future follows no rule. The rest are logs, or a part of the env's code."""
-        columns = []
-        for column, codes in enumerate(np.nan_to_num(self.origin.codes.astype(float)).T):
+        for column, line in enumerate(self.origin.codes.T):
+            codes = np.nan_to_num(line.astype(float))
             future = codes[min(self.n_shown, len(codes) - FEWEST_ROWS) :]
-            if not (follows_a_rule(codes, self.origin.is_numeric) or np.ptp(future) == 0):
-                columns.append(column)
-        return columns
+            if not (np.ptp(future) == 0 or follows_a_rule(codes, self.origin.is_numeric)):
+                yield column
 
     def rearranged(self, probe: Probe, moment: Moment, row: int = 0) -> Iterator[Values]:
         """Edits of the table of `moment`, each with the rows from `row` on in another order."""
@@ -105,7 +104,7 @@ class Series:
         future = lines[max(0, self.n_shown - n_taken) :]
         draws = np.random.default_rng(seed).random(len(future))
         if self._present is None or self._present[0] is not value:
-            columns = self.recorded_columns()
+            columns = list(self.recorded_columns())
             self._present = (
                 value,
                 columns,

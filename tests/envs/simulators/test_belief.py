@@ -392,3 +392,36 @@ def test_an_exported_policy_remembers_the_growls():
     assert actions[:4] == [Tiger.LISTEN] * 4
     # Two more growls on one side are just enough, and three are plenty.
     assert actions[4] == 0 or policy.predict(1, state)[0] == 0
+
+
+class Member:
+    def __init__(self, number, place):
+        self.number, self.place = number, place
+
+
+class Club(Toy):
+    """Members wander unseen. An action enrols one, and each pays the dues that are filed under it."""
+
+    def start(self):
+        self.members = {number: Member(number, self.np_random.normal()) for number in range(2)}
+        self.dues = {member: 1 + number for number, member in self.members.items()}
+        self.enrolled = set()
+
+    def pay(self, action):
+        self.enrolled.add(self.members[action])
+        for member in self.members.values():
+            member.place += self.np_random.normal()
+        return sum(self.dues[member] + 1e-3 * member.place for member in self.enrolled)
+
+
+def test_fields_that_share_objects_still_do_in_a_particle():
+    env = Club()
+    observation, info = env.reset(seed=0)
+    simulator = make_simulator(env, simulator="copy")
+    for _ in range(2):
+        simulator.verify(64, observation, info)
+        outcome = simulate(simulator, simulator.capture(observation, info).state, [0, 1])
+        np.testing.assert_allclose(outcome.rewards.ravel(), [1, 3], atol=0.05)
+        simulator.advised(0)
+        observation, *_, info = env.step(0)
+    assert "Club.members" in simulator.hidden
