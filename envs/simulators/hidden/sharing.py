@@ -83,9 +83,9 @@ class Sharing(NamedTuple):
             if likes:
                 joined[place] = _with_likes(news[place], likes)
                 for key, each in objects.items():
-                    vars(each).update(_with_likes(vars(each), likes))
+                    each.__dict__.update(_with_likes(vars(each), likes))
                     if key in likes and key not in keys:
-                        vars(likes[key]).update(vars(each))
+                        likes[key].__dict__.update(vars(each))
             own |= {key: each for key, each in objects.items() if key not in likes}
         return joined
 
