@@ -1,6 +1,7 @@
 """Spending less while a plan of continuous actions is settled, as when a pendulum stands upright.
 
-A search is calm if its best path earns about what the last plan predicted, over the first half of that plan.
+A search is calm if its best path earns about what the last plan predicted, over the first half of that plan,
+and no less in its last half than in its first. An unstable plant goes wrong at the plan's end first.
 After a few calm searches in a row, most are light. A light one that is not calm is followed at once by a full
 one, so a disturbance gets nearly the whole budget.
 """
@@ -52,7 +53,8 @@ class Throttle:
             values = found.ballot.values
             path = found.best_path()
             change = sum(path.rewards[:half].tolist()) - sum(predicted[:half].tolist())
+            late_loss = sum(path.rewards[:half].tolist()) - sum(path.rewards[-half:].tolist())
             spread = values[values.argmax()] - values[values.argmin()]
-            is_calm = not path.ended and abs(change) < TUNING.tolerance * spread
+            is_calm = not path.ended and max(abs(change), late_loss) < TUNING.tolerance * spread
         self._n_calm = self._n_calm + 1 if is_calm else 0
         return is_calm

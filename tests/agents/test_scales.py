@@ -117,3 +117,32 @@ def test_what_was_prepared_has_the_whole_range_and_plays_on_a_small_budget():
     agent.act(observation, info)
     assert agent.last_decision.source == "network"
     assert agent.last_decision.simulated_steps <= 384
+
+
+class CoarsePole(gym.Env):
+    """A pole on a cart, in steps so long that an error in its angle grows by half in each."""
+
+    action_space = gym.spaces.Box(-12, 12, (1,), np.float64)
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (4,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.normal([0, 0, np.pi, 0], 0.05)
+        return self.state.copy(), {}
+
+    def step(self, action):
+        _, speed, angle, spin = self.state
+        torque = 25 * np.sin(angle) + 2.5 * action[0] * np.cos(angle)
+        self.state = self.state + np.array([speed, action[0], spin, torque]) / 10
+        reward = np.cos(self.state[0]) * np.cos(self.state[2])
+        return self.state.copy(), reward, bool(abs(self.state[0]) > 2.4), False, {}
+
+
+@pytest.mark.slow
+def test_throttling_costs_an_unstable_plant_nothing():
+    env = gym.wrappers.TimeLimit(CoarsePole(), 200)
+    agents = (StepSwarmAgent(env, without=("whole_episodes", *more)) for more in ((), ("throttling",)))
+    default, plain = (
+        np.mean([run_episode(env, agent, seed=seed).total_reward for seed in range(5)]) for agent in agents
+    )
+    assert default > 0.97 * plain
