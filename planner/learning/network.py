@@ -15,6 +15,7 @@ from stepswarm.planner.support.errors import UserValueError
 
 BATCH = 144  # Samples at once. A multiple of `LANES` that is no power of two keeps them in the first cache.
 FARTHEST = 20  # Standard deviations. An input that lies further out counts as lying there.
+LARGEST_GROWTH = 100  # Of the output weights, at a change of unit. Far larger ones would overflow a fit.
 WEIGHTS, AVERAGE, MOMENTUM, SQUARES = range(4)  # Rows of `Network.numbers`.
 
 
@@ -143,7 +144,10 @@ class Network:
         _layers(self.numbers[WEIGHTS], self.shape)[2][:, : self.shape[1]] *= factor
 
     def standardize(self, inputs: Singles, unit: float) -> None:
-        """Work in the units of `inputs` (samples, inputs) and in `unit`. No answer changes."""
+        """Work in the units of `inputs` (samples, inputs) and in `unit`.
+
+        No answer changes, unless the old unit dwarfs the new. Answers in it were then only noise.
+        """
         old_centre, old_gain = self.scaling
         centre = inputs.mean(axis=0, dtype=np.float64)
         spread = inputs.std(axis=0, dtype=np.float64)
@@ -158,7 +162,7 @@ class Network:
             for layer in (first, last[:, self.shape[1] :]):
                 layer[:, -1] += layer[:, :-1] @ ((centre - old_centre) * old_gain)
                 layer[:, :-1] *= ratio
-            last *= self.unit / unit
+            last *= min(self.unit / unit, LARGEST_GROWTH)
         self.scaling[:] = (centre, gain)
         self.unit = unit
 

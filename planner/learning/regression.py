@@ -14,6 +14,7 @@ from stepswarm.planner.support.arrays import Floats, Integers, Singles
 MOST_NUMBERS = 2**22
 MOST_SAMPLES = 2**16
 STANDARDIZED_ON = 1024
+UNIT_RANGE = 1e5  # The most that a critic's target may be in its unit. Its square is then far from overflow.
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,20 @@ class Regression:
             self._count,
             max(count, TUNING.least_window, int(TUNING.window_share * self._count)),
         )
-        if self._count >= self._standardize_at:
-            self._standardize_at, rows = self._count + 2 * window, self._recent(STANDARDIZED_ON, window)
-            size = float(np.sqrt(np.square(self._targets[rows], dtype=np.float64).mean()))
-            self.network.standardize(
-                self._inputs[rows], size if self._is_critic and size > 1e-30 else self.network.unit
-            )
+        # In a unit that is far too small, as one that was set by rounding errors, the fit would overflow.
+        least_unit = float(abs(targets).max()) / UNIT_RANGE
+        if self._count >= self._standardize_at or (self._is_critic and least_unit > self.network.unit):
+            self._standardize_at = self._count + 2 * window
+            self._standardize(self._recent(STANDARDIZED_ON, window), 2 * least_unit)
         order = self._recent(BATCH * (1 + int(reuse * count) // BATCH), window)
         if not self._is_critic:
             self.network.shrink(np.exp(-TUNING.weight_decay * count / window))
         self.network.fit(self._inputs, self._targets, order, rate, averaging)
+
+    def _standardize(self, rows: Integers, least_unit: float) -> None:
+        size = max(least_unit, float(np.sqrt(np.square(self._targets[rows], dtype=np.float64).mean())))
+        unit = size if self._is_critic and size > 1e-30 else self.network.unit
+        self.network.standardize(self._inputs[rows], unit)
 
     @property
     def has_samples(self) -> bool:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from stepswarm.planner.learning.network import Network
 from stepswarm.planner.learning.products import LANES, correlate, multiply
+from stepswarm.planner.learning.regression import Regression
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 3), st.integers(0, 99))
@@ -44,3 +45,12 @@ def test_new_units_change_no_answer():
     before = network(inputs[:501].T)
     network.standardize(inputs[inputs[:, 0] > 5e3], 3.0)
     assert network(inputs[:501].T) == pytest.approx(before, abs=0.01)
+
+
+def test_a_critic_whose_first_targets_were_rounding_errors_learns_real_ones():
+    rng = np.random.default_rng(0)
+    regression = Regression(network := Network(1, 16, 1, rng), rng, is_critic=True)
+    inputs = rng.normal(size=(1, 256)).astype(np.float32)
+    for size in [0] * 3 + [1e-17] * 30 + [100] * 30:
+        regression.learn(inputs, size * inputs.astype(float), 30, 0.01, 0.1)
+    np.testing.assert_allclose(network(inputs), 100 * inputs, atol=10)
