@@ -192,8 +192,8 @@ class PlanningAgent(Agent):
         for name in sorted(set(self._simulator.read_constructors) - self._announced):
             self._announced.add(name)
             print(
-                f"stepswarm: {name}() could not be run again with the same arguments, so the planner reads "
-                "whatever it drew at random. To hide that, build the env with gym.make, or draw in reset().",
+                f"stepswarm: {name}() could not be run again with the same arguments, or draws a large "
+                "table, so the planner reads whatever it drew at random. To hide that, draw it in reset().",
                 file=sys.stderr,
             )
         names = [name for name in self._simulator.hidden if name not in self._announced]

@@ -76,7 +76,20 @@ def condition(
     update = _Update(ensemble, shown[:, telling], rng)
     for column, number in enumerate(telling, ensemble.rows.shape[1]):
         is_explained[number] = update.condition(column, seen[number])
-    return update.table[:, : ensemble.rows.shape[1]], is_explained
+    return _with_totals_kept(ensemble, update.table[:, : ensemble.rows.shape[1]]), is_explained
+
+
+def _with_totals_kept(ensemble: Ensemble, rows: Floats) -> Floats:
+    """`rows`, in which each field of shares, such as probabilities, has the total that it had in all."""
+    for block in ensemble.blocks:
+        before = ensemble.rows[:, block.ravel()]
+        total = float(before[0].sum())
+        if before.min(initial=0) >= 0 and is_real(before.ravel()) and agrees(before.sum(axis=1), total).all():
+            shares = np.maximum(0, rows[:, block.ravel()])
+            sums = shares.sum(axis=1, keepdims=True)
+            if not agrees(sums, total).all():
+                rows[:, block.ravel()] = np.where(sums > 0, total * shares / np.maximum(sums, 1e-300), before)
+    return rows
 
 
 class _Update:

@@ -3,6 +3,7 @@
 import dis
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -17,6 +18,7 @@ Build = Callable[[Attributes, int, RandomTrace, set[Site]], Attributes | None]
 CHANCE = frozenset({"np_random", "random", "rng", "rvs", "default_rng", "torch"})
 NOT_CALLED_TO_DRAW = {*NOT_DRAWS, "seed", "bit_generator"}
 DRAWS = {"rvs", *(name for kind in GENERATORS for name in dir(kind) if name[0] != "_")} - NOT_CALLED_TO_DRAW
+MOST_UNSHOWN = 256  # Drawn numbers, beyond those in an observation. A belief could not follow a larger table.
 N_BUILDS = 16  # Of a constructor that draws. A fair coin is then unlikely to have shown only one side.
 
 
@@ -63,6 +65,11 @@ class Constructor:
         self.samples = self._sample(self._arguments, self._constant)
         self.names = set(self.samples[0]) if self.samples else set()
         self.is_certain = not (self.names and others and self._may_differ(present, others))
+
+    @property
+    def size(self) -> int:
+        """The numbers that it draws."""
+        return sum(math.prod(_shape(value)) for value in self.samples[0].values())
 
     def draw(self, seed: int, trace: RandomTrace) -> Attributes:
         """New values for the attributes that it draws. `seed` drives what `trace` does not."""

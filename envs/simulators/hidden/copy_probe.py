@@ -25,6 +25,7 @@ from stepswarm.envs.simulators.hidden import fields
 from stepswarm.envs.simulators.hidden.codes import Codes
 from stepswarm.envs.simulators.hidden.constructor import (
     CHANCE,
+    MOST_UNSHOWN,
     Attributes,
     Constructor,
     UnknownArguments,
@@ -199,7 +200,8 @@ class CopyProbe(Probe):
             # A constructor may only draw what each reset draws again.
             if not (starts and self.differing(starts, self.paths(starts[0].snapshot))):
                 continue
-            if constructor.is_certain:
+            n_shown = sum(numbers.size for numbers in starts[0].shown.values())
+            if constructor.is_certain and constructor.size <= MOST_UNSHOWN + n_shown:
                 self._constructors[position] = constructor
             else:
                 self.read_constructors.append(kind.__name__)

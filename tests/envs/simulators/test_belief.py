@@ -15,6 +15,7 @@ from generated_envs import generate
 from secret_envs import DAYS, HIDDEN, RECORD, Toy, shuffled, toy
 from stepswarm.agents import StepSwarmAgent, run_episode
 from stepswarm.envs import make_simulator
+from stepswarm.envs.simulators.hidden.conditioning import Ensemble, condition
 from stepswarm.scripts.benchmarks import beliefs
 from stepswarm.scripts.benchmarks.partial_problems import Bandit, Maintenance, NoisySensor, SensorJudge, Tiger
 from support import simulate
@@ -425,3 +426,13 @@ def test_fields_that_share_objects_still_do_in_a_particle():
         simulator.advised(0)
         observation, *_, info = env.step(0)
     assert "Club.members" in simulator.hidden
+
+
+def test_hidden_probabilities_still_add_up_to_one_after_conditioning():
+    rng = np.random.default_rng(0)
+    rows = rng.dirichlet(np.ones(30), 256)
+    bounds = np.array([rows.min(axis=0), rows.max(axis=0)])
+    ensemble = Ensemble(rows, [np.arange(30)[:, None]], np.zeros(30, bool), np.ones(30, bool), bounds)
+    found, _ = condition(ensemble, rows[:, :1] + rng.normal(0, 0.005, (256, 1)), np.array([0.1]), rng)
+    np.testing.assert_allclose(found.sum(axis=1), 1)
+    assert found[:, 0].mean() == pytest.approx(0.1, abs=0.02)

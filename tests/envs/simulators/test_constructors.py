@@ -70,3 +70,14 @@ def test_a_seeded_draw_is_known_and_one_that_may_be_seeded_is_said_to_be_read(ca
     assert not capsys.readouterr().err
     assert first_decision(gym.wrappers.TimeLimit(Arms(3), 8)).sees == "secrets too"
     assert "Arms() could not be run again" in capsys.readouterr().err
+
+
+class Catalogue(Arms):
+    def __init__(self):
+        self.prices = self.np_random.random(1000)
+        self.best = int(self.prices[:5].argmax())
+
+
+def test_a_table_that_no_belief_could_follow_is_said_to_be_read(capsys):
+    assert first_decision(gym.wrappers.TimeLimit(Catalogue(), 8)).sees == "secrets too"
+    assert "large table" in capsys.readouterr().err
