@@ -53,7 +53,8 @@ class Throttle:
             values = found.ballot.values
             path = found.best_path()
             change = sum(path.rewards[:half].tolist()) - sum(predicted[:half].tolist())
-            late_loss = sum(path.rewards[:half].tolist()) - sum(path.rewards[-half:].tolist())
+            late_drop = sum(path.rewards[:half].tolist()) - sum(path.rewards[-half:].tolist())
+            late_loss = self._context.settings.sign * late_drop
             spread = values[values.argmax()] - values[values.argmin()]
             is_calm = not path.ended and max(abs(change), late_loss) < TUNING.tolerance * spread
         self._n_calm = self._n_calm + 1 if is_calm else 0
