@@ -182,7 +182,7 @@ class StepSwarmAgent(PlanningAgent):
         return root
 
     def _with_starts(self, root: Root) -> Root:
-        """`root`, with any starts to train from. It gives way to those if they are in another format."""
+        """`root`, with any starts to train from. If their states have another shape, one replaces it."""
         assert self._last_seen is not None
         obs = self._last_seen[1]
         if (starts := simulate_starts(self._simulator, root, self._next_seed)) is not None:

@@ -134,7 +134,7 @@ class EnvSimulator(Simulator):
         plans_on_belief: Whether something is hidden, and all of it is drawn from our own belief.
         marginals: By name, that belief about each hidden attribute, at the last root.
         read_constructors: The classes whose constructors may have made random draws that are read.
-        reads_copies: Whether one for a reset copy of the env captures a state that this one can advance.
+        reads_copies: Whether it can advance a state that was captured from another copy of the env.
         transient: The attributes that cannot be pickled, such as a library's module or a pool of threads.
     """
 

@@ -85,7 +85,7 @@ class Finalists(NamedTuple):
 
     @classmethod
     def of_path(cls, path: Path, expected: float, coverage: Coverage, source: str) -> "Finalists":
-        """A single one."""
+        """The result of a search whose only finalist is `path`, with the return `expected`."""
         ballot = Ballot(path.actions[:1], np.zeros(1))
         return cls(ballot, lambda _: path, lambda _: expected, coverage, source=source)
 

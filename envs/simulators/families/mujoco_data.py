@@ -54,7 +54,7 @@ class Sender:
         mujoco.mj_saveModel(data.model, None, self._saved)
         if (digest := xxhash.xxh3_128_digest(self._saved.data)) != self._model[0]:
             self._model = digest, Bulk(pickle.dumps(data.model))
-        # That of plugins holds addresses.
+        # `plugin_data` holds memory addresses, which are not valid in another process.
         arrays = {name: getattr(data, name).tobytes() for name in fields if name != "plugin_data"}
         return Call(_rebuilt, (*self._model, data.time, arrays))
 

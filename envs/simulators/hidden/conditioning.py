@@ -80,7 +80,7 @@ def condition(
 
 
 def _with_totals_kept(ensemble: Ensemble, rows: Floats) -> Floats:
-    """`rows`, in which each field of shares, such as probabilities, has the total that it had in all."""
+    """`rows`, with each field rescaled to its old sum, if that was the same in every particle."""
     for block in ensemble.blocks:
         before = ensemble.rows[:, block.ravel()]
         total = float(before[0].sum())
